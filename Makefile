@@ -1,0 +1,34 @@
+PYTHON ?= python3
+PIP_INSTALL = -m pip install --quiet -c constraints.txt
+
+.PHONY: demo test test-vllm lint
+
+demo: .venv/.installed
+	.venv/bin/graphreact demo
+
+test: .venv/.installed-dev
+	.venv/bin/pytest
+
+test-vllm: .venv-vllm/.installed
+	.venv-vllm/bin/pytest -m vllm
+
+lint: .venv/.installed-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP_INSTALL) -e ".[cpu]"
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	.venv/bin/python $(PIP_INSTALL) -e ".[cpu,dev]"
+	touch $@
+
+.venv-vllm/.installed: pyproject.toml constraints.txt tests/vllm/requirements.txt
+	$(PYTHON) -m venv .venv-vllm
+	.venv-vllm/bin/python $(PIP_INSTALL) --no-deps --require-hashes -r tests/vllm/requirements.txt
+	.venv-vllm/bin/python tests/vllm/list_requirements.py > .venv-vllm/vllm-requirements.txt
+	.venv-vllm/bin/python $(PIP_INSTALL) --no-warn-conflicts -e ".[cpu,test]" -r .venv-vllm/vllm-requirements.txt
+	touch $@

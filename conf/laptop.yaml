@@ -1,0 +1,9 @@
+# Two cores, no GPU.
+llm:
+  backend: transformers
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  gpus: 0
+  concurrency: 16
+  cache_gb: 1.5
+embedding:
+  gpus: 0

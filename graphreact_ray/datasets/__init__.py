@@ -1,0 +1,1 @@
+"""Reading a source and preparing it as a graph."""

@@ -1,0 +1,144 @@
+"""`prepare`: read, check, embed, shard and index a source."""
+
+import hashlib
+import logging
+import math
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray import cluster
+from graphreact_ray.config import Config
+from graphreact_ray.datasets.checks import Checked, check
+from graphreact_ray.datasets.embedding import embed_nodes, read_parts
+from graphreact_ray.datasets.tables import read_folder
+from graphreact_ray.errors import InputError
+from graphreact_ray.graph.format import MANIFEST, Graph, Manifest, Space
+from graphreact_ray.graph.labels import UNLABELLED, write_labels
+from graphreact_ray.graph.selection import write_splits
+from graphreact_ray.graph.shard import write_shard
+from graphreact_ray.retrieval.index_build import build_index, plan_index, unit_rows
+from graphreact_ray.settings import Layer, load_config
+from graphreact_ray.storage import Folder, Location, fingerprint
+
+logger = logging.getLogger(__name__)
+_NODES_A_SHARD = 625_000
+_BLOCK = 65_536
+_OWN_FOLDER = re.compile(r"(data|embedding)-[0-9a-f]{16}")
+
+
+def prepare(source: Location, out: Location, *settings: Layer) -> Graph:
+    """Turn a source into a graph that `run` can label. The same call again resumes the embedding.
+
+    The data goes in a folder named after its content, and the manifest that points to it is written
+    last. So a graph that is already in `out` stays whole until the new one is.
+    """
+    config, folder = load_config(*settings), Folder(out)
+    with tempfile.TemporaryDirectory(prefix="graphreact-") as scratch:
+        checked = check(read_folder(Folder(source)), Path(scratch))
+        logger.info("Read %s nodes and %s edges", f"{len(checked.nodes):,}", f"{len(checked.pairs):,}")
+        texts = _digest(checked.nodes.select(["title", "text"]))
+        graph = Graph(folder, _plan(checked, texts, config))
+        if _is_prepared(graph):
+            logger.info("%s is already prepared from this source", folder)
+            return Graph.open(out)
+        parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, config.embedding.max_tokens)}"
+        with cluster.connect(config.ray):
+            if checked.vectors is None:
+                embed_nodes(checked.nodes, parts, config)
+            graph.manifest.width = _write_vectors(graph, checked, parts)
+            _write_shards(graph, checked)
+            logger.info("Building the %s index", graph.manifest.index_kind)
+            build_index(graph.text_space, config)
+    folder.write_json(MANIFEST, graph.manifest.model_dump())
+    for name in folder.names():
+        if _OWN_FOLDER.fullmatch(name) and name != graph.manifest.data:
+            folder.delete(name)
+    return graph
+
+
+def _is_prepared(graph: Graph) -> bool:
+    try:
+        return Graph.open(graph.folder).manifest.data == graph.manifest.data
+    except InputError:
+        return False
+
+
+def _plan(checked: Checked, texts: str, config: Config) -> Manifest:
+    nodes, count = checked.nodes, len(checked.nodes)
+    kind, lists = plan_index(count, config.index)
+    shards = [asked or math.ceil(count / _NODES_A_SHARD) for asked in (config.graph.shards, config.index.shards)]
+    supplied = checked.vectors is not None
+    embedder = None if supplied and not config.embedding.made_supplied else config.embedding.model
+    vectors = _digest(checked.vectors) if checked.vectors is not None else None
+    labels = np.asarray(nodes["label"])
+    # Labels and shard counts change no prediction, so they stay out of the fingerprint that runs compare.
+    content = [texts, _digest(nodes.select(["id", "split"])), _digest(checked.pairs), checked.classes]
+    identity = fingerprint(content, vectors, embedder, config.embedding.max_tokens, kind, lists)
+    splits = {row["values"]: row["counts"] for row in pc.value_counts(nodes["split"]).to_pylist() if row["values"]}
+    return Manifest(
+        fingerprint=identity,
+        data=f"data-{fingerprint(identity, shards, _digest(labels))}",
+        nodes=count,
+        edges=len(checked.pairs),
+        classes=checked.classes,
+        labelled=int((labels != UNLABELLED).sum()),
+        splits=splits,
+        id_type="int64" if pa.types.is_integer(nodes["id"].type) else "string",
+        shards=shards[0],
+        index_shards=shards[1],
+        index_kind=kind,
+        index_lists=lists,
+        embedder=embedder,
+        embedder_tokens=config.embedding.max_tokens,
+        width=0,
+    )
+
+
+def _digest(data: pa.Table | np.ndarray) -> str:
+    """A hash of the values, whatever batches they were read in."""
+    digest = hashlib.sha256()
+    for start in range(0, len(data), _BLOCK):
+        if isinstance(data, np.ndarray):
+            digest.update(data[start : start + _BLOCK].tobytes())
+            continue
+        for column in data.slice(start, _BLOCK).columns:
+            digest.update("\0".join(column.cast(pa.large_string()).to_pylist()).encode() + b"\0")
+    return digest.hexdigest()
+
+
+def _write_vectors(graph: Graph, checked: Checked, parts: Folder) -> int:
+    """Store unit vectors by shard, a block at a time, and return their width."""
+
+    def blocks(start: int, end: int) -> Iterator[np.ndarray]:
+        if (vectors := checked.vectors) is None:
+            return read_parts(parts, start, end)
+        return (vectors[at : min(at + _BLOCK, end)] for at in range(start, end, _BLOCK))
+
+    width: int = next(blocks(0, 1)).shape[1]
+    for shard in range(graph.manifest.shards):
+        start, end = graph.bounds[shard : shard + 2].tolist()
+        header = {"descr": "<f4", "fortran_order": False, "shape": (end - start, width)}
+        with graph.text_space.folder.writing(Space.vectors_name(shard)) as path, path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for block in blocks(start, end):
+                file.write(unit_rows(block).astype("<f4").tobytes())
+    return width
+
+
+def _write_shards(graph: Graph, checked: Checked) -> None:
+    count, pairs = len(checked.nodes), checked.pairs
+    both_ways = np.concatenate([pairs, pairs % count * count + pairs // count])
+    both_ways.sort()
+    indptr = np.searchsorted(both_ways, np.arange(count + 1) * count)
+    indices = np.remainder(both_ways, count, out=both_ways).astype(np.int32)
+    del both_ways
+    for shard in range(graph.manifest.shards):
+        write_shard(graph, shard, checked.nodes, indptr, indices)
+    write_labels(graph, np.asarray(checked.nodes["label"]))
+    write_splits(graph, checked.nodes["split"])

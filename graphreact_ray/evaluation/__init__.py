@@ -1,0 +1,1 @@
+"""Scoring runs against true labels."""

@@ -1,0 +1,1 @@
+"""The stored graph: its format, its shards and search across them."""

@@ -1,0 +1,94 @@
+"""How a prepared graph is laid out. `docs/formats.md` describes each file."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel, ValidationError
+
+from graphreact_ray.errors import InputError
+from graphreact_ray.storage import Folder, Location
+
+FORMAT = 1
+MANIFEST = "graph.json"
+TEXT_SPACE = "text"
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    fingerprint: str
+    data: str
+    nodes: int
+    edges: int
+    classes: list[str]
+    labelled: int
+    splits: dict[str, int]
+    id_type: Literal["string", "int64"]
+    shards: int
+    index_shards: int
+    index_kind: Literal["exact", "ivf"]
+    index_lists: int
+    embedder: str | None
+    embedder_tokens: int
+    width: int
+    statistics: dict[str, Any] = {}
+
+
+def even_bounds(nodes: int, shards: int) -> np.ndarray:
+    """Shard `i` holds the nodes from `bounds[i]` up to `bounds[i + 1]`."""
+    return np.arange(shards + 1) * nodes // shards
+
+
+@dataclass(frozen=True)
+class Space:
+    """A vector for every node, cut like the graph's shards, and the index shards over those vectors."""
+
+    folder: Folder
+    manifest: Manifest
+
+    @staticmethod
+    def vectors_name(shard: int) -> str:
+        return f"vectors-{shard:04d}.npy"
+
+    @staticmethod
+    def index_name(shard: int) -> str:
+        return f"index-{shard:04d}.faiss"
+
+    def vectors(self, shard: int) -> np.ndarray:
+        return self.folder.map_array(self.vectors_name(shard))
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A prepared graph. Nodes are numbered from 0 in the order of the source."""
+
+    folder: Folder
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, location: Location) -> "Graph":
+        folder = Folder(location)
+        try:
+            return cls(folder, Manifest(**folder.read_manifest(MANIFEST, "graph", FORMAT, "prepare")))
+        except ValidationError:
+            raise InputError(f"{folder}/{MANIFEST} is damaged. Run `graphreact prepare` again.") from None
+
+    @property
+    def data(self) -> Folder:
+        return self.folder / self.manifest.data
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return even_bounds(self.manifest.nodes, self.manifest.shards)
+
+    @property
+    def text_space(self) -> Space:
+        return Space(self.data / TEXT_SPACE, self.manifest)
+
+    @property
+    def id_type(self) -> pa.DataType:
+        return pa.type_for_alias(self.manifest.id_type)
+
+    def shard_folder(self, shard: int) -> Folder:
+        return self.data / f"shard-{shard:04d}"

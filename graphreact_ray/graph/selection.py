@@ -1,0 +1,31 @@
+"""Which nodes a run labels."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.config import SelectConfig
+from graphreact_ray.errors import ConfigError
+from graphreact_ray.graph.format import Graph
+
+_FILE = "splits.parquet"
+
+
+def write_splits(graph: Graph, splits: pa.ChunkedArray) -> None:
+    graph.data.write_table(_FILE, pa.table({"split": splits}))
+
+
+def select_nodes(graph: Graph, select: SelectConfig) -> np.ndarray:
+    """The selected nodes in ascending order. With one seed, a smaller sample is part of a larger one."""
+    nodes = np.arange(graph.manifest.nodes)
+    if select.split is not None:
+        if select.split not in graph.manifest.splits:
+            known = f"Its splits are: {', '.join(graph.manifest.splits)}." if graph.manifest.splits else "It has none."
+            raise ConfigError(
+                f"{graph.folder} has no split {select.split!r}. {known} Use select.split=null for all nodes."
+            )
+        splits = graph.data.read_table(_FILE)["split"]
+        nodes = nodes[np.asarray(pc.equal(splits, select.split).fill_null(False))]
+    if select.limit is not None:
+        nodes = np.sort(np.random.default_rng(select.seed).permutation(nodes)[: select.limit])
+    return nodes

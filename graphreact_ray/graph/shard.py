@@ -1,0 +1,72 @@
+"""One shard of a graph: its edges in CSR form and its text, both memory-mapped."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.graph.format import Graph, Space
+
+NO_NODE = -1
+
+
+def write_shard(graph: Graph, shard: int, nodes: pa.Table, indptr: np.ndarray, indices: np.ndarray) -> None:
+    """Store a shard's part of the whole graph's node table and CSR arrays."""
+    start, end = graph.bounds[shard : shard + 2]
+    folder = graph.shard_folder(shard)
+    folder.write_array("indptr.npy", indptr[start : end + 1] - indptr[start])
+    folder.write_array("indices.npy", indices[indptr[start] : indptr[end]])
+    schema = pa.schema({"id": graph.id_type, "title": pa.large_string(), "text": pa.large_string()})
+    table = nodes.select(schema.names).slice(start, end - start).cast(schema)
+    with folder.writing("nodes.arrow") as path, pa.ipc.new_file(str(path), schema) as writer:
+        writer.write_table(table.combine_chunks())  # One batch, so that reading a row never copies a column.
+
+
+class GraphShard:
+    """Methods take and return numbers in the whole graph. Files open on first use, also after a restart."""
+
+    def __init__(self, graph: Graph, shard: int) -> None:
+        self._graph, self._shard = graph, shard
+        self._start = int(graph.bounds[shard])
+        self._vectors: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def _csr(self) -> tuple[np.ndarray, np.ndarray]:
+        folder = self._graph.shard_folder(self._shard)
+        return folder.map_array("indptr.npy"), folder.map_array("indices.npy")
+
+    @cached_property
+    def _table(self) -> pa.Table:
+        return self._graph.shard_folder(self._shard).map_table("nodes.arrow")
+
+    def load(self) -> int:
+        """Open the files now, and return the number of nodes."""
+        return min(len(self._csr[0]), int(self._table.num_rows))
+
+    def neighbours(self, nodes: np.ndarray, limit: int) -> np.ndarray:
+        """A row for each node: its `limit` lowest-numbered neighbours, padded with `NO_NODE`."""
+        first, degree = self._ranges(nodes)
+        offsets = np.arange(limit)
+        return self._gather(first[:, None] + offsets, offsets < degree[:, None])
+
+    def records(self, nodes: np.ndarray, chars: int) -> np.ndarray:
+        """A row for each node: the user's id, the title and the text, each text cut to `chars`."""
+        table = self._table.take(nodes - self._start)
+        texts = [pc.utf8_slice_codeunits(table[name], 0, chars) for name in ("title", "text")]
+        return np.array([column.to_pylist() for column in (table["id"], *texts)], dtype=object).T
+
+    def vectors(self, nodes: np.ndarray, space: Space) -> np.ndarray:
+        if (key := str(space.folder)) not in self._vectors:
+            self._vectors[key] = space.vectors(self._shard)
+        return self._vectors[key][nodes - self._start]
+
+    def _ranges(self, nodes: np.ndarray) -> tuple[Any, Any]:
+        indptr, rows = self._csr[0], nodes - self._start
+        return indptr[rows], indptr[rows + 1] - indptr[rows]
+
+    def _gather(self, positions: np.ndarray, present: np.ndarray) -> np.ndarray:
+        found = np.full(positions.shape, NO_NODE, dtype=np.int32)
+        found[present] = self._csr[1][positions[present]]
+        return found

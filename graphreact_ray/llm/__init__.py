@@ -1,0 +1,1 @@
+"""One engine protocol and the backends behind it."""

@@ -1,0 +1,53 @@
+"""Scoring whole class names with next-token probabilities.
+
+The names form a tree of tokens. At each fork the model's probabilities are normalised over the
+branches, and a name's score is the sum along its path: the distribution of constrained decoding.
+It costs one short request a fork, works with prefix caches and embedded prompts, and does not
+punish long names.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_LEAST_MASS = 1e-6  # Below this, 1 - sum(p) is float32 rounding noise.
+
+
+@dataclass(frozen=True)
+class Fork:
+    path: tuple[int, ...]
+    branches: dict[int, list[int]]  # next token -> the choices that take it
+    ending: list[int]  # the choices that end here, such as "Baby" beside "Baby Products"
+
+
+class ChoiceTree:
+    def __init__(self, spellings: Sequence[Sequence[int]]) -> None:
+        self.size = len(spellings)
+        self.depth = max(map(len, spellings))
+        self.forks: list[Fork] = []
+        pending: list[tuple[tuple[int, ...], list[int]]] = [((), list(range(self.size)))]
+        while pending:
+            path, choices = pending.pop()
+            branches, ending = defaultdict(list), []
+            for choice in choices:
+                if len(spellings[choice]) == len(path):
+                    ending.append(choice)
+                else:
+                    branches[spellings[choice][len(path)]].append(choice)
+            if len(branches) + bool(ending) > 1:
+                self.forks.append(Fork(path, dict(branches), ending))
+            pending += [((*path, token), below) for token, below in branches.items() if len(below) > 1]
+
+    def scores(self, logprobs: Sequence[np.ndarray]) -> np.ndarray:
+        """Each choice's log-probability, given the model's log-probabilities of each fork's branches."""
+        total = np.zeros(self.size)
+        for fork, values in zip(self.forks, logprobs, strict=True):
+            groups, masses = list(fork.branches.values()), np.asarray(values, dtype=np.float64)
+            if fork.ending:  # A name ends wherever the model does not go on to a longer one.
+                groups.append(fork.ending)
+                masses = np.append(masses, np.log(max(1 - np.exp(masses).sum(), _LEAST_MASS)))
+            for group, share in zip(groups, masses - np.logaddexp.reduce(masses), strict=True):
+                total[group] += share
+        return total - np.logaddexp.reduce(total)

@@ -1,0 +1,37 @@
+"""Fitting a prompt to a token limit by trimming its passages."""
+
+from collections.abc import Callable, Sized
+from dataclasses import replace
+from typing import TypeVar
+
+from graphreact_ray.errors import ConfigError
+from graphreact_ray.llm.protocol import Passage, Prompt
+
+Encoded = TypeVar("Encoded", bound=Sized)
+_MAX_CHARS_A_TOKEN = 16
+
+
+def fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int) -> Encoded:
+    """Encode the prompt within `limit` tokens. The longest passages lose their ends first."""
+
+    def capped(chars: int) -> Encoded:
+        parts = tuple(Passage(p.text[:chars]) if isinstance(p, Passage) else p for p in prompt.parts)
+        return encode(replace(prompt, parts=parts))
+
+    longest = max((len(part.text) for part in prompt.parts if isinstance(part, Passage)), default=0)
+    too_long = min(longest, limit * _MAX_CHARS_A_TOKEN)
+    if len(best := capped(too_long)) <= limit:
+        return best
+    if len(best := capped(0)) > limit:
+        raise ConfigError(
+            f"The instructions and class names alone take {len(best)} tokens, and the model's context has room for "
+            f"{limit}. Raise llm.context, choose a model with a longer context, or shorten the classes or templates."
+        )
+    fits = 0
+    while too_long - fits > 1:
+        middle = (fits + too_long) // 2
+        if len(attempt := capped(middle)) <= limit:
+            fits, best = middle, attempt
+        else:
+            too_long = middle
+    return best

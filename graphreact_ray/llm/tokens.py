@@ -1,0 +1,92 @@
+"""Turning prompts and class names into a model's tokens."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from graphreact_ray.config import LLMConfig
+from graphreact_ray.errors import ConfigError
+from graphreact_ray.llm.fitting import fit
+from graphreact_ray.llm.protocol import Prompt
+
+_MESSAGE = "{message}"
+_OPENERS = ('"', "'", "(", "[", "*", ">")
+_PLAIN_CHAT = "USER: {message}\nASSISTANT:"
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    ids: list[int]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def then(self, more: tuple[int, ...]) -> "Tokens":
+        return Tokens([*self.ids, *more])
+
+
+@contextmanager
+def loading(key: str, model: str | None) -> Iterator[None]:
+    """Report a model that cannot be loaded as the setting's fault."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise ConfigError(
+            f"Cannot load {key}={model}: {reason} Give a hub name that this machine can download, or a model's folder."
+        ) from error
+
+
+class Tokenizer:
+    def __init__(self, config: LLMConfig) -> None:
+        from transformers import AutoConfig, AutoTokenizer
+
+        with loading("llm.model", config.model):
+            self._inner: Any = AutoTokenizer.from_pretrained(config.model, trust_remote_code=False)
+            shape = AutoConfig.from_pretrained(str(config.model), trust_remote_code=False).get_text_config()
+        self.context: int = min(config.context, getattr(shape, "max_position_embeddings", config.context))
+        frame = self._chat_frame(config.chat_template)
+        if frame.count(_MESSAGE) != 1:
+            raise ConfigError(f"llm.chat_template must hold {_MESSAGE} once, as in {_PLAIN_CHAT!r}.")
+        self._head, self._tail = frame.split(_MESSAGE)
+        controls = [token for token in self._inner.get_added_vocab() if len(token.strip()) > 1]
+        self._controls = re.compile("|".join(map(re.escape, controls)) or "(?!)")
+
+    def encode(self, prompt: Prompt, reserve: int) -> Tokens:
+        """The prompt's tokens, leaving `reserve` tokens of the context free."""
+        return fit(prompt, self._encode, self.context - reserve - 1)
+
+    def spell(self, reply_start: str, choices: tuple[str, ...]) -> list[list[int]]:
+        """The tokens of each choice where it follows the start of the reply."""
+        lead = self._then(self._tail, reply_start)
+        before = self._ids(lead)
+        spelled = [self._ids(self._then(lead, choice)) for choice in choices]
+        return [ids[len(os.path.commonprefix([before, ids])) :] for ids in spelled]
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._inner.decode(ids, skip_special_tokens=True))
+
+    def _encode(self, prompt: Prompt) -> Tokens:
+        return Tokens(self._ids(self._head + self._defuse(prompt.text) + self._then(self._tail, prompt.reply_start)))
+
+    def _then(self, text: str, words: str) -> str:
+        gap = "" if not words or text[-1:].isspace() or text.endswith(_OPENERS) else " "
+        return text + gap + self._defuse(words)
+
+    def _ids(self, text: str) -> list[int]:
+        return list(self._inner.encode(text, add_special_tokens=False, verbose=False))
+
+    def _defuse(self, text: str) -> str:
+        """Break control tokens with a zero-width space, so that a node's text cannot end the message."""
+        return self._controls.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+
+    def _chat_frame(self, custom: str | None) -> str:
+        if custom is None and self._inner.chat_template:
+            message = [{"role": "user", "content": _MESSAGE}]
+            # A fixed date keeps prompts equal from day to day in the templates that print one.
+            options = {"add_generation_prompt": True, "enable_thinking": False, "date_string": "1 Jan 2025"}
+            return str(self._inner.apply_chat_template(message, tokenize=False, **options))
+        return str(self._inner.bos_token or "") + (custom or _PLAIN_CHAT)

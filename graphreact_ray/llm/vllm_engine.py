@@ -1,0 +1,95 @@
+"""The main engine: vLLM's `AsyncLLM`, with continuous batching and prefix caching."""
+
+import asyncio
+import dataclasses
+import itertools
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from graphreact_ray.config import LLMConfig
+from graphreact_ray.errors import ConfigError, EngineLost
+from graphreact_ray.llm.protocol import Generate
+from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
+from graphreact_ray.llm.tokens import Tokens
+from graphreact_ray.settings import nearest
+
+_MAX_CANDIDATES = 128  # vLLM's limit on logprob_token_ids
+
+
+def engine_arguments(config: LLMConfig, context: int) -> dict[str, Any]:
+    """vLLM's arguments. It also sets the variables that vLLM reads from the environment."""
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    from vllm.platforms import current_platform
+
+    arguments: dict[str, Any] = {
+        "model": config.model,
+        "dtype": config.dtype,
+        "max_model_len": context,
+        "enable_prefix_caching": True,
+        "generation_config": "vllm",  # A model's own defaults may add penalties.
+        "tensor_parallel_size": config.tensor_parallel,
+        "distributed_executor_backend": "mp" if config.tensor_parallel > 1 else "uni",
+        "disable_log_stats": True,
+    }
+    if current_platform.is_cpu():
+        os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", str(math.ceil(config.cache_gb)))
+        if config.threads:
+            os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+            os.environ["OMP_NUM_THREADS"] = str(config.threads)
+        # Only whole blocks are cached, and the CPU default of 128 tokens is longer than most steps.
+        arguments |= {"enforce_eager": True, "block_size": 32}
+        if config.dtype == "auto":
+            arguments["dtype"] = "float32"
+    else:
+        arguments["gpu_memory_utilization"] = 0.85 * min(config.gpus or 1, 1)  # The rest is for FAISS.
+    return arguments | config.engine_args
+
+
+class VLLMEngine(TokenEngine):
+    def __init__(self, config: LLMConfig) -> None:
+        super().__init__(config)
+        try:
+            arguments = engine_arguments(config, self.tokenizer.context)
+            from vllm import AsyncEngineArgs
+            from vllm.v1.engine.async_llm import AsyncLLM
+        except ImportError as error:
+            raise ConfigError(
+                f'llm.backend=vllm needs vLLM ({error}). Install the "gpu" extra, or use llm.backend=transformers.'
+            ) from error
+        known = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
+        for name in arguments.keys() - known:
+            raise ConfigError(f"vLLM has no llm.engine_args.{name}. Did you mean {nearest(name, known)}?")
+        self.llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
+        self._request_ids = itertools.count()
+
+    async def generate(self, tokens: Tokens, request: Generate) -> Continuation:
+        output = await self.request(
+            tokens, max_tokens=request.max_tokens, temperature=request.temperature, seed=request.seed, stop=["\n"]
+        )
+        return Continuation(list(output.outputs[0].token_ids), output.num_cached_tokens or 0)
+
+    async def next_token(self, tokens: Tokens, candidates: list[int]) -> NextToken:
+        groups = [candidates[at : at + _MAX_CANDIDATES] for at in range(0, len(candidates), _MAX_CANDIDATES)]
+        options = {"max_tokens": 1, "temperature": 0, "detokenize": False}
+        outputs = await asyncio.gather(*(self.request(tokens, logprob_token_ids=ids, **options) for ids in groups))
+        found = [out.outputs[0].logprobs[0][i].logprob for out, ids in zip(outputs, groups, strict=True) for i in ids]
+        return NextToken(np.array(found), outputs[0].num_cached_tokens or 0)
+
+    async def request(self, tokens: Tokens, **sampling: Any) -> Any:
+        """Send one request to vLLM and return its final output."""
+        from vllm import SamplingParams
+        from vllm.sampling_params import RequestOutputKind
+
+        parameters = SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, **sampling)
+        prompt = {"type": "token", "prompt_token_ids": tokens.ids}
+        try:
+            return [output async for output in self.llm.generate(prompt, parameters, str(next(self._request_ids)))][-1]
+        except Exception as error:
+            if self.llm.errored:
+                raise EngineLost(f"vLLM's engine process died: {error}") from error
+            raise

@@ -1,0 +1,56 @@
+"""Progress with an ETA: a bar on a terminal, plain lines in a job log."""
+
+import datetime
+import logging
+import time
+
+from rich import progress as bars
+from rich.console import Console
+
+logger = logging.getLogger(__name__)
+console = Console(stderr=True)
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Progress:
+    def __init__(self, title: str, total: int, done: int = 0, unit: str = "nodes") -> None:
+        self._title, self._total, self._unit = title, total, unit
+        self._done = self._done_at_start = done
+        self._started = self._printed = time.monotonic()
+        self._note = ""
+        self._bar = bars.Progress(
+            title,
+            bars.BarColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task(self._summary(), total=total, completed=done)
+
+    def __enter__(self) -> "Progress":
+        if console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if console.is_terminal:
+            self._bar.stop()
+        logger.info("%s: %s", self._title, self._summary())
+
+    def update(self, done: int, note: str = "") -> None:
+        now = time.monotonic()
+        self._done, self._note = done, note
+        self._bar.update(self._task, completed=done, description=self._summary())
+        if not console.is_terminal and now - self._printed >= _SECONDS_BETWEEN_LINES:
+            self._printed = now
+            logger.info("%s: %s", self._title, self._summary())
+
+    def _summary(self) -> str:
+        words = [f"{self._done:,}/{self._total:,} {self._unit}"]
+        if self._done > self._done_at_start:
+            rate = (self._done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
+            words.append(f"{rate:,.2f}/s")
+            if self._done < self._total:
+                words.append(f"ETA {datetime.timedelta(seconds=round((self._total - self._done) / rate))}")
+        return ", ".join(filter(None, [*words, self._note]))

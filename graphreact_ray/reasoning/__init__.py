@@ -1,0 +1,1 @@
+"""Policies, actions and prompts. Nothing here imports Ray, torch or vLLM."""

@@ -1,0 +1,96 @@
+"""Prompt templates. Text from nodes and from the model is marked, so that only it can be trimmed."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from graphreact_ray.config import Config
+from graphreact_ray.errors import ConfigError
+from graphreact_ray.llm.protocol import Part, Passage, Prompt
+from graphreact_ray.reasoning.ports import Node, full_text
+
+_BUILT_IN = Path(__file__).parent / "templates"
+# Unicode noncharacters, which are reserved for this kind of use and are removed from all other text.
+_OPEN, _CLOSE, _REPLY = "\ufdd0", "\ufdd1", "\ufdd2"
+_MARKS = re.compile("[\ufdd0-\ufddf]")
+_PASSAGE = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}?")
+
+
+def built_in_templates() -> dict[str, str]:
+    return user_templates(str(_BUILT_IN))
+
+
+def user_templates(folder: str | None) -> dict[str, str]:
+    """The templates in a folder, by name."""
+    if folder is None:
+        return {}
+    templates = {}
+    for path in sorted(Path(folder).expanduser().glob("*.jinja")):
+        try:
+            templates[path.stem] = path.read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(f"Cannot read {path}: {error}. Save the template as UTF-8.") from error
+    if not templates:
+        raise ConfigError(f"prompts.folder={folder} holds no .jinja files. Copy one from {_BUILT_IN} to start.")
+    return templates
+
+
+def _passage(text: str) -> str:
+    return _OPEN + _MARKS.sub("", " ".join(text.split())) + _CLOSE
+
+
+class Prompts:
+    def __init__(self, templates: Mapping[str, str], config: Config, classes: Sequence[str]) -> None:
+        self._limits = config.prompts
+        self._environment = ImmutableSandboxedEnvironment(
+            loader=jinja2.DictLoader(dict(templates)),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._shared = {"domain": config.domain.model_dump(), "classes": [_MARKS.sub("", name) for name in classes]}
+        self._shared["instructions"] = self._render("instructions", {})
+
+    def build(
+        self,
+        name: str,
+        node: Node,
+        notes: Sequence[str] = (),
+        thought: str = "",
+        retrieved: Sequence[Node] = (),
+        **more: Any,
+    ) -> Prompt:
+        """Fill a template. What follows `{{ reply }}` in it starts the model's reply."""
+        values = {
+            "text": _passage(full_text(node.title, node.text)[: self._limits.node_chars]),
+            "notes": [_passage(note) for note in notes if note],
+            "thought": _passage(thought) if thought else "",
+            "retrieved": [_passage(full_text(n.title, n.text)[: self._limits.retrieved_chars]) for n in retrieved],
+            "reply": _REPLY,
+        }
+        message, _, reply_start = self._render(name, values | more).partition(_REPLY)
+        pieces = _PASSAGE.split(message.rstrip())
+        parts: list[Part] = [Passage(piece) if i % 2 else piece for i, piece in enumerate(pieces)]
+        return Prompt(tuple(parts), _MARKS.sub("", reply_start).strip())
+
+    def check(self) -> None:
+        """Render the built-in steps once, so that a broken template is found before an engine starts."""
+        node = Node(0, "", "title", "text")
+        for path in _BUILT_IN.glob("*.jinja"):
+            self.build(path.stem, node, ["note"], "thought", [node], action="topological")
+
+    def _render(self, name: str, values: dict[str, Any]) -> str:
+        try:
+            return self._environment.get_template(name).render(self._shared | values)
+        except jinja2.TemplateNotFound as error:
+            raise ConfigError(f"There is no template {error.name}.jinja. Add it to prompts.folder.") from error
+        except (jinja2.TemplateError, TypeError, ArithmeticError) as error:
+            line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+            known = ", ".join(sorted(self._shared | values))
+            place = f"{getattr(error, 'name', None) or name}.jinja{line}"
+            raise ConfigError(f"Template {place}: {error}. Correct it; it can use: {known}.") from error

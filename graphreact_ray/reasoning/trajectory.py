@@ -1,0 +1,91 @@
+"""One node's trajectory: the actions that a policy can take, each recorded as a step."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphreact_ray.config import PolicyConfig
+from graphreact_ray.errors import ConfigError
+from graphreact_ray.llm.protocol import Choose, Engine, Generate, Reply
+from graphreact_ray.reasoning.ports import GraphPort, IndexPort, Node
+from graphreact_ray.reasoning.prompts import Prompts
+from graphreact_ray.reasoning.trace import Answer, Step
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all the trajectories of a run share."""
+
+    graph: GraphPort
+    index: IndexPort
+    llm: Engine
+    prompts: Prompts
+    policy: PolicyConfig
+    classes: tuple[str, ...]
+    bias: np.ndarray  # subtracted from the classes' log-probabilities
+
+
+class Trajectory:
+    def __init__(self, node: Node, setting: Setting) -> None:
+        self.node = node
+        self.setting = setting
+        self.policy = setting.policy
+        self.steps: list[Step] = []
+        self._clock = time.monotonic()
+
+    async def follow(self, policy: Callable[["Trajectory"], Awaitable[Answer]]) -> Answer:
+        """Run a policy, and check that it gave an answer that can be stored."""
+        answer = await policy(self)
+        if not (isinstance(answer, Answer) and answer.probabilities.shape == (len(self.setting.classes),)):
+            raise ConfigError("A policy must return an Answer with one probability a class, as `predict` does.")
+        if not self.steps:
+            self.record("predict", self.setting.classes[answer.probabilities.argmax()])
+        return answer
+
+    async def think(self, notes: Sequence[str] = (), thought: str = "") -> str:
+        """A new thought from the node, the notes and the last thought."""
+        return await self.write("think", "think", self.policy.thought_tokens, notes=notes, thought=thought)
+
+    async def topological(self, count: int) -> str:
+        """A summary of the nearest nodes along edges."""
+        return await self._summarise("topological", self.setting.graph.breadth_first(self.node, count))
+
+    async def semantic(self, count: int) -> str:
+        """A summary of the most similar nodes in the whole graph."""
+        return await self._summarise("semantic", self.setting.index.similar(self.node, count))
+
+    async def refine(self, notes: Sequence[str], thought: str) -> str:
+        """The notes rewritten as one shorter note."""
+        return await self.write("refine", "refine", self.policy.context_tokens, notes=notes, thought=thought)
+
+    async def predict(self, notes: Sequence[str] = (), thought: str = "") -> Answer:
+        """A probability for each class, from the model's likelihoods less its class bias."""
+        prompt = self.setting.prompts.build("predict", self.node, notes, thought)
+        reply = await self.setting.llm.answer(Choose(prompt, self.setting.classes))
+        assert reply.scores is not None
+        scores = reply.scores - self.setting.bias
+        self.record("predict", self.setting.classes[scores.argmax()], reply=reply)
+        return Answer(np.exp(scores - np.logaddexp.reduce(scores)))
+
+    async def write(self, action: str, template: str, max_tokens: int, **values: Any) -> str:
+        """Have the model write one line from a template, and record it as a step of `action`."""
+        prompt = self.setting.prompts.build(template, self.node, action=action, **values)
+        reply = await self.setting.llm.answer(Generate(prompt, max_tokens))
+        line = (prompt.reply_start + reply.text).strip()
+        self.record(action, line, values.get("retrieved", ()), reply)
+        return line
+
+    def record(self, action: str, output: str, retrieved: Sequence[Node] = (), reply: Reply | None = None) -> None:
+        """Add a step to the trace. Its time is the time since the step before."""
+        started, self._clock = self._clock, time.monotonic()
+        cost = (1, reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens) if reply else (0, 0, 0, 0)
+        self.steps.append(Step(action, output, [node.id for node in retrieved], *cost, self._clock - started))
+
+    async def _summarise(self, action: str, retrieval: Awaitable[list[Node]]) -> str:
+        if not (nodes := await retrieval):
+            self.record(action, "")
+            return ""
+        return await self.write(action, "summarise", self.policy.summary_tokens, retrieved=nodes)

@@ -1,0 +1,1 @@
+"""Text embedding and nearest-neighbour search."""

@@ -1,0 +1,90 @@
+"""Building the FAISS shards of a vector space, as Ray tasks."""
+
+import os
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Any, Literal
+
+import numpy as np
+import ray
+
+from graphreact_ray import cluster
+from graphreact_ray.config import Config, IndexConfig
+from graphreact_ray.graph.format import Space, even_bounds
+
+_EXACT_UP_TO = 50_000
+_SAMPLES_A_LIST = 40
+_BLOCK = 65_536
+
+
+def plan_index(nodes: int, config: IndexConfig) -> tuple[Literal["exact", "ivf"], int]:
+    """The kind of index, and its number of inverted lists."""
+    if config.kind == "exact" or (config.kind == "auto" and nodes <= _EXACT_UP_TO):
+        return "exact", 0
+    return "ivf", min(nodes, config.lists or max(1, min(round(2 * nodes**0.5), nodes // _SAMPLES_A_LIST)))
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    vectors = np.asarray(vectors, dtype=np.float32)
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
+
+
+def build_index(space: Space, config: Config) -> None:
+    """Train one quantiser, then fill a copy of it for each shard."""
+    gpu = config.index.device == "auto" and cluster.gpus() > 0 and any(metadata.distributions(name="faiss-gpu"))
+    options = {"num_cpus": min(8, cluster.largest_node_cpus()), "num_gpus": int(gpu)}
+    centroids = None
+    if space.manifest.index_kind == "ivf":
+        centroids = ray.remote(train_quantiser).options(**options).remote(space, config.index)
+    build = ray.remote(build_shard).options(**options)
+    tasks = [build.remote(space, shard, centroids, config.index) for shard in range(space.manifest.index_shards)]
+    cluster.get(tasks)
+
+
+def train_quantiser(space: Space, config: IndexConfig) -> np.ndarray:
+    faiss, gpu = _start_faiss(config)
+    nodes, lists = space.manifest.nodes, space.manifest.index_lists
+    chosen = np.zeros(nodes, dtype=bool)
+    chosen[np.random.default_rng(0).permutation(nodes)[: lists * _SAMPLES_A_LIST]] = True
+    sample = unit_rows(np.concatenate([rows[chosen[at : at + len(rows)]] for at, rows in _blocks(space, 0, nodes)]))
+    means = faiss.Kmeans(sample.shape[1], lists, niter=10, spherical=True, min_points_per_centroid=1, gpu=gpu)
+    means.train(sample)
+    return np.asarray(means.centroids)
+
+
+def build_shard(space: Space, shard: int, centroids: np.ndarray | None, config: IndexConfig) -> None:
+    faiss, gpu = _start_faiss(config)
+    start, end = even_bounds(space.manifest.nodes, space.manifest.index_shards)[shard : shard + 2]
+    width = next(_blocks(space, min(start, space.manifest.nodes - 1), space.manifest.nodes))[1].shape[1]
+    index = faiss.IndexFlatIP(width)
+    if centroids is None:
+        for _, rows in _blocks(space, start, end):
+            index.add(unit_rows(rows))
+    else:
+        index.add(centroids)
+        index = faiss.IndexIVFFlat(index, width, len(centroids), faiss.METRIC_INNER_PRODUCT)
+        index = faiss.index_cpu_to_all_gpus(index, ngpu=1) if gpu else index
+        for at, rows in _blocks(space, start, end):
+            index.add_with_ids(unit_rows(rows), np.arange(at, at + len(rows)))
+        index = faiss.index_gpu_to_cpu(index) if gpu else index
+    with space.folder.writing(Space.index_name(shard)) as path, path.open("wb") as file:
+        faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))  # Through Python, a full disk is an OSError.
+
+
+def _start_faiss(config: IndexConfig) -> tuple[Any, bool]:
+    """FAISS is imported inside tasks only: on macOS its OpenMP runtime clashes with torch's."""
+    import faiss
+
+    from graphreact_ray.retrieval.index_shard import has_gpu
+
+    faiss.omp_set_num_threads(min(8, os.cpu_count() or 1))
+    return faiss, has_gpu(config)
+
+
+def _blocks(space: Space, start: int, end: int) -> Iterator[tuple[int, np.ndarray]]:
+    """The vectors of a range of nodes in blocks, each with its first node. Other shards are not fetched."""
+    bounds = even_bounds(space.manifest.nodes, space.manifest.shards)
+    for shard in range(space.manifest.shards):
+        first, last = max(start, bounds[shard]), min(end, bounds[shard + 1])
+        for at in range(first, last, _BLOCK):
+            yield at, space.vectors(shard)[at - bounds[shard] : min(at + _BLOCK, last) - bounds[shard]]

@@ -1,0 +1,80 @@
+"""One FAISS shard, which answers with node numbers in the whole graph."""
+
+import logging
+from functools import cached_property
+from typing import Any
+
+import faiss
+import numpy as np
+
+from graphreact_ray.config import IndexConfig
+from graphreact_ray.errors import InputError
+from graphreact_ray.graph.format import Space, even_bounds
+from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.retrieval.merge import top_k
+
+logger = logging.getLogger(__name__)
+_GPU_MAX_K = 2048
+_ROUNDING = 1e-5  # More than float32 rounding can move a cosine.
+_SPARE = 4
+
+
+def has_gpu(config: IndexConfig) -> bool:
+    return config.device == "auto" and faiss.get_num_gpus() > 0
+
+
+class IndexShard:
+    def __init__(self, space: Space, shard: int, config: IndexConfig, threads: int = 1) -> None:
+        self._space, self._shard, self._config, self._threads = space, shard, config, threads
+        self._start = int(even_bounds(space.manifest.nodes, space.manifest.index_shards)[shard])
+        self._exact = space.manifest.index_kind == "exact"
+
+    @cached_property
+    def _index(self) -> Any:
+        faiss.omp_set_num_threads(self._threads)
+        name = Space.index_name(self._shard)
+        try:
+            index: Any = faiss.read_index(str(self._space.folder.fetch(name)))
+        except RuntimeError as error:
+            raise InputError(
+                f"{self._space.folder}/{name} is damaged. Prepare the graph again in a new folder."
+            ) from error
+        if not self._exact:
+            index.nprobe = min(self._config.probes, _GPU_MAX_K)
+        return index
+
+    @cached_property
+    def _fastest(self) -> Any:
+        if has_gpu(self._config) and self._index.ntotal:
+            try:
+                return faiss.index_cpu_to_gpus_list(self._index, gpus=[self._shard % faiss.get_num_gpus()])
+            except RuntimeError as error:
+                logger.warning("Index shard %d stays on the CPU: %s", self._shard, error)
+        return self._index
+
+    def load(self) -> int:
+        """Open the index now, and return the number of nodes."""
+        return int(self._fastest.ntotal)
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Cosines and nodes, best first, ties to the lower number, padded with `NO_NODE`."""
+        scores = np.full((len(queries), k), -np.inf)
+        nodes = np.full((len(queries), k), NO_NODE)
+        size = self._index.ntotal
+        unsure, fetch = np.arange(len(queries) if size and k else 0), k + _SPARE
+        while len(unsure):  # FAISS breaks ties as it likes, so fetch more until the tie at rank k is all in view.
+            found, which = self._candidates(np.ascontiguousarray(queries[unsure]), min(fetch, size))
+            scores[unsure], nodes[unsure] = top_k(found, which, k)
+            if fetch >= min(size, _GPU_MAX_K):
+                break
+            tied = (which[:, -1] != NO_NODE) & (found[:, -1] > scores[unsure, -1] - _ROUNDING)
+            unsure, fetch = unsure[tied], min(fetch * 8, _GPU_MAX_K)
+        return scores, nodes
+
+    def _candidates(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        scores, found = (self._fastest if k <= _GPU_MAX_K else self._index).search(queries, k)
+        if not self._exact:
+            return scores, found
+        # A flat index rounds differently for different batch sizes. Recomputing keeps batches out of the result.
+        pairs = zip(queries.astype(np.float64), found, strict=True)
+        return np.array([(self._index.reconstruct_batch(rows) * q).sum(1) for q, rows in pairs]), found + self._start

@@ -1,0 +1,1 @@
+"""Running a policy over a graph on Ray."""

@@ -1,0 +1,44 @@
+"""Gathering the calls of many trajectories into one call to an actor."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Batcher(Generic[Item, Value]):
+    """One batch is in flight at a time, and whatever arrives meanwhile is the next. No timer adds delay."""
+
+    def __init__(self, function: Callable[[list[Item]], Awaitable[Sequence[Value]]]) -> None:
+        self._function = function
+        self._waiting: list[tuple[Item, asyncio.Future[Value]]] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    def __call__(self, item: Item) -> asyncio.Future[Value]:
+        future: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
+        self._waiting.append((item, future))
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send())
+        return future
+
+    async def _send(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            values: Sequence[Value | Exception]
+            try:
+                values = await self._function([item for item, _ in batch])
+            except Exception as error:
+                values = [error] * len(batch)
+            for (_, future), value in zip(batch, values, strict=True):
+                settle(future, value)
+
+
+def settle(future: asyncio.Future[Value], value: Value | BaseException) -> None:
+    if future.done():
+        return
+    if isinstance(value, BaseException):
+        future.set_exception(value)
+    else:
+        future.set_result(value)

@@ -1,0 +1,83 @@
+"""One driver at a time on a folder. Parts are safe without this; it saves a second driver from wasting GPUs."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import psutil
+
+from graphreact_ray.errors import RunError, StorageError
+from graphreact_ray.storage import Folder
+
+logger = logging.getLogger(__name__)
+FILE = "driver.json"
+BEAT_SECONDS = 5.0
+
+
+@contextlib.contextmanager
+def lease(folder: Folder) -> Iterator[Callable[[], None]]:
+    """Hold the folder. The function that it yields raises if another driver has taken over."""
+    if (holder := _holder(folder)) and _is_alive(folder, holder):
+        raise _busy(folder, holder)
+    me = {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
+    me["token"] = uuid.uuid4().hex
+    rivals: list[dict[str, Any]] = []
+    released = threading.Event()
+
+    def still_mine() -> bool:
+        if (holder := _holder(folder)) and holder["token"] != me["token"]:
+            rivals.append(holder)
+        return not rivals
+
+    def beat() -> None:
+        while not released.wait(BEAT_SECONDS):
+            with contextlib.suppress(StorageError):  # The workers report a store that stays broken.
+                if still_mine():
+                    folder.write_json(FILE, me | {"beat": time.time()})
+
+    def check() -> None:
+        if rivals:
+            raise _busy(folder, rivals[0])
+
+    folder.write_json(FILE, me)
+    time.sleep(0.2)  # Of two drivers that start together, the later writer stays.
+    still_mine()
+    check()
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield check
+    finally:
+        released.set()
+        heart.join()
+        with contextlib.suppress(StorageError):
+            if still_mine():
+                folder.delete(FILE)
+
+
+def _holder(folder: Folder) -> Any:
+    return folder.read_json(FILE) if folder.exists(FILE) else None
+
+
+def _is_alive(folder: Folder, holder: dict[str, Any]) -> bool:
+    if holder["host"] == socket.gethostname():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(holder["pid"])
+            return bool(abs(process.create_time() - holder["born"]) < 2 and process.status() != psutil.STATUS_ZOMBIE)
+        return False
+    logger.info("Checking whether the driver on %s is still working on %s", holder["host"], folder)
+    time.sleep(3 * BEAT_SECONDS)  # Watching for a change needs no agreement between clocks.
+    return _holder(folder) not in (None, holder)
+
+
+def _busy(folder: Folder, holder: dict[str, Any]) -> RunError:
+    return RunError(
+        f"Process {holder['pid']} on {holder['host']} is working on {folder}. "
+        "Wait for it, stop it, or choose another --out."
+    )

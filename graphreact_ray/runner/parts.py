@@ -1,0 +1,152 @@
+"""Predictions and traces, stored in parts.
+
+Each node belongs to one fixed part, and a part's file is only ever replaced whole. So no order of
+crashes, retries or rival writers can give a node two rows.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.reasoning.trace import Answer, Step
+from graphreact_ray.storage import Folder
+
+PREDICTIONS, TRACES = "predictions", "traces"
+COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
+Value = TypeVar("Value")
+_STAMP = b"graphreact.run"
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    node: Node
+    steps: list[Step]
+    answer: Answer | None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    predictions: pa.Table
+    traces: pa.Table
+
+    def without(self, nodes: np.ndarray) -> "Part":
+        drop = pc.field("node_index").isin(pa.array(nodes, pa.int64()))
+        return Part(self.predictions.filter(~drop), self.traces.filter(~drop))
+
+    def updated(self, newer: "Part") -> "Part":
+        kept = self.without(np.asarray(newer.predictions["node_index"]))
+        return Part(
+            pa.concat_tables([kept.predictions, newer.predictions]).sort_by("node_index"),
+            pa.concat_tables([kept.traces, newer.traces]).sort_by([("node_index", "ascending"), ("step", "ascending")]),
+        )
+
+    def missing(self, nodes: np.ndarray, retry_failed: bool) -> np.ndarray:
+        done = self.predictions.filter(pc.field("status") == "ok") if retry_failed else self.predictions
+        return nodes[~np.isin(nodes, np.asarray(done["node_index"]))]
+
+
+def part_size(nodes: int) -> int:
+    """Small enough to share a small run between engines, large enough to keep a large one to a few thousand files."""
+    return int(np.clip(nodes // 64, 16, 1024))
+
+
+def probability_rows(probabilities: np.ndarray) -> pa.Array:
+    offsets = pa.array(np.arange(len(probabilities) + 1) * probabilities.shape[1], pa.int32())
+    return pa.ListArray.from_arrays(offsets, probabilities.astype(np.float32).ravel())
+
+
+def probability_matrix(predictions: pa.Table, classes: int) -> np.ndarray:
+    """The probabilities of the rows that have them."""
+    return np.asarray(pc.list_flatten(predictions["probabilities"])).reshape(-1, classes)
+
+
+@dataclass(frozen=True)
+class Parts:
+    folder: Folder
+    stamp: str  # the run's fingerprint; a part with another is ignored and replaced
+    size: int
+    id_type: pa.DataType
+    classes: Sequence[str]
+
+    @property
+    def schemas(self) -> dict[str, pa.Schema]:
+        text, count = pa.string(), pa.int64()
+        predictions = {"node_id": self.id_type, "label": text, "confidence": pa.float32()}
+        predictions |= {"probabilities": pa.list_(pa.float32()), "source": text, "status": text, "error": text}
+        traces = {"node_id": self.id_type, "step": pa.int32(), "action": text, "retrieved": pa.list_(self.id_type)}
+        traces |= {"output": text, **dict.fromkeys(COSTS, count), "seconds": pa.float32()}
+        return {
+            PREDICTIONS: pa.schema(predictions | {"stop_reason": text, "node_index": count}, {_STAMP: self.stamp}),
+            TRACES: pa.schema(traces | {"node_index": count}, {_STAMP: self.stamp}),
+        }
+
+    def tabulate(self, results: Sequence[Result]) -> Part:
+        predictions, traces, names = [], [], [field.name for field in dataclasses.fields(Step)]
+        for result in results:
+            node = {"node_id": result.node.id, "node_index": result.node.index}
+            row = {"source": "llm", "status": "failed", "error": result.error, "stop_reason": "failed"}
+            if (answer := result.answer) is not None:
+                label, probabilities = self.classes[answer.probabilities.argmax()], answer.probabilities.tolist()
+                row |= {"status": "ok", "label": label, "stop_reason": answer.stop_reason}
+                predictions.append({**node, **row, "confidence": answer.confidence, "probabilities": probabilities})
+            else:
+                predictions.append({**node, **row})
+            for number, step in enumerate(result.steps, 1):
+                traces.append({**node, "step": number, **{name: getattr(step, name) for name in names}})
+        schemas = self.schemas
+        return Part(
+            pa.Table.from_pylist(predictions, schemas[PREDICTIONS]), pa.Table.from_pylist(traces, schemas[TRACES])
+        )
+
+    def commit(self, number: int, part: Part) -> None:
+        """Traces go first, so that a visible prediction has its trace."""
+        (self.folder / TRACES).write_table(_name(number), part.traces)
+        (self.folder / PREDICTIONS).write_table(_name(number), part.predictions)
+
+    def read(self, number: int) -> Part:
+        """The nodes that a part holds whole."""
+        predictions, traces = (self.table(kind, number) for kind in (PREDICTIONS, TRACES))
+        traced = pc.field("node_index").isin(traces["node_index"].unique())
+        predictions = predictions.filter(traced | (pc.field("status") == "failed"))
+        return Part(predictions, traces.filter(pc.field("node_index").isin(predictions["node_index"].unique())))
+
+    def table(self, kind: str, number: int, columns: Sequence[str] | None = None) -> pa.Table:
+        folder, empty = self.folder / kind, self.schemas[kind].empty_table()
+        if folder.exists(_name(number)):
+            table = folder.read_table(_name(number), columns)
+            if (table.schema.metadata or {}).get(_STAMP) == self.stamp.encode():
+                return table.cast(empty.select(table.column_names).schema)
+        return empty if columns is None else empty.select(columns)
+
+    def map(self, function: Callable[[int], Value]) -> Iterator[Value]:
+        """Call `function` with the number of each stored part. A few run at once, to hide a store's delay."""
+        names = [name for name in (self.folder / PREDICTIONS).names() if name.startswith("part-")]
+        numbers = [int(name.removeprefix("part-").split(".")[0]) for name in names]
+        with ThreadPoolExecutor(2 if self.folder.is_local else 16) as threads:
+            for start in range(0, len(numbers), 64):
+                yield from threads.map(function, numbers[start : start + 64])
+
+    def whole(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:
+        empty = self.schemas[kind].empty_table()
+        tables = self.map(lambda number: self.table(kind, number, columns))
+        return pa.concat_tables([empty if columns is None else empty.select(columns), *tables])
+
+    def unfinished(self, nodes: np.ndarray, retry_failed: bool) -> dict[int, np.ndarray]:
+        """For each part that is not complete, the nodes that it lacks."""
+        wanted = {
+            number: nodes[start : start + self.size] for number, start in enumerate(range(0, len(nodes), self.size))
+        }
+        wanted |= dict(self.map(lambda n: (n, self.read(n).missing(wanted.get(n, nodes[:0]), retry_failed))))
+        return {number: lacking for number, lacking in wanted.items() if len(lacking)}
+
+
+def _name(number: int) -> str:
+    return f"part-{number:06d}.parquet"

@@ -1,0 +1,118 @@
+"""A stored run: what made it, and how to read it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pydantic import BaseModel, ValidationError
+
+from graphreact_ray.config import Config
+from graphreact_ray.errors import InputError
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.reasoning.prompts import built_in_templates, user_templates
+from graphreact_ray.runner import lease
+from graphreact_ray.runner.parts import PREDICTIONS, TRACES, Parts, part_size
+from graphreact_ray.storage import Folder, Location, fingerprint
+
+FORMAT = 1
+MANIFEST = "run.json"
+METRICS = "metrics.json"
+# The settings that can change a prediction. All others may differ when a run resumes.
+_DECISIVE = (
+    *("llm.model", "llm.context", "llm.chat_template", "index.probes", "prompts.node_chars", "prompts.retrieved_chars"),
+    *("policy.", "domain.", "calibration.", "select."),
+)
+
+
+class RunManifest(BaseModel):
+    format: int = FORMAT
+    fingerprint: str
+    identity: dict[str, Any]
+    graph: str
+    classes: list[str]
+    id_type: str
+    nodes: int
+    part_size: int
+    templates: dict[str, str]
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder. It can be read while the run is still going."""
+
+    folder: Folder
+    manifest: RunManifest
+
+    @classmethod
+    def open(cls, location: Location) -> "Run":
+        folder = Folder(location)
+        try:
+            return cls(folder, RunManifest(**folder.read_manifest(MANIFEST, "run", FORMAT, "run")))
+        except ValidationError:
+            raise InputError(f"{folder}/{MANIFEST} is damaged. Restore it, or start a run in another folder.") from None
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        if not self.folder.exists(METRICS):
+            raise InputError(f"{self.folder} is not finished, so it has no metrics. Run the same command to resume it.")
+        return dict(self.folder.read_json(METRICS))
+
+    def predictions(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """One row a node. `probabilities` follows the order of `manifest.classes`."""
+        return self.parts().whole(PREDICTIONS, columns)
+
+    def traces(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """One row a step."""
+        return self.parts().whole(TRACES, columns)
+
+    def parts(self, below: str | None = None) -> Parts:
+        """The run's own parts, or those of a smaller job that it keeps in a subfolder."""
+        manifest = self.manifest
+        folder, size = (self.folder, manifest.part_size) if below is None else (self.folder / below, part_size(0))
+        return Parts(folder, manifest.fingerprint, size, pa.type_for_alias(manifest.id_type), manifest.classes)
+
+    def save(self) -> None:
+        self.folder.write_json(MANIFEST, self.manifest.model_dump())
+
+
+def check_is_run_or_empty(folder: Folder) -> None:
+    if not folder.exists(MANIFEST) and (others := [name for name in folder.names() if name != lease.FILE]):
+        raise InputError(f"{folder} holds {others[0]} and is not a run. Give --out a new or empty folder.")
+
+
+def start_or_resume(folder: Folder, graph: Graph, config: Config, nodes: int) -> Run:
+    """A resumed run keeps the built-in templates that it began with, also after an upgrade."""
+    own = user_templates(config.prompts.folder)
+    settings = {
+        f"{section}.{name}": value for section, values in config.model_dump().items() for name, value in values.items()
+    }
+    identity = {key: value for key, value in settings.items() if key.startswith(_DECISIVE)}
+    identity |= {
+        "graph": graph.manifest.fingerprint,
+        "templates": {name: fingerprint(text) for name, text in own.items()},
+    }
+    if folder.exists(MANIFEST):
+        run = Run.open(folder)
+        before = run.manifest.identity
+        if changes := [
+            f"{key} was {was!r} and is {identity.get(key)!r}" for key, was in before.items() if identity.get(key) != was
+        ]:
+            raise InputError(f"Cannot resume {folder}: {'; '.join(changes)}. Restore that, or give --out a new folder.")
+        run.manifest.templates = built_in_templates() | run.manifest.templates
+        run.manifest.graph = str(graph.folder)
+    else:
+        manifest = RunManifest(
+            fingerprint=fingerprint(identity),
+            identity=identity,
+            graph=str(graph.folder),
+            classes=graph.manifest.classes,
+            id_type=graph.manifest.id_type,
+            nodes=nodes,
+            part_size=part_size(nodes),
+            templates=built_in_templates() | own,
+        )
+        run = Run(folder, manifest)
+    run.save()
+    return run

@@ -1,0 +1,93 @@
+"""A session holds the engine pool and the shards, and drives jobs through them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import ray
+
+from graphreact_ray import cluster
+from graphreact_ray.config import Config
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.llm import backends
+from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.progress import Progress
+from graphreact_ray.runner.backlog import Backlog
+from graphreact_ray.runner.job import Job
+from graphreact_ray.runner.pool import EnginePool
+from graphreact_ray.runner.shards import ServedGraph, start_graph_shards, start_index_shards
+
+
+class Session:
+    """No actor starts before a job needs it."""
+
+    def __init__(self, config: Config, engine: EngineFactory) -> None:
+        self.llm = backends.resolve(config.llm, cluster.gpus())
+        self.pool = EnginePool(engine, self.llm, config.run)
+        self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
+        self._served: tuple[object, ServedGraph] | None = None
+
+    def serve(self, graph: Graph, config: Config) -> ServedGraph:
+        """The shards of a graph. They replace those of the graph before."""
+        space = graph.text_space
+        key = (str(space.folder), config.index)
+        if self._served is None or self._served[0] != key:
+            self._stop_shards()
+            served = ServedGraph(graph, space, start_graph_shards(graph), start_index_shards(space, config.index))
+            self._served = key, served
+            served.graph_shards.load()
+            served.index_shards.load()
+        return self._served[1]
+
+    def execute(self, job: Job, nodes: np.ndarray, upcoming: int = 0) -> None:
+        """Give each node a row. Engines for `upcoming` more nodes start now and stay warm."""
+        limits = job.config.run
+        while unfinished := job.parts.unfinished(nodes, limits.retry_failed):  # The stored parts have the last word.
+            self._drain(job, Backlog(unfinished, limits), len(nodes), upcoming)
+            limits = limits.replace(retry_failed=False)
+
+    def close(self) -> None:
+        self.pool.stop()
+        self._stop_shards()
+
+    def _drain(self, job: Job, backlog: Backlog, total: int, upcoming: int) -> None:
+        self.pool.resize(backlog.nodes + upcoming, True)  # Engines load while the shards do.
+        shared = ray.put(job), ray.put(self.serve(job.graph, job.config))
+        self.pool.begin_job()
+        done = total - backlog.nodes
+        with Progress(job.title, total, done) as progress:
+            while backlog.nodes:
+                self.guard()
+                self._hand_out(backlog, shared)
+                self.pool.resize(backlog.nodes + upcoming, bool(backlog.waiting or upcoming))
+                for task, outcome in self.pool.wait():
+                    backlog.settle(task, outcome)
+                ready = self.pool.ready
+                done = min(total, max(done, total - backlog.nodes + sum(replica.status.finished for replica in ready)))
+                engines = f"{len(ready)} engine{'s' * (len(ready) > 1)}" if ready else "waiting for an engine"
+                progress.update(done, engines + (f", {backlog.failed:,} failed" if backlog.failed else ""))
+
+    def _hand_out(self, backlog: Backlog, shared: tuple[object, object]) -> None:
+        """One task to each engine in turn, until none takes another."""
+        takers = self.pool.ready
+        while takers:
+            replica = takers.pop(0)
+            if task := backlog.take(replica.tasks.values(), self.pool.capacity):
+                replica.give(*shared, task)
+                takers.append(replica)
+
+    def _stop_shards(self) -> None:
+        if self._served is not None:
+            self._served[1].graph_shards.stop()
+            self._served[1].index_shards.stop()
+            self._served = None
+
+
+@contextmanager
+def open_session(config: Config, engine: EngineFactory | None = None) -> Iterator[Session]:
+    with cluster.connect(config.ray):
+        session = Session(config, engine or backends.build_engine)
+        try:
+            yield session
+        finally:
+            session.close()

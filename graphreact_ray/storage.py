@@ -1,0 +1,193 @@
+"""Folders on a disk or in an object store, with writes that are whole or absent."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from graphreact_ray.errors import InputError, StorageError
+
+Location: TypeAlias = "str | os.PathLike[str] | Folder"
+
+
+def fingerprint(*values: Any) -> str:
+    """A short, stable digest of JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    """Where this machine keeps copies of remote files."""
+    return Path(os.environ.get("GRAPHREACT_CACHE") or Path.home() / ".cache" / "graphreact")
+
+
+@lru_cache(maxsize=64)
+def _connect(uri: str) -> tuple[pafs.FileSystem, str]:
+    if "://" not in uri:
+        return pafs.LocalFileSystem(), uri
+    filesystem, path = pafs.FileSystem.from_uri(uri)
+    return filesystem, path.rstrip("/")
+
+
+class Folder:
+    """A path or URI. It pickles as its address, so each actor opens its own connection."""
+
+    def __init__(self, location: Location, below: str = "") -> None:
+        if isinstance(location, Folder):
+            location, below = location._root, location._below + below
+        address = os.fspath(location)
+        self._root: str = address if "://" in address else os.path.abspath(os.path.expanduser(address))
+        self._below: str = below
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self, f"/{name}")
+
+    def __str__(self) -> str:
+        """The address without credentials or options, fit for messages and stored files."""
+        if "://" not in self._root:
+            return self._root + self._below
+        return re.sub(r"://[^/]*@", "://", self._root.split("?")[0]).rstrip("/") + self._below
+
+    @property
+    def filesystem(self) -> pafs.FileSystem:
+        with self._explained("open", ""):
+            return _connect(self._root)[0]
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, pafs.LocalFileSystem)
+
+    def path(self, name: str = "") -> str:
+        """The path of a file here, as `filesystem` spells it."""
+        return _connect(self._root)[1] + self._below + (f"/{name}" if name else "")
+
+    def exists(self, name: str = "") -> bool:
+        with self._explained("read", name):
+            return bool(self.filesystem.get_file_info(self.path(name)).type != pafs.FileType.NotFound)
+
+    def names(self) -> list[str]:
+        """The entries of the folder in order, without hidden ones."""
+        with self._explained("list", ""):
+            entries = self.filesystem.get_file_info(pafs.FileSelector(self.path(), allow_not_found=True))
+        return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
+
+    def read_bytes(self, name: str) -> bytes:
+        with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
+            return bytes(file.read())
+
+    def read_json(self, name: str) -> Any:
+        with self._explained("read", name):
+            return json.loads(self.read_bytes(name))
+
+    def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
+            return pq.ParquetFile(file).read(columns, use_threads=False)
+
+    def read_manifest(self, name: str, kind: str, newest: int, made_by: str) -> dict[str, Any]:
+        """The JSON file that makes this folder a graph, a run or a checkpoint."""
+        if not self.exists(name):
+            raise InputError(f"{self} is not a {kind}: it has no {name}. Make one with `graphreact {made_by}`.")
+        manifest = self.read_json(name)
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+            raise InputError(f"{self}/{name} is damaged. Make the {kind} again with `graphreact {made_by}`.")
+        if manifest["format"] > newest:
+            raise InputError(
+                f"{self} is a {kind} in format {manifest['format']}, and this release reads up to format {newest}. "
+                "Upgrade graphreact-ray."
+            )
+        return manifest
+
+    def map_array(self, name: str) -> np.ndarray:
+        with self._explained("read", name):
+            return np.asarray(np.load(self.fetch(name), mmap_mode="r", allow_pickle=False))
+
+    def map_table(self, name: str) -> pa.Table:
+        with self._explained("read", name):
+            return pa.ipc.open_file(pa.memory_map(str(self.fetch(name)))).read_all()
+
+    def fetch(self, name: str) -> Path:
+        """A local path for a file: the file itself, or this machine's cached copy of it."""
+        with self._explained("read", name):
+            info = self.filesystem.get_file_info(self.path(name))
+            if info.type != pafs.FileType.File:
+                raise FileNotFoundError("no such file")
+            if self.is_local:
+                return Path(self.path(name))
+            cache = Folder(cache_folder()) / fingerprint(str(self), name, info.size, info.mtime_ns)
+            if not cache.exists(name):
+                with cache.writing(name) as copy:
+                    pafs.copy_files(self.path(name), str(copy), source_filesystem=self.filesystem)
+            return Path(cache.path(name))
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield a local path to fill. The file appears under `name` only if the block succeeds."""
+        with self._explained("write", name):
+            parent = Path(self.path(name)).parent if self.is_local else Path(tempfile.gettempdir())
+            parent.mkdir(parents=True, exist_ok=True)
+            draft = parent / f".{uuid.uuid4().hex}-{Path(name).name}"  # Parquet readers skip hidden files.
+            try:
+                yield draft
+                if self.is_local:
+                    with draft.open("rb+") as file:
+                        os.fsync(file.fileno())
+                    draft.replace(self.path(name))
+                else:
+                    pafs.copy_files(str(draft), self.path(name), destination_filesystem=self.filesystem)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def write_text(self, name: str, text: str) -> None:
+        with self.writing(name) as path:
+            path.write_text(text, encoding="utf-8")
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write_text(name, json.dumps(value, indent=2) + "\n")
+
+    def write_table(self, name: str, table: pa.Table) -> None:
+        with self.writing(name) as path:
+            pq.write_table(table, path, compression="zstd")
+
+    def write_array(self, name: str, array: np.ndarray) -> None:
+        with self.writing(name) as path:
+            np.save(path, array, allow_pickle=False)
+
+    def delete(self, name: str) -> None:
+        """Remove a file or a whole subfolder, if it is there."""
+        with self._explained("delete", name), suppress(FileNotFoundError):
+            kind = self.filesystem.get_file_info(self.path(name)).type
+            if kind == pafs.FileType.Directory:
+                self.filesystem.delete_dir(self.path(name))
+            elif kind == pafs.FileType.File:
+                self.filesystem.delete_file(self.path(name))
+
+    @contextmanager
+    def _explained(self, verb: str, name: str) -> Iterator[None]:
+        place = f"{self}/{name}" if name else str(self)
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise StorageError(
+                f"Cannot {verb} {place}: it is not there. On a cluster every machine must see it, "
+                "so use a shared disk or an s3:// or gs:// address."
+            ) from error
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else str(error)
+            remedy = "Check the address, your access and the free space, then run the same command again."
+            raise StorageError(f"Cannot {verb} {place}: {reason}. {remedy}") from error
+        except (ValueError, EOFError) as error:
+            if verb == "write":
+                raise
+            remedy = "Check the address, and restore or remake the file if it is damaged."
+            raise StorageError(f"Cannot {verb} {place}: {error}. {remedy}") from error

@@ -1,0 +1,57 @@
+import asyncio
+
+import numpy as np
+import pytest
+
+import graphreact_ray as gr
+from graphreact_ray.datasets import embedding
+from graphreact_ray.errors import GraphReActError, InputError
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.retrieval.embedder import Embedder
+from tests.support import colour_source, write_source
+
+
+def test_edges_are_undirected_pairs(cluster, tmp_path):
+    edges = [("a", "b"), ("b", "a"), ("a", "b"), ("c", "c"), ("c", "a")]
+    source = write_source(tmp_path / "source", {"id": list("abcd"), "text": list("wxyz")}, edges, vectors=np.eye(4))
+    gr.prepare(source, tmp_path / "graph", "graph.shards=6", "index.shards=5")
+    facts = gr.info(tmp_path / "graph")
+    assert (facts["nodes"], facts["edges"], facts["classes"]) == (4, 2, ["red", "green", "blue"])
+
+
+def test_embedding_resumes_from_its_parts(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(embedding, "PART_ROWS", 2)
+    texts = ["a cat", "a dog", "", "tax law", "a kitten"]
+    source = write_source(tmp_path / "source", {"id": list("abcde"), "text": texts})
+    with monkeypatch.context() as interrupted:
+        interrupted.setattr("graphreact_ray.datasets.prepare._write_vectors", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            gr.prepare(source, tmp_path / "graph")
+    with pytest.raises(InputError, match="is not a graph"):
+        gr.info(tmp_path / "graph")
+    first, second, _ = sorted((tmp_path / "graph").glob("embedding-*/*.npy"))
+    np.save(first, -np.load(first))  # A part that is embedded again would lose this mark.
+    second.unlink()
+    graph = gr.prepare(source, tmp_path / "graph", "graph.shards=2")
+    expected = Embedder(graph.manifest.embedder, 128).embed(texts) * np.array([[-1], [-1], [1], [1], [1]])
+    stored = asyncio.run(GraphClient(graph).vectors(range(5), graph.text_space))
+    np.testing.assert_allclose(stored, expected, atol=1e-5)
+    assert graph.folder.names() == [graph.manifest.data, "graph.json"]
+
+
+def test_a_failed_prepare_leaves_the_old_graph_and_a_good_one_replaces_it(cluster, tmp_path):
+    old = gr.prepare(colour_source(tmp_path / "a", 20), tmp_path / "graph")
+    with pytest.raises(GraphReActError, match=r"embedding\.model"):
+        gr.prepare(
+            write_source(tmp_path / "b", {"id": ["x"], "text": ["y"]}), old.folder, f"embedding.model={tmp_path}/b"
+        )
+    assert gr.Graph.open(old.folder).manifest == old.manifest
+    assert asyncio.run(GraphClient(old).records([19], 99))[0, 0] == "n19"
+    new = gr.prepare(colour_source(tmp_path / "c", 30), old.folder)
+    assert new.folder.names() == [new.manifest.data, "graph.json"]
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "graph.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="Upgrade"):
+        gr.info(tmp_path)

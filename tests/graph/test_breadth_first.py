@@ -1,0 +1,50 @@
+import asyncio
+import itertools
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from graphreact_ray.graph.client import GraphClient, LocalShards
+from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.runner.shards import start_graph_shards
+from tests.graphs import store_graph
+
+
+def reference(network, target, count):
+    return [node for _, node in itertools.islice(nx.bfs_edges(network, target, sort_neighbors=sorted), count)]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_equals_networkx_for_any_shard_count(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(1, 40))
+    network = nx.gnm_random_graph(size, int(rng.integers(0, 2 * size)), seed=seed)
+    client = GraphClient(store_graph(tmp_path, network, shards=int(rng.choice([1, 2, 3, 7, size + 3]))))
+    targets = rng.integers(size, size=2 * size).tolist()
+    for count in (0, 1, 2, 4, 9, size + 5):
+        assert asyncio.run(client.breadth_first(targets, count)) == [reference(network, t, count) for t in targets]
+
+
+def test_a_hub_costs_no_more_than_another_node(tmp_path):
+    graph = store_graph(tmp_path, nx.star_graph(20_000), shards=3)
+    moved = []
+
+    class Counting(LocalShards):
+        async def call(self, *arguments):
+            moved.append((rows := await super().call(*arguments)).size)
+            return rows
+
+    client = GraphClient(graph, Counting([GraphShard(graph, shard) for shard in range(3)]))
+    assert asyncio.run(client.breadth_first([0, 19_000], 4)) == [[1, 2, 3, 4], [0, 1, 2, 3]]
+    assert sum(moved) == 3 * 4
+
+
+def test_actors_serve_edges_and_cut_text(cluster, tmp_path):
+    network = nx.gnm_random_graph(30, 40, seed=1)
+    graph = store_graph(tmp_path, network, shards=2)
+    shards = start_graph_shards(graph)
+    client = GraphClient(graph, shards)
+    assert asyncio.run(client.breadth_first(range(30), 4)) == [reference(network, t, 4) for t in range(30)]
+    assert asyncio.run(client.records([29, 3], 7)).tolist() == [[29, "title 2", "tëxt 29"], [3, "title 3", "tëxt 3"]]
+    shards.stop()

@@ -1,0 +1,39 @@
+"""A deterministic stand-in for an LLM, for control flow and load only. Words in a node's text steer it."""
+
+import asyncio
+import os
+import zlib
+
+import numpy as np
+
+from graphreact_ray.llm.protocol import Choose, Passage, Reply
+
+
+class ScriptedEngine:
+    def __init__(self, config=None, delay=0.0, fails_on="BREAK", log=None):
+        self.delay, self.fails_on, self.log = delay, fails_on, log
+        self.requests = None
+
+    async def answer(self, request):
+        passages = [part.text for part in request.prompt.parts if isinstance(part, Passage)]
+        own = passages[0] if passages else ""
+        if self.requests is not None:
+            self.requests.append(request)
+        if self.delay:
+            await asyncio.sleep(self.delay)
+        if self.fails_on and self.fails_on in own:
+            raise ValueError("scripted failure")
+        if "POISON" in own:
+            os._exit(1)
+        if "HANG" in own:
+            await asyncio.Event().wait()
+        text = request.prompt.text
+        checksum, tokens = zlib.crc32(text.encode()), len(text) // 4
+        if not isinstance(request, Choose):
+            return Reply(f" note {checksum}", None, tokens, tokens // 2, 3)
+        if self.log:
+            with open(self.log, "a") as file:
+                file.write(own + "\n")
+        wobble = np.sin(checksum + np.arange(len(request.choices))) / 4
+        scores = np.array([3.0 * (choice in own) for choice in request.choices]) + wobble
+        return Reply("", scores - np.logaddexp.reduce(scores), tokens, tokens // 2)

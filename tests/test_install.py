@@ -1,0 +1,25 @@
+"""The demo, with a real LLM and the package's own local Ray, from a wheel outside the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+
+from tests.support import ROOT
+
+
+def test_demo_runs_from_a_wheel(tmp_path):
+    site = tmp_path / "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, ROOT], check=True)
+    assert (site / "graphreact_ray" / "conf" / "laptop.yaml").exists()
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    command = [site / "bin" / "graphreact", "demo", "select.limit=6"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=variables | {"PYTHONPATH": str(site)}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert all(action in done.stdout for action in ("think", "topological", "semantic", "refine", "predict"))
+    metrics = json.loads((tmp_path / "graphreact-demo" / "run" / "metrics.json").read_text())
+    assert (metrics["nodes"], metrics["failed"]) == (6, 0)
+    assert metrics["accuracy"] >= 0.5
+    assert metrics["cached_tokens"] > 0

@@ -1,0 +1,47 @@
+import asyncio
+
+import numpy as np
+import pytest
+
+from graphreact_ray.config import LLMConfig
+from graphreact_ray.llm.backends import build_engine
+from graphreact_ray.llm.protocol import Choose, Generate
+from tests.llm.prompts import SEVENTY, TEXTS, answer_all, question
+from tests.support import MODEL
+
+pytestmark = pytest.mark.vllm
+WORDS = tuple(chr(code) + tail for code in range(65, 91) for tail in ("", "a", "e", "o", "i", "u", "r"))
+
+
+def answers(backend, requests, **settings):
+    """The replies with a cold prefix cache, then with a warm one."""
+
+    async def twice():
+        engine = build_engine(LLMConfig(backend=backend, model=MODEL, dtype="float32", threads=2, **settings))
+        try:
+            return await answer_all(engine, requests), await answer_all(engine, requests)
+        finally:
+            if backend == "vllm":
+                engine.llm.shutdown()
+
+    return asyncio.run(twice())
+
+
+def assert_agree(requests, **settings):
+    expected, _ = answers("transformers", requests, **settings)
+    cold, warm = answers("vllm", requests, **settings)
+    for reference, *replies in zip(expected, cold, warm, strict=True):
+        for reply in replies:
+            assert reply.text == reference.text
+            if reference.scores is not None:
+                np.testing.assert_allclose(np.exp(reply.scores), np.exp(reference.scores), atol=0.01)
+                np.testing.assert_allclose(reply.scores, reference.scores, atol=0.05)
+    assert all(reply.cached_tokens > 0 for reply in warm)
+    return expected
+
+
+def test_vllm_and_transformers_agree():
+    requests = [Choose(question(text), SEVENTY) for text in TEXTS] + [Generate(question(text), 8) for text in TEXTS]
+    assert_agree(
+        [*requests, Choose(question(TEXTS[0]), WORDS)]
+    )  # WORDS has more first tokens than vLLM scores at once.
