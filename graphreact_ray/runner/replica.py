@@ -30,6 +30,7 @@ class Replica:
         self._asking: Any = None
         self._asked_at = 0.0
         self._worker_lost = False
+        self.token = ""
         self.tasks: dict[Any, Task] = {}
         self.status = Status()
         self.last_progress = time.monotonic()
@@ -78,7 +79,7 @@ class Replica:
     def _attach_worker(self) -> None:
         starting, self._starting = self._starting, None
         try:
-            token, node = cluster.get(starting)
+            self.token, node = cluster.get(starting)
         except RayError as error:
             self.start_raised = isinstance(error, RayTaskError)
             self.dead = repr(error.cause) if isinstance(error, RayTaskError) else "Its actor or machine died."
@@ -90,7 +91,7 @@ class Replica:
             num_cpus=0,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True),
         )
-        self._worker, self.has_started = worker.remote(self._engine, token, self._config.concurrency), True
+        self._worker, self.has_started = worker.remote(self._engine, self.token, self._config.concurrency), True
 
     def _read_status(self) -> None:
         asking, self._asking = self._asking, None
