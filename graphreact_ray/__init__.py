@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphreact_ray.config import Config
     from graphreact_ray.datasets.prepare import prepare
+    from graphreact_ray.encoder.checkpoint import Checkpoint
     from graphreact_ray.errors import GraphReActError
     from graphreact_ray.graph.format import Graph
     from graphreact_ray.graph.summary import info
@@ -13,12 +14,26 @@ if TYPE_CHECKING:
     from graphreact_ray.runner.run_folder import Run
     from graphreact_ray.sample.tour import demo
     from graphreact_ray.settings import load_config
+    from graphreact_ray.training.pipeline import train
 
 __version__ = "0.1.0"
-__all__ = ["Config", "Graph", "GraphReActError", "Run", "demo", "info", "load_config", "prepare", "run"]
+__all__ = [
+    "Checkpoint",
+    "Config",
+    "Graph",
+    "GraphReActError",
+    "Run",
+    "demo",
+    "info",
+    "load_config",
+    "prepare",
+    "run",
+    "train",
+]
 
 # Each name is imported on first use, so that importing a policy or an engine does not import Ray.
 _HOMES = {
+    "Checkpoint": "encoder.checkpoint",
     "Config": "config",
     "Graph": "graph.format",
     "GraphReActError": "errors",
@@ -28,6 +43,7 @@ _HOMES = {
     "load_config": "settings",
     "prepare": "datasets.prepare",
     "run": "runner.labelling",
+    "train": "training.pipeline",
 }
 
 

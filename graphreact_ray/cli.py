@@ -36,6 +36,12 @@ def _run(arguments: Arguments) -> None:
     show(f"Predictions are in {run.folder}/predictions")
 
 
+def _train(arguments: Arguments) -> None:
+    trained = api.train(arguments.graph, arguments.out, *arguments.settings)
+    show(f"Kept step {trained.manifest.best_step}, with validation loss {trained.manifest.validation_loss:.3f}")
+    show(f"Use it with llm.checkpoint={trained.folder}")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="graphreact", description="Label the nodes of a graph with an LLM.")
     parser.add_argument("--version", action="version", version=api.__version__)
@@ -61,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add(_prepare, "read, check, embed, shard and index a source", "SOURCE", out="GRAPH")
     add(_info, "describe a prepared graph", "GRAPH", settings=False).add_argument("--json", action="store_true")
     add(_run, "label a graph; the same command again resumes", "GRAPH", out="RUN")
+    add(_train, "train graph tokens on labelled graphs; the same command again resumes", "GRAPH...", out="CHECKPOINT")
     return parser
 
 

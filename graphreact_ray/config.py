@@ -39,13 +39,15 @@ class IndexConfig(Section):
     lists: PositiveInt | None = None
     probes: PositiveInt = 32
     device: Literal["auto", "cpu"] = "auto"
+    space: Literal["text", "encoder"] = "text"
 
 
 class LLMConfig(Section):
     backend: Literal["auto", "vllm", "transformers"] = "auto"
     model: str | None = None
+    checkpoint: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    context: int = Field(4096, ge=64)
+    context: int = Field(default=4096, ge=64)
     chat_template: str | None = None
     min_replicas: PositiveInt = 1
     max_replicas: PositiveInt | None = None
@@ -73,6 +75,7 @@ class PolicyConfig(Section):
     topological: bool = True
     semantic: bool = True
     refine: bool = True
+    graph_tokens: Literal["own", "swapped", "none"] = "own"
     thought_tokens: PositiveInt = 32
     summary_tokens: PositiveInt = 40
     context_tokens: PositiveInt = 48
@@ -96,7 +99,7 @@ class PromptsConfig(Section):
 
 class CalibrationConfig(Section):
     nodes: NonNegativeInt = 64
-    strength: float | None = Field(None, ge=0, le=1)
+    strength: float | None = Field(default=None, ge=0, le=1)
     policy: Literal["direct", "same"] = "direct"
 
 
@@ -110,9 +113,35 @@ class RunConfig(Section):
     retry_failed: bool = False
     commit_seconds: PositiveFloat = 10
     max_attempts: PositiveInt = 3
-    max_failure_rate: float = Field(0.5, ge=0, le=1)
+    max_failure_rate: float = Field(default=0.5, ge=0, le=1)
     stall_seconds: PositiveFloat = 600
     resource_seconds: PositiveFloat = 1800
+
+
+class TrainConfig(Section):
+    workers: PositiveInt | None = None
+    seed: NonNegativeInt = 0
+    checkpoint_steps: PositiveInt = 50
+    fanouts: list[PositiveInt] = Field(default=[25, 10, 5], min_length=1)
+    encoder_width: PositiveInt = 256
+    encoder_steps: PositiveInt = 50
+    encoder_batch: PositiveInt = 512
+    encoder_learning_rate: PositiveFloat = 0.002
+    split: str | None = "train"
+    validation_split: str | None = None
+    validation_nodes: PositiveInt = 64
+    graph_tokens: PositiveInt = 5
+    steps: PositiveInt = 150
+    group: PositiveInt = 4
+    groups_a_step: PositiveInt = 2
+    extra_classes: PositiveInt = 8
+    learning_rate: PositiveFloat = 0.02
+    warm_start: bool = True
+    lora_rank: int = Field(default=0, ge=0, le=256)
+    lora_learning_rate: PositiveFloat = 0.001
+    reword: float = Field(default=0, ge=0, le=1)
+    drop_tokens: float = Field(default=0, ge=0, lt=1)
+    gradient_checkpointing: bool | None = None
 
 
 class RayConfig(Section):
@@ -133,4 +162,5 @@ class Config(Section):
     calibration: CalibrationConfig = CalibrationConfig()
     select: SelectConfig = SelectConfig()
     run: RunConfig = RunConfig()
+    train: TrainConfig = TrainConfig()
     ray: RayConfig = RayConfig()

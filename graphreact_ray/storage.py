@@ -45,7 +45,8 @@ class Folder:
 
     def __init__(self, location: Location, below: str = "") -> None:
         if isinstance(location, Folder):
-            location, below = location._root, location._below + below
+            below = location._below + below
+            location = location._root
         address = os.fspath(location)
         self._root: str = address if "://" in address else os.path.abspath(os.path.expanduser(address))
         self._below: str = below

@@ -41,7 +41,7 @@ def embed_nodes(nodes: pa.Table, parts: Folder, config: Config) -> None:
     def submit(embedder: ray.actor.ActorHandle, start: int) -> ray.ObjectRef:
         rows = nodes.slice(start, PART_ROWS).select(["title", "text"]).to_pylist()
         texts = [full_text(row["title"], row["text"])[:chars] for row in rows]
-        return embedder.commit.remote(texts, parts, _name(start))  # type: ignore[no-any-return]
+        return embedder.commit.remote(texts, parts, _name(start))
 
     done = len(nodes) - sum(min(PART_ROWS, len(nodes) - start) for start in missing)
     try:

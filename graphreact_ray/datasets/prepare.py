@@ -18,7 +18,7 @@ from graphreact_ray.datasets.checks import Checked, check
 from graphreact_ray.datasets.embedding import embed_nodes, read_parts
 from graphreact_ray.datasets.tables import read_folder
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import MANIFEST, Graph, Manifest, Space
+from graphreact_ray.graph.format import MANIFEST, Graph, Manifest
 from graphreact_ray.graph.labels import UNLABELLED, write_labels
 from graphreact_ray.graph.selection import write_splits
 from graphreact_ray.graph.shard import write_shard
@@ -122,12 +122,7 @@ def _write_vectors(graph: Graph, checked: Checked, parts: Folder) -> int:
 
     width: int = next(blocks(0, 1)).shape[1]
     for shard in range(graph.manifest.shards):
-        start, end = graph.bounds[shard : shard + 2].tolist()
-        header = {"descr": "<f4", "fortran_order": False, "shape": (end - start, width)}
-        with graph.text_space.folder.writing(Space.vectors_name(shard)) as path, path.open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            for block in blocks(start, end):
-                file.write(unit_rows(block).astype("<f4").tobytes())
+        graph.text_space.write_vectors(shard, width, map(unit_rows, blocks(*graph.bounds[shard : shard + 2].tolist())))
     return width
 
 

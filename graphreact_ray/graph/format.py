@@ -1,5 +1,6 @@
 """How a prepared graph is laid out. `docs/formats.md` describes each file."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -57,6 +58,14 @@ class Space:
 
     def vectors(self, shard: int) -> np.ndarray:
         return self.folder.map_array(self.vectors_name(shard))
+
+    def write_vectors(self, shard: int, width: int, blocks: Iterable[np.ndarray]) -> None:
+        """Store a shard's vectors without holding them all in memory."""
+        rows = int(np.diff(even_bounds(self.manifest.nodes, self.manifest.shards))[shard])
+        with self.folder.writing(self.vectors_name(shard)) as path, path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
+            for block in blocks:
+                file.write(block.astype("<f4").tobytes())
 
 
 @dataclass(frozen=True)

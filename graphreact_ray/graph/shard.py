@@ -51,6 +51,14 @@ class GraphShard:
         offsets = np.arange(limit)
         return self._gather(first[:, None] + offsets, offsets < degree[:, None])
 
+    def sample(self, nodes: np.ndarray, limit: int, seed: int) -> np.ndarray:
+        """Like `neighbours`, but evenly spaced through each list, from a start set by the node and the seed alone."""
+        first, degree = self._ranges(nodes)
+        offsets, degree = np.arange(limit), degree[:, None]
+        start = (nodes[:, None] + 1) * 2654435761 % 2**31 * (2 * seed + 1) % 2147483629
+        spaced = (start + offsets * degree // limit) % np.maximum(degree, 1)
+        return self._gather(first[:, None] + np.where(degree > limit, spaced, offsets), offsets < degree)
+
     def records(self, nodes: np.ndarray, chars: int) -> np.ndarray:
         """A row for each node: the user's id, the title and the text, each text cut to `chars`."""
         table = self._table.take(nodes - self._start)

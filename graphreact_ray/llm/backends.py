@@ -4,6 +4,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from graphreact_ray.config import LLMConfig
+from graphreact_ray.encoder.checkpoint import Checkpoint, model_identity
 from graphreact_ray.llm.protocol import Engine
 
 EngineFactory = Callable[[LLMConfig], Engine]
@@ -18,10 +19,14 @@ def resolve(config: LLMConfig, cluster_gpus: float) -> LLMConfig:
     if backend == "auto":
         backend = "vllm" if gpus and find_spec("vllm") else "transformers"
     serious = bool(gpus) and backend == "vllm"
+    if config.checkpoint:  # Actors need an absolute path.
+        checkpoint = Checkpoint.open(config.checkpoint)
+        place = checkpoint.folder.path() if checkpoint.folder.is_local else config.checkpoint
+        config = config.replace(checkpoint=place, model=config.model or checkpoint.manifest.base_model)
     resolved: LLMConfig = config.replace(
         backend=backend,
         gpus=gpus,
-        model=config.model or (GPU_MODEL if serious else CPU_MODEL),
+        model=model_identity(config.model or (GPU_MODEL if serious else CPU_MODEL)),
         max_replicas=config.max_replicas or max(config.min_replicas, int(cluster_gpus / gpus) if gpus else 1),
         concurrency=config.concurrency or (512 if serious else 32),
     )

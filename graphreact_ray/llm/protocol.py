@@ -1,7 +1,7 @@
 """What policies ask of an LLM, and what every engine answers."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -13,7 +13,15 @@ class Passage:
     text: str
 
 
-Part = str | Passage
+@dataclass(frozen=True, slots=True, eq=False)
+class GraphTokens:
+    """The place of a node's graph tokens. Only the encoder's vector travels; the engine projects it."""
+
+    encoding: np.ndarray
+    text: ClassVar[str] = ""
+
+
+Part = str | Passage | GraphTokens
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from graphreact_ray.config import LLMConfig
+from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import RequestError
 from graphreact_ray.llm.choices import ChoiceTree
-from graphreact_ray.llm.protocol import Choose, Generate, Reply, Request
+from graphreact_ray.llm.protocol import Choose, Generate, Prompt, Reply, Request
 from graphreact_ray.llm.tokens import Tokenizer, Tokens
 
 
@@ -28,7 +29,9 @@ class NextToken:
 
 class TokenEngine(ABC):
     def __init__(self, config: LLMConfig) -> None:
-        self.tokenizer = Tokenizer(config)
+        self.checkpoint = Checkpoint.open(config.checkpoint) if config.checkpoint else None
+        self._projector = self.checkpoint.projector() if self.checkpoint else None
+        self.tokenizer = Tokenizer(config, self.checkpoint.manifest.graph_tokens if self.checkpoint else 0)
         self._tree = lru_cache(maxsize=16)(lambda start, choices: ChoiceTree(self.tokenizer.spell(start, choices)))
 
     @abstractmethod
@@ -42,14 +45,25 @@ class TokenEngine(ABC):
     async def answer(self, request: Request) -> Reply:
         if isinstance(request, Choose):
             return await self._choose(request)
-        tokens = self.tokenizer.encode(request.prompt, request.max_tokens)
+        tokens = self.encode(request.prompt, request.max_tokens)
         result = await self.generate(tokens, request)
         line = self.tokenizer.decode(result.ids).split("\n")[0].rstrip()
         return Reply(line, None, len(tokens), result.cached, len(result.ids))
 
+    def encode(self, prompt: Prompt, reserve: int) -> Tokens:
+        """The prompt's tokens, with its graph tokens projected and checked: a bad tensor can kill an engine."""
+        tokens = self.tokenizer.encode(prompt, reserve)
+        if tokens.graph is None:
+            return tokens
+        if self._projector is None or tokens.graph.shape != self._projector.weight.shape[1:]:
+            raise RequestError("The prompt's graph tokens are not from this engine's llm.checkpoint.")
+        if not np.isfinite(rows := self._projector(tokens.graph)).all():
+            raise RequestError("The node's graph tokens are not finite.")
+        return replace(tokens, graph=rows)
+
     async def _choose(self, request: Choose) -> Reply:
         tree = self._tree(request.prompt.reply_start, request.choices)
-        tokens = self.tokenizer.encode(request.prompt, tree.depth)
+        tokens = self.encode(request.prompt, tree.depth)
         asks = [(tokens.then(fork.path), list(fork.branches)) for fork in tree.forks]
         if not asks:
             return Reply(scores=tree.scores([]))

@@ -4,13 +4,15 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from graphreact_ray.config import LLMConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.fitting import fit
-from graphreact_ray.llm.protocol import Prompt
+from graphreact_ray.llm.protocol import GraphTokens, Prompt
 
 _MESSAGE = "{message}"
 _OPENERS = ('"', "'", "(", "[", "*", ">")
@@ -20,12 +22,14 @@ _PLAIN_CHAT = "USER: {message}\nASSISTANT:"
 @dataclass(frozen=True, slots=True)
 class Tokens:
     ids: list[int]
+    graph: np.ndarray | None = None  # an encoding, or the graph tokens projected from it
+    graph_at: int = 0  # where the placeholders for graph tokens start
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def then(self, more: tuple[int, ...]) -> "Tokens":
-        return Tokens([*self.ids, *more])
+        return replace(self, ids=[*self.ids, *more])
 
 
 @contextmanager
@@ -41,12 +45,13 @@ def loading(key: str, model: str | None) -> Iterator[None]:
 
 
 class Tokenizer:
-    def __init__(self, config: LLMConfig) -> None:
+    def __init__(self, config: LLMConfig, graph_tokens: int = 0) -> None:
         from transformers import AutoConfig, AutoTokenizer
 
         with loading("llm.model", config.model):
             self._inner: Any = AutoTokenizer.from_pretrained(config.model, trust_remote_code=False)
             shape = AutoConfig.from_pretrained(str(config.model), trust_remote_code=False).get_text_config()
+        self._graph_tokens = graph_tokens
         self.context: int = min(config.context, getattr(shape, "max_position_embeddings", config.context))
         frame = self._chat_frame(config.chat_template)
         if frame.count(_MESSAGE) != 1:
@@ -66,11 +71,21 @@ class Tokenizer:
         spelled = [self._ids(self._then(lead, choice)) for choice in choices]
         return [ids[len(os.path.commonprefix([before, ids])) :] for ids in spelled]
 
+    def answer(self, reply_start: str, choice: str) -> list[int]:
+        """The tokens that training teaches: the choice, then the end of the message."""
+        return [*self.spell(reply_start, (choice,))[0], self._inner.eos_token_id]
+
     def decode(self, ids: list[int]) -> str:
         return str(self._inner.decode(ids, skip_special_tokens=True))
 
     def _encode(self, prompt: Prompt) -> Tokens:
-        return Tokens(self._ids(self._head + self._defuse(prompt.text) + self._then(self._tail, prompt.reply_start)))
+        tail = self._then(self._tail, prompt.reply_start)
+        for place, part in enumerate(prompt.parts):
+            if isinstance(part, GraphTokens):
+                before = self._ids(self._head + self._defuse(Prompt(prompt.parts[:place]).text))
+                after = self._ids(self._defuse(Prompt(prompt.parts[place:]).text) + tail)
+                return Tokens(before + [0] * self._graph_tokens + after, part.encoding, len(before))
+        return Tokens(self._ids(self._head + self._defuse(prompt.text) + tail))
 
     def _then(self, text: str, words: str) -> str:
         gap = "" if not words or text[-1:].isspace() or text.endswith(_OPENERS) else " "

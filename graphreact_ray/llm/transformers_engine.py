@@ -3,12 +3,14 @@
 import asyncio
 from collections import deque
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
+from graphreact_ray.batching import settle
 from graphreact_ray.config import LLMConfig
 from graphreact_ray.errors import ConfigError, EngineLost
 from graphreact_ray.llm import packed_attention
@@ -23,9 +25,11 @@ _PROMPT_TOKENS_A_PASS = 512
 
 
 def load_model(config: LLMConfig, **options: Any) -> Any:
-    """The model on this process's GPU if it has one, in float32 on a CPU unless told otherwise."""
+    """The model on this process's GPU if it has one. The default is half precision there, and float32 on a CPU."""
     device = "cuda" if torch.cuda.is_available() and config.gpus != 0 else "cpu"
-    dtype = "float32" if config.dtype == "auto" and device == "cpu" else config.dtype
+    dtype = config.dtype
+    if dtype == "auto":
+        dtype = "float32" if device == "cpu" else "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
     with loading("llm.model", config.model):
         model: Any = AutoModelForCausalLM.from_pretrained(
             str(config.model), dtype=dtype, trust_remote_code=False, **options
@@ -42,6 +46,14 @@ class _Sequence:
     cached: int = 0
     output: list[int] = field(default_factory=list)
 
+    @cached_property
+    def keys(self) -> list[int]:
+        """What the prefix cache compares: token ids, and a negative hash for each graph token."""
+        keys = list(self.prompt.ids)
+        for place, row in enumerate(() if self.prompt.graph is None else self.prompt.graph, self.prompt.graph_at):
+            keys[place] = -1 - abs(hash(row.tobytes()))
+        return keys
+
 
 class TransformersEngine(TokenEngine):
     def __init__(self, config: LLMConfig) -> None:
@@ -49,6 +61,10 @@ class TransformersEngine(TokenEngine):
         if config.threads:
             torch.set_num_threads(config.threads)
         self._model = load_model(config, attn_implementation=packed_attention.NAME)
+        if self.checkpoint and (adapter := self.checkpoint.adapter()):
+            from peft import PeftModel
+
+            self._model = PeftModel.from_pretrained(self._model, adapter).merge_and_unload()
         shape = self._model.config.get_text_config()
         plain_layers = set(getattr(shape, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         if not (plain_layers and self._model.is_backend_compatible()):
@@ -87,11 +103,7 @@ class TransformersEngine(TokenEngine):
                 self._waiting.clear()
             self._running = [s for s in self._running if s not in finished and not s.result.cancelled()]
             for sequence, outcome in finished.items():
-                if not sequence.result.cancelled():
-                    settle = (
-                        sequence.result.set_exception if isinstance(outcome, Exception) else sequence.result.set_result
-                    )
-                    settle(outcome)
+                settle(sequence.result, outcome)
 
     @torch.inference_mode()
     def _step(self) -> dict[_Sequence, Continuation | NextToken]:
@@ -120,19 +132,24 @@ class TransformersEngine(TokenEngine):
             states = torch.empty(
                 *self._state_axes, room, self._width, dtype=self._model.dtype, device=self._model.device
             )
-            sequence.cached = self._cache.load(sequence.prompt.ids[:-1], states)
+            sequence.cached = self._cache.load(sequence.keys[:-1], states)
             sequence.span = Span(states, sequence.cached, length)
             budget -= length - sequence.cached
             held += states.nbytes
 
     def _embed(self, sequence: _Sequence) -> torch.Tensor:
-        ids = sequence.output[-1:] or sequence.prompt.ids[sequence.cached :]
-        return self._model.get_input_embeddings()(torch.tensor(ids, device=self._model.device))
+        prompt, embedding = sequence.prompt, self._model.get_input_embeddings()
+        rows = embedding(torch.tensor(sequence.output[-1:] or prompt.ids, device=self._model.device))
+        if sequence.output:
+            return rows
+        if prompt.graph is not None:
+            rows[prompt.graph_at : prompt.graph_at + len(prompt.graph)] = torch.from_numpy(prompt.graph).to(rows)
+        return rows[sequence.cached :]
 
     def _advance(self, sequence: _Sequence, logits: torch.Tensor) -> Continuation | NextToken | None:
         task, span = sequence.task, sequence.span
         if not sequence.output:
-            self._cache.store(sequence.prompt.ids, span.states)
+            self._cache.store(sequence.keys, span.states)
         if not isinstance(task, Generate):
             return NextToken(logits.log_softmax(0)[task].numpy(), sequence.cached)
         scores = logits.numpy()

@@ -8,6 +8,7 @@ import os
 from typing import Any
 
 import numpy as np
+import torch
 
 from graphreact_ray.config import LLMConfig
 from graphreact_ray.errors import ConfigError, EngineLost
@@ -17,6 +18,7 @@ from graphreact_ray.llm.tokens import Tokens
 from graphreact_ray.settings import nearest
 
 _MAX_CANDIDATES = 128  # vLLM's limit on logprob_token_ids
+_LORA_RANKS = (8, 16, 32, 64, 128, 256)
 
 
 def engine_arguments(config: LLMConfig, context: int) -> dict[str, Any]:
@@ -56,11 +58,19 @@ class VLLMEngine(TokenEngine):
         try:
             arguments = engine_arguments(config, self.tokenizer.context)
             from vllm import AsyncEngineArgs
+            from vllm.lora.request import LoRARequest
             from vllm.v1.engine.async_llm import AsyncLLM
         except ImportError as error:
             raise ConfigError(
                 f'llm.backend=vllm needs vLLM ({error}). Install the "gpu" extra, or use llm.backend=transformers.'
             ) from error
+        self._lora = None
+        if self.checkpoint:
+            arguments["enable_prompt_embeds"] = True
+            if adapter := self.checkpoint.adapter():
+                rank = min(rank for rank in _LORA_RANKS if rank >= self.checkpoint.manifest.lora_rank)
+                arguments |= {"enable_lora": True, "max_lora_rank": rank}
+                self._lora = LoRARequest("graphreact", 1, adapter)
         known = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
         for name in arguments.keys() - known:
             raise ConfigError(f"vLLM has no llm.engine_args.{name}. Did you mean {nearest(name, known)}?")
@@ -86,10 +96,22 @@ class VLLMEngine(TokenEngine):
         from vllm.sampling_params import RequestOutputKind
 
         parameters = SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, **sampling)
-        prompt = {"type": "token", "prompt_token_ids": tokens.ids}
         try:
-            return [output async for output in self.llm.generate(prompt, parameters, str(next(self._request_ids)))][-1]
+            outputs = self.llm.generate(
+                self._prompt(tokens), parameters, str(next(self._request_ids)), lora_request=self._lora
+            )
+            return [output async for output in outputs][-1]
         except Exception as error:
             if self.llm.errored:
                 raise EngineLost(f"vLLM's engine process died: {error}") from error
             raise
+
+    def _prompt(self, tokens: Tokens) -> dict[str, Any]:
+        if tokens.graph is None:
+            return {"type": "token", "prompt_token_ids": tokens.ids}
+        # The rows of text tokens stay zero, because the prefix cache hashes the rows but not the mask.
+        rows = torch.zeros(len(tokens), tokens.graph.shape[1], dtype=self.llm.model_config.dtype)
+        place = range(tokens.graph_at, tokens.graph_at + len(tokens.graph))
+        rows[place.start : place.stop] = torch.from_numpy(tokens.graph)
+        is_text = [position not in place for position in range(len(tokens))]
+        return {"type": "embeds", "prompt_embeds": rows, "prompt_token_ids": tokens.ids, "is_token_ids": is_text}

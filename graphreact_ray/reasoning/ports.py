@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 
 def full_text(title: str, text: str) -> str:
     return f"{title}. {text}" if title and text else title or text
@@ -14,6 +16,7 @@ class Node:
     id: str | int  # the user's own id
     title: str
     text: str
+    encoding: np.ndarray | None = None  # the graph encoder's output, when there is a checkpoint
 
 
 class GraphPort(Protocol):

@@ -10,12 +10,12 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from graphreact_ray.config import Config
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.llm.protocol import Part, Passage, Prompt
+from graphreact_ray.llm.protocol import GraphTokens, Part, Passage, Prompt
 from graphreact_ray.reasoning.ports import Node, full_text
 
 _BUILT_IN = Path(__file__).parent / "templates"
 # Unicode noncharacters, which are reserved for this kind of use and are removed from all other text.
-_OPEN, _CLOSE, _REPLY = "\ufdd0", "\ufdd1", "\ufdd2"
+_OPEN, _CLOSE, _REPLY, _GRAPH = "\ufdd0", "\ufdd1", "\ufdd2", "\ufdd3"
 _MARKS = re.compile("[\ufdd0-\ufddf]")
 _PASSAGE = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}?")
 
@@ -41,6 +41,10 @@ def user_templates(folder: str | None) -> dict[str, str]:
 
 def _passage(text: str) -> str:
     return _OPEN + _MARKS.sub("", " ".join(text.split())) + _CLOSE
+
+
+def _split(text: str) -> list[Part]:
+    return [Passage(piece) if i % 2 else piece for i, piece in enumerate(_PASSAGE.split(text)) if piece]
 
 
 class Prompts:
@@ -71,11 +75,13 @@ class Prompts:
             "notes": [_passage(note) for note in notes if note],
             "thought": _passage(thought) if thought else "",
             "retrieved": [_passage(full_text(n.title, n.text)[: self._limits.retrieved_chars]) for n in retrieved],
+            "graph_tokens": "" if node.encoding is None else _GRAPH,
             "reply": _REPLY,
         }
         message, _, reply_start = self._render(name, values | more).partition(_REPLY)
-        pieces = _PASSAGE.split(message.rstrip())
-        parts: list[Part] = [Passage(piece) if i % 2 else piece for i, piece in enumerate(pieces)]
+        before, place, after = message.rstrip().partition(_GRAPH)
+        tokens = [GraphTokens(node.encoding)] if place and node.encoding is not None else []
+        parts = [*_split(before), *tokens, *_split(after.replace(_GRAPH, ""))]
         return Prompt(tuple(parts), _MARKS.sub("", reply_start).strip())
 
     def check(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import RunError
 from graphreact_ray.reasoning.policies import direct
 from graphreact_ray.runner.job import Job
@@ -21,7 +22,7 @@ _FEWEST_NODES = 8  # The mean of fewer says more about those nodes than about th
 
 def class_bias(session: Session, run: Run, job: Job, upcoming: int) -> np.ndarray:
     settings, count = job.config.calibration, job.graph.manifest.nodes
-    strength = 1.0 if settings.strength is None else settings.strength
+    strength = _default_strength(job) if settings.strength is None else settings.strength
     if not strength or min(settings.nodes, count) < _FEWEST_NODES:
         return np.zeros_like(job.bias)
     parts = run.parts(FOLDER)
@@ -39,3 +40,13 @@ def class_bias(session: Session, run: Run, job: Job, upcoming: int) -> np.ndarra
             )
         parts.folder.write_json(_FILE, np.log(np.maximum(probabilities, 1e-38)).mean(0).tolist())
     return strength * np.array(parts.folder.read_json(_FILE))
+
+
+def _default_strength(job: Job) -> float:
+    """A model that was trained on these very classes has learned how common each is, which is not a bias."""
+    checkpoint = job.config.llm.checkpoint
+    return (
+        0.0
+        if checkpoint and job.graph.manifest.classes in Checkpoint.open(checkpoint).manifest.trained_classes
+        else 1.0
+    )

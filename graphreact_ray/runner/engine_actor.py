@@ -12,11 +12,11 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from graphreact_ray.batching import Batcher, settle
 from graphreact_ray.config import LLMConfig
 from graphreact_ray.errors import EngineLost, GraphReActError, RequestError
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.llm.protocol import Engine, Reply, Request
-from graphreact_ray.runner.batching import Batcher, settle
 from graphreact_ray.runner.reaper import watch_this_process
 
 

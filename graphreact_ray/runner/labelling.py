@@ -8,17 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from graphreact_ray.config import Config
-from graphreact_ray.errors import RunError, StorageError
+from graphreact_ray.encoder.checkpoint import Checkpoint
+from graphreact_ray.errors import ConfigError, RunError, StorageError
 from graphreact_ray.evaluation.scorer import score_run
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
+from graphreact_ray.lease import lease
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.reasoning.policies import find_policy
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
+from graphreact_ray.resume import check_is_own_or_empty
 from graphreact_ray.runner import calibration
 from graphreact_ray.runner.job import Job
-from graphreact_ray.runner.lease import lease
-from graphreact_ray.runner.run_folder import METRICS, Run, check_is_run_or_empty, start_or_resume
+from graphreact_ray.runner.run_folder import MANIFEST, METRICS, Run, start_or_resume
 from graphreact_ray.runner.session import Session, open_session
 from graphreact_ray.settings import Layer, dump_config, load_config
 from graphreact_ray.storage import Folder, Location
@@ -33,7 +35,7 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
     """
     config, opened = load_config(*settings), Graph.open(graph)
     check_settings(opened, config)
-    check_is_run_or_empty(Folder(out))
+    check_is_own_or_empty(Folder(out), MANIFEST, "run")
     with open_session(config, engine) as session:
         return run_in_session(session, opened, Folder(out), config)
 
@@ -42,6 +44,10 @@ def check_settings(graph: Graph, config: Config) -> None:
     """Find mistakes before Ray or an engine starts."""
     find_policy(config.policy.name)
     select_nodes(graph, config.select)
+    if config.llm.checkpoint:
+        Checkpoint.open(config.llm.checkpoint).check(graph, config.llm)
+    elif config.index.space == "encoder":
+        raise ConfigError("index.space=encoder needs an encoder. Set llm.checkpoint, or use index.space=text.")
     Prompts(built_in_templates() | user_templates(config.prompts.folder), config, graph.manifest.classes).check()
 
 

@@ -94,7 +94,7 @@ class Parts:
             node = {"node_id": result.node.id, "node_index": result.node.index}
             row = {"source": "llm", "status": "failed", "error": result.error, "stop_reason": "failed"}
             if (answer := result.answer) is not None:
-                label, probabilities = self.classes[answer.probabilities.argmax()], answer.probabilities.tolist()
+                label, probabilities = self.classes[int(answer.probabilities.argmax())], answer.probabilities.tolist()
                 row |= {"status": "ok", "label": label, "stop_reason": answer.stop_reason}
                 predictions.append({**node, **row, "confidence": answer.confidence, "probabilities": probabilities})
             else:

@@ -8,10 +8,11 @@ import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
 from graphreact_ray.config import Config
+from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.reasoning.prompts import built_in_templates, user_templates
-from graphreact_ray.runner import lease
+from graphreact_ray.resume import check_same, identity_of
 from graphreact_ray.runner.parts import PREDICTIONS, TRACES, Parts, part_size
 from graphreact_ray.storage import Folder, Location, fingerprint
 
@@ -20,8 +21,8 @@ MANIFEST = "run.json"
 METRICS = "metrics.json"
 # The settings that can change a prediction. All others may differ when a run resumes.
 _DECISIVE = (
-    *("llm.model", "llm.context", "llm.chat_template", "index.probes", "prompts.node_chars", "prompts.retrieved_chars"),
-    *("policy.", "domain.", "calibration.", "select."),
+    *("llm.model", "llm.context", "llm.chat_template", "prompts.node_chars", "prompts.retrieved_chars"),
+    *("policy.", "domain.", "calibration.", "select.", "index.probes", "index.space"),
 )
 
 
@@ -77,29 +78,13 @@ class Run:
         self.folder.write_json(MANIFEST, self.manifest.model_dump())
 
 
-def check_is_run_or_empty(folder: Folder) -> None:
-    if not folder.exists(MANIFEST) and (others := [name for name in folder.names() if name != lease.FILE]):
-        raise InputError(f"{folder} holds {others[0]} and is not a run. Give --out a new or empty folder.")
-
-
 def start_or_resume(folder: Folder, graph: Graph, config: Config, nodes: int) -> Run:
     """A resumed run keeps the built-in templates that it began with, also after an upgrade."""
-    own = user_templates(config.prompts.folder)
-    settings = {
-        f"{section}.{name}": value for section, values in config.model_dump().items() for name, value in values.items()
-    }
-    identity = {key: value for key, value in settings.items() if key.startswith(_DECISIVE)}
-    identity |= {
-        "graph": graph.manifest.fingerprint,
-        "templates": {name: fingerprint(text) for name, text in own.items()},
-    }
+    checkpoint = config.llm.checkpoint and Checkpoint.open(config.llm.checkpoint).manifest.fingerprint
+    identity = identity_of(config, _DECISIVE) | {"graph": graph.manifest.fingerprint, "llm.checkpoint": checkpoint}
     if folder.exists(MANIFEST):
         run = Run.open(folder)
-        before = run.manifest.identity
-        if changes := [
-            f"{key} was {was!r} and is {identity.get(key)!r}" for key, was in before.items() if identity.get(key) != was
-        ]:
-            raise InputError(f"Cannot resume {folder}: {'; '.join(changes)}. Restore that, or give --out a new folder.")
+        check_same(folder, run.manifest.identity, identity)
         run.manifest.templates = built_in_templates() | run.manifest.templates
         run.manifest.graph = str(graph.folder)
     else:
@@ -111,7 +96,7 @@ def start_or_resume(folder: Folder, graph: Graph, config: Config, nodes: int) ->
             id_type=graph.manifest.id_type,
             nodes=nodes,
             part_size=part_size(nodes),
-            templates=built_in_templates() | own,
+            templates=built_in_templates() | user_templates(config.prompts.folder),
         )
         run = Run(folder, manifest)
     run.save()

@@ -12,10 +12,12 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.progress import Progress
+from graphreact_ray.runner import serving
 from graphreact_ray.runner.backlog import Backlog
 from graphreact_ray.runner.job import Job
 from graphreact_ray.runner.pool import EnginePool
-from graphreact_ray.runner.shards import ServedGraph, start_graph_shards, start_index_shards
+from graphreact_ray.runner.ports import ServedGraph
+from graphreact_ray.storage import Folder
 
 
 class Session:
@@ -27,16 +29,12 @@ class Session:
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
         self._served: tuple[object, ServedGraph] | None = None
 
-    def serve(self, graph: Graph, config: Config) -> ServedGraph:
+    def serve(self, graph: Graph, config: Config, run: Folder) -> ServedGraph:
         """The shards of a graph. They replace those of the graph before."""
-        space = graph.text_space
-        key = (str(space.folder), config.index)
+        key = (str(graph.data), config.index, config.llm.checkpoint)
         if self._served is None or self._served[0] != key:
             self._stop_shards()
-            served = ServedGraph(graph, space, start_graph_shards(graph), start_index_shards(space, config.index))
-            self._served = key, served
-            served.graph_shards.load()
-            served.index_shards.load()
+            self._served = key, serving.serve(graph, config, run)
         return self._served[1]
 
     def execute(self, job: Job, nodes: np.ndarray, upcoming: int = 0) -> None:
@@ -51,8 +49,9 @@ class Session:
         self._stop_shards()
 
     def _drain(self, job: Job, backlog: Backlog, total: int, upcoming: int) -> None:
-        self.pool.resize(backlog.nodes + upcoming, True)  # Engines load while the shards do.
-        shared = ray.put(job), ray.put(self.serve(job.graph, job.config))
+        if not job.config.llm.checkpoint:  # Engines load while the shards do, unless encoding needs their CPUs first.
+            self.pool.resize(backlog.nodes + upcoming, True)
+        shared = ray.put(job), ray.put(self.serve(job.graph, job.config, job.parts.folder))
         self.pool.begin_job()
         done = total - backlog.nodes
         with Progress(job.title, total, done) as progress:

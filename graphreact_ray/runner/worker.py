@@ -14,7 +14,7 @@ from graphreact_ray.runner.engine_actor import EngineClient
 from graphreact_ray.runner.job import Job, Outcome, Task
 from graphreact_ray.runner.live_metrics import LiveMetrics
 from graphreact_ray.runner.parts import Result
-from graphreact_ray.runner.shards import ServedGraph, ShardPorts
+from graphreact_ray.runner.ports import ServedGraph, ShardPorts
 
 _ENDS_THE_JOB = (ConfigError, InputError, StorageError)
 

@@ -7,7 +7,7 @@ import pytest
 
 from graphreact_ray.graph.client import GraphClient, LocalShards
 from graphreact_ray.graph.shard import GraphShard
-from graphreact_ray.runner.shards import start_graph_shards
+from graphreact_ray.shard_actors import start_graph_shards
 from tests.graphs import store_graph
 
 
@@ -48,3 +48,13 @@ def test_actors_serve_edges_and_cut_text(cluster, tmp_path):
     assert asyncio.run(client.breadth_first(range(30), 4)) == [reference(network, t, 4) for t in range(30)]
     assert asyncio.run(client.records([29, 3], 7)).tolist() == [[29, "title 2", "tëxt 29"], [3, "title 3", "tëxt 3"]]
     shards.stop()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_samples_are_distinct_neighbours_whatever_the_sharding(tmp_path, seed):
+    network, nodes = nx.gnm_random_graph(40, 150, seed=seed), np.arange(40)
+    one, three = (GraphClient(store_graph(tmp_path / str(n), network, shards=n)) for n in (1, 3))
+    rows = asyncio.run(one.gather("sample", nodes, 5, seed))
+    assert (rows == asyncio.run(three.gather("sample", nodes, 5, seed))).all()
+    for node, row in enumerate(rows):
+        assert len(set(row.tolist()) & set(network[node])) == (row >= 0).sum() == min(5, network.degree[node])

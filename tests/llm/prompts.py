@@ -1,6 +1,6 @@
 import asyncio
 
-from graphreact_ray.llm.protocol import Passage, Prompt
+from graphreact_ray.llm.protocol import GraphTokens, Passage, Prompt
 
 # Seventy names: long shared prefixes, and names that are the start of other names.
 FIELDS = [
@@ -18,6 +18,10 @@ TEXTS = ["We train a deep network by backpropagation.", "A faster join for relat
 
 def question(text, start="Its topic is"):
     return Prompt(("Name the topic of this paper on computer science.\n\nPaper: ", Passage(text), "\nWhich?"), start)
+
+
+def with_graph_tokens(prompt, encoding):
+    return Prompt((*prompt.parts[:-1], GraphTokens(encoding), prompt.parts[-1]), prompt.reply_start)
 
 
 async def answer_all(engine, requests):

@@ -6,8 +6,10 @@ import pytest
 from graphreact_ray.config import LLMConfig
 from graphreact_ray.llm.backends import build_engine
 from graphreact_ray.llm.protocol import Choose, Generate
-from tests.llm.prompts import SEVENTY, TEXTS, answer_all, question
+from graphreact_ray.retrieval.index_build import unit_rows
+from tests.llm.prompts import SEVENTY, TEXTS, answer_all, question, with_graph_tokens
 from tests.support import MODEL
+from tests.training.models import random_checkpoint
 
 pytestmark = pytest.mark.vllm
 WORDS = tuple(chr(code) + tail for code in range(65, 91) for tail in ("", "a", "e", "o", "i", "u", "r"))
@@ -45,3 +47,14 @@ def test_vllm_and_transformers_agree():
     assert_agree(
         [*requests, Choose(question(TEXTS[0]), WORDS)]
     )  # WORDS has more first tokens than vLLM scores at once.
+
+
+def test_they_agree_with_graph_tokens_and_lora(tmp_path):
+    checkpoint = random_checkpoint(tmp_path, MODEL)
+    encodings = unit_rows(np.random.default_rng(0).normal(size=(2, 576)))
+    prompts = [with_graph_tokens(question(text), encoding) for text in TEXTS[:2] for encoding in encodings]
+    requests = [Choose(prompt, SEVENTY[:12]) for prompt in (*prompts, question(TEXTS[0]))] + [Generate(prompts[0], 6)]
+    replies = assert_agree(requests, checkpoint=checkpoint)
+    (untuned,), _ = answers("transformers", requests[4:5])
+    assert np.abs(replies[0].scores - replies[1].scores).max() > 0.2, "the graph tokens must matter"
+    assert np.abs(replies[4].scores - untuned.scores).max() > 0.2, "the adapter must matter"

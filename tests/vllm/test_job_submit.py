@@ -2,34 +2,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.sample.tour import write_sample
 from graphreact_ray.storage import Folder
-from tests.support import DATA, MODEL, ROOT, LocalCluster, background, free_port, wait_until
+from tests.support import DATA, MODEL, ROOT, LocalCluster, background, descendants, free_port, is_gone, wait_until
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900)]
-
-
-def engine_processes():
-    """vLLM's engine processes that descend from this test."""
-    found = []
-    for process in psutil.Process().children(recursive=True):
-        try:
-            found += [process] * ("EngineCor" in process.name() and process.status() != psutil.STATUS_ZOMBIE)
-        except psutil.NoSuchProcess:
-            continue
-    return found
-
-
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
@@ -70,9 +51,9 @@ def test_a_submitted_job_labels_products_and_survives_a_killed_engine(two_nodes,
     with (tmp_path / "log").open("w") as log, background(command, stdout=log, stderr=subprocess.STDOUT) as job:
         wait_until(lambda: (tmp_path / "run/calibration/bias.json").exists() or job.poll() is not None, 500)
         assert job.poll() is None, (tmp_path / "log").read_text()
-        (first,) = engine_processes()
+        (first,) = descendants("EngineCore")
         first.kill()
-        (second,) = wait_until(lambda: [p for p in engine_processes() if p != first], 300)
+        (second,) = wait_until(lambda: [p for p in descendants("EngineCore") if p != first], 300)
         assert job.wait() == 0, (tmp_path / "log").read_text()
     wait_until(lambda: is_gone(second), 20)
     assert "vLLM's engine process died" in (tmp_path / "log").read_text()

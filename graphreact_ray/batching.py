@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -35,7 +35,7 @@ class Batcher(Generic[Item, Value]):
                 settle(future, value)
 
 
-def settle(future: asyncio.Future[Value], value: Value | BaseException) -> None:
+def settle(future: asyncio.Future[Any], value: object) -> None:
     if future.done():
         return
     if isinstance(value, BaseException):

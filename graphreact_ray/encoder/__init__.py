@@ -1,0 +1,1 @@
+"""The graph encoder, the projector, and the checkpoint that holds them."""

@@ -1,0 +1,70 @@
+"""Encoding a whole graph, one layer at a time, with a task for each shard."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Iterator
+
+import numpy as np
+import ray
+
+from graphreact_ray import cluster
+from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.format import Space
+from graphreact_ray.retrieval.index_build import unit_rows
+from graphreact_ray.storage import Folder
+
+logger = logging.getLogger(__name__)
+_BLOCK = 4096
+
+
+def encode_graph(client: GraphClient, weights: Folder, shape: EncoderShape, out: Space) -> None:
+    """Store a unit vector for every node in `out`, unless they are there."""
+    shards = range(out.manifest.shards)
+    if all(out.folder.exists(Space.vectors_name(shard)) for shard in shards):
+        return
+    logger.info("Encoding %s", client.graph.folder)
+    scratch, layers = f"layers-{uuid.uuid4().hex}", len(shape.fanouts)
+    hidden = [Space(out.folder / scratch / str(layer), out.manifest) for layer in range(layers - 1)]
+    spaces = [client.graph.text_space, *hidden, out]
+    task = ray.remote(encode_layer).options(num_cpus=min(1, cluster.cpus()))
+    threads = cluster.threads_for(len(shards))
+    try:
+        for layer in range(layers):
+            cluster.get(
+                [task.remote(client, weights, shape, layer, *spaces[layer : layer + 2], s, threads) for s in shards]
+            )
+    finally:
+        out.folder.delete(scratch)
+
+
+def encode_layer(
+    client: GraphClient,
+    weights: Folder,
+    shape: EncoderShape,
+    layer: int,
+    below: Space,
+    out: Space,
+    shard: int,
+    threads: int,
+) -> None:
+    """Apply one layer to one shard. Neighbours' vectors come from whichever shards hold them."""
+    import torch
+
+    from graphreact_ray.encoder.sage import GraphEncoder, sample_block
+
+    torch.set_num_threads(threads)
+    encoder = GraphEncoder.load(shape, weights.fetch(ENCODER))
+    start, end = client.graph.bounds[shard : shard + 2].tolist()
+
+    def blocks() -> Iterator[np.ndarray]:
+        for at in range(start, end, _BLOCK):
+            targets = np.arange(at, min(at + _BLOCK, end))
+            block = asyncio.run(sample_block(client, targets, shape.fanouts[-1 - layer], seed=0))
+            features = torch.from_numpy(asyncio.run(client.vectors(block.sources, below)))
+            with torch.inference_mode():
+                rows = encoder.layer(layer, features, block).numpy()
+            yield unit_rows(rows) if layer == len(shape.fanouts) - 1 else rows
+
+    out.write_vectors(shard, shape.widths[layer + 1], blocks())

@@ -1,0 +1,67 @@
+"""The ports through which trajectories reach the shard actors."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphreact_ray.batching import Batcher
+from graphreact_ray.config import Config
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.retrieval.merge import nearest_nodes
+from graphreact_ray.shard_actors import ActorShards
+
+
+@dataclass(frozen=True)
+class ServedGraph:
+    graph: Graph
+    space: Space  # the one that the index shards search
+    encoded: Space | None  # the encoder's output, from which graph tokens are made
+    graph_shards: ActorShards
+    index_shards: ActorShards
+
+
+class ShardPorts:
+    """The graph port and the index port. Each batches its calls across all the trajectories of a worker."""
+
+    def __init__(self, served: ServedGraph, config: Config) -> None:
+        self._served, self._limits, self._graph_tokens = served, config.prompts, config.policy.graph_tokens
+        self._client = GraphClient(served.graph, served.graph_shards)
+        self._near = Batcher(self.breadth_first_batch)
+        self._similar = Batcher(self._similar_batch)
+
+    async def targets(self, nodes: np.ndarray) -> list[Node]:
+        targets = await self._nodes(nodes.tolist(), self._limits.node_chars)
+        if self._served.encoded is None or self._graph_tokens == "none":
+            return targets
+        if self._graph_tokens == "swapped":  # A fixed jump of the golden ratio lands far from any pattern in the ids.
+            count = self._served.graph.manifest.nodes
+            nodes = (nodes + round(0.618 * count)) % count
+        vectors = await self._client.vectors(nodes, self._served.encoded)
+        return [replace(node, encoding=vector) for node, vector in zip(targets, vectors, strict=True)]
+
+    async def breadth_first(self, node: Node, count: int) -> list[Node]:
+        return (await self._near((node.index, count)))[:count]
+
+    async def similar(self, node: Node, count: int) -> list[Node]:
+        return (await self._similar((node.index, count)))[:count]
+
+    async def breadth_first_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
+        nodes, counts = zip(*asks, strict=True)
+        return await self._with_text(await self._client.breadth_first(nodes, max(counts)))
+
+    async def _similar_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
+        nodes, counts = zip(*asks, strict=True)
+        queries = await self._client.vectors(nodes, self._served.space)
+        return await self._with_text(
+            await nearest_nodes(self._served.index_shards, queries, max(counts), np.array(nodes))
+        )
+
+    async def _with_text(self, found: list[list[int]]) -> list[list[Node]]:
+        nodes = iter(await self._nodes([node for row in found for node in row], self._limits.retrieved_chars))
+        return [[next(nodes) for _ in row] for row in found]
+
+    async def _nodes(self, nodes: list[int], chars: int) -> list[Node]:
+        records = await self._client.records(nodes, chars)
+        return [Node(node, *record) for node, record in zip(nodes, records.tolist(), strict=True)]

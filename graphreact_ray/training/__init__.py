@@ -1,0 +1,1 @@
+"""Training the encoder, the projector and LoRA."""

@@ -1,0 +1,115 @@
+"""The labelled prompts that the projector is tuned on. They come from the template that inference uses."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphreact_ray.config import Config, SelectConfig, TrainConfig
+from graphreact_ray.errors import InputError
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.selection import select_nodes
+from graphreact_ray.llm.protocol import Prompt
+from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.reasoning.prompts import Prompts
+
+_WORDINGS: tuple[Callable[[str], str], ...] = (
+    str.lower,
+    str.capitalize,
+    lambda name: name.replace(" and ", " & ") if " and " in name else name.replace(" & ", " and "),
+    lambda name: f"General, {name}",
+    lambda name: f"{name} Topics",
+)
+
+
+def split_labelled(graph: Graph, settings: TrainConfig) -> tuple[np.ndarray, np.ndarray]:
+    """Training and validation nodes. A graph without a validation split gives up a tenth of its training nodes."""
+    labelled, splits = read_labels(graph) != UNLABELLED, graph.manifest.splits
+
+    def nodes_of(split: str | None) -> np.ndarray:
+        nodes = select_nodes(graph, SelectConfig(split=split))
+        return np.random.default_rng(0).permutation(nodes[labelled[nodes]])
+
+    training = nodes_of(settings.split if splits else None)
+    named = settings.validation_split or next((s for s in ("val", "valid", "validation") if s in splits), None)
+    validation = nodes_of(named) if named and splits else training[: max(1, len(training) // 10)]
+    training = training[~np.isin(training, validation)]
+    if not len(training) or not len(validation):
+        raise InputError(f"{graph.folder} has too few labelled nodes to train on. Prepare it with a `label` column.")
+    return training, validation[: settings.validation_nodes]
+
+
+@dataclass
+class LabelledGraph:
+    client: GraphClient
+    encoded: Space
+    settings: TrainConfig
+    labels: np.ndarray = field(init=False)
+    training: np.ndarray = field(init=False)
+    validation: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.labels = read_labels(self.client.graph)
+        self.training, self.validation = split_labelled(self.client.graph, self.settings)
+
+    def vectors(self, nodes: np.ndarray) -> np.ndarray:
+        return asyncio.run(self.client.vectors(nodes, self.encoded))
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: Prompt
+    answer: str
+
+
+class Examples:
+    """Examples come in groups that share one class list, so that its tokens are computed once a group."""
+
+    def __init__(self, graphs: Sequence[LabelledGraph], templates: dict[str, str], config: Config) -> None:
+        self.graphs, self._templates, self._config = graphs, templates, config
+
+    def training_group(self, number: int) -> list[Example]:
+        """Graphs take turns. The list is the group's own classes and some others, shuffled and perhaps reworded."""
+        settings = self._config.train
+        turn, which = divmod(number, len(self.graphs))
+        graph, rng = self.graphs[which], np.random.default_rng([settings.seed, number])
+        epochs, places = np.divmod(turn * settings.group + np.arange(settings.group), len(graph.training))
+        orders = {
+            e: np.random.default_rng([settings.seed, e]).permutation(graph.training) for e in set(epochs.tolist())
+        }
+        nodes = np.array([orders[epoch][place] for epoch, place in zip(epochs.tolist(), places, strict=True)])
+        needed, classes = np.unique(graph.labels[nodes]), graph.client.graph.manifest.classes
+        others = rng.permutation(np.setdiff1d(np.arange(len(classes)), needed))
+        listed = rng.permutation([*needed, *others[: rng.integers(1, settings.extra_classes + 1)]])
+        wording = _WORDINGS[rng.integers(len(_WORDINGS))] if rng.random() < settings.reword else str
+        return self._group(
+            graph, nodes, {c: wording(classes[c]) for c in listed}, rng.random(len(nodes)) >= settings.drop_tokens
+        )
+
+    def validation_groups(self) -> list[Callable[[], list[Example]]]:
+        """Held-out nodes with the whole class list, as in a run. Each group is made when it is called."""
+
+        def group(graph: LabelledGraph, nodes: np.ndarray) -> Callable[[], list[Example]]:
+            names = dict(enumerate(graph.client.graph.manifest.classes))
+            return lambda: self._group(graph, nodes, names, np.ones(len(nodes), dtype=bool))
+
+        size = 2 * self._config.train.group
+        return [group(g, g.validation[at : at + size]) for g in self.graphs for at in range(0, len(g.validation), size)]
+
+    def _group(
+        self, graph: LabelledGraph, nodes: np.ndarray, names: dict[int, str], tokens: np.ndarray
+    ) -> list[Example]:
+        prompts = Prompts(self._templates, self._config, list(names.values()))
+        records = asyncio.run(graph.client.records(nodes, self._config.prompts.node_chars)).tolist()
+        return [
+            Example(
+                prompts.build("predict", Node(node, name, title, text, vector if keep else None)),
+                names[graph.labels[node]],
+            )
+            for node, (name, title, text), vector, keep in zip(
+                nodes.tolist(), records, graph.vectors(nodes), tokens, strict=True
+            )
+        ]

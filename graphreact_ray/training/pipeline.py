@@ -1,0 +1,135 @@
+"""`train`: pre-train the encoder, encode the source graphs, then tune the projector."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+from transformers import AutoConfig
+
+from graphreact_ray import cluster
+from graphreact_ray.config import Config
+from graphreact_ray.encoder import checkpoint as files
+from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape, describe_vectors
+from graphreact_ray.encoder.encoding import encode_graph
+from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.lease import lease
+from graphreact_ray.llm import backends
+from graphreact_ray.llm.protocol import GraphTokens
+from graphreact_ray.llm.tokens import loading
+from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
+from graphreact_ray.resume import check_is_own_or_empty, check_same, identity_of
+from graphreact_ray.settings import Layer, dump_config, load_config
+from graphreact_ray.shard_actors import start_graph_shards
+from graphreact_ray.storage import Folder, Location, fingerprint
+from graphreact_ray.training import ray_train
+from graphreact_ray.training.contrastive import ContrastiveStage
+from graphreact_ray.training.examples import Examples, LabelledGraph, split_labelled
+from graphreact_ray.training.tuning import TuningStage
+
+_PLAN = "training.json"
+_FREE = ("train.workers", "train.checkpoint_steps", "train.gradient_checkpointing")
+
+
+def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer) -> Checkpoint:
+    """Train graph tokens on one or more labelled graphs. The same call again resumes."""
+    config, folder = load_config(*settings), Folder(out)
+    sources = [Graph.open(graph) for graph in ([graphs] if isinstance(graphs, str | os.PathLike | Folder) else graphs)]
+    templates = built_in_templates() | user_templates(config.prompts.folder)
+    _check(sources, templates, config)
+    check_is_own_or_empty(folder, _PLAN, "checkpoint")
+    with cluster.connect(config.ray), lease(folder), ExitStack() as stack:
+        config = config.replace(llm=backends.resolve(config.llm.replace(checkpoint=None), cluster.gpus()))
+        shape = _encoder_shape(sources[0], config)
+        _start_or_resume(folder, sources, config)
+        if folder.exists(files.MANIFEST):
+            return Checkpoint.open(folder)
+        clients = []
+        for graph in sources:
+            shards = start_graph_shards(graph)
+            stack.callback(shards.stop)
+            clients.append(GraphClient(graph, shards))
+        if not folder.exists(files.ENCODER):
+            best = ray_train.fit("encoder", partial(ContrastiveStage, clients, shape, config), folder, config)
+            _copy(best.folder, folder, [files.ENCODER])
+        spaces = [Space(folder / ray_train.WORK / graph.manifest.data, graph.manifest) for graph in sources]
+        for client, space in zip(clients, spaces, strict=True):
+            encode_graph(client, folder, shape, space)
+        best = ray_train.fit("projector", partial(_tuning_stage, clients, spaces, templates, config), folder, config)
+        return _finish(folder, best, sources, shape, config)
+
+
+def _tuning_stage(
+    clients: list[GraphClient], spaces: list[Space], templates: dict[str, str], config: Config
+) -> TuningStage:
+    graphs = [LabelledGraph(client, space, config.train) for client, space in zip(clients, spaces, strict=True)]
+    return TuningStage(Examples(graphs, templates, config), config)
+
+
+def _check(sources: list[Graph], templates: dict[str, str], config: Config) -> None:
+    if not sources:
+        raise InputError("Give at least one graph to train on.")
+    kinds = {describe_vectors(graph.manifest.embedder, graph.manifest.width): graph for graph in sources}
+    if len(kinds) > 1:
+        found = " and ".join(f"{graph.folder} has {kind}" for kind, graph in kinds.items())
+        raise InputError(f"The graphs must share one embedder, but {found}. Prepare them with one embedding.model.")
+    for graph in sources:
+        split_labelled(graph, config.train)
+    probe = Node(0, "", "title", "text", np.zeros(1))
+    prompt = Prompts(templates, config, sources[0].manifest.classes).build("predict", probe)
+    if not any(isinstance(part, GraphTokens) for part in prompt.parts):
+        raise ConfigError("The predict template has no {{ graph_tokens }}, so there is nothing to train. Add it.")
+
+
+def _encoder_shape(graph: Graph, config: Config) -> EncoderShape:
+    with loading("llm.model", config.llm.model):
+        width = AutoConfig.from_pretrained(config.llm.model, trust_remote_code=False).get_text_config().hidden_size
+    hidden = [config.train.encoder_width] * (len(config.train.fanouts) - 1)
+    return EncoderShape(widths=[graph.manifest.width, *hidden, width], fanouts=config.train.fanouts)
+
+
+def _start_or_resume(folder: Folder, sources: list[Graph], config: Config) -> None:
+    """Ray Train resumes whatever it finds in its folder, so first make sure that it is the same training."""
+    decisive = ("train.", "domain.", "llm.model", "llm.chat_template", "llm.context", "prompts.node_chars")
+    identity = {key: value for key, value in identity_of(config, decisive).items() if key not in _FREE}
+    identity["graphs"] = [graph.manifest.data for graph in sources]
+    if folder.exists(_PLAN):
+        check_same(folder, folder.read_json(_PLAN), identity)
+    else:
+        folder.write_json(_PLAN, identity)
+        folder.write_text("config.yaml", dump_config(config))
+
+
+def _copy(source: Folder, target: Folder, names: Sequence[str]) -> None:
+    for name in names:
+        with target.writing(name) as path:
+            path.write_bytes(source.read_bytes(name))
+
+
+def _finish(
+    folder: Folder, best: ray_train.Best, sources: list[Graph], shape: EncoderShape, config: Config
+) -> Checkpoint:
+    adapter = [f"{files.ADAPTER}/{name}" for name in files.ADAPTER_FILES] if config.train.lora_rank else []
+    _copy(best.folder, folder, [files.PROJECTOR, *adapter])
+    digests = [
+        hashlib.sha256(folder.read_bytes(name)).hexdigest() for name in (files.ENCODER, files.PROJECTOR, *adapter)
+    ]
+    manifest = CheckpointManifest(
+        fingerprint=fingerprint(digests, shape.model_dump()),
+        base_model=str(config.llm.model),
+        embedder=sources[0].manifest.embedder,
+        encoder=shape,
+        graph_tokens=config.train.graph_tokens,
+        lora_rank=config.train.lora_rank,
+        trained_classes=[graph.manifest.classes for graph in sources],
+        best_step=best.step,
+        validation_loss=best.validation_loss,
+    )
+    folder.write_json(files.MANIFEST, manifest.model_dump())
+    folder.delete(ray_train.WORK)
+    return Checkpoint(folder, manifest)

@@ -1,0 +1,105 @@
+"""Running a stage on Ray Train: workers, checkpoints, recovery and loss curves."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow.fs as pafs
+import ray.train
+import torch
+from ray.train.torch import TorchTrainer
+from torch.utils.tensorboard import SummaryWriter
+
+from graphreact_ray import cluster
+from graphreact_ray.config import Config
+from graphreact_ray.errors import GraphReActError, RunError
+from graphreact_ray.storage import Folder
+from graphreact_ray.training.loop import Share, Stage, Trainer
+
+logger = logging.getLogger(__name__)
+WORK = "work"
+_SCORE = "validation_loss"
+
+
+@dataclass(frozen=True)
+class Best:
+    folder: Folder
+    step: int
+    validation_loss: float
+
+
+def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config) -> Best:
+    """Train, or resume from the checkpoints in `out`, and return the one with the lowest validation loss."""
+    work, settings, on_gpu = out / WORK, config.train, bool(config.llm.gpus)
+    workers = settings.workers or max(1, int(cluster.gpus()) if on_gpu else 1)
+    threads = config.llm.threads or cluster.threads_for(workers)
+    trainer = TorchTrainer(
+        lambda: _train(name, make_stage, out / "logs" / name, settings.checkpoint_steps, threads),
+        scaling_config=ray.train.ScalingConfig(
+            workers, use_gpu=on_gpu, resources_per_worker={"CPU": 1, "GPU": int(on_gpu)}
+        ),
+        run_config=ray.train.RunConfig(
+            name=name,
+            storage_path=work.path(),
+            storage_filesystem=pafs.LocalFileSystem() if work.is_local else work.filesystem,
+            failure_config=ray.train.FailureConfig(max_failures=config.run.max_attempts),
+            checkpoint_config=ray.train.CheckpointConfig(2, _SCORE, "min"),  # The latest is always kept too.
+        ),
+    )
+    try:
+        result = trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        causes = list(getattr(error, "worker_failures", {}).values()) or [error]
+        if isinstance(causes[0], GraphReActError):
+            raise causes[0] from None
+        reason = str(causes[0]).strip().splitlines()[-1]
+        raise RunError(f"Training the {name} failed: {reason} The same command resumes from its checkpoint.") from error
+    checkpoint, metrics = min(result.best_checkpoints, key=lambda pair: pair[1][_SCORE])
+    return Best(work / name / Path(checkpoint.path).name, metrics["step"], metrics[_SCORE])
+
+
+def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int, threads: int) -> None:
+    torch.set_num_threads(threads)
+    context = ray.train.get_context()
+    share = Share(context.get_world_rank(), context.get_world_size())
+    trainer = Trainer(make_stage(), share)
+    if checkpoint := ray.train.get_checkpoint():
+        with checkpoint.as_directory() as folder:
+            trainer.restore(Path(folder))
+        if share.rank == 0:
+            print(f"Training the {name}: resumed after step {trainer.step}", flush=True)
+    losses: dict[int, float] = {}
+    started, first = time.monotonic(), trainer.step
+    for loss in trainer.run():
+        losses[trainer.step] = loss
+        if trainer.step % every and trainer.step < trainer.stage.steps:
+            continue
+        metrics: dict[str, Any] = {"step": trainer.step, _SCORE: trainer.validate()}
+        with tempfile.TemporaryDirectory() as scratch:
+            if share.rank == 0:
+                _publish_curves(logs, losses, metrics[_SCORE])
+                trainer.save(Path(scratch))
+                left = (time.monotonic() - started) / (trainer.step - first) * (trainer.stage.steps - trainer.step)
+                print(
+                    f"Training the {name}: step {trainer.step}/{trainer.stage.steps}, "
+                    f"loss {sum(losses.values()) / len(losses):.3f}, "
+                    f"validation loss {metrics[_SCORE]:.3f}, ETA {left:.0f} s",
+                    flush=True,
+                )
+            ray.train.report(metrics, ray.train.Checkpoint.from_directory(scratch) if share.rank == 0 else None)
+        losses = {}
+
+
+def _publish_curves(logs: Folder, losses: dict[int, float], validation_loss: float) -> None:
+    """One event file a checkpoint, named by step: object stores cannot append, and a repeated step replaces itself."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with SummaryWriter(scratch) as writer:
+            for step, loss in losses.items():
+                writer.add_scalar("loss/training", loss, step)
+            writer.add_scalar("loss/validation", validation_loss, max(losses))
+        with logs.writing(f"events.out.tfevents.{max(losses):010d}") as path:
+            path.write_bytes(next(Path(scratch).iterdir()).read_bytes())

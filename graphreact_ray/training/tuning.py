@@ -1,0 +1,136 @@
+"""Stage 2: tuning the projector, and optionally LoRA, on the frozen LLM's loss over the answer's tokens."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from graphreact_ray.config import Config
+from graphreact_ray.encoder.checkpoint import ADAPTER, PROJECTOR
+from graphreact_ray.llm.tokens import Tokenizer
+from graphreact_ray.llm.transformers_engine import load_model
+from graphreact_ray.training.examples import Example, Examples
+from graphreact_ray.training.loop import Share
+
+_WARM_START_NODES = 20_000
+_RIDGE = 1.0
+
+
+class TuningStage:
+    def __init__(self, examples: Examples, config: Config) -> None:
+        self._examples, self._settings = examples, config.train
+        settings = config.train
+        self._tokenizer = Tokenizer(config.llm, settings.graph_tokens)
+        model = load_model(config.llm, attn_implementation="sdpa").requires_grad_(False)
+        self._embedding, self._device = model.get_input_embeddings(), model.device
+        if settings.gradient_checkpointing or (settings.gradient_checkpointing is None and self._device.type == "cuda"):
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+            model.train()  # Checkpointing is skipped in evaluation mode.
+        torch.manual_seed(settings.seed)
+        self._model = _with_lora(model, settings.lora_rank) if settings.lora_rank else model
+        width = self._embedding.embedding_dim
+        # The projector works in units of a typical token's size, so one learning rate suits every model.
+        self._unit = float(self._embed(range(0, self._embedding.num_embeddings, 16)).float().square().mean().sqrt())
+        self._projector = nn.Linear(width, settings.graph_tokens * width, device=self._device)
+        if settings.warm_start:
+            self._warm_start()
+        self.steps = settings.steps
+        self.parameters = {f"projector.{name}": value for name, value in self._projector.named_parameters()}
+        self.parameters |= {name: value for name, value in self._model.named_parameters() if value.requires_grad}
+        self.buffers: dict[str, torch.Tensor] = {}
+
+    def learning_rate(self, name: str) -> float:
+        return self._settings.learning_rate if name.startswith("projector.") else self._settings.lora_learning_rate
+
+    def backward(self, step: int, share: Share) -> float:
+        """Groups are dealt out to the workers, so the update does not depend on how many there are."""
+        groups, total = self._settings.groups_a_step, 0.0
+        for number in range(step * groups + share.rank, (step + 1) * groups, share.workers):
+            loss = self.loss(self._examples.training_group(number)) / (groups * self._settings.group)
+            loss.backward()
+            total += loss.item()
+        return total
+
+    def validate(self, share: Share) -> float:
+        groups = self._examples.validation_groups()[share.rank :: share.workers]
+        return sum(self.loss(group()).item() for group in groups) / sum(
+            len(g.validation) for g in self._examples.graphs
+        )
+
+    def export(self, folder: Path) -> None:
+        save_file(
+            {name: value * self._unit for name, value in self._projector.state_dict().items()}, folder / PROJECTOR
+        )
+        if self._settings.lora_rank:
+            self._model.save_pretrained(str(folder / ADAPTER), save_embedding_layers=False)
+
+    def loss(self, group: Sequence[Example]) -> torch.Tensor:
+        """The summed loss of a group, packed in one row: the shared prefix once, then each example's rest."""
+        answers = [self._tokenizer.answer(example.prompt.reply_start, example.answer) for example in group]
+        prompts = [self._tokenizer.encode(e.prompt, len(answer)) for e, answer in zip(group, answers, strict=True)]
+        shared = len(os.path.commonprefix([p.ids[: -1 if p.graph is None else p.graph_at] for p in prompts]))
+        pieces, positions, owners = [self._embed(prompts[0].ids[:shared])], [*range(shared)], [0] * shared
+        scored: list[int] = []
+        for owner, (prompt, answer) in enumerate(zip(prompts, answers, strict=True), 1):
+            rest = self._embed(prompt.ids[shared:] + answer[:-1])
+            if prompt.graph is not None:
+                tokens = self._projector(torch.from_numpy(prompt.graph).to(self._device)).view(-1, rest.shape[1])
+                rest[prompt.graph_at - shared : prompt.graph_at - shared + len(tokens)] = (tokens * self._unit).to(rest)
+            pieces.append(rest)
+            positions += range(shared, shared + len(rest))
+            owners += [owner] * len(rest)
+            scored += range(len(owners) - len(answer), len(owners))
+        row = torch.cat(pieces)[None].requires_grad_(torch.is_grad_enabled())
+        owner_of = self._tensor(owners)
+        visible = ((owner_of[:, None] == owner_of) | (owner_of == 0)).tril()
+        logits = self._model(
+            inputs_embeds=row,
+            position_ids=self._tensor(positions)[None],
+            attention_mask=visible[None, None],
+            logits_to_keep=self._tensor(scored),
+            use_cache=False,
+        ).logits[0]
+        return cross_entropy(logits.float(), self._tensor([t for answer in answers for t in answer]), reduction="sum")
+
+    @torch.no_grad()
+    def _warm_start(self) -> None:
+        """Start from the ridge regression of each node's class name, in token embeddings, on its vector.
+
+        It takes a second and uses thousands of labels, where each step through the LLM uses a few.
+        """
+        width, count = self._projector.in_features, self._settings.graph_tokens
+        gram = torch.eye(width + 1, device=self._device) * _RIDGE
+        moments = torch.zeros(width + 1, count * width, device=self._device)
+        for graph in self._examples.graphs:
+            nodes = graph.training[:_WARM_START_NODES]
+            names = self._tokenizer.spell("is", tuple(graph.client.graph.manifest.classes))
+            targets = torch.stack([self._embed(np.resize(name, count).tolist()).ravel() for name in names]).float()
+            inputs = nn.functional.pad(torch.from_numpy(graph.vectors(nodes)).to(self._device), (0, 1), value=1)
+            by_class = inputs.new_zeros(len(names), width + 1).index_add_(
+                0, self._tensor(graph.labels[nodes].tolist()), inputs
+            )
+            gram += inputs.T @ inputs
+            moments += by_class.T @ targets / self._unit
+        solution = torch.linalg.solve(gram, moments)
+        self._projector.weight.copy_(solution[:-1].T)
+        self._projector.bias.copy_(solution[-1])
+
+    def _embed(self, ids: Sequence[int]) -> torch.Tensor:
+        return self._embedding(self._tensor(ids))
+
+    def _tensor(self, values: Sequence[int]) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self._device)
+
+
+def _with_lora(model: Any, rank: int) -> Any:
+    from peft import LoraConfig, get_peft_model
+
+    return get_peft_model(
+        model, LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    )
