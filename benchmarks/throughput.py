@@ -33,11 +33,11 @@ from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 from graphreact_ray.reasoning.trajectory import Setting, Trajectory
 from graphreact_ray.runner.engine_actor import EngineClient
 from graphreact_ray.runner.labelling import run_in_session
+from graphreact_ray.runner.ports import ShardPorts
 from graphreact_ray.runner.session import Session, open_session
-from graphreact_ray.runner.shards import ShardPorts
 from graphreact_ray.storage import Folder
 
-DEFAULTS = ("llm.backend=vllm", "policy.name=paper", "select.limit=24", "calibration.nodes=0", "llm.max_replicas=1")
+DEFAULTS = ("llm.backend=vllm", "policy.name=paper", "select.limit=16", "calibration.nodes=0", "llm.max_replicas=1")
 
 
 @dataclass
@@ -81,9 +81,9 @@ class MeasuredEngine(VLLMEngine):
 
         def waves(request: Request) -> list[list[tuple[Tokens, Any]]]:
             if isinstance(request, Generate):
-                return [[(self.tokenizer.encode(request.prompt, request.max_tokens), request)]]
+                return [[(self.encode(request.prompt, request.max_tokens), request)]]
             tree = self._tree(request.prompt.reply_start, request.choices)
-            tokens = self.tokenizer.encode(request.prompt, tree.depth)
+            tokens = self.encode(request.prompt, tree.depth)
             asks = [(tokens.then(fork.path), list(fork.branches)) for fork in tree.forks]
             return [asks[:1], asks[1:]]
 
@@ -112,7 +112,7 @@ def ask(engine: Any, *requests: Request | Command) -> list[Any]:
 
 async def requests_by_node(session: Session, graph: Graph, config: Config, replies: dict) -> list[list[Request]]:
     """Follow the policy again on the recorded replies, to learn which trajectory made which request."""
-    ports, classes = ShardPorts(session.serve(graph, config), config), tuple(graph.manifest.classes)
+    ports, classes = ShardPorts(session.serve(graph, config, graph.folder), config), tuple(graph.manifest.classes)
     prompts, made = Prompts(built_in_templates(), config, classes), []
 
     class Recording:
@@ -163,6 +163,7 @@ def main(location: str, *settings: str) -> None:
         for name, arm in arms.items():
             ask(engine, Command("empty_cache"))
             results[name] = (arm(), *ask(engine, Command("take_counts")))
+            print(f"{name} took {results[name][0]:.1f} s", file=sys.stderr)
     print(f"{len(trajectories)} nodes, {sum(map(len, trajectories))} calls, {session.llm.model}")
     print("| arm | seconds | graphreact's speed over it | computed prompt tokens | from the cache | generated |")
     for name, (seconds, (prompt, cached, generated)) in results.items():

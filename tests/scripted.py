@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 import zlib
 
 import numpy as np
@@ -33,7 +34,13 @@ class ScriptedEngine:
             return Reply(f" note {checksum}", None, tokens, tokens // 2, 3)
         if self.log:
             with open(self.log, "a") as file:
-                file.write(own + "\n")
+                file.write(f"{time.time()}\t{os.getppid()}\t{own}\n")
         wobble = np.sin(checksum + np.arange(len(request.choices))) / 4
         scores = np.array([3.0 * (choice in own) for choice in request.choices]) + wobble
         return Reply("", scores - np.logaddexp.reduce(scores), tokens, tokens // 2)
+
+
+def read_log(path):
+    """A (time, process id of the engine's node, node text) for each prediction that was answered."""
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [(float(at), int(node), text) for at, node, text in (line.split("\t") for line in lines)]

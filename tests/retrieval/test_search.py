@@ -10,7 +10,7 @@ from graphreact_ray.graph.client import LocalShards
 from graphreact_ray.retrieval.index_build import plan_index, unit_rows
 from graphreact_ray.retrieval.index_shard import IndexShard
 from graphreact_ray.retrieval.merge import nearest_nodes
-from graphreact_ray.runner.shards import start_index_shards
+from graphreact_ray.shard_actors import start_index_shards
 from tests.graphs import store_graph
 
 
@@ -44,10 +44,10 @@ def test_equals_exact_faiss_for_any_shard_count(tmp_path, seed):
 
 
 def test_ivf_shards_share_one_quantiser(tmp_path):
-    vectors = np.random.default_rng(0).normal(size=(2000, 16))
-    whole = search(tmp_path / "one", vectors, 4, probes=3, kind="ivf", index_shards=1)
-    assert search(tmp_path / "five", vectors, 4, probes=3, kind="ivf", shards=2, index_shards=5) == whole
-    exact = exact_faiss(vectors, np.arange(2000), 4)
+    vectors = np.random.default_rng(0).normal(size=(400, 16))
+    whole = search(tmp_path / "one", vectors, 4, probes=2, kind="ivf", index_shards=1)
+    assert search(tmp_path / "five", vectors, 4, probes=2, kind="ivf", shards=2, index_shards=5) == whole
+    exact = exact_faiss(vectors, np.arange(400), 4)
     assert whole != exact
     assert search(tmp_path / "all", vectors, 4, probes=999, kind="ivf", index_shards=3) == exact
 

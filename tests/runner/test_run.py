@@ -6,7 +6,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, InputError, RunError
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedEngine, read_log
 from tests.support import CLASSES, colour_source, write_source
 
 PAPER, DIRECT = "policy.name=paper", "policy.name=direct"
@@ -63,7 +63,7 @@ def test_a_failed_node_counts_as_wrong_and_can_be_retried_alone(cluster, tmp_pat
     mended = partial(ScriptedEngine, fails_on=None, log=tmp_path / "asked")
     assert gr.run(graph, tmp_path / "run", DIRECT, engine=mended).metrics["failed"] == 1
     assert gr.run(graph, tmp_path / "run", DIRECT, "run.retry_failed=true", engine=mended).metrics["accuracy"] == 1
-    assert (tmp_path / "asked").read_text() == "BREAK red\n"
+    assert [text for _, _, text in read_log(tmp_path / "asked")] == ["BREAK red"]
 
 
 @pytest.mark.parametrize("change", ["llm.model=other", "policy.steps=2", "domain.node=gem", "select.limit=3"])
@@ -100,7 +100,7 @@ def test_a_poisonous_node_fails_alone(cluster, tmp_path):
 def test_a_stall_ends_the_job_and_keeps_what_is_done(cluster, tmp_path):
     graph = small_graph(tmp_path, ["red", "HANG", "red"])
     with pytest.raises(RunError, match="stalled"):
-        gr.run(graph, tmp_path / "run", DIRECT, "run.stall_seconds=6", "run.commit_seconds=99", engine=ScriptedEngine)
+        gr.run(graph, tmp_path / "run", DIRECT, "run.stall_seconds=5", "run.commit_seconds=99", engine=ScriptedEngine)
     assert list(by_node(gr.Run.open(tmp_path / "run"))) == [100, 102]
 
 

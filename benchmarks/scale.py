@@ -1,0 +1,136 @@
+"""The parts that must keep up with many GPUs.
+
+python -m benchmarks.scale prepare SOURCE GRAPH    time and peak memory
+python -m benchmarks.scale neighbours GRAPH        breadth-first search through actors, and in one process
+python -m benchmarks.scale similar GRAPH           sharded IVF through actors, and one bare FAISS index
+python -m benchmarks.scale load GRAPH [NODES]      policy `paper` on a simulated engine that takes 1 s a call
+"""
+
+import asyncio
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import graphreact_ray as gr
+from benchmarks.memory import watch_memory
+from graphreact_ray import cluster
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.llm.protocol import Reply, Request
+from graphreact_ray.retrieval.merge import nearest_nodes
+from graphreact_ray.runner.ports import ServedGraph, ShardPorts
+from graphreact_ray.shard_actors import ActorShards, start_graph_shards, start_index_shards
+from tests.scripted import ScriptedEngine
+
+IN_FLIGHT, BATCH, K = 4096, 1024, 4
+
+
+def rate(search: Callable[[np.ndarray], Awaitable[list]], nodes: np.ndarray, batch: int) -> tuple[float, list]:
+    """Nodes a second, after one batch to warm up, and what was found."""
+
+    async def timed() -> tuple[float, list]:
+        await search(nodes[:batch])
+        started = time.perf_counter()
+        found = [row for at in range(0, len(nodes), batch) for row in await search(nodes[at : at + batch])]
+        return len(nodes) / (time.perf_counter() - started), found
+
+    return asyncio.run(timed())
+
+
+def prepare(source: str, graph: str) -> None:
+    started = time.perf_counter()
+    with watch_memory() as samples:
+        manifest = gr.prepare(source, graph).manifest
+    seconds, peak = time.perf_counter() - started, max(sample["all"] for sample in samples)
+    print(f"prepare: {manifest.nodes:,} nodes, {manifest.edges:,} edges, {seconds:.0f} s, peak {peak:.1f} GB")
+
+
+def neighbours(location: str) -> None:
+    graph, config = gr.Graph.open(location), gr.Config()
+    nodes = np.random.default_rng(0).integers(graph.manifest.nodes, size=25 * IN_FLIGHT)
+    with cluster.connect(config.ray):
+        shards = start_graph_shards(graph)
+        ports = ShardPorts(ServedGraph(graph, graph.text_space, None, shards, ActorShards([])), config)
+        searches = {
+            "one process": lambda batch: GraphClient(graph).breadth_first(batch.tolist(), K),
+            f"{len(shards)} actors": lambda batch: GraphClient(graph, shards).breadth_first(batch.tolist(), K),
+            "actors, with the neighbours' text": lambda batch: ports.breadth_first_batch(
+                [(n, K) for n in batch.tolist()]
+            ),
+        }
+        for name, search in searches.items():
+            print(f"neighbours, {name}: {rate(search, nodes, IN_FLIGHT)[0]:,.0f} nodes/s")
+
+
+def similar(location: str) -> None:
+    import faiss
+
+    graph, config = gr.Graph.open(location), gr.Config()
+    space, client = graph.text_space, GraphClient(graph)
+    if graph.manifest.index_kind != "ivf":
+        raise SystemExit("Prepare the graph with index.kind=ivf.")
+    nodes = np.random.default_rng(0).permutation(graph.manifest.nodes)[: 4 * BATCH]
+    queries = asyncio.run(client.vectors(nodes, space))
+    exact = faiss.ResultHeap(BATCH // 2, K + 1, keep_max=True)
+    for shard, start in enumerate(graph.bounds[:-1]):
+        scores, found = faiss.knn(queries[: BATCH // 2], space.vectors(shard), K + 1, faiss.METRIC_INNER_PRODUCT)
+        exact.add_result(scores, found + start)
+    exact.finalize()
+    bare, *others = (
+        faiss.read_index(str(space.folder.fetch(space.index_name(i)))) for i in range(graph.manifest.index_shards)
+    )
+    for other in others:
+        bare.merge_from(other, 0)
+    bare.nprobe = config.index.probes
+
+    async def search_bare(rows: np.ndarray) -> list:
+        return bare.search(queries[rows], K + 1)[1].tolist()
+
+    def report(name: str, search: Callable[[np.ndarray], Awaitable[list]]) -> None:
+        speed, found = max((rate(search, np.arange(len(nodes)), BATCH) for _ in range(2)), key=lambda pair: pair[0])
+        hits = [len({*truth} & {*row} - {node}) for node, truth, row in zip(nodes, exact.I, found, strict=False)]
+        print(f"similar, {name}: {speed:,.0f} queries/s, recall@{K} {np.minimum(hits, K).mean() / K:.3f}")
+
+    report("bare FAISS", search_bare)
+    with cluster.connect(config.ray):
+        shards = start_index_shards(space, config.index)
+        report(f"{len(shards)} actors", lambda rows: nearest_nodes(shards, queries[rows], K, nodes[rows]))
+
+
+class CountingEngine(ScriptedEngine):
+    """Keeps a note of the most requests that it has held at once."""
+
+    def __init__(self, config: object, notes: Path) -> None:
+        super().__init__(delay=1.0)
+        self.notes, self.calls, self.in_flight, self.most = notes, 0, 0, 0
+
+    async def answer(self, request: Request) -> Reply:
+        self.calls, self.in_flight = self.calls + 1, self.in_flight + 1
+        self.most = max(self.most, self.in_flight)
+        if self.calls % 1000 == 0:
+            self.notes.write_text(str(self.most))
+        try:
+            return await super().answer(request)
+        finally:
+            self.in_flight -= 1
+
+
+def load(graph: str, nodes: str = "24576") -> None:
+    settings = ("policy.name=paper", f"select.limit={nodes}", f"llm.concurrency={IN_FLIGHT}", "calibration.nodes=0")
+    with tempfile.TemporaryDirectory() as scratch, watch_memory() as samples:
+        notes = Path(scratch) / "most"
+        metrics = gr.run(graph, f"{scratch}/run", *settings, engine=partial(CountingEngine, notes=notes)).metrics
+        print(
+            f"load: {metrics['llm_calls'] / metrics['seconds']:,.0f} calls/s, {notes.read_text()} at once in the engine"
+        )
+    quarters = np.array_split([sample for sample in samples if sample["worker"]], 4)
+    for who in ("driver", "worker"):
+        print(f"load, {who}: peak MB by quarter", [round(1000 * max(s[who] for s in quarter)) for quarter in quarters])
+
+
+if __name__ == "__main__":
+    {"prepare": prepare, "neighbours": neighbours, "similar": similar, "load": load}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,57 @@
+# A CPU head, and spot GPU workers from zero. docs/cluster.md says what to put for the words in capitals.
+cluster_name: graphreact
+max_workers: 8
+upscaling_speed: 8
+idle_timeout_minutes: 3
+
+docker:
+  image: REGISTRY/graphreact:latest
+  container_name: graphreact
+  run_options: ["--env RAY_AUTH_MODE=token", "--ulimit nofile=65536:65536"]
+
+file_mounts:
+  "~/.ray/auth_token": "~/.ray/auth_token"
+
+provider:
+  type: gcp
+  region: us-central1
+  availability_zone: us-central1-a
+  project_id: PROJECT_ID
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 16}
+    node_config:
+      machineType: n2-standard-16
+      disks: &disks
+        - boot: true
+          autoDelete: true
+          type: PERSISTENT
+          initializeParams: {diskSizeGb: 200, sourceImage: SOURCE_IMAGE}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 12, GPU: 1}
+    node_config:
+      machineType: a2-highgpu-1g
+      disks: *disks
+      serviceAccounts:
+        - email: ray-autoscaler-sa-v1@PROJECT_ID.iam.gserviceaccount.com
+          scopes: ["https://www.googleapis.com/auth/cloud-platform"]
+      metadata:
+        items: [{key: install-nvidia-driver, value: "True"}]
+      scheduling: {provisioningModel: SPOT, instanceTerminationAction: DELETE, onHostMaintenance: TERMINATE}
+
+# The dashboard listens on the head's loopback only. `ray dashboard` reaches it through SSH.
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --metrics-export-port=8080
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080

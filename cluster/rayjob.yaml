@@ -1,0 +1,51 @@
+# For KubeRay 1.6 or later. docs/cluster.md says what to put for the words in capitals.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: graphreact
+spec:
+  entrypoint: >-
+    python /home/ray/graphreact/jobs/eval_products.py -c products-cluster
+    graph=s3://BUCKET/graphs/products out=s3://BUCKET/runs/products
+  # Each retry gets a new cluster, and resumes from what the run has committed.
+  backoffLimit: 3
+  # Without this, the cluster outlives the job.
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 300
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions:
+      mode: token
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      idleTimeoutSeconds: 180
+    headGroupSpec:
+      serviceType: ClusterIP
+      rayStartParams: {}
+      template:
+        spec:
+          containers:
+            - name: ray-head
+              image: REGISTRY/graphreact:latest
+              envFrom: [{secretRef: {name: graphreact-storage, optional: true}}]
+              resources:
+                requests: {cpu: "14", memory: 48Gi}
+                limits: {cpu: "14", memory: 48Gi}
+    workerGroupSpecs:
+      - groupName: gpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            # On GKE, use cloud.google.com/gke-spot: "true".
+            nodeSelector: {eks.amazonaws.com/capacityType: SPOT}
+            tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+            containers:
+              - name: ray-worker
+                image: REGISTRY/graphreact:latest
+                envFrom: [{secretRef: {name: graphreact-storage, optional: true}}]
+                resources:
+                  requests: {cpu: "6", memory: 40Gi, nvidia.com/gpu: "1"}
+                  limits: {cpu: "6", memory: 40Gi, nvidia.com/gpu: "1"}

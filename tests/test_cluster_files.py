@@ -1,0 +1,55 @@
+import json
+import os
+import shlex
+from pathlib import Path
+
+import jsonschema
+import kubernetes_validate
+import pytest
+import ray
+import yaml
+
+from graphreact_ray import load_config
+from tests.support import ROOT
+
+
+def read(name):
+    return yaml.safe_load((ROOT / "cluster" / name).read_text())
+
+
+@pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml"])
+def test_launcher_files_follow_rays_schema(name):
+    config = read(name)
+    jsonschema.validate(config, json.loads((Path(ray.__file__).parent / "autoscaler" / "ray-schema.json").read_text()))
+    head, gpu = config["available_node_types"].values()
+    assert "GPU" not in head["resources"]
+    assert (gpu["min_workers"], gpu["max_workers"]) == (0, load_config("products-cluster").llm.max_replicas)
+    assert "spot" in json.dumps(gpu).lower()
+    assert "--env RAY_AUTH_MODE=token" in config["docker"]["run_options"]
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+
+
+def test_the_ray_jobs_pods_follow_kubernetes_schema():
+    job = read("rayjob.yaml")["spec"]
+    cluster = job["rayClusterSpec"]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
+        kubernetes_validate.validate(pod, kubernetes_validate.utils.latest_version(), strict=True)
+    assert (cluster["authOptions"]["mode"], cluster["headGroupSpec"]["serviceType"]) == ("token", "ClusterIP")
+    assert cluster["rayVersion"] in (ROOT / "cluster" / "Dockerfile").read_text()
+    assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text()
+    assert (ROOT / shlex.split(job["entrypoint"])[1].removeprefix("/home/ray/graphreact/")).exists()
+
+
+@pytest.mark.skipif("KUBERAY_CRD" not in os.environ, reason="set KUBERAY_CRD to KubeRay's ray.io_rayjobs.yaml")
+def test_the_ray_job_follows_kuberays_schema():
+    def closed(schema):
+        """Kubernetes drops unknown fields silently. Here they are errors."""
+        if not isinstance(schema, dict):
+            return schema
+        extra = {"additionalProperties": False} if "properties" in schema and "type" in schema else {}
+        return {key: closed(value) for key, value in schema.items()} | extra
+
+    versions = yaml.safe_load(Path(os.environ["KUBERAY_CRD"]).read_text())["spec"]["versions"]
+    (schema,) = (version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1")
+    assert list(jsonschema.Draft7Validator(closed(schema)).iter_errors(read("rayjob.yaml"))) == []

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+import graphreact_ray as gr
+from graphreact_ray import lease
+from graphreact_ray.errors import RunError, StorageError
+from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.storage import Folder
+from tests.scripted import ScriptedEngine
+from tests.support import colour_source
+
+
+@pytest.fixture(scope="module")
+def remote_graph(cluster, s3, tmp_path_factory):
+    source = colour_source(tmp_path_factory.mktemp("source"))
+    return gr.prepare(source, s3("graph"), "graph.shards=3", "index.shards=2")
+
+
+def test_a_run_on_s3_resumes(remote_graph, s3):
+    run = gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedEngine)
+    before = run.predictions()
+    assert (run.metrics["nodes"], run.metrics["accuracy"]) == (40, 1)
+    (run.folder / "predictions").delete("part-000001.parquet")
+    assert len(run.predictions()) == 24
+    assert (
+        gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedEngine).predictions()
+        == before
+    )
+
+
+def test_a_shard_fetches_only_its_own_files(remote_graph, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHREACT_CACHE", str(tmp_path))
+    shard = GraphShard(remote_graph, 1)
+    assert shard.load() == 40
+    assert shard.vectors(np.array([45]), remote_graph.text_space).shape == (1, 8)
+    fetched = sorted(path.name for path in tmp_path.rglob("*") if path.is_file())
+    assert fetched == ["indices.npy", "indptr.npy", "nodes.arrow", "vectors-0001.npy"]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_failed_write_leaves_the_old_file(remote, s3, tmp_path):
+    folder = Folder(s3("writes") if remote else tmp_path)
+    folder.write_text("file", "old")
+    with pytest.raises(ZeroDivisionError), folder.writing("file") as path:
+        path.write_text("new")
+        raise ZeroDivisionError
+    assert (folder.names(), folder.read_bytes("file"), list(tmp_path.glob(".*"))) == (["file"], b"old", [])
+
+
+def test_messages_hold_no_credentials():
+    assert str(Folder("s3://key:secret@bucket/run?region=x") / "traces") == "s3://bucket/run/traces"
+
+
+def test_a_pickled_array_is_not_loaded(tmp_path):
+    np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
+    with pytest.raises(StorageError, match=r"objects\.npy"):
+        Folder(tmp_path).map_array("objects.npy")
+
+
+def test_a_silent_driver_elsewhere_is_replaced_and_a_replaced_one_stops(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.02)
+    folder, rival = Folder(tmp_path), {"host": "elsewhere", "pid": 1, "born": 0, "token": "theirs"}
+    folder.write_json(lease.FILE, rival)
+    with pytest.raises(RunError, match="on elsewhere"), lease.lease(folder) as check:
+        assert folder.read_json(lease.FILE)["token"] != "theirs"
+        for _ in range(100_000):
+            folder.write_json(lease.FILE, rival)
+            check()
+    assert folder.exists(lease.FILE)
