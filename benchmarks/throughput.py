@@ -11,6 +11,7 @@ Each arm starts with an empty cache on a warm engine.
 """
 
 import asyncio
+import logging
 import pickle
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from typing import Any
 
 import numpy as np
 import ray
+import ray.data
 
 from graphreact_ray import Config, Graph, load_config
 from graphreact_ray.config import LLMConfig
@@ -144,6 +146,7 @@ def staged(engine: Any, trajectories: list[list[Request]], batch: int, share_cac
 
 
 def main(location: str, *settings: str) -> None:
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
     graph, config = Graph.open(location), load_config(*DEFAULTS, *settings)
     with open_session(config, MeasuredEngine) as session, tempfile.TemporaryDirectory() as scratch:
         warm_up = load_config(config, "policy.name=direct", "select.limit=2", "select.seed=99")

@@ -121,7 +121,7 @@ class RunConfig(Section):
 class TrainConfig(Section):
     workers: PositiveInt | None = None
     seed: NonNegativeInt = 0
-    checkpoint_steps: PositiveInt = 50
+    checkpoint_steps: PositiveInt = 20
     fanouts: list[PositiveInt] = Field(default=[25, 10, 5], min_length=1)
     encoder_width: PositiveInt = 256
     encoder_steps: PositiveInt = 50
@@ -131,10 +131,10 @@ class TrainConfig(Section):
     validation_split: str | None = None
     validation_nodes: PositiveInt = 64
     graph_tokens: PositiveInt = 5
-    steps: PositiveInt = 150
-    group: PositiveInt = 4
+    steps: PositiveInt = 60
+    group: PositiveInt = 8
     groups_a_step: PositiveInt = 2
-    extra_classes: PositiveInt = 8
+    extra_classes: PositiveInt = 24
     learning_rate: PositiveFloat = 0.02
     warm_start: bool = True
     lora_rank: int = Field(default=0, ge=0, le=256)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,6 @@ import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
 from graphreact_ray.errors import InputError, StorageError
-
-Location: TypeAlias = "str | os.PathLike[str] | Folder"
 
 
 def fingerprint(*values: Any) -> str:
@@ -43,7 +41,7 @@ def _connect(uri: str) -> tuple[pafs.FileSystem, str]:
 class Folder:
     """A path or URI. It pickles as its address, so each actor opens its own connection."""
 
-    def __init__(self, location: Location, below: str = "") -> None:
+    def __init__(self, location: "Location", below: str = "") -> None:
         if isinstance(location, Folder):
             below = location._below + below
             location = location._root
@@ -192,3 +190,6 @@ class Folder:
                 raise
             remedy = "Check the address, and restore or remake the file if it is damaged."
             raise StorageError(f"Cannot {verb} {place}: {error}. {remedy}") from error
+
+
+Location = str | os.PathLike[str] | Folder

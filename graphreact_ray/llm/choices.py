@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_LEAST_MASS = 1e-6  # Below this, 1 - sum(p) is float32 rounding noise.
+LEAST_MASS = 1e-6  # Below this, 1 - sum(p) is float32 rounding noise.
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,10 @@ class Fork:
     path: tuple[int, ...]
     branches: dict[int, list[int]]  # next token -> the choices that take it
     ending: list[int]  # the choices that end here, such as "Baby" beside "Baby Products"
+
+    @property
+    def groups(self) -> list[list[int]]:
+        return [*self.branches.values(), *([self.ending] if self.ending else [])]
 
 
 class ChoiceTree:
@@ -40,14 +44,17 @@ class ChoiceTree:
                 self.forks.append(Fork(path, dict(branches), ending))
             pending += [((*path, token), below) for token, below in branches.items() if len(below) > 1]
 
+    def forks_to(self, choice: int) -> list[Fork]:
+        """The forks on the way to a choice, from the first."""
+        return [fork for fork in self.forks if any(choice in group for group in fork.groups)]
+
     def scores(self, logprobs: Sequence[np.ndarray]) -> np.ndarray:
         """Each choice's log-probability, given the model's log-probabilities of each fork's branches."""
         total = np.zeros(self.size)
         for fork, values in zip(self.forks, logprobs, strict=True):
-            groups, masses = list(fork.branches.values()), np.asarray(values, dtype=np.float64)
+            masses = np.asarray(values, dtype=np.float64)
             if fork.ending:  # A name ends wherever the model does not go on to a longer one.
-                groups.append(fork.ending)
-                masses = np.append(masses, np.log(max(1 - np.exp(masses).sum(), _LEAST_MASS)))
-            for group, share in zip(groups, masses - np.logaddexp.reduce(masses), strict=True):
+                masses = np.append(masses, np.log(max(1 - np.exp(masses).sum(), LEAST_MASS)))
+            for group, share in zip(fork.groups, masses - np.logaddexp.reduce(masses), strict=True):
                 total[group] += share
         return total - np.logaddexp.reduce(total)

@@ -71,10 +71,6 @@ class Tokenizer:
         spelled = [self._ids(self._then(lead, choice)) for choice in choices]
         return [ids[len(os.path.commonprefix([before, ids])) :] for ids in spelled]
 
-    def answer(self, reply_start: str, choice: str) -> list[int]:
-        """The tokens that training teaches: the choice, then the end of the message."""
-        return [*self.spell(reply_start, (choice,))[0], self._inner.eos_token_id]
-
     def decode(self, ids: list[int]) -> str:
         return str(self._inner.decode(ids, skip_special_tokens=True))
 

@@ -62,7 +62,8 @@ class LabelledGraph:
 @dataclass(frozen=True)
 class Example:
     prompt: Prompt
-    answer: str
+    choices: tuple[str, ...]
+    answer: int
 
 
 class Examples:
@@ -102,14 +103,11 @@ class Examples:
     def _group(
         self, graph: LabelledGraph, nodes: np.ndarray, names: dict[int, str], tokens: np.ndarray
     ) -> list[Example]:
-        prompts = Prompts(self._templates, self._config, list(names.values()))
+        choices, listed = tuple(names.values()), list(names)
+        prompts = Prompts(self._templates, self._config, choices)
         records = asyncio.run(graph.client.records(nodes, self._config.prompts.node_chars)).tolist()
-        return [
-            Example(
-                prompts.build("predict", Node(node, name, title, text, vector if keep else None)),
-                names[graph.labels[node]],
-            )
-            for node, (name, title, text), vector, keep in zip(
-                nodes.tolist(), records, graph.vectors(nodes), tokens, strict=True
-            )
-        ]
+        examples = []
+        for node, (name, title, text), vector, keep in zip(nodes, records, graph.vectors(nodes), tokens, strict=True):
+            prompt = prompts.build("predict", Node(node, name, title, text, vector if keep else None))
+            examples.append(Example(prompt, choices, listed.index(graph.labels[node])))
+        return examples

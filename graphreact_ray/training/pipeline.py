@@ -43,7 +43,8 @@ def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer
     templates = built_in_templates() | user_templates(config.prompts.folder)
     _check(sources, templates, config)
     check_is_own_or_empty(folder, _PLAN, "checkpoint")
-    with cluster.connect(config.ray), lease(folder), ExitStack() as stack:
+    # Ray Train watches its controller through the dashboard, and complains each second without one.
+    with cluster.connect(config.ray.replace(dashboard=True)), lease(folder), ExitStack() as stack:
         config = config.replace(llm=backends.resolve(config.llm.replace(checkpoint=None), cluster.gpus()))
         shape = _encoder_shape(sources[0], config)
         _start_or_resume(folder, sources, config)

@@ -40,14 +40,16 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
     trainer = TorchTrainer(
         lambda: _train(name, make_stage, out / "logs" / name, settings.checkpoint_steps, threads),
         scaling_config=ray.train.ScalingConfig(
-            workers, use_gpu=on_gpu, resources_per_worker={"CPU": 1, "GPU": int(on_gpu)}
+            num_workers=workers, use_gpu=on_gpu, resources_per_worker={"CPU": 1, "GPU": int(on_gpu)}
         ),
         run_config=ray.train.RunConfig(
             name=name,
             storage_path=work.path(),
             storage_filesystem=pafs.LocalFileSystem() if work.is_local else work.filesystem,
             failure_config=ray.train.FailureConfig(max_failures=config.run.max_attempts),
-            checkpoint_config=ray.train.CheckpointConfig(2, _SCORE, "min"),  # The latest is always kept too.
+            checkpoint_config=ray.train.CheckpointConfig(
+                num_to_keep=2, checkpoint_score_attribute=_SCORE, checkpoint_score_order="min"
+            ),  # The latest is always kept too.
         ),
     )
     try:
@@ -64,6 +66,9 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
 
 def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int, threads: int) -> None:
     torch.set_num_threads(threads)
+    for noisy in ("", "ray.train"):  # Ray Train would show every download request and every report.
+        logging.getLogger(noisy).setLevel(logging.WARNING)
+    logger.setLevel(logging.INFO)
     context = ray.train.get_context()
     share = Share(context.get_world_rank(), context.get_world_size())
     trainer = Trainer(make_stage(), share)
@@ -71,7 +76,7 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
         with checkpoint.as_directory() as folder:
             trainer.restore(Path(folder))
         if share.rank == 0:
-            print(f"Training the {name}: resumed after step {trainer.step}", flush=True)
+            logger.info("Training the %s: resumed after step %d", name, trainer.step)
     losses: dict[int, float] = {}
     started, first = time.monotonic(), trainer.step
     for loss in trainer.run():
@@ -84,12 +89,9 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
                 _publish_curves(logs, losses, metrics[_SCORE])
                 trainer.save(Path(scratch))
                 left = (time.monotonic() - started) / (trainer.step - first) * (trainer.stage.steps - trainer.step)
-                print(
-                    f"Training the {name}: step {trainer.step}/{trainer.stage.steps}, "
-                    f"loss {sum(losses.values()) / len(losses):.3f}, "
-                    f"validation loss {metrics[_SCORE]:.3f}, ETA {left:.0f} s",
-                    flush=True,
-                )
+                mean, steps = sum(losses.values()) / len(losses), f"{trainer.step}/{trainer.stage.steps}"
+                message = "Training the %s: step %s, loss %.3f, validation loss %.3f, ETA %.0f s"
+                logger.info(message, name, steps, mean, metrics[_SCORE], left)
             ray.train.report(metrics, ray.train.Checkpoint.from_directory(scratch) if share.rank == 0 else None)
         losses = {}
 

@@ -1,4 +1,7 @@
-"""Stage 2: tuning the projector, and optionally LoRA, on the frozen LLM's loss over the answer's tokens."""
+"""Stage 2: tuning the projector, and optionally LoRA, through the frozen LLM.
+
+The loss is the cross-entropy of the class probabilities that a run reports, so no effort goes on the reply's format.
+"""
 
 import os
 from collections.abc import Sequence
@@ -9,10 +12,10 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from graphreact_ray.config import Config
 from graphreact_ray.encoder.checkpoint import ADAPTER, PROJECTOR
+from graphreact_ray.llm.choices import LEAST_MASS, ChoiceTree, Fork
 from graphreact_ray.llm.tokens import Tokenizer
 from graphreact_ray.llm.transformers_engine import load_model
 from graphreact_ray.training.examples import Example, Examples
@@ -72,20 +75,21 @@ class TuningStage:
 
     def loss(self, group: Sequence[Example]) -> torch.Tensor:
         """The summed loss of a group, packed in one row: the shared prefix once, then each example's rest."""
-        answers = [self._tokenizer.answer(example.prompt.reply_start, example.answer) for example in group]
-        prompts = [self._tokenizer.encode(e.prompt, len(answer)) for e, answer in zip(group, answers, strict=True)]
+        tree = ChoiceTree(self._tokenizer.spell(group[0].prompt.reply_start, group[0].choices))
+        paths = [tree.forks_to(example.answer) for example in group]
+        prompts = [self._tokenizer.encode(example.prompt, tree.depth) for example in group]
         shared = len(os.path.commonprefix([p.ids[: -1 if p.graph is None else p.graph_at] for p in prompts]))
         pieces, positions, owners = [self._embed(prompts[0].ids[:shared])], [*range(shared)], [0] * shared
         scored: list[int] = []
-        for owner, (prompt, answer) in enumerate(zip(prompts, answers, strict=True), 1):
-            rest = self._embed(prompt.ids[shared:] + answer[:-1])
+        for owner, (prompt, forks) in enumerate(zip(prompts, paths, strict=True), 1):
+            rest = self._embed([*prompt.ids[shared:], *forks[-1].path])
             if prompt.graph is not None:
                 tokens = self._projector(torch.from_numpy(prompt.graph).to(self._device)).view(-1, rest.shape[1])
                 rest[prompt.graph_at - shared : prompt.graph_at - shared + len(tokens)] = (tokens * self._unit).to(rest)
             pieces.append(rest)
             positions += range(shared, shared + len(rest))
             owners += [owner] * len(rest)
-            scored += range(len(owners) - len(answer), len(owners))
+            scored += [len(owners) - 1 - len(forks[-1].path) + len(fork.path) for fork in forks]
         row = torch.cat(pieces)[None].requires_grad_(torch.is_grad_enabled())
         owner_of = self._tensor(owners)
         visible = ((owner_of[:, None] == owner_of) | (owner_of == 0)).tril()
@@ -96,7 +100,9 @@ class TuningStage:
             logits_to_keep=self._tensor(scored),
             use_cache=False,
         ).logits[0]
-        return cross_entropy(logits.float(), self._tensor([t for answer in answers for t in answer]), reduction="sum")
+        turns = [(fork, example.answer) for example, forks in zip(group, paths, strict=True) for fork in forks]
+        rows = logits.float().log_softmax(1)
+        return -torch.stack([_log_share(row, *turn) for row, turn in zip(rows, turns, strict=True)]).sum()
 
     @torch.no_grad()
     def _warm_start(self) -> None:
@@ -126,6 +132,14 @@ class TuningStage:
 
     def _tensor(self, values: Sequence[int]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._device)
+
+
+def _log_share(logprobs: torch.Tensor, fork: Fork, choice: int) -> torch.Tensor:
+    """The differentiable twin of one term of `ChoiceTree.scores`."""
+    masses = logprobs[list(fork.branches)]
+    if fork.ending:
+        masses = torch.cat([masses, (1 - masses.exp().sum()).clamp_min(LEAST_MASS).log()[None]])
+    return masses.log_softmax(0)[[choice in group for group in fork.groups].index(True)]
 
 
 def _with_lora(model: Any, rank: int) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,7 @@ from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Space
+from graphreact_ray.llm.protocol import Choose
 from graphreact_ray.llm.transformers_engine import TransformersEngine
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.retrieval.index_build import unit_rows
@@ -134,15 +136,10 @@ def test_the_engine_computes_what_training_scored(trained, colours, encoded, set
     projector = trained[0].projector()
     stage._projector.load_state_dict({k: torch.from_numpy(v) / stage._unit for k, v in vars(projector).items()})
     example = examples.validation_groups()[0]()[0]
-    tokens, answer = (
-        engine.encode(example.prompt, 9),
-        engine.tokenizer.answer(example.prompt.reply_start, example.answer),
-    )
-
-    async def log_likelihood():
-        return sum([(await engine.next_token(tokens.then(answer[:i]), [t])).logprobs[0] for i, t in enumerate(answer)])
-
-    assert -asyncio.run(log_likelihood()) == pytest.approx(stage.loss([example]).item(), abs=1e-3)
+    example = replace(example, choices=("red", "red wine", "red rose", "blue"))
+    scores = asyncio.run(engine.answer(Choose(example.prompt, example.choices))).scores
+    losses = [stage.loss([replace(example, answer=answer)]).item() for answer in range(4)]
+    np.testing.assert_allclose(-scores, losses, atol=1e-3)
 
 
 def test_mismatches_are_refused_before_any_engine_starts(trained, colours, settings, s3, tmp_path):
