@@ -19,6 +19,7 @@ from graphreact_ray.datasets.embedding import embed_nodes, read_parts
 from graphreact_ray.datasets.tables import read_folder
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import MANIFEST, Graph, Manifest
+from graphreact_ray.graph.ids import write_ids
 from graphreact_ray.graph.labels import UNLABELLED, write_labels
 from graphreact_ray.graph.selection import write_splits
 from graphreact_ray.graph.shard import write_shard
@@ -136,4 +137,5 @@ def _write_shards(graph: Graph, checked: Checked) -> None:
     for shard in range(graph.manifest.shards):
         write_shard(graph, shard, checked.nodes, indptr, indices)
     write_labels(graph, np.asarray(checked.nodes["label"]))
+    write_ids(graph, checked.nodes["id"])
     write_splits(graph, checked.nodes["split"])
