@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from graphreact_ray.local_ray import private_environment
 
 logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
+_MOST_TASKS = 4  # Each may hold gigabytes, and all may land on the head.
 _PRIVATE_LABEL = "graphreact-private"
 _QUIET_LIBRARIES = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
 
@@ -155,6 +156,18 @@ def map_on_actors(
             actor = starting.pop(ref, None) or working.pop(ref)
             if waiting:
                 working[submit(actor, waiting.pop())] = actor
+
+
+def map_tasks(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """Yield each call's result as it comes. Tasks ask for no CPU, since idle engines may hold them all."""
+    task = ray.remote(function).options(num_cpus=0, label_selector=lasting_nodes(), scheduling_strategy="SPREAD")
+    running: list[Any] = []
+    for arguments in calls:
+        running.append(task.remote(*arguments))
+        if len(running) >= min(max(1, cpus()), _MOST_TASKS):
+            finished, running = ray.wait(running)
+            yield get(finished[0])
+    yield from map(get, running)
 
 
 def _alive() -> list[dict[str, Any]]:

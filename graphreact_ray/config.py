@@ -1,5 +1,6 @@
 """Every setting, with its type and default. `docs/configuration.md` explains them."""
 
+import sys
 from typing import Any, Literal
 
 from pydantic import (
@@ -10,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -19,6 +21,45 @@ class Section(BaseModel):
 
     def replace(self, **changes: Any) -> Any:
         return self.model_copy(update=changes)
+
+
+class SourceConfig(Section):
+    nodes: str | None = None
+    edges: str | None = None
+    classes: str | None = None
+    id: str | None = None
+    title: str | None = None
+    text: list[str] | None = None
+    label: str | None = None
+    split: str | None = None
+    embedding: str | None = None
+    src: str | None = None
+    dst: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
+    drop_bad_rows: bool = False
+    corpus: bool = False
+    folder: str | None = None
+    mirror: str | None = None
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: Any) -> Any:
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _spelled_out(cls, value: Any) -> Any:
+        return "\t" if value in ("tab", "\\t") else " " if value == "space" else value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        try:
+            "a".encode(value or "utf-8")
+        except LookupError:
+            raise ValueError("use a name that Python knows, such as cp1251 or shift_jis") from None
+        return value
 
 
 class EmbeddingConfig(Section):
@@ -43,11 +84,11 @@ class IndexConfig(Section):
 
 
 class LLMConfig(Section):
-    backend: Literal["auto", "vllm", "transformers"] = "auto"
+    backend: Literal["auto", "vllm", "transformers", "openai"] = "auto"
     model: str | None = None
     checkpoint: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    context: int = Field(default=4096, ge=64)
+    context: int = Field(default=16384, ge=64)
     chat_template: str | None = None
     min_replicas: PositiveInt = 1
     max_replicas: PositiveInt | None = None
@@ -58,6 +99,12 @@ class LLMConfig(Section):
     concurrency: PositiveInt | None = None
     cache_gb: PositiveFloat = 2
     engine_args: dict[str, Any] = {}
+    base_url: str | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    requests_per_minute: PositiveFloat | None = None
+    tokens_per_minute: PositiveFloat | None = None
+    retries: NonNegativeInt = 6
+    top_logprobs: PositiveInt = 20
 
     @model_validator(mode="after")
     def _ordered_replicas(self) -> "LLMConfig":
@@ -67,7 +114,7 @@ class LLMConfig(Section):
 
 
 class PolicyConfig(Section):
-    name: str = "paper"
+    name: str = "cascade"
     steps: PositiveInt = 4
     neighbours: NonNegativeInt = 4
     similar: NonNegativeInt = 4
@@ -79,6 +126,38 @@ class PolicyConfig(Section):
     thought_tokens: PositiveInt = 32
     summary_tokens: PositiveInt = 40
     context_tokens: PositiveInt = 48
+    corpus: str | None = None
+    documents: PositiveInt = 4
+    reasoning_tokens: PositiveInt = 64
+    samples: PositiveInt = 1
+    temperature: PositiveFloat = 0.7
+    lead: float = Field(default=2, ge=1)
+    glimpse_chars: PositiveInt = 80
+    budget: NonNegativeInt | None = None
+    token_budget: NonNegativeInt | None = None
+    teacher: str = "direct"
+    rounds: PositiveInt = 4
+
+    @property
+    def node_budget(self) -> int:
+        """How many nodes the LLM may see in a cascade. A token budget alone does not limit them."""
+        return self.budget if self.budget is not None else 200 if self.token_budget is None else sys.maxsize
+
+
+class EvidenceConfig(Section):
+    descriptions: str | None = None
+    labels: str | None = None
+
+
+class EstimateConfig(Section):
+    nodes: PositiveInt | None = None
+
+
+class PriceConfig(Section):
+    prompt: NonNegativeFloat = 0
+    cached: NonNegativeFloat | None = None
+    generated: NonNegativeFloat = 0
+    engine_hour: NonNegativeFloat = 0
 
 
 class DomainConfig(Section):
@@ -152,15 +231,19 @@ class RayConfig(Section):
 class Config(Section):
     """All settings. Build one with `load_config`."""
 
+    source: SourceConfig = SourceConfig()
     embedding: EmbeddingConfig = EmbeddingConfig()
     graph: GraphConfig = GraphConfig()
     index: IndexConfig = IndexConfig()
     llm: LLMConfig = LLMConfig()
     policy: PolicyConfig = PolicyConfig()
+    evidence: EvidenceConfig = EvidenceConfig()
     domain: DomainConfig = DomainConfig()
     prompts: PromptsConfig = PromptsConfig()
     calibration: CalibrationConfig = CalibrationConfig()
     select: SelectConfig = SelectConfig()
     run: RunConfig = RunConfig()
+    estimate: EstimateConfig = EstimateConfig()
+    price: PriceConfig = PriceConfig()
     train: TrainConfig = TrainConfig()
     ray: RayConfig = RayConfig()

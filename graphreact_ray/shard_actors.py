@@ -13,6 +13,7 @@ from graphreact_ray import cluster
 from graphreact_ray.config import IndexConfig
 from graphreact_ray.graph.format import Graph, Space
 from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.retrieval.embedder import Embedder
 
 
 class IndexShardActor:
@@ -67,3 +68,8 @@ def start_index_shards(space: Space, config: IndexConfig) -> ActorShards:
     count = space.manifest.index_shards
     threads = cluster.threads_for(count)
     return ActorShards.start(IndexShardActor, "index-shard", [(space, i, config, threads) for i in range(count)])
+
+
+def start_embedder(graph: Graph) -> ActorShards:
+    """One actor that embeds texts as the graph's were. It loads its model when first called."""
+    return ActorShards.start(Embedder, "embedder", [(graph.manifest.embedder, graph.manifest.embedder_tokens, 1)])

@@ -49,6 +49,14 @@ class Folder:
         self._root: str = address if "://" in address else os.path.abspath(os.path.expanduser(address))
         self._below: str = below
 
+    @classmethod
+    def of_file(cls, location: "Location") -> tuple["Folder", str]:
+        """The folder that holds a file, and the file's name."""
+        place = cls(location)
+        address, mark, options = place._root.partition("?") if "://" in place._root else (place._root, "", "")
+        parent, _, name = (address + place._below).replace(os.sep, "/").rpartition("/")
+        return cls((parent or "/") + mark + options), name
+
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self, f"/{name}")
 
@@ -74,6 +82,10 @@ class Folder:
     def exists(self, name: str = "") -> bool:
         with self._explained("read", name):
             return bool(self.filesystem.get_file_info(self.path(name)).type != pafs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        with self._explained("read", ""):
+            return bool(self.filesystem.get_file_info(self.path()).type == pafs.FileType.Directory)
 
     def names(self) -> list[str]:
         """The entries of the folder in order, without hidden ones."""
@@ -110,6 +122,11 @@ class Folder:
     def map_array(self, name: str) -> np.ndarray:
         with self._explained("read", name):
             return np.asarray(np.load(self.fetch(name), mmap_mode="r", allow_pickle=False))
+
+    def load_array(self, name: str) -> np.ndarray:
+        """Read an array into memory, leaving no cached copy."""
+        with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
 
     def map_table(self, name: str) -> pa.Table:
         with self._explained("read", name):

@@ -6,11 +6,12 @@ import pyarrow as pa
 from graphreact_ray.config import IndexConfig
 from graphreact_ray.datasets import prepare
 from graphreact_ray.datasets.checks import check
-from graphreact_ray.datasets.source import Rows, Source
+from graphreact_ray.datasets.source import Source, class_rows
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.retrieval.index_build import build_shard, train_quantiser
 from graphreact_ray.settings import load_config
 from graphreact_ray.storage import Folder
+from graphreact_ray.tables.rows import Problems, Rows
 
 
 def store_graph(folder, network, shards=1, vectors=None, **index):
@@ -21,12 +22,12 @@ def store_graph(folder, network, shards=1, vectors=None, **index):
     source = Source(
         [Rows(pa.table({**nodes, "label": blank, "split": blank}), "nodes", range(len(ids)))],
         [Rows(pa.table({"src": edges[:, 0], "dst": edges[:, 1]}), "edges", range(len(edges)))],
-        ["a", "b"],
+        class_rows(["a", "b"], "classes"),
         vectors,
     )
     config = load_config({"graph.shards": shards, "index": {k.removeprefix("index_"): v for k, v in index.items()}})
     folder.mkdir(exist_ok=True)
-    checked = check(source, folder)
+    checked = check(source, folder, Problems())
     graph = Graph(Folder(folder), prepare._plan(checked, "", config))
     prepare._write_shards(graph, checked)
     if vectors is not None:

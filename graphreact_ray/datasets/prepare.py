@@ -5,18 +5,23 @@ import logging
 import math
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from graphreact_ray import cluster
 from graphreact_ray.config import Config
 from graphreact_ray.datasets.checks import Checked, check
 from graphreact_ray.datasets.embedding import embed_nodes, read_parts
-from graphreact_ray.datasets.tables import read_folder
+from graphreact_ray.datasets.objects import read_edges
+from graphreact_ray.datasets.opening import benchmark_name, open_source
+from graphreact_ray.datasets.statistics import describe
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import MANIFEST, Graph, Manifest
 from graphreact_ray.graph.ids import write_ids
@@ -26,6 +31,8 @@ from graphreact_ray.graph.shard import write_shard
 from graphreact_ray.retrieval.index_build import build_index, plan_index, unit_rows
 from graphreact_ray.settings import Layer, load_config
 from graphreact_ray.storage import Folder, Location, fingerprint
+from graphreact_ray.tables.reader import Reader
+from graphreact_ray.tables.rows import Problems
 
 logger = logging.getLogger(__name__)
 _NODES_A_SHARD = 625_000
@@ -33,21 +40,41 @@ _BLOCK = 65_536
 _OWN_FOLDER = re.compile(r"(data|embedding)-[0-9a-f]{16}")
 
 
-def prepare(source: Location, out: Location, *settings: Layer) -> Graph:
+def prepare(
+    source: Any,
+    out: Location,
+    *settings: Layer,
+    edges: Any = None,
+    classes: Sequence[str] | None = None,
+    embeddings: ArrayLike | None = None,
+) -> Graph:
     """Turn a source into a graph that `run` can label. The same call again resumes the embedding.
+
+    `source` is a path, a benchmark's name, a pandas or Arrow table of nodes, a networkx graph or a PyG `Data`.
+    `edges` (a table, or pairs of ids), `classes` and `embeddings` take the place of the source's own.
 
     The data goes in a folder named after its content, and the manifest that points to it is written
     last. So a graph that is already in `out` stays whole until the new one is.
     """
     config, folder = load_config(*settings), Folder(out)
     with tempfile.TemporaryDirectory(prefix="graphreact-") as scratch:
-        checked = check(read_folder(Folder(source)), Path(scratch))
+        reader = Reader(Problems(config.source.drop_bad_rows), config.source.encoding, config.source.delimiter)
+        opened = open_source(source, config.source, reader, Path(scratch), classes)
+        if edges is not None:
+            opened = replace(opened, edges=read_edges(edges, config.source))
+        if embeddings is not None:
+            opened = replace(opened, vectors=np.asarray(embeddings), vectors_file="the embeddings")
+        checked = check(opened, Path(scratch), reader.problems, config.source.corpus)
+        for kind, count in reader.problems.dropped.items():
+            logger.warning("Dropped for %s: %s", kind, f"{count:,}")
         logger.info("Read %s nodes and %s edges", f"{len(checked.nodes):,}", f"{len(checked.pairs):,}")
         texts = _digest(checked.nodes.select(["title", "text"]))
         graph = Graph(folder, _plan(checked, texts, config))
         if _is_prepared(graph):
             logger.info("%s is already prepared from this source", folder)
             return Graph.open(out)
+        graph.manifest.benchmark = benchmark_name(source)
+        graph.manifest.statistics = describe(checked) | {"dropped": dict(reader.problems.dropped)}
         parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, config.embedding.max_tokens)}"
         with cluster.connect(config.ray):
             if checked.vectors is None:

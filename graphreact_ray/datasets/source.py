@@ -1,28 +1,48 @@
-"""What every reader produces: batches of rows that remember where they came from."""
+"""What every reader of a source produces."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.config import SourceConfig
+from graphreact_ray.tables.columns import Wanted
+from graphreact_ray.tables.rows import BATCH_ROWS, Rows
 
-@dataclass(frozen=True)
-class Rows:
-    """Node batches have `id`, `title`, `text`, `label` and `split`. Edge batches have `src` and `dst`."""
-
-    table: pa.Table
-    file: str
-    numbers: range | np.ndarray  # each row's number in the file, from 1
-
-    def place(self, row: int) -> str:
-        return f"{self.file}, row {self.numbers[row]}"
+_NODE_COLUMNS = ("title", "text", "label", "split", "embedding")
 
 
 @dataclass(frozen=True)
 class Source:
-    nodes: Iterable[Rows]
-    edges: Iterable[Rows]
-    classes: list[str]
+    nodes: Iterable[Rows]  # `id`, and any of `title`, `text`, `label`, `split` and `embedding`
+    edges: Iterable[Rows]  # `src` and `dst`; read after the nodes
+    classes: Rows | None  # `name`; without it, the classes are the labels that occur
     vectors: np.ndarray | None = None  # a row for each node, in their order
     vectors_file: str = "embeddings"
+
+
+def node_columns(config: SourceConfig) -> Wanted:
+    return Wanted(("id",), _NODE_COLUMNS, _named(config, ("id", *_NODE_COLUMNS)))
+
+
+def edge_columns(config: SourceConfig) -> Wanted:
+    return Wanted(("src", "dst"), (), _named(config, ("src", "dst")))
+
+
+def class_rows(names: Sequence[str], file: str) -> Rows:
+    return Rows(pa.table({"name": pa.array(map(str, names), pa.string())}), file, range(1, len(names) + 1))
+
+
+def in_batches(columns: dict[str, object], file: str) -> list[Rows]:
+    table = pa.table(columns)
+    batches = ((start, table.slice(start, BATCH_ROWS)) for start in range(0, len(table), BATCH_ROWS))
+    return [Rows(batch, file, range(start + 1, start + 1 + len(batch))) for start, batch in batches]
+
+
+def _named(config: SourceConfig, names: Sequence[str]) -> dict[str, list[str]]:
+    """The name `-` switches a column off."""
+    given = {name: value for name in names if (value := getattr(config, name)) is not None}
+    return {
+        name: [c for c in ([value] if isinstance(value, str) else value) if c != "-"] for name, value in given.items()
+    }

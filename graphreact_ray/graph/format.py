@@ -33,6 +33,7 @@ class Manifest(BaseModel):
     embedder: str | None
     embedder_tokens: int
     width: int
+    benchmark: str | None = None
     statistics: dict[str, Any] = {}
 
 

@@ -15,6 +15,10 @@ def write_splits(graph: Graph, splits: pa.ChunkedArray) -> None:
     graph.data.write_table(_FILE, pa.table({"split": splits}))
 
 
+def read_splits(graph: Graph) -> pa.ChunkedArray:
+    return graph.data.read_table(_FILE)["split"]
+
+
 def select_nodes(graph: Graph, select: SelectConfig) -> np.ndarray:
     """The selected nodes in ascending order. With one seed, a smaller sample is part of a larger one."""
     nodes = np.arange(graph.manifest.nodes)
@@ -24,8 +28,7 @@ def select_nodes(graph: Graph, select: SelectConfig) -> np.ndarray:
             raise ConfigError(
                 f"{graph.folder} has no split {select.split!r}. {known} Use select.split=null for all nodes."
             )
-        splits = graph.data.read_table(_FILE)["split"]
-        nodes = nodes[np.asarray(pc.equal(splits, select.split).fill_null(False))]
+        nodes = nodes[np.asarray(pc.equal(read_splits(graph), select.split).fill_null(False))]
     if select.limit is not None:
         nodes = np.sort(np.random.default_rng(select.seed).permutation(nodes)[: select.limit])
     return nodes

@@ -33,7 +33,7 @@ class GraphShard:
         self._vectors: dict[str, np.ndarray] = {}
 
     @cached_property
-    def _csr(self) -> tuple[np.ndarray, np.ndarray]:
+    def csr(self) -> tuple[np.ndarray, np.ndarray]:
         folder = self._graph.shard_folder(self._shard)
         return folder.map_array("indptr.npy"), folder.map_array("indices.npy")
 
@@ -43,7 +43,7 @@ class GraphShard:
 
     def load(self) -> int:
         """Open the files now, and return the number of nodes."""
-        return min(len(self._csr[0]), int(self._table.num_rows))
+        return min(len(self.csr[0]), int(self._table.num_rows))
 
     def neighbours(self, nodes: np.ndarray, limit: int) -> np.ndarray:
         """A row for each node: its `limit` lowest-numbered neighbours, padded with `NO_NODE`."""
@@ -71,10 +71,10 @@ class GraphShard:
         return self._vectors[key][nodes - self._start]
 
     def _ranges(self, nodes: np.ndarray) -> tuple[Any, Any]:
-        indptr, rows = self._csr[0], nodes - self._start
+        indptr, rows = self.csr[0], nodes - self._start
         return indptr[rows], indptr[rows + 1] - indptr[rows]
 
     def _gather(self, positions: np.ndarray, present: np.ndarray) -> np.ndarray:
         found = np.full(positions.shape, NO_NODE, dtype=np.int32)
-        found[present] = self._csr[1][positions[present]]
+        found[present] = self.csr[1][positions[present]]
         return found

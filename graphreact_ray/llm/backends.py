@@ -1,10 +1,14 @@
 """Choosing and building the engine that the settings ask for."""
 
+import os
+import re
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 
 from graphreact_ray.config import LLMConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint, model_identity
+from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Engine
 
 EngineFactory = Callable[[LLMConfig], Engine]
@@ -14,6 +18,8 @@ GPU_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 
 def resolve(config: LLMConfig, cluster_gpus: float) -> LLMConfig:
     """Fill in the settings whose defaults depend on the hardware."""
+    if config.backend == "openai":
+        config = config.replace(gpus=0, cpus=0)
     gpus = config.gpus if config.gpus is not None else (config.tensor_parallel if cluster_gpus else 0)
     backend = config.backend
     if backend == "auto":
@@ -33,7 +39,36 @@ def resolve(config: LLMConfig, cluster_gpus: float) -> LLMConfig:
     return resolved
 
 
-def build_engine(config: LLMConfig) -> Engine:
+def check_backend(config: LLMConfig) -> None:
+    if config.backend != "openai":
+        if config.base_url:
+            raise ConfigError("llm.base_url is for an endpoint. Add llm.backend=openai, or leave it out.")
+        return
+    if config.checkpoint:
+        raise ConfigError("llm.backend=openai cannot take graph tokens. Use vllm or transformers with llm.checkpoint.")
+    if not config.model:
+        raise ConfigError("llm.backend=openai needs llm.model, the model's name at the endpoint.")
+    if config.base_url and not re.fullmatch(r"https?://[^@?\s]+", config.base_url):
+        raise ConfigError(
+            "llm.base_url must look like https://host/v1. It is stored with the run, so it cannot hold credentials: "
+            "put the key in the variable that llm.api_key_env names."
+        )
+    if not (config.base_url or os.environ.get(config.api_key_env)):
+        raise ConfigError(
+            "Set llm.base_url to the endpoint, or put OpenAI's key in the variable that llm.api_key_env names."
+        )
+
+
+def engine_factory(config: LLMConfig) -> EngineFactory:
+    """The driver's API key goes to the engines in memory, as an argument. Ray would log an environment variable."""
+    return partial(build_engine, key=os.environ.get(config.api_key_env)) if config.backend == "openai" else build_engine
+
+
+def build_engine(config: LLMConfig, key: str | None = None) -> Engine:
+    if config.backend == "openai":
+        from graphreact_ray.llm.openai_engine import OpenAIEngine
+
+        return OpenAIEngine(config, key)
     if config.backend == "vllm":
         from graphreact_ray.llm.vllm_engine import VLLMEngine
 

@@ -11,8 +11,8 @@ Encoded = TypeVar("Encoded", bound=Sized)
 _MAX_CHARS_A_TOKEN = 16
 
 
-def fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int) -> Encoded:
-    """Encode the prompt within `limit` tokens. The longest passages lose their ends first."""
+def fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int, units_a_token: int = 1) -> Encoded:
+    """Encode the prompt to a length of at most `limit`. The longest passages lose their ends first."""
 
     def capped(chars: int) -> Encoded:
         parts = tuple(Passage(p.text[:chars]) if isinstance(p, Passage) else p for p in prompt.parts)
@@ -24,8 +24,9 @@ def fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int) -> Enco
         return best
     if len(best := capped(0)) > limit:
         raise ConfigError(
-            f"The instructions and class names alone take {len(best)} tokens, and the model's context has room for "
-            f"{limit}. Raise llm.context, choose a model with a longer context, or shorten the classes or templates."
+            f"The instructions and class names alone take {len(best) // units_a_token} tokens, and the model's "
+            f"context has room for {limit // units_a_token}. Raise llm.context, choose a model with a longer context, "
+            "or shorten the classes or templates."
         )
     fits = 0
     while too_long - fits > 1:

@@ -1,8 +1,11 @@
 """Policies: async functions that decide which actions a trajectory takes."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 
+from graphreact_ray.config import PolicyConfig
 from graphreact_ray.errors import ConfigError
+from graphreact_ray.reasoning.adaptive import adaptive
 from graphreact_ray.reasoning.trace import Answer
 from graphreact_ray.reasoning.trajectory import Trajectory
 from graphreact_ray.settings import nearest
@@ -15,6 +18,13 @@ async def direct(trajectory: Trajectory) -> Answer:
     return await trajectory.predict()
 
 
+async def cot(trajectory: Trajectory) -> Answer:
+    """Chain of thought, with no retrieval."""
+    return await trajectory.predict(
+        thought=await trajectory.write("think", "reason", trajectory.policy.reasoning_tokens)
+    )
+
+
 async def paper(trajectory: Trajectory) -> Answer:
     """GraphReAct: think and retrieve once, then think and refine for the remaining steps."""
     policy = trajectory.policy
@@ -24,6 +34,8 @@ async def paper(trajectory: Trajectory) -> Answer:
         notes.append(await trajectory.topological(policy.neighbours))
     if policy.semantic:
         notes.append(await trajectory.semantic(policy.similar))
+    if policy.corpus:
+        notes.append(await trajectory.search(policy.documents))
     for _ in range(policy.steps - 1):
         if policy.think:
             thought = await trajectory.think(notes, thought)
@@ -33,13 +45,34 @@ async def paper(trajectory: Trajectory) -> Answer:
     return await trajectory.predict(notes, "" if refined else thought)
 
 
-POLICIES: dict[str, Policy] = {"paper": paper, "direct": direct}
+POLICIES: dict[str, Policy] = {"paper": paper, "direct": direct, "cot": cot, "adaptive": adaptive}
+CASCADE = "cascade"
+_BUILT_IN = (*POLICIES, CASCADE)
 
 
-def find_policy(name: str) -> Policy:
+def find_policy(config: PolicyConfig) -> Policy:
+    """The policy that trajectories follow. In a cascade that is its teacher."""
+    key, name = ("teacher", config.teacher) if config.name == CASCADE else ("name", config.name)
     if name not in POLICIES:
+        known = [*POLICIES, CASCADE] if key == "name" else list(POLICIES)
         raise ConfigError(
-            f"Unknown policy.name={name}. Did you mean {nearest(name, POLICIES)}? "
-            f"The policies are: {', '.join(POLICIES)}."
+            f"Unknown policy.{key}={name}. Did you mean {nearest(name, known)}? Choose from: {', '.join(known)}."
         )
     return POLICIES[name]
+
+
+def needs(config: PolicyConfig) -> set[str]:
+    """The services that trajectories might call, beyond the graph shards."""
+    policy = find_policy(config)
+    return set() if policy in (direct, cot) else {"index"} if policy is paper else {"index", "embedder"}
+
+
+def register_policy(policy: Policy) -> Policy:
+    """A decorator that makes `policy.name=<the function's name>` choose this function."""
+    name = policy.__name__
+    if name in _BUILT_IN:
+        raise ConfigError(f"{name} is a built-in policy. Give the function another name.")
+    if not inspect.iscoroutinefunction(policy):
+        raise ConfigError(f"A policy awaits its actions. Write `async def {name}(trajectory)`.")
+    POLICIES[name] = policy
+    return policy

@@ -48,7 +48,13 @@ def _split(text: str) -> list[Part]:
 
 
 class Prompts:
-    def __init__(self, templates: Mapping[str, str], config: Config, classes: Sequence[str]) -> None:
+    def __init__(
+        self,
+        templates: Mapping[str, str],
+        config: Config,
+        classes: Sequence[str],
+        descriptions: Mapping[str, str] | None = None,
+    ) -> None:
         self._limits = config.prompts
         self._environment = ImmutableSandboxedEnvironment(
             loader=jinja2.DictLoader(dict(templates)),
@@ -58,6 +64,7 @@ class Prompts:
             auto_reload=False,
         )
         self._shared = {"domain": config.domain.model_dump(), "classes": [_MARKS.sub("", name) for name in classes]}
+        self._shared["descriptions"] = {name: _MARKS.sub("", text) for name, text in (descriptions or {}).items()}
         self._shared["instructions"] = self._render("instructions", {})
 
     def build(
@@ -74,7 +81,7 @@ class Prompts:
             "text": _passage(full_text(node.title, node.text)[: self._limits.node_chars]),
             "notes": [_passage(note) for note in notes if note],
             "thought": _passage(thought) if thought else "",
-            "retrieved": [_passage(full_text(n.title, n.text)[: self._limits.retrieved_chars]) for n in retrieved],
+            "retrieved": [_passage(n.glimpse(self._limits.retrieved_chars)) for n in retrieved],
             "graph_tokens": "" if node.encoding is None else _GRAPH,
             "reply": _REPLY,
         }
@@ -88,7 +95,7 @@ class Prompts:
         """Render the built-in steps once, so that a broken template is found before an engine starts."""
         node = Node(0, "", "title", "text")
         for path in _BUILT_IN.glob("*.jinja"):
-            self.build(path.stem, node, ["note"], "thought", [node], action="topological")
+            self.build(path.stem, node, ["note"], "thought", [node], action="topological", actions=["answer"])
 
     def _render(self, name: str, values: dict[str, Any]) -> str:
         try:

@@ -12,7 +12,9 @@ from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Choose, Engine, Generate, Reply
 from graphreact_ray.reasoning.ports import GraphPort, IndexPort, Node
 from graphreact_ray.reasoning.prompts import Prompts
-from graphreact_ray.reasoning.trace import Answer, Step
+from graphreact_ray.reasoning.trace import KNOWN, Answer, Step
+
+_ACTION_WORDS = {"topological": "neighbours", "semantic": "similar"}
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,16 @@ class Trajectory:
         self._clock = time.monotonic()
 
     async def follow(self, policy: Callable[["Trajectory"], Awaitable[Answer]]) -> Answer:
-        """Run a policy, and check that it gave an answer that can be stored."""
-        answer = await policy(self)
-        if not (isinstance(answer, Answer) and answer.probabilities.shape == (len(self.setting.classes),)):
-            raise ConfigError("A policy must return an Answer with one probability a class, as `predict` does.")
+        """Run a policy `policy.samples` times, and average its answers: self-consistency, with soft votes."""
+        if self.node.known_label is not None:
+            return Answer((np.array(self.setting.classes) == self.node.known_label).astype(float), KNOWN)
+        answers = []
+        for _ in range(self.policy.samples):
+            answer = await policy(self)
+            if not (isinstance(answer, Answer) and answer.probabilities.shape == (len(self.setting.classes),)):
+                raise ConfigError("A policy must return an Answer with one probability a class, as `predict` does.")
+            answers.append(answer)
+        answer = Answer.mean(answers).because(answer.stop_reason)
         if not self.steps:
             self.record("predict", self.setting.classes[answer.probabilities.argmax()])
         return answer
@@ -56,6 +64,22 @@ class Trajectory:
     async def semantic(self, count: int) -> str:
         """A summary of the most similar nodes in the whole graph."""
         return await self._summarise("semantic", self.setting.index.similar(self.node, count))
+
+    async def search(self, count: int) -> str:
+        """A summary of the nearest entries in the user's corpus."""
+        return await self._summarise("search", self.setting.index.documents(self.node, count))
+
+    async def decide(self, actions: Sequence[str], notes: Sequence[str]) -> str:
+        """The action that the model finds likeliest as the next one. It is recorded as a thought."""
+        if len(actions) == 1:
+            return actions[0]
+        names = tuple(_ACTION_WORDS.get(action, action) for action in actions)
+        reply = await self.setting.llm.answer(
+            Choose(self.setting.prompts.build("decide", self.node, notes, actions=names), names)
+        )
+        assert reply.scores is not None
+        self.record("think", f"Next step: {names[reply.scores.argmax()]}", reply=reply)
+        return actions[int(reply.scores.argmax())]
 
     async def refine(self, notes: Sequence[str], thought: str) -> str:
         """The notes rewritten as one shorter note."""
@@ -73,7 +97,9 @@ class Trajectory:
     async def write(self, action: str, template: str, max_tokens: int, **values: Any) -> str:
         """Have the model write one line from a template, and record it as a step of `action`."""
         prompt = self.setting.prompts.build(template, self.node, action=action, **values)
-        reply = await self.setting.llm.answer(Generate(prompt, max_tokens))
+        temperature = self.policy.temperature if self.policy.samples > 1 else 0.0
+        seed = (self.node.index * 1009 + len(self.steps)) % 2**31  # A retry samples the same words.
+        reply = await self.setting.llm.answer(Generate(prompt, max_tokens, temperature, seed))
         line = (prompt.reply_start + reply.text).strip()
         self.record(action, line, values.get("retrieved", ()), reply)
         return line
@@ -82,7 +108,9 @@ class Trajectory:
         """Add a step to the trace. Its time is the time since the step before."""
         started, self._clock = self._clock, time.monotonic()
         cost = (1, reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens) if reply else (0, 0, 0, 0)
-        self.steps.append(Step(action, output, [node.id for node in retrieved], *cost, self._clock - started))
+        nodes = [node.id for node in retrieved]
+        nodes, documents = ([], list(map(str, nodes))) if action == "search" else (nodes, [])
+        self.steps.append(Step(action, output, nodes, documents, *cost, self._clock - started))
 
     async def _summarise(self, action: str, retrieval: Awaitable[list[Node]]) -> str:
         if not (nodes := await retrieval):

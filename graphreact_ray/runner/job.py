@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphreact_ray.config import Config
+from graphreact_ray.evidence import Evidence
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runner.parts import Parts
@@ -19,6 +20,7 @@ class Job:
     policy: Policy
     templates: dict[str, str]
     bias: np.ndarray
+    evidence: Evidence
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,21 +1,24 @@
 """`run`: label the selected nodes of a graph."""
 
 import logging
+import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from ray import cloudpickle
 
 from graphreact_ray.config import Config
-from graphreact_ray.encoder.checkpoint import Checkpoint
-from graphreact_ray.errors import ConfigError, RunError, StorageError
+from graphreact_ray.encoder.checkpoint import Checkpoint, describe_vectors
+from graphreact_ray.errors import ConfigError, InputError, RunError, StorageError
 from graphreact_ray.evaluation.scorer import score_run
+from graphreact_ray.evidence import read_evidence
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.lease import lease
-from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.reasoning.policies import find_policy
+from graphreact_ray.llm.backends import EngineFactory, check_backend
+from graphreact_ray.reasoning.policies import CASCADE, find_policy
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
 from graphreact_ray.resume import check_is_own_or_empty
 from graphreact_ray.runner import calibration
@@ -42,8 +45,14 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
 
 def check_settings(graph: Graph, config: Config) -> None:
     """Find mistakes before Ray or an engine starts."""
-    find_policy(config.policy.name)
+    find_policy(config.policy)
+    check_backend(config.llm)
     select_nodes(graph, config.select)
+    read_evidence(graph, config.evidence)
+    if not graph.manifest.classes:
+        raise InputError(f"{graph.folder} is a corpus and has no classes. Prepare it with a classes.txt to label it.")
+    if config.policy.corpus:
+        _check_corpus(graph, Graph.open(config.policy.corpus))
     if config.llm.checkpoint:
         Checkpoint.open(config.llm.checkpoint).check(graph, config.llm)
     elif config.index.space == "encoder":
@@ -75,8 +84,28 @@ def run_in_session(session: Session, graph: Graph, folder: Folder, config: Confi
     return stored
 
 
+def plan_job(stored: Run, graph: Graph, config: Config) -> Job:
+    """The labelling job, before calibration."""
+    policy, unbiased = find_policy(config.policy), np.zeros(len(graph.manifest.classes))
+    if not policy.__module__.startswith("graphreact_ray."):  # Workers may not be able to import the user's module.
+        cloudpickle.register_pickle_by_value(sys.modules[policy.__module__])
+    evidence = read_evidence(graph, config.evidence)
+    return Job("Labelling", graph, stored.parts(), config, policy, stored.manifest.templates, unbiased, evidence)
+
+
 def _label(session: Session, stored: Run, graph: Graph, config: Config, nodes: np.ndarray) -> None:
-    policy, unbiased = find_policy(config.policy.name), np.zeros(len(graph.manifest.classes))
-    job = Job("Labelling", graph, stored.parts(), config, policy, stored.manifest.templates, unbiased)
-    job = replace(job, bias=calibration.class_bias(session, stored, job, len(nodes)))
-    session.execute(job, nodes)
+    job = plan_job(stored, graph, config)
+    if config.policy.name == CASCADE:
+        from graphreact_ray.runner.cascading import Cascade  # It imports scikit-learn, which takes a second.
+
+        Cascade(session, stored, job).label(nodes)
+    else:
+        session.execute(replace(job, bias=calibration.class_bias(session, stored, job, len(nodes))), nodes)
+
+
+def _check_corpus(graph: Graph, corpus: Graph) -> None:
+    ours, theirs = (describe_vectors(g.manifest.embedder, g.manifest.width) for g in (graph, corpus))
+    if ours != theirs:
+        raise ConfigError(
+            f"policy.corpus has {theirs}, and the graph has {ours}. Prepare both with one embedding.model."
+        )

@@ -5,17 +5,17 @@ crashes, retries or rival writers can give a node two rows.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.reasoning.ports import Node
-from graphreact_ray.reasoning.trace import Answer, Step
+from graphreact_ray.reasoning.trace import KNOWN, Answer, Step
 from graphreact_ray.storage import Folder
 
 PREDICTIONS, TRACES = "predictions", "traces"
@@ -41,6 +41,10 @@ class Part:
         drop = pc.field("node_index").isin(pa.array(nodes, pa.int64()))
         return Part(self.predictions.filter(~drop), self.traces.filter(~drop))
 
+    def only(self, nodes: np.ndarray) -> "Part":
+        keep = pc.field("node_index").isin(pa.array(nodes, pa.int64()))
+        return Part(self.predictions.filter(keep), self.traces.filter(keep))
+
     def updated(self, newer: "Part") -> "Part":
         kept = self.without(np.asarray(newer.predictions["node_index"]))
         return Part(
@@ -51,6 +55,11 @@ class Part:
     def missing(self, nodes: np.ndarray, retry_failed: bool) -> np.ndarray:
         done = self.predictions.filter(pc.field("status") == "ok") if retry_failed else self.predictions
         return nodes[~np.isin(nodes, np.asarray(done["node_index"]))]
+
+
+def spent(cost: Mapping[str, Any]) -> Any:
+    """The tokens that an engine computed or generated, which is what a token budget counts."""
+    return cost["prompt_tokens"] - cost["cached_tokens"] + cost["generated_tokens"]
 
 
 def part_size(nodes: int) -> int:
@@ -82,7 +91,7 @@ class Parts:
         predictions = {"node_id": self.id_type, "label": text, "confidence": pa.float32()}
         predictions |= {"probabilities": pa.list_(pa.float32()), "source": text, "status": text, "error": text}
         traces = {"node_id": self.id_type, "step": pa.int32(), "action": text, "retrieved": pa.list_(self.id_type)}
-        traces |= {"output": text, **dict.fromkeys(COSTS, count), "seconds": pa.float32()}
+        traces |= {"documents": pa.list_(text), "output": text, **dict.fromkeys(COSTS, count), "seconds": pa.float32()}
         return {
             PREDICTIONS: pa.schema(predictions | {"stop_reason": text, "node_index": count}, {_STAMP: self.stamp}),
             TRACES: pa.schema(traces | {"node_index": count}, {_STAMP: self.stamp}),
@@ -96,6 +105,7 @@ class Parts:
             if (answer := result.answer) is not None:
                 label, probabilities = self.classes[int(answer.probabilities.argmax())], answer.probabilities.tolist()
                 row |= {"status": "ok", "label": label, "stop_reason": answer.stop_reason}
+                row["source"] = "spread" if answer.stop_reason == KNOWN else "llm"
                 predictions.append({**node, **row, "confidence": answer.confidence, "probabilities": probabilities})
             else:
                 predictions.append({**node, **row})
@@ -115,7 +125,7 @@ class Parts:
         """The nodes that a part holds whole."""
         predictions, traces = (self.table(kind, number) for kind in (PREDICTIONS, TRACES))
         traced = pc.field("node_index").isin(traces["node_index"].unique())
-        predictions = predictions.filter(traced | (pc.field("status") == "failed"))
+        predictions = predictions.filter(traced | (pc.field("status") == "failed") | (pc.field("source") == "spread"))
         return Part(predictions, traces.filter(pc.field("node_index").isin(predictions["node_index"].unique())))
 
     def table(self, kind: str, number: int, columns: Sequence[str] | None = None) -> pa.Table:

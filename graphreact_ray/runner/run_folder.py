@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from graphreact_ray.config import Config
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import InputError
+from graphreact_ray.evidence import read_evidence
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.reasoning.prompts import built_in_templates, user_templates
 from graphreact_ray.resume import check_same, identity_of
@@ -82,6 +83,8 @@ def start_or_resume(folder: Folder, graph: Graph, config: Config, nodes: int) ->
     """A resumed run keeps the built-in templates that it began with, also after an upgrade."""
     checkpoint = config.llm.checkpoint and Checkpoint.open(config.llm.checkpoint).manifest.fingerprint
     identity = identity_of(config, _DECISIVE) | {"graph": graph.manifest.fingerprint, "llm.checkpoint": checkpoint}
+    identity |= read_evidence(graph, config.evidence).digests
+    identity["policy.corpus"] = config.policy.corpus and Graph.open(config.policy.corpus).manifest.fingerprint
     if folder.exists(MANIFEST):
         run = Run.open(folder)
         check_same(folder, run.manifest.identity, identity)

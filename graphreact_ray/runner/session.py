@@ -1,5 +1,6 @@
 """A session holds the engine pool and the shards, and drives jobs through them."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.progress import Progress
+from graphreact_ray.reasoning.policies import needs
 from graphreact_ray.runner import serving
 from graphreact_ray.runner.backlog import Backlog
 from graphreact_ray.runner.job import Job
@@ -27,11 +29,12 @@ class Session:
         self.llm = backends.resolve(config.llm, cluster.gpus())
         self.pool = EnginePool(engine, self.llm, config.run)
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
+        self.working_seconds = 0.0  # time spent on jobs while an engine was ready
         self._served: tuple[object, ServedGraph] | None = None
 
     def serve(self, graph: Graph, config: Config, run: Folder) -> ServedGraph:
         """The shards of a graph. They replace those of the graph before."""
-        key = (str(graph.data), config.index, config.llm.checkpoint)
+        key = (str(graph.data), config.index, config.llm.checkpoint, config.policy.corpus, needs(config.policy))
         if self._served is None or self._served[0] != key:
             self._stop_shards()
             self._served = key, serving.serve(graph, config, run)
@@ -59,8 +62,10 @@ class Session:
                 self.guard()
                 self._hand_out(backlog, shared)
                 self.pool.resize(backlog.nodes + upcoming, bool(backlog.waiting or upcoming))
+                working, started = bool(self.pool.ready), time.monotonic()
                 for task, outcome in self.pool.wait():
                     backlog.settle(task, outcome)
+                self.working_seconds += working * (time.monotonic() - started)
                 ready = self.pool.ready
                 done = min(total, max(done, total - backlog.nodes + sum(replica.status.finished for replica in ready)))
                 engines = f"{len(ready)} engine{'s' * (len(ready) > 1)}" if ready else "waiting for an engine"
@@ -77,15 +82,14 @@ class Session:
 
     def _stop_shards(self) -> None:
         if self._served is not None:
-            self._served[1].graph_shards.stop()
-            self._served[1].index_shards.stop()
+            self._served[1].stop()
             self._served = None
 
 
 @contextmanager
 def open_session(config: Config, engine: EngineFactory | None = None) -> Iterator[Session]:
     with cluster.connect(config.ray):
-        session = Session(config, engine or backends.build_engine)
+        session = Session(config, engine or backends.engine_factory(config.llm))
         try:
             yield session
         finally:

@@ -76,8 +76,8 @@ class Worker:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
         if self._job != (key := (str(job.parts.folder), job.parts.stamp)):
             classes = tuple(job.graph.manifest.classes)
-            prompts = Prompts(job.templates, job.config, classes)
-            self._job, self._ports = key, ShardPorts(served, job.config)
+            prompts = Prompts(job.templates, job.config, classes, job.evidence.descriptions)
+            self._job, self._ports = key, ShardPorts(served, job.config, job.evidence.labels)
             self._setting = Setting(
                 self._ports, self._ports, self._engine, prompts, job.config.policy, classes, job.bias
             )

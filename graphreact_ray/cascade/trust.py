@@ -1,0 +1,55 @@
+"""How far to trust the LLM, judged without labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+_NEARNESS = 10.0
+_EM_STEPS = 100
+_FEWEST_TO_CENTRE = 8
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The LLM names the true class, or a class like it, or answers by habit whatever the node."""
+
+    right: float
+    near: float
+
+    def confusion(self, alike: np.ndarray, habit: np.ndarray) -> np.ndarray:
+        mixed = self.right * np.eye(len(alike)) + self.near * alike + (1 - self.right - self.near) * habit
+        return np.asarray(mixed, dtype=np.float32)
+
+
+def alike_classes(names: np.ndarray | None, count: int) -> np.ndarray:
+    """For each class, a distribution over the other classes that favours those with similar names."""
+    nearness = np.zeros((count, count)) if names is None else _NEARNESS * names @ names.T
+    np.fill_diagonal(nearness, -np.inf)
+    return np.asarray(softmax(nearness, axis=1), dtype=np.float32)
+
+
+def habit_of(answers: np.ndarray, classes: int) -> np.ndarray:
+    return (np.bincount(answers, minlength=classes) + 1) / (len(answers) + classes)
+
+
+def unbiased_answers(probabilities: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Each node's answer, after removing as much of the class bias as best fits what the prior `expected`."""
+    scores = np.log(np.maximum(probabilities, 1e-38))
+    if len(scores) < _FEWEST_TO_CENTRE:
+        return np.asarray(scores.argmax(1))
+    options = [(scores - share * scores.mean(0)).argmax(1) for share in (0, 0.5, 1)]
+    surprise = expected / expected.mean(0)  # Naming the commonest class every time earns nothing.
+    return np.asarray(max(options, key=lambda answers: np.sqrt(surprise[np.arange(len(answers)), answers]).sum()))
+
+
+def estimate_trust(answers: np.ndarray, expected: np.ndarray, alike: np.ndarray) -> Trust:
+    """The likeliest mixture, given probabilities for these nodes from a model that did not see their answers."""
+    rows = np.arange(len(answers))
+    habit = habit_of(answers, len(alike))
+    fits = np.stack([expected[rows, answers], (expected @ alike)[rows, answers], habit[answers]], axis=1)
+    shares = np.full(3, 1 / 3)
+    for _ in range(_EM_STEPS):
+        blame = shares * fits
+        shares = ((blame / blame.sum(1, keepdims=True)).sum(0) + 1) / (len(answers) + 3)
+    return Trust(float(shares[0]), float(shares[1]))

@@ -1,0 +1,78 @@
+"""Fetching published files. A download resumes, shows progress and never asks a question."""
+
+import http.client
+import re
+import shutil
+import tarfile
+import urllib.error
+import urllib.request
+import zipfile
+from pathlib import Path
+
+from graphreact_ray.errors import InputError
+from graphreact_ray.progress import Progress
+from graphreact_ray.tables.text_files import DAMAGE
+
+_ATTEMPTS_WITHOUT_PROGRESS = 3
+_MB = 10**6
+
+
+def download(url: str, target: Path, mirror: str | None) -> Path:
+    """`target` appears only when it is whole. A mirror serves the same file names from one folder."""
+    if target.exists():
+        return target
+    address = f"{mirror.rstrip('/')}/{url.rsplit('/', 1)[1]}" if mirror else url
+    partial, failures = target.with_name(f"{target.name}.part"), 0
+    while True:
+        before = _size(partial)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _continue(address, partial, target.name)
+            return partial.replace(target)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            failures = 0 if _size(partial) > before else failures + 1
+            if getattr(error, "code", None) == 416:  # What is here is no shorter than the file, so it is another file.
+                partial.unlink()
+            if failures == _ATTEMPTS_WITHOUT_PROGRESS:
+                raise InputError(
+                    f"Cannot download {address} ({error}). Run the same command again to resume, "
+                    f"or get {url} yourself and put it at {target}."
+                ) from error
+
+
+def unpack(archive: Path, folder: Path) -> Path:
+    """Extract into `folder`, which appears only when it is whole. Nothing can be written outside it."""
+    if not folder.exists():
+        draft = folder.with_name(f".{folder.name}.part")
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            shutil.unpack_archive(archive, draft, **({} if archive.suffix == ".zip" else {"filter": "data"}))
+        except (*DAMAGE, tarfile.TarError, zipfile.LargeZipFile) as error:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise InputError(
+                f"Cannot unpack {archive}: {error}. If it is cut short or damaged, delete it and get it again."
+            ) from error
+        draft.replace(folder)
+    entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _continue(url: str, partial: Path, name: str) -> None:
+    have = _size(partial)
+    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    with urllib.request.urlopen(request, timeout=60) as response:
+        if response.headers.get_content_type() == "text/html":
+            raise ValueError("the server sent a web page, not the file")
+        if not re.match(f"bytes {have}-", response.headers.get("Content-Range", "")):
+            have = 0
+        total = have + int(response.headers.get("Content-Length", 0))
+        with partial.open("ab" if have else "wb") as file, Progress(name, total // _MB, have // _MB, "MB") as progress:
+            while block := response.read(_MB):
+                have += file.write(block)
+                progress.update(have // _MB)
+    if have < total:
+        raise OSError(f"the connection closed after {have:,} of {total:,} bytes")

@@ -1,0 +1,75 @@
+"""A plain source: a folder with `nodes.*`, `edges.*`, `classes.txt` and `embeddings.npy`, or one table of nodes."""
+
+import fnmatch
+import logging
+import re
+from collections.abc import Iterator
+
+from graphreact_ray.config import SourceConfig
+from graphreact_ray.datasets.source import Source, class_rows, edge_columns, node_columns
+from graphreact_ray.errors import InputError
+from graphreact_ray.storage import Folder
+from graphreact_ray.tables.columns import Wanted
+from graphreact_ray.tables.reader import ENDINGS, Reader
+from graphreact_ray.tables.rows import Rows
+
+logger = logging.getLogger(__name__)
+
+
+def read_folder(folder: Folder, config: SourceConfig, reader: Reader) -> Source:
+    def rows(names: list[str], wanted: Wanted) -> Iterator[Rows]:
+        for name in names:
+            yield from reader.rows(folder, name, wanted)
+
+    nodes, edges = _find(folder, "nodes", config.nodes), _find(folder, "edges", config.edges)
+    if not nodes:
+        raise InputError(
+            f"{folder} has no table of nodes. Call it nodes.csv, nodes.tsv, nodes.jsonl or nodes.parquet, "
+            "or name it with source.nodes=FILE."
+        )
+    if not edges and not config.corpus:
+        logger.warning("%s has no edges file, so the graph has no edges. To name one, set source.edges.", folder)
+    vectors = folder.map_array("embeddings.npy") if folder.exists("embeddings.npy") else None
+    return Source(
+        rows(nodes, node_columns(config)),
+        rows(edges, edge_columns(config)),
+        read_classes(folder, config, reader),
+        vectors,
+        f"{folder}/embeddings.npy",
+    )
+
+
+def read_classes(folder: Folder, config: SourceConfig, reader: Reader) -> Rows | None:
+    """One name on each line. Blank lines and lines that start with "# " are skipped."""
+    name = config.classes or next((name for name in folder.names() if name.lower() == "classes.txt"), None)
+    if name is None or config.corpus:
+        return None
+    if not folder.exists(name):
+        folder, name = Folder.of_file(name)
+    if not folder.exists(name):
+        raise InputError(f"source.classes={config.classes} is not there. Name a file with one class on each line.")
+    lines = enumerate((line.strip() for line in reader.lines(folder, name)), 1)
+    kept = {number: line for number, line in lines if line and not line.startswith("# ")}
+    return Rows(class_rows(list(kept.values()), name).table, f"{folder}/{name}", list(kept))
+
+
+def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:
+    """`nodes.csv`, or `nodes-1.csv` and so on, or every table in a folder called `nodes` or `nodes.parquet`."""
+    if pattern is not None:
+        inner, _, last = pattern.rpartition("/")
+        names = (folder / inner if inner else folder).names()
+        matches = [f"{inner}/" * bool(inner) + name for name in names if name == last or fnmatch.fnmatch(name, last)]
+        if not matches:
+            raise InputError(f"Nothing in {folder} matches source.{kind}={pattern}. Give a name inside that folder.")
+    else:
+        matches = [name for name in folder.names() if re.fullmatch(rf"{kind}({ENDINGS})?", name, re.IGNORECASE)]
+        numbered = rf"{kind}[-_.]?(part[-_]?)?\d[\w-]*({ENDINGS})"
+        parts = [name for name in folder.names() if re.fullmatch(numbered, name, re.IGNORECASE)]
+        if len(rivals := matches + parts[:1]) > 1:
+            raise InputError(f"{folder} has both {rivals[0]} and {rivals[1]}. Remove one, or set source.{kind}=FILE.")
+        matches = matches or parts
+    files = []
+    for name in matches:
+        inside = (folder / name).names() if (folder / name).is_folder() else None
+        files += [name] if inside is None else [f"{name}/{part}" for part in inside if not part.startswith("_")]
+    return sorted(files, key=lambda name: [p.zfill(20) if p.isdigit() else p for p in re.split(r"(\d+)", name)])

@@ -1,0 +1,73 @@
+"""Policy `adaptive`: the model picks each action, and the trajectory stops as soon as the answer is clear."""
+
+from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.reasoning.trace import Answer
+from graphreact_ray.reasoning.trajectory import Trajectory
+
+_NOTES_TO_REFINE = 6
+
+
+async def adaptive(trajectory: Trajectory) -> Answer:
+    """Retrieved nodes go into the notes as they are: a few titles cost less to read than to summarise."""
+    policy, evidence = trajectory.policy, _Evidence(trajectory)
+    answers = [await trajectory.predict()]
+    for turn in range(policy.steps):
+        if (answer := Answer.mean(answers)).lead >= policy.lead:
+            return answer.because("confident")
+        if turn == policy.steps - 1:
+            break
+        while True:
+            if not (actions := evidence.actions()):
+                return answer.because("no_actions_left")
+            action = await trajectory.decide(actions + ["answer"] * bool(turn), evidence.notes)
+            if action == "answer":
+                return answer.because("chose_to_answer")
+            if await evidence.take(action):
+                break
+        answers.append(await trajectory.predict(evidence.notes))
+    return answer.because("step_limit")
+
+
+class _Evidence:
+    """The notes so far, and the actions that could still add to them."""
+
+    def __init__(self, trajectory: Trajectory) -> None:
+        self._trajectory, policy = trajectory, trajectory.policy
+        self.notes: list[str] = []
+        self._seen = {trajectory.node.index}
+        self._fetched = {"topological": 0, "semantic": 0}
+        allowed = {"topological": policy.topological, "semantic": policy.semantic}
+        allowed |= {"query": policy.semantic and trajectory.setting.index.can_query, "search": bool(policy.corpus)}
+        self._open = [action for action, is_allowed in allowed.items() if is_allowed]
+
+    def actions(self) -> list[str]:
+        return self._open + ["refine"] * (self._trajectory.policy.refine and len(self.notes) >= _NOTES_TO_REFINE)
+
+    async def take(self, action: str) -> bool:
+        """Take an action, and say whether the notes changed."""
+        trajectory = self._trajectory
+        if action == "refine":
+            self.notes = [await trajectory.refine(self.notes, "")]
+            return True
+        found = await self._retrieve(action)
+        if action != "search":
+            found = [node for node in found if node.index not in self._seen]
+            self._seen |= {node.index for node in found}
+        if not found or action not in self._fetched:
+            self._open.remove(action)
+        glimpses = [node.glimpse(trajectory.policy.glimpse_chars) for node in found]
+        trajectory.record("semantic" if action == "query" else action, " | ".join(glimpses), found)
+        self.notes += glimpses
+        return bool(found)
+
+    async def _retrieve(self, action: str) -> list[Node]:
+        trajectory = self._trajectory
+        node, setting, policy = trajectory.node, trajectory.setting, trajectory.policy
+        if action == "search":
+            return await setting.index.documents(node, policy.documents)
+        if action == "query":
+            query = await trajectory.write("think", "query", policy.thought_tokens // 2, notes=self.notes)
+            return await setting.index.query(node, query, policy.similar)
+        self._fetched[action] += policy.neighbours if action == "topological" else policy.similar
+        search = setting.graph.breadth_first if action == "topological" else setting.index.similar
+        return await search(node, self._fetched[action])

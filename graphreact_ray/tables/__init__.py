@@ -1,0 +1,1 @@
+"""Reading tables as people save them: CSV, TSV, JSON Lines and Parquet, compressed or not."""
