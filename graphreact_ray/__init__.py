@@ -4,47 +4,53 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graphreact_ray.config import Config
-    from graphreact_ray.datasets.prepare import prepare
-    from graphreact_ray.encoder.checkpoint import Checkpoint
-    from graphreact_ray.errors import GraphReActError
-    from graphreact_ray.graph.format import Graph
-    from graphreact_ray.graph.summary import info
-    from graphreact_ray.runner.labelling import run
-    from graphreact_ray.runner.run_folder import Run
-    from graphreact_ray.sample.tour import demo
-    from graphreact_ray.settings import load_config
-    from graphreact_ray.training.pipeline import train
+    from graphreact_ray.config import Config as Config
+    from graphreact_ray.datasets.prepare import prepare as prepare
+    from graphreact_ray.encoder.checkpoint import Checkpoint as Checkpoint
+    from graphreact_ray.errors import GraphReActError as GraphReActError
+    from graphreact_ray.evaluation.estimate import estimate as estimate
+    from graphreact_ray.evaluation.explanation import explain as explain
+    from graphreact_ray.evaluation.export import export as export
+    from graphreact_ray.graph.format import Graph as Graph
+    from graphreact_ray.graph.summary import info as info
+    from graphreact_ray.reasoning.policies import register_policy as register_policy
+    from graphreact_ray.reasoning.ports import Node as Node
+    from graphreact_ray.reasoning.trace import Answer as Answer
+    from graphreact_ray.reasoning.trajectory import Trajectory as Trajectory
+    from graphreact_ray.reporting.page import report as report
+    from graphreact_ray.runner.labelling import run as run
+    from graphreact_ray.runner.run_folder import Run as Run
+    from graphreact_ray.sample.tour import demo as demo
+    from graphreact_ray.settings import load_config as load_config
+    from graphreact_ray.sweeps.sweeping import sweep as sweep
+    from graphreact_ray.training.pipeline import train as train
 
 __version__ = "0.1.0"
-__all__ = [
-    "Checkpoint",
-    "Config",
-    "Graph",
-    "GraphReActError",
-    "Run",
-    "demo",
-    "info",
-    "load_config",
-    "prepare",
-    "run",
-    "train",
-]
 
 # Each name is imported on first use, so that importing a policy or an engine does not import Ray.
 _HOMES = {
+    "Answer": "reasoning.trace",
     "Checkpoint": "encoder.checkpoint",
     "Config": "config",
     "Graph": "graph.format",
     "GraphReActError": "errors",
+    "Node": "reasoning.ports",
     "Run": "runner.run_folder",
+    "Trajectory": "reasoning.trajectory",
     "demo": "sample.tour",
+    "estimate": "evaluation.estimate",
+    "explain": "evaluation.explanation",
+    "export": "evaluation.export",
     "info": "graph.summary",
     "load_config": "settings",
     "prepare": "datasets.prepare",
+    "register_policy": "reasoning.policies",
+    "report": "reporting.page",
     "run": "runner.labelling",
+    "sweep": "sweeps.sweeping",
     "train": "training.pipeline",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import graphreact_ray as api
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.settings import is_override
+from graphreact_ray.storage import Folder
 from graphreact_ray.terminal import run_command, show, show_fields, show_metrics
 
 Arguments = argparse.Namespace
@@ -23,14 +24,14 @@ def _prepare(arguments: Arguments) -> None:
 
 
 def _info(arguments: Arguments) -> None:
-    facts = api.info(arguments.graph)
-    if arguments.json:
-        print(json.dumps(facts, indent=2))
-    else:
-        show_fields(facts)
+    _show_facts(api.info(arguments.graph), arguments)
 
 
 def _run(arguments: Arguments) -> None:
+    if arguments.prepare:
+        from graphreact_ray.datasets.prepare import prepare_if_missing
+
+        prepare_if_missing(arguments.prepare, arguments.graph, *arguments.settings)
     run = api.run(arguments.graph, arguments.out, *arguments.settings)
     show_metrics(run.metrics)
     show(f"Predictions are in {run.folder}/predictions")
@@ -40,6 +41,37 @@ def _train(arguments: Arguments) -> None:
     trained = api.train(arguments.graph, arguments.out, *arguments.settings)
     show(f"Kept step {trained.manifest.best_step}, with validation loss {trained.manifest.validation_loss:.3f}")
     show(f"Use it with llm.checkpoint={trained.folder}")
+
+
+def _estimate(arguments: Arguments) -> None:
+    _show_facts(api.estimate(arguments.graph, *arguments.settings), arguments)
+
+
+def _sweep(arguments: Arguments) -> None:
+    api.sweep(arguments.graph, arguments.out, *arguments.settings)
+    folder = Folder(arguments.out)
+    show(folder.read_bytes("results.md").decode())
+    show(f"The tables are in {folder}/results.md and results.csv")
+
+
+def _explain(arguments: Arguments) -> None:
+    show(api.explain(arguments.run, arguments.node_id, arguments.graph))
+
+
+def _report(arguments: Arguments) -> None:
+    api.report(arguments.run, arguments.out, arguments.graph)
+    show(f"Wrote {Folder(arguments.out)}")
+
+
+def _export(arguments: Arguments) -> None:
+    show(f"Wrote {api.export(arguments.run, arguments.out):,} predictions to {Folder(arguments.out)}")
+
+
+def _show_facts(facts: dict[str, object], arguments: Arguments) -> None:
+    if arguments.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        show_fields(facts)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -66,14 +98,24 @@ def _parser() -> argparse.ArgumentParser:
     add(_demo, "label a small sample catalogue").add_argument("--out", default="graphreact-demo", metavar="FOLDER")
     add(_prepare, "read, check, embed, shard and index a source", "SOURCE", out="GRAPH")
     add(_info, "describe a prepared graph", "GRAPH", settings=False).add_argument("--json", action="store_true")
-    add(_run, "label a graph; the same command again resumes", "GRAPH", out="RUN")
+    add(_estimate, "tokens, time and money for a run, from a sample", "GRAPH").add_argument(
+        "--json", action="store_true"
+    )
+    run = add(_run, "label a graph; the same command again resumes", "GRAPH", out="RUN")
+    run.add_argument("--prepare", metavar="SOURCE", help="prepare GRAPH from this source first, if it is not there")
+    explain = add(_explain, "show how a node got its label", "RUN", "NODE_ID", settings=False)
+    report = add(_report, "write an HTML page about one or more runs", "RUN...", out="FILE.html", settings=False)
+    for command in (explain, report):
+        command.add_argument("--graph", help="the run's graph, if it has moved")
+    add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
+    add(_sweep, "run ablations over seeds; the same command again resumes", "GRAPH...", out="FOLDER")
     add(_train, "train graph tokens on labelled graphs; the same command again resumes", "GRAPH...", out="CHECKPOINT")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    overrides = [word for word in words if is_override(word) and "." in word.split("=")[0]]
+    overrides = [word for word in words if is_override(word) and "." in word.split("=")[0] and words[0] != "explain"]
     arguments, rest = _parser().parse_known_args([word for word in words if word not in overrides])
 
     def command() -> None:
@@ -86,11 +128,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return run_command(command)
 
 
-def job(command: str, presets: Sequence[str] = (), argv: Sequence[str] | None = None) -> int:
+def job(
+    command: str, defaults: Sequence[str] = (), graphs: Sequence[str] = (), argv: Sequence[str] | None = None
+) -> int:
     """Run a command for a script in `jobs/`, which names its places as `graph=GRAPH out=FOLDER`."""
-    words = [command, *(f"--config={preset}" for preset in presets)]
     given = list(sys.argv[1:] if argv is None else argv)
-    words += [word.removeprefix("graph=") for word in given if word.startswith("graph=")]
-    return main(
-        words + [f"--{word}" if word.startswith("out=") else word for word in given if not word.startswith("graph=")]
-    )
+    named = [word.removeprefix("graph=") for word in given if word.startswith("graph=")]
+    rest = [f"--{word}" if word.startswith("out=") else word for word in given if not word.startswith("graph=")]
+    return main([command, *(named or graphs), *defaults, *rest])

@@ -42,11 +42,6 @@ class SourceConfig(Section):
     folder: str | None = None
     mirror: str | None = None
 
-    @field_validator("text", mode="before")
-    @classmethod
-    def _split_at_commas(cls, value: Any) -> Any:
-        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
-
     @field_validator("delimiter", mode="before")
     @classmethod
     def _spelled_out(cls, value: Any) -> Any:
@@ -122,6 +117,7 @@ class PolicyConfig(Section):
     topological: bool = True
     semantic: bool = True
     refine: bool = True
+    probe: bool = False
     graph_tokens: Literal["own", "swapped", "none"] = "own"
     thought_tokens: PositiveInt = 32
     summary_tokens: PositiveInt = 40
@@ -197,6 +193,13 @@ class RunConfig(Section):
     resource_seconds: PositiveFloat = 1800
 
 
+class SweepConfig(Section):
+    experiments: list[str] | None = None
+    seeds: list[NonNegativeInt] = Field(default=[0, 1, 2], min_length=1)
+    variants: dict[str, dict[str, Any]] = {}
+    presets: dict[str, str] = {}
+
+
 class TrainConfig(Section):
     workers: PositiveInt | None = None
     seed: NonNegativeInt = 0
@@ -245,5 +248,6 @@ class Config(Section):
     run: RunConfig = RunConfig()
     estimate: EstimateConfig = EstimateConfig()
     price: PriceConfig = PriceConfig()
+    sweep: SweepConfig = SweepConfig()
     train: TrainConfig = TrainConfig()
     ray: RayConfig = RayConfig()

@@ -38,7 +38,7 @@ def load_config(*layers: Layer) -> Config:
     for layer in layers:
         origin, values = _read(layer)
         for key, value in _flatten(values, origin):
-            *parents, leaf = key.split(".")
+            *parents, leaf = key.split(".", 2 if key.startswith("sweep.") else -1)  # A variant's name may have dots.
             branch = tree
             for parent in parents:
                 branch = branch.setdefault(parent, {})
@@ -99,8 +99,9 @@ def _parse_value(key: str, text: str) -> Any:
     options = typing.get_args(kind) if typing.get_origin(kind) in (types.UnionType, typing.Union) else (kind,)
     if str in options and not (text in ("null", "") and type(None) in options):
         return text
+    is_list = any(typing.get_origin(option) is list for option in options)
     try:
-        return yaml.safe_load(text)
+        return yaml.safe_load(f"[{text}]" if is_list and not text.startswith("[") and text != "null" else text)
     except yaml.YAMLError:
         raise ConfigError(f"Cannot read the value in {key}={text}. Write a number, true, false or [a, b].") from None
 

@@ -1,7 +1,8 @@
 """Graph and index shards as Ray actors."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from ray.exceptions import RayTaskError
 
 from graphreact_ray import cluster
 from graphreact_ray.config import IndexConfig
+from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import Graph, Space
 from graphreact_ray.graph.shard import GraphShard
 from graphreact_ray.retrieval.embedder import Embedder
@@ -73,3 +75,23 @@ def start_index_shards(space: Space, config: IndexConfig) -> ActorShards:
 def start_embedder(graph: Graph) -> ActorShards:
     """One actor that embeds texts as the graph's were. It loads its model when first called."""
     return ActorShards.start(Embedder, "embedder", [(graph.manifest.embedder, graph.manifest.embedder_tokens, 1)])
+
+
+@contextmanager
+def embedding_like(graph: Graph) -> Iterator[Callable[[list[str]], np.ndarray]]:
+    """A function with which the driver embeds a few texts."""
+    embedder, manifest = start_embedder(graph), graph.manifest
+
+    def embed(texts: list[str]) -> np.ndarray:
+        vectors = np.asarray(cluster.get(embedder.actors[0].embed.remote(texts)))
+        if vectors.shape[1] != manifest.width:
+            raise InputError(
+                f"{graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "
+                f"{vectors.shape[1]}. Prepare it with the right embedding.model, or without embedding.made_supplied."
+            )
+        return vectors
+
+    try:
+        yield embed
+    finally:
+        embedder.stop()

@@ -6,7 +6,9 @@ import secrets
 import socket
 import subprocess
 import sys
+import threading
 import time
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -124,3 +126,15 @@ def background(command, **options):
     finally:
         process.kill()
         process.wait()
+
+
+@contextlib.contextmanager
+def http_server(handler):
+    """Serve on loopback from a thread, and yield the address."""
+    quiet = type("Quiet", (handler,), {"log_message": lambda *_: None})
+    with ThreadingHTTPServer(("127.0.0.1", 0), quiet) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

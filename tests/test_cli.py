@@ -34,7 +34,7 @@ def test_mistakes_get_one_line(words, message, capsys):
 
 
 def test_a_job_names_its_places_with_keys(capsys):
-    assert job("run", ["products"], ["out=x", "select.limit=3", "graph=nowhere"]) == 1
+    assert job("run", ["--config=products"], argv=["out=x", "select.limit=3", "graph=nowhere"]) == 1
     assert "nowhere is not a graph" in capsys.readouterr().err
 
 

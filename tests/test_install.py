@@ -23,3 +23,4 @@ def test_demo_runs_from_a_wheel(tmp_path):
     assert (metrics["nodes"], metrics["failed"]) == (6, 0)
     assert metrics["accuracy"] >= 0.5
     assert metrics["cached_tokens"] > 0
+    assert "Sample of nodes" in (tmp_path / "graphreact-demo" / "report.html").read_text()

@@ -90,6 +90,13 @@ def prepare(
     return graph
 
 
+def prepare_if_missing(source: str, out: Location, *settings: Layer) -> Graph:
+    if Folder(out).exists(MANIFEST):
+        return Graph.open(out)
+    logger.info("%s is not a graph yet, so %s is prepared there", Folder(out), source)
+    return prepare(source, out, *settings)
+
+
 def _is_prepared(graph: Graph) -> bool:
     try:
         return Graph.open(graph.folder).manifest.data == graph.manifest.data

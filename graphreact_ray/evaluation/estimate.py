@@ -15,17 +15,17 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runner import calibration
-from graphreact_ray.runner.labelling import check_settings, plan_job
+from graphreact_ray.runner.labelling import check_settings, plan_job, settings_for
 from graphreact_ray.runner.parts import COSTS, PREDICTIONS, spent
 from graphreact_ray.runner.run_folder import start_or_resume
 from graphreact_ray.runner.session import Session, open_session
-from graphreact_ray.settings import Layer, load_config
+from graphreact_ray.settings import Layer
 from graphreact_ray.storage import Folder, Location, cache_folder
 
 
 def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = None) -> dict[str, Any]:
     """What `run` would use with the same settings. It spends the calibration and `estimate.nodes` trajectories."""
-    config, opened = load_config(*settings), Graph.open(graph)
+    config = settings_for(opened := Graph.open(graph), *settings)
     check_settings(opened, config)
     parent, name = opened.folder, f".estimate-{uuid.uuid4().hex}"
     try:  # Beside the graph, every machine can reach it.

@@ -59,6 +59,11 @@ class GraphShard:
         spaced = (start + offsets * degree // limit) % np.maximum(degree, 1)
         return self._gather(first[:, None] + np.where(degree > limit, spaced, offsets), offsets < degree)
 
+    def linked(self, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """A row for each node: whether it has an edge to each of the others."""
+        rows = [np.isin(others, self.csr[1][at : at + degree]) for at, degree in zip(*self._ranges(nodes), strict=True)]
+        return np.array(rows, dtype=bool).reshape(len(nodes), len(others))
+
     def records(self, nodes: np.ndarray, chars: int) -> np.ndarray:
         """A row for each node: the user's id, the title and the text, each text cut to `chars`."""
         table = self._table.take(nodes - self._start)

@@ -27,21 +27,27 @@ async def cot(trajectory: Trajectory) -> Answer:
 
 async def paper(trajectory: Trajectory) -> Answer:
     """GraphReAct: think and retrieve once, then think and refine for the remaining steps."""
-    policy = trajectory.policy
-    thought = await trajectory.think() if policy.think else ""
-    notes = []
-    if policy.topological:
-        notes.append(await trajectory.topological(policy.neighbours))
-    if policy.semantic:
-        notes.append(await trajectory.semantic(policy.similar))
-    if policy.corpus:
-        notes.append(await trajectory.search(policy.documents))
+    policy, notes, thought = trajectory.policy, list[str](), ""
+    retrievals = [
+        (policy.topological, trajectory.topological, policy.neighbours),
+        (policy.semantic, trajectory.semantic, policy.similar),
+        (bool(policy.corpus), trajectory.search, policy.documents),
+    ]
+    if policy.think:
+        await trajectory.probe()
+        thought = await trajectory.think()
+    for is_on, retrieve, count in retrievals:
+        if is_on:
+            await trajectory.probe(notes, thought)
+            notes.append(await retrieve(count))
+    refined = False  # Refinement folds the last thought into the notes.
     for _ in range(policy.steps - 1):
         if policy.think:
+            await trajectory.probe(notes, "" if refined else thought)
             thought = await trajectory.think(notes, thought)
         if policy.refine:
-            notes = [await trajectory.refine(notes, thought)]
-    refined = policy.refine and policy.steps > 1  # Refinement has already folded the last thought into the notes.
+            await trajectory.probe(notes, thought)
+            notes, refined = [await trajectory.refine(notes, thought)], True
     return await trajectory.predict(notes, "" if refined else thought)
 
 

@@ -94,6 +94,11 @@ class Trajectory:
         self.record("predict", self.setting.classes[scores.argmax()], reply=reply)
         return Answer(np.exp(scores - np.logaddexp.reduce(scores)))
 
+    async def probe(self, notes: Sequence[str] = (), thought: str = "") -> None:
+        """With `policy.probe`, record what the answer would be now. Nothing later reads it."""
+        if self.policy.probe:
+            await self.predict(notes, thought)
+
     async def write(self, action: str, template: str, max_tokens: int, **values: Any) -> str:
         """Have the model write one line from a template, and record it as a step of `action`."""
         prompt = self.setting.prompts.build(template, self.node, action=action, **values)

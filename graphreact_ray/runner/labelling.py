@@ -25,7 +25,7 @@ from graphreact_ray.runner import calibration
 from graphreact_ray.runner.job import Job
 from graphreact_ray.runner.run_folder import MANIFEST, METRICS, Run, start_or_resume
 from graphreact_ray.runner.session import Session, open_session
-from graphreact_ray.settings import Layer, dump_config, load_config
+from graphreact_ray.settings import PRESETS, Layer, dump_config, load_config
 from graphreact_ray.storage import Folder, Location
 
 logger = logging.getLogger(__name__)
@@ -36,11 +36,18 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
 
     `engine` builds a custom engine inside each engine actor, in place of `llm.backend`.
     """
-    config, opened = load_config(*settings), Graph.open(graph)
+    load_config(*settings)  # A mistyped setting is reported before a missing graph.
+    config = settings_for(opened := Graph.open(graph), *settings)
     check_settings(opened, config)
     check_is_own_or_empty(Folder(out), MANIFEST, "run")
     with open_session(config, engine) as session:
         return run_in_session(session, opened, Folder(out), config)
+
+
+def settings_for(graph: Graph, *settings: Layer) -> Config:
+    """A published benchmark brings its wording, in the preset of its name."""
+    wanted = (graph.manifest.benchmark or "").removeprefix("ogbn-")
+    return load_config(*(path for path in PRESETS.glob("*.yaml") if path.stem == wanted), *settings)
 
 
 def check_settings(graph: Graph, config: Config) -> None:

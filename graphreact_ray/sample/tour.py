@@ -8,6 +8,7 @@ import yaml
 from graphreact_ray import cluster
 from graphreact_ray.datasets.prepare import prepare
 from graphreact_ray.evaluation.explanation import explain
+from graphreact_ray.reporting.page import report
 from graphreact_ray.runner.labelling import run
 from graphreact_ray.runner.run_folder import Run
 from graphreact_ray.settings import Layer, load_config
@@ -30,7 +31,7 @@ def write_sample(folder: Folder) -> None:
 
 
 def demo(out: Location = "graphreact-demo", *settings: Layer) -> Run:
-    """Prepare and label the sample catalogue in `out`, and print one node's trajectory."""
+    """Prepare and label the sample catalogue in `out`, print one node's trajectory, and write a report."""
     config, folder = load_config(*_SETTINGS, *settings), Folder(out)
     write_sample(folder / "source")
     with cluster.connect(config.ray):
@@ -40,4 +41,6 @@ def demo(out: Location = "graphreact-demo", *settings: Layer) -> Run:
     show("\n" + explain(finished.folder, _SHOWN_NODE if _SHOWN_NODE in labelled else labelled[0]) + "\n")
     show_metrics(finished.metrics)
     show(f"\nThe sample is model-written and model-labelled. Its source, graph and run are in {folder}")
+    report(finished.folder, folder / "report.html")
+    show(f"Open the report: {folder}/report.html")
     return finished

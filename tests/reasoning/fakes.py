@@ -12,11 +12,19 @@ from tests.support import CLASSES
 
 
 class Ports:
+    can_query = True
+
+    async def query(self, node, text, count):
+        return [Node(50, "asked", "Asked", "")]
+
+    async def documents(self, node, count):
+        return [Node(i, i, f"Entry {i}", "") for i in range(count)]
+
     async def breadth_first(self, node, count):
         return [] if node.id == "alone" else [Node(i, f"near{i}", f"Near {i}", "") for i in range(count)]
 
     async def similar(self, node, count):
-        return [Node(i, f"like{i}", f"Like {i}", "") for i in range(count)]
+        return [Node(20 + i, f"like{i}", f"Like {i}", "") for i in range(count)]
 
 
 def follow(*settings, node=None, bias=(0, 0, 0), engine=None):

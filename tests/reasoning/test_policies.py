@@ -17,7 +17,10 @@ from tests.reasoning.fakes import follow
         (("policy.steps=2", "policy.topological=false"), "think semantic think refine predict"),
         (("policy.steps=2", "policy.semantic=false", "policy.refine=false"), "think topological think predict"),
         (("policy.steps=2", "policy.think=false"), "topological semantic refine predict"),
+        (("policy.steps=1", "policy.corpus=x", "policy.semantic=false"), "think topological search predict"),
+        (("policy.steps=1", "policy.probe=true"), "predict think predict topological predict semantic predict"),
         (("policy.name=direct",), "predict"),
+        (("policy.name=cot", "policy.samples=2"), "think predict think predict"),
     ],
 )
 def test_each_action_can_be_switched(settings, actions):
@@ -81,3 +84,14 @@ def test_a_bad_template_is_named(tmp_path, source):
 def test_reasoning_imports_no_ray_torch_or_vllm():
     code = "import sys, graphreact_ray.reasoning.policies; print({'ray', 'torch', 'vllm', 'faiss'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_samples_are_drawn_with_different_seeds():
+    _, _, requests = follow("policy.name=cot", "policy.samples=3")
+    assert len({request.seed for request in requests[::2]}) == 3
+    assert {request.temperature for request in requests[::2]} == {0.7}
+
+
+def test_probes_change_no_answer():
+    plain, probed = (follow("policy.name=paper", f"policy.probe={probe}")[0] for probe in ("false", "true"))
+    assert (plain.probabilities == probed.probabilities).all()

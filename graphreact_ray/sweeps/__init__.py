@@ -1,0 +1,1 @@
+"""`sweep`: many runs on warm engines, and tables that compare them."""

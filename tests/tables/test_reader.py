@@ -1,0 +1,127 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import random
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from graphreact_ray.errors import InputError
+from tests.datasets.reading import read, write
+
+IDS = ["007", "1e5", "NA", "12345678901234567890", "#7"]
+NODES = [
+    ["id", "text", "label"],
+    *zip(IDS, ["café", "a, b; c", "two\n\n# lines", 'a "quote"', "€5"], ["None", "NA", "", "None", "NA"], strict=True),
+]
+EDGES = [["src", "dst"], ["007", "1e5"], ["#7", "NA"]]
+
+
+def table(rows, **options):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", **options).writerows(rows)
+    return text.getvalue()
+
+
+def zipped(data):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("table.csv", data)
+    return buffer.getvalue()
+
+
+SAVED = {
+    "byte-order mark": lambda rows: table(rows).encode("utf-8-sig"),
+    "UTF-16": lambda rows: table(rows, delimiter="\t").encode("utf-16"),
+    "UTF-16 without a mark": lambda rows: table(rows).encode("utf-16-be"),
+    "Windows-1252": lambda rows: table(rows).encode("cp1252"),
+    "CRLF": lambda rows: table(rows).replace("\n", "\r\n"),
+    "semicolons": lambda rows: "sep=;\n" + table(rows, delimiter=";"),
+    "headers": lambda rows: table([[f" {name.upper()} " for name in rows[0]], *rows[1:]]),
+    "title": lambda rows: 'My "graph" export,,\n,,\n' + table(rows),
+    "comments": lambda rows: f'# id, text and "more\n{table(rows[:2])}# one, two\n#note\n{table(rows[2:])}',
+    "empty rows": lambda rows: f"\n{table(rows[:2])}\n,,\n  \n{table(rows[2:])},\n",
+    "all quoted": lambda rows: table(rows, quoting=csv.QUOTE_ALL).strip(),
+    "pandas index": lambda rows: table([[at or "", *row] for at, row in enumerate(rows)]),
+    "gzip": lambda rows: gzip.compress(table(rows).encode()),
+    "bzip2": lambda rows: bz2.compress(table(rows).encode()),
+    "xz": lambda rows: lzma.compress(table(rows).encode()),
+    "zstd": lambda rows: pa.compress(table(rows).encode(), "zstd", asbytes=True),
+    "zip": lambda rows: zipped(table(rows)),
+    "JSON Lines": lambda rows: "\n".join(json.dumps(dict(zip(rows[0], row, strict=True))) for row in rows[1:]),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it_gives_the_same_graph(way, tmp_path):
+    clean = read(write(tmp_path / "clean", nodes_csv=table(NODES), edges_csv=table(EDGES)))
+    assert (clean.ids, clean.classes, clean.texts[2]) == (IDS, ["NA", "None"], "two\n\n# lines")
+    assert clean.edges == [("007", "1e5"), ("NA", "#7")]
+    assert read(write(tmp_path / "saved", nodes_csv=SAVED[way](NODES), edges_csv=SAVED[way](EDGES))) == clean
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_text_survives_any_format(seed, tmp_path):
+    rng = random.Random(seed)
+    pieces = [",", ";", "\t", '"', "\n", "# ", "|", "é", "日", "{{", "\x1b[2J", "id", "NA", " ", "\\"]
+    texts = [f"x{''.join(rng.choices(pieces, k=6))}x" for _ in range(12)]
+    rows = [["node_id", "abstract"], *([f"0{at}", text] for at, text in enumerate(texts))]
+    write(tmp_path, classes_txt="a\nb")
+    pq.write_table(
+        pa.table(dict(zip(rows[0], zip(*rows[1:5], strict=True), strict=True))), tmp_path / "nodes-1.parquet"
+    )
+    (tmp_path / "nodes-2.csv").write_text(table(rows[:1] + rows[5:9], delimiter=rng.choice(",;\t|")))
+    (tmp_path / "nodes-10.jsonl").write_text(SAVED["JSON Lines"](rows[:1] + rows[9:]))
+    graph = read(tmp_path)
+    assert (graph.ids, graph.texts, graph.edges) == ([row[0] for row in rows[1:]], texts, [])
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        "a b\nb  c\n",
+        "% KONECT\na\tb\t0.5\nb\tc\t1\n",
+        "# FromNodeId\tToNodeId\na\tb\nb\tc\n",
+        "Links\na,b\nb,c",
+        "w,To,From\n1,a,b\n2,b,c",
+    ],
+)
+def test_edge_lists(edges, tmp_path):
+    write(tmp_path, nodes_csv="id,text\na,x\nb,y\nc,z", edges_txt=edges, classes_txt="p\nq")
+    assert read(tmp_path).edges == [("a", "b"), ("b", "c")]
+
+
+def test_settings_name_columns_and_text_columns_are_joined(tmp_path):
+    write(tmp_path, items_tsv='SKU\tbrand\tblurb\tcategory\n1\tAcme\t"Best" 5" nail\tx', classes_txt="p\nq")
+    graph = read(tmp_path / "items.tsv", "source.id=sku", "source.text=blurb,brand", "source.label=-")
+    assert (graph.ids, graph.texts, graph.labels) == (["1"], ['"Best" 5" nail\nAcme'], [None])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("key,text\n1,a", r"no column for `id` among 'key', 'text'.*source\.id"),
+        ("uid,node_id,text\n1,2,a", "'uid' and 'node_id' could each be `id`"),
+        ("id,blurb\n1,a", r"no text for any node.*source\.text"),
+        ("id,text\n1,a\n2,b, c", "row 3: it has 3 fields, not 2.*quotes"),
+        ('id,text\n1,a\n2,"b\n3,c', "row 3: .*Close the quote"),
+        ("id,text\n1,é\n".encode() + "2,é".encode("cp1252"), r"row 3: this is not UTF-8.*source\.encoding"),
+        ("id,text\n1,привет".encode("cp1251"), r"row 2: this is not UTF-8.*source\.encoding"),
+        ('{"id": 1, "text": "a"}\n{"id": 2, "te', "row 2: .*one whole JSON object"),
+        (gzip.compress(b"id,text\n" + b"1,a\n" * 9999)[:-20], "cut short"),
+        (b"PAR1 and no more", "cut short"),
+        ("", "no nodes"),
+    ],
+)
+def test_a_file_that_cannot_be_read_gets_its_cause(content, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(write(tmp_path, nodes_csv=content, classes_txt="p\nq"))
+
+
+def test_two_tables_of_nodes_are_ambiguous(tmp_path):
+    with pytest.raises(InputError, match=r"both nodes\.csv and nodes\.tsv"):
+        read(write(tmp_path, nodes_csv="", nodes_tsv=""))
