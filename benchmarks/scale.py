@@ -4,6 +4,8 @@ python -m benchmarks.scale prepare SOURCE GRAPH    time and peak memory
 python -m benchmarks.scale neighbours GRAPH        breadth-first search through actors, and in one process
 python -m benchmarks.scale similar GRAPH           sharded IVF through actors, and one bare FAISS index
 python -m benchmarks.scale load GRAPH [NODES]      policy `paper` on a simulated engine that takes 1 s a call
+python -m benchmarks.scale cascade GRAPH RUN       policy `cascade` on every node, with a simulated engine
+python -m benchmarks.scale report RUN              time, peak memory and size of a report
 """
 
 import asyncio
@@ -90,15 +92,15 @@ def similar(location: str) -> None:
     async def search_bare(rows: np.ndarray) -> list:
         return bare.search(queries[rows], K + 1)[1].tolist()
 
-    def report(name: str, search: Callable[[np.ndarray], Awaitable[list]]) -> None:
+    def measure(name: str, search: Callable[[np.ndarray], Awaitable[list]]) -> None:
         speed, found = max((rate(search, np.arange(len(nodes)), BATCH) for _ in range(2)), key=lambda pair: pair[0])
         hits = [len({*truth} & {*row} - {node}) for node, truth, row in zip(nodes, exact.I, found, strict=False)]
         print(f"similar, {name}: {speed:,.0f} queries/s, recall@{K} {np.minimum(hits, K).mean() / K:.3f}")
 
-    report("bare FAISS", search_bare)
+    measure("bare FAISS", search_bare)
     with cluster.connect(config.ray):
         shards = start_index_shards(space, config.index)
-        report(f"{len(shards)} actors", lambda rows: nearest_nodes(shards, queries[rows], K, nodes[rows]))
+        measure(f"{len(shards)} actors", lambda rows: nearest_nodes(shards, queries[rows], K, nodes[rows]))
 
 
 class CountingEngine(ScriptedEngine):
@@ -119,6 +121,22 @@ class CountingEngine(ScriptedEngine):
             self.in_flight -= 1
 
 
+def cascade(graph: str, run: str) -> None:
+    with watch_memory() as samples:
+        metrics = gr.run(graph, run, "policy.budget=1000", engine=ScriptedEngine).metrics
+    print(
+        f"cascade: {metrics['nodes']:,} nodes, {metrics['seconds']:.0f} s, peak {max(s['all'] for s in samples):.1f} GB"
+    )
+
+
+def report(run: str) -> None:
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory() as scratch, watch_memory() as samples:
+        gr.report(run, page := Path(scratch) / "report.html")
+        size = page.stat().st_size / 1e6
+    print(f"report: {time.perf_counter() - started:.0f} s, peak {max(s['all'] for s in samples):.1f} GB, {size:.1f} MB")
+
+
 def load(graph: str, nodes: str = "24576") -> None:
     settings = ("policy.name=paper", f"select.limit={nodes}", f"llm.concurrency={IN_FLIGHT}", "calibration.nodes=0")
     with tempfile.TemporaryDirectory() as scratch, watch_memory() as samples:
@@ -133,4 +151,5 @@ def load(graph: str, nodes: str = "24576") -> None:
 
 
 if __name__ == "__main__":
-    {"prepare": prepare, "neighbours": neighbours, "similar": similar, "load": load}[sys.argv[1]](*sys.argv[2:])
+    commands = (prepare, neighbours, similar, load, cascade, report)
+    {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

@@ -11,7 +11,7 @@ _CENTRING = 0.6  # the share of a class's mean score that is taken for bias; the
 _WORD_WEIGHT = 0.35
 _RIDGE = 0.3
 _SHARPNESS, _CLUSTER_WEIGHT, _FREQUENCY_WEIGHT, _REFITS = 3.0, 0.15, 0.7, 4
-_TEMPERATURE = 3.0
+_MOST_LEAD = 1.8  # Self-training breeds confidence. This caps the median log-odds of the best class against the next.
 _MOST_SMOOTHING = 0.9
 _NO_AGREEMENT, _FULL_AGREEMENT = 0.05, 0.3
 
@@ -73,9 +73,9 @@ def fit_prior(text: TextScores, smoothed: np.ndarray, confusion: np.ndarray) -> 
         offset = -middle @ weights - (means * weights.T).sum(1) / 2
         bias = anchor.bias + _CLUSTER_WEIGHT * offset + _FREQUENCY_WEIGHT * np.log(sizes)
         model = replace(anchor, angular=_CLUSTER_WEIGHT * weights, bias=bias)
-    linear, angular, bias = (
-        (w - w.mean(-1, keepdims=True)) / _TEMPERATURE for w in (model.linear, model.angular, model.bias)
-    )
+    second, best = np.partition(model.scores(smoothed), -2, axis=1)[:, -2:].T
+    scale = 1 / max(_SHARPNESS, float(np.median(best - second)) / _MOST_LEAD)
+    linear, angular, bias = (scale * (w - w.mean(-1, keepdims=True)) for w in (model.linear, model.angular, model.bias))
     return replace(model, linear=linear, angular=angular, bias=bias)
 
 

@@ -7,10 +7,11 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from graphreact_ray.cascade.model import Model
-from graphreact_ray.cascade.trust import Trust, estimate_trust, habit_of
+from graphreact_ray.cascade.trust import FULL_TRUST, Trust, estimate_trust, habit_of
 
 _PENALTY = 0.3
 _SCALE_SPREAD = 0.5
+_CHANCE = 0.08
 _HOPEFUL = Trust(0.6, 0.2)
 _FOLDS, _MOST_TO_JUDGE = 3, 3000
 _STEPS = 60
@@ -29,12 +30,11 @@ def teach(prior: Model, answers: Examples, known: Examples) -> tuple[Model, Trus
     """`prior.confusion` says which classes are alike. The student's holds the LLM's estimated errors."""
     if not len(answers.classes):
         return (_fit(prior, answers, known, _HOPEFUL) if len(known.classes) else prior), None
-    judged = answers.take(np.random.default_rng(0).permutation(len(answers.classes))[:_MOST_TO_JUDGE])
-    folds, expected = np.arange(len(judged.classes)) % _FOLDS, prior.probabilities(judged.vectors)
-    for fold in np.unique(folds):  # Good answers can be foretold from other nodes' answers, even where the prior fails.
-        model = _fit(prior, judged.take(folds != fold), known, _HOPEFUL)
-        expected[folds == fold] = model.probabilities(judged.vectors[folds == fold])
-    trust = estimate_trust(judged.classes, expected, prior.confusion)
+    trust = estimate_trust(answers.classes, prior.probabilities(answers.vectors), prior.confusion)
+    if trust.right + trust.near < _CHANCE or not prior.linear.any():
+        # One of the two knows nothing. It is the prior if answers can be foretold from other nodes' answers.
+        consistency = _consistency(prior, answers, known)
+        trust = consistency if consistency.right > FULL_TRUST else trust
     return _fit(prior, answers, known, trust), trust
 
 
@@ -44,12 +44,24 @@ def teaching_value(student: Model, vectors: np.ndarray) -> np.ndarray:
     return np.asarray((1 - best + second) ** 2 + 1e-6)
 
 
+def _consistency(prior: Model, answers: Examples, known: Examples) -> Trust:
+    judged = answers.take(np.random.default_rng(0).permutation(len(answers.classes))[:_MOST_TO_JUDGE])
+    folds, expected = np.arange(len(judged.classes)) % _FOLDS, prior.probabilities(judged.vectors)
+    for fold in np.unique(folds):
+        model = _fit(prior, judged.take(folds != fold), known, _HOPEFUL)
+        expected[folds == fold] = model.probabilities(judged.vectors[folds == fold])
+    return estimate_trust(judged.classes, expected, prior.confusion)
+
+
 def _fit(prior: Model, answers: Examples, known: Examples, trust: Trust) -> Model:
     """Logistic regression on top of the prior's scores, by the likelihood of noisy answers."""
     classes = len(prior.bias)
     confusion = trust.confusion(prior.confusion, habit_of(answers.classes, classes))
     vectors = np.concatenate([answers.vectors, known.vectors])
     likelihoods = np.concatenate([confusion.T[answers.classes], known.classes[:, None] == np.arange(classes)])
+    worth = np.append(np.full(len(answers.classes), trust.worth), np.ones(len(known.classes))).astype(np.float32)[
+        :, None
+    ]
     base, features = prior.scores(vectors), np.pad(prior.directions(vectors), ((0, 0), (0, 1)), constant_values=1)
 
     def unpack(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -60,9 +72,9 @@ def _fit(prior: Model, answers: Examples, known: Examples, trust: Trust) -> Mode
         before = softmax(scale * base + features @ weights, axis=1)
         joint = before * likelihoods
         evidence = joint.sum(1, keepdims=True) + 1e-12
-        error = before - joint / evidence
+        error = worth * (before - joint / evidence)
         slope = _SCALE_SPREAD * scale * (error * base).sum() + values[0]
-        value = -np.log(evidence).sum(dtype=np.float64) + (_PENALTY * (weights**2).sum() + values[0] ** 2) / 2
+        value = -(worth * np.log(evidence)).sum(dtype=np.float64) + (_PENALTY * (weights**2).sum() + values[0] ** 2) / 2
         return float(value), np.append(slope, features.T @ error + _PENALTY * weights).astype(np.float64)
 
     start = np.zeros(1 + features.shape[1] * classes)

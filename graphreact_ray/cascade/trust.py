@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+FULL_TRUST, _MOSTLY_RIGHT = 0.5, 0.7
 _NEARNESS = 10.0
 _EM_STEPS = 100
 _FEWEST_TO_CENTRE = 8
@@ -16,6 +17,11 @@ class Trust:
 
     right: float
     near: float
+
+    @property
+    def worth(self) -> float:
+        """An answer's weight in the student's fit. Without it, the student learns a weak model's noise by heart."""
+        return (min(1, self.right / FULL_TRUST) * min(1, self.right / (self.right + self.near) / _MOSTLY_RIGHT)) ** 3
 
     def confusion(self, alike: np.ndarray, habit: np.ndarray) -> np.ndarray:
         mixed = self.right * np.eye(len(alike)) + self.near * alike + (1 - self.right - self.near) * habit

@@ -55,7 +55,7 @@ def small_products(root):
         "split/sales_ranking/valid": "1\n",
         "split/sales_ranking/test": "3\n2\n",
         "mapping/nodeidx2asin": "node idx,asin\n0,0012\n1,B1\n2,12\n3,B3\n",
-        "mapping/labelidx2productcategory": 'label idx,product category\n0,"Patio, Lawn"\n1,\n2,D&#233;cor\n3,#508510\n',
+        "mapping/labelidx2productcategory": 'label idx,product category\n0,"Patio, Lawn"\n1,\n2,D&#233;cor\n3,#5\n',
     }
     for name, text in files.items():
         pack(root / f"{name}.csv.gz", text)
@@ -124,7 +124,8 @@ def test_arxiv_from_the_real_mapping_files_twice_with_no_standard_input(cluster,
 os.close(0)
 logging.basicConfig(level="INFO")
 for _ in range(2):
-    gr.prepare("ogbn-arxiv", "{tmp_path}/graph", *{settings}, embeddings=numpy.random.default_rng(0).random((169343, 2)))"""
+    vectors = numpy.random.default_rng(0).random((169343, 2))
+    gr.prepare("ogbn-arxiv", "{tmp_path}/graph", *{settings}, embeddings=vectors)"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.count("Found text for 169,342 of 169,343 nodes") == 2, done.stderr
     assert (done.returncode, [bool(start) for _, start in requests]) == (0, [False, True, False, True])

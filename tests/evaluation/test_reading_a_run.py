@@ -83,7 +83,8 @@ def test_a_report_without_its_graph_shows_no_accuracy(runs, tmp_path):
 def test_the_report_in_a_browser(runs, tmp_path):
     from playwright.sync_api import sync_playwright
 
-    assert main(["report", *(str(run.folder) for run in runs[:2]), "--out", str(path := tmp_path / "report.html")]) == 0
+    path = tmp_path / "report.html"
+    assert main(["report", *(str(run.folder) for run in runs[:2]), "--out", str(path)]) == 0
     with sync_playwright() as playwright:
         page, events = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
         for kind in ("console", "pageerror", "request"):
