@@ -13,3 +13,5 @@ llm:
   cpus: 2
   max_replicas: 8
   concurrency: 512
+policy:
+  budget: 20000
