@@ -26,8 +26,12 @@ class Examples:
         return Examples(self.vectors[rows], self.classes[rows])
 
 
-def teach(prior: Model, answers: Examples, known: Examples) -> tuple[Model, Trust | None]:
-    """`prior.confusion` says which classes are alike. The student's holds the LLM's estimated errors."""
+def teach(prior: Model, vectors: np.ndarray, said: np.ndarray, known: Examples) -> tuple[Model, Trust | None]:
+    """`said` has the LLM's probabilities for the nodes with these vectors.
+
+    `prior.confusion` says which classes are alike. The student's holds the LLM's estimated errors.
+    """
+    answers = Examples(vectors, said.argmax(1))
     if not len(answers.classes):
         return (_fit(prior, answers, known, _HOPEFUL) if len(known.classes) else prior), None
     trust = estimate_trust(answers.classes, prior.probabilities(answers.vectors), prior.confusion)
@@ -35,6 +39,7 @@ def teach(prior: Model, answers: Examples, known: Examples) -> tuple[Model, Trus
         # One of the two knows nothing. It is the prior if answers can be foretold from other nodes' answers.
         consistency = _consistency(prior, answers, known)
         trust = consistency if consistency.right > FULL_TRUST else trust
+    trust = trust.capped(said)
     return _fit(prior, answers, known, trust), trust
 
 

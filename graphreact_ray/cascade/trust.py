@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 FULL_TRUST, _MOSTLY_RIGHT = 0.5, 0.7
+_OVERCONFIDENCE = 1.5
 _NEARNESS = 10.0
 _EM_STEPS = 100
 _FEWEST_TO_CENTRE = 8
@@ -23,6 +24,16 @@ class Trust:
         """An answer's weight in the student's fit. Without it, the student learns a weak model's noise by heart."""
         return (min(1, self.right / FULL_TRUST) * min(1, self.right / (self.right + self.near) / _MOSTLY_RIGHT)) ** 3
 
+    def capped(self, probabilities: np.ndarray) -> "Trust":
+        """No more than the model's own confidence allows, and models are overconfident.
+
+        A weak model shares the prior's mistakes, so agreement alone would flatter it.
+        """
+        chance = 1 / probabilities.shape[1]
+        sureness = max(float(probabilities.max(1).mean()) - chance, 1e-3) / (1 - chance)
+        share = min(1, sureness**_OVERCONFIDENCE / self.right)
+        return Trust(share * self.right, share * self.near)
+
     def confusion(self, alike: np.ndarray, habit: np.ndarray) -> np.ndarray:
         mixed = self.right * np.eye(len(alike)) + self.near * alike + (1 - self.right - self.near) * habit
         return np.asarray(mixed, dtype=np.float32)
@@ -39,14 +50,16 @@ def habit_of(answers: np.ndarray, classes: int) -> np.ndarray:
     return (np.bincount(answers, minlength=classes) + 1) / (len(answers) + classes)
 
 
-def unbiased_answers(probabilities: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Each node's answer, after removing as much of the class bias as best fits what the prior `expected`."""
+def unbiased(probabilities: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The LLM's probabilities, less as much of its class bias as best fits what the prior `expected`."""
+    if len(probabilities) < _FEWEST_TO_CENTRE:
+        return probabilities
     scores = np.log(np.maximum(probabilities, 1e-38))
-    if len(scores) < _FEWEST_TO_CENTRE:
-        return np.asarray(scores.argmax(1))
-    options = [(scores - share * scores.mean(0)).argmax(1) for share in (0, 0.5, 1)]
+    options = [softmax(scores - share * scores.mean(0), axis=1) for share in (0, 0.5, 1)]
     surprise = expected / expected.mean(0)  # Naming the commonest class every time earns nothing.
-    return np.asarray(max(options, key=lambda answers: np.sqrt(surprise[np.arange(len(answers)), answers]).sum()))
+    return np.asarray(
+        max(options, key=lambda option: np.sqrt(surprise[np.arange(len(option)), option.argmax(1)]).sum())
+    )
 
 
 def estimate_trust(answers: np.ndarray, expected: np.ndarray, alike: np.ndarray) -> Trust:

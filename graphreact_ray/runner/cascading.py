@@ -15,7 +15,7 @@ from graphreact_ray.cascade.smoothing import smooth_graph
 from graphreact_ray.cascade.spreading import NO_ANSWER, Spreader
 from graphreact_ray.cascade.start import find_start
 from graphreact_ray.cascade.student import Examples, teach, teaching_value
-from graphreact_ray.cascade.trust import Trust, unbiased_answers
+from graphreact_ray.cascade.trust import Trust, unbiased
 from graphreact_ray.errors import RunError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Space
@@ -100,15 +100,17 @@ class Cascade:
         return np.sort(fresh[np.argsort(rng.exponential(size=len(fresh)) / values)[:size]])
 
     def _teach(self) -> tuple[Model, Trust | None]:
-        answers = self._answers()
-        nodes = np.asarray(self._asked.predictions["node_index"])[answers != NO_ANSWER]
-        return teach(self._prior, Examples(self._vectors(nodes), answers[answers != NO_ANSWER]), self._known)
+        return teach(self._prior, *self._said(), self._known)
+
+    def _said(self) -> tuple[np.ndarray, np.ndarray]:
+        """The vectors of the nodes that the LLM answered for, and its probabilities."""
+        rows = self._asked.predictions
+        vectors = self._vectors(np.asarray(rows["node_index"].filter(rows["label"].is_valid())))
+        return vectors, unbiased(probability_matrix(rows, len(self._prior.bias)), self._prior.probabilities(vectors))
 
     def _answers(self) -> np.ndarray:
-        rows = self._asked.predictions
-        answers, ok = np.full(len(rows), NO_ANSWER), np.asarray(rows["label"].is_valid())
-        expected = self._prior.probabilities(self._vectors(np.asarray(rows["node_index"])[ok]))
-        answers[ok] = unbiased_answers(probability_matrix(rows, len(self._prior.bias)), expected)
+        answers = np.full(len(self._asked.predictions), NO_ANSWER)
+        answers[np.asarray(self._asked.predictions["label"].is_valid())] = self._said()[1].argmax(1)
         return answers
 
     def _costs(self) -> np.ndarray:

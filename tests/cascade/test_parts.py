@@ -7,7 +7,7 @@ import pytest
 from graphreact_ray.cascade import names, prior, smoothing
 from graphreact_ray.cascade.budget import round_size
 from graphreact_ray.cascade.student import Examples, teach
-from graphreact_ray.cascade.trust import alike_classes, unbiased_answers
+from graphreact_ray.cascade.trust import alike_classes, unbiased
 from graphreact_ray.config import PolicyConfig
 from graphreact_ray.graph.format import Space
 from graphreact_ray.retrieval.index_build import unit_rows
@@ -48,7 +48,7 @@ def world(seed, name_noise):
 def accuracy_after(right, seed, name_noise):
     rng, truth, vectors, _, start = world(seed, name_noise)
     answers = np.where(rng.random(200) < right, truth[:200], rng.choice([0, 0, 0, 1, 2], 200))
-    student, trust = teach(start, Examples(vectors[:200], answers), NOTHING)
+    student, trust = teach(start, vectors[:200], np.eye(CLASSES)[answers], NOTHING)
     return (*((model.scores(vectors).argmax(1) == truth).mean() for model in (start, student)), trust.right)
 
 
@@ -60,6 +60,13 @@ def test_a_useless_llm_does_no_harm_and_a_good_one_helps(seed):
     before, after, trust = accuracy_after(0.8, seed, None)
     assert trust > 0.5
     assert after > 0.65 > 0.3 > before
+
+
+def test_a_model_that_is_unsure_of_itself_gets_little_trust():
+    _, truth, vectors, _, start = world(0, 1)
+    sure = np.eye(CLASSES)[truth[:200]]
+    trusts = [teach(start, vectors[:200], said, NOTHING)[1].right for said in (sure, 0.2 * sure + 0.8 / CLASSES)]
+    assert trusts[0] > 0.5 > 0.1 > trusts[1]
 
 
 def test_edges_are_trusted_only_where_neighbours_agree():
@@ -75,9 +82,9 @@ def test_edges_are_trusted_only_where_neighbours_agree():
 def test_a_class_bias_is_removed_but_an_uneven_truth_is_not():
     truth = np.repeat([0, 1, 2], [80, 10, 10])
     expected = np.eye(3)[truth] * 0.7 + 0.1
-    assert (unbiased_answers(np.exp(np.eye(3)[truth] + [0, 0, 3]), expected) == truth).all()
+    assert (unbiased(np.exp(np.eye(3)[truth] + [0, 0, 3]), expected).argmax(1) == truth).all()
     wobble = np.random.default_rng(0).normal(0, 0.1, (100, 3))
-    assert (unbiased_answers(np.exp(np.eye(3)[truth] + wobble), expected) == truth).all()
+    assert (unbiased(np.exp(np.eye(3)[truth] + wobble), expected).argmax(1) == truth).all()
 
 
 def test_descriptions_add_words_to_a_class():

@@ -34,7 +34,7 @@ def test_the_llm_sees_its_budget_and_every_node_gets_a_label(cascade):
         0,
     )
     assert run.metrics["accuracy"] > 0.9
-    assert run.metrics["cascade"]["llm_trust"] > 0.8
+    assert run.metrics["cascade"]["llm_trust"] > 0.5
     assert gr.Run.open(folder / "free").metrics["llm_calls"] == 0
 
 

@@ -12,11 +12,20 @@ from graphreact_ray.cli import main
 from graphreact_ray.evaluation.diagnostics import diagnose
 from graphreact_ray.evaluation.export import cell
 from graphreact_ray.evaluation.outcomes import Outcomes, compare
+from graphreact_ray.llm.protocol import Choose
 from tests.scripted import ScriptedEngine
 
 SCRIPT = '</script><script>window.ran = 1</script><img src="x" onerror="window.ran = 1">'
 CLASSES = ["red", "@green", "<b>blue"]
 IDS = ["=1+1", '"><i>', *(f"00{number}" for number in range(2, 30))]
+
+
+class Fussy(ScriptedEngine):
+    """Fails a node's own prediction, and not the summaries that show it."""
+
+    async def answer(self, request):
+        self.fails_on = "BREAK" if isinstance(request, Choose) else None
+        return await super().answer(request)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +40,7 @@ def runs(cluster, tmp_path_factory):
         nodes, folder / "graph", "index.kind=ivf", "index.lists=3", edges=edges, classes=CLASSES, embeddings=vectors
     )
     shared = ("calibration.nodes=0", "policy.name=paper")
-    paper = gr.run(folder / "graph", folder / "paper", *shared, "policy.probe=true", engine=ScriptedEngine)
+    paper = gr.run(folder / "graph", folder / "paper", *shared, "policy.probe=true", engine=Fussy)
     return paper, gr.run(folder / "graph", folder / "cascade", "policy.budget=0", "select.limit=20"), folder
 
 

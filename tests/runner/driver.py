@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import graphreact_ray as gr
+from graphreact_ray.llm.protocol import Choose
 from graphreact_ray.terminal import run_command
 from tests.scripted import ScriptedEngine
 
@@ -19,7 +20,8 @@ class SteeredEngine(ScriptedEngine):
         folder.mkdir(exist_ok=True)
 
     async def answer(self, request):
-        while request.prompt.parts[1].text.startswith("Thing n0.") and (self.folder / "hold").exists():
+        is_n0 = isinstance(request, Choose) and request.prompt.parts[1].text.startswith("Thing n0.")
+        while is_n0 and (self.folder / "hold").exists():
             await asyncio.sleep(0.1)
         self.delay = 0.1 if (self.folder / "slow").exists() else 0
         return await super().answer(request)

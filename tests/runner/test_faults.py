@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import time
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -92,7 +93,8 @@ def test_twenty_faults_lose_and_repeat_nothing(cluster, graph, tmp_path):
 def test_a_signal_commits_what_is_done_and_a_rival_is_refused(cluster, colours, tmp_path, sent):
     (tmp_path / "hold").touch()
     command = driver.command(tmp_path, colours.folder, cluster.address, "run.commit_seconds=999")
-    with background(command, stderr=subprocess.PIPE, text=True) as process:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore Ctrl-C.
+    with background(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
         wait_until(lambda: len(stored(tmp_path)) == 120 - 16 and len(read_log(tmp_path / "answers")) == 119)
         with pytest.raises(gr.GraphReActError, match=f"Process {process.pid} on .* is working on"):
             gr.run(colours.folder, tmp_path / "run")

@@ -1,0 +1,45 @@
+"""Policy `cascade` with and without the LLM, beside the no-LLM baseline, on every labelled node.
+
+    python -m benchmarks.accuracy FOLDER GRAPH...
+
+The cascade's constants were chosen on the nodes whose number is a multiple of five, so the rest are shown apart.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import graphreact_ray as gr
+from graphreact_ray.evaluation.baseline import baseline_classes
+from graphreact_ray.evaluation.outcomes import Outcomes
+from graphreact_ray.runner.labelling import run_in_session
+from graphreact_ray.runner.parts import spent
+from graphreact_ray.runner.session import open_session
+from graphreact_ray.storage import Folder
+
+
+def main(out: str, *graphs: str) -> None:
+    with open_session(gr.Config()) as session:
+        for location in graphs:
+            graph, name = gr.Graph.open(location), Path(location).name
+            baseline = baseline_classes(graph)
+            for budget in (0, 200):
+                config = gr.load_config({"policy.budget": budget})
+                run = run_in_session(session, graph, Folder(out) / f"{name}-{budget}", config)
+                rows, metrics = Outcomes(run, graph).rows, run.metrics
+                rows = rows[rows["truth"] >= 0]
+                right, fifth = rows["predicted"] == rows["truth"], rows["node"] % 5 == 0
+                low, high = metrics["accuracy_ci"]
+                print(
+                    f"{name}, budget {budget}: {len(rows):,} nodes, {right.mean():.3f} ({low:.3f}-{high:.3f}), "
+                    f"fifth {right[fifth].mean():.3f}, rest {right[~fifth].mean():.3f}, "
+                    f"confident half {right[np.argsort(-rows['confidence'])[: len(rows) // 2]].mean():.3f}, "
+                    f"baseline {(baseline[rows['node']] == rows['truth']).mean():.3f}, "
+                    f"{spent(metrics):,} tokens, {metrics['seconds']:.0f} s, {metrics['cascade']}",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
