@@ -13,18 +13,19 @@ GB = 1e9
 def watch_memory() -> Iterator[list[dict[str, float]]]:
     """Yield a list that gains a sample each second, in GB.
 
-    `all` is the resident memory of every process, mapped files included. `driver` and `worker` leave those out.
+    `all` is the resident memory of every process, mapped files included. The other figures leave those out.
     """
     samples: list[dict[str, float]] = []
     stop, driver = threading.Event(), psutil.Process()
 
     def sample() -> None:
         while not stop.wait(1):
-            now = {"all": 0.0, "driver": 0.0, "worker": 0.0}
+            now = {"all": 0.0, "private": 0.0, "driver": 0.0, "worker": 0.0}
             for process in [driver, *driver.children(recursive=True)]:
                 with contextlib.suppress(psutil.Error):
                     memory = process.memory_info()
                     now["all"] += memory.rss / GB
+                    now["private"] += (memory.rss - memory.shared) / GB
                     if process == driver or process.name().startswith("ray::Worker"):
                         now["driver" if process == driver else "worker"] += (memory.rss - memory.shared) / GB
             samples.append(now)
@@ -36,3 +37,8 @@ def watch_memory() -> Iterator[list[dict[str, float]]]:
     finally:
         stop.set()
         thread.join()
+
+
+def peak(samples: list[dict[str, float]]) -> str:
+    most = {name: max((sample[name] for sample in samples), default=0) for name in ("all", "private")}
+    return f"peak {most['all']:.1f} GB, or {most['private']:.1f} GB without mapped files"

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import graphreact_ray as gr
-from benchmarks.memory import watch_memory
+from benchmarks.memory import peak, watch_memory
 from graphreact_ray import cluster
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.llm.protocol import Reply, Request
@@ -47,8 +47,8 @@ def prepare(source: str, graph: str) -> None:
     started = time.perf_counter()
     with watch_memory() as samples:
         manifest = gr.prepare(source, graph).manifest
-    seconds, peak = time.perf_counter() - started, max(sample["all"] for sample in samples)
-    print(f"prepare: {manifest.nodes:,} nodes, {manifest.edges:,} edges, {seconds:.0f} s, peak {peak:.1f} GB")
+    seconds = time.perf_counter() - started
+    print(f"prepare: {manifest.nodes:,} nodes, {manifest.edges:,} edges, {seconds:.0f} s, {peak(samples)}")
 
 
 def neighbours(location: str) -> None:
@@ -124,9 +124,7 @@ class CountingEngine(ScriptedEngine):
 def cascade(graph: str, run: str) -> None:
     with watch_memory() as samples:
         metrics = gr.run(graph, run, "policy.budget=1000", engine=ScriptedEngine).metrics
-    print(
-        f"cascade: {metrics['nodes']:,} nodes, {metrics['seconds']:.0f} s, peak {max(s['all'] for s in samples):.1f} GB"
-    )
+    print(f"cascade: {metrics['nodes']:,} nodes, {metrics['seconds']:.0f} s, {peak(samples)}")
 
 
 def report(run: str) -> None:
@@ -134,7 +132,7 @@ def report(run: str) -> None:
     with tempfile.TemporaryDirectory() as scratch, watch_memory() as samples:
         gr.report(run, page := Path(scratch) / "report.html")
         size = page.stat().st_size / 1e6
-    print(f"report: {time.perf_counter() - started:.0f} s, peak {max(s['all'] for s in samples):.1f} GB, {size:.1f} MB")
+    print(f"report: {time.perf_counter() - started:.0f} s, {peak(samples)}, {size:.1f} MB")
 
 
 def load(graph: str, nodes: str = "24576") -> None:

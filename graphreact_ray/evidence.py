@@ -26,7 +26,7 @@ class Evidence:
 
 
 def read_evidence(graph: Graph, config: EvidenceConfig) -> Evidence:
-    classes, descriptions, labels = graph.manifest.classes, {}, {}
+    classes, descriptions, labels = graph.manifest.classes, dict[str, str](), dict[int, int]()
 
     def class_number(name: str, place: str) -> int:
         if name not in classes:

@@ -1,5 +1,6 @@
 """What the commands print. Users' text never reaches the terminal as control codes."""
 
+import io
 import logging
 import re
 import sys
@@ -42,6 +43,8 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
 
 def run_command(command: Callable[[], object]) -> int:
     """Run a command with its log on standard error, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack some of the users' characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("graphreact_ray")
     if not logger.handlers:
         logger.addHandler(_Log())

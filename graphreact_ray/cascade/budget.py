@@ -21,5 +21,5 @@ def round_size(policy: PolicyConfig, candidates: int, costs: np.ndarray) -> int:
             return min(left, policy.token_budget, 1)
         tokens, mean, dearest = policy.token_budget - costs.sum(), max(costs.mean(), 1), costs.max()
         affordable = max(int(tokens >= dearest), int(_MARGIN * (tokens - 2 * dearest) / mean))
-        planned, left = min(planned, policy.token_budget / mean), min(left, affordable, _GROWTH * asked)
+        planned, left = min(planned, math.ceil(policy.token_budget / mean)), min(left, affordable, _GROWTH * asked)
     return min(left, math.ceil(planned / policy.rounds))

@@ -92,7 +92,7 @@ def _spool_nodes(
             has_text = has_text or bool(size.any())
             writer.write_table(table.filter(~bad) if bad.any() else table)
     if not seen:
-        raise InputError(f"{file} has no nodes. Give a header, then one node on each row.")
+        raise InputError(f"{file} has no nodes that can be used. Give at least one.")
     if not has_text:
         raise InputError(f"{file} has no text for any node. Call that column text, or name it with source.text=COLUMN.")
     nodes = pa.ipc.open_file(pa.memory_map(str(path))).read_all()

@@ -46,7 +46,7 @@ def unpack(archive: Path, folder: Path) -> Path:
         draft = folder.with_name(f".{folder.name}.part")
         shutil.rmtree(draft, ignore_errors=True)
         try:
-            shutil.unpack_archive(archive, draft, **({} if archive.suffix == ".zip" else {"filter": "data"}))
+            shutil.unpack_archive(archive, draft, filter=None if archive.suffix == ".zip" else "data")
         except (*DAMAGE, tarfile.TarError, zipfile.LargeZipFile) as error:
             shutil.rmtree(draft, ignore_errors=True)
             raise InputError(

@@ -19,7 +19,14 @@ logger = logging.getLogger(__name__)
 def read_folder(folder: Folder, config: SourceConfig, reader: Reader) -> Source:
     def rows(names: list[str], wanted: Wanted) -> Iterator[Rows]:
         for name in names:
-            yield from reader.rows(folder, name, wanted)
+            is_empty = True
+            for batch in reader.rows(folder, name, wanted):
+                is_empty = False
+                yield batch
+            if is_empty and len(names) == 1 and not wanted.is_edges:
+                raise InputError(f"{folder}/{name} has no nodes. Give a header, then one node on each row.")
+            if is_empty:
+                logger.warning("%s/%s has no rows", folder, name)
 
     nodes, edges = _find(folder, "nodes", config.nodes), _find(folder, "edges", config.edges)
     if not nodes:

@@ -73,7 +73,7 @@ def _sample(outcomes: Outcomes) -> list[Trace]:
 
 
 def _retrieval(steps: Trace, labels: np.ndarray) -> dict[str, tuple[float, int]]:
-    alike = defaultdict(list)
+    alike: dict[str, list[bool]] = defaultdict(list)
     for step in steps:
         if (own := labels[step["node_index"]]) != UNLABELLED:
             alike[step["action"]] += [label == own for label in labels[step["retrieved"]] if label != UNLABELLED]

@@ -26,7 +26,7 @@ def explain(run: Location, node_id: str | int, graph: Location | None = None) ->
         return [(number, node) for node in found.to_pylist()]
 
     if not (place := next(filter(None, parts.map(find)), None)):
-        some = next(parts.map(lambda number: parts.table(PREDICTIONS, number, ["node_id"])[0].to_pylist()[:3]), [])
+        some = next(parts.map(lambda number: parts.table(PREDICTIONS, number, ["node_id"])[0].to_pylist()[:3]), None)
         known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
         raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
     (story,) = Stories(opened, graph_of(opened, graph)).of(place)

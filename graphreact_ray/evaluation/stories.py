@@ -106,7 +106,7 @@ class Stories:
             mention.id, mention.title = record[0], record[1] or record[2]
         nodes = [story.row["node_index"] for story in stories]
         for story, (_, title, text) in zip(stories, self._records(nodes, _TEXT_CHARS), strict=True):
-            story.text = full_text(title, text)
+            story.text = full_text(title, text) + "…" * (len(text) == _TEXT_CHARS)
 
     def _add_origins(self, graph: Graph, stories: list[Story]) -> None:
         folder = self._run.folder / stored.FOLDER

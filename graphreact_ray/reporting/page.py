@@ -96,7 +96,7 @@ def _sample(outcomes: Outcomes) -> list[dict[str, Any]]:
     stories = Stories(outcomes.run, outcomes.graph).of(
         [(int(rows["part"][at]), int(rows["node"][at])) for at in chosen]
     )
-    client = outcomes.graph and GraphClient(outcomes.graph)
+    client = GraphClient(outcomes.graph) if outcomes.graph else None
 
     def class_of(node: int) -> str | None:
         """The true class if the graph has labels, else the predicted one."""

@@ -39,7 +39,7 @@ class ShardPorts:
         self._served, self._limits, self._graph_tokens = served, config.prompts, config.policy.graph_tokens
         self._known = {node: served.graph.manifest.classes[label] for node, label in (known or {}).items()}
         self._client = GraphClient(served.graph, served.graph_shards)
-        self._corpus = served.corpus and ShardPorts(served.corpus, config)
+        self._corpus = ShardPorts(served.corpus, config) if served.corpus else None
         self._near = Batcher(self.breadth_first_batch)
         self._similar = Batcher(self._similar_batch)
         self._query = Batcher(self._query_batch)
