@@ -18,6 +18,7 @@ class Model:
     angular: np.ndarray  # weights on its direction alone
     bias: np.ndarray
     confusion: np.ndarray  # the chance of each answer from the LLM (columns), for each true class (rows)
+    reliability: np.ndarray  # by class: a guess of a class that is rarely guessed is more often wrong
 
     def directions(self, vectors: np.ndarray) -> np.ndarray:
         return unit_rows(vectors - self.centre)
@@ -28,6 +29,11 @@ class Model:
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         return np.asarray(softmax(self.scores(vectors), axis=1))
+
+    def hedged(self, probabilities: np.ndarray) -> np.ndarray:
+        """The same ranking of classes, drawn toward even odds as far as the best class is unreliable."""
+        kept = self.reliability[probabilities.argmax(1), None]
+        return np.asarray(kept * probabilities + (1 - kept) / probabilities.shape[1])
 
     def save(self, folder: Folder, name: str) -> None:
         with folder.writing(name) as path:

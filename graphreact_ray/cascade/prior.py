@@ -12,6 +12,7 @@ _WORD_WEIGHT = 0.35
 _RIDGE = 0.3
 _SHARPNESS, _CLUSTER_WEIGHT, _FREQUENCY_WEIGHT, _REFITS = 3.0, 0.15, 0.7, 4
 _MOST_LEAD = 1.8  # Self-training breeds confidence. This caps the median log-odds of the best class against the next.
+_RARITY = 0.25
 _MOST_SMOOTHING = 0.9
 _NO_AGREEMENT, _FULL_AGREEMENT = 0.05, 0.3
 
@@ -58,7 +59,7 @@ def smoothing_for(agreement: float) -> float:
 
 def fit_prior(text: TextScores, smoothed: np.ndarray, confusion: np.ndarray) -> Model:
     """Self-training: linear discriminants on the model's own guesses move each boundary into a gap in the data."""
-    model = Model(text.centre, text.weights, np.zeros_like(text.weights), text.bias, confusion)
+    model = Model(text.centre, text.weights, np.zeros_like(text.weights), text.bias, confusion, np.ones_like(text.bias))
     scale = _SHARPNESS / max(float(model.scores(smoothed).std()), 1e-6)
     model = anchor = replace(model, linear=scale * text.weights, bias=scale * text.bias)
     directions = model.directions(smoothed)
@@ -73,10 +74,12 @@ def fit_prior(text: TextScores, smoothed: np.ndarray, confusion: np.ndarray) -> 
         offset = -middle @ weights - (means * weights.T).sum(1) / 2
         bias = anchor.bias + _CLUSTER_WEIGHT * offset + _FREQUENCY_WEIGHT * np.log(sizes)
         model = replace(anchor, angular=_CLUSTER_WEIGHT * weights, bias=bias)
-    second, best = np.partition(model.scores(smoothed), -2, axis=1)[:, -2:].T
+    scores = model.scores(smoothed)
+    second, best = np.partition(scores, -2, axis=1)[:, -2:].T
+    wins = np.bincount(scores.argmax(1), minlength=len(model.bias)) + 1
     scale = 1 / max(_SHARPNESS, float(np.median(best - second)) / _MOST_LEAD)
     linear, angular, bias = (scale * (w - w.mean(-1, keepdims=True)) for w in (model.linear, model.angular, model.bias))
-    return replace(model, linear=linear, angular=angular, bias=bias)
+    return replace(model, linear=linear, angular=angular, bias=bias, reliability=(wins / wins.max()) ** _RARITY)
 
 
 def _scaled(values: np.ndarray) -> np.ndarray:

@@ -53,9 +53,9 @@ class Spreader:
             if row["answer"] != NO_ANSWER:
                 source[at], stop_reason[at] = "llm", row["stop_reason"]
                 probabilities[at] *= self.student.confusion[:, row["answer"]]
+        probabilities = self.student.hedged(probabilities / probabilities.sum(1, keepdims=True))
         for at in np.flatnonzero(np.isin(nodes, list(self.known))):
             probabilities[at], stop_reason[at] = np.arange(probabilities.shape[1]) == self.known[nodes[at]], KNOWN
-        probabilities /= probabilities.sum(1, keepdims=True)
         columns = {
             "node_id": asyncio.run(self.client.records(nodes, 0))[:, 0],
             "label": pc.take(pa.array(self.parts.classes), probabilities.argmax(1)),

@@ -40,7 +40,7 @@ def teach(prior: Model, vectors: np.ndarray, said: np.ndarray, known: Examples) 
         consistency = _consistency(prior, answers, known)
         trust = consistency if consistency.right > FULL_TRUST else trust
     trust = trust.capped(said)
-    return _fit(prior, answers, known, trust), trust
+    return replace(_fit(prior, answers, known, trust), reliability=prior.reliability ** (1 - trust.worth)), trust
 
 
 def teaching_value(student: Model, vectors: np.ndarray) -> np.ndarray:
