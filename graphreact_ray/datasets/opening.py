@@ -17,8 +17,8 @@ from graphreact_ray.storage import Folder
 from graphreact_ray.tables.reader import Reader
 
 
-def benchmark_name(source: Any) -> str | None:
-    """A folder of the same name wins over a benchmark, unless it is OGB's own."""
+def benchmark_name(source: Any, config: SourceConfig) -> str | None:
+    """A source of the same name wins over a benchmark. OGB's own folders are known by their content."""
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source)
@@ -26,14 +26,14 @@ def benchmark_name(source: Any) -> str | None:
         return "ogbn-products"
     if (path / "mapping" / "nodeidx2paperid.csv.gz").exists():
         return "ogbn-arxiv"
-    is_source = path.is_file() or any(path.glob("[Nn]odes*"))
+    is_source = path.is_file() or config.nodes or any(path.glob("[Nn]odes*"))
     return None if is_source else published.published_name(str(source))
 
 
 def open_source(
     source: Any, config: SourceConfig, reader: Reader, scratch: Path, classes: Sequence[str] | None
 ) -> Source:
-    if name := benchmark_name(source):
+    if name := benchmark_name(source, config):
         own_folder = str(source) if (Path(source) / "mapping").is_dir() else None
         opened = published.read_published(name, config.replace(folder=own_folder or config.folder), reader)
     elif isinstance(source, str | os.PathLike | Folder):

@@ -73,7 +73,7 @@ def prepare(
         if _is_prepared(graph):
             logger.info("%s is already prepared from this source", folder)
             return Graph.open(out)
-        graph.manifest.benchmark = benchmark_name(source)
+        graph.manifest.benchmark = benchmark_name(source, config.source)
         graph.manifest.statistics = describe(checked) | {"dropped": dict(reader.problems.dropped)}
         parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, config.embedding.max_tokens)}"
         with cluster.connect(config.ray):

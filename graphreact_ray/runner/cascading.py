@@ -12,7 +12,6 @@ from graphreact_ray.cascade import stored
 from graphreact_ray.cascade.budget import round_size
 from graphreact_ray.cascade.model import Model
 from graphreact_ray.cascade.smoothing import smooth_graph
-from graphreact_ray.cascade.spreading import NO_ANSWER, Spreader
 from graphreact_ray.cascade.start import find_start
 from graphreact_ray.cascade.student import Examples, teach, teaching_value
 from graphreact_ray.cascade.trust import Trust, unbiased
@@ -24,6 +23,7 @@ from graphreact_ray.runner.parts import PREDICTIONS, TRACES, Part, probability_m
 from graphreact_ray.runner.run_folder import Run
 from graphreact_ray.runner.serving import derived_space
 from graphreact_ray.runner.session import Session
+from graphreact_ray.runner.spreading import NO_ANSWER, Spreader
 
 logger = logging.getLogger(__name__)
 _FEWEST_CANDIDATES, _CANDIDATES_A_PICK = 40_000, 8
