@@ -127,7 +127,7 @@ class PolicyConfig(Section):
     reasoning_tokens: PositiveInt = 64
     samples: PositiveInt = 1
     temperature: PositiveFloat = 0.7
-    lead: float = Field(default=2, ge=1)
+    lead: float = Field(default=1.6, ge=1)
     glimpse_chars: PositiveInt = 80
     budget: NonNegativeInt | None = None
     token_budget: NonNegativeInt | None = None
