@@ -106,10 +106,8 @@ def test_arxiv_from_the_real_mapping_files_twice_with_no_standard_input(cluster,
     (root / "raw").chmod(0o755)
     pack(root / "raw/edge.csv.gz", "0,1\n1,169342\n")
     shutil.make_archive(served / "arxiv", "zip", root.parent)
-    papers = [
-        line.split(",")[1]
-        for line in gzip.decompress((root / "mapping/nodeidx2paperid.csv.gz").read_bytes()).decode().split()[1:]
-    ]
+    lines = gzip.decompress((root / "mapping/nodeidx2paperid.csv.gz").read_bytes()).decode().splitlines()
+    papers = [line.split(",")[1] for line in lines[1:]]
     pack(
         served / "titleabs.tsv.gz",
         "titleabs.tsv\0\0" + "".join(f'{p}\t"On {p}\tAbstract\n' for p in [*papers[:0:-1], "1"]) + "\0\0",

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 import urllib.parse
@@ -51,6 +52,7 @@ def running(cluster, tmp_path_factory):
 def test_every_dashboard_query_finds_data(running, tmp_path):
     port = free_port()
     scrape = {"job_name": "ray", "scrape_interval": "1s", "static_configs": [{"targets": [f"127.0.0.1:{running[3]}"]}]}
+    scrape["authorization"] = {"credentials": os.environ["RAY_AUTH_TOKEN"]}
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
     command = ["prometheus", f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
 
