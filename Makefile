@@ -7,7 +7,7 @@ demo: .venv/.installed
 	.venv/bin/graphreact demo
 
 test: .venv/.installed-dev
-	.venv/bin/pytest
+	.venv/bin/pytest -n 2 --dist loadfile
 
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/pytest -m vllm

@@ -68,10 +68,14 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def raylet(node):
+    return node.all_processes["raylet"][0].process.pid
+
+
 def descendants(title, *parents):
     """Live processes with `title` in their name, among those that this process, or these nodes, started."""
     found = []
-    for parent in [node.all_processes["raylet"][0].process.pid for node in parents] or [os.getpid()]:
+    for parent in [raylet(node) for node in parents] or [os.getpid()]:
         for process in psutil.Process(parent).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 if title in " ".join(process.cmdline()[:1]):

@@ -86,10 +86,11 @@ class Replica:
             return
         self._workers_made += 1
         # The worker lives beside its engine, so that releasing an engine frees its machine.
+        # Ray ignores a soft affinity for an actor that asks for no resources, and places it at random.
         worker = ray.remote(Worker).options(
             name=f"worker-{self.name}-{self._workers_made}",
             num_cpus=0,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
         )
         self._worker, self.has_started = worker.remote(self._engine, self.token, self._config.concurrency), True
 

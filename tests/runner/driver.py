@@ -23,7 +23,7 @@ class SteeredEngine(ScriptedEngine):
         is_n0 = isinstance(request, Choose) and request.prompt.parts[1].text.startswith("Thing n0.")
         while is_n0 and (self.folder / "hold").exists():
             await asyncio.sleep(0.1)
-        self.delay = 0.1 if (self.folder / "slow").exists() else 0
+        self.delay = 0.15 if (self.folder / "slow").exists() else 0
         return await super().answer(request)
 
 

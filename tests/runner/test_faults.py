@@ -14,11 +14,12 @@ import pytest
 import graphreact_ray as gr
 from tests.runner import driver
 from tests.scripted import read_log
-from tests.support import LocalCluster, background, colour_source, descendants, wait_until
+from tests.support import LocalCluster, background, colour_source, descendants, raylet, wait_until
 
 ACTORS = {"engine": "EngineActor", "graph shard": "GraphShard", "index shard": "IndexShardActor", "worker": "Worker"}
 KINDS = [*ACTORS, "node", "driver"]
-NODES = 6000
+NODES = 2400
+DYING_SECONDS = 10  # An engine goes on answering for a moment after its worker or driver is killed.
 
 
 def stored(folder, kind="predictions"):
@@ -59,14 +60,19 @@ def test_twenty_faults_lose_and_repeat_nothing(cluster, graph, tmp_path):
         for kind in (KINDS * 4)[:20]:
             wait_for_work()
             time.sleep(rng.random())
+            machine = None  # The one that is hit, as the engine's log names it. The driver's death hits them all.
             if kind == "node":
-                local.remove_node(nodes.pop(rng.randrange(2)))
+                machine = raylet(node := nodes.pop(rng.randrange(2)))
+                local.remove_node(node)
             elif kind == "driver":
                 process.kill()
                 process.wait()
             else:
-                rng.choice(wait_until(lambda kind=kind: descendants(f"ray::{ACTORS[kind]}", local.head, *nodes))).kill()
-            faults.append(time.time())
+                actor = rng.choice(wait_until(partial(descendants, f"ray::{ACTORS[kind]}", local.head, *nodes)))
+                machine = actor.ppid()
+                actor.kill()
+            if "shard" not in kind:  # Shards hold no finished work.
+                faults.append((time.time(), machine))
             if kind == "node":
                 nodes.append(local.add_node(num_cpus=1))
             elif kind == "driver":
@@ -81,10 +87,13 @@ def test_twenty_faults_lose_and_repeat_nothing(cluster, graph, tmp_path):
     assert stored(tmp_path) == list(expected.values())
     assert untimed(stored(tmp_path, "traces")) == untimed(stored(tmp_path / "calm", "traces"))
     finished, redone = {}, [0]
-    for at, _, text in read_log(answers):
-        if text in finished:  # It was lost in the last fault before it was done again.
-            redone.append(max(fault for fault in faults if fault < at) - finished[text])
-        finished[text] = at
+    for at, machine, text in read_log(answers):
+        if text in finished:
+            done, where = finished[text]
+            hits = [fault for fault, hit in faults if done - DYING_SECONDS < fault < at and hit in (None, where)]
+            assert hits, f"{text} was redone without a cause"
+            redone.append(hits[0] - done)
+        finished[text] = at, machine
     print(f"{len(redone) - 1} nodes were redone; the oldest had been finished for {max(redone):.1f} s")
     assert max(redone) <= 30
 

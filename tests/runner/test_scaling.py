@@ -22,6 +22,7 @@ from tests.support import (
     descendants,
     free_port,
     is_listening,
+    raylet,
     wait_until,
 )
 
@@ -35,7 +36,7 @@ def gpus_wanted(address):
 def running(cluster, tmp_path_factory):
     """A slow run that wants three GPUs, on a cluster with one."""
     folder, port = tmp_path_factory.mktemp("scaling"), free_port()
-    graph = gr.prepare(colour_source(folder / "source", 3000), folder / "graph", "graph.shards=3", "index.shards=2")
+    graph = gr.prepare(colour_source(folder / "source", 2000), folder / "graph", "graph.shards=3", "index.shards=2")
     (folder / "slow").touch()
     (folder / "hold").touch()
     with contextlib.ExitStack() as stack:
@@ -75,15 +76,15 @@ def test_the_pool_grows_with_the_cluster_and_shrinks_at_the_tail(running):
     local, first, folder, _, process = running
     wait_until(lambda: read_log(folder / "answers") and gpus_wanted(local.address) == 2)
     second = local.add_node(num_cpus=1, num_gpus=1)
-    raylet = second.all_processes["raylet"][0].process.pid
-    wait_until(lambda: any(node == raylet for _, node, _ in read_log(folder / "answers")))
+    wait_until(lambda: any(node == raylet(second) for _, node, _ in read_log(folder / "answers")))
     wait_until(lambda: gpus_wanted(local.address) == 1)
     assert len(descendants("Shard", local.head)) == 5
     assert descendants("Shard", first, second) == []
+    assert [len(descendants("ray::Worker", node)) for node in (local.head, first, second)] == [0, 1, 1]
     (folder / "slow").unlink()
     wait_until(lambda: gpus_wanted(local.address) == 0 and descendants("ray::EngineActor", second) == [])
     assert descendants("ray::Worker", second) == []
     assert process.poll() is None
     (folder / "hold").unlink()
     assert process.wait() == 0
-    assert gr.Run.open(folder / "run").metrics["nodes"] == 3000
+    assert gr.Run.open(folder / "run").metrics["nodes"] == 2000
