@@ -112,7 +112,7 @@ def test_settings_name_columns_and_text_columns_are_joined(tmp_path):
         ("id,text\n1,é\n".encode() + "2,é".encode("cp1252"), r"row 3: this is not UTF-8.*source\.encoding"),
         ("id,text\n1,привет".encode("cp1251"), r"row 2: this is not UTF-8.*source\.encoding"),
         ('{"id": 1, "text": "a"}\n{"id": 2, "te', "row 2: .*one whole JSON object"),
-        (gzip.compress(b"id,text\n" + b"1,a\n" * 9999)[:-20], "cut short"),
+        (gzip.compress(b"id,text\n" + b"1,a\n" * 9999, mtime=0)[:-20], "cut short"),
         (b"PAR1 and no more", "cut short"),
         ("", "no nodes"),
     ],
