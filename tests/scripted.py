@@ -14,6 +14,7 @@ class ScriptedEngine:
     def __init__(self, config=None, delay=0.0, fails_on="BREAK", log=None):
         self.delay, self.fails_on, self.log = delay, fails_on, log
         self.requests = None
+        self.machine = os.getppid()  # Read now, since an engine outlives its killed node for a moment.
 
     async def answer(self, request):
         passages = [part.text for part in request.prompt.parts if isinstance(part, Passage)]
@@ -34,7 +35,7 @@ class ScriptedEngine:
             return Reply(f" note {checksum}", None, tokens, tokens // 2, 3)
         if self.log:
             with open(self.log, "a") as file:
-                file.write(f"{time.time()}\t{os.getppid()}\t{own}\n")
+                file.write(f"{time.time()}\t{self.machine}\t{own}\n")
         wobble = np.sin(checksum + np.arange(len(request.choices))) / 4
         scores = np.array([3.0 * (choice in own) for choice in request.choices]) + wobble
         return Reply("", scores - np.logaddexp.reduce(scores), tokens, tokens // 2)

@@ -128,7 +128,7 @@ class TuningStage:
         self._projector.bias.copy_(solution[-1])
 
     def _embed(self, ids: Sequence[int]) -> torch.Tensor:
-        return self._embedding(self._tensor(ids))
+        return self._embedding(self._tensor(ids)).detach()  # Gradient checkpointing makes the output ask for gradients.
 
     def _tensor(self, values: Sequence[int]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._device)

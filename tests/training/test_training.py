@@ -26,6 +26,7 @@ from graphreact_ray.storage import Folder
 from graphreact_ray.training.examples import Examples, LabelledGraph
 from graphreact_ray.training.loop import Share, Trainer
 from graphreact_ray.training.tuning import TuningStage
+from tests.scripted import ScriptedEngine
 from tests.support import background, colour_source, descendants, wait_until, write_source
 from tests.training.models import tiny_model
 
@@ -120,9 +121,10 @@ def test_packing_and_gradient_checkpointing_change_no_gradient(colours, encoded,
 
 
 def test_a_run_reads_graph_tokens_and_searches_the_encoder_space(trained, colours, encoded, settings, s3, tmp_path):
-    more = ["policy.name=paper", "policy.steps=1", "index.space=encoder", "select.split=test"]
-    run = gr.run(colours.folder, tmp_path, f"llm.checkpoint={s3('checkpoint')}", *more)
+    use = [f"llm.checkpoint={s3('checkpoint')}", "select.split=test", "index.space=encoder"]
+    run = gr.run(colours.folder, tmp_path / "direct", *use, "policy.name=direct")
     assert run.metrics["accuracy"] > 0.7  # The tiny model has random weights: all that it knows, it was taught.
+    run = gr.run(colours.folder, tmp_path / "paper", *use, "policy.name=paper", engine=ScriptedEngine)
     vectors = asyncio.run(GraphClient(colours).vectors(range(120), encoded))
     step = next(row for row in run.traces().to_pylist() if row["action"] == "semantic")
     assert step["retrieved"] == [f"n{i}" for i in np.argsort(-vectors @ vectors[step["node_index"]])[1:5]]
