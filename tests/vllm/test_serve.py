@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +18,9 @@ pytestmark = pytest.mark.vllm
 
 def test_a_trajectory_runs_on_vllm_serve(tmp_path):
     port, log = free_port(), tmp_path / "log"
-    command = [Path(sys.executable).with_name("vllm"), "serve", MODEL, "--host=127.0.0.1", f"--port={port}"]
+    # This is the server behind `vllm serve`. That command fails here, since the CPU build has another package name.
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", f"--model={MODEL}"]
+    command += ["--host=127.0.0.1", f"--port={port}"]
     command += ["--api-key=secret", "--dtype=float32", "--enforce-eager", "--max-model-len=2048"]
     command += ["--enable-prompt-tokens-details", "--distributed-executor-backend=uni"]
     variables = os.environ | {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
