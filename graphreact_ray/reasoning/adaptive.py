@@ -14,6 +14,8 @@ async def adaptive(trajectory: Trajectory) -> Answer:
     for turn in range(policy.steps):
         if (answer := Answer.mean(answers)).lead >= policy.lead:
             return answer.because("confident")
+        if turn and len({each.probabilities.argmax() for each in (*answers[-2:], answer)}) == 1:
+            return answer.because("settled")
         if turn == policy.steps - 1:
             break
         while True:

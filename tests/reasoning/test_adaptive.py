@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -8,16 +10,19 @@ from tests.scripted import ScriptedEngine
 
 
 class Decider(ScriptedEngine):
-    """Takes the given actions in turn, and is unsure of the class until a prompt holds `clue`."""
+    """Takes the given actions in turn, and leans to each class in turn until a prompt holds `clue`."""
 
-    def __init__(self, actions, clue="no clue"):
+    def __init__(self, actions, clue="no clue", leanings="red green"):
         super().__init__()
         self.actions, self.clue = iter(actions.split()), clue
+        self.leanings = itertools.cycle(leanings.split())
 
     async def answer(self, request):
         if not isinstance(request, Choose):
             return await super().answer(request)
-        choice = next(self.actions) if "red" not in request.choices else "blue" * (self.clue in request.prompt.text)
+        if "red" in request.choices and self.clue not in request.prompt.text:
+            return Reply(scores=0.1 * (np.array(request.choices) == next(self.leanings)))
+        choice = "blue" if "red" in request.choices else next(self.actions)
         return Reply(scores=9.0 * (np.array(request.choices) == choice))
 
 
@@ -26,6 +31,7 @@ class Decider(ScriptedEngine):
     [
         (Decider("", "pea"), "predict", "confident"),
         (Decider("similar", "Like 0"), "predict think semantic predict", "confident"),
+        (Decider("similar", leanings="green"), "predict think semantic predict", "settled"),
         (Decider("query answer"), "predict think think semantic predict think", "chose_to_answer"),
         (
             Decider("neighbours neighbours refine"),
