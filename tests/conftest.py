@@ -14,6 +14,8 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo", RAY_metrics_report_interval_ms="1000", RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.3"
 )
 os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test")
+# At Ray's usual niceness of 15, a test that computes in the other pytest process starves this one's actors.
+os.environ.update(RAY_worker_niceness="0")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -29,7 +29,7 @@ class Replica:
         self._workers_made = 0
         self._asking: Any = None
         self._asked_at = 0.0
-        self._worker_lost = False
+        self._worker_up = self._worker_lost = False
         self.token = ""
         self.tasks: dict[Any, Task] = {}
         self.status = Status()
@@ -40,7 +40,8 @@ class Replica:
 
     @property
     def ready(self) -> bool:
-        return self._worker is not None and not self._worker_lost and self.dead is None
+        """Whether the worker has answered. Its start can be slow, and must not count as a stall or as work."""
+        return self._worker_up and not self._worker_lost and self.dead is None
 
     @property
     def pending(self) -> list[Any]:
@@ -62,7 +63,8 @@ class Replica:
         if self._worker_lost and not self.tasks and self.dead is None:
             logger.warning("The worker of engine %s died, and is being replaced", self.name)
             ray.kill(self._worker)
-            self._worker, self._worker_lost, self._asking = None, False, None
+            self._worker, self._asking = None, None
+            self._worker_up = self._worker_lost = False
             self._starting = self._engine.start.remote()  # This also shows whether the engine died with it.
         if self.ready and self._asking is None and time.monotonic() - self._asked_at > _SECONDS_BETWEEN_STATUSES:
             self._asking, self._asked_at = self._worker.status.remote(), time.monotonic()
@@ -92,7 +94,8 @@ class Replica:
             num_cpus=0,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
         )
-        self._worker, self.has_started = worker.remote(self._engine, self.token, self._config.concurrency), True
+        self._worker = worker.remote(self._engine, self.token, self._config.concurrency)
+        self._asking = self._worker.status.remote()
 
     def _read_status(self) -> None:
         asking, self._asking = self._asking, None
@@ -100,7 +103,10 @@ class Replica:
             status = ray.get(asking)
         except RayError:
             self._worker_lost = True
+            if not self._worker_up:  # The pool limits failed starts.
+                self.dead = "Its worker died while starting."
             return
+        self._worker_up = self.has_started = True
         if status.events != self.status.events:
             self.last_progress = time.monotonic()
         self.status = status

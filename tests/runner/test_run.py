@@ -1,4 +1,6 @@
 import json
+import os
+import time
 from functools import partial
 
 import pyarrow.parquet as pq
@@ -6,6 +8,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, InputError, RunError
+from graphreact_ray.runner.worker import Worker
 from tests.scripted import ScriptedEngine, read_log
 from tests.support import CLASSES, colour_source, write_source
 
@@ -97,10 +100,16 @@ def test_a_poisonous_node_fails_alone(cluster, tmp_path):
     assert "Gave up after 3 attempts" in rows[102]["error"]
 
 
-def test_a_stall_ends_the_job_and_keeps_what_is_done(cluster, tmp_path):
+def test_a_stall_ends_the_job_and_keeps_what_is_done_but_a_slow_start_does_not(cluster, tmp_path, monkeypatch):
+    class SlowWorker(Worker):
+        def __init__(self, *arguments):
+            time.sleep(11)
+            super().__init__(*arguments)
+
+    monkeypatch.setattr("graphreact_ray.runner.replica.Worker", SlowWorker)
     graph = small_graph(tmp_path, ["red", "HANG", "red"])
     with pytest.raises(RunError, match="stalled"):
-        gr.run(graph, tmp_path / "run", DIRECT, "run.stall_seconds=5", "run.commit_seconds=99", engine=ScriptedEngine)
+        gr.run(graph, tmp_path / "run", DIRECT, "run.stall_seconds=10", "run.commit_seconds=99", engine=ScriptedEngine)
     assert list(by_node(gr.Run.open(tmp_path / "run"))) == [100, 102]
 
 
@@ -120,3 +129,13 @@ def test_an_engine_that_cannot_start_ends_the_job(colours, tmp_path):
 
     with pytest.raises(RunError, match=r"No engine could start.*no room for the weights"):
         gr.run(colours.folder, tmp_path, DIRECT, engine=broken)
+
+
+def test_a_worker_that_cannot_start_ends_the_job(colours, tmp_path, monkeypatch):
+    class DyingWorker(Worker):
+        def __init__(self, *_):
+            os._exit(1)
+
+    monkeypatch.setattr("graphreact_ray.runner.replica.Worker", DyingWorker)
+    with pytest.raises(RunError, match=r"No engine could start.*worker died while starting"):
+        gr.run(colours.folder, tmp_path, DIRECT, "run.max_attempts=1", engine=ScriptedEngine)
