@@ -57,27 +57,31 @@ def test_twenty_faults_lose_and_repeat_nothing(cluster, graph, tmp_path):
             wait_until(lambda: process.poll() is not None or len(read_log(answers)) > before + 20)
             assert process.poll() is None
 
+        def inject(kind):
+            """Kill something, note when and on which machine, and restart what Ray does not."""
+            nonlocal process
+            if kind == "driver":
+                process.kill()
+                process.wait()
+                faults.append((time.time(), None))  # It hits every machine.
+                wait_until(lambda: not descendants("ray::EngineActor", *nodes))
+                process = stack.enter_context(background(command))
+            elif kind == "node":
+                node = nodes.pop(rng.randrange(2))
+                machine = raylet(node)
+                local.remove_node(node)
+                faults.append((time.time(), machine))
+                nodes.append(local.add_node(num_cpus=1))
+            else:
+                actor = rng.choice(wait_until(partial(descendants, f"ray::{ACTORS[kind]}", local.head, *nodes)))
+                if "shard" not in kind:  # Shards hold no finished work.
+                    faults.append((time.time(), actor.ppid()))
+                actor.kill()
+
         for kind in (KINDS * 4)[:20]:
             wait_for_work()
             time.sleep(rng.random())
-            machine = None  # The one that is hit, as the engine's log names it. The driver's death hits them all.
-            if kind == "node":
-                machine = raylet(node := nodes.pop(rng.randrange(2)))
-                local.remove_node(node)
-            elif kind == "driver":
-                process.kill()
-                process.wait()
-            else:
-                actor = rng.choice(wait_until(partial(descendants, f"ray::{ACTORS[kind]}", local.head, *nodes)))
-                machine = actor.ppid()
-                actor.kill()
-            if "shard" not in kind:  # Shards hold no finished work.
-                faults.append((time.time(), machine))
-            if kind == "node":
-                nodes.append(local.add_node(num_cpus=1))
-            elif kind == "driver":
-                wait_until(lambda: not descendants("ray::EngineActor", *nodes))
-                process = stack.enter_context(background(command))
+            inject(kind)
             rows = stored(tmp_path)
             assert len({row["node_id"] for row in rows}) == len(rows)
             assert all(row == expected[row["node_id"]] for row in rows), kind
