@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 
 from graphreact_ray.config import LLMConfig
@@ -16,7 +16,8 @@ from graphreact_ray.storage import Folder, Location, cache_folder
 FORMAT = 1
 MANIFEST = "checkpoint.json"
 ENCODER, PROJECTOR, ADAPTER = "encoder.safetensors", "projector.safetensors", "adapter"
-ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
+_ADAPTER_WEIGHTS = "adapter_model.safetensors"
+ADAPTER_FILES = (_ADAPTER_WEIGHTS, "adapter_config.json")
 
 
 class EncoderShape(BaseModel):
@@ -66,7 +67,7 @@ class Checkpoint:
             raise InputError(f"{folder}/{MANIFEST} is damaged. Copy the checkpoint again.") from None
 
     def check(self, graph: Graph, llm: LLMConfig) -> None:
-        """Refuse a model or a graph whose vectors the weights would misread."""
+        """Refuse damaged weights, and a model or a graph whose vectors they would misread."""
         trained = self.manifest
         if llm.model is not None and model_identity(llm.model) != trained.base_model:
             raise ConfigError(
@@ -80,6 +81,8 @@ class Checkpoint:
                 "Prepare the graph with the same embedding.model."
             )
         self.projector()
+        if trained.lora_rank:
+            read_weights((self.folder / ADAPTER).fetch(_ADAPTER_WEIGHTS))
 
     def projector(self) -> "Projector":
         weights, width = read_weights(self.folder.fetch(PROJECTOR)), self.manifest.encoder.widths[-1]
@@ -99,6 +102,12 @@ class Checkpoint:
             with local.writing(name) as path:
                 path.write_bytes((self.folder / ADAPTER).read_bytes(name))
         return local.path()
+
+    def adapted_layers(self) -> list[str]:
+        """The kinds of layer that the adapter changes, such as `q_proj`."""
+        with safe_open((self.folder / ADAPTER).fetch(_ADAPTER_WEIGHTS), "numpy") as file:
+            names = file.keys()
+        return sorted({name.split(".lora_")[0].rpartition(".")[2] for name in names})
 
 
 @dataclass(frozen=True)

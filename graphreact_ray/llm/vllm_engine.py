@@ -5,14 +5,12 @@ import dataclasses
 import itertools
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from graphreact_ray.config import LLMConfig
-from graphreact_ray.encoder.checkpoint import read_weights
 from graphreact_ray.errors import ConfigError, EngineLost
 from graphreact_ray.llm.protocol import Generate
 from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
@@ -54,12 +52,6 @@ def engine_arguments(config: LLMConfig, context: int) -> dict[str, Any]:
     return arguments | config.engine_args
 
 
-def _adapted(adapter: str) -> list[str]:
-    """The layers that an adapter changes. Left to itself, vLLM also wraps the embedding, and dies on a mixed prompt."""
-    names = read_weights(Path(adapter) / "adapter_model.safetensors")
-    return sorted({name.split(".lora_")[0].rpartition(".")[2] for name in names})
-
-
 class VLLMEngine(TokenEngine):
     def __init__(self, config: LLMConfig) -> None:
         super().__init__(config)
@@ -77,7 +69,9 @@ class VLLMEngine(TokenEngine):
             arguments["enable_prompt_embeds"] = True
             if adapter := self.checkpoint.adapter():
                 rank = min(rank for rank in _LORA_RANKS if rank >= self.checkpoint.manifest.lora_rank)
-                arguments |= {"enable_lora": True, "max_lora_rank": rank, "lora_target_modules": _adapted(adapter)}
+                # Left to itself, vLLM also wraps the embedding, and dies on a mixed prompt.
+                layers = self.checkpoint.adapted_layers()
+                arguments |= {"enable_lora": True, "max_lora_rank": rank, "lora_target_modules": layers}
                 self._lora = LoRARequest("graphreact", 1, adapter)
         known = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
         for name in arguments.keys() - known:

@@ -28,7 +28,7 @@ from graphreact_ray.training.loop import Share, Trainer
 from graphreact_ray.training.tuning import TuningStage
 from tests.scripted import ScriptedEngine
 from tests.support import background, colour_source, descendants, wait_until, write_source
-from tests.training.models import tiny_model
+from tests.training.models import random_checkpoint, tiny_model
 
 
 @pytest.fixture(scope="module")
@@ -160,4 +160,14 @@ def test_mismatches_are_refused_before_any_engine_starts(trained, colours, setti
     unlabelled = gr.prepare(colour_source(tmp_path / "u", 9, labels=False), tmp_path / "g")
     with pytest.raises(InputError, match="too few labelled nodes"):
         gr.train(unlabelled.folder, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_damaged_adapter_is_refused_before_any_engine_starts(colours, tmp_path):
+    folder = random_checkpoint(tmp_path / "checkpoint", tiny_model(tmp_path / "model"))
+    assert {"q_proj", "down_proj"} < set(gr.Checkpoint.open(folder).adapted_layers())
+    weights = tmp_path / "checkpoint/adapter/adapter_model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"adapter_model\.safetensors is damaged"):
+        gr.run(colours.folder, tmp_path / "run", f"llm.checkpoint={folder}")
     assert not (tmp_path / "run").exists()
