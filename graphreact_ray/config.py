@@ -213,12 +213,12 @@ class TrainConfig(Section):
     validation_split: str | None = None
     validation_nodes: PositiveInt = 64
     graph_tokens: PositiveInt = 5
-    steps: PositiveInt = 60
+    steps: NonNegativeInt = 60
     group: PositiveInt = 8
     groups_a_step: PositiveInt = 2
     extra_classes: PositiveInt = 24
     learning_rate: PositiveFloat = 0.02
-    warm_start: bool = True
+    warm_start: Literal["classes", "words", "random"] = "classes"
     lora_rank: int = Field(default=0, ge=0, le=256)
     lora_learning_rate: PositiveFloat = 0.001
     reword: float = Field(default=0, ge=0, le=1)

@@ -67,9 +67,12 @@ class Tokenizer:
     def spell(self, reply_start: str, choices: tuple[str, ...]) -> list[list[int]]:
         """The tokens of each choice where it follows the start of the reply."""
         lead = self._then(self._tail, reply_start)
-        before = self._ids(lead)
-        spelled = [self._ids(self._then(lead, choice)) for choice in choices]
+        before = self.ids(lead)
+        spelled = [self.ids(self._then(lead, choice)) for choice in choices]
         return [ids[len(os.path.commonprefix([before, ids])) :] for ids in spelled]
+
+    def ids(self, text: str) -> list[int]:
+        return list(self._inner.encode(text, add_special_tokens=False, verbose=False))
 
     def decode(self, ids: list[int]) -> str:
         return str(self._inner.decode(ids, skip_special_tokens=True))
@@ -78,17 +81,14 @@ class Tokenizer:
         tail = self._then(self._tail, prompt.reply_start)
         for place, part in enumerate(prompt.parts):
             if isinstance(part, GraphTokens):
-                before = self._ids(self._head + self._defuse(Prompt(prompt.parts[:place]).text))
-                after = self._ids(self._defuse(Prompt(prompt.parts[place:]).text) + tail)
+                before = self.ids(self._head + self._defuse(Prompt(prompt.parts[:place]).text))
+                after = self.ids(self._defuse(Prompt(prompt.parts[place:]).text) + tail)
                 return Tokens(before + [0] * self._graph_tokens + after, part.encoding, len(before))
-        return Tokens(self._ids(self._head + self._defuse(prompt.text) + tail))
+        return Tokens(self.ids(self._head + self._defuse(prompt.text) + tail))
 
     def _then(self, text: str, words: str) -> str:
         gap = "" if not words or text[-1:].isspace() or text.endswith(_OPENERS) else " "
         return text + gap + self._defuse(words)
-
-    def _ids(self, text: str) -> list[int]:
-        return list(self._inner.encode(text, add_special_tokens=False, verbose=False))
 
     def _defuse(self, text: str) -> str:
         """Break control tokens with a zero-width space, so that a node's text cannot end the message."""

@@ -75,6 +75,8 @@ def _tuning_stage(
 def _check(sources: list[Graph], templates: dict[str, str], config: Config) -> None:
     if not sources:
         raise InputError("Give at least one graph to train on.")
+    if not config.train.steps and (config.train.lora_rank or config.train.warm_start == "random"):
+        raise ConfigError("With train.steps=0, LoRA and train.warm_start=random would learn nothing. Add steps.")
     kinds = {describe_vectors(graph.manifest.embedder, graph.manifest.width): graph for graph in sources}
     if len(kinds) > 1:
         found = " and ".join(f"{graph.folder} has {kind}" for kind, graph in kinds.items())
@@ -120,6 +122,7 @@ def _finish(
     digests = [
         hashlib.sha256(folder.read_bytes(name)).hexdigest() for name in (files.ENCODER, files.PROJECTOR, *adapter)
     ]
+    saw_classes = config.train.steps or config.train.warm_start == "classes"
     manifest = CheckpointManifest(
         fingerprint=fingerprint(digests, shape.model_dump()),
         base_model=str(config.llm.model),
@@ -127,7 +130,7 @@ def _finish(
         encoder=shape,
         graph_tokens=config.train.graph_tokens,
         lora_rank=config.train.lora_rank,
-        trained_classes=[graph.manifest.classes for graph in sources],
+        trained_classes=[graph.manifest.classes for graph in sources] if saw_classes else [],
         best_step=best.step,
         validation_loss=best.validation_loss,
     )

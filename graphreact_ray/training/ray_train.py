@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow.fs as pafs
 import ray.train
@@ -72,6 +71,8 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
     context = ray.train.get_context()
     share = Share(context.get_world_rank(), context.get_world_size())
     trainer = Trainer(make_stage(), share)
+    if not trainer.stage.steps:  # The starting values are the result.
+        return _report(trainer, trainer.validate())
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             trainer.restore(Path(folder))
@@ -83,17 +84,24 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
         losses[trainer.step] = loss
         if trainer.step % every and trainer.step < trainer.stage.steps:
             continue
-        metrics: dict[str, Any] = {"step": trainer.step, _SCORE: trainer.validate()}
-        with tempfile.TemporaryDirectory() as scratch:
-            if share.rank == 0:
-                _publish_curves(logs, losses, metrics[_SCORE])
-                trainer.save(Path(scratch))
-                left = (time.monotonic() - started) / (trainer.step - first) * (trainer.stage.steps - trainer.step)
-                mean, steps = sum(losses.values()) / len(losses), f"{trainer.step}/{trainer.stage.steps}"
-                message = "Training the %s: step %s, loss %.3f, validation loss %.3f, ETA %.0f s"
-                logger.info(message, name, steps, mean, metrics[_SCORE], left)
-            ray.train.report(metrics, ray.train.Checkpoint.from_directory(scratch) if share.rank == 0 else None)
+        validation_loss = trainer.validate()
+        if share.rank == 0:
+            _publish_curves(logs, losses, validation_loss)
+            left = (time.monotonic() - started) / (trainer.step - first) * (trainer.stage.steps - trainer.step)
+            mean, steps = sum(losses.values()) / len(losses), f"{trainer.step}/{trainer.stage.steps}"
+            message = "Training the %s: step %s, loss %.3f, validation loss %.3f, ETA %.0f s"
+            logger.info(message, name, steps, mean, validation_loss, left)
+        _report(trainer, validation_loss)
         losses = {}
+
+
+def _report(trainer: Trainer, validation_loss: float) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        checkpoint = None
+        if trainer.share.rank == 0:
+            trainer.save(Path(scratch))
+            checkpoint = ray.train.Checkpoint.from_directory(scratch)
+        ray.train.report({"step": trainer.step, _SCORE: validation_loss}, checkpoint)
 
 
 def _publish_curves(logs: Folder, losses: dict[int, float], validation_loss: float) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import nn
@@ -20,9 +19,9 @@ from graphreact_ray.llm.tokens import Tokenizer
 from graphreact_ray.llm.transformers_engine import load_model
 from graphreact_ray.training.examples import Example, Examples
 from graphreact_ray.training.loop import Share
+from graphreact_ray.training.warm_start import from_classes, from_words
 
-_WARM_START_NODES = 20_000
-_RIDGE = 1.0
+_WARM_STARTS = {"classes": from_classes, "words": from_words}
 
 
 class TuningStage:
@@ -41,8 +40,9 @@ class TuningStage:
         # The projector works in units of a typical token's size, so one learning rate suits every model.
         self._unit = float(self._embed(range(0, self._embedding.num_embeddings, 16)).float().square().mean().sqrt())
         self._projector = nn.Linear(width, settings.graph_tokens * width, device=self._device)
-        if settings.warm_start:
-            self._warm_start()
+        if start := _WARM_STARTS.get(settings.warm_start):
+            solution = start(examples.graphs, self._tokenizer, self._embed, settings.graph_tokens) / self._unit
+            self._projector.load_state_dict({"weight": solution[:-1].T, "bias": solution[-1]})
         self.steps = settings.steps
         self.parameters = {f"projector.{name}": value for name, value in self._projector.named_parameters()}
         self.parameters |= {name: value for name, value in self._model.named_parameters() if value.requires_grad}
@@ -103,29 +103,6 @@ class TuningStage:
         turns = [(fork, example.answer) for example, forks in zip(group, paths, strict=True) for fork in forks]
         rows = logits.float().log_softmax(1)
         return -torch.stack([_log_share(row, *turn) for row, turn in zip(rows, turns, strict=True)]).sum()
-
-    @torch.no_grad()
-    def _warm_start(self) -> None:
-        """Start from the ridge regression of each node's class name, in token embeddings, on its vector.
-
-        It takes a second and uses thousands of labels, where each step through the LLM uses a few.
-        """
-        width, count = self._projector.in_features, self._settings.graph_tokens
-        gram = torch.eye(width + 1, device=self._device) * _RIDGE
-        moments = torch.zeros(width + 1, count * width, device=self._device)
-        for graph in self._examples.graphs:
-            nodes = graph.training[:_WARM_START_NODES]
-            names = self._tokenizer.spell("is", tuple(graph.client.graph.manifest.classes))
-            targets = torch.stack([self._embed(np.resize(name, count).tolist()).ravel() for name in names]).float()
-            inputs = nn.functional.pad(torch.from_numpy(graph.vectors(nodes)).to(self._device), (0, 1), value=1)
-            by_class = inputs.new_zeros(len(names), width + 1).index_add_(
-                0, self._tensor(graph.labels[nodes].tolist()), inputs
-            )
-            gram += inputs.T @ inputs
-            moments += by_class.T @ targets / self._unit
-        solution = torch.linalg.solve(gram, moments)
-        self._projector.weight.copy_(solution[:-1].T)
-        self._projector.bias.copy_(solution[-1])
 
     def _embed(self, ids: Sequence[int]) -> torch.Tensor:
         return self._embedding(self._tensor(ids)).detach()  # Gradient checkpointing makes the output ask for gradients.

@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import graphreact_ray as gr
+from graphreact_ray.encoder.checkpoint import Projector
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.errors import ConfigError, InputError
@@ -23,11 +24,12 @@ from graphreact_ray.llm.transformers_engine import TransformersEngine
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.retrieval.index_build import unit_rows
 from graphreact_ray.storage import Folder
+from graphreact_ray.training import ray_train
 from graphreact_ray.training.examples import Examples, LabelledGraph
 from graphreact_ray.training.loop import Share, Trainer
 from graphreact_ray.training.tuning import TuningStage
 from tests.scripted import ScriptedEngine
-from tests.support import background, colour_source, descendants, wait_until, write_source
+from tests.support import CLASSES, background, colour_source, descendants, wait_until, write_source
 from tests.training.models import random_checkpoint, tiny_model
 
 
@@ -144,6 +146,19 @@ def test_the_engine_computes_what_training_scored(trained, colours, encoded, set
     np.testing.assert_allclose(-scores, losses, atol=1e-3)
 
 
+def test_a_start_from_words_needs_no_step_and_learns_no_label(colours, encoded, settings, tmp_path):
+    words = [*settings, "train.warm_start=words", "train.steps=0", "train.lora_rank=0", "train.workers=1"]
+    stage, examples = tuning_stage(colours, encoded, *words)
+    config, (graph,) = gr.load_config(*words), examples.graphs
+    truth, graph.labels = graph.labels, np.roll(graph.labels, 1)
+    best = ray_train.fit("projector", partial(TuningStage, examples, config), Folder(tmp_path), config)
+    assert best.step == 0
+    projector = Projector(**load_file(best.folder.fetch("projector.safetensors")))
+    colour_tokens = stage._embed([stage._tokenizer.ids(f" {name}")[0] for name in CLASSES]).numpy()
+    closeness = np.array([colour_tokens @ projector(vector)[0] for vector in graph.vectors(np.arange(120))])
+    assert np.mean((closeness - closeness.mean(0)).argmax(1) == truth) > 0.8
+
+
 def test_mismatches_are_refused_before_any_engine_starts(trained, colours, settings, s3, tmp_path):
     use = f"llm.checkpoint={s3('checkpoint')}"
     with pytest.raises(ConfigError, match="was trained for"):
@@ -157,6 +172,8 @@ def test_mismatches_are_refused_before_any_engine_starts(trained, colours, setti
         gr.run(other.folder, tmp_path / "run", use)
     with pytest.raises(InputError, match=r"train\.steps was 48"):
         gr.train(colours.folder, s3("checkpoint"), *settings, "train.steps=9")
+    with pytest.raises(ConfigError, match="would learn nothing"):
+        gr.train(colours.folder, tmp_path / "run", *settings, "train.steps=0")
     unlabelled = gr.prepare(colour_source(tmp_path / "u", 9, labels=False), tmp_path / "g")
     with pytest.raises(InputError, match="too few labelled nodes"):
         gr.train(unlabelled.folder, tmp_path / "run")
