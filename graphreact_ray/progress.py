@@ -42,7 +42,7 @@ class Progress:
         now = time.monotonic()
         self._done, self._note = done, note
         self._bar.update(self._task, completed=done, description=self._summary())
-        if not console.is_terminal and now - self._printed >= _SECONDS_BETWEEN_LINES:
+        if not console.is_terminal and done < self._total and now - self._printed >= _SECONDS_BETWEEN_LINES:
             self._printed = now
             logger.info("%s: %s", self._title, self._summary())
 
