@@ -2,7 +2,8 @@
 
 import pickle
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def load_fields(path: Path, name: str) -> Mapping[str, Any]:
         allowed.append((lambda *_: _Array(), f"{core}.multiarray._reconstruct"))
         allowed.append((lambda dtype, data: np.frombuffer(data, dtype.spelling)[0].item(), f"{core}.multiarray.scalar"))
     try:
-        with torch.serialization.safe_globals(allowed):
+        with _allowing_only(allowed):
             loaded = torch.load(path, map_location="cpu", weights_only=True)
         loaded = loaded[0] if isinstance(loaded, list | tuple) else loaded  # A dataset saves (data, slices).
         while isinstance(loaded, _Record):
@@ -78,6 +79,20 @@ def load_fields(path: Path, name: str) -> Mapping[str, Any]:
         raise InputError(
             f"{name} is not a whole PyG Data file ({str(error)[:120]}). Download or save it again."
         ) from error
+
+
+@contextmanager
+def _allowing_only(allowed: list[Any]) -> Iterator[None]:
+    """Importing PyG allows its real classes for the whole process, and torch picks either of two with one name."""
+    from torch import serialization
+
+    others = serialization.get_safe_globals()
+    serialization.clear_safe_globals()
+    try:
+        with serialization.safe_globals(allowed):
+            yield
+    finally:
+        serialization.add_safe_globals(others)
 
 
 _PYG_CLASSES = ("data.Data", "data.DataEdgeAttr", "data.DataTensorAttr", "storage.GlobalStorage")

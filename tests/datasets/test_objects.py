@@ -1,5 +1,6 @@
 import asyncio
 import os
+from fractions import Fraction
 
 import networkx as nx
 import numpy as np
@@ -51,6 +52,14 @@ def test_a_pyg_file_cannot_run_code(tmp_path):
     (tmp_path / "graph.pt").write_bytes((tmp_path / "graph.pt").read_bytes()[:500])
     with pytest.raises(InputError, match="not a whole PyG"):
         read(tmp_path / "graph.pt")
+
+
+def test_classes_that_other_code_allowed_are_not_loaded_and_stay_allowed(tmp_path):
+    torch.save(data(note=Fraction(1, 2)), tmp_path / "graph.pt")
+    with torch.serialization.safe_globals([Fraction]):
+        with pytest.raises(InputError, match=r"holds fractions\.Fraction"):
+            read(tmp_path / "graph.pt")
+        assert {Fraction, Data} <= set(torch.serialization.get_safe_globals())
 
 
 def test_networkx_pandas_and_arrow_agree():
