@@ -10,9 +10,9 @@ from graphreact_ray.storage import Folder
 from tests.support import LocalCluster, background, colour_source, free_port, is_listening, wait_until
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
-os.environ.update(
-    GLOO_SOCKET_IFNAME="lo", RAY_metrics_report_interval_ms="1000", RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.3"
-)
+os.environ.update(GLOO_SOCKET_IFNAME="lo", RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.3")
+# Ray polls each node's processes and log folder, and the tests run many nodes on one machine.
+os.environ.update(REPORTER_UPDATE_INTERVAL_MS="600000", RAY_LOG_MONITOR_MANY_FILES_THRESHOLD="0")
 os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test")
 # At Ray's usual niceness of 15, a test that computes in the other pytest process starves this one's actors.
 os.environ.update(RAY_worker_niceness="0")

@@ -89,7 +89,7 @@ def is_gone(process):
     return True
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=500):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"

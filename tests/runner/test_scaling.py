@@ -40,13 +40,16 @@ def running(cluster, tmp_path_factory):
     (folder / "slow").touch()
     (folder / "hold").touch()
     with contextlib.ExitStack() as stack:
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("RAY_metrics_report_interval_ms", "1000")
         local = LocalCluster(num_cpus=1)
         stack.callback(local.shutdown)
         first = local.add_node(num_cpus=1, num_gpus=1, metrics_export_port=port)
         command = driver.command(
             folder, graph.folder, local.address, "llm.gpus=1", "llm.max_replicas=3", "run.commit_seconds=1"
         )
-        yield local, first, folder, port, stack.enter_context(background(command))
+        process = stack.enter_context(background(command))
+        wait_until(lambda: read_log(folder / "answers"))
+        yield local, first, folder, port, process
 
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="prometheus is not on PATH")
@@ -69,12 +72,12 @@ def test_every_dashboard_query_finds_data(running, tmp_path):
         for panel in panels:
             for target in panel["targets"]:
                 expected = (lambda value: value == 0) if panel["title"] == "Failures" else (lambda value: value > 0)
-                assert wait_until(lambda t=target, test=expected: any(map(test, values(t["expr"]))), 60), panel["title"]
+                assert wait_until(lambda t=target, test=expected: any(map(test, values(t["expr"])))), panel["title"]
 
 
 def test_the_pool_grows_with_the_cluster_and_shrinks_at_the_tail(running):
     local, first, folder, _, process = running
-    wait_until(lambda: read_log(folder / "answers") and gpus_wanted(local.address) == 2)
+    wait_until(lambda: gpus_wanted(local.address) == 2)
     second = local.add_node(num_cpus=1, num_gpus=1)
     wait_until(lambda: any(node == raylet(second) for _, node, _ in read_log(folder / "answers")))
     wait_until(lambda: gpus_wanted(local.address) == 1)

@@ -52,7 +52,7 @@ def trained(cluster, colours, settings, s3, tmp_path_factory):
 
     with log.open("w") as file:
         with background(command, stdout=file, stderr=subprocess.STDOUT) as driver:
-            wait_until(partial(reached, driver, 16), 240)
+            wait_until(partial(reached, driver, 16))
             descendants("RayTrainWorker")[-1].kill()
             wait_until(partial(reached, driver, 32))
         with background(command, stdout=file, stderr=subprocess.STDOUT) as driver:

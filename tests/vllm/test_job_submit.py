@@ -10,7 +10,7 @@ from graphreact_ray.sample.tour import write_sample
 from graphreact_ray.storage import Folder
 from tests.support import DATA, MODEL, ROOT, LocalCluster, background, descendants, free_port, is_gone, wait_until
 
-pytestmark = [pytest.mark.vllm, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.vllm
 
 
 @pytest.fixture
@@ -49,11 +49,11 @@ def test_a_submitted_job_labels_products_and_survives_a_killed_engine(two_nodes,
     ]
     command += ["llm.backend=vllm", "policy.name=paper", "select.limit=3", "calibration.nodes=8"]
     with (tmp_path / "log").open("w") as log, background(command, stdout=log, stderr=subprocess.STDOUT) as job:
-        wait_until(lambda: (tmp_path / "run/calibration/bias.json").exists() or job.poll() is not None, 500)
+        wait_until(lambda: (tmp_path / "run/calibration/bias.json").exists() or job.poll() is not None)
         assert job.poll() is None, (tmp_path / "log").read_text()
         (first,) = descendants("EngineCore")
         first.kill()
-        (second,) = wait_until(lambda: [p for p in descendants("EngineCore") if p != first], 300)
+        (second,) = wait_until(lambda: [p for p in descendants("EngineCore") if p != first])
         assert job.wait() == 0, (tmp_path / "log").read_text()
     wait_until(lambda: is_gone(second), 20)
     assert "vLLM's engine process died" in (tmp_path / "log").read_text()

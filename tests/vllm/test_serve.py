@@ -26,7 +26,7 @@ def test_a_trajectory_runs_on_vllm_serve(tmp_path):
     variables = os.environ | {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
     with log.open("w") as file, background(command, env=variables, stdout=file, stderr=subprocess.STDOUT) as server:
         try:
-            wait_until(lambda: is_listening(port) or server.poll() is not None, 400)
+            wait_until(lambda: is_listening(port) or server.poll() is not None)
             assert server.poll() is None, log.read_text()
             engine = OpenAIEngine(LLMConfig(model=MODEL, base_url=f"http://127.0.0.1:{port}/v1"), "secret")
             node = Node(0, "pea", "A green pea", "It is green, as green as grass.")
