@@ -6,22 +6,24 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
+MARKERS = "os^Dv<>"
 ROW = re.compile(r"^\| `(\w+)` \| `(\w+)` \| [\d,]+ \| ([\d.]+) \(([\d.]+)-([\d.]+)\) \| ([\d,]+) \|", re.MULTILINE)
 
 
 def main() -> None:
     rows = ROW.findall((DOCS / "results.md").read_text().split("## Policies")[1].split("\n## ")[0])
     graphs, figure = list(dict.fromkeys(row[0] for row in rows)), Figure((9, 3.6), layout="constrained")
-    colours = {policy: f"C{at}" for at, policy in enumerate(dict.fromkeys(row[1] for row in rows))}
+    styles = {policy: f"C{at}{MARKERS[at]}" for at, policy in enumerate(dict.fromkeys(row[1] for row in rows))}
     panels = dict(zip(graphs, figure.subplots(1, len(graphs), sharex=True, sharey=True), strict=True))
     for graph, policy, *numbers in rows:
         accuracy, low, high, tokens = (float(number.replace(",", "")) for number in numbers)
         axes = panels[graph]
-        axes.errorbar(tokens, accuracy, [[accuracy - low], [high - accuracy]], fmt="o", color=colours[policy])
-        axes.annotate(policy, (tokens, high), (0, 4), textcoords="offset points", rotation=90, ha="center")
+        interval = [[accuracy - low], [high - accuracy]]
+        axes.errorbar(tokens, accuracy, interval, fmt=styles[policy], label=policy)
         axes.set(title=graph, xscale="log", ylim=(0, 1), xlabel="tokens computed and generated, for each node")
         axes.grid(alpha=0.3)
     panels[graphs[0]].set_ylabel("accuracy, with its 95% interval")
+    panels[graphs[-1]].legend(ncols=3, loc="upper center")
     figure.savefig(DOCS / "accuracy-tokens.png", dpi=110)
 
 
