@@ -97,5 +97,6 @@ class ShardPorts:
         return [[next(nodes) for _ in row] for row in found]
 
     async def _nodes(self, nodes: list[int], chars: int) -> list[Node]:
-        records = zip(nodes, (await self._client.records(nodes, chars)).tolist(), strict=True)
-        return [Node(node, name, title, text, None, self._known.get(node)) for node, (name, title, text) in records]
+        columns = (await self._client.records(nodes, chars)).T.tolist()  # A list a row would tax the garbage collector.
+        records = zip(nodes, *columns, strict=True)
+        return [Node(node, name, title, text, None, self._known.get(node)) for node, name, title, text in records]
