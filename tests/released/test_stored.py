@@ -1,0 +1,91 @@
+"""What release 0328a70 stored opens, resumes and reads as it did."""
+
+import csv
+import shutil
+from functools import partial
+
+import numpy as np
+import pytest
+
+import graphreact_ray as gr
+from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT
+from tests.scripted import ScriptedEngine, read_log
+
+POLICIES = list(SETTINGS)
+
+
+def assert_same_predictions(run, expected, tolerance=1e-4):
+    rows, wanted = (gr.Run.open(folder).predictions() for folder in (run, expected))
+    exact = [name for name in wanted.column_names if name not in ("confidence", "probabilities")]
+    assert rows.select(exact).to_pylist() == wanted.select(exact).to_pylist()
+    np.testing.assert_allclose(rows["probabilities"].to_pylist(), wanted["probabilities"].to_pylist(), atol=tolerance)
+
+
+def read_csv(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_the_graph_opens(stored):
+    facts = gr.info("graph")
+    assert (facts["nodes"], facts["classes"], facts["shards"]) == (NODES, ["red", "green", "blue"], 2)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_finished_run_is_explained_exported_and_reported(stored, policy):
+    assert gr.explain(policy, "008", "graph") == (stored / f"{policy}.txt").read_text()
+    assert gr.export(policy, "again.csv") == NODES
+    before, after = read_csv(stored / f"{policy}.csv"), read_csv(stored / "again.csv")
+    assert [{name: row[name] for name in before[0]} for row in after] == before
+    gr.report(policy, "report.html", "graph")
+    assert f"<b>{gr.Run.open(policy).metrics['accuracy']:.1%}</b>" in (stored / "report.html").read_text()
+
+
+def test_a_half_finished_run_is_explained_exported_and_reported(stored):
+    done = gr.Run.open("paper-half").predictions()["node_id"].to_pylist()
+    assert 0 < gr.export("paper-half", "half.csv") == len(done) < NODES
+    assert gr.explain("paper-half", done[0], "graph") == gr.explain("paper", done[0], "graph")
+    gr.report("paper-half", "report.html", "graph")
+    assert f"unfinished: {len(done)} of {NODES}" in (stored / "report.html").read_text()
+    assert gr.export("cascade-half", "half.csv") == 0
+    with pytest.raises(gr.GraphReActError, match="no predictions yet"):
+        gr.report("cascade-half", "report.html", "graph")
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_finished_run_resumes_with_nothing_to_ask(cluster, stored, policy):
+    before = gr.Run.open(shutil.copytree(policy, "before"))
+    run = gr.run("graph", policy, *SETTINGS[policy], engine=partial(ScriptedEngine, log=stored / "asked"))
+    assert (run.predictions(), run.traces()) == (before.predictions(), before.traces())
+    assert run.metrics | {"seconds": 0} == before.metrics | {"seconds": 0}
+    assert read_log(stored / "asked") == []
+
+
+@pytest.mark.parametrize(("policy", "questions"), [("cascade", 24 - 9), ("paper", NODES + 8 - 28)])
+def test_a_half_finished_run_asks_only_the_rest(cluster, stored, policy, questions):
+    gr.run("graph", f"{policy}-half", *SETTINGS[policy], engine=partial(ScriptedEngine, log=stored / "asked"))
+    assert_same_predictions(f"{policy}-half", policy)
+    assert len(read_log(stored / "asked")) == questions
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_new_run_gives_the_same_predictions(cluster, stored, policy):
+    for derived in stored.glob("graph/data-*/smoothed-*"):
+        shutil.rmtree(derived)
+    gr.run("graph", "new", *SETTINGS[policy], engine=ScriptedEngine)
+    assert_same_predictions("new", policy)
+
+
+def test_the_checkpoint_opens(stored):
+    checkpoint = gr.Checkpoint.open("checkpoint")
+    checkpoint.check(gr.Graph.open("graph"), gr.Config().llm)
+    assert checkpoint.projector()(np.ones(576, np.float32)).shape == (1, 576)
+    assert checkpoint.manifest.fingerprint in checkpoint.adapter()
+    assert "q_proj" in checkpoint.adapted_layers()
+
+
+@pytest.mark.slow
+def test_the_checkpoint_gives_the_same_probabilities_on_the_real_model(cluster, stored):
+    for derived in stored.glob("graph/data-*/encoder-*"):
+        shutil.rmtree(derived)
+    gr.run("graph", "new", *WITH_CHECKPOINT)
+    assert_same_predictions("new", "with-checkpoint", 1e-3)
