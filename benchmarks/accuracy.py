@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 import graphreact_ray as gr
-from graphreact_ray.evaluation.baseline import baseline_classes
-from graphreact_ray.evaluation.outcomes import Outcomes
-from graphreact_ray.runner.labelling import run_in_session
-from graphreact_ray.runner.parts import spent
-from graphreact_ray.runner.session import open_session
+from graphreact_ray.analysis.scored_run import Outcomes
+from graphreact_ray.commands.run import run_in_session
+from graphreact_ray.execution.session import open_session
+from graphreact_ray.runs.parts import spent
 from graphreact_ray.storage import Folder
+from graphreact_ray.strategies.baseline import baseline_classes
 
 
 def main(out: str, *graphs: str) -> None:

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import graphreact_ray as gr
-from graphreact_ray.evaluation.outcomes import Outcomes, compare
+from graphreact_ray.analysis.scored_run import Outcomes, compare
 from graphreact_ray.graph.selection import select_nodes
-from graphreact_ray.runner.parts import spent
+from graphreact_ray.runs.parts import spent
 
 SAMPLE = "select.limit=200"
 

@@ -20,12 +20,12 @@ import numpy as np
 
 import graphreact_ray as gr
 from benchmarks.memory import peak, watch_memory
-from graphreact_ray import cluster
+from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
+from graphreact_ray.execution.shard_actors import ActorShards, start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.retrieval.merge import nearest_nodes
-from graphreact_ray.runner.ports import ServedGraph, ShardPorts
-from graphreact_ray.shard_actors import ActorShards, start_graph_shards, start_index_shards
+from graphreact_ray.runtime import cluster
 from tests.scripted import ScriptedEngine
 
 IN_FLIGHT, BATCH, K = 4096, 1024, 4

@@ -4,25 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graphreact_ray.config import Config as Config
+    from graphreact_ray.analysis.explain import explain as explain
+    from graphreact_ray.analysis.export import export as export
+    from graphreact_ray.analysis.report.page import report as report
+    from graphreact_ray.commands.demo.command import demo as demo
+    from graphreact_ray.commands.estimate import estimate as estimate
+    from graphreact_ray.commands.run import run as run
+    from graphreact_ray.commands.sweep.command import sweep as sweep
+    from graphreact_ray.config.loading import load_config as load_config
+    from graphreact_ray.config.schema import Config as Config
     from graphreact_ray.datasets.prepare import prepare as prepare
     from graphreact_ray.encoder.checkpoint import Checkpoint as Checkpoint
     from graphreact_ray.errors import GraphReActError as GraphReActError
-    from graphreact_ray.evaluation.estimate import estimate as estimate
-    from graphreact_ray.evaluation.explanation import explain as explain
-    from graphreact_ray.evaluation.export import export as export
     from graphreact_ray.graph.format import Graph as Graph
     from graphreact_ray.graph.summary import info as info
     from graphreact_ray.reasoning.policies import register_policy as register_policy
     from graphreact_ray.reasoning.ports import Node as Node
     from graphreact_ray.reasoning.trace import Answer as Answer
     from graphreact_ray.reasoning.trajectory import Trajectory as Trajectory
-    from graphreact_ray.reporting.page import report as report
-    from graphreact_ray.runner.labelling import run as run
-    from graphreact_ray.runner.run_folder import Run as Run
-    from graphreact_ray.sample.tour import demo as demo
-    from graphreact_ray.settings import load_config as load_config
-    from graphreact_ray.sweeps.sweeping import sweep as sweep
+    from graphreact_ray.runs.stored_run import Run as Run
     from graphreact_ray.training.pipeline import train as train
 
 __version__ = "0.1.0"
@@ -31,23 +31,23 @@ __version__ = "0.1.0"
 _HOMES = {
     "Answer": "reasoning.trace",
     "Checkpoint": "encoder.checkpoint",
-    "Config": "config",
+    "Config": "config.schema",
     "Graph": "graph.format",
     "GraphReActError": "errors",
     "Node": "reasoning.ports",
-    "Run": "runner.run_folder",
+    "Run": "runs.stored_run",
     "Trajectory": "reasoning.trajectory",
-    "demo": "sample.tour",
-    "estimate": "evaluation.estimate",
-    "explain": "evaluation.explanation",
-    "export": "evaluation.export",
+    "demo": "commands.demo.command",
+    "estimate": "commands.estimate",
+    "explain": "analysis.explain",
+    "export": "analysis.export",
     "info": "graph.summary",
-    "load_config": "settings",
+    "load_config": "config.loading",
     "prepare": "datasets.prepare",
     "register_policy": "reasoning.policies",
-    "report": "reporting.page",
-    "run": "runner.labelling",
-    "sweep": "sweeps.sweeping",
+    "report": "analysis.report.page",
+    "run": "commands.run",
+    "sweep": "commands.sweep.command",
     "train": "training.pipeline",
 }
 __all__ = list(_HOMES)

@@ -3,13 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.config import IndexConfig
+from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.datasets import prepare
 from graphreact_ray.datasets.checks import check
 from graphreact_ray.datasets.source import Source, class_rows
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.retrieval.index_build import build_shard, train_quantiser
-from graphreact_ray.settings import load_config
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.rows import Problems, Rows
 

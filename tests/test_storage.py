@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray import lease
 from graphreact_ray.errors import RunError, StorageError
 from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.runtime import lease
 from graphreact_ray.storage import Folder
 from tests.scripted import ScriptedEngine
 from tests.support import colour_source

@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.progress import Progress
+from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.tables.text_files import DAMAGE
 
 _ATTEMPTS_WITHOUT_PROGRESS = 3

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import ray
 
-from graphreact_ray import cluster
-from graphreact_ray.config import Config
-from graphreact_ray.progress import Progress
+from graphreact_ray.config.schema import Config
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.retrieval.embedder import MAX_CHARS_A_TOKEN, Embedder
+from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.storage import Folder
 
 PART_ROWS = 1024

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.config import SourceConfig
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.source import Source, edge_columns, node_columns
 from graphreact_ray.errors import InputError
 from graphreact_ray.tables.columns import Wanted

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphreact_ray.config import SourceConfig
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets import objects, published
 from graphreact_ray.datasets.download import unpack
 from graphreact_ray.datasets.plain import read_classes, read_folder

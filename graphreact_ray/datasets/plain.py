@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 
-from graphreact_ray.config import SourceConfig
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.source import Source, class_rows, edge_columns, node_columns
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder

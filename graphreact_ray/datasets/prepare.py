@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray import cluster
-from graphreact_ray.config import Config
+from graphreact_ray.config.loading import Layer, load_config
+from graphreact_ray.config.schema import Config
 from graphreact_ray.datasets.checks import Checked, check
 from graphreact_ray.datasets.embedding import embed_nodes, read_parts
 from graphreact_ray.datasets.objects import read_edges
@@ -29,7 +29,7 @@ from graphreact_ray.graph.labels import UNLABELLED, write_labels
 from graphreact_ray.graph.selection import write_splits
 from graphreact_ray.graph.shard import write_shard
 from graphreact_ray.retrieval.index_build import build_index, plan_index, unit_rows
-from graphreact_ray.settings import Layer, load_config
+from graphreact_ray.runtime import cluster
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Problems

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from graphreact_ray.config import SourceConfig
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets import cora
 from graphreact_ray.datasets.cstag import read_cstag
 from graphreact_ray.datasets.download import download, unpack

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.config import SourceConfig
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.rows import BATCH_ROWS, Rows
 

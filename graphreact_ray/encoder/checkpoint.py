@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.storage import Folder, Location, cache_folder

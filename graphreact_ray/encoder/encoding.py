@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 import ray
 
-from graphreact_ray import cluster
 from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Space
 from graphreact_ray.retrieval.index_build import unit_rows
+from graphreact_ray.runtime import cluster
 from graphreact_ray.storage import Folder
 
 logger = logging.getLogger(__name__)

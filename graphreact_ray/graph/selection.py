@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.config import SelectConfig
+from graphreact_ray.config.schema import SelectConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.graph.format import Graph
 

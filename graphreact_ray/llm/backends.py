@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint, model_identity
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Engine

@@ -7,7 +7,7 @@ from typing import Any
 
 import openai
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, RequestError
 from graphreact_ray.llm.chat_scores import scores_from_logprobs, scores_from_text
 from graphreact_ray.llm.fitting import fit

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import RequestError
 from graphreact_ray.llm.choices import ChoiceTree

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.fitting import fit
 from graphreact_ray.llm.protocol import GraphTokens, Prompt

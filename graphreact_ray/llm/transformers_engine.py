@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
-from graphreact_ray.batching import settle
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, EngineLost
 from graphreact_ray.llm import packed_attention
 from graphreact_ray.llm.packed_attention import Span
@@ -19,6 +18,7 @@ from graphreact_ray.llm.prefix_cache import PrefixCache
 from graphreact_ray.llm.protocol import Generate
 from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
 from graphreact_ray.llm.tokens import Tokens, loading
+from graphreact_ray.runtime.batching import settle
 
 _MAX_SEQUENCES = 64
 _PROMPT_TOKENS_A_PASS = 512

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.loading import nearest
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, EngineLost
 from graphreact_ray.llm.protocol import Generate
 from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
 from graphreact_ray.llm.tokens import Tokens
-from graphreact_ray.settings import nearest
 
 _MAX_CANDIDATES = 128  # vLLM's limit on logprob_token_ids
 _LORA_RANKS = (8, 16, 32, 64, 128, 256)

@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Awaitable, Callable
 
-from graphreact_ray.config import PolicyConfig
+from graphreact_ray.config.loading import nearest
+from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.reasoning.adaptive import adaptive
 from graphreact_ray.reasoning.trace import Answer
 from graphreact_ray.reasoning.trajectory import Trajectory
-from graphreact_ray.settings import nearest
 
 Policy = Callable[[Trajectory], Awaitable[Answer]]
 

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from graphreact_ray.config import Config
+from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import GraphTokens, Part, Passage, Prompt
 from graphreact_ray.reasoning.ports import Node, full_text

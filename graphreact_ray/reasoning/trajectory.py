@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config import PolicyConfig
+from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Choose, Engine, Generate, Reply
 from graphreact_ray.reasoning.ports import GraphPort, IndexPort, Node

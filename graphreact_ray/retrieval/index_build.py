@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import ray
 
-from graphreact_ray import cluster
-from graphreact_ray.config import Config, IndexConfig
+from graphreact_ray.config.schema import Config, IndexConfig
 from graphreact_ray.graph.format import Space, even_bounds
+from graphreact_ray.runtime import cluster
 
 _EXACT_UP_TO = 50_000
 _SAMPLES_A_LIST = 40

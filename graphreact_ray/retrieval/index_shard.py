@@ -7,7 +7,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from graphreact_ray.config import IndexConfig
+from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import Space, even_bounds
 from graphreact_ray.graph.shard import NO_NODE

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn.functional import cross_entropy, normalize
 
-from graphreact_ray.config import Config
+from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.client import GraphClient

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreact_ray.config import Config, SelectConfig, TrainConfig
+from graphreact_ray.config.schema import Config, SelectConfig, TrainConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, Space

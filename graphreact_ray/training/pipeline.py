@@ -9,23 +9,23 @@ from functools import partial
 import numpy as np
 from transformers import AutoConfig
 
-from graphreact_ray import cluster
-from graphreact_ray.config import Config
+from graphreact_ray.config.loading import Layer, dump_config, load_config
+from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder import checkpoint as files
 from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape, describe_vectors
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.execution.shard_actors import start_graph_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, Space
-from graphreact_ray.lease import lease
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.protocol import GraphTokens
 from graphreact_ray.llm.tokens import loading
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
-from graphreact_ray.resume import check_is_own_or_empty, check_same, identity_of
-from graphreact_ray.settings import Layer, dump_config, load_config
-from graphreact_ray.shard_actors import start_graph_shards
+from graphreact_ray.runs.resume import check_is_own_or_empty, check_same, identity_of
+from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.training import ray_train
 from graphreact_ray.training.contrastive import ContrastiveStage

@@ -13,9 +13,9 @@ import torch
 from ray.train.torch import TorchTrainer
 from torch.utils.tensorboard import SummaryWriter
 
-from graphreact_ray import cluster
-from graphreact_ray.config import Config
+from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import GraphReActError, RunError
+from graphreact_ray.runtime import cluster
 from graphreact_ray.storage import Folder
 from graphreact_ray.training.loop import Share, Stage, Trainer
 

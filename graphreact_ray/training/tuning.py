@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from graphreact_ray.config import Config
+from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder.checkpoint import ADAPTER, PROJECTOR
 from graphreact_ray.llm.choices import LEAST_MASS, ChoiceTree, Fork
 from graphreact_ray.llm.tokens import Tokenizer

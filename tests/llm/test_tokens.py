@@ -1,6 +1,6 @@
 import pytest
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Passage, Prompt
 from graphreact_ray.llm.tokens import Tokenizer

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Choose, Generate
 from graphreact_ray.llm.transformers_engine import TransformersEngine

@@ -2,11 +2,11 @@ import asyncio
 
 import numpy as np
 
+from graphreact_ray.config.loading import load_config
 from graphreact_ray.reasoning.policies import find_policy
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
 from graphreact_ray.reasoning.trajectory import Setting, Trajectory
-from graphreact_ray.settings import load_config
 from tests.scripted import ScriptedEngine
 from tests.support import CLASSES
 

@@ -5,12 +5,12 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from graphreact_ray.config import IndexConfig
+from graphreact_ray.config.schema import IndexConfig
+from graphreact_ray.execution.shard_actors import start_index_shards
 from graphreact_ray.graph.client import LocalShards
 from graphreact_ray.retrieval.index_build import plan_index, unit_rows
 from graphreact_ray.retrieval.index_shard import IndexShard
 from graphreact_ray.retrieval.merge import nearest_nodes
-from graphreact_ray.shard_actors import start_index_shards
 from tests.graphs import store_graph
 
 

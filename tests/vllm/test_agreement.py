@@ -3,7 +3,7 @@ import asyncio
 import numpy as np
 import pytest
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.llm.backends import build_engine
 from graphreact_ray.llm.protocol import Choose, Generate
 from graphreact_ray.retrieval.index_build import unit_rows

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from graphreact_ray.config import LLMConfig
+from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.llm.openai_engine import OpenAIEngine
 from graphreact_ray.reasoning.ports import Node
 from tests.reasoning.fakes import follow

@@ -1,0 +1,1 @@
+"""Reading a stored run: explain, report, export and diagnostics."""

@@ -1,0 +1,138 @@
+"""How well each action works, judged from the traces."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphreact_ray.analysis.node_explanation import find_space, scattered_vectors
+from graphreact_ray.analysis.scored_run import Outcomes
+from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.ids import find_nodes
+from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.runs.parts import COSTS, TRACES, Parts
+
+Trace = list[dict[str, Any]]
+_TRAJECTORIES, _RECALL_QUERIES, _BLOCK = 4000, 64, 32_768
+_SUMMARIES = ("topological", "semantic", "search")
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    trajectories: int
+    retrieval: dict[str, tuple[float, int]]  # by action: the share with the target's class, and how many were judged
+    chance: float | None  # that share for two random nodes
+    recall: float | None
+    refinement: list[tuple[float, float]]  # for the first refinement, the second, ...: characters before and after
+    turns: dict[str, tuple[int, int, int]]  # by step: answers compared, turned right, turned wrong
+
+
+def costs_by_action(parts: Parts) -> dict[str, dict[str, float]]:
+    names = [*COSTS, "seconds"]
+
+    def of_part(number: int) -> list[dict[str, Any]]:
+        grouped = parts.table(TRACES, number, ["action", *names]).group_by("action", use_threads=False)
+        return list(grouped.aggregate([*((name, "sum") for name in names), ([], "count_all")]).to_pylist())
+
+    totals: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(["steps", *names], 0))
+    for row in itertools.chain.from_iterable(parts.map(of_part)):
+        totals[row["action"]]["steps"] += row["count_all"]
+        for name in names:
+            totals[row["action"]][name] += row[f"{name}_sum"]
+    return dict(totals)
+
+
+def diagnose(outcomes: Outcomes) -> Diagnostics:
+    """From the trajectories of randomly chosen parts. Without true labels, retrieval is judged by predicted ones."""
+    traces, graph, labels = _sample(outcomes), outcomes.graph, outcomes.labels
+    retrieval, chance, recall, turns = {}, None, None, {}
+    if graph is not None and labels is not None:
+        steps = [step for trace in traces for step in trace if step["retrieved"]]
+        numbers = iter(find_nodes(graph, [other for step in steps for other in step["retrieved"]]).tolist())
+        for step in steps:
+            step["retrieved"] = [next(numbers) for _ in step["retrieved"]]
+        turns = _turns(traces, labels, graph.manifest.classes)
+        if not graph.manifest.labelled:
+            labels = np.full_like(labels, UNLABELLED)
+            labels[outcomes.rows["node"]] = np.maximum(outcomes.rows["predicted"], UNLABELLED)
+        shares = np.bincount(labels[labels != UNLABELLED]) / max(1, (labels != UNLABELLED).sum())
+        retrieval, chance, recall = _retrieval(steps, labels), float(shares @ shares), _recall(outcomes, graph, steps)
+    return Diagnostics(len(traces), retrieval, chance, recall, _refinement(traces), turns)
+
+
+def _sample(outcomes: Outcomes) -> list[Trace]:
+    parts, traces = outcomes.run.parts(), list[Trace]()
+    for number in np.random.default_rng(0).permutation(np.unique(outcomes.rows["part"][outcomes.rows["by_llm"]])):
+        steps = parts.table(TRACES, int(number), ["node_index", "action", "retrieved", "output"]).to_pylist()
+        traces += [list(trace) for _, trace in itertools.groupby(steps, lambda step: step["node_index"])]
+        if len(traces) >= _TRAJECTORIES:
+            break
+    return traces
+
+
+def _retrieval(steps: Trace, labels: np.ndarray) -> dict[str, tuple[float, int]]:
+    alike: dict[str, list[bool]] = defaultdict(list)
+    for step in steps:
+        if (own := labels[step["node_index"]]) != UNLABELLED:
+            alike[step["action"]] += [label == own for label in labels[step["retrieved"]] if label != UNLABELLED]
+    return {action: (float(np.mean(found)), len(found)) for action, found in alike.items() if found}
+
+
+def _refinement(traces: list[Trace]) -> list[tuple[float, float]]:
+    lengths = defaultdict(list)
+    for trace in traces:
+        context = turn = 0
+        for step in trace:
+            if step["action"] in _SUMMARIES:
+                context += len(step["output"])
+            elif step["action"] == "refine":
+                lengths[turn].append((context, len(step["output"])))
+                context, turn = len(step["output"]), turn + 1
+    return [(float(before), float(after)) for before, after in (np.mean(pairs, axis=0) for pairs in lengths.values())]
+
+
+def _turns(traces: list[Trace], labels: np.ndarray, classes: list[str]) -> dict[str, tuple[int, int, int]]:
+    """A change between two predictions of a trajectory is put down to the step before the second."""
+    changes = defaultdict(list)
+    for trace in traces:
+        if (truth := labels[trace[0]["node_index"]]) == UNLABELLED:
+            continue
+        was_right, taken = None, list[str]()
+        for before, step in zip([trace[0], *trace], trace, strict=False):
+            if step["action"] == "predict":
+                is_right = step["output"] == classes[truth]
+                if was_right is not None and (action := before["action"]) != "predict":
+                    taken.append(action)
+                    changes[f"{action} {taken.count(action)}"].append(is_right - was_right)
+                was_right = is_right
+    return {step: (len(found), found.count(1), found.count(-1)) for step, found in changes.items()}
+
+
+def _recall(outcomes: Outcomes, graph: Graph, steps: Trace) -> float | None:
+    """The share of retrieved nodes that a search of every vector ranks as high."""
+    identity, steps = outcomes.run.manifest.identity, [step for step in steps if step["action"] == "semantic"]
+    if not steps or graph.manifest.index_kind == "exact":
+        return 1.0 if steps else None
+    space: Space | None = graph.text_space
+    if identity["index.space"] == "encoder":
+        space = find_space(outcomes.run, graph, f"encoder-{identity['llm.checkpoint']}")
+    policy = identity["policy.teacher" if identity["policy.name"] == "cascade" else "policy.name"]
+    if space is None or policy != "paper":  # Other policies filter what they retrieve, or search by text.
+        return None
+    steps, k = (
+        steps[:: max(1, len(steps) // _RECALL_QUERIES)],
+        min(identity["policy.similar"], graph.manifest.nodes - 1),
+    )
+    queries = scattered_vectors(graph, np.array([step["node_index"] for step in steps]), space)
+    best = np.full((len(steps), k + 1), -np.inf, np.float32)  # The best of all is the node itself.
+    for shard, size in enumerate(np.diff(graph.bounds)):
+        for start in range(0, size, _BLOCK):
+            scores = np.hstack([best, queries @ space.vectors(shard)[start : start + _BLOCK].T])
+            best = np.partition(scores, -k - 1, axis=1)[:, -k - 1 :]
+    hits = [
+        (scattered_vectors(graph, np.array(step["retrieved"]), space) @ query >= least - 1e-5).sum()
+        for step, query, least in zip(steps, queries, best.min(1), strict=True)
+    ]
+    return float(np.mean(hits) / k)

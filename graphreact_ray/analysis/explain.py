@@ -1,0 +1,62 @@
+"""`explain`: one node's story as text."""
+
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from graphreact_ray.analysis.node_explanation import Mention, Stories, Story, graph_of
+from graphreact_ray.errors import InputError
+from graphreact_ray.reasoning.trace import KNOWN
+from graphreact_ray.runs.parts import PREDICTIONS
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.storage import Location
+from graphreact_ray.tables.rows import TEXT
+
+_INDENT = " " * 18
+
+
+def explain(run: Location, node_id: str | int, graph: Location | None = None) -> str:
+    """Why a node got its label. Give `graph` if it has moved since the run."""
+    opened = Run.open(run)
+    parts = opened.parts()
+
+    def find(number: int) -> list[tuple[int, int]]:
+        rows = parts.table(PREDICTIONS, number, ["node_id", "node_index"])
+        found = rows["node_index"].filter(pc.equal(rows["node_id"].cast(TEXT), str(node_id)))
+        return [(number, node) for node in found.to_pylist()]
+
+    if not (place := next(filter(None, parts.map(find)), None)):
+        some = next(parts.map(lambda number: parts.table(PREDICTIONS, number, ["node_id"])[0].to_pylist()[:3]), None)
+        known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
+        raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
+    (story,) = Stories(opened, graph_of(opened, graph)).of(place)
+    return "\n".join(line.replace("\n", " ") for line in _lines(story))
+
+
+def _lines(story: Story) -> Iterator[str]:
+    row = story.row
+    yield f"Node {row['node_id']}: " + (f"{row['label']} ({row['confidence']:.0%})" if row["label"] else "failed")
+    yield from filter(None, [story.text, row["error"] and f"Error: {row['error']}"])
+    yield ""
+    for step in story.steps:
+        yield f"{step['step']:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}"
+        yield from (_INDENT + _mention(other) for other in step["retrieved"])
+        yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
+    if row["stop_reason"] == KNOWN:
+        yield "The label was given in evidence.labels."
+    elif row["source"] == "spread":
+        yield "The label was spread: it is not the LLM's answer for this node."
+    elif row["stop_reason"] != "completed":
+        yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
+    if (origin := story.origin) and row["stop_reason"] != KNOWN:
+        yield f"Before any LLM answer, the prior said {origin.prior} ({origin.prior_confidence:.0%})."
+        for title, others in (
+            ("It mixed the node's text with that of the nodes around it, such as:", origin.neighbours),
+            ("The most similar nodes whose answers corrected the prior:", origin.teachers),
+        ):
+            yield from [title, *(f"  {_mention(other)}" for other in others)] if others else []
+    yield from ["", *(f"{share:>7.1%}  {name}" for name, share in story.likeliest)]
+
+
+def _mention(other: Mention) -> str:
+    return f"[{other.id}] {other.title}" + (f" -> {other.answer}" if other.answer else "")

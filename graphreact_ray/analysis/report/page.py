@@ -1,0 +1,138 @@
+"""Filling the report's template."""
+
+import base64
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
+from graphreact_ray.analysis.node_explanation import Stories, graph_of
+from graphreact_ray.analysis.report import figures
+from graphreact_ray.analysis.report.drawing import draw
+from graphreact_ray.analysis.scored_run import Outcomes, compare
+from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.runs.parts import COSTS, spent
+from graphreact_ray.runs.scoring import NO_ANSWER, costs, score
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.storage import Folder, Location
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_RANDOM, _FROM_LLM, _LEAST_CERTAIN, _FAILED = 100, 50, 25, 10
+
+
+def report(runs: Location | Sequence[Location], out: Location, graph: Location | None = None) -> None:
+    """Write one page about one or more runs. Give `graph` if theirs has moved."""
+    opened = [Run.open(run) for run in ([runs] if isinstance(runs, str | os.PathLike | Folder) else runs)]
+    folder, name = Folder.of_file(out)
+    if not opened or not name.lower().endswith((".html", ".htm")):
+        raise ConfigError("Give at least one run, and an --out file whose name ends with .html.")
+    everything = [Outcomes(run, graph_of(run, graph)) for run in opened]
+    sections = [_section(outcomes, title) for outcomes, title in zip(everything, _titles(opened), strict=True)]
+    pairs = [
+        (sections[first], sections[second], comparison)
+        for second in range(len(opened))
+        for first in range(second if len(opened) <= 4 else min(second, 1))
+        if (comparison := compare(everything[first], everything[second]))
+    ]
+    folder.write_text(name, _render(runs=sections, pairs=pairs))
+
+
+def _titles(runs: list[Run]) -> list[str]:
+    """The shortest ends of the runs' paths that tell them apart."""
+    paths = [str(run.folder).split("/") for run in runs]
+    options = [["/".join(path[-depth:]) for path in paths] for depth in range(1, max(map(len, paths)) + 1)]
+    return next((titles for titles in options if len(set(titles)) == len(runs)), options[0])
+
+
+def _section(outcomes: Outcomes, title: str) -> dict[str, Any]:
+    run, rows, classes = outcomes.run, outcomes.rows, outcomes.run.manifest.classes
+    if not len(rows):
+        raise InputError(f"{run.folder} has no predictions yet. Let it run for longer.")
+    actions, calibration = costs_by_action(run.parts()), costs(run.parts("calibration"))
+    total = {name: calibration[name] + sum(cost[name] for cost in actions.values()) for name in COSTS}
+    ranked = figures.by_class(rows, classes)
+    return {
+        "title": title,
+        "manifest": run.manifest,
+        "nodes": len(rows),
+        "failed": int((rows["predicted"] == NO_ANSWER).sum()),
+        "by_llm": int(rows["by_llm"].sum()),
+        "mean_confidence": float(rows["confidence"].mean()),
+        **score(rows["truth"], rows["predicted"]),
+        "total": total,
+        "tokens": spent(total),
+        "actions": actions,
+        "calibration": calibration,
+        "classes": ranked,
+        "confusion": figures.confusion(rows, ranked, len(classes)),
+        "bins": figures.by_confidence(rows),
+        "stop_reasons": outcomes.stop_reasons.most_common(),
+        "errors": outcomes.errors.most_common(_FAILED),
+        "diagnostics": diagnose(outcomes),
+        "has_true_labels": bool(outcomes.graph and outcomes.graph.manifest.labelled),
+        "sample": _sample(outcomes),
+    }
+
+
+def _sample(outcomes: Outcomes) -> list[dict[str, Any]]:
+    """The least certain nodes, some that failed, some that the LLM saw, and some of all."""
+    rows, classes, labels = outcomes.rows, outcomes.run.manifest.classes, outcomes.labels
+    failed, shuffled = rows["predicted"] == NO_ANSWER, np.random.default_rng(0).permutation(len(rows))
+    unsure = np.argsort(rows["confidence"] + 2 * failed, kind="stable")[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
+    groups = [
+        unsure,
+        shuffled[failed[shuffled]][:_FAILED],
+        shuffled[rows["by_llm"][shuffled]][:_FROM_LLM],
+        shuffled[:_RANDOM],
+    ]
+    chosen = list(dict.fromkeys(np.concatenate(groups).tolist()))
+    stories = Stories(outcomes.run, outcomes.graph).of(
+        [(int(rows["part"][at]), int(rows["node"][at])) for at in chosen]
+    )
+    client = GraphClient(outcomes.graph) if outcomes.graph else None
+
+    def class_of(node: int) -> str | None:
+        """The true class if the graph has labels, else the predicted one."""
+        if outcomes.graph and outcomes.graph.manifest.labelled and labels is not None:
+            return None if labels[node] == UNLABELLED else classes[labels[node]]
+        row = rows[min(int(np.searchsorted(nodes, node)), len(rows) - 1)]
+        return classes[row["predicted"]] if row["node"] == node and row["predicted"] >= 0 else None
+
+    nodes = np.ascontiguousarray(rows["node"])
+    return [
+        {
+            "story": story,
+            "record": rows[at],
+            "truth": None if rows["truth"][at] == UNLABELLED else classes[rows["truth"][at]],
+            "unsure": at in unsure,
+            "drawing": draw(story, client),
+            "class_of": {
+                node: class_of(node) for node in (story.row["node_index"], *(m.index for m in story.mentions))
+            },
+        }
+        for at, story in zip(chosen, stories, strict=True)
+    ]
+
+
+def _render(**values: Any) -> str:
+    """The page's security policy lets it run its own script alone, and load nothing."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = lambda value: f"{value:,.0f}"
+    environment.filters["percent"] = lambda value, digits=1: "" if value is None else f"{value:.{digits}%}"
+    environment.filters["multiply"] = lambda value, factor: round(value * factor)
+    script, style = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return environment.get_template("report.html").render(script=script, style=style, digest=digest, **values)

@@ -1,0 +1,138 @@
+"""The `graphreact` command. Each subcommand is a thin call into the public API."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Sequence
+
+import graphreact_ray as api
+from graphreact_ray.cli.terminal import run_command, show, show_fields, show_metrics
+from graphreact_ray.config.loading import is_override
+from graphreact_ray.errors import ConfigError
+from graphreact_ray.storage import Folder
+
+Arguments = argparse.Namespace
+
+
+def _demo(arguments: Arguments) -> None:
+    api.demo(arguments.out, *arguments.settings)
+
+
+def _prepare(arguments: Arguments) -> None:
+    graph = api.prepare(arguments.source, arguments.out, *arguments.settings)
+    show(f"Prepared {graph.folder}: {graph.manifest.nodes:,} nodes, {graph.manifest.edges:,} edges")
+
+
+def _info(arguments: Arguments) -> None:
+    _show_facts(api.info(arguments.graph), arguments)
+
+
+def _run(arguments: Arguments) -> None:
+    if arguments.prepare:
+        from graphreact_ray.datasets.prepare import prepare_if_missing
+
+        prepare_if_missing(arguments.prepare, arguments.graph, *arguments.settings)
+    run = api.run(arguments.graph, arguments.out, *arguments.settings)
+    show_metrics(run.metrics)
+    show(f"Predictions are in {run.folder}/predictions")
+
+
+def _train(arguments: Arguments) -> None:
+    trained = api.train(arguments.graph, arguments.out, *arguments.settings)
+    show(f"Kept step {trained.manifest.best_step}, with validation loss {trained.manifest.validation_loss:.3f}")
+    show(f"Use it with llm.checkpoint={trained.folder}")
+
+
+def _estimate(arguments: Arguments) -> None:
+    _show_facts(api.estimate(arguments.graph, *arguments.settings), arguments)
+
+
+def _sweep(arguments: Arguments) -> None:
+    api.sweep(arguments.graph, arguments.out, *arguments.settings)
+    folder = Folder(arguments.out)
+    show(folder.read_bytes("results.md").decode())
+    show(f"The tables are in {folder}/results.md and results.csv")
+
+
+def _explain(arguments: Arguments) -> None:
+    show(api.explain(arguments.run, arguments.node_id, arguments.graph))
+
+
+def _report(arguments: Arguments) -> None:
+    api.report(arguments.run, arguments.out, arguments.graph)
+    show(f"Wrote {Folder(arguments.out)}")
+
+
+def _export(arguments: Arguments) -> None:
+    show(f"Wrote {api.export(arguments.run, arguments.out):,} predictions to {Folder(arguments.out)}")
+
+
+def _show_facts(facts: dict[str, object], arguments: Arguments) -> None:
+    if arguments.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        show_fields(facts)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="graphreact", description="Label the nodes of a graph with an LLM.")
+    parser.add_argument("--version", action="version", version=api.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        action: Callable[[Arguments], None], summary: str, *inputs: str, out: str = "", settings: bool = True
+    ) -> argparse.ArgumentParser:
+        epilog = "Add key=value to change a setting, such as select.limit=100." if settings else None
+        command = commands.add_parser(action.__name__[1:], help=summary, description=summary, epilog=epilog)
+        command.set_defaults(action=action)
+        for name in inputs:
+            command.add_argument(name.rstrip(".").lower(), metavar=name.rstrip("."), nargs="+" if "." in name else None)
+        if out:
+            command.add_argument("--out", required=True, metavar=out)
+        if settings:
+            command.add_argument(
+                "-c", "--config", action="append", default=[], metavar="FILE", help="YAML file or preset"
+            )
+        return command
+
+    add(_demo, "label a small sample catalogue").add_argument("--out", default="graphreact-demo", metavar="FOLDER")
+    add(_prepare, "read, check, embed, shard and index a source", "SOURCE", out="GRAPH")
+    add(_info, "describe a prepared graph", "GRAPH", settings=False).add_argument("--json", action="store_true")
+    add(_estimate, "tokens, time and money for a run, from a sample", "GRAPH").add_argument(
+        "--json", action="store_true"
+    )
+    run = add(_run, "label a graph; the same command again resumes", "GRAPH", out="RUN")
+    run.add_argument("--prepare", metavar="SOURCE", help="prepare GRAPH from this source first, if it is not there")
+    explain = add(_explain, "show how a node got its label", "RUN", "NODE_ID", settings=False)
+    report = add(_report, "write an HTML page about one or more runs", "RUN...", out="FILE.html", settings=False)
+    for command in (explain, report):
+        command.add_argument("--graph", help="the run's graph, if it has moved")
+    add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
+    add(_sweep, "run ablations over seeds; the same command again resumes", "GRAPH...", out="FOLDER")
+    add(_train, "train graph tokens on labelled graphs; the same command again resumes", "GRAPH...", out="CHECKPOINT")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    overrides = [word for word in words if is_override(word) and "." in word.split("=")[0] and words[0] != "explain"]
+    arguments, rest = _parser().parse_known_args([word for word in words if word not in overrides])
+
+    def command() -> None:
+        if "config" in arguments:
+            arguments.settings = [*arguments.config, *overrides, *filter(is_override, rest)]
+        if strays := [word for word in (*rest, *overrides) if "config" not in arguments or not is_override(word)]:
+            raise ConfigError(f"Unexpected argument {strays[0]}. Add --help to see what the command takes.")
+        arguments.action(arguments)
+
+    return run_command(command)
+
+
+def job(
+    command: str, defaults: Sequence[str] = (), graphs: Sequence[str] = (), argv: Sequence[str] | None = None
+) -> int:
+    """Run a command for a script in `jobs/`, which names its places as `graph=GRAPH out=FOLDER`."""
+    given = list(sys.argv[1:] if argv is None else argv)
+    named = [word.removeprefix("graph=") for word in given if word.startswith("graph=")]
+    rest = [f"--{word}" if word.startswith("out=") else word for word in given if not word.startswith("graph=")]
+    return main([command, *(named or graphs), *defaults, *rest])

@@ -1,0 +1,1 @@
+"""The commands that label. Each resolves its plan once, then delegates."""

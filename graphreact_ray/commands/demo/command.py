@@ -1,0 +1,46 @@
+"""`demo`: the whole tool on the sample catalogue, with a real small LLM."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import yaml
+
+from graphreact_ray.analysis.explain import explain
+from graphreact_ray.analysis.report.page import report
+from graphreact_ray.cli.terminal import show, show_metrics
+from graphreact_ray.commands.run import run
+from graphreact_ray.config.loading import Layer, load_config
+from graphreact_ray.datasets.prepare import prepare
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runtime import cluster
+from graphreact_ray.storage import Folder, Location
+
+_SETTINGS = ("laptop", "products", {"policy.name": "paper", "policy.steps": 2, "llm.concurrency": 24})
+_SHOWN_NODE = "tent"
+
+
+def write_sample(folder: Folder) -> None:
+    """Write the catalogue as a plain source."""
+    catalogue = yaml.safe_load((Path(__file__).parent / "catalogue.yaml").read_text(encoding="utf-8"))
+    products = [(label, *product) for label, products in catalogue.items() for product in products]
+    nodes = [{"id": node, "title": title, "text": text, "label": label} for label, node, title, text, _ in products]
+    edges = [{"src": node, "dst": other} for _, node, _, _, others in products for other in others]
+    folder.write_table("nodes.parquet", pa.Table.from_pylist(nodes))
+    folder.write_table("edges.parquet", pa.Table.from_pylist(edges))
+    folder.write_text("classes.txt", "".join(f"{label}\n" for label in catalogue))
+
+
+def demo(out: Location = "graphreact-demo", *settings: Layer) -> Run:
+    """Prepare and label the sample catalogue in `out`, print one node's trajectory, and write a report."""
+    config, folder = load_config(*_SETTINGS, *settings), Folder(out)
+    write_sample(folder / "source")
+    with cluster.connect(config.ray):
+        prepare(folder / "source", folder / "graph", config)
+        finished = run(folder / "graph", folder / "run", config)
+    labelled = finished.predictions(["node_id"])["node_id"].to_pylist()
+    show("\n" + explain(finished.folder, _SHOWN_NODE if _SHOWN_NODE in labelled else labelled[0]) + "\n")
+    show_metrics(finished.metrics)
+    show(f"\nThe sample is model-written and model-labelled. Its source, graph and run are in {folder}")
+    report(finished.folder, folder / "report.html")
+    show(f"Open the report: {folder}/report.html")
+    return finished

@@ -1,0 +1,109 @@
+"""A sweep's results, as rows of a CSV file and tables of Markdown."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from graphreact_ray.analysis.export import cell
+from graphreact_ray.analysis.scored_run import Outcomes, paired_p_value
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.runs.scoring import costs, wilson_interval
+from graphreact_ray.runs.stored_run import Run
+
+Row = dict[str, Any]
+PUBLISHED: dict[str, dict[str, float]] = yaml.safe_load((Path(__file__).parent / "published.yaml").read_text())
+_NOTES = """
+A node counts once, with its mean result over the seeds that drew it. Intervals are 95% Wilson intervals. `p` is from
+McNemar's exact test against the first row, with no correction; above 0.05, a difference is within noise. Tokens are
+prompt and generated tokens, cached or not, without calibration. Published figures are for Vicuna-7B with graph
+tokens, on the paper's own graphs, and are second-hand.
+"""
+
+
+def experiment_rows(
+    name: str, graph: Graph, experiment: str, variants: Mapping[str, Sequence[Run]], baseline: np.ndarray | None
+) -> list[Row]:
+    """A row for each variant, and one for the baseline on the first variant's nodes."""
+    records = {variant: [Outcomes(run, graph).rows for run in runs] for variant, runs in variants.items()}
+    if baseline is not None:
+        records["no-LLM baseline"] = [rows.copy() for rows in next(iter(records.values()))]
+        for rows in records["no-LLM baseline"]:
+            rows["predicted"] = baseline[rows["node"]]
+    first, table = _by_node(next(iter(records.values()))), list[Row]()
+    for variant, seeds in records.items():
+        nodes, right = _by_node(seeds)
+        _, ours, theirs = np.intersect1d(nodes, first[0], return_indices=True)
+        gains, used = right[ours] - first[1][theirs], [costs(run.parts()) for run in variants.get(variant, ())]
+        low, high = wilson_interval(round(right.sum()), len(right)) if len(right) else (None, None)
+        table.append(
+            {
+                "graph": name,
+                "experiment": experiment,
+                "variant": variant,
+                "seeds": len(seeds),
+                "scored": len(right),
+                "accuracy": float(right.mean()) if len(right) else None,
+                "low": low,
+                "high": high,
+                "p": paired_p_value(int((gains < 0).sum()), int((gains > 0).sum())) if table and len(gains) else None,
+                "tokens_a_node": sum(c["prompt_tokens"] + c["generated_tokens"] for c in used) / sum(map(len, seeds)),
+                "published": PUBLISHED.get(variant, {}).get(graph.manifest.benchmark or name),
+            }
+        )
+    return table
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([list(rows[0]), *(map(cell, row.values()) for row in rows)])
+    return text.getvalue()
+
+
+def as_markdown(rows: Sequence[Row], model: str) -> str:
+    lines = [f"# Sweep with {_escaped(model)}", _NOTES]
+    for (graph, experiment), group in itertools.groupby(rows, lambda row: (row["graph"], row["experiment"])):
+        body = [
+            [
+                row["variant"],
+                _figure(row["accuracy"]),
+                f"{row['low']:.3f} to {row['high']:.3f}" if row["scored"] else "",
+                f"{row['scored']:,}",
+                _figure(row["p"]),
+                f"{row['tokens_a_node']:,.0f}",
+                _figure(row["published"]),
+            ]
+            for row in group
+        ]
+        header = ["variant", "accuracy", "interval", "nodes", "p", "tokens a node", "published"]
+        lines += [f"## {_escaped(graph)}: {experiment}", "", *_table(header, body), ""]
+    graphs = list(PUBLISHED["GraphReAct"])
+    body = [[name, *(_figure(figures.get(graph)) for graph in graphs)] for name, figures in PUBLISHED.items()]
+    return "\n".join([*lines, "## Published figures", "", *_table(["method", *graphs], body), ""])
+
+
+def _by_node(seeds: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The scored nodes, and how often each was right."""
+    rows = np.concatenate(seeds)
+    rows = rows[rows["truth"] != UNLABELLED]
+    nodes, places, counts = np.unique(rows["node"], return_inverse=True, return_counts=True)
+    return nodes, np.bincount(places, rows["predicted"] == rows["truth"], len(nodes)) / counts
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*<>|\[\]&])", r"\\\1", " ".join(text.split()))
+
+
+def _table(header: list[str], body: Iterable[list[str]]) -> list[str]:
+    return ["| " + " | ".join(map(_escaped, row)) + " |" for row in (header, ["---"] * len(header), *body)]

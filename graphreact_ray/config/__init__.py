@@ -1,0 +1,1 @@
+"""Settings: `schema` declares them, and `loading` reads them."""

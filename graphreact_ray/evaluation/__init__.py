@@ -1,1 +1,0 @@
-"""Scoring runs against true labels."""

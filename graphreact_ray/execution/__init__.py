@@ -1,0 +1,1 @@
+"""Running trajectories on Ray: the session, the engine pool, workers and shard actors."""

@@ -1,0 +1,102 @@
+"""The ports through which trajectories reach the shard actors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphreact_ray.config.schema import Config
+from graphreact_ray.errors import ConfigError
+from graphreact_ray.execution.shard_actors import ActorShards
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.retrieval.merge import nearest_nodes
+from graphreact_ray.runtime.batching import Batcher
+
+
+@dataclass(frozen=True)
+class ServedGraph:
+    graph: Graph
+    space: Space  # the one that the index shards search
+    encoded: Space | None  # the encoder's output, from which graph tokens are made
+    graph_shards: ActorShards
+    index_shards: ActorShards
+    embedder: ActorShards | None = None  # turns a text query into a vector in `space`
+    corpus: "ServedGraph | None" = None
+
+    def stop(self) -> None:
+        for actors in (self.graph_shards, self.index_shards, self.embedder, self.corpus):
+            if actors is not None:
+                actors.stop()
+
+
+class ShardPorts:
+    """The graph port and the index port. Each batches its calls across all the trajectories of a worker."""
+
+    def __init__(self, served: ServedGraph, config: Config, known: Mapping[int, int] | None = None) -> None:
+        self._served, self._limits, self._graph_tokens = served, config.prompts, config.policy.graph_tokens
+        self._known = {node: served.graph.manifest.classes[label] for node, label in (known or {}).items()}
+        self._client = GraphClient(served.graph, served.graph_shards)
+        self._corpus = ShardPorts(served.corpus, config) if served.corpus else None
+        self._near = Batcher(self.breadth_first_batch)
+        self._similar = Batcher(self._similar_batch)
+        self._query = Batcher(self._query_batch)
+        self._documents = Batcher(self._documents_batch)
+        self.can_query = served.embedder is not None
+
+    async def targets(self, nodes: np.ndarray) -> list[Node]:
+        targets = await self._nodes(nodes.tolist(), self._limits.node_chars)
+        if self._served.encoded is None or self._graph_tokens == "none":
+            return targets
+        if self._graph_tokens == "swapped":  # A fixed jump of the golden ratio lands far from any pattern in the ids.
+            count = self._served.graph.manifest.nodes
+            nodes = (nodes + round(0.618 * count)) % count
+        vectors = await self._client.vectors(nodes, self._served.encoded)
+        return [replace(node, encoding=vector) for node, vector in zip(targets, vectors, strict=True)]
+
+    async def breadth_first(self, node: Node, count: int) -> list[Node]:
+        return (await self._near((node.index, count)))[:count]
+
+    async def similar(self, node: Node, count: int) -> list[Node]:
+        return (await self._similar((node.index, count)))[:count]
+
+    async def query(self, node: Node, text: str, count: int) -> list[Node]:
+        return (await self._query((node.index, text, count)))[:count]
+
+    async def documents(self, node: Node, count: int) -> list[Node]:
+        return (await self._documents((node.index, count)))[:count]
+
+    async def breadth_first_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
+        nodes, counts = zip(*asks, strict=True)
+        return await self._with_text(await self._client.breadth_first(nodes, max(counts)))
+
+    async def nearest(self, queries: np.ndarray, count: int, exclude: np.ndarray) -> list[list[Node]]:
+        return await self._with_text(await nearest_nodes(self._served.index_shards, queries, count, exclude))
+
+    async def _similar_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
+        nodes, counts = zip(*asks, strict=True)
+        return await self.nearest(await self._client.vectors(nodes, self._served.space), max(counts), np.array(nodes))
+
+    async def _query_batch(self, asks: list[tuple[int, str, int]]) -> list[list[Node]]:
+        if self._served.embedder is None:
+            raise ConfigError("A text query needs index.space=text and a graph whose text was embedded by `prepare`.")
+        nodes, texts, counts = zip(*asks, strict=True)
+        return await self.nearest(await self._served.embedder.call(0, "embed", texts), max(counts), np.array(nodes))
+
+    async def _documents_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
+        if self._corpus is None:
+            raise ConfigError("The search action needs a corpus. Set policy.corpus.")
+        nodes, counts = zip(*asks, strict=True)
+        queries = await self._client.vectors(nodes, self._served.graph.text_space)
+        return await self._corpus.nearest(queries, max(counts), np.full(len(nodes), NO_NODE))
+
+    async def _with_text(self, found: list[list[int]]) -> list[list[Node]]:
+        nodes = iter(await self._nodes([node for row in found for node in row], self._limits.retrieved_chars))
+        return [[next(nodes) for _ in row] for row in found]
+
+    async def _nodes(self, nodes: list[int], chars: int) -> list[Node]:
+        columns = (await self._client.records(nodes, chars)).T.tolist()  # A list a row would tax the garbage collector.
+        records = zip(nodes, *columns, strict=True)
+        return [Node(node, name, title, text, None, self._known.get(node)) for node, name, title, text in records]

@@ -1,0 +1,97 @@
+"""Graph and index shards as Ray actors."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayTaskError
+
+from graphreact_ray.config.schema import IndexConfig
+from graphreact_ray.errors import InputError
+from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.retrieval.embedder import Embedder
+from graphreact_ray.runtime import cluster
+
+
+class IndexShardActor:
+    """Imports FAISS in the actor alone: on macOS its OpenMP runtime clashes with torch's."""
+
+    def __init__(self, space: Space, shard: int, config: IndexConfig, threads: int) -> None:
+        from graphreact_ray.retrieval.index_shard import IndexShard
+
+        self._shard = IndexShard(space, shard, config, threads)
+
+    def load(self) -> int:
+        return self._shard.load()
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._shard.search(queries, k)
+
+
+@dataclass(frozen=True)
+class ActorShards:
+    actors: list[Any]
+
+    @classmethod
+    def start(cls, kind: type, name: str, arguments: Sequence[tuple[Any, ...]]) -> "ActorShards":
+        """Shards only read, so Ray may restart them and repeat their calls without limit."""
+        options = {"num_cpus": 0, "label_selector": cluster.lasting_nodes(), "scheduling_strategy": "SPREAD"}
+        actor, suffix = ray.remote(kind).options, uuid.uuid4().hex[:6]
+        options |= cluster.restartable(-1)
+        return cls([actor(name=f"{name}-{i}-{suffix}", **options).remote(*given) for i, given in enumerate(arguments)])
+
+    def __len__(self) -> int:
+        return len(self.actors)
+
+    async def call(self, shard: int, method: str, *arguments: Any) -> Any:
+        try:
+            return await getattr(self.actors[shard], method).remote(*arguments)
+        except RayTaskError as error:
+            raise error.cause from None
+
+    def load(self) -> None:
+        cluster.get([actor.load.remote() for actor in self.actors])
+
+    def stop(self) -> None:
+        for actor in self.actors:
+            ray.kill(actor)
+
+
+def start_graph_shards(graph: Graph) -> ActorShards:
+    return ActorShards.start(GraphShard, "graph-shard", [(graph, shard) for shard in range(graph.manifest.shards)])
+
+
+def start_index_shards(space: Space, config: IndexConfig) -> ActorShards:
+    count = space.manifest.index_shards
+    threads = cluster.threads_for(count)
+    return ActorShards.start(IndexShardActor, "index-shard", [(space, i, config, threads) for i in range(count)])
+
+
+def start_embedder(graph: Graph) -> ActorShards:
+    """One actor that embeds texts as the graph's were. It loads its model when first called."""
+    return ActorShards.start(Embedder, "embedder", [(graph.manifest.embedder, graph.manifest.embedder_tokens, 1)])
+
+
+@contextmanager
+def embedding_like(graph: Graph) -> Iterator[Callable[[list[str]], np.ndarray]]:
+    """A function with which the driver embeds a few texts."""
+    embedder, manifest = start_embedder(graph), graph.manifest
+
+    def embed(texts: list[str]) -> np.ndarray:
+        vectors = np.asarray(cluster.get(embedder.actors[0].embed.remote(texts)))
+        if vectors.shape[1] != manifest.width:
+            raise InputError(
+                f"{graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "
+                f"{vectors.shape[1]}. Prepare it with the right embedding.model, or without embedding.made_supplied."
+            )
+        return vectors
+
+    try:
+        yield embed
+    finally:
+        embedder.stop()

@@ -1,0 +1,111 @@
+"""The actor that drives one engine: it runs trajectories and commits their parts."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestError, StorageError
+from graphreact_ray.execution.engine_actor import EngineClient
+from graphreact_ray.execution.job import Job, Outcome, Task
+from graphreact_ray.execution.live_metrics import LiveMetrics
+from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
+from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.reasoning.prompts import Prompts
+from graphreact_ray.reasoning.trajectory import Setting, Trajectory
+from graphreact_ray.runs.parts import Result
+
+_ENDS_THE_JOB = (ConfigError, InputError, StorageError)
+
+
+@dataclass(frozen=True)
+class Status:
+    finished: int = 0  # nodes of the tasks still held
+    events: int = 0  # grows whenever anything is achieved
+
+
+class Worker:
+    def __init__(self, engine: Any, token: str, concurrency: int) -> None:
+        self._engine = EngineClient(engine, token)
+        self._slots = asyncio.Semaphore(concurrency)
+        self._metrics = LiveMetrics()
+        self._held: dict[int, list[Result]] = {}
+        self._halted = asyncio.Event()
+        self._in_flight = self._finished = 0
+        self._job: tuple[str, str] | None = None
+        self._setting: Setting
+        self._ports: ShardPorts
+
+    async def status(self) -> Status:
+        self._metrics.in_flight.set(self._in_flight)
+        return Status(sum(map(len, self._held.values())), self._engine.answered + self._finished)
+
+    async def halt(self) -> None:
+        """Make every task commit what is done and return."""
+        self._halted.set()
+
+    async def label(self, job: Job, served: ServedGraph, task: Task) -> Outcome:
+        self._adopt(job, served)
+        part = await asyncio.to_thread(job.parts.read, task.part)
+        nodes = part.missing(task.nodes, job.config.run.retry_failed)
+        results = self._held[task.part] = []
+        work = asyncio.create_task(self._label_all(job, task, nodes, results))
+        halt = asyncio.create_task(self._halted.wait())
+        committed, over = 0, False
+        try:
+            while not over:
+                await asyncio.wait([work, halt], timeout=job.config.run.commit_seconds, return_when="FIRST_COMPLETED")
+                over = work.done() or halt.done()
+                if fresh := results[committed:]:
+                    committed += len(fresh)
+                    part = part.updated(job.parts.tabulate(fresh))
+                    await asyncio.to_thread(job.parts.commit, task.part, part)
+                    self._metrics.record(fresh)
+            if work.done():
+                work.result()
+        finally:
+            work.cancel()
+            halt.cancel()
+            del self._held[task.part]
+        unfinished = np.setdiff1d(nodes, [result.node.index for result in results[:committed]])
+        errors = [result.error for result in results[:committed] if result.error]
+        return Outcome(unfinished, committed, errors, self._engine.lost)
+
+    def _adopt(self, job: Job, served: ServedGraph) -> None:
+        """The tasks of one job share their ports, so that calls to shards batch across tasks."""
+        if self._job != (key := (str(job.parts.folder), job.parts.stamp)):
+            classes = tuple(job.graph.manifest.classes)
+            prompts = Prompts(job.templates, job.config, classes, job.evidence.descriptions)
+            self._job, self._ports = key, ShardPorts(served, job.config, job.evidence.labels)
+            self._setting = Setting(
+                self._ports, self._ports, self._engine, prompts, job.config.policy, classes, job.bias
+            )
+
+    async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[Result]) -> None:
+        targets = await self._ports.targets(nodes)
+        if task.give_up:
+            results += [Result(node, [], None, task.give_up) for node in targets]
+            return
+        try:
+            async with asyncio.TaskGroup() as group:
+                for node in targets:
+                    group.create_task(self._label_one(job, node, results))
+        except ExceptionGroup as errors:
+            if not isinstance(errors.exceptions[0], EngineLost):
+                raise errors.exceptions[0] from None
+
+    async def _label_one(self, job: Job, node: Node, results: list[Result]) -> None:
+        async with self._slots:
+            self._in_flight += 1
+            trajectory = Trajectory(node, self._setting)
+            try:
+                results.append(Result(node, trajectory.steps, await trajectory.follow(job.policy)))
+            except (EngineLost, *_ENDS_THE_JOB):
+                raise
+            except Exception as error:
+                reason = str(error) if isinstance(error, RequestError) else f"{type(error).__name__}: {error}"
+                results.append(Result(node, trajectory.steps, None, reason))
+            finally:
+                self._in_flight -= 1
+                self._finished += 1

@@ -1,1 +1,0 @@
-"""Running a policy over a graph on Ray."""

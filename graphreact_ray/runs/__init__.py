@@ -1,0 +1,1 @@
+"""The stored run: its plan, manifest, parts, resume and scoring."""

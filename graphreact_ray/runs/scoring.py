@@ -1,0 +1,94 @@
+"""The one scorer. A failed node counts as wrong, and a node without a true label is not scored."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.selection import read_splits
+from graphreact_ray.reasoning.trace import KNOWN
+from graphreact_ray.runs.parts import COSTS, TRACES, Parts
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.strategies.cascade import stored
+
+NO_ANSWER = -2
+
+
+def wilson_interval(hits: int, total: int) -> list[float]:
+    """The 95% interval of a proportion."""
+    from scipy.stats import binomtest
+
+    return [float(end) for end in binomtest(hits, total).proportion_ci(method="wilson")]
+
+
+def class_numbers(labels: pa.ChunkedArray, classes: list[str]) -> np.ndarray:
+    return np.asarray(pc.index_in(labels, pa.array(classes)).fill_null(NO_ANSWER))
+
+
+def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    truth, predicted = truth[truth != UNLABELLED], predicted[truth != UNLABELLED]
+    if not len(truth):
+        return {"scored": 0, "accuracy": None, "accuracy_ci": None, "macro_f1": None}
+    from sklearn.metrics import f1_score
+
+    hits = int((truth == predicted).sum())
+    return {
+        "scored": len(truth),
+        "accuracy": hits / len(truth),
+        "accuracy_ci": wilson_interval(hits, len(truth)),
+        "macro_f1": float(f1_score(truth, predicted, labels=np.unique(truth), average="macro", zero_division=0)),
+    }
+
+
+def costs(parts: Parts) -> dict[str, int]:
+    def of_part(number: int) -> list[int]:
+        return [pc.sum(column, min_count=0).as_py() for column in parts.table(TRACES, number, COSTS).columns]
+
+    totals = np.sum([[0] * len(COSTS), *parts.map(of_part)], axis=0)
+    return dict(zip(COSTS, totals.tolist(), strict=True))
+
+
+def true_labels(rows: pa.Table, graph: Graph) -> np.ndarray:
+    """The true class of each prediction. A label that the user gave as evidence is never scored."""
+    given = np.asarray(pc.equal(rows["stop_reason"], KNOWN))
+    return np.where(given, UNLABELLED, read_labels(graph)[np.asarray(rows["node_index"])])
+
+
+def score_run(run: Run, graph: Graph) -> dict[str, Any]:
+    """The content of `metrics.json`. The token counts include calibration, whose share is also given."""
+    rows = run.predictions(["node_index", "label", "stop_reason"])
+    predicted = class_numbers(rows["label"], run.manifest.classes)
+    labelling, calibration = costs(run.parts()), costs(run.parts("calibration"))
+    truth, cascade, more = true_labels(rows, graph), run.folder / stored.FOLDER, {}
+    if cascade.exists(stored.SUMMARY):
+        more["cascade"] = cascade.read_json(stored.SUMMARY)
+    if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
+        splits = read_splits(graph).take(rows["node_index"])
+        more["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
+    return {
+        "nodes": len(rows),
+        "failed": int((predicted == NO_ANSWER).sum()),
+        **score(truth, predicted),
+        **{name: labelling[name] + calibration[name] for name in COSTS},
+        "seconds": round(run.manifest.seconds, 2),
+        "calibration": calibration,
+        **more,
+    }
+
+
+def _ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray, splits: pa.ChunkedArray) -> dict[str, float]:
+    """The accuracy on the labelled part of each official split, from OGB's own evaluator."""
+    sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]  # Else importing ogb asks the web for news.
+    from ogb.nodeproppred import Evaluator
+
+    rows = {split: np.asarray(pc.equal(splits, split)) & (truth != UNLABELLED) for split in ("train", "valid", "test")}
+    evaluate = Evaluator(name).eval
+    return {
+        split: evaluate({"y_true": truth[chosen, None], "y_pred": predicted[chosen, None]})["acc"]
+        for split, chosen in rows.items()
+        if chosen.any()
+    }

@@ -1,0 +1,1 @@
+"""Everything that knows Ray's habits: connecting, placing, batching, leases and progress."""

@@ -1,0 +1,1 @@
+"""How a whole graph gets labelled."""

@@ -1,0 +1,76 @@
+"""Giving every selected node a row. Tasks apply the student and commit their own parts."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.format import Space
+from graphreact_ray.reasoning.trace import KNOWN
+from graphreact_ray.runs.parts import PREDICTIONS, Part, Parts, probability_rows
+from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.progress import Progress
+from graphreact_ray.strategies.cascade.model import Model
+
+_PARTS_A_TASK = 64
+NO_ANSWER = -1
+
+
+@dataclass(frozen=True)
+class Spreader:
+    client: GraphClient
+    space: Space
+    student: Model
+    parts: Parts
+    known: Mapping[int, int]
+
+    def spread(self, nodes: np.ndarray, asked: Part, answers: np.ndarray) -> None:
+        """`asked` holds the LLM's rows in node order, and `answers` the class that it gave each, if any."""
+        unfinished = list(self.parts.unfinished(nodes, retry_failed=False))
+        asked = Part(asked.predictions.drop_columns("probabilities").append_column("answer", [answers]), asked.traces)
+        groups = [unfinished[at : at + _PARTS_A_TASK] for at in range(0, len(unfinished), _PARTS_A_TASK)]
+
+        def arguments(numbers: list[int]) -> tuple["Spreader", dict[int, np.ndarray], Part]:
+            members = {n: nodes[n * self.parts.size : (n + 1) * self.parts.size] for n in numbers}
+            return self, members, asked.only(np.concatenate(list(members.values())))
+
+        done = len(nodes) - sum(len(nodes[n * self.parts.size : (n + 1) * self.parts.size]) for n in unfinished)
+        with Progress("Spreading", len(nodes), done) as progress:
+            for count in cluster.map_tasks(_commit_parts, map(arguments, groups)):
+                progress.update(done := done + count)
+
+    def part(self, nodes: np.ndarray, asked: Part) -> Part:
+        """A node that the LLM saw weighs its answer against the student. One whose trajectory failed is spread."""
+        probabilities = self.student.probabilities(asyncio.run(self.client.vectors(nodes, self.space)))
+        source, stop_reason, error = (np.full(len(nodes), value, dtype=object) for value in ("spread", "spread", None))
+        for row in asked.predictions.to_pylist():
+            at = np.searchsorted(nodes, row["node_index"])
+            error[at] = row["error"]
+            if row["answer"] != NO_ANSWER:
+                source[at], stop_reason[at] = "llm", row["stop_reason"]
+                probabilities[at] *= self.student.confusion[:, row["answer"]]
+        probabilities = self.student.hedged(probabilities / probabilities.sum(1, keepdims=True))
+        for at in np.flatnonzero(np.isin(nodes, list(self.known))):
+            probabilities[at], stop_reason[at] = np.arange(probabilities.shape[1]) == self.known[nodes[at]], KNOWN
+        columns = {
+            "node_id": asyncio.run(self.client.records(nodes, 0))[:, 0],
+            "label": pc.take(pa.array(self.parts.classes), probabilities.argmax(1)),
+            "confidence": probabilities.max(1),
+            "probabilities": probability_rows(probabilities),
+            "source": source,
+            "status": ["ok"] * len(nodes),
+            "error": error,
+            "stop_reason": stop_reason,
+            "node_index": nodes,
+        }
+        return Part(pa.table(columns, schema=self.parts.schemas[PREDICTIONS]), asked.traces)
+
+
+def _commit_parts(spreader: Spreader, members: dict[int, np.ndarray], asked: Part) -> int:
+    for number, nodes in members.items():
+        spreader.parts.commit(number, spreader.part(nodes, asked.only(nodes)))
+    return sum(map(len, members.values()))

@@ -1,0 +1,119 @@
+"""`explain`, `export` and `report`, on runs whose text tries to be markup, formulas and escapes."""
+
+import csv
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import graphreact_ray as gr
+from graphreact_ray.analysis.diagnostics import diagnose
+from graphreact_ray.analysis.export import cell
+from graphreact_ray.analysis.scored_run import Outcomes, compare
+from graphreact_ray.cli import main
+from graphreact_ray.llm.protocol import Choose
+from tests.scripted import ScriptedEngine
+
+SCRIPT = '</script><script>window.ran = 1</script><img src="x" onerror="window.ran = 1">'
+CLASSES = ["red", "@green", "<b>blue"]
+IDS = ["=1+1", '"><i>', *(f"00{number}" for number in range(2, 30))]
+
+
+class Fussy(ScriptedEngine):
+    """Fails a node's own prediction, and not the summaries that show it."""
+
+    async def answer(self, request):
+        self.fails_on = "BREAK" if isinstance(request, Choose) else None
+        return await super().answer(request)
+
+
+@pytest.fixture(scope="module")
+def runs(cluster, tmp_path_factory):
+    """Node 003 fails, and the text of 004 names the wrong class."""
+    folder, labels = tmp_path_factory.mktemp("runs"), CLASSES * 10
+    texts = [f"{SCRIPT} \x1b[2J red", *labels[1:3], "BREAK", "zebra red", *labels[5:]]
+    nodes = {"id": IDS, "title": [f"Item {at}" for at in range(30)], "text": texts, "label": labels}
+    vectors = np.tile(np.eye(3), (10, 1)) + np.random.default_rng(0).normal(0, 0.05, (30, 3))
+    edges = list(zip(IDS, IDS[3:], strict=False))
+    gr.prepare(
+        nodes, folder / "graph", "index.kind=ivf", "index.lists=3", edges=edges, classes=CLASSES, embeddings=vectors
+    )
+    shared = ("calibration.nodes=0", "policy.name=paper")
+    paper = gr.run(folder / "graph", folder / "paper", *shared, "policy.probe=true", engine=Fussy)
+    return paper, gr.run(folder / "graph", folder / "cascade", "policy.budget=0", "select.limit=20"), folder
+
+
+def test_explain(runs, capsys):
+    assert main(["explain", str(runs[0].folder), "=1+1"]) == 0
+    text = capsys.readouterr().out
+    assert all(
+        words in text for words in ("Node =1+1: red", "think", "refine", "[003] Item 3", "%  @green", "\\x1b[2J")
+    )
+    assert "Error: ValueError: scripted failure" in gr.explain(runs[0].folder, "003")
+    assert main(["explain", str(runs[0].folder), "3"]) == 1
+    assert "has no node '3'" in capsys.readouterr().err
+
+
+def test_export(runs, tmp_path):
+    for name in ("labels.csv", "labels.parquet"):
+        assert main(["export", str(runs[0].folder), "--out", str(tmp_path / name)]) == 0
+    assert pq.read_table(tmp_path / "labels.parquet") == runs[0].predictions()
+    rows = list(csv.DictReader((tmp_path / "labels.csv").read_text().splitlines()))
+    assert [row["node_id"] for row in rows] == ["'=1+1", *IDS[1:]]
+    assert (rows[1]["label"], rows[3]["status"]) == ("'@green", "failed")
+    assert [cell(text) for text in ("-5", "-5+2", " =a", "a;=b", "a-b")] == ["-5", "'-5+2", "' =a", "a;'=b", "a-b"]
+
+
+def test_diagnostics_and_comparison(runs):
+    graph = gr.Graph.open(runs[2] / "graph")
+    paper, cascade = (Outcomes(run, graph) for run in runs[:2])
+    found = diagnose(paper)
+    assert (found.retrieval, found.recall) == ({"topological": (1, 116), "semantic": (1, 116)}, 1)
+    assert found.chance == pytest.approx(1 / 3)
+    assert found.turns["refine 3"] == (29, 0, 0)
+    assert found.refinement[0][0] > found.refinement[0][1] == found.refinement[1][0]
+    pair = compare(paper, cascade)
+    assert (pair.shared, pair.accuracies[1]) == (20, cascade.run.metrics["accuracy"])
+    assert pair.only_first - pair.only_second == round(20 * (pair.accuracies[0] - pair.accuracies[1]))
+
+
+def test_a_report_without_its_graph_shows_no_accuracy(runs, tmp_path):
+    moved = gr.Run.open(shutil.copytree(runs[0].folder.path(), tmp_path / "run"))
+    moved.manifest.graph = str(tmp_path / "gone")
+    moved.save()
+    gr.report(moved.folder, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "Mean confidence" in page
+    assert "Confusion" not in page
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_the_report_in_a_browser(runs, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    path = tmp_path / "report.html"
+    assert main(["report", *(str(run.folder) for run in runs[:2]), "--out", str(path)]) == 0
+    with sync_playwright() as playwright:
+        page, events = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
+        for kind in ("console", "pageerror", "request"):
+            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+        page.goto(path.as_uri())
+        assert "within noise" in page.inner_text("#comparison")
+        run = page.locator("#run-1")
+        shown = run.locator("details:visible")
+        assert shown.count() == 30
+        run.locator("input").fill("window.ran")
+        target = shown.filter(has=page.locator("summary", has_text="=1+1"))
+        assert 0 < shown.count() < 30
+        target.locator("summary").click()
+        assert SCRIPT in target.locator(".story").inner_text()
+        assert target.locator(".drawing circle").count() > 4
+        run.locator(".matrix .miss button").click()
+        assert shown.count() == 1
+        assert "zebra" in shown.inner_text()
+        run.locator(".clear").click()
+        run.locator("select").select_option("failed")
+        assert shown.locator("summary code").all_inner_texts() == ["003"]
+        assert page.evaluate("[window.ran, document.querySelectorAll('img, script').length]") == [None, 1]
+        assert events == [path.as_uri()]
