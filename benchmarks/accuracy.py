@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.scored_run import Outcomes
+from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.execution.session import open_session
-from graphreact_ray.runs.parts import spent
+from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.storage import Folder
 from graphreact_ray.strategies.baseline import baseline_classes
 
@@ -27,7 +27,7 @@ def main(out: str, *graphs: str) -> None:
             for budget in (0, 200):
                 config = gr.load_config({"policy.budget": budget})
                 run = run_in_session(session, graph, Folder(out) / f"{name}-{budget}", config)
-                rows, metrics = Outcomes(run, graph).rows, run.metrics
+                rows, metrics = ScoredRun(run, graph).rows, run.metrics
                 rows = rows[rows["truth"] >= 0]
                 right, fifth = rows["predicted"] == rows["truth"], rows["node"] % 5 == 0
                 low, high = metrics["accuracy_ci"]
@@ -36,7 +36,7 @@ def main(out: str, *graphs: str) -> None:
                     f"fifth {right[fifth].mean():.3f}, rest {right[~fifth].mean():.3f}, "
                     f"confident half {right[np.argsort(-rows['confidence'])[: len(rows) // 2]].mean():.3f}, "
                     f"baseline {(baseline[rows['node']] == rows['truth']).mean():.3f}, "
-                    f"{spent(metrics):,} tokens, {metrics['seconds']:.0f} s, {metrics['cascade']}",
+                    f"{spent_tokens(metrics):,} tokens, {metrics['seconds']:.0f} s, {metrics['cascade']}",
                     flush=True,
                 )
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.scored_run import Outcomes, compare
+from graphreact_ray.analysis.scored_run import ScoredRun, compare
 from graphreact_ray.graph.selection import select_nodes
-from graphreact_ray.runs.parts import spent
+from graphreact_ray.runs.parts import spent_tokens
 
 SAMPLE = "select.limit=200"
 
@@ -38,13 +38,14 @@ def main(source: str, out: str, *presets: str) -> None:
         run = gr.run(
             graph.folder, Path(out) / policy, *presets, SAMPLE, "select.split=held-out", f"policy.name={policy}"
         )
-        outcomes, metrics = Outcomes(run, graph), run.metrics
-        paper = paper or outcomes
-        paired, (low, high) = compare(outcomes, paper), metrics["accuracy_ci"]
+        scored_run, metrics = ScoredRun(run, graph), run.metrics
+        paper = paper or scored_run
+        paired, (low, high) = compare(scored_run, paper), metrics["accuracy_ci"]
         assert paired is not None
         print(
             f"{policy}: {paired.scored} nodes, {metrics['accuracy']:.3f} ({low:.3f}-{high:.3f}), "
-            f"{spent(metrics) / metrics['nodes']:.0f} tokens a node, paired p against paper {paired.p_value:.3f}",
+            f"{spent_tokens(metrics) / metrics['nodes']:.0f} tokens a node, "
+            f"paired p against paper {paired.p_value:.3f}",
             flush=True,
         )
 

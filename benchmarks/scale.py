@@ -73,18 +73,18 @@ def similar(location: str) -> None:
     import faiss
 
     graph, config = gr.Graph.open(location), gr.Config()
-    space, client = graph.text_space, GraphClient(graph)
+    store, client = graph.text_space, GraphClient(graph)
     if graph.manifest.index_kind != "ivf":
         raise SystemExit("Prepare the graph with index.kind=ivf.")
     nodes = np.random.default_rng(0).permutation(graph.manifest.nodes)[: 4 * BATCH]
-    queries = asyncio.run(client.vectors(nodes, space))
+    queries = asyncio.run(client.vectors(nodes, store))
     exact = faiss.ResultHeap(BATCH // 2, K + 1, keep_max=True)
     for shard, start in enumerate(graph.bounds[:-1]):
-        scores, found = faiss.knn(queries[: BATCH // 2], space.vectors(shard), K + 1, faiss.METRIC_INNER_PRODUCT)
+        scores, found = faiss.knn(queries[: BATCH // 2], store.vectors(shard), K + 1, faiss.METRIC_INNER_PRODUCT)
         exact.add_result(scores, found + start)
     exact.finalize()
     bare, *others = (
-        faiss.read_index(str(space.folder.fetch(space.index_name(i)))) for i in range(graph.manifest.index_shards)
+        faiss.read_index(str(store.folder.fetch(store.index_name(i)))) for i in range(graph.manifest.index_shards)
     )
     for other in others:
         bare.merge_from(other, 0)
@@ -100,7 +100,7 @@ def similar(location: str) -> None:
 
     measure("bare FAISS", search_bare)
     with cluster.connect(config.ray):
-        shards = start_index_shards(space, config.index)
+        shards = start_index_shards(store, config.index)
         measure(f"{len(shards)} actors", lambda rows: nearest_nodes(shards, queries[rows], K, nodes[rows]))
 
 

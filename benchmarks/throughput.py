@@ -36,7 +36,7 @@ from graphreact_ray.llm.tokens import Tokens
 from graphreact_ray.llm.vllm_engine import VLLMEngine
 from graphreact_ray.reasoning.policies import paper
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
-from graphreact_ray.reasoning.trajectory import Setting, Trajectory
+from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
 from graphreact_ray.storage import Folder
 
 DEFAULTS = ("llm.backend=vllm", "policy.name=paper", "select.limit=16", "calibration.nodes=0", "llm.max_replicas=1")
@@ -124,7 +124,9 @@ async def requests_by_node(session: Session, graph: Graph, config: Config, repli
 
     for node in await ports.targets(select_nodes(graph, config.select)):
         made.append([])
-        await paper(Trajectory(node, Setting(ports, ports, Recording(), prompts, config.policy, classes, np.zeros(1))))
+        await paper(
+            Trajectory(node, TrajectoryContext(ports, ports, Recording(), prompts, config.policy, classes, np.zeros(1)))
+        )
     return made
 
 

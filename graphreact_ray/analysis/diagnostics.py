@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.analysis.node_explanation import find_space, scattered_vectors
-from graphreact_ray.analysis.scored_run import Outcomes
-from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.analysis.node_explanation import find_store, scattered_vectors
+from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.parts import COSTS, TRACES, Parts
@@ -44,9 +44,9 @@ def costs_by_action(parts: Parts) -> dict[str, dict[str, float]]:
     return dict(totals)
 
 
-def diagnose(outcomes: Outcomes) -> Diagnostics:
+def diagnose(scored_run: ScoredRun) -> Diagnostics:
     """From the trajectories of randomly chosen parts. Without true labels, retrieval is judged by predicted ones."""
-    traces, graph, labels = _sample(outcomes), outcomes.graph, outcomes.labels
+    traces, graph, labels = _sample(scored_run), scored_run.graph, scored_run.labels
     retrieval, chance, recall, turns = {}, None, None, {}
     if graph is not None and labels is not None:
         steps = [step for trace in traces for step in trace if step["retrieved"]]
@@ -56,15 +56,15 @@ def diagnose(outcomes: Outcomes) -> Diagnostics:
         turns = _turns(traces, labels, graph.manifest.classes)
         if not graph.manifest.labelled:
             labels = np.full_like(labels, UNLABELLED)
-            labels[outcomes.rows["node"]] = np.maximum(outcomes.rows["predicted"], UNLABELLED)
+            labels[scored_run.rows["node"]] = np.maximum(scored_run.rows["predicted"], UNLABELLED)
         shares = np.bincount(labels[labels != UNLABELLED]) / max(1, (labels != UNLABELLED).sum())
-        retrieval, chance, recall = _retrieval(steps, labels), float(shares @ shares), _recall(outcomes, graph, steps)
+        retrieval, chance, recall = _retrieval(steps, labels), float(shares @ shares), _recall(scored_run, graph, steps)
     return Diagnostics(len(traces), retrieval, chance, recall, _refinement(traces), turns)
 
 
-def _sample(outcomes: Outcomes) -> list[Trace]:
-    parts, traces = outcomes.run.parts(), list[Trace]()
-    for number in np.random.default_rng(0).permutation(np.unique(outcomes.rows["part"][outcomes.rows["by_llm"]])):
+def _sample(scored_run: ScoredRun) -> list[Trace]:
+    parts, traces = scored_run.run.parts(), list[Trace]()
+    for number in np.random.default_rng(0).permutation(np.unique(scored_run.rows["part"][scored_run.rows["by_llm"]])):
         steps = parts.table(TRACES, int(number), ["node_index", "action", "retrieved", "output"]).to_pylist()
         traces += [list(trace) for _, trace in itertools.groupby(steps, lambda step: step["node_index"])]
         if len(traces) >= _TRAJECTORIES:
@@ -110,29 +110,29 @@ def _turns(traces: list[Trace], labels: np.ndarray, classes: list[str]) -> dict[
     return {step: (len(found), found.count(1), found.count(-1)) for step, found in changes.items()}
 
 
-def _recall(outcomes: Outcomes, graph: Graph, steps: Trace) -> float | None:
+def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
     """The share of retrieved nodes that a search of every vector ranks as high."""
-    identity, steps = outcomes.run.manifest.identity, [step for step in steps if step["action"] == "semantic"]
+    identity, steps = scored_run.run.manifest.identity, [step for step in steps if step["action"] == "semantic"]
     if not steps or graph.manifest.index_kind == "exact":
         return 1.0 if steps else None
-    space: Space | None = graph.text_space
+    store: VectorStore | None = graph.text_space
     if identity["index.space"] == "encoder":
-        space = find_space(outcomes.run, graph, f"encoder-{identity['llm.checkpoint']}")
+        store = find_store(scored_run.run, graph, f"encoder-{identity['llm.checkpoint']}")
     policy = identity["policy.teacher" if identity["policy.name"] == "cascade" else "policy.name"]
-    if space is None or policy != "paper":  # Other policies filter what they retrieve, or search by text.
+    if store is None or policy != "paper":  # Other policies filter what they retrieve, or search by text.
         return None
     steps, k = (
         steps[:: max(1, len(steps) // _RECALL_QUERIES)],
         min(identity["policy.similar"], graph.manifest.nodes - 1),
     )
-    queries = scattered_vectors(graph, np.array([step["node_index"] for step in steps]), space)
+    queries = scattered_vectors(graph, np.array([step["node_index"] for step in steps]), store)
     best = np.full((len(steps), k + 1), -np.inf, np.float32)  # The best of all is the node itself.
     for shard, size in enumerate(np.diff(graph.bounds)):
         for start in range(0, size, _BLOCK):
-            scores = np.hstack([best, queries @ space.vectors(shard)[start : start + _BLOCK].T])
+            scores = np.hstack([best, queries @ store.vectors(shard)[start : start + _BLOCK].T])
             best = np.partition(scores, -k - 1, axis=1)[:, -k - 1 :]
     hits = [
-        (scattered_vectors(graph, np.array(step["retrieved"]), space) @ query >= least - 1e-5).sum()
+        (scattered_vectors(graph, np.array(step["retrieved"]), store) @ query >= least - 1e-5).sum()
         for step, query, least in zip(steps, queries, best.min(1), strict=True)
     ]
     return float(np.mean(hits) / k)

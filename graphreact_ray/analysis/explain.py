@@ -1,10 +1,10 @@
-"""`explain`: one node's story as text."""
+"""`explain`: how one node got its label, as text."""
 
 from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from graphreact_ray.analysis.node_explanation import Mention, Stories, Story, graph_of
+from graphreact_ray.analysis.node_explanation import Explainer, Mention, NodeExplanation, graph_of
 from graphreact_ray.errors import InputError
 from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.parts import PREDICTIONS
@@ -29,16 +29,16 @@ def explain(run: Location, node_id: str | int, graph: Location | None = None) ->
         some = next(parts.map(lambda number: parts.table(PREDICTIONS, number, ["node_id"])[0].to_pylist()[:3]), None)
         known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
         raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
-    (story,) = Stories(opened, graph_of(opened, graph)).of(place)
-    return "\n".join(line.replace("\n", " ") for line in _lines(story))
+    (explanation,) = Explainer(opened, graph_of(opened, graph)).of(place)
+    return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
 
 
-def _lines(story: Story) -> Iterator[str]:
-    row = story.row
+def _lines(explanation: NodeExplanation) -> Iterator[str]:
+    row = explanation.row
     yield f"Node {row['node_id']}: " + (f"{row['label']} ({row['confidence']:.0%})" if row["label"] else "failed")
-    yield from filter(None, [story.text, row["error"] and f"Error: {row['error']}"])
+    yield from filter(None, [explanation.text, row["error"] and f"Error: {row['error']}"])
     yield ""
-    for step in story.steps:
+    for step in explanation.steps:
         yield f"{step['step']:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}"
         yield from (_INDENT + _mention(other) for other in step["retrieved"])
         yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
@@ -48,14 +48,14 @@ def _lines(story: Story) -> Iterator[str]:
         yield "The label was spread: it is not the LLM's answer for this node."
     elif row["stop_reason"] != "completed":
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
-    if (origin := story.origin) and row["stop_reason"] != KNOWN:
+    if (origin := explanation.origin) and row["stop_reason"] != KNOWN:
         yield f"Before any LLM answer, the prior said {origin.prior} ({origin.prior_confidence:.0%})."
         for title, others in (
             ("It mixed the node's text with that of the nodes around it, such as:", origin.neighbours),
             ("The most similar nodes whose answers corrected the prior:", origin.teachers),
         ):
             yield from [title, *(f"  {_mention(other)}" for other in others)] if others else []
-    yield from ["", *(f"{share:>7.1%}  {name}" for name, share in story.likeliest)]
+    yield from ["", *(f"{share:>7.1%}  {name}" for name, share in explanation.likeliest)]
 
 
 def _mention(other: Mention) -> str:

@@ -22,7 +22,7 @@ _ROW = np.dtype(
 )
 
 
-class Outcomes:
+class ScoredRun:
     """`rows` has a record for each node, in ascending order. Its `truth` is `UNLABELLED` where it is not scored."""
 
     def __init__(self, run: Run, graph: Graph | None) -> None:
@@ -74,7 +74,7 @@ def paired_p_value(only_first: int, only_second: int) -> float:
     return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0
 
 
-def compare(first: Outcomes, second: Outcomes) -> Comparison | None:
+def compare(first: ScoredRun, second: ScoredRun) -> Comparison | None:
     """Two runs on the ids that they share. There is nothing to compare if they share none, or differ in classes."""
     if first.run.manifest.classes != second.run.manifest.classes:
         return None

@@ -16,7 +16,7 @@ from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.runs.parts import COSTS, PREDICTIONS, spent
+from graphreact_ray.runs.parts import COSTS, PREDICTIONS, spent_tokens
 from graphreact_ray.runs.scoring import costs
 from graphreact_ray.runs.stored_run import start_or_resume
 from graphreact_ray.storage import Folder, Location, cache_folder
@@ -59,7 +59,7 @@ def _measure(session: Session, graph: Graph, folder: Folder, config: Config) -> 
         start_up = time.monotonic() - started - seconds
         each, fixed = {k: v / size for k, v in costs(run.parts()).items()}, costs(run.parts(calibration.FOLDER))
         if policy.name == "cascade" and policy.token_budget is not None:
-            nodes = int(np.clip((policy.token_budget - spent(fixed)) / max(1, spent(each)), 0, nodes))
+            nodes = int(np.clip((policy.token_budget - spent_tokens(fixed)) / max(1, spent_tokens(each)), 0, nodes))
         total = {name: fixed[name] + nodes * each[name] for name in COSTS}
     engines = min(int(session.llm.max_replicas or 1), max(1, nodes // (2 * session.pool.capacity)))
     seconds = start_up + seconds * max(1, len(session.pool.ready)) / max(1, size) * nodes / engines

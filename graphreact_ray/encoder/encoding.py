@@ -10,7 +10,7 @@ import ray
 
 from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Space
+from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.retrieval.index_build import unit_rows
 from graphreact_ray.runtime import cluster
 from graphreact_ray.storage import Folder
@@ -19,21 +19,21 @@ logger = logging.getLogger(__name__)
 _BLOCK = 4096
 
 
-def encode_graph(client: GraphClient, weights: Folder, shape: EncoderShape, out: Space) -> None:
+def encode_graph(client: GraphClient, weights: Folder, shape: EncoderShape, out: VectorStore) -> None:
     """Store a unit vector for every node in `out`, unless they are there."""
     shards = range(out.manifest.shards)
-    if all(out.folder.exists(Space.vectors_name(shard)) for shard in shards):
+    if all(out.folder.exists(VectorStore.vectors_name(shard)) for shard in shards):
         return
     logger.info("Encoding %s", client.graph.folder)
     scratch, layers = f"layers-{uuid.uuid4().hex}", len(shape.fanouts)
-    hidden = [Space(out.folder / scratch / str(layer), out.manifest) for layer in range(layers - 1)]
-    spaces = [client.graph.text_space, *hidden, out]
+    hidden = [VectorStore(out.folder / scratch / str(layer), out.manifest) for layer in range(layers - 1)]
+    stores = [client.graph.text_space, *hidden, out]
     task = ray.remote(encode_layer).options(num_cpus=min(1, cluster.cpus()))
     threads = cluster.threads_for(len(shards))
     try:
         for layer in range(layers):
             cluster.get(
-                [task.remote(client, weights, shape, layer, *spaces[layer : layer + 2], s, threads) for s in shards]
+                [task.remote(client, weights, shape, layer, *stores[layer : layer + 2], s, threads) for s in shards]
             )
     finally:
         out.folder.delete(scratch)
@@ -44,8 +44,8 @@ def encode_layer(
     weights: Folder,
     shape: EncoderShape,
     layer: int,
-    below: Space,
-    out: Space,
+    below: VectorStore,
+    out: VectorStore,
     shard: int,
     threads: int,
 ) -> None:

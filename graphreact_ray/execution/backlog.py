@@ -7,7 +7,7 @@ import numpy as np
 
 from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import RunError
-from graphreact_ray.execution.job import Outcome, Task
+from graphreact_ray.execution.job import Task, TaskResult
 
 _GROUPS = 8
 _WINDOW_TASKS, _WINDOW_NODES = 4, 50
@@ -39,35 +39,35 @@ class Backlog:
         self._open_parts.add(task.part)
         return task
 
-    def settle(self, task: Task, outcome: Outcome) -> None:
+    def settle(self, task: Task, result: TaskResult) -> None:
         self._open_parts.remove(task.part)
-        self.nodes -= len(task.nodes) - len(outcome.unfinished)
-        self.failed += len(outcome.errors)
-        if len(outcome.unfinished):
-            self._waiting.extendleft(reversed(self._retries(task, outcome)))
-        self._check_failure_rate(outcome)
+        self.nodes -= len(task.nodes) - len(result.unfinished)
+        self.failed += len(result.errors)
+        if len(result.unfinished):
+            self._waiting.extendleft(reversed(self._retries(task, result)))
+        self._check_failure_rate(result)
 
-    def _retries(self, task: Task, outcome: Outcome) -> list[Task]:
+    def _retries(self, task: Task, result: TaskResult) -> list[Task]:
         """After a second loss the nodes are split into ever smaller groups, until a culprit stands alone."""
-        nodes, losses = outcome.unfinished, task.losses + 1
+        nodes, losses = result.unfinished, task.losses + 1
         if task.give_up and losses > self._limits.max_attempts + _GROUPS:
-            raise RunError(f"Workers keep dying before they can record a failed node. The last cause: {outcome.lost}")
+            raise RunError(f"Workers keep dying before they can record a failed node. The last cause: {result.lost}")
         if task.alone and len(task.nodes) == 1 and losses >= self._limits.max_attempts:
-            return [Task(task.part, nodes, losses, f"Gave up after {losses} attempts, the last alone: {outcome.lost}")]
+            return [Task(task.part, nodes, losses, f"Gave up after {losses} attempts, the last alone: {result.lost}")]
         groups = np.array_split(nodes, min(len(nodes), _GROUPS if losses >= 2 else 1))
         return [Task(task.part, group, losses) for group in groups]
 
-    def _check_failure_rate(self, outcome: Outcome) -> None:
-        self._recent.append((outcome.finished, len(outcome.errors)))
+    def _check_failure_rate(self, result: TaskResult) -> None:
+        self._recent.append((result.finished, len(result.errors)))
         while (
             len(self._recent) > _WINDOW_TASKS and sum(n for n, _ in self._recent) - self._recent[0][0] >= _WINDOW_NODES
         ):
             self._recent.popleft()
         nodes, failed = map(sum, zip(*self._recent, strict=True))
         too_many = nodes >= _WINDOW_NODES and failed > self._limits.max_failure_rate * nodes
-        if too_many and outcome.errors and not self._limits.retry_failed:
+        if too_many and result.errors and not self._limits.retry_failed:
             raise RunError(
                 f"{failed} of the last {nodes} nodes failed, "
                 f"above run.max_failure_rate={self._limits.max_failure_rate:g}. "
-                f"The last error: {outcome.errors[-1]}. Remove the cause, then run again with run.retry_failed=true."
+                f"The last error: {result.errors[-1]}. Remove the cause, then run again with run.retry_failed=true."
             )

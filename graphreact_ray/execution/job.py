@@ -37,7 +37,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskResult:
     unfinished: np.ndarray
     finished: int = 0
     errors: list[str] = field(default_factory=list)

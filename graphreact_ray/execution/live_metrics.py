@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ray.util.metrics import Counter, Gauge, Histogram
 
-from graphreact_ray.runs.parts import COSTS, Result
+from graphreact_ray.runs.parts import COSTS, NodeResult
 
 _SECONDS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300]
 
@@ -17,7 +17,7 @@ class LiveMetrics:
         self._latency = Histogram("graphreact_action_seconds", "Time taken by a step", _SECONDS, ("action",))
         self.in_flight = Gauge("graphreact_trajectories_in_flight", "Trajectories in flight")
 
-    def record(self, results: Sequence[Result]) -> None:
+    def record(self, results: Sequence[NodeResult]) -> None:
         for status, count in Tally("failed" if result.answer is None else "ok" for result in results).items():
             self._nodes.inc(count, {"status": status})
         steps = [step for result in results for step in result.steps]

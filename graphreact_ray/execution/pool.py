@@ -10,7 +10,7 @@ import ray
 
 from graphreact_ray.config.schema import LLMConfig, RunConfig
 from graphreact_ray.errors import ConfigError, RunError
-from graphreact_ray.execution.job import Outcome, Task
+from graphreact_ray.execution.job import Task, TaskResult
 from graphreact_ray.execution.replica import Replica
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runtime import cluster
@@ -51,7 +51,7 @@ class EnginePool:
         for replica in sorted(spare, key=lambda replica: replica.ready)[: len(self._replicas) - wanted]:
             self._release(replica)
 
-    def wait(self) -> list[tuple[Task, Outcome]]:
+    def wait(self) -> list[tuple[Task, TaskResult]]:
         """Wait briefly for news, clear away dead engines, and return the tasks that ended."""
         pending = [ref for replica in self._replicas for ref in replica.pending]
         if pending and ray.wait(pending, timeout=0.5)[0]:
@@ -59,11 +59,11 @@ class EnginePool:
         else:
             pending = []
         finished = set(pending)
-        outcomes = [outcome for replica in self._replicas for outcome in replica.update(finished)]
+        results = [result for replica in self._replicas for result in replica.update(finished)]
         for replica in [replica for replica in self._replicas if replica.dead and not replica.tasks]:
             self._bury(replica)
         self._check_for_stall()
-        return outcomes
+        return results
 
     def begin_job(self) -> None:
         self._last_ready = time.monotonic()

@@ -10,7 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.execution.engine_actor import EngineActor
-from graphreact_ray.execution.job import Outcome, Task
+from graphreact_ray.execution.job import Task, TaskResult
 from graphreact_ray.execution.worker import Status, Worker
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runtime import cluster
@@ -53,13 +53,13 @@ class Replica:
             self.last_progress = time.monotonic()
         self.tasks[self._worker.label.remote(job, served, task)] = task
 
-    def update(self, finished: set[Any]) -> list[tuple[Task, Outcome]]:
+    def update(self, finished: set[Any]) -> list[tuple[Task, TaskResult]]:
         """Act on the calls that have ended, and return the tasks that have."""
         if self._starting in finished:
             self._attach_worker()
         if self._asking in finished:
             self._read_status()
-        outcomes = [self._outcome(ref) for ref in finished & self.tasks.keys()]
+        results = [self._result(ref) for ref in finished & self.tasks.keys()]
         if self._worker_lost and not self.tasks and self.dead is None:
             logger.warning("The worker of engine %s died, and is being replaced", self.name)
             ray.kill(self._worker)
@@ -68,7 +68,7 @@ class Replica:
             self._starting = self._engine.start.remote()  # This also shows whether the engine died with it.
         if self.ready and self._asking is None and time.monotonic() - self._asked_at > _SECONDS_BETWEEN_STATUSES:
             self._asking, self._asked_at = self._worker.status.remote(), time.monotonic()
-        return outcomes
+        return results
 
     def halt(self) -> None:
         if self._worker is not None:
@@ -111,15 +111,15 @@ class Replica:
             self.last_progress = time.monotonic()
         self.status = status
 
-    def _outcome(self, ref: Any) -> tuple[Task, Outcome]:
+    def _result(self, ref: Any) -> tuple[Task, TaskResult]:
         task = self.tasks.pop(ref)
         self.status = Status(0, self.status.events)
         try:
-            outcome: Outcome = cluster.get(ref)
+            result: TaskResult = cluster.get(ref)
         except RayTaskError:
             raise
         except RayError:
             self._worker_lost = True
-            return task, Outcome(task.nodes, lost="The worker or its machine died.")
-        self.dead, self.last_progress = self.dead or outcome.lost, time.monotonic()
-        return task, outcome
+            return task, TaskResult(task.nodes, lost="The worker or its machine died.")
+        self.dead, self.last_progress = self.dead or result.lost, time.monotonic()
+        return task, result

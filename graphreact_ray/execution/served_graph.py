@@ -9,7 +9,7 @@ from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.execution.shard_actors import ActorShards
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.retrieval.merge import nearest_nodes
@@ -19,11 +19,11 @@ from graphreact_ray.runtime.batching import Batcher
 @dataclass(frozen=True)
 class ServedGraph:
     graph: Graph
-    space: Space  # the one that the index shards search
-    encoded: Space | None  # the encoder's output, from which graph tokens are made
+    store: VectorStore  # the one that the index shards search
+    encoded: VectorStore | None  # the encoder's output, from which graph tokens are made
     graph_shards: ActorShards
     index_shards: ActorShards
-    embedder: ActorShards | None = None  # turns a text query into a vector in `space`
+    embedder: ActorShards | None = None  # turns a text query into a vector in `store`
     corpus: "ServedGraph | None" = None
 
     def stop(self) -> None:
@@ -77,7 +77,7 @@ class ShardPorts:
 
     async def _similar_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
         nodes, counts = zip(*asks, strict=True)
-        return await self.nearest(await self._client.vectors(nodes, self._served.space), max(counts), np.array(nodes))
+        return await self.nearest(await self._client.vectors(nodes, self._served.store), max(counts), np.array(nodes))
 
     async def _query_batch(self, asks: list[tuple[int, str, int]]) -> list[list[Node]]:
         if self._served.embedder is None:

@@ -63,8 +63,8 @@ class Session:
                 self._hand_out(backlog, shared)
                 self.pool.resize(backlog.nodes + upcoming, bool(backlog.waiting or upcoming))
                 working, started = bool(self.pool.ready), time.monotonic()
-                for task, outcome in self.pool.wait():
-                    backlog.settle(task, outcome)
+                for task, result in self.pool.wait():
+                    backlog.settle(task, result)
                 self.working_seconds += working * (time.monotonic() - started)
                 ready = self.pool.ready
                 done = min(total, max(done, total - backlog.nodes + sum(replica.status.finished for replica in ready)))

@@ -12,7 +12,7 @@ from ray.exceptions import RayTaskError
 
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import GraphShard
 from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runtime import cluster
@@ -21,10 +21,10 @@ from graphreact_ray.runtime import cluster
 class IndexShardActor:
     """Imports FAISS in the actor alone: on macOS its OpenMP runtime clashes with torch's."""
 
-    def __init__(self, space: Space, shard: int, config: IndexConfig, threads: int) -> None:
+    def __init__(self, store: VectorStore, shard: int, config: IndexConfig, threads: int) -> None:
         from graphreact_ray.retrieval.index_shard import IndexShard
 
-        self._shard = IndexShard(space, shard, config, threads)
+        self._shard = IndexShard(store, shard, config, threads)
 
     def load(self) -> int:
         return self._shard.load()
@@ -66,10 +66,10 @@ def start_graph_shards(graph: Graph) -> ActorShards:
     return ActorShards.start(GraphShard, "graph-shard", [(graph, shard) for shard in range(graph.manifest.shards)])
 
 
-def start_index_shards(space: Space, config: IndexConfig) -> ActorShards:
-    count = space.manifest.index_shards
+def start_index_shards(store: VectorStore, config: IndexConfig) -> ActorShards:
+    count = store.manifest.index_shards
     threads = cluster.threads_for(count)
-    return ActorShards.start(IndexShardActor, "index-shard", [(space, i, config, threads) for i in range(count)])
+    return ActorShards.start(IndexShardActor, "index-shard", [(store, i, config, threads) for i in range(count)])
 
 
 def start_embedder(graph: Graph) -> ActorShards:

@@ -8,13 +8,13 @@ import numpy as np
 
 from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestError, StorageError
 from graphreact_ray.execution.engine_actor import EngineClient
-from graphreact_ray.execution.job import Job, Outcome, Task
+from graphreact_ray.execution.job import Job, Task, TaskResult
 from graphreact_ray.execution.live_metrics import LiveMetrics
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts
-from graphreact_ray.reasoning.trajectory import Setting, Trajectory
-from graphreact_ray.runs.parts import Result
+from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
+from graphreact_ray.runs.parts import NodeResult
 
 _ENDS_THE_JOB = (ConfigError, InputError, StorageError)
 
@@ -30,11 +30,11 @@ class Worker:
         self._engine = EngineClient(engine, token)
         self._slots = asyncio.Semaphore(concurrency)
         self._metrics = LiveMetrics()
-        self._held: dict[int, list[Result]] = {}
+        self._held: dict[int, list[NodeResult]] = {}
         self._halted = asyncio.Event()
         self._in_flight = self._finished = 0
         self._job: tuple[str, str] | None = None
-        self._setting: Setting
+        self._setting: TrajectoryContext
         self._ports: ShardPorts
 
     async def status(self) -> Status:
@@ -45,7 +45,7 @@ class Worker:
         """Make every task commit what is done and return."""
         self._halted.set()
 
-    async def label(self, job: Job, served: ServedGraph, task: Task) -> Outcome:
+    async def label(self, job: Job, served: ServedGraph, task: Task) -> TaskResult:
         self._adopt(job, served)
         part = await asyncio.to_thread(job.parts.read, task.part)
         nodes = part.missing(task.nodes, job.config.run.retry_failed)
@@ -70,7 +70,7 @@ class Worker:
             del self._held[task.part]
         unfinished = np.setdiff1d(nodes, [result.node.index for result in results[:committed]])
         errors = [result.error for result in results[:committed] if result.error]
-        return Outcome(unfinished, committed, errors, self._engine.lost)
+        return TaskResult(unfinished, committed, errors, self._engine.lost)
 
     def _adopt(self, job: Job, served: ServedGraph) -> None:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
@@ -78,14 +78,14 @@ class Worker:
             classes = tuple(job.graph.manifest.classes)
             prompts = Prompts(job.templates, job.config, classes, job.evidence.descriptions)
             self._job, self._ports = key, ShardPorts(served, job.config, job.evidence.labels)
-            self._setting = Setting(
+            self._setting = TrajectoryContext(
                 self._ports, self._ports, self._engine, prompts, job.config.policy, classes, job.bias
             )
 
-    async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[Result]) -> None:
+    async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> None:
         targets = await self._ports.targets(nodes)
         if task.give_up:
-            results += [Result(node, [], None, task.give_up) for node in targets]
+            results += [NodeResult(node, [], None, task.give_up) for node in targets]
             return
         try:
             async with asyncio.TaskGroup() as group:
@@ -95,17 +95,17 @@ class Worker:
             if not isinstance(errors.exceptions[0], EngineLost):
                 raise errors.exceptions[0] from None
 
-    async def _label_one(self, job: Job, node: Node, results: list[Result]) -> None:
+    async def _label_one(self, job: Job, node: Node, results: list[NodeResult]) -> None:
         async with self._slots:
             self._in_flight += 1
             trajectory = Trajectory(node, self._setting)
             try:
-                results.append(Result(node, trajectory.steps, await trajectory.follow(job.policy)))
+                results.append(NodeResult(node, trajectory.steps, await trajectory.follow(job.policy)))
             except (EngineLost, *_ENDS_THE_JOB):
                 raise
             except Exception as error:
                 reason = str(error) if isinstance(error, RequestError) else f"{type(error).__name__}: {error}"
-                results.append(Result(node, trajectory.steps, None, reason))
+                results.append(NodeResult(node, trajectory.steps, None, reason))
             finally:
                 self._in_flight -= 1
                 self._finished += 1

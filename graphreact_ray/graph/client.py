@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import NO_NODE, GraphShard
 
 
@@ -39,8 +39,8 @@ class GraphClient:
     async def records(self, nodes: Sequence[int] | np.ndarray, chars: int) -> np.ndarray:
         return await self.gather("records", nodes, chars)
 
-    async def vectors(self, nodes: Sequence[int] | np.ndarray, space: Space) -> np.ndarray:
-        return await self.gather("vectors", nodes, space)
+    async def vectors(self, nodes: Sequence[int] | np.ndarray, store: VectorStore) -> np.ndarray:
+        return await self.gather("vectors", nodes, store)
 
     async def breadth_first(self, targets: Sequence[int], count: int) -> list[list[int]]:
         """For each target, the first `count` other nodes of a search that takes neighbours in ascending order.

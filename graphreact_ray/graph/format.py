@@ -13,7 +13,7 @@ from graphreact_ray.storage import Folder, Location
 
 FORMAT = 1
 MANIFEST = "graph.json"
-TEXT_SPACE = "text"
+TEXT_STORE = "text"
 
 
 class Manifest(BaseModel):
@@ -43,7 +43,7 @@ def even_bounds(nodes: int, shards: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Space:
+class VectorStore:
     """A vector for every node, cut like the graph's shards, and the index shards over those vectors."""
 
     folder: Folder
@@ -93,8 +93,8 @@ class Graph:
         return even_bounds(self.manifest.nodes, self.manifest.shards)
 
     @property
-    def text_space(self) -> Space:
-        return Space(self.data / TEXT_SPACE, self.manifest)
+    def text_space(self) -> VectorStore:
+        return VectorStore(self.data / TEXT_STORE, self.manifest)
 
     @property
     def id_type(self) -> pa.DataType:

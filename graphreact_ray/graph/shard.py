@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.format import Graph, VectorStore
 
 NO_NODE = -1
 
@@ -70,9 +70,9 @@ class GraphShard:
         texts = [pc.utf8_slice_codeunits(table[name], 0, chars) for name in ("title", "text")]
         return np.array([column.to_pylist() for column in (table["id"], *texts)], dtype=object).T
 
-    def vectors(self, nodes: np.ndarray, space: Space) -> np.ndarray:
-        if (key := str(space.folder)) not in self._vectors:
-            self._vectors[key] = space.vectors(self._shard)
+    def vectors(self, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
+        if (key := str(store.folder)) not in self._vectors:
+            self._vectors[key] = store.vectors(self._shard)
         return self._vectors[key][nodes - self._start]
 
     def _ranges(self, nodes: np.ndarray) -> tuple[Any, Any]:

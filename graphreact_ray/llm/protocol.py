@@ -21,14 +21,14 @@ class GraphTokens:
     text: ClassVar[str] = ""
 
 
-Part = str | Passage | GraphTokens
+PromptPiece = str | Passage | GraphTokens
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
     """One user message, and the first words of the reply."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[PromptPiece, ...]
     reply_start: str = ""
 
     @property

@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.llm.protocol import GraphTokens, Part, Passage, Prompt
+from graphreact_ray.llm.protocol import GraphTokens, Passage, Prompt, PromptPiece
 from graphreact_ray.reasoning.ports import Node, full_text
 
 _BUILT_IN = Path(__file__).parent / "templates"
@@ -43,7 +43,7 @@ def _passage(text: str) -> str:
     return _OPEN + _MARKS.sub("", " ".join(text.split())) + _CLOSE
 
 
-def _split(text: str) -> list[Part]:
+def _split(text: str) -> list[PromptPiece]:
     return [Passage(piece) if i % 2 else piece for i, piece in enumerate(_PASSAGE.split(text)) if piece]
 
 

@@ -18,7 +18,7 @@ _ACTION_WORDS = {"topological": "neighbours", "semantic": "similar"}
 
 
 @dataclass(frozen=True)
-class Setting:
+class TrajectoryContext:
     """What all the trajectories of a run share."""
 
     graph: GraphPort
@@ -31,7 +31,7 @@ class Setting:
 
 
 class Trajectory:
-    def __init__(self, node: Node, setting: Setting) -> None:
+    def __init__(self, node: Node, setting: TrajectoryContext) -> None:
         self.node = node
         self.setting = setting
         self.policy = setting.policy

@@ -9,7 +9,7 @@ import numpy as np
 import ray
 
 from graphreact_ray.config.schema import Config, IndexConfig
-from graphreact_ray.graph.format import Space, even_bounds
+from graphreact_ray.graph.format import VectorStore, even_bounds
 from graphreact_ray.runtime import cluster
 
 _EXACT_UP_TO = 50_000
@@ -29,45 +29,45 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
 
 
-def build_index(space: Space, config: Config) -> None:
+def build_index(store: VectorStore, config: Config) -> None:
     """Train one quantiser, then fill a copy of it for each shard."""
     gpu = config.index.device == "auto" and cluster.gpus() > 0 and any(metadata.distributions(name="faiss-gpu"))
     options = {"num_cpus": min(8, cluster.largest_node_cpus()), "num_gpus": int(gpu)}
     centroids = None
-    if space.manifest.index_kind == "ivf":
-        centroids = ray.remote(train_quantiser).options(**options).remote(space, config.index)
+    if store.manifest.index_kind == "ivf":
+        centroids = ray.remote(train_quantiser).options(**options).remote(store, config.index)
     build = ray.remote(build_shard).options(**options)
-    tasks = [build.remote(space, shard, centroids, config.index) for shard in range(space.manifest.index_shards)]
+    tasks = [build.remote(store, shard, centroids, config.index) for shard in range(store.manifest.index_shards)]
     cluster.get(tasks)
 
 
-def train_quantiser(space: Space, config: IndexConfig) -> np.ndarray:
+def train_quantiser(store: VectorStore, config: IndexConfig) -> np.ndarray:
     faiss, gpu = _start_faiss(config)
-    nodes, lists = space.manifest.nodes, space.manifest.index_lists
+    nodes, lists = store.manifest.nodes, store.manifest.index_lists
     chosen = np.zeros(nodes, dtype=bool)
     chosen[np.random.default_rng(0).permutation(nodes)[: lists * _SAMPLES_A_LIST]] = True
-    sample = unit_rows(np.concatenate([rows[chosen[at : at + len(rows)]] for at, rows in _blocks(space, 0, nodes)]))
+    sample = unit_rows(np.concatenate([rows[chosen[at : at + len(rows)]] for at, rows in _blocks(store, 0, nodes)]))
     means = faiss.Kmeans(sample.shape[1], lists, niter=10, spherical=True, min_points_per_centroid=1, gpu=gpu)
     means.train(sample)
     return np.asarray(means.centroids)
 
 
-def build_shard(space: Space, shard: int, centroids: np.ndarray | None, config: IndexConfig) -> None:
+def build_shard(store: VectorStore, shard: int, centroids: np.ndarray | None, config: IndexConfig) -> None:
     faiss, gpu = _start_faiss(config)
-    start, end = even_bounds(space.manifest.nodes, space.manifest.index_shards)[shard : shard + 2]
-    width = next(_blocks(space, min(start, space.manifest.nodes - 1), space.manifest.nodes))[1].shape[1]
+    start, end = even_bounds(store.manifest.nodes, store.manifest.index_shards)[shard : shard + 2]
+    width = next(_blocks(store, min(start, store.manifest.nodes - 1), store.manifest.nodes))[1].shape[1]
     index = faiss.IndexFlatIP(width)
     if centroids is None:
-        for _, rows in _blocks(space, start, end):
+        for _, rows in _blocks(store, start, end):
             index.add(unit_rows(rows))
     else:
         index.add(centroids)
         index = faiss.IndexIVFFlat(index, width, len(centroids), faiss.METRIC_INNER_PRODUCT)
         index = faiss.index_cpu_to_all_gpus(index, ngpu=1) if gpu else index
-        for at, rows in _blocks(space, start, end):
+        for at, rows in _blocks(store, start, end):
             index.add_with_ids(unit_rows(rows), np.arange(at, at + len(rows)))
         index = faiss.index_gpu_to_cpu(index) if gpu else index
-    with space.folder.writing(Space.index_name(shard)) as path, path.open("wb") as file:
+    with store.folder.writing(VectorStore.index_name(shard)) as path, path.open("wb") as file:
         faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))  # Through Python, a full disk is an OSError.
 
 
@@ -81,10 +81,10 @@ def _start_faiss(config: IndexConfig) -> tuple[Any, bool]:
     return faiss, has_gpu(config)
 
 
-def _blocks(space: Space, start: int, end: int) -> Iterator[tuple[int, np.ndarray]]:
+def _blocks(store: VectorStore, start: int, end: int) -> Iterator[tuple[int, np.ndarray]]:
     """The vectors of a range of nodes in blocks, each with its first node. Other shards are not fetched."""
-    bounds = even_bounds(space.manifest.nodes, space.manifest.shards)
-    for shard in range(space.manifest.shards):
+    bounds = even_bounds(store.manifest.nodes, store.manifest.shards)
+    for shard in range(store.manifest.shards):
         first, last = max(start, bounds[shard]), min(end, bounds[shard + 1])
         for at in range(first, last, _BLOCK):
-            yield at, space.vectors(shard)[at - bounds[shard] : min(at + _BLOCK, last) - bounds[shard]]
+            yield at, store.vectors(shard)[at - bounds[shard] : min(at + _BLOCK, last) - bounds[shard]]

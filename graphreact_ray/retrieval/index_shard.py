@@ -9,7 +9,7 @@ import numpy as np
 
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import Space, even_bounds
+from graphreact_ray.graph.format import VectorStore, even_bounds
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.retrieval.merge import top_k
 
@@ -24,20 +24,20 @@ def has_gpu(config: IndexConfig) -> bool:
 
 
 class IndexShard:
-    def __init__(self, space: Space, shard: int, config: IndexConfig, threads: int = 1) -> None:
-        self._space, self._shard, self._config, self._threads = space, shard, config, threads
-        self._start = int(even_bounds(space.manifest.nodes, space.manifest.index_shards)[shard])
-        self._exact = space.manifest.index_kind == "exact"
+    def __init__(self, store: VectorStore, shard: int, config: IndexConfig, threads: int = 1) -> None:
+        self._store, self._shard, self._config, self._threads = store, shard, config, threads
+        self._start = int(even_bounds(store.manifest.nodes, store.manifest.index_shards)[shard])
+        self._exact = store.manifest.index_kind == "exact"
 
     @cached_property
     def _index(self) -> Any:
         faiss.omp_set_num_threads(self._threads)
-        name = Space.index_name(self._shard)
+        name = VectorStore.index_name(self._shard)
         try:
-            index: Any = faiss.read_index(str(self._space.folder.fetch(name)))
+            index: Any = faiss.read_index(str(self._store.folder.fetch(name)))
         except RuntimeError as error:
             raise InputError(
-                f"{self._space.folder}/{name} is damaged. Prepare the graph again in a new folder."
+                f"{self._store.folder}/{name} is damaged. Prepare the graph again in a new folder."
             ) from error
         if not self._exact:
             index.nprobe = min(self._config.probes, _GPU_MAX_K)

@@ -25,7 +25,7 @@ _STAMP = b"graphreact.run"
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class NodeResult:
     node: Node
     steps: list[Step]
     answer: Answer | None
@@ -57,7 +57,7 @@ class Part:
         return nodes[~np.isin(nodes, np.asarray(done["node_index"]))]
 
 
-def spent(cost: Mapping[str, Any]) -> Any:
+def spent_tokens(cost: Mapping[str, Any]) -> Any:
     """The tokens that an engine computed or generated, which is what a token budget counts."""
     return cost["prompt_tokens"] - cost["cached_tokens"] + cost["generated_tokens"]
 
@@ -97,7 +97,7 @@ class Parts:
             TRACES: pa.schema(traces | {"node_index": count}, {_STAMP: self.stamp}),
         }
 
-    def tabulate(self, results: Sequence[Result]) -> Part:
+    def tabulate(self, results: Sequence[NodeResult]) -> Part:
         predictions, traces, names = [], [], [field.name for field in dataclasses.fields(Step)]
         for result in results:
             node = {"node_id": result.node.id, "node_index": result.node.index}

@@ -16,7 +16,7 @@ from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.llm.transformers_engine import load_model
-from graphreact_ray.training.loop import Share
+from graphreact_ray.training.loop import WorkerRank
 
 _VIEWS = ((0.3, 0.0), (0.4, 0.1))  # the share of edges and of feature columns that each view drops
 _TEMPERATURE = 0.4
@@ -50,25 +50,25 @@ class ContrastiveStage:
     def learning_rate(self, name: str) -> float:
         return self._settings.encoder_learning_rate
 
-    def backward(self, step: int, share: Share) -> float:
-        loss = self._loss(self._clients[step % len(self._clients)], step + 1, share)
+    def backward(self, step: int, worker: WorkerRank) -> float:
+        loss = self._loss(self._clients[step % len(self._clients)], step + 1, worker)
         loss.backward()
         return loss.item()
 
-    def validate(self, share: Share) -> float:
-        torch.manual_seed(share.rank)
+    def validate(self, worker: WorkerRank) -> float:
+        torch.manual_seed(worker.rank)
         self._both.eval()
-        loss = np.mean([self._loss(client, 0, share).item() for client in self._clients])
+        loss = np.mean([self._loss(client, 0, worker).item() for client in self._clients])
         self._both.train()
         return float(loss)
 
     def export(self, folder: Path) -> None:
         save_file(self._encoder.state_dict(), folder / ENCODER)
 
-    def _loss(self, client: GraphClient, draw: int, share: Share) -> torch.Tensor:
+    def _loss(self, client: GraphClient, draw: int, worker: WorkerRank) -> torch.Tensor:
         """Each worker contrasts within its own part of the batch."""
-        rng, nodes = np.random.default_rng([self._settings.seed, draw, share.rank]), client.graph.manifest.nodes
-        size = max(2, self._settings.encoder_batch // share.workers)
+        rng, nodes = np.random.default_rng([self._settings.seed, draw, worker.rank]), client.graph.manifest.nodes
+        size = max(2, self._settings.encoder_batch // worker.workers)
         blocks = asyncio.run(
             sample_blocks(client, rng.choice(nodes, min(size, nodes), False), self._shape.fanouts, draw)
         )
@@ -80,4 +80,4 @@ class ContrastiveStage:
             views.append(self._encoder(features * columns, thinned))
         instance_wise = info_nce(*map(self._head, views))
         feature_wise = info_nce(*((view @ self._components).T for view in views))
-        return (instance_wise + feature_wise) / share.workers
+        return (instance_wise + feature_wise) / worker.workers

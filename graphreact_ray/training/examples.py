@@ -9,7 +9,7 @@ import numpy as np
 from graphreact_ray.config.schema import Config, SelectConfig, TrainConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.protocol import Prompt
@@ -45,7 +45,7 @@ def split_labelled(graph: Graph, settings: TrainConfig) -> tuple[np.ndarray, np.
 @dataclass
 class LabelledGraph:
     client: GraphClient
-    encoded: Space
+    encoded: VectorStore
     settings: TrainConfig
     labels: np.ndarray = field(init=False)
     training: np.ndarray = field(init=False)

@@ -17,7 +17,7 @@ _WARM_UP = 0.05
 
 
 @dataclass(frozen=True)
-class Share:
+class WorkerRank:
     """Which of the workers this one is."""
 
     rank: int = 0
@@ -33,11 +33,11 @@ class Stage(Protocol):
 
     def learning_rate(self, name: str) -> float: ...
 
-    def backward(self, step: int, share: Share) -> float:
+    def backward(self, step: int, worker: WorkerRank) -> float:
         """Add this worker's part of the gradient, and return its part of the loss. The parts sum to the whole."""
         ...
 
-    def validate(self, share: Share) -> float:
+    def validate(self, worker: WorkerRank) -> float:
         """This worker's part of the validation loss."""
         ...
 
@@ -47,12 +47,12 @@ class Stage(Protocol):
 
 
 class Trainer:
-    def __init__(self, stage: Stage, share: Share) -> None:
-        self.stage, self.share, self.step = stage, share, 0
+    def __init__(self, stage: Stage, worker: WorkerRank) -> None:
+        self.stage, self.worker, self.step = stage, worker, 0
         self._device = next(iter(stage.parameters.values())).device
         groups = [{"params": [p], "lr": stage.learning_rate(name)} for name, p in stage.parameters.items()]
         self._optimiser = torch.optim.Adam(groups)
-        if share.workers > 1:
+        if worker.workers > 1:
             for parameter in stage.parameters.values():
                 distributed.broadcast(parameter.data, 0)
 
@@ -61,8 +61,8 @@ class Trainer:
         parameters = list(self.stage.parameters.values())
         while self.step < self.stage.steps:
             self._optimiser.zero_grad()
-            torch.manual_seed(self.step * self.share.workers + self.share.rank)
-            loss = self._total(self.stage.backward(self.step, self.share))
+            torch.manual_seed(self.step * self.worker.workers + self.worker.rank)
+            loss = self._total(self.stage.backward(self.step, self.worker))
             if not math.isfinite(loss):
                 raise ConfigError(
                     f"The loss is {loss} at step {self.step + 1}. Lower the train.*learning_rate settings."
@@ -77,7 +77,7 @@ class Trainer:
 
     def validate(self) -> float:
         with torch.no_grad():
-            return self._total(self.stage.validate(self.share))
+            return self._total(self.stage.validate(self.worker))
 
     def save(self, folder: Path) -> None:
         state = {"step": torch.tensor(self.step), **self.stage.parameters, **self.stage.buffers}
@@ -103,7 +103,7 @@ class Trainer:
         return min(1.0, (self.step + 1) / (_WARM_UP * steps)) * (1 - 0.9 * self.step / steps)
 
     def _total(self, value: float) -> float:
-        if self.share.workers == 1:
+        if self.worker.workers == 1:
             return value
         distributed.all_reduce(total := torch.tensor(value, device=self._device))
         return float(total)
@@ -111,7 +111,7 @@ class Trainer:
     def _sum_gradients(self, parameters: list[torch.nn.Parameter]) -> None:
         """One exchange a step, after accumulation. A worker may have had no gradient for a parameter."""
         flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).ravel() for p in parameters])
-        if self.share.workers > 1:
+        if self.worker.workers > 1:
             distributed.all_reduce(flat)
         for parameter, gradient in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
             parameter.grad = gradient.view_as(parameter)

@@ -17,7 +17,7 @@ from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.execution.shard_actors import start_graph_shards
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Graph, Space
+from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.protocol import GraphTokens
 from graphreact_ray.llm.tokens import loading
@@ -58,17 +58,17 @@ def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer
         if not folder.exists(files.ENCODER):
             best = ray_train.fit("encoder", partial(ContrastiveStage, clients, shape, config), folder, config)
             _copy(best.folder, folder, [files.ENCODER])
-        spaces = [Space(folder / ray_train.WORK / graph.manifest.data, graph.manifest) for graph in sources]
-        for client, space in zip(clients, spaces, strict=True):
-            encode_graph(client, folder, shape, space)
-        best = ray_train.fit("projector", partial(_tuning_stage, clients, spaces, templates, config), folder, config)
+        stores = [VectorStore(folder / ray_train.WORK / graph.manifest.data, graph.manifest) for graph in sources]
+        for client, store in zip(clients, stores, strict=True):
+            encode_graph(client, folder, shape, store)
+        best = ray_train.fit("projector", partial(_tuning_stage, clients, stores, templates, config), folder, config)
         return _finish(folder, best, sources, shape, config)
 
 
 def _tuning_stage(
-    clients: list[GraphClient], spaces: list[Space], templates: dict[str, str], config: Config
+    clients: list[GraphClient], stores: list[VectorStore], templates: dict[str, str], config: Config
 ) -> TuningStage:
-    graphs = [LabelledGraph(client, space, config.train) for client, space in zip(clients, spaces, strict=True)]
+    graphs = [LabelledGraph(client, store, config.train) for client, store in zip(clients, stores, strict=True)]
     return TuningStage(Examples(graphs, templates, config), config)
 
 

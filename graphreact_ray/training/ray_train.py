@@ -17,7 +17,7 @@ from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.runtime import cluster
 from graphreact_ray.storage import Folder
-from graphreact_ray.training.loop import Share, Stage, Trainer
+from graphreact_ray.training.loop import Stage, Trainer, WorkerRank
 
 logger = logging.getLogger(__name__)
 WORK = "work"
@@ -69,14 +69,14 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
         logging.getLogger(noisy).setLevel(logging.WARNING)
     logger.setLevel(logging.INFO)
     context = ray.train.get_context()
-    share = Share(context.get_world_rank(), context.get_world_size())
-    trainer = Trainer(make_stage(), share)
+    worker = WorkerRank(context.get_world_rank(), context.get_world_size())
+    trainer = Trainer(make_stage(), worker)
     if not trainer.stage.steps:  # The starting values are the result.
         return _report(trainer, trainer.validate())
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             trainer.restore(Path(folder))
-        if share.rank == 0:
+        if worker.rank == 0:
             logger.info("Training the %s: resumed after step %d", name, trainer.step)
     losses: dict[int, float] = {}
     started, first = time.monotonic(), trainer.step
@@ -85,7 +85,7 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
         if trainer.step % every and trainer.step < trainer.stage.steps:
             continue
         validation_loss = trainer.validate()
-        if share.rank == 0:
+        if worker.rank == 0:
             _publish_curves(logs, losses, validation_loss)
             left = (time.monotonic() - started) / (trainer.step - first) * (trainer.stage.steps - trainer.step)
             mean, steps = sum(losses.values()) / len(losses), f"{trainer.step}/{trainer.stage.steps}"
@@ -98,7 +98,7 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
 def _report(trainer: Trainer, validation_loss: float) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = None
-        if trainer.share.rank == 0:
+        if trainer.worker.rank == 0:
             trainer.save(Path(scratch))
             checkpoint = ray.train.Checkpoint.from_directory(scratch)
         ray.train.report({"step": trainer.step, _SCORE: validation_loss}, checkpoint)

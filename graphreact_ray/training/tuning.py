@@ -18,7 +18,7 @@ from graphreact_ray.llm.choices import LEAST_MASS, ChoiceTree, Fork
 from graphreact_ray.llm.tokens import Tokenizer
 from graphreact_ray.llm.transformers_engine import load_model
 from graphreact_ray.training.examples import Example, Examples
-from graphreact_ray.training.loop import Share
+from graphreact_ray.training.loop import WorkerRank
 from graphreact_ray.training.warm_start import from_classes, from_words
 
 _WARM_STARTS = {"classes": from_classes, "words": from_words}
@@ -51,17 +51,17 @@ class TuningStage:
     def learning_rate(self, name: str) -> float:
         return self._settings.learning_rate if name.startswith("projector.") else self._settings.lora_learning_rate
 
-    def backward(self, step: int, share: Share) -> float:
+    def backward(self, step: int, worker: WorkerRank) -> float:
         """Groups are dealt out to the workers, so the update does not depend on how many there are."""
         groups, total = self._settings.groups_a_step, 0.0
-        for number in range(step * groups + share.rank, (step + 1) * groups, share.workers):
+        for number in range(step * groups + worker.rank, (step + 1) * groups, worker.workers):
             loss = self.loss(self._examples.training_group(number)) / (groups * self._settings.group)
             loss.backward()
             total += loss.item()
         return total
 
-    def validate(self, share: Share) -> float:
-        groups = self._examples.validation_groups()[share.rank :: share.workers]
+    def validate(self, worker: WorkerRank) -> float:
+        groups = self._examples.validation_groups()[worker.rank :: worker.workers]
         return sum(self.loss(group()).item() for group in groups) / sum(
             len(g.validation) for g in self._examples.graphs
         )

@@ -10,7 +10,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.analysis.diagnostics import diagnose
 from graphreact_ray.analysis.export import cell
-from graphreact_ray.analysis.scored_run import Outcomes, compare
+from graphreact_ray.analysis.scored_run import ScoredRun, compare
 from graphreact_ray.cli import main
 from graphreact_ray.llm.protocol import Choose
 from tests.scripted import ScriptedEngine
@@ -67,7 +67,7 @@ def test_export(runs, tmp_path):
 
 def test_diagnostics_and_comparison(runs):
     graph = gr.Graph.open(runs[2] / "graph")
-    paper, cascade = (Outcomes(run, graph) for run in runs[:2])
+    paper, cascade = (ScoredRun(run, graph) for run in runs[:2])
     found = diagnose(paper)
     assert (found.retrieval, found.recall) == ({"topological": (1, 116), "semantic": (1, 116)}, 1)
     assert found.chance == pytest.approx(1 / 3)
@@ -107,7 +107,7 @@ def test_the_report_in_a_browser(runs, tmp_path):
         target = shown.filter(has=page.locator("summary", has_text="=1+1"))
         assert 0 < shown.count() < 30
         target.locator("summary").click()
-        assert SCRIPT in target.locator(".story").inner_text()
+        assert SCRIPT in target.locator(".explanation").inner_text()
         assert target.locator(".drawing circle").count() > 4
         run.locator(".matrix .miss button").click()
         assert shown.count() == 1

@@ -5,7 +5,7 @@ import pytest
 
 from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.execution.backlog import Backlog
-from graphreact_ray.execution.job import Outcome
+from graphreact_ray.execution.job import TaskResult
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -28,7 +28,7 @@ def test_only_poisonous_nodes_are_given_up_and_attempts_are_capped(seed):
             given_up.update(task.nodes.tolist() if task.give_up else [])
             lost = np.array([dies and (node in poison or rng.random() < 0.8) for node in task.nodes])
             finished += task.nodes[~lost].tolist()
-            backlog.settle(task, Outcome(task.nodes[lost], int((~lost).sum()), [], "died" if dies else None))
+            backlog.settle(task, TaskResult(task.nodes[lost], int((~lost).sum()), [], "died" if dies else None))
     assert sorted(finished) == nodes.tolist()
     assert given_up == poison
     assert max(attempts.values()) <= 6

@@ -6,7 +6,7 @@ from graphreact_ray.config.loading import load_config
 from graphreact_ray.reasoning.policies import find_policy
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
-from graphreact_ray.reasoning.trajectory import Setting, Trajectory
+from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
 from tests.scripted import ScriptedEngine
 from tests.support import CLASSES
 
@@ -33,6 +33,6 @@ def follow(*settings, node=None, bias=(0, 0, 0), engine=None):
     engine.requests = []
     prompts = Prompts(built_in_templates() | user_templates(config.prompts.folder), config, CLASSES)
     prompts.check()
-    setting = Setting(Ports(), Ports(), engine, prompts, config.policy, tuple(CLASSES), np.array(bias))
+    setting = TrajectoryContext(Ports(), Ports(), engine, prompts, config.policy, tuple(CLASSES), np.array(bias))
     trajectory = Trajectory(node or Node(9, "target", "A pea", "It is green."), setting)
     return asyncio.run(trajectory.follow(find_policy(config.policy))), trajectory.steps, engine.requests

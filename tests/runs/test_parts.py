@@ -7,13 +7,14 @@ import pytest
 
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.trace import Answer, Step
-from graphreact_ray.runs.parts import TRACES, Parts, Result
+from graphreact_ray.runs.parts import TRACES, NodeResult, Parts
 from graphreact_ray.storage import Folder
 
 
 def results(nodes):
     return [
-        Result(Node(n, f"n{n}", "", ""), [Step("predict", "a")], Answer(np.array([0.7, 0.3]))) for n in nodes.tolist()
+        NodeResult(Node(n, f"n{n}", "", ""), [Step("predict", "a")], Answer(np.array([0.7, 0.3])))
+        for n in nodes.tolist()
     ]
 
 

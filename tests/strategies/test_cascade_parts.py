@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.graph.format import Space
+from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.retrieval.index_build import unit_rows
 from graphreact_ray.strategies.cascade import names, prior, smoothing
 from graphreact_ray.strategies.cascade.budget import round_size
-from graphreact_ray.strategies.cascade.student import Examples, teach
-from graphreact_ray.strategies.cascade.trust import alike_classes, unbiased
+from graphreact_ray.strategies.cascade.noise import class_similarity, remove_class_bias
+from graphreact_ray.strategies.cascade.student import LabelledVectors, fit_student
 from tests.graphs import store_graph
 
 CLASSES, WIDTH = 6, 24
-NOTHING = Examples(np.zeros((0, WIDTH), np.float32), np.zeros(0, int))
+NOTHING = LabelledVectors(np.zeros((0, WIDTH), np.float32), np.zeros(0, int))
 
 
 @pytest.mark.parametrize("shards", [1, 3, 40])
@@ -26,13 +26,13 @@ def test_sharded_smoothing_equals_the_dense_formula(shards, tmp_path, monkeypatc
     )
     graph = store_graph(tmp_path, network, shards, vectors)
     graph.manifest.width = 4
-    spaces = [graph.text_space, *(Space(graph.folder / f"hop{hop}", graph.manifest) for hop in range(2))]
+    stores = [graph.text_space, *(VectorStore(graph.folder / f"hop{hop}", graph.manifest) for hop in range(2))]
     walk, expected = nx.to_numpy_array(network) + np.eye(30), vectors
-    for before, after in itertools.pairwise(spaces):
+    for before, after in itertools.pairwise(stores):
         for shard in range(shards):
             smoothing.smooth_shard(graph, shard, 0.8, before, after)
         expected = 0.2 * vectors + 0.8 * walk @ expected / walk.sum(1, keepdims=True)
-    np.testing.assert_allclose(np.concatenate([spaces[-1].vectors(s) for s in range(shards)]), expected, atol=1e-5)
+    np.testing.assert_allclose(np.concatenate([stores[-1].vectors(s) for s in range(shards)]), expected, atol=1e-5)
 
 
 def world(seed, name_noise):
@@ -42,30 +42,30 @@ def world(seed, name_noise):
     vectors = unit_rows(centres[truth] + rng.normal(0, 2, (len(truth), WIDTH)))
     meanings = None if name_noise is None else unit_rows(centres + rng.normal(0, name_noise, centres.shape))
     text = prior.text_scores(vectors, meanings, np.zeros((len(truth), CLASSES), np.float32))
-    return rng, truth, vectors, text, prior.fit_prior(text, vectors, alike_classes(meanings, CLASSES))
+    return rng, truth, vectors, text, prior.fit_prior(text, vectors, class_similarity(meanings, CLASSES))
 
 
 def accuracy_after(right, seed, name_noise):
     rng, truth, vectors, _, start = world(seed, name_noise)
     answers = np.where(rng.random(200) < right, truth[:200], rng.choice([0, 0, 0, 1, 2], 200))
-    student, trust = teach(start, vectors[:200], np.eye(CLASSES)[answers], NOTHING)
-    return (*((model.scores(vectors).argmax(1) == truth).mean() for model in (start, student)), trust.right)
+    student, noise = fit_student(start, vectors[:200], np.eye(CLASSES)[answers], NOTHING)
+    return (*((model.scores(vectors).argmax(1) == truth).mean() for model in (start, student)), noise.right)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_useless_llm_does_no_harm_and_a_good_one_helps(seed):
-    before, after, trust = accuracy_after(0, seed, 1)
-    assert trust < 0.2
+    before, after, noise = accuracy_after(0, seed, 1)
+    assert noise < 0.2
     assert after > before - 0.02
-    before, after, trust = accuracy_after(0.8, seed, None)
-    assert trust > 0.5
+    before, after, noise = accuracy_after(0.8, seed, None)
+    assert noise > 0.5
     assert after > 0.65 > 0.3 > before
 
 
 def test_a_model_that_is_unsure_of_itself_gets_little_trust():
     _, truth, vectors, _, start = world(0, 1)
     sure = np.eye(CLASSES)[truth[:200]]
-    trusts = [teach(start, vectors[:200], said, NOTHING)[1].right for said in (sure, 0.2 * sure + 0.8 / CLASSES)]
+    trusts = [fit_student(start, vectors[:200], said, NOTHING)[1].right for said in (sure, 0.2 * sure + 0.8 / CLASSES)]
     assert trusts[0] > 0.5 > 0.1 > trusts[1]
 
 
@@ -82,9 +82,9 @@ def test_edges_are_trusted_only_where_neighbours_agree():
 def test_a_class_bias_is_removed_but_an_uneven_truth_is_not():
     truth = np.repeat([0, 1, 2], [80, 10, 10])
     expected = np.eye(3)[truth] * 0.7 + 0.1
-    assert (unbiased(np.exp(np.eye(3)[truth] + [0, 0, 3]), expected).argmax(1) == truth).all()
+    assert (remove_class_bias(np.exp(np.eye(3)[truth] + [0, 0, 3]), expected).argmax(1) == truth).all()
     wobble = np.random.default_rng(0).normal(0, 0.1, (100, 3))
-    assert (unbiased(np.exp(np.eye(3)[truth] + wobble), expected).argmax(1) == truth).all()
+    assert (remove_class_bias(np.exp(np.eye(3)[truth] + wobble), expected).argmax(1) == truth).all()
 
 
 def test_descriptions_add_words_to_a_class():

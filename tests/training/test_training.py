@@ -18,7 +18,7 @@ from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Space
+from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.llm.protocol import Choose
 from graphreact_ray.llm.transformers_engine import TransformersEngine
 from graphreact_ray.reasoning.prompts import built_in_templates
@@ -26,7 +26,7 @@ from graphreact_ray.retrieval.index_build import unit_rows
 from graphreact_ray.storage import Folder
 from graphreact_ray.training import ray_train
 from graphreact_ray.training.examples import Examples, LabelledGraph
-from graphreact_ray.training.loop import Share, Trainer
+from graphreact_ray.training.loop import Trainer, WorkerRank
 from graphreact_ray.training.tuning import TuningStage
 from tests.scripted import ScriptedEngine
 from tests.support import CLASSES, background, colour_source, descendants, wait_until, write_source
@@ -62,9 +62,9 @@ def trained(cluster, colours, settings, s3, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def encoded(trained, colours, tmp_path_factory):
-    space = Space(Folder(tmp_path_factory.mktemp("encoded")), colours.manifest)
-    encode_graph(GraphClient(colours), trained[0].folder, trained[0].manifest.encoder, space)
-    return space
+    store = VectorStore(Folder(tmp_path_factory.mktemp("encoded")), colours.manifest)
+    encode_graph(GraphClient(colours), trained[0].folder, trained[0].manifest.encoder, store)
+    return store
 
 
 def tuning_stage(graph, encoded, *settings):
@@ -77,7 +77,7 @@ def test_two_interrupted_workers_match_one_undisturbed_worker(trained, colours, 
     checkpoint, log = trained
     assert log.count("projector: resumed after step") == 2
     assert checkpoint.manifest.best_step > 32
-    trainer = Trainer(tuning_stage(colours, encoded, *settings)[0], Share())
+    trainer = Trainer(tuning_stage(colours, encoded, *settings)[0], WorkerRank())
     for _ in trainer.run():
         if trainer.step == checkpoint.manifest.best_step:
             break

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphreact_ray.analysis.node_explanation import Mention, Story
+from graphreact_ray.analysis.node_explanation import Mention, NodeExplanation
 from graphreact_ray.graph.client import GraphClient
 
 _MOST_DOTS = 14
@@ -15,7 +15,7 @@ _MOST_DOTS = 14
 @dataclass(frozen=True)
 class Dot:
     mention: Mention
-    x: float  # from -1 to 1, with the story's node at the origin
+    x: float  # from -1 to 1, with the explained node at the origin
     y: float
 
 
@@ -23,17 +23,19 @@ class Dot:
 class Drawing:
     dots: list[Dot]
     edges: list[tuple[float, float, float, float]]  # edges of the graph between any two of the nodes shown
-    unlinked: list[Dot]  # found by similarity, with no edge to the story's node
+    unlinked: list[Dot]  # found by similarity, with no edge to the explained node
 
 
-def draw(story: Story, client: GraphClient | None) -> Drawing:
-    mentions = list({mention.id: mention for mention in story.mentions}.values())[:_MOST_DOTS]
+def draw(explanation: NodeExplanation, client: GraphClient | None) -> Drawing:
+    mentions = list({mention.id: mention for mention in explanation.mentions}.values())[:_MOST_DOTS]
     angles = [2 * math.pi * (at + 0.5) / len(mentions) for at in range(len(mentions))]
     dots = [Dot(mention, -math.sin(angle), -math.cos(angle)) for mention, angle in zip(mentions, angles, strict=True)]
     if client is None:
         return Drawing(dots, [], dots)
-    nodes = np.array([story.row["node_index"], *(mention.index for mention in mentions)])
+    nodes = np.array([explanation.row["node_index"], *(mention.index for mention in mentions)])
     linked, places = asyncio.run(client.gather("linked", nodes, nodes)), [(0.0, 0.0), *((d.x, d.y) for d in dots)]
-    walked = {mention.id for step in story.steps if step["action"] == "topological" for mention in step["retrieved"]}
+    walked = {
+        mention.id for step in explanation.steps if step["action"] == "topological" for mention in step["retrieved"]
+    }
     unlinked = [dot for dot, edge in zip(dots, linked[0, 1:], strict=True) if not edge and dot.mention.id not in walked]
     return Drawing(dots, [(*places[a], *places[b]) for a, b in np.argwhere(np.triu(linked))], unlinked)

@@ -11,14 +11,14 @@ import jinja2
 import numpy as np
 
 from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
-from graphreact_ray.analysis.node_explanation import Stories, graph_of
+from graphreact_ray.analysis.node_explanation import Explainer, graph_of
 from graphreact_ray.analysis.report import figures
 from graphreact_ray.analysis.report.drawing import draw
-from graphreact_ray.analysis.scored_run import Outcomes, compare
+from graphreact_ray.analysis.scored_run import ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import UNLABELLED
-from graphreact_ray.runs.parts import COSTS, spent
+from graphreact_ray.runs.parts import COSTS, spent_tokens
 from graphreact_ray.runs.scoring import NO_ANSWER, costs, score
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, Location
@@ -33,8 +33,8 @@ def report(runs: Location | Sequence[Location], out: Location, graph: Location |
     folder, name = Folder.of_file(out)
     if not opened or not name.lower().endswith((".html", ".htm")):
         raise ConfigError("Give at least one run, and an --out file whose name ends with .html.")
-    everything = [Outcomes(run, graph_of(run, graph)) for run in opened]
-    sections = [_section(outcomes, title) for outcomes, title in zip(everything, _titles(opened), strict=True)]
+    everything = [ScoredRun(run, graph_of(run, graph)) for run in opened]
+    sections = [_section(scored_run, title) for scored_run, title in zip(everything, _titles(opened), strict=True)]
     pairs = [
         (sections[first], sections[second], comparison)
         for second in range(len(opened))
@@ -51,8 +51,8 @@ def _titles(runs: list[Run]) -> list[str]:
     return next((titles for titles in options if len(set(titles)) == len(runs)), options[0])
 
 
-def _section(outcomes: Outcomes, title: str) -> dict[str, Any]:
-    run, rows, classes = outcomes.run, outcomes.rows, outcomes.run.manifest.classes
+def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
+    run, rows, classes = scored_run.run, scored_run.rows, scored_run.run.manifest.classes
     if not len(rows):
         raise InputError(f"{run.folder} has no predictions yet. Let it run for longer.")
     actions, calibration = costs_by_action(run.parts()), costs(run.parts("calibration"))
@@ -67,23 +67,23 @@ def _section(outcomes: Outcomes, title: str) -> dict[str, Any]:
         "mean_confidence": float(rows["confidence"].mean()),
         **score(rows["truth"], rows["predicted"]),
         "total": total,
-        "tokens": spent(total),
+        "tokens": spent_tokens(total),
         "actions": actions,
         "calibration": calibration,
         "classes": ranked,
         "confusion": figures.confusion(rows, ranked, len(classes)),
         "bins": figures.by_confidence(rows),
-        "stop_reasons": outcomes.stop_reasons.most_common(),
-        "errors": outcomes.errors.most_common(_FAILED),
-        "diagnostics": diagnose(outcomes),
-        "has_true_labels": bool(outcomes.graph and outcomes.graph.manifest.labelled),
-        "sample": _sample(outcomes),
+        "stop_reasons": scored_run.stop_reasons.most_common(),
+        "errors": scored_run.errors.most_common(_FAILED),
+        "diagnostics": diagnose(scored_run),
+        "has_true_labels": bool(scored_run.graph and scored_run.graph.manifest.labelled),
+        "sample": _sample(scored_run),
     }
 
 
-def _sample(outcomes: Outcomes) -> list[dict[str, Any]]:
+def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
     """The least certain nodes, some that failed, some that the LLM saw, and some of all."""
-    rows, classes, labels = outcomes.rows, outcomes.run.manifest.classes, outcomes.labels
+    rows, classes, labels = scored_run.rows, scored_run.run.manifest.classes, scored_run.labels
     failed, shuffled = rows["predicted"] == NO_ANSWER, np.random.default_rng(0).permutation(len(rows))
     unsure = np.argsort(rows["confidence"] + 2 * failed, kind="stable")[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
     groups = [
@@ -93,14 +93,14 @@ def _sample(outcomes: Outcomes) -> list[dict[str, Any]]:
         shuffled[:_RANDOM],
     ]
     chosen = list(dict.fromkeys(np.concatenate(groups).tolist()))
-    stories = Stories(outcomes.run, outcomes.graph).of(
+    explanations = Explainer(scored_run.run, scored_run.graph).of(
         [(int(rows["part"][at]), int(rows["node"][at])) for at in chosen]
     )
-    client = GraphClient(outcomes.graph) if outcomes.graph else None
+    client = GraphClient(scored_run.graph) if scored_run.graph else None
 
     def class_of(node: int) -> str | None:
         """The true class if the graph has labels, else the predicted one."""
-        if outcomes.graph and outcomes.graph.manifest.labelled and labels is not None:
+        if scored_run.graph and scored_run.graph.manifest.labelled and labels is not None:
             return None if labels[node] == UNLABELLED else classes[labels[node]]
         row = rows[min(int(np.searchsorted(nodes, node)), len(rows) - 1)]
         return classes[row["predicted"]] if row["node"] == node and row["predicted"] >= 0 else None
@@ -108,16 +108,17 @@ def _sample(outcomes: Outcomes) -> list[dict[str, Any]]:
     nodes = np.ascontiguousarray(rows["node"])
     return [
         {
-            "story": story,
+            "explanation": explanation,
             "record": rows[at],
             "truth": None if rows["truth"][at] == UNLABELLED else classes[rows["truth"][at]],
             "unsure": at in unsure,
-            "drawing": draw(story, client),
+            "drawing": draw(explanation, client),
             "class_of": {
-                node: class_of(node) for node in (story.row["node_index"], *(m.index for m in story.mentions))
+                node: class_of(node)
+                for node in (explanation.row["node_index"], *(m.index for m in explanation.mentions))
             },
         }
-        for at, story in zip(chosen, stories, strict=True)
+        for at, explanation in zip(chosen, explanations, strict=True)
     ]
 
 

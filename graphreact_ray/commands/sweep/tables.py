@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from graphreact_ray.analysis.export import cell
-from graphreact_ray.analysis.scored_run import Outcomes, paired_p_value
+from graphreact_ray.analysis.scored_run import ScoredRun, paired_p_value
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.scoring import costs, wilson_interval
@@ -32,7 +32,7 @@ def experiment_rows(
     name: str, graph: Graph, experiment: str, variants: Mapping[str, Sequence[Run]], baseline: np.ndarray | None
 ) -> list[Row]:
     """A row for each variant, and one for the baseline on the first variant's nodes."""
-    records = {variant: [Outcomes(run, graph).rows for run in runs] for variant, runs in variants.items()}
+    records = {variant: [ScoredRun(run, graph).rows for run in runs] for variant, runs in variants.items()}
     if baseline is not None:
         records["no-LLM baseline"] = [rows.copy() for rows in next(iter(records.values()))]
         for rows in records["no-LLM baseline"]:

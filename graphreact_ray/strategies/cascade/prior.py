@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from graphreact_ray.strategies.cascade.model import Model
+from graphreact_ray.strategies.cascade.classifier import LinearClassifier
 
 _CENTRING = 0.6  # the share of a class's mean score that is taken for bias; the rest is taken for its frequency
 _WORD_WEIGHT = 0.35
@@ -57,9 +57,11 @@ def smoothing_for(agreement: float) -> float:
     return round(float(_MOST_SMOOTHING * share), 1)
 
 
-def fit_prior(text: TextScores, smoothed: np.ndarray, confusion: np.ndarray) -> Model:
+def fit_prior(text: TextScores, smoothed: np.ndarray, confusion: np.ndarray) -> LinearClassifier:
     """Self-training: linear discriminants on the model's own guesses move each boundary into a gap in the data."""
-    model = Model(text.centre, text.weights, np.zeros_like(text.weights), text.bias, confusion, np.ones_like(text.bias))
+    model = LinearClassifier(
+        text.centre, text.weights, np.zeros_like(text.weights), text.bias, confusion, np.ones_like(text.bias)
+    )
     scale = _SHARPNESS / max(float(model.scores(smoothed).std()), 1e-6)
     model = anchor = replace(model, linear=scale * text.weights, bias=scale * text.bias)
     directions = model.directions(smoothed)

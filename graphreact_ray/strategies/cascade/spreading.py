@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Space
+from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.parts import PREDICTIONS, Part, Parts, probability_rows
 from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.progress import Progress
-from graphreact_ray.strategies.cascade.model import Model
+from graphreact_ray.strategies.cascade.classifier import LinearClassifier
 
 _PARTS_A_TASK = 64
 NO_ANSWER = -1
@@ -23,8 +23,8 @@ NO_ANSWER = -1
 @dataclass(frozen=True)
 class Spreader:
     client: GraphClient
-    space: Space
-    student: Model
+    store: VectorStore
+    student: LinearClassifier
     parts: Parts
     known: Mapping[int, int]
 
@@ -45,7 +45,7 @@ class Spreader:
 
     def part(self, nodes: np.ndarray, asked: Part) -> Part:
         """A node that the LLM saw weighs its answer against the student. One whose trajectory failed is spread."""
-        probabilities = self.student.probabilities(asyncio.run(self.client.vectors(nodes, self.space)))
+        probabilities = self.student.probabilities(asyncio.run(self.client.vectors(nodes, self.store)))
         source, stop_reason, error = (np.full(len(nodes), value, dtype=object) for value in ("spread", "spread", None))
         for row in asked.predictions.to_pylist():
             at = np.searchsorted(nodes, row["node_index"])
@@ -53,7 +53,7 @@ class Spreader:
             if row["answer"] != NO_ANSWER:
                 source[at], stop_reason[at] = "llm", row["stop_reason"]
                 probabilities[at] *= self.student.confusion[:, row["answer"]]
-        probabilities = self.student.hedged(probabilities / probabilities.sum(1, keepdims=True))
+        probabilities = self.student.shrunk(probabilities / probabilities.sum(1, keepdims=True))
         for at in np.flatnonzero(np.isin(nodes, list(self.known))):
             probabilities[at], stop_reason[at] = np.arange(probabilities.shape[1]) == self.known[nodes[at]], KNOWN
         columns = {

@@ -8,13 +8,13 @@ import numpy as np
 
 from graphreact_ray.execution.shard_actors import embedding_like
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Space
+from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.strategies.cascade import names, prior
-from graphreact_ray.strategies.cascade.model import Model
-from graphreact_ray.strategies.cascade.trust import alike_classes
+from graphreact_ray.strategies.cascade.classifier import LinearClassifier
+from graphreact_ray.strategies.cascade.noise import class_similarity
 
 _SAMPLE, _SCORES_IN_MEMORY = 40_000, 20_000_000
 _TEXT_CHARS = 600
@@ -23,12 +23,12 @@ _EDGE_SAMPLE, _NEIGHBOURS = 4000, 10
 
 @dataclass(frozen=True)
 class Start:
-    prior: Model
+    prior: LinearClassifier
     edge_agreement: float
     smoothing: float
 
 
-def find_start(client: GraphClient, evidence: Evidence, smoothed: Callable[[float], Space]) -> Start:
+def find_start(client: GraphClient, evidence: Evidence, smoothed: Callable[[float], VectorStore]) -> Start:
     """`smoothed` gives the vectors for a weight of the neighbours."""
     graph, classes = client.graph, client.graph.manifest.classes
     size = min(_SAMPLE, _SCORES_IN_MEMORY // len(classes))
@@ -46,7 +46,7 @@ def find_start(client: GraphClient, evidence: Evidence, smoothed: Callable[[floa
     agreement = prior.edge_agreement(text, vectors[:_EDGE_SAMPLE][linked], neighbours)
     smoothing = prior.smoothing_for(agreement)
     vectors = asyncio.run(client.vectors(sample, smoothed(smoothing)))
-    return Start(prior.fit_prior(text, vectors, alike_classes(meanings, len(classes))), agreement, smoothing)
+    return Start(prior.fit_prior(text, vectors, class_similarity(meanings, len(classes))), agreement, smoothing)
 
 
 def _neighbour_means(client: GraphClient, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,5 +4,5 @@ FOLDER = "cascade"
 SUMMARY, PRIOR, STUDENT, ANSWERS = "summary.json", "prior.safetensors", "student.safetensors", "answers.parquet"
 
 
-def space_name(weight: float) -> str:
+def store_name(weight: float) -> str:
     return f"smoothed-{weight:g}"

@@ -10,20 +10,20 @@ import pyarrow as pa
 
 from graphreact_ray.errors import RunError
 from graphreact_ray.execution.job import Job
-from graphreact_ray.execution.serving import derived_space
+from graphreact_ray.execution.serving import derived_store
 from graphreact_ray.execution.session import Session
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Space
-from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part, probability_matrix, spent
+from graphreact_ray.graph.format import VectorStore
+from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part, probability_matrix, spent_tokens
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.cascade import stored
 from graphreact_ray.strategies.cascade.budget import round_size
-from graphreact_ray.strategies.cascade.model import Model
+from graphreact_ray.strategies.cascade.classifier import LinearClassifier
+from graphreact_ray.strategies.cascade.noise import NoiseModel, remove_class_bias
 from graphreact_ray.strategies.cascade.smoothing import smooth_graph
 from graphreact_ray.strategies.cascade.spreading import NO_ANSWER, Spreader
 from graphreact_ray.strategies.cascade.start import find_start
-from graphreact_ray.strategies.cascade.student import Examples, teach, teaching_value
-from graphreact_ray.strategies.cascade.trust import Trust, unbiased
+from graphreact_ray.strategies.cascade.student import LabelledVectors, fit_student, uncertainty
 
 logger = logging.getLogger(__name__)
 _FEWEST_CANDIDATES, _CANDIDATES_A_PICK = 40_000, 8
@@ -44,9 +44,12 @@ class Cascade:
                 stored.SUMMARY, {"edge_agreement": start.edge_agreement, "smoothing": start.smoothing}
             )
         self._summary = self._folder.read_json(stored.SUMMARY)
-        self._space, self._prior = self._smoothed(self._summary["smoothing"]), Model.load(self._folder, stored.PRIOR)
+        self._store, self._prior = (
+            self._smoothed(self._summary["smoothing"]),
+            LinearClassifier.load(self._folder, stored.PRIOR),
+        )
         known = job.evidence.labels
-        self._known = Examples(self._vectors(np.array(list(known))), np.array(list(known.values()), dtype=int))
+        self._known = LabelledVectors(self._vectors(np.array(list(known))), np.array(list(known.values()), dtype=int))
         self._asked = job.parts.tabulate([])
 
     def label(self, nodes: np.ndarray) -> None:
@@ -65,15 +68,15 @@ class Cascade:
         if self._summary.get("answered") != answered:  # Retried trajectories change every label.
             for kind in (PREDICTIONS, TRACES):
                 self._run.folder.delete(kind)
-            student, trust = self._teach()
+            student, noise = self._fit_student()
             student.save(self._folder, stored.STUDENT)
             self._folder.write_table(
                 stored.ANSWERS, pa.table({"node_index": self._asked.predictions["node_index"], "answer": answers})
             )
-            self._summary |= {"asked": asked, "answered": answered, "llm_trust": trust and trust.right}
+            self._summary |= {"asked": asked, "answered": answered, "llm_trust": noise and noise.right}
             self._folder.write_json(stored.SUMMARY, self._summary)
-        student = Model.load(self._folder, stored.STUDENT)
-        spreader = Spreader(self._client, self._space, student, self._job.parts, self._job.evidence.labels)
+        student = LinearClassifier.load(self._folder, stored.STUDENT)
+        spreader = Spreader(self._client, self._store, student, self._job.parts, self._job.evidence.labels)
         spreader.spread(nodes, self._asked, answers)
 
     def _ask_in_rounds(self, candidates: np.ndarray) -> None:
@@ -92,21 +95,23 @@ class Cascade:
 
     def _choose(self, candidates: np.ndarray, size: int, number: int) -> np.ndarray:
         """Drawing by value, rather than taking the top, keeps a round from crowding on one boundary."""
-        rng, student = np.random.default_rng([self._job.config.select.seed, number]), self._teach()[0]
+        rng, student = np.random.default_rng([self._job.config.select.seed, number]), self._fit_student()[0]
         fresh = np.setdiff1d(candidates, self._asked.predictions["node_index"])
         fresh = rng.permutation(fresh)[: max(_FEWEST_CANDIDATES, _CANDIDATES_A_PICK * size)]
         blocks = (self._vectors(fresh[at : at + _BLOCK]) for at in range(0, len(fresh), _BLOCK))
-        values = np.concatenate([teaching_value(student, block) for block in blocks])
+        values = np.concatenate([uncertainty(student, block) for block in blocks])
         return np.sort(fresh[np.argsort(rng.exponential(size=len(fresh)) / values)[:size]])
 
-    def _teach(self) -> tuple[Model, Trust | None]:
-        return teach(self._prior, *self._said(), self._known)
+    def _fit_student(self) -> tuple[LinearClassifier, NoiseModel | None]:
+        return fit_student(self._prior, *self._said(), self._known)
 
     def _said(self) -> tuple[np.ndarray, np.ndarray]:
         """The vectors of the nodes that the LLM answered for, and its probabilities."""
         rows = self._asked.predictions
         vectors = self._vectors(np.asarray(rows["node_index"].filter(rows["label"].is_valid())))
-        return vectors, unbiased(probability_matrix(rows, len(self._prior.bias)), self._prior.probabilities(vectors))
+        return vectors, remove_class_bias(
+            probability_matrix(rows, len(self._prior.bias)), self._prior.probabilities(vectors)
+        )
 
     def _answers(self) -> np.ndarray:
         answers = np.full(len(self._asked.predictions), NO_ANSWER)
@@ -115,17 +120,19 @@ class Cascade:
 
     def _costs(self) -> np.ndarray:
         traces, nodes = self._asked.traces, np.asarray(self._asked.predictions["node_index"])
-        steps = spent({name: np.asarray(traces[name]) for name in traces.column_names if name.endswith("_tokens")})
+        steps = spent_tokens(
+            {name: np.asarray(traces[name]) for name in traces.column_names if name.endswith("_tokens")}
+        )
         return np.bincount(np.searchsorted(nodes, traces["node_index"]), steps, len(nodes))
 
     def _vectors(self, nodes: np.ndarray) -> np.ndarray:
         blocks = np.array_split(nodes, len(nodes) // _BLOCK + 1)
-        return np.concatenate([asyncio.run(self._client.vectors(block, self._space)) for block in blocks])
+        return np.concatenate([asyncio.run(self._client.vectors(block, self._store)) for block in blocks])
 
-    def _smoothed(self, weight: float) -> Space:
+    def _smoothed(self, weight: float) -> VectorStore:
         graph = self._job.graph
         if not weight:
             return graph.text_space
-        space = derived_space(graph, stored.space_name(weight), "policy cascade", self._run.folder)
-        smooth_graph(graph, weight, space)
-        return space
+        store = derived_store(graph, stored.store_name(weight), "policy cascade", self._run.folder)
+        smooth_graph(graph, weight, store)
+        return store

@@ -12,7 +12,7 @@ from graphreact_ray.storage import Folder
 
 
 @dataclass(frozen=True)
-class Model:
+class LinearClassifier:
     centre: np.ndarray  # the mean text vector
     linear: np.ndarray  # weights on a vector less the centre, whose length grows as the neighbours agree
     angular: np.ndarray  # weights on its direction alone
@@ -30,7 +30,7 @@ class Model:
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         return np.asarray(softmax(self.scores(vectors), axis=1))
 
-    def hedged(self, probabilities: np.ndarray) -> np.ndarray:
+    def shrunk(self, probabilities: np.ndarray) -> np.ndarray:
         """The same ranking of classes, drawn toward even odds as far as the best class is unreliable."""
         kept = self.reliability[probabilities.argmax(1), None]
         return np.asarray(kept * probabilities + (1 - kept) / probabilities.shape[1])
@@ -41,7 +41,7 @@ class Model:
             path.write_bytes(safetensors.numpy.save(arrays))
 
     @classmethod
-    def load(cls, folder: Folder, name: str) -> "Model":
+    def load(cls, folder: Folder, name: str) -> "LinearClassifier":
         try:
             return cls(**safetensors.numpy.load(folder.read_bytes(name)))
         except (safetensors.SafetensorError, TypeError) as error:
