@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet -c constraints.txt
 
-.PHONY: demo test test-vllm lint
+.PHONY: demo test test-slow test-vllm lint
 
 demo: .venv/.installed
 	.venv/bin/graphreact demo
@@ -9,12 +9,16 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	.venv/bin/pytest -n 2 --dist loadfile
 
+test-slow: .venv/.installed-dev
+	.venv/bin/pytest -n 2 --dist loadfile -m slow
+
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/pytest -m vllm
 
 lint: .venv/.installed-dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports --no-cache
 	.venv/bin/mypy
 
 .venv/.installed: pyproject.toml constraints.txt

@@ -12,6 +12,7 @@ import numpy as np
 
 import graphreact_ray as gr
 from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.commands.planning import plan_run
 from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.runs.parts import spent_tokens
@@ -23,10 +24,10 @@ def main(out: str, *graphs: str) -> None:
     with open_session(gr.Config()) as session:
         for location in graphs:
             graph, name = gr.Graph.open(location), Path(location).name
-            baseline = baseline_classes(graph)
             for budget in (0, 200):
-                config = gr.load_config({"policy.budget": budget})
-                run = run_in_session(session, graph, Folder(out) / f"{name}-{budget}", config)
+                plan = plan_run(graph, gr.load_config({"policy.budget": budget}))
+                run = run_in_session(session, plan, Folder(out) / f"{name}-{budget}")
+                baseline = baseline_classes(graph, session.compute(plan, run.folder))
                 rows, metrics = ScoredRun(run, graph).rows, run.metrics
                 rows = rows[rows["truth"] >= 0]
                 right, fifth = rows["predicted"] == rows["truth"], rows["node"] % 5 == 0

@@ -25,7 +25,7 @@ from graphreact_ray.execution.shard_actors import ActorShards, start_graph_shard
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.retrieval.merge import nearest_nodes
-from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.connection import connect
 from tests.scripted import ScriptedEngine
 
 IN_FLIGHT, BATCH, K = 4096, 1024, 4
@@ -55,7 +55,7 @@ def prepare(source: str, graph: str) -> None:
 def neighbours(location: str) -> None:
     graph, config = gr.Graph.open(location), gr.Config()
     nodes = np.random.default_rng(0).integers(graph.manifest.nodes, size=25 * IN_FLIGHT)
-    with cluster.connect(config.ray):
+    with connect(config.ray):
         shards = start_graph_shards(graph)
         ports = ShardPorts(ServedGraph(graph, graph.text_space, None, shards, ActorShards([])), config)
         searches = {
@@ -99,7 +99,7 @@ def similar(location: str) -> None:
         print(f"similar, {name}: {speed:,.0f} queries/s, recall@{K} {np.minimum(hits, K).mean() / K:.3f}")
 
     measure("bare FAISS", search_bare)
-    with cluster.connect(config.ray):
+    with connect(config.ray):
         shards = start_index_shards(store, config.index)
         measure(f"{len(shards)} actors", lambda rows: nearest_nodes(shards, queries[rows], K, nodes[rows]))
 

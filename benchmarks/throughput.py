@@ -24,6 +24,7 @@ import ray
 import ray.data
 
 from graphreact_ray import Config, Graph, load_config
+from graphreact_ray.commands.planning import plan_run
 from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.execution.engine_actor import EngineClient
@@ -114,7 +115,10 @@ def ask(engine: Any, *requests: Request | Command) -> list[Any]:
 
 async def requests_by_node(session: Session, graph: Graph, config: Config, replies: dict) -> list[list[Request]]:
     """Follow the policy again on the recorded replies, to learn which trajectory made which request."""
-    ports, classes = ShardPorts(session.serve(graph, config, graph.folder), config), tuple(graph.manifest.classes)
+    ports, classes = (
+        ShardPorts(session.serve(plan_run(graph, config), graph.folder), config),
+        tuple(graph.manifest.classes),
+    )
     prompts, made = Prompts(built_in_templates(), config, classes), []
 
     class Recording:
@@ -152,11 +156,11 @@ def main(location: str, *settings: str) -> None:
     graph, config = Graph.open(location), load_config(*DEFAULTS, *settings)
     with open_session(config, MeasuredEngine) as session, tempfile.TemporaryDirectory() as scratch:
         warm_up = load_config(config, "policy.name=direct", "select.limit=2", "select.seed=99")
-        run_in_session(session, graph, Folder(scratch) / "warm-up", warm_up)
+        run_in_session(session, plan_run(graph, warm_up), Folder(scratch) / "warm-up")
         engine = session.pool.ready[0]._engine
         for method in ("empty_cache", "take_counts"):  # Not through `ask`, which would displace the worker.
             ray.get(engine.submit.remote(session.pool.ready[0].token, [(-1, Command(method))]))
-        run = run_in_session(session, graph, Folder(scratch) / "run", config)
+        run = run_in_session(session, plan_run(graph, config), Folder(scratch) / "run")
         results = {"graphreact": (run.metrics["seconds"], *ask(engine, Command("take_counts")))}
         (replies,) = ask(engine, Command("recorded"))
         trajectories = asyncio.run(requests_by_node(session, graph, config, replies))

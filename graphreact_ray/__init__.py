@@ -15,9 +15,14 @@ if TYPE_CHECKING:
     from graphreact_ray.config.schema import Config as Config
     from graphreact_ray.datasets.prepare import prepare as prepare
     from graphreact_ray.encoder.checkpoint import Checkpoint as Checkpoint
+    from graphreact_ray.errors import EngineLost as EngineLost
     from graphreact_ray.errors import GraphReActError as GraphReActError
     from graphreact_ray.graph.format import Graph as Graph
     from graphreact_ray.graph.summary import info as info
+    from graphreact_ray.llm.protocol import Choose as Choose
+    from graphreact_ray.llm.protocol import Engine as Engine
+    from graphreact_ray.llm.protocol import Generate as Generate
+    from graphreact_ray.llm.protocol import Reply as Reply
     from graphreact_ray.reasoning.policies import register_policy as register_policy
     from graphreact_ray.reasoning.ports import Node as Node
     from graphreact_ray.reasoning.trace import Answer as Answer
@@ -31,10 +36,15 @@ __version__ = "0.1.0"
 _HOMES = {
     "Answer": "reasoning.trace",
     "Checkpoint": "encoder.checkpoint",
+    "Choose": "llm.protocol",
     "Config": "config.schema",
+    "Engine": "llm.protocol",
+    "EngineLost": "errors",
+    "Generate": "llm.protocol",
     "Graph": "graph.format",
     "GraphReActError": "errors",
     "Node": "reasoning.ports",
+    "Reply": "llm.protocol",
     "Run": "runs.stored_run",
     "Trajectory": "reasoning.trajectory",
     "demo": "commands.demo.command",

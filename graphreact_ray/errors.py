@@ -1,5 +1,9 @@
 """The errors that users see. Each message says what went wrong and what to do about it."""
 
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
 
 class GraphReActError(Exception):
     """The root of every error that the command line prints without a traceback."""
@@ -27,3 +31,22 @@ class RequestError(GraphReActError):
 
 class EngineLost(GraphReActError):
     """An engine died. Its nodes are tried again on another."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The known word that a mistyped one most likely means."""
+    options = list(known)
+    same_ending = [option for option in options if option.split(".")[-1] == word.split(".")[-1]]
+    return difflib.get_close_matches(word, same_ending or options, n=1, cutoff=0)[0]
+
+
+@contextmanager
+def loading_model(key: str, model: str | None) -> Iterator[None]:
+    """Report a model that cannot be loaded as the setting's fault."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise ConfigError(
+            f"Cannot load {key}={model}: {reason} Give a hub name that this machine can download, or a model's folder."
+        ) from error

@@ -6,11 +6,11 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +42,8 @@ class Folder:
     """A path or URI. It pickles as its address, so each actor opens its own connection."""
 
     def __init__(self, location: "Location", below: str = "") -> None:
+        if isinstance(location, Stored):
+            location = location.folder
         if isinstance(location, Folder):
             below = location._below + below
             location = location._root
@@ -65,6 +67,17 @@ class Folder:
         if "://" not in self._root:
             return self._root + self._below
         return re.sub(r"://[^/]*@", "://", self._root.split("?")[0]).rstrip("/") + self._below
+
+    def __repr__(self) -> str:
+        return f"Folder({str(self)!r})"
+
+    @property
+    def address(self) -> str:
+        """What opens this folder again: unlike `str`, it keeps a URI's options."""
+        if "://" not in self._root:
+            return self._root + self._below
+        base, mark, options = self._root.partition("?")
+        return base.rstrip("/") + self._below + mark + options
 
     @property
     def filesystem(self) -> pafs.FileSystem:
@@ -209,4 +222,19 @@ class Folder:
             raise StorageError(f"Cannot {verb} {place}: {error}. {remedy}") from error
 
 
-Location = str | os.PathLike[str] | Folder
+@runtime_checkable
+class Stored(Protocol):
+    """A graph, a run or a checkpoint. Each can be given in place of its folder."""
+
+    @property
+    def folder(self) -> Folder: ...
+
+
+Location = str | os.PathLike[str] | Folder | Stored
+
+
+def as_list(locations: Location | Iterable[Location]) -> list[Location]:
+    """One location, or several."""
+    if isinstance(locations, str | os.PathLike | Folder | Stored):
+        return [locations]
+    return list(locations)

@@ -16,9 +16,9 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from ray._private import ray_constants
 from ray.cluster_utils import Cluster
 
+from graphreact_ray.runtime import ray_internals
 from graphreact_ray.runtime.local_ray import private_environment
 
 ROOT = Path(__file__).parent.parent
@@ -106,8 +106,10 @@ class LocalCluster:
         os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
         os.environ["PYTHONPATH"] = str(ROOT)
         os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        ray_constants.ENABLE_RAY_CLUSTER = False
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.enter_context(ray_internals.single_machine())
         self._cluster = Cluster()
+        self._cleanup.callback(self._cluster.shutdown)
         self.head = self.add_node(**{"include_dashboard": False, "num_cpus": 1, **head})
         self.address = self._cluster.address
 
@@ -119,7 +121,7 @@ class LocalCluster:
         self._cluster.remove_node(node, allow_graceful=False)
 
     def shutdown(self):
-        self._cluster.shutdown()
+        self._cleanup.close()
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from graphreact_ray.cli import job, main
-from graphreact_ray.cli.terminal import plain
+from graphreact_ray.runtime.console import plain
 from tests.support import colour_source
 
 

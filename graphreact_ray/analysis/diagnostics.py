@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.analysis.node_explanation import find_store, scattered_vectors
 from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.graph.client import scattered_vectors
+from graphreact_ray.graph.derived import find_derived_store
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.parts import COSTS, TRACES, Parts
+from graphreact_ray.strategies.choice import strategy_of
 
 Trace = list[dict[str, Any]]
 _TRAJECTORIES, _RECALL_QUERIES, _BLOCK = 4000, 64, 32_768
@@ -117,8 +119,8 @@ def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
         return 1.0 if steps else None
     store: VectorStore | None = graph.text_space
     if identity["index.space"] == "encoder":
-        store = find_store(scored_run.run, graph, f"encoder-{identity['llm.checkpoint']}")
-    policy = identity["policy.teacher" if identity["policy.name"] == "cascade" else "policy.name"]
+        store = find_derived_store(graph, f"encoder-{identity['llm.checkpoint']}", scored_run.run.folder)
+    policy = strategy_of(scored_run.run).policy_name
     if store is None or policy != "paper":  # Other policies filter what they retrieve, or search by text.
         return None
     steps, k = (

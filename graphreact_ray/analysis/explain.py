@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from graphreact_ray.analysis.node_explanation import Explainer, Mention, NodeExplanation, graph_of
+from graphreact_ray.analysis.node_explanation import Mention, NodeExplanation, explain_nodes, graph_of
 from graphreact_ray.errors import InputError
 from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.parts import PREDICTIONS
@@ -29,7 +29,7 @@ def explain(run: Location, node_id: str | int, graph: Location | None = None) ->
         some = next(parts.map(lambda number: parts.table(PREDICTIONS, number, ["node_id"])[0].to_pylist()[:3]), None)
         known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
         raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
-    (explanation,) = Explainer(opened, graph_of(opened, graph)).of(place)
+    (explanation,) = explain_nodes(opened, graph_of(opened, graph), place)
     return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
 
 
@@ -51,8 +51,8 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
     if (origin := explanation.origin) and row["stop_reason"] != KNOWN:
         yield f"Before any LLM answer, the prior said {origin.prior} ({origin.prior_confidence:.0%})."
         for title, others in (
-            ("It mixed the node's text with that of the nodes around it, such as:", origin.neighbours),
-            ("The most similar nodes whose answers corrected the prior:", origin.teachers),
+            ("It mixed the node's text with that of the nodes around it, such as:", explanation.neighbours),
+            ("The most similar nodes whose answers corrected the prior:", explanation.similar_answers),
         ):
             yield from [title, *(f"  {_mention(other)}" for other in others)] if others else []
     yield from ["", *(f"{share:>7.1%}  {name}" for name, share in explanation.likeliest)]

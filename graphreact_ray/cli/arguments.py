@@ -6,9 +6,11 @@ import sys
 from collections.abc import Callable, Sequence
 
 import graphreact_ray as api
-from graphreact_ray.cli.terminal import run_command, show, show_fields, show_metrics
-from graphreact_ray.config.loading import is_override
+from graphreact_ray.analysis.summary import show_metrics
+from graphreact_ray.cli.terminal import run_command
+from graphreact_ray.config.layers import is_override
 from graphreact_ray.errors import ConfigError
+from graphreact_ray.runtime.console import show, show_fields
 from graphreact_ray.storage import Folder
 
 Arguments = argparse.Namespace

@@ -11,9 +11,15 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
+
+from graphreact_ray.config.memory_tables import Columns, as_columns
+
+CASCADE = "cascade"
+EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "label")}
 
 
 class Section(BaseModel):
@@ -109,7 +115,7 @@ class LLMConfig(Section):
 
 
 class PolicyConfig(Section):
-    name: str = "cascade"
+    name: str = CASCADE
     steps: PositiveInt = 4
     neighbours: NonNegativeInt = 4
     similar: NonNegativeInt = 4
@@ -141,8 +147,15 @@ class PolicyConfig(Section):
 
 
 class EvidenceConfig(Section):
-    descriptions: str | None = None
-    labels: str | None = None
+    descriptions: str | Columns | None = None
+    labels: str | Columns | None = None
+
+    @field_validator("descriptions", "labels", mode="before")
+    @classmethod
+    def _table_in_memory(cls, value: Any, field: ValidationInfo) -> Any:
+        if isinstance(value, str | int | float | None):
+            return value
+        return as_columns(value, *EVIDENCE_COLUMNS[str(field.field_name)])
 
 
 class EstimateConfig(Section):
@@ -191,6 +204,7 @@ class RunConfig(Section):
     max_failure_rate: float = Field(default=0.5, ge=0, le=1)
     stall_seconds: PositiveFloat = 600
     resource_seconds: PositiveFloat = 1800
+    driver_nodes: NonNegativeInt = 100_000
 
 
 class SweepConfig(Section):

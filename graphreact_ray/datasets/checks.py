@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.config.loading import nearest
 from graphreact_ray.datasets.source import Source
 from graphreact_ray.datasets.vectors import SuppliedVectors
-from graphreact_ray.errors import InputError
+from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.tables.rows import MAX_TEXT_BYTES, TEXT, Problems, Rows, quoted
 

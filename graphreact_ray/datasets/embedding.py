@@ -9,7 +9,7 @@ import ray
 from graphreact_ray.config.schema import Config
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.retrieval.embedder import MAX_CHARS_A_TOKEN, Embedder
-from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.storage import Folder
 
@@ -46,7 +46,7 @@ def embed_nodes(nodes: pa.Table, parts: Folder, config: Config) -> None:
     done = len(nodes) - sum(min(PART_ROWS, len(nodes) - start) for start in missing)
     try:
         with Progress("Embedding", len(nodes), done) as progress:
-            for count in cluster.map_on_actors(actors, submit, missing, config.run, "embedding actor"):
+            for count in tasks.map_on_actors(actors, submit, missing, config.run, "embedding actor"):
                 done += count
                 progress.update(done)
     finally:

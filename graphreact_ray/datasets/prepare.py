@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray.config.loading import Layer, load_config
+from graphreact_ray.config.layers import Layer
+from graphreact_ray.config.loading import load_config
 from graphreact_ray.config.schema import Config
 from graphreact_ray.datasets.checks import Checked, check
 from graphreact_ray.datasets.embedding import embed_nodes, read_parts
@@ -28,8 +29,9 @@ from graphreact_ray.graph.ids import write_ids
 from graphreact_ray.graph.labels import UNLABELLED, write_labels
 from graphreact_ray.graph.selection import write_splits
 from graphreact_ray.graph.shard import write_shard
-from graphreact_ray.retrieval.index_build import build_index, plan_index, unit_rows
-from graphreact_ray.runtime import cluster
+from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.retrieval.index_build import build_index, plan_index
+from graphreact_ray.runtime.connection import connect
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Problems
@@ -76,7 +78,7 @@ def prepare(
         graph.manifest.benchmark = benchmark_name(source, config.source)
         graph.manifest.statistics = describe(checked) | {"dropped": dict(reader.problems.dropped)}
         parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, config.embedding.max_tokens)}"
-        with cluster.connect(config.ray):
+        with connect(config.ray):
             if checked.vectors is None:
                 embed_nodes(checked.nodes, parts, config)
             graph.manifest.width = _write_vectors(graph, checked, parts)

@@ -66,6 +66,13 @@ class Checkpoint:
         except ValidationError:
             raise InputError(f"{folder}/{MANIFEST} is damaged. Copy the checkpoint again.") from None
 
+    def __repr__(self) -> str:
+        trained = self.manifest
+        return (
+            f"<Checkpoint {self.folder}: {trained.graph_tokens} graph tokens for {trained.base_model!r}, "
+            f"validation loss {trained.validation_loss:.3f}>"
+        )
+
     def check(self, graph: Graph, llm: LLMConfig) -> None:
         """Refuse damaged weights, and a model or a graph whose vectors they would misread."""
         trained = self.manifest

@@ -1,6 +1,5 @@
 """Encoding a whole graph, one layer at a time, with a task for each shard."""
 
-import asyncio
 import logging
 import uuid
 from collections.abc import Iterator
@@ -11,8 +10,9 @@ import ray
 from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import VectorStore
-from graphreact_ray.retrieval.index_build import unit_rows
-from graphreact_ray.runtime import cluster
+from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.runtime import cluster, tasks
+from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.storage import Folder
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def encode_graph(client: GraphClient, weights: Folder, shape: EncoderShape, out:
     threads = cluster.threads_for(len(shards))
     try:
         for layer in range(layers):
-            cluster.get(
+            tasks.get(
                 [task.remote(client, weights, shape, layer, *stores[layer : layer + 2], s, threads) for s in shards]
             )
     finally:
@@ -61,8 +61,8 @@ def encode_layer(
     def blocks() -> Iterator[np.ndarray]:
         for at in range(start, end, _BLOCK):
             targets = np.arange(at, min(at + _BLOCK, end))
-            block = asyncio.run(sample_block(client, targets, shape.fanouts[-1 - layer], seed=0))
-            features = torch.from_numpy(asyncio.run(client.vectors(block.sources, below)))
+            block = block_on(sample_block(client, targets, shape.fanouts[-1 - layer], seed=0))
+            features = torch.from_numpy(block_on(client.vectors(block.sources, below)))
             with torch.inference_mode():
                 rows = encoder.layer(layer, features, block).numpy()
             yield unit_rows(rows) if layer == len(shape.fanouts) - 1 else rows

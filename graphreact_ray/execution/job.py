@@ -4,23 +4,28 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreact_ray.config.schema import Config
-from graphreact_ray.graph.format import Graph
 from graphreact_ray.reasoning.policies import Policy
-from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.parts import Parts
+from graphreact_ray.runs.plan import Plan
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.storage import Folder
 
 
 @dataclass(frozen=True)
 class Job:
     title: str
-    graph: Graph
+    plan: Plan
+    policy: Policy  # the plan's, or a simpler one that can use the same shards
+    run: Folder
     parts: Parts
-    config: Config
-    policy: Policy
     templates: dict[str, str]
     bias: np.ndarray
-    evidence: Evidence
+
+    @classmethod
+    def of(cls, title: str, plan: Plan, run: Run, subfolder: str | None = None) -> "Job":
+        """A job that fills the run's own parts, or those in a subfolder, with no class bias removed."""
+        no_bias = np.zeros(len(run.manifest.classes))
+        return cls(title, plan, plan.policy, run.folder, run.parts(subfolder), run.manifest.templates, no_bias)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import ray
 from graphreact_ray.config.schema import LLMConfig, RunConfig
 from graphreact_ray.errors import ConfigError, RunError
 from graphreact_ray.execution.job import Task, TaskResult
-from graphreact_ray.execution.replica import Replica
+from graphreact_ray.execution.replica import Replica, State
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runtime import cluster
 
@@ -83,13 +83,16 @@ class EnginePool:
 
     def _bury(self, replica: Replica) -> None:
         self._release(replica)
-        self._failed_starts = 0 if replica.has_started else self._failed_starts + 1
-        hopeless = self._failed_starts >= self._limits.max_attempts or (replica.start_raised and not self._ever_ready)
+        self._failed_starts = 0 if replica.was_ever_ready else self._failed_starts + 1
+        is_misconfigured = replica.state is State.CANNOT_START and not self._ever_ready
+        hopeless = is_misconfigured or self._failed_starts >= self._limits.max_attempts
         if hopeless and not self.ready:
             raise RunError(
-                f"No engine could start: {replica.dead} Check the llm settings and the machine's free memory."
+                f"No engine could start: {replica.cause_of_death} Check the llm settings and the machine's free memory."
             )
-        logger.warning("Engine %s was lost, and its nodes will be tried again. %s", replica.name, replica.dead)
+        logger.warning(
+            "Engine %s was lost, and its nodes will be tried again. %s", replica.name, replica.cause_of_death
+        )
 
     def _check_for_stall(self) -> None:
         now, limits = time.monotonic(), self._limits

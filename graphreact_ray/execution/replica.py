@@ -2,6 +2,7 @@
 
 import logging
 import time
+from enum import Enum, auto
 from typing import Any
 
 import ray
@@ -13,40 +14,51 @@ from graphreact_ray.execution.engine_actor import EngineActor
 from graphreact_ray.execution.job import Task, TaskResult
 from graphreact_ray.execution.worker import Status, Worker
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.tasks import get
 
 logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_STATUSES = 0.5
 
 
+class State(Enum):
+    STARTING = auto()  # The engine, then its worker. This can be slow, and must not count as a stall or as work.
+    READY = auto()
+    WORKER_LOST = auto()  # The worker is replaced once its tasks are back.
+    DEAD = auto()
+    CANNOT_START = auto()  # Building the engine raised an error.
+
+
 class Replica:
     def __init__(self, name: str, factory: EngineFactory, config: LLMConfig) -> None:
-        self.name, self._config = name, config
-        options = {"name": f"engine-{name}", "num_gpus": config.gpus, "num_cpus": config.cpus}
-        self._engine: Any = ray.remote(EngineActor).options(**options).remote(factory, config)
-        self._starting: Any = self._engine.start.remote()
-        self._worker: Any = None
-        self._workers_made = 0
-        self._asking: Any = None
-        self._asked_at = 0.0
-        self._worker_up = self._worker_lost = False
+        self.name = name
+        self.state = State.STARTING
+        self.cause_of_death = ""
+        self.was_ever_ready = False
         self.token = ""
         self.tasks: dict[Any, Task] = {}
         self.status = Status()
         self.last_progress = time.monotonic()
-        self.has_started = False
-        self.dead: str | None = None
-        self.start_raised = False
+        self._config = config
+        options = {"name": f"engine-{name}", "num_gpus": config.gpus, "num_cpus": config.cpus}
+        self._engine: Any = ray.remote(EngineActor).options(**options).remote(factory, config)
+        self._worker: Any = None
+        self._workers_made = 0
+        self._start_call: Any = self._engine.start.remote()
+        self._status_call: Any = None
+        self._status_asked_at = 0.0
 
     @property
     def ready(self) -> bool:
-        """Whether the worker has answered. Its start can be slow, and must not count as a stall or as work."""
-        return self._worker_up and not self._worker_lost and self.dead is None
+        return self.state is State.READY
+
+    @property
+    def dead(self) -> bool:
+        return self.state in (State.DEAD, State.CANNOT_START)
 
     @property
     def pending(self) -> list[Any]:
         """The calls whose end `update` would act on."""
-        return [ref for ref in (self._starting, self._asking, *self.tasks) if ref is not None]
+        return [ref for ref in (self._start_call, self._status_call, *self.tasks) if ref is not None]
 
     def give(self, job: Any, served: Any, task: Task) -> None:
         if not self.tasks:
@@ -55,19 +67,16 @@ class Replica:
 
     def update(self, finished: set[Any]) -> list[tuple[Task, TaskResult]]:
         """Act on the calls that have ended, and return the tasks that have."""
-        if self._starting in finished:
+        if self._start_call in finished:
             self._attach_worker()
-        if self._asking in finished:
+        if self._status_call in finished:
             self._read_status()
         results = [self._result(ref) for ref in finished & self.tasks.keys()]
-        if self._worker_lost and not self.tasks and self.dead is None:
-            logger.warning("The worker of engine %s died, and is being replaced", self.name)
-            ray.kill(self._worker)
-            self._worker, self._asking = None, None
-            self._worker_up = self._worker_lost = False
-            self._starting = self._engine.start.remote()  # This also shows whether the engine died with it.
-        if self.ready and self._asking is None and time.monotonic() - self._asked_at > _SECONDS_BETWEEN_STATUSES:
-            self._asking, self._asked_at = self._worker.status.remote(), time.monotonic()
+        if self.state is State.WORKER_LOST and not self.tasks:
+            self._replace_worker()
+        is_due = time.monotonic() - self._status_asked_at > _SECONDS_BETWEEN_STATUSES
+        if self.ready and self._status_call is None and is_due:
+            self._ask_status()
         return results
 
     def halt(self) -> None:
@@ -79,13 +88,14 @@ class Replica:
             ray.kill(actor)
 
     def _attach_worker(self) -> None:
-        starting, self._starting = self._starting, None
+        call = self._start_call
+        self._start_call = None
         try:
-            self.token, node = cluster.get(starting)
-        except RayError as error:
-            self.start_raised = isinstance(error, RayTaskError)
-            self.dead = repr(error.cause) if isinstance(error, RayTaskError) else "Its actor or machine died."
-            return
+            self.token, node = get(call)
+        except RayTaskError as error:
+            return self._die(repr(error.cause), State.CANNOT_START)
+        except RayError:
+            return self._die("Its actor or machine died.")
         self._workers_made += 1
         # The worker lives beside its engine, so that releasing an engine frees its machine.
         # Ray ignores a soft affinity for an actor that asks for no resources, and places it at random.
@@ -95,18 +105,30 @@ class Replica:
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
         )
         self._worker = worker.remote(self._engine, self.token, self._config.concurrency)
-        self._asking = self._worker.status.remote()
+        self._ask_status()
+
+    def _replace_worker(self) -> None:
+        logger.warning("The worker of engine %s died, and is being replaced", self.name)
+        ray.kill(self._worker)
+        self._worker = None
+        self._status_call = None
+        self.state = State.STARTING
+        self._start_call = self._engine.start.remote()  # This also shows whether the engine died with it.
+
+    def _ask_status(self) -> None:
+        self._status_call = self._worker.status.remote()
+        self._status_asked_at = time.monotonic()
 
     def _read_status(self) -> None:
-        asking, self._asking = self._asking, None
+        call = self._status_call
+        self._status_call = None
         try:
-            status = ray.get(asking)
+            status = ray.get(call)
         except RayError:
-            self._worker_lost = True
-            if not self._worker_up:  # The pool limits failed starts.
-                self.dead = "Its worker died while starting."
-            return
-        self._worker_up = self.has_started = True
+            return self._lose_worker()
+        if self.state is State.STARTING:
+            self.state = State.READY
+            self.was_ever_ready = True
         if status.events != self.status.events:
             self.last_progress = time.monotonic()
         self.status = status
@@ -115,11 +137,24 @@ class Replica:
         task = self.tasks.pop(ref)
         self.status = Status(0, self.status.events)
         try:
-            result: TaskResult = cluster.get(ref)
+            result: TaskResult = get(ref)
         except RayTaskError:
             raise
         except RayError:
-            self._worker_lost = True
+            self._lose_worker()
             return task, TaskResult(task.nodes, lost="The worker or its machine died.")
-        self.dead, self.last_progress = self.dead or result.lost, time.monotonic()
+        if result.lost:
+            self._die(result.lost)
+        self.last_progress = time.monotonic()
         return task, result
+
+    def _lose_worker(self) -> None:
+        if self.state is State.STARTING:  # The pool limits failed starts.
+            self._die("Its worker died while starting.")
+        elif self.state is State.READY:
+            self.state = State.WORKER_LOST
+
+    def _die(self, cause: str, state: State = State.DEAD) -> None:
+        if not self.dead:
+            self.state = state
+            self.cause_of_death = cause

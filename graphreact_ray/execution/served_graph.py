@@ -26,6 +26,12 @@ class ServedGraph:
     embedder: ActorShards | None = None  # turns a text query into a vector in `store`
     corpus: "ServedGraph | None" = None
 
+    def load(self) -> None:
+        """Wait until the shards have opened their files. The embedder loads when it is first called."""
+        for shards in (self.graph_shards, self.index_shards, self.corpus):
+            if shards is not None:
+                shards.load()
+
     def stop(self) -> None:
         for actors in (self.graph_shards, self.index_shards, self.embedder, self.corpus):
             if actors is not None:

@@ -1,53 +1,56 @@
 """Starting the shards that a run needs, after encoding the graph if there is a checkpoint."""
 
-import logging
-
-from graphreact_ray.config.schema import Config, PolicyConfig
+from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.encoder.encoding import encode_graph
-from graphreact_ray.errors import StorageError
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.execution.shard_actors import ActorShards, start_embedder, start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.derived import derived_folder
 from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.reasoning.policies import needs
+from graphreact_ray.reasoning.policies import Service, services_for
 from graphreact_ray.retrieval.index_build import build_index
+from graphreact_ray.runs.plan import Plan
 from graphreact_ray.storage import Folder
 
-logger = logging.getLogger(__name__)
+
+def serving_key(plan: Plan) -> tuple[object, ...]:
+    """Plans with equal keys can share their shards."""
+    config = plan.config
+    needs = (plan.asks_llm, services_for(plan.policy))
+    return str(plan.graph.data), config.index, config.llm.checkpoint, config.policy.corpus, needs
 
 
-def serve(graph: Graph, config: Config, run: Folder) -> ServedGraph:
-    graph_shards, store, encoded = start_graph_shards(graph), graph.text_space, None
-    if config.llm.checkpoint:
-        checkpoint = Checkpoint.open(config.llm.checkpoint)
-        encoded = derived_store(graph, f"encoder-{checkpoint.manifest.fingerprint}", str(checkpoint.folder), run)
-        encode_graph(GraphClient(graph, graph_shards), checkpoint.folder, checkpoint.manifest.encoder, encoded)
-        if config.index.space == "encoder":
-            store = encoded
-            if not all(store.folder.exists(VectorStore.index_name(i)) for i in range(graph.manifest.index_shards)):
-                build_index(store, config)
-    index_shards = start_index_shards(store, config.index) if "index" in needs(config.policy) else ActorShards([])
-    embedder = corpus = None
-    if "embedder" in needs(config.policy) and graph.manifest.embedder and config.index.space == "text":
-        embedder = start_embedder(graph)
-    if config.policy.corpus:
-        corpus = serve(
-            Graph.open(config.policy.corpus),
-            Config(index=config.index.replace(space="text"), policy=PolicyConfig(name="paper")),
-            run,
-        )
-    graph_shards.load()
-    index_shards.load()
-    return ServedGraph(graph, store, encoded, graph_shards, index_shards, embedder, corpus)
+def serve(plan: Plan, run: Folder) -> ServedGraph:
+    graph = plan.graph
+    index = plan.config.index
+    graph_shards = start_graph_shards(graph)
+    if not plan.asks_llm:
+        return ServedGraph(graph, graph.text_space, None, graph_shards, ActorShards([]))
+    encoded = _encode(GraphClient(graph, graph_shards), plan.checkpoint, run) if plan.checkpoint else None
+    searched = graph.text_space
+    if encoded and index.space == "encoder":
+        searched = encoded
+        if not all(encoded.folder.exists(VectorStore.index_name(i)) for i in range(graph.manifest.index_shards)):
+            build_index(encoded, plan.config)
+    services = services_for(plan.policy)
+    index_shards = start_index_shards(searched, index) if Service.INDEX in services else ActorShards([])
+    can_embed_queries = graph.manifest.embedder and index.space == "text"
+    embedder = start_embedder(graph) if Service.EMBEDDER in services and can_embed_queries else None
+    corpus = _start_corpus(plan.corpus, index) if plan.corpus else None
+    served = ServedGraph(graph, searched, encoded, graph_shards, index_shards, embedder, corpus)
+    served.load()
+    return served
 
 
-def derived_store(graph: Graph, name: str, made_by: str, run: Folder) -> VectorStore:
-    """Derived vectors are kept with the graph, for every later run. A read-only graph has them kept with the run."""
-    try:
-        if not (graph.data / name).exists("origin.txt"):
-            (graph.data / name).write_text("origin.txt", f"{made_by}\n")
-    except StorageError:
-        logger.info("%s is read-only, so %s is kept in the run", graph.folder, name)
-        return VectorStore(run / graph.manifest.data / name, graph.manifest)
-    return VectorStore(graph.data / name, graph.manifest)
+def _encode(client: GraphClient, checkpoint: Checkpoint, run: Folder) -> VectorStore:
+    graph = client.graph
+    folder = derived_folder(graph, f"encoder-{checkpoint.manifest.fingerprint}", str(checkpoint.folder), run)
+    encoded = VectorStore(folder, graph.manifest)
+    encode_graph(client, checkpoint.folder, checkpoint.manifest.encoder, encoded)
+    return encoded
+
+
+def _start_corpus(corpus: Graph, index: IndexConfig) -> ServedGraph:
+    store = corpus.text_space
+    return ServedGraph(corpus, store, None, start_graph_shards(corpus), start_index_shards(store, index))

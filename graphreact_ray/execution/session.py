@@ -1,96 +1,96 @@
-"""A session holds the engine pool and the shards, and drives jobs through them."""
+"""A session holds Ray, the engine pool and the shards, and starts each only when a job needs it."""
 
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
-import ray
 
-from graphreact_ray.config.schema import Config
+from graphreact_ray.config.schema import Config, LLMConfig
 from graphreact_ray.execution import serving
 from graphreact_ray.execution.backlog import Backlog
+from graphreact_ray.execution.compute import ClusterCompute, Compute, DriverCompute
+from graphreact_ray.execution.dispatch import drain
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.pool import EnginePool
 from graphreact_ray.execution.served_graph import ServedGraph
-from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.reasoning.policies import needs
+from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.storage import Folder
 
 
 class Session:
-    """No actor starts before a job needs it."""
-
-    def __init__(self, config: Config, engine: EngineFactory) -> None:
-        self.llm = backends.resolve(config.llm, cluster.gpus())
-        self.pool = EnginePool(engine, self.llm, config.run)
+    def __init__(self, config: Config, engine: EngineFactory, cleanup: ExitStack) -> None:
+        self._config = config
+        self._engine = engine
+        self._cleanup = cleanup
+        self._connected = False
+        self._served: ServedGraph | None = None
+        self._serving_key: object = None
+        self.llm: LLMConfig | None = None  # the engines' settings, once a plan has needed them
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
         self.working_seconds = 0.0  # time spent on jobs while an engine was ready
-        self._served: tuple[object, ServedGraph] | None = None
 
-    def serve(self, graph: Graph, config: Config, run: Folder) -> ServedGraph:
-        """The shards of a graph. They replace those of the graph before."""
-        key = (str(graph.data), config.index, config.llm.checkpoint, config.policy.corpus, needs(config.policy))
-        if self._served is None or self._served[0] != key:
+    def admit(self, plan: Plan) -> Plan:
+        """The plan with the engines' settings, whose defaults depend on the cluster's hardware."""
+        if not plan.asks_llm:
+            return plan
+        if self.llm is None:
+            self._connect()
+            self.llm = backends.resolve(self._config.llm, cluster.gpus(), plan.checkpoint)
+            self._cleanup.callback(self.pool.stop)
+        return replace(plan, config=plan.config.replace(llm=self.llm))
+
+    @cached_property
+    def pool(self) -> EnginePool:
+        assert self.llm is not None, "a plan that asks the LLM must be admitted first"
+        return EnginePool(self._engine, self.llm, self._config.run)
+
+    def compute(self, plan: Plan, run: Folder) -> Compute:
+        if plan.graph.manifest.nodes <= plan.config.run.driver_nodes:
+            return DriverCompute(plan.graph)
+        self._connect()
+        return ClusterCompute(plan.graph, lambda: self.serve(plan, run))
+
+    def serve(self, plan: Plan, run: Folder) -> ServedGraph:
+        """The shards for a plan. They replace those of the plan before, unless they are the same."""
+        key = serving.serving_key(plan)
+        if self._served is None or key != self._serving_key:
             self._stop_shards()
-            self._served = key, serving.serve(graph, config, run)
-        return self._served[1]
+            self._served = serving.serve(plan, run)
+            self._serving_key = key
+        return self._served
 
     def execute(self, job: Job, nodes: np.ndarray, upcoming: int = 0) -> None:
         """Give each node a row. Engines for `upcoming` more nodes start now and stay warm."""
-        limits = job.config.run
+        limits = job.plan.config.run
         while unfinished := job.parts.unfinished(nodes, limits.retry_failed):  # The stored parts have the last word.
-            self._drain(job, Backlog(unfinished, limits), len(nodes), upcoming)
+            backlog = Backlog(unfinished, limits)
+            if not job.plan.checkpoint:  # Engines load while the shards do, unless encoding needs their CPUs first.
+                self.pool.resize(backlog.nodes + upcoming, True)
+            served = self.serve(job.plan, job.run)
+            with Progress(job.title, len(nodes), len(nodes) - backlog.nodes) as progress:
+                self.working_seconds += drain(backlog, self.pool, job, served, upcoming, self.guard, progress)
             limits = limits.replace(retry_failed=False)
 
-    def close(self) -> None:
-        self.pool.stop()
-        self._stop_shards()
-
-    def _drain(self, job: Job, backlog: Backlog, total: int, upcoming: int) -> None:
-        if not job.config.llm.checkpoint:  # Engines load while the shards do, unless encoding needs their CPUs first.
-            self.pool.resize(backlog.nodes + upcoming, True)
-        shared = ray.put(job), ray.put(self.serve(job.graph, job.config, job.parts.folder))
-        self.pool.begin_job()
-        done = total - backlog.nodes
-        with Progress(job.title, total, done) as progress:
-            while backlog.nodes:
-                self.guard()
-                self._hand_out(backlog, shared)
-                self.pool.resize(backlog.nodes + upcoming, bool(backlog.waiting or upcoming))
-                working, started = bool(self.pool.ready), time.monotonic()
-                for task, result in self.pool.wait():
-                    backlog.settle(task, result)
-                self.working_seconds += working * (time.monotonic() - started)
-                ready = self.pool.ready
-                done = min(total, max(done, total - backlog.nodes + sum(replica.status.finished for replica in ready)))
-                engines = f"{len(ready)} engine{'s' * (len(ready) > 1)}" if ready else "waiting for an engine"
-                progress.update(done, engines + (f", {backlog.failed:,} failed" if backlog.failed else ""))
-
-    def _hand_out(self, backlog: Backlog, shared: tuple[object, object]) -> None:
-        """One task to each engine in turn, until none takes another."""
-        takers = self.pool.ready
-        while takers:
-            replica = takers.pop(0)
-            if task := backlog.take(replica.tasks.values(), self.pool.capacity):
-                replica.give(*shared, task)
-                takers.append(replica)
+    def _connect(self) -> None:
+        if not self._connected:
+            self._cleanup.enter_context(connect(self._config.ray))
+            self._cleanup.callback(self._stop_shards)
+            self._connected = True
 
     def _stop_shards(self) -> None:
         if self._served is not None:
-            self._served[1].stop()
+            self._served.stop()
             self._served = None
 
 
 @contextmanager
 def open_session(config: Config, engine: EngineFactory | None = None) -> Iterator[Session]:
-    with cluster.connect(config.ray):
-        session = Session(config, engine or backends.engine_factory(config.llm))
-        try:
-            yield session
-        finally:
-            session.close()
+    with terminate_as_interrupt(), ExitStack() as cleanup:
+        yield Session(config, engine or backends.engine_factory(config.llm), cleanup)

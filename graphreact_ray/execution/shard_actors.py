@@ -1,8 +1,7 @@
 """Graph and index shards as Ray actors."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +10,10 @@ import ray
 from ray.exceptions import RayTaskError
 
 from graphreact_ray.config.schema import IndexConfig
-from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import GraphShard
 from graphreact_ray.retrieval.embedder import Embedder
-from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime import cluster, tasks
 
 
 class IndexShardActor:
@@ -55,7 +53,7 @@ class ActorShards:
             raise error.cause from None
 
     def load(self) -> None:
-        cluster.get([actor.load.remote() for actor in self.actors])
+        tasks.get([actor.load.remote() for actor in self.actors])
 
     def stop(self) -> None:
         for actor in self.actors:
@@ -75,23 +73,3 @@ def start_index_shards(store: VectorStore, config: IndexConfig) -> ActorShards:
 def start_embedder(graph: Graph) -> ActorShards:
     """One actor that embeds texts as the graph's were. It loads its model when first called."""
     return ActorShards.start(Embedder, "embedder", [(graph.manifest.embedder, graph.manifest.embedder_tokens, 1)])
-
-
-@contextmanager
-def embedding_like(graph: Graph) -> Iterator[Callable[[list[str]], np.ndarray]]:
-    """A function with which the driver embeds a few texts."""
-    embedder, manifest = start_embedder(graph), graph.manifest
-
-    def embed(texts: list[str]) -> np.ndarray:
-        vectors = np.asarray(cluster.get(embedder.actors[0].embed.remote(texts)))
-        if vectors.shape[1] != manifest.width:
-            raise InputError(
-                f"{graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "
-                f"{vectors.shape[1]}. Prepare it with the right embedding.model, or without embedding.made_supplied."
-            )
-        return vectors
-
-    try:
-        yield embed
-    finally:
-        embedder.stop()

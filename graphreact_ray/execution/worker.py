@@ -48,14 +48,16 @@ class Worker:
     async def label(self, job: Job, served: ServedGraph, task: Task) -> TaskResult:
         self._adopt(job, served)
         part = await asyncio.to_thread(job.parts.read, task.part)
-        nodes = part.missing(task.nodes, job.config.run.retry_failed)
+        nodes = part.missing(task.nodes, job.plan.config.run.retry_failed)
         results = self._held[task.part] = []
         work = asyncio.create_task(self._label_all(job, task, nodes, results))
         halt = asyncio.create_task(self._halted.wait())
         committed, over = 0, False
         try:
             while not over:
-                await asyncio.wait([work, halt], timeout=job.config.run.commit_seconds, return_when="FIRST_COMPLETED")
+                await asyncio.wait(
+                    [work, halt], timeout=job.plan.config.run.commit_seconds, return_when="FIRST_COMPLETED"
+                )
                 over = work.done() or halt.done()
                 if fresh := results[committed:]:
                     committed += len(fresh)
@@ -75,11 +77,11 @@ class Worker:
     def _adopt(self, job: Job, served: ServedGraph) -> None:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
         if self._job != (key := (str(job.parts.folder), job.parts.stamp)):
-            classes = tuple(job.graph.manifest.classes)
-            prompts = Prompts(job.templates, job.config, classes, job.evidence.descriptions)
-            self._job, self._ports = key, ShardPorts(served, job.config, job.evidence.labels)
+            classes = tuple(job.plan.graph.manifest.classes)
+            prompts = Prompts(job.templates, job.plan.config, classes, job.plan.evidence.descriptions)
+            self._job, self._ports = key, ShardPorts(served, job.plan.config, job.plan.evidence.labels)
             self._setting = TrajectoryContext(
-                self._ports, self._ports, self._engine, prompts, job.config.policy, classes, job.bias
+                self._ports, self._ports, self._engine, prompts, job.plan.config.policy, classes, job.bias
             )
 
     async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import NO_NODE, GraphShard
+from graphreact_ray.runtime.event_loop import block_on
 
 
 class Shards(Protocol):
@@ -73,3 +74,9 @@ class GraphClient:
         rows = np.empty_like(by_shard)
         rows[np.argsort(owners, kind="stable")] = by_shard
         return rows
+
+
+def scattered_vectors(graph: Graph, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
+    """Each block maps the files afresh, so that reading all over a large graph keeps little of it in memory."""
+    blocks = np.array_split(nodes, len(nodes) // 128 + 1)
+    return np.concatenate([block_on(GraphClient(graph).vectors(block, store)) for block in blocks])

@@ -84,6 +84,13 @@ class Graph:
         except ValidationError:
             raise InputError(f"{folder}/{MANIFEST} is damaged. Run `graphreact prepare` again.") from None
 
+    def __repr__(self) -> str:
+        counts = self.manifest
+        return (
+            f"<Graph {self.folder}: {counts.nodes:,} nodes, {counts.edges:,} edges, {len(counts.classes):,} classes, "
+            f"{counts.labelled:,} true labels>"
+        )
+
     @property
     def data(self) -> Folder:
         return self.folder / self.manifest.data

@@ -16,8 +16,8 @@ CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPU_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 
 
-def resolve(config: LLMConfig, cluster_gpus: float) -> LLMConfig:
-    """Fill in the settings whose defaults depend on the hardware."""
+def resolve(config: LLMConfig, cluster_gpus: float, checkpoint: Checkpoint | None = None) -> LLMConfig:
+    """Fill in the settings whose defaults depend on the hardware, or on the opened `llm.checkpoint`."""
     if config.backend == "openai":
         config = config.replace(gpus=0, cpus=0)
     gpus = config.gpus if config.gpus is not None else (config.tensor_parallel if cluster_gpus else 0)
@@ -25,8 +25,7 @@ def resolve(config: LLMConfig, cluster_gpus: float) -> LLMConfig:
     if backend == "auto":
         backend = "vllm" if gpus and find_spec("vllm") else "transformers"
     serious = bool(gpus) and backend == "vllm"
-    if config.checkpoint:  # Actors need an absolute path.
-        checkpoint = Checkpoint.open(config.checkpoint)
+    if checkpoint:  # Actors need an absolute path.
         place = checkpoint.folder.path() if checkpoint.folder.is_local else config.checkpoint
         config = config.replace(checkpoint=place, model=config.model or checkpoint.manifest.base_model)
     resolved: LLMConfig = config.replace(

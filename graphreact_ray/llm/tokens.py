@@ -2,15 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.errors import ConfigError, loading_model
 from graphreact_ray.llm.fitting import fit
 from graphreact_ray.llm.protocol import GraphTokens, Prompt
 
@@ -32,23 +30,11 @@ class Tokens:
         return replace(self, ids=[*self.ids, *more])
 
 
-@contextmanager
-def loading(key: str, model: str | None) -> Iterator[None]:
-    """Report a model that cannot be loaded as the setting's fault."""
-    try:
-        yield
-    except (OSError, ValueError, KeyError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise ConfigError(
-            f"Cannot load {key}={model}: {reason} Give a hub name that this machine can download, or a model's folder."
-        ) from error
-
-
 class Tokenizer:
     def __init__(self, config: LLMConfig, graph_tokens: int = 0) -> None:
         from transformers import AutoConfig, AutoTokenizer
 
-        with loading("llm.model", config.model):
+        with loading_model("llm.model", config.model):
             self._inner: Any = AutoTokenizer.from_pretrained(config.model, trust_remote_code=False)
             shape = AutoConfig.from_pretrained(str(config.model), trust_remote_code=False).get_text_config()
         self._graph_tokens = graph_tokens

@@ -11,13 +11,13 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import ConfigError, EngineLost
+from graphreact_ray.errors import ConfigError, EngineLost, loading_model
 from graphreact_ray.llm import packed_attention
 from graphreact_ray.llm.packed_attention import Span
 from graphreact_ray.llm.prefix_cache import PrefixCache
 from graphreact_ray.llm.protocol import Generate
 from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
-from graphreact_ray.llm.tokens import Tokens, loading
+from graphreact_ray.llm.tokens import Tokens
 from graphreact_ray.runtime.batching import settle
 
 _MAX_SEQUENCES = 64
@@ -30,7 +30,7 @@ def load_model(config: LLMConfig, **options: Any) -> Any:
     dtype = config.dtype
     if dtype == "auto":
         dtype = "float32" if device == "cpu" else "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
-    with loading("llm.model", config.model):
+    with loading_model("llm.model", config.model):
         model: Any = AutoModelForCausalLM.from_pretrained(
             str(config.model), dtype=dtype, trust_remote_code=False, **options
         )

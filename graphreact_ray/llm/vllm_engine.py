@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from graphreact_ray.config.loading import nearest
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import ConfigError, EngineLost
+from graphreact_ray.errors import ConfigError, EngineLost, nearest
 from graphreact_ray.llm.protocol import Generate
 from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
 from graphreact_ray.llm.tokens import Tokens

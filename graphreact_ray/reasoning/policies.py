@@ -2,15 +2,20 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from enum import Enum, auto
 
-from graphreact_ray.config.loading import nearest
-from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.config.schema import CASCADE
+from graphreact_ray.errors import ConfigError, nearest
 from graphreact_ray.reasoning.adaptive import adaptive
 from graphreact_ray.reasoning.trace import Answer
 from graphreact_ray.reasoning.trajectory import Trajectory
 
 Policy = Callable[[Trajectory], Awaitable[Answer]]
+
+
+class Service(Enum):
+    INDEX = auto()
+    EMBEDDER = auto()
 
 
 async def direct(trajectory: Trajectory) -> Answer:
@@ -52,25 +57,24 @@ async def paper(trajectory: Trajectory) -> Answer:
 
 
 POLICIES: dict[str, Policy] = {"paper": paper, "direct": direct, "cot": cot, "adaptive": adaptive}
-CASCADE = "cascade"
 _BUILT_IN = (*POLICIES, CASCADE)
 
 
-def find_policy(config: PolicyConfig) -> Policy:
-    """The policy that trajectories follow. In a cascade that is its teacher."""
-    key, name = ("teacher", config.teacher) if config.name == CASCADE else ("name", config.name)
+def find_policy(name: str, key: str = "policy.name") -> Policy:
+    """`key` is the setting that holds the name."""
     if name not in POLICIES:
-        known = [*POLICIES, CASCADE] if key == "name" else list(POLICIES)
+        known = [*POLICIES, CASCADE] if key == "policy.name" else list(POLICIES)
         raise ConfigError(
-            f"Unknown policy.{key}={name}. Did you mean {nearest(name, known)}? Choose from: {', '.join(known)}."
+            f"Unknown {key}={name}. Did you mean {nearest(name, known)}? Choose from: {', '.join(known)}."
         )
     return POLICIES[name]
 
 
-def needs(config: PolicyConfig) -> set[str]:
-    """The services that trajectories might call, beyond the graph shards."""
-    policy = find_policy(config)
-    return set() if policy in (direct, cot) else {"index"} if policy is paper else {"index", "embedder"}
+def services_for(policy: Policy) -> frozenset[Service]:
+    """What its trajectories might call, beyond the graph shards. A user's policy may call anything."""
+    if policy in (direct, cot):
+        return frozenset()
+    return frozenset({Service.INDEX} if policy is paper else Service)
 
 
 def register_policy(policy: Policy) -> Policy:

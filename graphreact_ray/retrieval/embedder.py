@@ -1,18 +1,20 @@
 """Text to unit vectors, with a sentence-transformers model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from graphreact_ray.llm.tokens import loading
+from graphreact_ray.errors import loading_model
 
 MAX_CHARS_A_TOKEN = 16
 
 
 class Embedder:
-    def __init__(self, model: str, max_tokens: int, threads: int | None = None) -> None:
+    def __init__(self, model: str, max_tokens: int, threads: int | None = None, device: str | None = None) -> None:
+        self._device = device
         self._name, self._max_tokens, self._threads = model, max_tokens, threads
 
     @cached_property
@@ -22,8 +24,8 @@ class Embedder:
 
         if self._threads:
             torch.set_num_threads(self._threads)
-        with loading("embedding.model", self._name):
-            model: Any = SentenceTransformer(self._name, trust_remote_code=False)
+        with loading_model("embedding.model", self._name), _without_progress_bars():
+            model: Any = SentenceTransformer(self._name, device=self._device, trust_remote_code=False)
         model.max_seq_length = min(self._max_tokens, model.max_seq_length or self._max_tokens)
         return model
 
@@ -32,3 +34,17 @@ class Embedder:
         batch = 32 if self._model.device.type == "cpu" else 256
         vectors = self._model.encode(cut, batch_size=batch, normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, dtype=np.float32)
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """The model may load in the user's own process, so the setting is put back."""
+    from transformers.utils import logging as transformers_logging
+
+    were_on = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if were_on:
+            transformers_logging.enable_progress_bar()

@@ -10,7 +10,8 @@ import ray
 
 from graphreact_ray.config.schema import Config, IndexConfig
 from graphreact_ray.graph.format import VectorStore, even_bounds
-from graphreact_ray.runtime import cluster
+from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.runtime import cluster, tasks
 
 _EXACT_UP_TO = 50_000
 _SAMPLES_A_LIST = 40
@@ -24,11 +25,6 @@ def plan_index(nodes: int, config: IndexConfig) -> tuple[Literal["exact", "ivf"]
     return "ivf", min(nodes, config.lists or max(1, min(round(2 * nodes**0.5), nodes // _SAMPLES_A_LIST)))
 
 
-def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    vectors = np.asarray(vectors, dtype=np.float32)
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
-
-
 def build_index(store: VectorStore, config: Config) -> None:
     """Train one quantiser, then fill a copy of it for each shard."""
     gpu = config.index.device == "auto" and cluster.gpus() > 0 and any(metadata.distributions(name="faiss-gpu"))
@@ -37,8 +33,7 @@ def build_index(store: VectorStore, config: Config) -> None:
     if store.manifest.index_kind == "ivf":
         centroids = ray.remote(train_quantiser).options(**options).remote(store, config.index)
     build = ray.remote(build_shard).options(**options)
-    tasks = [build.remote(store, shard, centroids, config.index) for shard in range(store.manifest.index_shards)]
-    cluster.get(tasks)
+    tasks.get([build.remote(store, shard, centroids, config.index) for shard in range(store.manifest.index_shards)])
 
 
 def train_quantiser(store: VectorStore, config: IndexConfig) -> np.ndarray:

@@ -19,6 +19,8 @@ from graphreact_ray.reasoning.trace import KNOWN, Answer, Step
 from graphreact_ray.storage import Folder
 
 PREDICTIONS, TRACES = "predictions", "traces"
+CALIBRATION = "calibration"  # the subfolder for the job that measures the class bias
+NO_ANSWER = -1  # in place of a class number, for a node whose trajectory failed
 COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
 Value = TypeVar("Value")
 _STAMP = b"graphreact.run"

@@ -1,20 +1,20 @@
 """Making sure that the work in a folder is the work being resumed."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import InputError
-from graphreact_ray.reasoning.prompts import user_templates
 from graphreact_ray.runtime import lease
 from graphreact_ray.storage import Folder, fingerprint
 
 
-def identity_of(config: Config, decisive: tuple[str, ...]) -> dict[str, Any]:
+def identity_of(config: Config, decisive: tuple[str, ...], user_templates: Mapping[str, str]) -> dict[str, Any]:
     """The settings whose keys start with one of `decisive`, and a digest of each of the user's templates."""
     flat = {
         f"{section}.{name}": value for section, values in config.model_dump().items() for name, value in values.items()
     }
-    templates = {name: fingerprint(text) for name, text in user_templates(config.prompts.folder).items()}
+    templates = {name: fingerprint(text) for name, text in user_templates.items()}
     return {key: value for key, value in flat.items() if key.startswith(decisive)} | {"templates": templates}
 
 

@@ -11,11 +11,8 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.graph.selection import read_splits
 from graphreact_ray.reasoning.trace import KNOWN
-from graphreact_ray.runs.parts import COSTS, TRACES, Parts
+from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, TRACES, Parts
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.strategies.cascade import stored
-
-NO_ANSWER = -2
 
 
 def wilson_interval(hits: int, total: int) -> list[float]:
@@ -59,25 +56,24 @@ def true_labels(rows: pa.Table, graph: Graph) -> np.ndarray:
 
 
 def score_run(run: Run, graph: Graph) -> dict[str, Any]:
-    """The content of `metrics.json`. The token counts include calibration, whose share is also given."""
+    """The metrics that every run has. The token counts include calibration, whose share is also given."""
     rows = run.predictions(["node_index", "label", "stop_reason"])
     predicted = class_numbers(rows["label"], run.manifest.classes)
-    labelling, calibration = costs(run.parts()), costs(run.parts("calibration"))
-    truth, cascade, more = true_labels(rows, graph), run.folder / stored.FOLDER, {}
-    if cascade.exists(stored.SUMMARY):
-        more["cascade"] = cascade.read_json(stored.SUMMARY)
-    if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
-        splits = read_splits(graph).take(rows["node_index"])
-        more["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
-    return {
+    truth = true_labels(rows, graph)
+    labelling = costs(run.parts())
+    calibration = costs(run.parts(CALIBRATION))
+    metrics = {
         "nodes": len(rows),
         "failed": int((predicted == NO_ANSWER).sum()),
         **score(truth, predicted),
         **{name: labelling[name] + calibration[name] for name in COSTS},
         "seconds": round(run.manifest.seconds, 2),
         "calibration": calibration,
-        **more,
     }
+    if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
+        splits = read_splits(graph).take(rows["node_index"])
+        metrics["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
+    return metrics
 
 
 def _ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray, splits: pa.ChunkedArray) -> dict[str, float]:

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
-from graphreact_ray.config.schema import Config
-from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import Graph
-from graphreact_ray.reasoning.prompts import built_in_templates, user_templates
-from graphreact_ray.runs.evidence import read_evidence
+from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Parts, part_size
+from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_same, identity_of
 from graphreact_ray.storage import Folder, Location, fingerprint
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -55,6 +55,11 @@ class Run:
         except ValidationError:
             raise InputError(f"{folder}/{MANIFEST} is damaged. Restore it, or start a run in another folder.") from None
 
+    def __repr__(self) -> str:
+        facts = [f"policy {self.manifest.identity['policy.name']}", f"{self.manifest.nodes:,} nodes"]
+        facts += _headline(self.metrics) if self.folder.exists(METRICS) else ["unfinished"]
+        return f"<Run {self.folder}: {', '.join(facts)}>"
+
     @property
     def metrics(self) -> dict[str, Any]:
         if not self.folder.exists(METRICS):
@@ -64,6 +69,10 @@ class Run:
     def predictions(self, columns: Sequence[str] | None = None) -> pa.Table:
         """One row a node. `probabilities` follows the order of `manifest.classes`."""
         return self.parts().whole(PREDICTIONS, columns)
+
+    def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        """The predictions as a data frame."""
+        return self.predictions(columns).to_pandas()
 
     def traces(self, columns: Sequence[str] | None = None) -> pa.Table:
         """One row a step."""
@@ -79,15 +88,15 @@ class Run:
         self.folder.write_json(MANIFEST, self.manifest.model_dump())
 
 
-def start_or_resume(folder: Folder, graph: Graph, config: Config, nodes: int) -> Run:
+def start_or_resume(folder: Folder, plan: Plan) -> Run:
     """A resumed run keeps the built-in templates that it began with, also after an upgrade."""
-    checkpoint = config.llm.checkpoint and Checkpoint.open(config.llm.checkpoint).manifest.fingerprint
-    identity = identity_of(config, _DECISIVE) | {"graph": graph.manifest.fingerprint, "llm.checkpoint": checkpoint}
-    identity |= read_evidence(graph, config.evidence).digests
-    identity["policy.corpus"] = config.policy.corpus and Graph.open(config.policy.corpus).manifest.fingerprint
+    identity = _identity(plan)
+    graph = plan.graph
     if folder.exists(MANIFEST):
         run = Run.open(folder)
-        check_same(folder, run.manifest.identity, identity)
+        # The default model depends on the machine, and decides nothing in a run that never asks it.
+        before = {key: value for key, value in run.manifest.identity.items() if plan.asks_llm or key != "llm.model"}
+        check_same(folder, before, identity)
         run.manifest.templates = built_in_templates() | run.manifest.templates
         run.manifest.graph = str(graph.folder)
     else:
@@ -97,10 +106,29 @@ def start_or_resume(folder: Folder, graph: Graph, config: Config, nodes: int) ->
             graph=str(graph.folder),
             classes=graph.manifest.classes,
             id_type=graph.manifest.id_type,
-            nodes=nodes,
-            part_size=part_size(nodes),
-            templates=built_in_templates() | user_templates(config.prompts.folder),
+            nodes=len(plan.nodes),
+            part_size=part_size(len(plan.nodes)),
+            templates=built_in_templates() | plan.user_templates,
         )
         run = Run(folder, manifest)
     run.save()
     return run
+
+
+def _headline(metrics: dict[str, Any]) -> list[str]:
+    facts = [f"{metrics['failed']:,} failed", f"{metrics['llm_calls']:,} LLM calls"]
+    if metrics["accuracy"] is None:
+        return [*facts, "accuracy unknown"]
+    low, high = metrics["accuracy_ci"]
+    return [*facts, f"accuracy {metrics['accuracy']:.3f} ({low:.3f} to {high:.3f}, on {metrics['scored']:,})"]
+
+
+def _identity(plan: Plan) -> dict[str, Any]:
+    """What a resume must match. Inputs count by their content, so they may move."""
+    return {
+        **identity_of(plan.config, _DECISIVE, plan.user_templates),
+        "graph": plan.graph.manifest.fingerprint,
+        "llm.checkpoint": plan.checkpoint and plan.checkpoint.manifest.fingerprint,
+        **plan.evidence.digests,
+        "policy.corpus": plan.corpus and plan.corpus.manifest.fingerprint,
+    }

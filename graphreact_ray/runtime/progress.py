@@ -14,8 +14,9 @@ _SECONDS_BETWEEN_LINES = 15
 
 class Progress:
     def __init__(self, title: str, total: int, done: int = 0, unit: str = "nodes") -> None:
-        self._title, self._total, self._unit = title, total, unit
-        self._done = self._done_at_start = done
+        self._title, self.total, self._unit = title, total, unit
+        self.done = done
+        self._done_at_start = done
         self._started = self._printed = time.monotonic()
         self._note = ""
         self._bar = bars.Progress(
@@ -40,17 +41,17 @@ class Progress:
 
     def update(self, done: int, note: str = "") -> None:
         now = time.monotonic()
-        self._done, self._note = done, note
+        self.done, self._note = done, note
         self._bar.update(self._task, completed=done, description=self._summary())
-        if not console.is_terminal and done < self._total and now - self._printed >= _SECONDS_BETWEEN_LINES:
+        if not console.is_terminal and done < self.total and now - self._printed >= _SECONDS_BETWEEN_LINES:
             self._printed = now
             logger.info("%s: %s", self._title, self._summary())
 
     def _summary(self) -> str:
-        words = [f"{self._done:,}/{self._total:,} {self._unit}"]
-        if self._done > self._done_at_start:
-            rate = (self._done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
+        words = [f"{self.done:,}/{self.total:,} {self._unit}"]
+        if self.done > self._done_at_start:
+            rate = (self.done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
             words.append(f"{rate:,.2f}/s")
-            if self._done < self._total:
-                words.append(f"ETA {datetime.timedelta(seconds=round((self._total - self._done) / rate))}")
+            if self.done < self.total:
+                words.append(f"ETA {datetime.timedelta(seconds=round((self.total - self.done) / rate))}")
         return ", ".join(filter(None, [*words, self._note]))

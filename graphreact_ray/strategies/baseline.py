@@ -3,18 +3,18 @@
 import numpy as np
 import scipy.sparse
 
-from graphreact_ray.execution.shard_actors import embedding_like
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.shard import GraphShard
 
 _HOPS, _OWN_WEIGHT = 10, 0.2
 
 
-def baseline_classes(graph: Graph) -> np.ndarray | None:
+def baseline_classes(graph: Graph, compute: Compute) -> np.ndarray | None:
     """Each node's class number. There is none for a graph whose vectors were supplied."""
     if graph.manifest.embedder is None:
         return None
-    with embedding_like(graph) as embed:
+    with compute.embedder() as embed:
         names = embed(graph.manifest.classes)
     shards = range(graph.manifest.shards)
     own = np.concatenate([graph.text_space.vectors(shard) @ names.T for shard in shards])

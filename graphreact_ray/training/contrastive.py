@@ -1,6 +1,5 @@
 """Stage 1: pre-training the encoder without labels, on two perturbed views of sampled neighbourhoods."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.llm.transformers_engine import load_model
+from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.training.loop import WorkerRank
 
 _VIEWS = ((0.3, 0.0), (0.4, 0.1))  # the share of edges and of feature columns that each view drops
@@ -69,10 +69,8 @@ class ContrastiveStage:
         """Each worker contrasts within its own part of the batch."""
         rng, nodes = np.random.default_rng([self._settings.seed, draw, worker.rank]), client.graph.manifest.nodes
         size = max(2, self._settings.encoder_batch // worker.workers)
-        blocks = asyncio.run(
-            sample_blocks(client, rng.choice(nodes, min(size, nodes), False), self._shape.fanouts, draw)
-        )
-        vectors = asyncio.run(client.vectors(blocks[0].sources, client.graph.text_space))
+        blocks = block_on(sample_blocks(client, rng.choice(nodes, min(size, nodes), False), self._shape.fanouts, draw))
+        vectors = block_on(client.vectors(blocks[0].sources, client.graph.text_space))
         features, views = torch.from_numpy(vectors).to(self._components.device), []
         for edge_drop, column_drop in _VIEWS:
             thinned = [replace(b, edges=b.edges[:, torch.rand(b.edges.shape[1]) >= edge_drop]) for b in blocks]

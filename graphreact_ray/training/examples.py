@@ -1,6 +1,5 @@
 """The labelled prompts that the projector is tuned on. They come from the template that inference uses."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +14,7 @@ from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.protocol import Prompt
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts
+from graphreact_ray.runtime.event_loop import block_on
 
 _WORDINGS: tuple[Callable[[str], str], ...] = (
     str.lower,
@@ -56,7 +56,7 @@ class LabelledGraph:
         self.training, self.validation = split_labelled(self.client.graph, self.settings)
 
     def vectors(self, nodes: np.ndarray) -> np.ndarray:
-        return asyncio.run(self.client.vectors(nodes, self.encoded))
+        return block_on(self.client.vectors(nodes, self.encoded))
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Examples:
     ) -> list[Example]:
         choices, listed = tuple(names.values()), list(names)
         prompts = Prompts(self._templates, self._config, choices)
-        records = asyncio.run(graph.client.records(nodes, self._config.prompts.node_chars)).tolist()
+        records = block_on(graph.client.records(nodes, self._config.prompts.node_chars)).tolist()
         examples = []
         for node, (name, title, text), vector, keep in zip(nodes, records, graph.vectors(nodes), tokens, strict=True):
             prompt = prompts.build("predict", Node(node, name, title, text, vector if keep else None))

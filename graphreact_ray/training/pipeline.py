@@ -1,7 +1,6 @@
 """`train`: pre-train the encoder, encode the source graphs, then tune the projector."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -9,24 +8,25 @@ from functools import partial
 import numpy as np
 from transformers import AutoConfig
 
-from graphreact_ray.config.loading import Layer, dump_config, load_config
+from graphreact_ray.config.layers import Layer
+from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder import checkpoint as files
 from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape, describe_vectors
 from graphreact_ray.encoder.encoding import encode_graph
-from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.errors import ConfigError, InputError, loading_model
 from graphreact_ray.execution.shard_actors import start_graph_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.protocol import GraphTokens
-from graphreact_ray.llm.tokens import loading
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same, identity_of
 from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.lease import lease
-from graphreact_ray.storage import Folder, Location, fingerprint
+from graphreact_ray.storage import Folder, Location, as_list, fingerprint
 from graphreact_ray.training import ray_train
 from graphreact_ray.training.contrastive import ContrastiveStage
 from graphreact_ray.training.examples import Examples, LabelledGraph, split_labelled
@@ -39,15 +39,16 @@ _FREE = ("train.workers", "train.checkpoint_steps", "train.gradient_checkpointin
 def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer) -> Checkpoint:
     """Train graph tokens on one or more labelled graphs. The same call again resumes."""
     config, folder = load_config(*settings), Folder(out)
-    sources = [Graph.open(graph) for graph in ([graphs] if isinstance(graphs, str | os.PathLike | Folder) else graphs)]
-    templates = built_in_templates() | user_templates(config.prompts.folder)
+    sources = [Graph.open(graph) for graph in as_list(graphs)]
+    own_templates = user_templates(config.prompts.folder)
+    templates = built_in_templates() | own_templates
     _check(sources, templates, config)
     check_is_own_or_empty(folder, _PLAN, "checkpoint")
     # Ray Train watches its controller through the dashboard, and complains each second without one.
-    with cluster.connect(config.ray.replace(dashboard=True)), lease(folder), ExitStack() as stack:
+    with connect(config.ray.replace(dashboard=True)), lease(folder), ExitStack() as stack:
         config = config.replace(llm=backends.resolve(config.llm.replace(checkpoint=None), cluster.gpus()))
         shape = _encoder_shape(sources[0], config)
-        _start_or_resume(folder, sources, config)
+        _start_or_resume(folder, sources, config, own_templates)
         if folder.exists(files.MANIFEST):
             return Checkpoint.open(folder)
         clients = []
@@ -90,16 +91,16 @@ def _check(sources: list[Graph], templates: dict[str, str], config: Config) -> N
 
 
 def _encoder_shape(graph: Graph, config: Config) -> EncoderShape:
-    with loading("llm.model", config.llm.model):
+    with loading_model("llm.model", config.llm.model):
         width = AutoConfig.from_pretrained(config.llm.model, trust_remote_code=False).get_text_config().hidden_size
     hidden = [config.train.encoder_width] * (len(config.train.fanouts) - 1)
     return EncoderShape(widths=[graph.manifest.width, *hidden, width], fanouts=config.train.fanouts)
 
 
-def _start_or_resume(folder: Folder, sources: list[Graph], config: Config) -> None:
+def _start_or_resume(folder: Folder, sources: list[Graph], config: Config, templates: dict[str, str]) -> None:
     """Ray Train resumes whatever it finds in its folder, so first make sure that it is the same training."""
     decisive = ("train.", "domain.", "llm.model", "llm.chat_template", "llm.context", "prompts.node_chars")
-    identity = {key: value for key, value in identity_of(config, decisive).items() if key not in _FREE}
+    identity = {key: value for key, value in identity_of(config, decisive, templates).items() if key not in _FREE}
     identity["graphs"] = [graph.manifest.data for graph in sources]
     if folder.exists(_PLAN):
         check_same(folder, folder.read_json(_PLAN), identity)

@@ -4,7 +4,6 @@ A regression takes seconds and uses thousands of nodes, where each step through 
 Each function returns a row for each input and a last row for the bias, in the units of the token embeddings.
 """
 
-import asyncio
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import nn
 
 from graphreact_ray.llm.tokens import Tokenizer
+from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.training.examples import LabelledGraph
 
 Embed = Callable[[Sequence[int]], torch.Tensor]
@@ -35,7 +35,7 @@ def from_classes(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: E
 
 def from_words(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: Embed, count: int) -> torch.Tensor:
     """Each graph token is the TF-IDF mean of the tokens in the node's text, so no class name is learned."""
-    records = [asyncio.run(graph.client.records(graph.training[:_NODES], _CHARS)) for graph in graphs]
+    records = [block_on(graph.client.records(graph.training[:_NODES], _CHARS)) for graph in graphs]
     texts = [f" {title} {text}".lower() for _, title, text in np.concatenate(records)]
     counter = TfidfVectorizer(analyzer=tokenizer.ids, sublinear_tf=True, dtype=np.float32)
     weights = counter.fit_transform(texts)

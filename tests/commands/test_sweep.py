@@ -5,7 +5,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.analysis.scored_run import paired_p_value
-from graphreact_ray.commands.sweep.variants import plan
+from graphreact_ray.commands.sweep.variants import variants_of
 from graphreact_ray.errors import ConfigError
 from tests.scripted import ScriptedEngine, read_log
 from tests.support import colour_source
@@ -49,11 +49,11 @@ def test_a_sweep_shares_one_engine_and_resumes(cluster, tmp_path):
 
 def test_equal_variants_share_a_run_and_seeds_need_a_sample():
     everything = "sweep.experiments=main,ablation,search,steps,neighbours,similar,wording,policies"
-    variants = {(v.experiment, v.name): list(v.runs) for v in plan(gr.load_config(everything))}
+    variants = {(v.experiment, v.name): list(v.runs) for v in variants_of(gr.load_config(everything))}
     assert variants["main", "GraphReAct"] == variants["steps", "K = 4"] != variants["steps", "K = 2"]
     assert (len(variants["main", "GraphReAct"]), len(variants["policies", "cascade"])) == (1, 3)
     with pytest.raises(ConfigError, match="Did you mean ablation"):
-        plan(gr.load_config("sweep.experiments=ablaton"))
+        variants_of(gr.load_config("sweep.experiments=ablaton"))
 
 
 def test_the_paired_test():

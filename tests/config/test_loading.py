@@ -1,6 +1,8 @@
 import pytest
 
-from graphreact_ray.config.loading import FIELDS, PRESETS, dump_config, load_config
+from graphreact_ray.config.keys import FIELDS
+from graphreact_ray.config.layers import PRESETS
+from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.backends import resolve

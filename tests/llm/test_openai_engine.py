@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import ray
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, RequestError
@@ -75,12 +74,12 @@ def test_errors_do_not_repeat_the_key(server, status, error):
         ask(server, "llm.retries=0")
 
 
-def test_a_run_sends_the_key_and_never_stores_it(server, colours, tmp_path, monkeypatch):
+def test_a_run_sends_the_key_and_never_stores_it(server, cluster, colours, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     run = gr.run(colours.folder, tmp_path, *server.settings, "policy.name=direct", "select.limit=5")
     assert run.metrics["accuracy"] == 1
     assert {key for _, key, _ in server.requests} == {f"Bearer {KEY}"}
-    logs = Path(ray._private.worker.global_worker.node.get_session_dir_path())
+    logs = Path(cluster.head.get_session_dir_path())
     files = [path for folder in (tmp_path, logs) for path in folder.rglob("*") if path.is_file()]
     assert [path for path in files if KEY.encode() in path.read_bytes()] == []
 

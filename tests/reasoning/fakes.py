@@ -35,4 +35,4 @@ def follow(*settings, node=None, bias=(0, 0, 0), engine=None):
     prompts.check()
     setting = TrajectoryContext(Ports(), Ports(), engine, prompts, config.policy, tuple(CLASSES), np.array(bias))
     trajectory = Trajectory(node or Node(9, "target", "A pea", "It is green."), setting)
-    return asyncio.run(trajectory.follow(find_policy(config.policy))), trajectory.steps, engine.requests
+    return asyncio.run(trajectory.follow(find_policy(config.policy.name))), trajectory.steps, engine.requests

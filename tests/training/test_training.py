@@ -19,10 +19,10 @@ from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import VectorStore
+from graphreact_ray.graph.vectors import unit_rows
 from graphreact_ray.llm.protocol import Choose
 from graphreact_ray.llm.transformers_engine import TransformersEngine
 from graphreact_ray.reasoning.prompts import built_in_templates
-from graphreact_ray.retrieval.index_build import unit_rows
 from graphreact_ray.storage import Folder
 from graphreact_ray.training import ray_train
 from graphreact_ray.training.examples import Examples, LabelledGraph

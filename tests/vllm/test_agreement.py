@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import LLMConfig
+from graphreact_ray.graph.vectors import unit_rows
 from graphreact_ray.llm.backends import build_engine
 from graphreact_ray.llm.protocol import Choose, Generate
-from graphreact_ray.retrieval.index_build import unit_rows
 from tests.llm.prompts import SEVENTY, TEXTS, answer_all, question, with_graph_tokens
 from tests.support import MODEL
 from tests.training.models import random_checkpoint

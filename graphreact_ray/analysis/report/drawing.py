@@ -1,6 +1,5 @@
 """Laying out a node and those that it retrieved."""
 
-import asyncio
 import math
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from graphreact_ray.analysis.node_explanation import Mention, NodeExplanation
 from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.runtime.event_loop import block_on
 
 _MOST_DOTS = 14
 
@@ -33,7 +33,7 @@ def draw(explanation: NodeExplanation, client: GraphClient | None) -> Drawing:
     if client is None:
         return Drawing(dots, [], dots)
     nodes = np.array([explanation.row["node_index"], *(mention.index for mention in mentions)])
-    linked, places = asyncio.run(client.gather("linked", nodes, nodes)), [(0.0, 0.0), *((d.x, d.y) for d in dots)]
+    linked, places = block_on(client.gather("linked", nodes, nodes)), [(0.0, 0.0), *((d.x, d.y) for d in dots)]
     walked = {
         mention.id for step in explanation.steps if step["action"] == "topological" for mention in step["retrieved"]
     }

@@ -39,7 +39,7 @@ def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
 def confusion(rows: np.ndarray, ranked: list[dict[str, Any]], classes: int) -> dict[str, Any]:
     """True classes by row and predicted ones by column. The last column is every other outcome."""
     shown = ranked[:_MATRIX_CLASSES]
-    place = np.full(classes + 2, len(shown))  # The two extra slots take the negative codes.
+    place = np.full(classes + 1, len(shown))  # The extra slot takes -1: no true label, or no answer.
     place[[entry["number"] for entry in shown]] = np.arange(len(shown))
     size = len(shown) + 1
     counts = np.bincount(place[rows["truth"]] * size + place[rows["predicted"]], minlength=size**2).reshape(size, size)

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,17 +10,17 @@ import jinja2
 import numpy as np
 
 from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
-from graphreact_ray.analysis.node_explanation import Explainer, graph_of
+from graphreact_ray.analysis.node_explanation import explain_nodes, graph_of
 from graphreact_ray.analysis.report import figures
 from graphreact_ray.analysis.report.drawing import draw
 from graphreact_ray.analysis.scored_run import ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import UNLABELLED
-from graphreact_ray.runs.parts import COSTS, spent_tokens
-from graphreact_ray.runs.scoring import NO_ANSWER, costs, score
+from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, spent_tokens
+from graphreact_ray.runs.scoring import costs, score
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.storage import Folder, Location
+from graphreact_ray.storage import Folder, Location, as_list
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _RANDOM, _FROM_LLM, _LEAST_CERTAIN, _FAILED = 100, 50, 25, 10
@@ -29,7 +28,7 @@ _RANDOM, _FROM_LLM, _LEAST_CERTAIN, _FAILED = 100, 50, 25, 10
 
 def report(runs: Location | Sequence[Location], out: Location, graph: Location | None = None) -> None:
     """Write one page about one or more runs. Give `graph` if theirs has moved."""
-    opened = [Run.open(run) for run in ([runs] if isinstance(runs, str | os.PathLike | Folder) else runs)]
+    opened = [Run.open(run) for run in as_list(runs)]
     folder, name = Folder.of_file(out)
     if not opened or not name.lower().endswith((".html", ".htm")):
         raise ConfigError("Give at least one run, and an --out file whose name ends with .html.")
@@ -55,7 +54,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     run, rows, classes = scored_run.run, scored_run.rows, scored_run.run.manifest.classes
     if not len(rows):
         raise InputError(f"{run.folder} has no predictions yet. Let it run for longer.")
-    actions, calibration = costs_by_action(run.parts()), costs(run.parts("calibration"))
+    actions, calibration = costs_by_action(run.parts()), costs(run.parts(CALIBRATION))
     total = {name: calibration[name] + sum(cost[name] for cost in actions.values()) for name in COSTS}
     ranked = figures.by_class(rows, classes)
     return {
@@ -93,8 +92,8 @@ def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
         shuffled[:_RANDOM],
     ]
     chosen = list(dict.fromkeys(np.concatenate(groups).tolist()))
-    explanations = Explainer(scored_run.run, scored_run.graph).of(
-        [(int(rows["part"][at]), int(rows["node"][at])) for at in chosen]
+    explanations = explain_nodes(
+        scored_run.run, scored_run.graph, [(int(rows["part"][at]), int(rows["node"][at])) for at in chosen]
     )
     client = GraphClient(scored_run.graph) if scored_run.graph else None
 

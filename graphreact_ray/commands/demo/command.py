@@ -7,12 +7,14 @@ import yaml
 
 from graphreact_ray.analysis.explain import explain
 from graphreact_ray.analysis.report.page import report
-from graphreact_ray.cli.terminal import show, show_metrics
+from graphreact_ray.analysis.summary import show_metrics
 from graphreact_ray.commands.run import run
-from graphreact_ray.config.loading import Layer, load_config
+from graphreact_ray.config.layers import Layer
+from graphreact_ray.config.loading import load_config
 from graphreact_ray.datasets.prepare import prepare
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.connection import connect
+from graphreact_ray.runtime.console import show
 from graphreact_ray.storage import Folder, Location
 
 _SETTINGS = ("laptop", "products", {"policy.name": "paper", "policy.steps": 2, "llm.concurrency": 24})
@@ -34,7 +36,7 @@ def demo(out: Location = "graphreact-demo", *settings: Layer) -> Run:
     """Prepare and label the sample catalogue in `out`, print one node's trajectory, and write a report."""
     config, folder = load_config(*_SETTINGS, *settings), Folder(out)
     write_sample(folder / "source")
-    with cluster.connect(config.ray):
+    with connect(config.ray):
         prepare(folder / "source", folder / "graph", config)
         finished = run(folder / "graph", folder / "run", config)
     labelled = finished.predictions(["node_id"])["node_id"].to_pylist()

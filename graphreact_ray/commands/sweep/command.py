@@ -2,22 +2,25 @@
 
 import itertools
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from graphreact_ray.commands.run import check_settings, run_in_session, settings_for
+from graphreact_ray.commands.planning import benchmark_wording, plan_run
+from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.commands.sweep import tables
-from graphreact_ray.commands.sweep.variants import plan
-from graphreact_ray.config.loading import Layer, dump_config, load_config
+from graphreact_ray.commands.sweep.variants import Variant, variants_of
+from graphreact_ray.config.layers import Layer
+from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.datasets.prepare import prepare_if_missing
 from graphreact_ray.datasets.published import published_name
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.execution.session import open_session
+from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import MANIFEST, Graph
 from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.runs.evidence import without_unread_columns
+from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.storage import Folder, Location
+from graphreact_ray.storage import Folder, Location, as_list
 from graphreact_ray.strategies.baseline import baseline_classes
 
 logger = logging.getLogger(__name__)
@@ -31,33 +34,48 @@ def sweep(
 
     A benchmark's name in place of a graph prepares it in `out`.
     """
-    config, folder = load_config(*settings), Folder(out)
+    config = load_config(*settings)
+    folder = Folder(out)
     check_is_own_or_empty(folder, _SETTINGS, "sweep")
-    plan(config)
-    folder.write_text(_SETTINGS, dump_config(config))
-    opened = _open([graphs] if isinstance(graphs, str | os.PathLike | Folder) else graphs, folder, settings)
-    if strays := [name for name in config.sweep.presets if name not in opened]:
+    variants_of(config)  # A mistyped experiment is reported before a graph is prepared.
+    folder.write_text(_SETTINGS, dump_config(without_unread_columns(config)))
+    opened = _open(as_list(graphs), folder, settings)
+    strays = [name for name in config.sweep.presets if name not in opened]
+    if strays:
         raise ConfigError(f"sweep.presets names {strays[0]}, and the graphs are: {', '.join(opened)}.")
-    plans = {}
-    for name, graph in opened.items():
-        plans[name] = plan(settings_for(graph, *filter(None, [config.sweep.presets.get(name)]), *settings))
-        for variant in plans[name]:
-            check_settings(graph, next(iter(variant.runs.values())))
+    planned = {name: _plan(graph, config.sweep.presets.get(name), settings) for name, graph in opened.items()}
     rows: list[tables.Row] = []
     with open_session(config, engine) as session:
-        for name, graph in opened.items():
-            baseline, done = baseline_classes(graph), dict[str, Run]()
-            for experiment, variants in itertools.groupby(plans[name], lambda variant: variant.experiment):
-                results = {}
-                for variant in variants:
-                    logger.info("%s, %s: %s", name, experiment, variant.name)
-                    for run, run_config in variant.runs.items():
-                        done[run] = done.get(run) or run_in_session(session, graph, folder / name / run, run_config)
-                    results[variant.name] = [done[run] for run in variant.runs]
-                rows += tables.experiment_rows(name, graph, experiment, results, baseline)
+        for name, plans in planned.items():
+            for experiment_rows in _run_experiments(session, name, plans, folder / name):
+                rows += experiment_rows
+                model = str(session.llm.model) if session.llm else "no LLM"
                 folder.write_text("results.csv", tables.as_csv(rows))
-                folder.write_text("results.md", tables.as_markdown(rows, str(session.llm.model)))
+                folder.write_text("results.md", tables.as_markdown(rows, model))
     return rows
+
+
+def _plan(graph: Graph, preset: str | None, settings: Sequence[Layer]) -> list[tuple[Variant, Plan]]:
+    config = load_config(*benchmark_wording(graph), *filter(None, [preset]), *settings)
+    return [(variant, plan_run(graph, variant.config)) for variant in variants_of(config)]
+
+
+def _run_experiments(
+    session: Session, name: str, plans: list[tuple[Variant, Plan]], folder: Folder
+) -> Iterator[list[tables.Row]]:
+    """The rows of each experiment on one graph."""
+    _, first = plans[0]
+    baseline = baseline_classes(first.graph, session.compute(first, folder))
+    done: dict[str, Run] = {}
+    for experiment, group in itertools.groupby(plans, lambda pair: pair[0].experiment):
+        results = {}
+        for variant, plan in group:
+            logger.info("%s, %s: %s", name, experiment, variant.name)
+            for run, seed in variant.runs.items():
+                if run not in done:
+                    done[run] = run_in_session(session, plan.with_seed(seed), folder / run)
+            results[variant.name] = [done[run] for run in variant.runs]
+        yield tables.experiment_rows(name, first.graph, experiment, results, baseline)
 
 
 def _open(graphs: Sequence[Location], folder: Folder, settings: Sequence[Layer]) -> dict[str, Graph]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
-from graphreact_ray.config.loading import load_config, nearest
+from graphreact_ray.config.loading import load_config
 from graphreact_ray.config.schema import Config
-from graphreact_ray.errors import ConfigError
-from graphreact_ray.reasoning.policies import CASCADE
+from graphreact_ray.errors import ConfigError, nearest
 from graphreact_ray.storage import fingerprint
+from graphreact_ray.strategies.choice import strategy_for
 
 logger = logging.getLogger(__name__)
 _SEARCH, _TOKENS = "Search instead", "LLM with graph tokens"
@@ -22,10 +22,11 @@ _SEARCH, _TOKENS = "Search instead", "LLM with graph tokens"
 class Variant:
     experiment: str
     name: str
-    runs: dict[str, Config]  # one for each seed, by folder name; variants with equal settings share their runs
+    config: Config
+    runs: dict[str, int]  # the seed of each, by folder name; variants with equal settings share their runs
 
 
-def plan(config: Config) -> list[Variant]:
+def variants_of(config: Config) -> list[Variant]:
     known: dict[str, Any] = yaml.safe_load((Path(__file__).parent / "experiments.yaml").read_text())
     experiments = {}
     for name in config.sweep.experiments if config.sweep.experiments is not None else _default(config):
@@ -45,7 +46,8 @@ def plan(config: Config) -> list[Variant]:
                 logger.warning("The Search row is left out. It needs policy.corpus.")
             elif name != _TOKENS or config.llm.checkpoint:
                 corpus = {"policy.corpus": config.policy.corpus} if name == _SEARCH else {}
-                variants.append(Variant(experiment, name, _runs(base, load_config(base, corpus, changes))))
+                changed = load_config(base, corpus, changes)
+                variants.append(Variant(experiment, name, changed, _runs(base, changed)))
     return variants
 
 
@@ -53,18 +55,16 @@ def _default(config: Config) -> list[str]:
     return [] if config.sweep.variants else ["main", "ablation"]
 
 
-def _runs(base: Config, config: Config) -> dict[str, Config]:
+def _runs(base: Config, config: Config) -> dict[str, int]:
     """A seed picks the sample, and a cascade's nodes. Where it can change nothing, one run is enough."""
     if config.llm != base.llm:
         raise ConfigError("A variant cannot change llm settings, since a sweep shares its engines. Run two sweeps.")
-    asks_at_random = config.policy.name == CASCADE and config.policy.node_budget
-    seeds = config.sweep.seeds if config.select.limit or asks_at_random else config.sweep.seeds[:1]
+    seed_matters = config.select.limit or strategy_for(config.policy).draws_nodes
+    seeds = config.sweep.seeds if seed_matters else config.sweep.seeds[:1]
     before, after = base.model_dump(), config.model_dump()
     changed = {
         key: value for section in after for key, value in after[section].items() if before[section][key] != value
     }
     words = [config.policy.name, *(f"{key}_{value}" for key, value in changed.items() if key != "name")]
     name = re.sub(r"[^\w-]+", "_", "-".join(words)).lower()[:60]
-    return {
-        f"{name}-{fingerprint(changed)[:6]}-seed{seed}": load_config(config, {"select.seed": seed}) for seed in seeds
-    }
+    return {f"{name}-{fingerprint(changed)[:6]}-seed{seed}": seed for seed in seeds}

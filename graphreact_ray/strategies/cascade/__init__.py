@@ -1,1 +1,1 @@
-"""The parts of policy `cascade`. `runner.cascading` puts them in order, and `docs/method.md` explains them."""
+"""Policy `cascade`. `labelling` puts its stages in order, and `docs/method.md` explains them."""

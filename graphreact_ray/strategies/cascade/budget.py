@@ -5,21 +5,25 @@ import math
 import numpy as np
 
 from graphreact_ray.config.schema import PolicyConfig
+from graphreact_ray.strategies.cascade.constants import RoundConstants
 
-_GROWTH, _MARGIN = 8, 0.9
 
-
-def round_size(policy: PolicyConfig, candidates: int, costs: np.ndarray) -> int:
+def round_size(policy: PolicyConfig, candidates: int, costs: np.ndarray, constants: RoundConstants) -> int:
     """`costs` has the tokens spent on each node so far, and `candidates` counts those nodes too.
 
     Under a token budget the first round is one node, to learn the cost, and the last rounds are small.
     """
-    planned, asked = min(policy.node_budget, candidates), len(costs)
+    planned = min(policy.node_budget, candidates)
+    asked = len(costs)
     left = planned - asked
     if policy.token_budget is not None:
         if not asked:
             return min(left, policy.token_budget, 1)
-        tokens, mean, dearest = policy.token_budget - costs.sum(), max(costs.mean(), 1), costs.max()
-        affordable = max(int(tokens >= dearest), int(_MARGIN * (tokens - 2 * dearest) / mean))
-        planned, left = min(planned, math.ceil(policy.token_budget / mean)), min(left, affordable, _GROWTH * asked)
+        tokens_left = policy.token_budget - costs.sum()
+        mean = max(costs.mean(), 1)
+        dearest = costs.max()
+        with_margin = int(constants.token_margin * (tokens_left - 2 * dearest) / mean)
+        affordable = max(int(tokens_left >= dearest), with_margin)
+        planned = min(planned, math.ceil(policy.token_budget / mean))
+        left = min(left, affordable, constants.growth * asked)
     return min(left, math.ceil(planned / policy.rounds))

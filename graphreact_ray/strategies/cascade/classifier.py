@@ -7,7 +7,7 @@ import safetensors.numpy
 from scipy.special import softmax
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.retrieval.index_build import unit_rows
+from graphreact_ray.graph.vectors import unit_rows
 from graphreact_ray.storage import Folder
 
 

@@ -3,36 +3,51 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 
-from graphreact_ray.retrieval.index_build import unit_rows
-
-Embed = Callable[[list[str]], np.ndarray]
-_COMMON_WORDS, _CONTEXT_WORDS, _TEXTS_COUNTED = 50, 2, 5000
+from graphreact_ray.graph.vectors import Embed, unit_rows
+from graphreact_ray.strategies.cascade.constants import NameConstants
 
 
 def class_vectors(
-    classes: Sequence[str], descriptions: Mapping[str, str], texts: Sequence[str], centre: np.ndarray, embed: Embed
+    classes: Sequence[str],
+    descriptions: Mapping[str, str],
+    texts: Sequence[str],
+    centre: np.ndarray,
+    embed: Embed,
+    constants: NameConstants,
 ) -> np.ndarray:
     """A unit vector for each class: the mean of several wordings, which is steadier than any one."""
     plain = unit_rows(embed(list(classes)) + embed([f"This text is about {name}." for name in classes]))
-    # In "Networking, Routing" the part that fewer classes share says more.
+    total = unit_rows(plain + _distinctive_pieces(classes, embed))
+    typical = _typical_words(texts, centre, embed, constants)
+    if typical:  # "Theory" means little until it is set beside the words that are typical of the graph.
+        total = unit_rows(total + constants.context_weight * embed([f"{name} ({typical})" for name in classes]))
+    described = [at for at, name in enumerate(classes) if name in descriptions]
+    if described:
+        total[described] += embed([f"{classes[at]}: {descriptions[classes[at]]}" for at in described])
+    return unit_rows(total)
+
+
+def _distinctive_pieces(classes: Sequence[str], embed: Embed) -> np.ndarray:
+    """In "Networking, Routing" the piece that fewer classes share says more."""
     pieces = [[piece.strip() for piece in name.split(",")] for name in classes]
     shared = Counter(piece for name in pieces for piece in name)
     vectors = dict(zip(shared, embed(list(shared)), strict=True))
-    distinct = unit_rows(np.array([sum(vectors[piece] / shared[piece] for piece in name) for name in pieces]))
-    total = unit_rows(plain + distinct)
-    # "Theory" means little until it is set beside the words that are typical of the graph.
-    counts = Counter(word for text in texts[:_TEXTS_COUNTED] for word in dict.fromkeys(_words(text)))
-    if common := [word for word, _ in counts.most_common(_COMMON_WORDS)]:
-        typical = ", ".join(common[at] for at in np.argsort(-embed(common) @ centre)[:_CONTEXT_WORDS])
-        total = unit_rows(total + embed([f"{name} ({typical})" for name in classes]) / 2)
-    if described := [at for at, name in enumerate(classes) if name in descriptions]:
-        total[described] += embed([f"{classes[at]}: {descriptions[classes[at]]}" for at in described])
-    return unit_rows(total)
+    return unit_rows(np.array([sum(vectors[piece] / shared[piece] for piece in name) for name in pieces]))
+
+
+def _typical_words(texts: Sequence[str], centre: np.ndarray, embed: Embed, constants: NameConstants) -> str:
+    """Of the words that most texts hold, those nearest to the mean text."""
+    counts = Counter(word for text in texts[: constants.texts_counted] for word in dict.fromkeys(_words(text)))
+    common = [word for word, _ in counts.most_common(constants.common_words)]
+    if not common:
+        return ""
+    nearest = np.argsort(-embed(common) @ centre)[: constants.context_words]
+    return ", ".join(common[at] for at in nearest)
 
 
 def word_matches(classes: Sequence[str], descriptions: Mapping[str, str], texts: Sequence[str]) -> np.ndarray:

@@ -7,29 +7,36 @@ import uuid
 import numpy as np
 import scipy.sparse
 
+from graphreact_ray.execution.compute import Compute
+from graphreact_ray.graph.derived import derived_folder
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import GraphShard
-from graphreact_ray.runtime import cluster
+from graphreact_ray.storage import Folder
+from graphreact_ray.strategies.cascade import stored
 
 logger = logging.getLogger(__name__)
-HOPS = 6
 _BLOCK = 32_768
 
 
-def smooth_graph(graph: Graph, weight: float, out: VectorStore) -> None:
-    """Store the smoothed vectors in `out`, unless they are there."""
+def smoothed_store(compute: Compute, graph: Graph, weight: float, hops: int, run: Folder) -> VectorStore:
+    """The smoothed vectors. They are computed unless an earlier run did so."""
+    if not weight:
+        return graph.text_space
+    folder = derived_folder(graph, stored.smoothed_name(weight, hops), "policy cascade", run)
+    out = VectorStore(folder, graph.manifest)
     shards = range(graph.manifest.shards)
-    if all(out.folder.exists(VectorStore.vectors_name(shard)) for shard in shards):
-        return
+    if all(folder.exists(VectorStore.vectors_name(shard)) for shard in shards):
+        return out
     logger.info("Smoothing the vectors over the edges, with weight %g", weight)
     scratch = f"hops-{uuid.uuid4().hex}"
-    between = [VectorStore(out.folder / scratch / str(hop), out.manifest) for hop in range(1, HOPS)]
+    between = [VectorStore(folder / scratch / str(hop), graph.manifest) for hop in range(1, hops)]
     try:
         for hop, (before, after) in enumerate(itertools.pairwise([graph.text_space, *between, out])):
-            list(cluster.map_tasks(smooth_shard, ((graph, shard, weight, before, after) for shard in shards)))
-            out.folder.delete(f"{scratch}/{hop}")
+            list(compute.map(smooth_shard, ((graph, shard, weight, before, after) for shard in shards)))
+            folder.delete(f"{scratch}/{hop}")
     finally:
-        out.folder.delete(scratch)
+        folder.delete(scratch)
+    return out
 
 
 def smooth_shard(graph: Graph, shard: int, weight: float, before: VectorStore, after: VectorStore) -> None:

@@ -1,6 +1,5 @@
 """Giving every selected node a row. Tasks apply the student and commit their own parts."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.reasoning.trace import KNOWN
-from graphreact_ray.runs.parts import PREDICTIONS, Part, Parts, probability_rows
-from graphreact_ray.runtime import cluster
+from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, Part, Parts, probability_rows
+from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.strategies.cascade.classifier import LinearClassifier
 
 _PARTS_A_TASK = 64
-NO_ANSWER = -1
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Spreader:
     parts: Parts
     known: Mapping[int, int]
 
-    def spread(self, nodes: np.ndarray, asked: Part, answers: np.ndarray) -> None:
+    def spread(self, compute: Compute, nodes: np.ndarray, asked: Part, answers: np.ndarray) -> None:
         """`asked` holds the LLM's rows in node order, and `answers` the class that it gave each, if any."""
         unfinished = list(self.parts.unfinished(nodes, retry_failed=False))
         asked = Part(asked.predictions.drop_columns("probabilities").append_column("answer", [answers]), asked.traces)
@@ -40,12 +39,12 @@ class Spreader:
 
         done = len(nodes) - sum(len(nodes[n * self.parts.size : (n + 1) * self.parts.size]) for n in unfinished)
         with Progress("Spreading", len(nodes), done) as progress:
-            for count in cluster.map_tasks(_commit_parts, map(arguments, groups)):
-                progress.update(done := done + count)
+            for count in compute.map(_commit_parts, map(arguments, groups)):
+                progress.update(progress.done + count)
 
     def part(self, nodes: np.ndarray, asked: Part) -> Part:
         """A node that the LLM saw weighs its answer against the student. One whose trajectory failed is spread."""
-        probabilities = self.student.probabilities(asyncio.run(self.client.vectors(nodes, self.store)))
+        probabilities = self.student.probabilities(block_on(self.client.vectors(nodes, self.store)))
         source, stop_reason, error = (np.full(len(nodes), value, dtype=object) for value in ("spread", "spread", None))
         for row in asked.predictions.to_pylist():
             at = np.searchsorted(nodes, row["node_index"])
@@ -57,7 +56,7 @@ class Spreader:
         for at in np.flatnonzero(np.isin(nodes, list(self.known))):
             probabilities[at], stop_reason[at] = np.arange(probabilities.shape[1]) == self.known[nodes[at]], KNOWN
         columns = {
-            "node_id": asyncio.run(self.client.records(nodes, 0))[:, 0],
+            "node_id": block_on(self.client.records(nodes, 0))[:, 0],
             "label": pc.take(pa.array(self.parts.classes), probabilities.argmax(1)),
             "confidence": probabilities.max(1),
             "probabilities": probability_rows(probabilities),

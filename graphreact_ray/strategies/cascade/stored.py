@@ -1,8 +1,30 @@
-"""The names of what a cascade keeps in its run."""
+"""What a cascade keeps in its run, and beside its graph."""
+
+from pydantic import ValidationError
+
+from graphreact_ray.errors import InputError
+from graphreact_ray.storage import Folder
+from graphreact_ray.strategies.cascade.constants import CascadeConstants
 
 FOLDER = "cascade"
-SUMMARY, PRIOR, STUDENT, ANSWERS = "summary.json", "prior.safetensors", "student.safetensors", "answers.parquet"
+CONSTANTS = "constants.json"
+SUMMARY = "summary.json"
+PRIOR = "prior.safetensors"
+STUDENT = "student.safetensors"
+ANSWERS = "answers.parquet"
+_FORMAT_1_HOPS = 6
 
 
-def store_name(weight: float) -> str:
-    return f"smoothed-{weight:g}"
+def read_constants(folder: Folder) -> CascadeConstants:
+    """The constants that a cascade began with. One that has stored none has the defaults."""
+    if not folder.exists(CONSTANTS):
+        return CascadeConstants()
+    try:
+        return CascadeConstants.model_validate(folder.read_json(CONSTANTS))
+    except ValidationError:
+        raise InputError(f"{folder}/{CONSTANTS} is damaged. Restore it, or start a run in another folder.") from None
+
+
+def smoothed_name(weight: float, hops: int) -> str:
+    """Graph format 1 has no hops in the name, and means six."""
+    return f"smoothed-{weight:g}" if hops == _FORMAT_1_HOPS else f"smoothed-{weight:g}-{hops}"

@@ -1,0 +1,84 @@
+"""From settings to a plan. Each input is opened once, and each mistake is found before Ray or an engine starts."""
+
+import sys
+
+from ray import cloudpickle
+
+from graphreact_ray.config.layers import PRESETS, Layer
+from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.schema import Config
+from graphreact_ray.encoder.checkpoint import Checkpoint, describe_vectors
+from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.selection import select_nodes
+from graphreact_ray.llm.backends import check_backend
+from graphreact_ray.reasoning.policies import Policy
+from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
+from graphreact_ray.runs.evidence import read_evidence, without_unread_columns
+from graphreact_ray.runs.plan import Plan
+from graphreact_ray.storage import Location
+from graphreact_ray.strategies.choice import strategy_for
+
+
+def plan_command(graph: Location, *settings: Layer) -> Plan:
+    config = load_config(*settings)  # A mistyped setting is reported before a missing graph.
+    opened = Graph.open(graph)
+    wording = benchmark_wording(opened)
+    return plan_run(opened, load_config(*wording, *settings) if wording else config)
+
+
+def benchmark_wording(graph: Graph) -> list[Layer]:
+    """A published benchmark brings its wording, in the preset of its name. It goes under the user's settings."""
+    wanted = (graph.manifest.benchmark or "").removeprefix("ogbn-")
+    return [path for path in PRESETS.glob("*.yaml") if path.stem == wanted]
+
+
+def plan_run(graph: Graph, config: Config) -> Plan:
+    strategy = strategy_for(config.policy)
+    policy = strategy.policy()
+    _send_with_its_module(policy)
+    check_backend(config.llm)
+    if not graph.manifest.classes:
+        raise InputError(f"{graph.folder} is a corpus and has no classes. Prepare it with a classes.txt to label it.")
+    templates = user_templates(config.prompts.folder)
+    Prompts(built_in_templates() | templates, config, graph.manifest.classes).check()
+    return Plan(
+        graph=graph,
+        config=without_unread_columns(config),
+        nodes=select_nodes(graph, config.select),
+        policy=policy,
+        asks_llm=strategy.asks_llm,
+        evidence=read_evidence(graph, config.evidence),
+        user_templates=templates,
+        checkpoint=_open_checkpoint(graph, config),
+        corpus=_open_corpus(graph, config),
+    )
+
+
+def _send_with_its_module(policy: Policy) -> None:
+    """Workers may not be able to import the module of a user's policy."""
+    if not policy.__module__.startswith("graphreact_ray."):
+        cloudpickle.register_pickle_by_value(sys.modules[policy.__module__])
+
+
+def _open_checkpoint(graph: Graph, config: Config) -> Checkpoint | None:
+    if not config.llm.checkpoint:
+        if config.index.space == "encoder":
+            raise ConfigError("index.space=encoder needs an encoder. Set llm.checkpoint, or use index.space=text.")
+        return None
+    checkpoint = Checkpoint.open(config.llm.checkpoint)
+    checkpoint.check(graph, config.llm)
+    return checkpoint
+
+
+def _open_corpus(graph: Graph, config: Config) -> Graph | None:
+    if not config.policy.corpus:
+        return None
+    corpus = Graph.open(config.policy.corpus)
+    ours = describe_vectors(graph.manifest.embedder, graph.manifest.width)
+    theirs = describe_vectors(corpus.manifest.embedder, corpus.manifest.width)
+    if ours != theirs:
+        raise ConfigError(
+            f"policy.corpus has {theirs}, and the graph has {ours}. Prepare both with one embedding.model."
+        )
+    return corpus

@@ -1,0 +1,128 @@
+"""Reading one layer of settings as dotted keys and plain values."""
+
+import re
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import InterpolationResolutionError
+
+from graphreact_ray.config import keys
+from graphreact_ray.config.schema import Config
+from graphreact_ray.config.typed_yaml import load_yaml
+from graphreact_ray.errors import ConfigError, nearest
+from graphreact_ray.storage import Folder, Stored
+
+Layer = str | Path | Mapping[str, Any] | DictConfig | Config
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries conf/ inside the package; a checkout has it beside the package.
+PRESETS = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def is_override(word: str) -> bool:
+    return re.match(r"\w[\w.-]*=", word) is not None
+
+
+def read_layer(layer: Layer) -> tuple[str, dict[str, Any]]:
+    """The words with which a message names the layer, and its values by dotted key."""
+    origin = ""
+    values: Mapping[Any, Any]
+    if isinstance(layer, Config):
+        values = layer.model_dump()
+    elif isinstance(layer, Mapping):
+        values = layer
+    elif isinstance(layer, str) and is_override(layer):
+        key, text = layer.split("=", 1)
+        values = {key: _parse_value(key, text)}
+    else:
+        path = _find_file(layer)
+        origin = f"{path}: "
+        values = _read_file(path)
+    return origin, dict(_flatten(values, origin))
+
+
+def _find_file(layer: str | Path) -> Path:
+    path = Path(layer).expanduser()
+    if path.is_file():
+        return path
+    presets = {preset.stem: preset for preset in sorted(PRESETS.glob("*.yaml"))}
+    if str(layer) not in presets:
+        raise ConfigError(f"{layer} is neither a file nor a preset. The presets are: {', '.join(presets)}.")
+    return presets[str(layer)]
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        values = load_yaml(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        reason = getattr(error, "problem", None) or error
+        raise ConfigError(f"{path}{line}: {reason}. Settings must be plain YAML in UTF-8.") from None
+    if not isinstance(values, dict):
+        raise ConfigError(f"{path} must hold `key: value` lines, such as `select: {{limit: 100}}`.")
+    return values
+
+
+def _parse_value(key: str, text: str) -> Any:
+    """A text setting is not read as YAML at all, so that `a: b` and `#1` need no quotes."""
+    alternatives = keys.alternatives(key)
+    is_null = text in ("null", "") and types.NoneType in alternatives
+    if str in alternatives and not is_null:
+        return text
+    is_list = any(typing.get_origin(kind) is list for kind in alternatives)
+    lacks_brackets = is_list and not text.startswith("[") and text != "null"
+    try:
+        return load_yaml(f"[{text}]" if lacks_brackets else text, key)
+    except yaml.YAMLError:
+        raise ConfigError(f"Cannot read the value in {key}={text}. Write a number, true, false or [a, b].") from None
+
+
+def _flatten(values: Mapping[Any, Any], origin: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name in values:
+        key = f"{prefix}{name}"
+        value = _hydra_value(values, name, key) if isinstance(values, DictConfig) else values[name]
+        has_keys_below = keys.is_section(key) or (key in keys.FIELDS and keys.is_free_form(key))
+        if isinstance(value, Mapping) and has_keys_below:
+            yield from _flatten(value, origin, f"{key}.")
+        elif key in keys.FIELDS or keys.is_free_form(key):
+            yield key, _plain(value, key)
+        elif value is not None or not keys.is_section(key):
+            raise ConfigError(f"{origin}Unknown setting {key}. Did you mean {nearest(key, keys.FIELDS)}?")
+
+
+def _hydra_value(values: DictConfig, name: str, key: str) -> Any:
+    """A `${reference}` is followed, as Hydra's users expect. In prose, or if it leads nowhere, it is text."""
+    typed: Any = OmegaConf.to_container(values, resolve=False)
+    if keys.is_prose(key):
+        return _unescaped(typed[name])
+    if OmegaConf.is_missing(values, name):
+        raise ConfigError(f"{key} is ???, which OmegaConf uses for a value that must be given. Give one.")
+    try:
+        value = values[name]
+        is_leaf = OmegaConf.is_config(value) and not keys.is_section(key)
+        return OmegaConf.to_container(value, resolve=True) if is_leaf else value
+    except InterpolationResolutionError:
+        return typed[name]
+
+
+def _unescaped(prose: Any) -> Any:
+    if isinstance(prose, list):
+        return [_unescaped(item) for item in prose]
+    return prose.replace("\\${", "${") if isinstance(prose, str) else prose
+
+
+def _plain(value: Any, key: str) -> Any:
+    """A path, a graph or a checkpoint becomes its address."""
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=not keys.is_prose(key))
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, Folder | Stored) and not hasattr(value, "iloc"):  # In pandas, a column is an attribute too.
+        return Folder(value).address
+    return value

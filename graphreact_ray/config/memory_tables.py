@@ -1,0 +1,23 @@
+"""Tables that a Python program gives as settings. They are kept as plain text, so that a run can store them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Columns = dict[str, list[str | None]]
+
+
+def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
+    """The columns of a table. A mapping or a Series has the two that are named here."""
+    import pandas as pd
+
+    if hasattr(table, "to_pydict"):  # Arrow's own conversion would round large integers beside a null.
+        table = table.to_pydict()
+    is_pairs = isinstance(table, Mapping) and not any(map(pd.api.types.is_list_like, table.values()))
+    if is_pairs or isinstance(table, pd.Series):
+        pairs = list(table.items())
+        table = {key_column: [key for key, _ in pairs], value_column: [value for _, value in pairs]}
+    frame = pd.DataFrame(table, dtype=object)
+    if frame.index.name is not None and frame.index.name not in frame.columns:
+        frame = frame.reset_index()
+    text = frame.convert_dtypes().astype("string")  # So an id of 2.0 is "2".
+    return {str(name): column.to_numpy(object, na_value=None).tolist() for name, column in text.items()}

@@ -1,0 +1,79 @@
+"""Where work on a whole graph is done: in the driver for a small graph, else on the cluster. Both give one result."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphreact_ray.errors import InputError
+from graphreact_ray.execution.served_graph import ServedGraph
+from graphreact_ray.execution.shard_actors import start_embedder
+from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.vectors import Embed
+from graphreact_ray.retrieval.embedder import Embedder
+from graphreact_ray.runtime import tasks
+
+
+class Compute(Protocol):
+    @property
+    def client(self) -> GraphClient: ...
+
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        """Each call's result, in any order."""
+        ...
+
+    def embedder(self) -> AbstractContextManager[Embed]:
+        """A function that embeds a few texts as the graph's were."""
+        ...
+
+
+class DriverCompute:
+    """It starts no process, and needs no Ray."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.client = GraphClient(graph)
+
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        return itertools.starmap(function, calls)
+
+    @contextmanager
+    def embedder(self) -> Iterator[Embed]:
+        graph = self.client.graph
+        # A GPU here may be an engine's.
+        embedder = Embedder(str(graph.manifest.embedder), graph.manifest.embedder_tokens, device="cpu")
+        yield lambda texts: _checked(embedder.embed(texts), graph)
+
+
+class ClusterCompute:
+    def __init__(self, graph: Graph, serve: Callable[[], ServedGraph]) -> None:
+        self._graph = graph
+        self._serve = serve
+
+    @cached_property
+    def client(self) -> GraphClient:
+        return GraphClient(self._graph, self._serve().graph_shards)
+
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        return tasks.map_tasks(function, calls)
+
+    @contextmanager
+    def embedder(self) -> Iterator[Embed]:
+        embedder = start_embedder(self._graph)
+        try:
+            yield lambda texts: _checked(tasks.get(embedder.actors[0].embed.remote(texts)), self._graph)
+        finally:
+            embedder.stop()
+
+
+def _checked(vectors: np.ndarray, graph: Graph) -> np.ndarray:
+    manifest = graph.manifest
+    if vectors.shape[1] != manifest.width:
+        raise InputError(
+            f"{graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "
+            f"{vectors.shape[1]}. Prepare it with the right embedding.model, or without embedding.made_supplied."
+        )
+    return vectors

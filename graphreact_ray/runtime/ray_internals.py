@@ -1,0 +1,34 @@
+"""Every use of a name that Ray does not promise to keep.
+
+`pyproject.toml` pins Ray's minor version for their sake. Before raising it, run `tests/runtime/test_ray_internals.py`.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+
+LOOPBACK_INIT_OPTIONS = {"_node_ip_address": "127.0.0.1"}
+
+
+@contextmanager
+def single_machine() -> Iterator[None]:
+    """Make this process advertise loopback. Ray read the variable for that when it was imported."""
+    before = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def is_head(node: Mapping[str, Any]) -> bool:
+    """`node` is an entry of `ray.nodes()`."""
+    return "node:__internal_head__" in node["Resources"]
+
+
+def actor_started(actor: Any) -> ray.ObjectRef:
+    """A reference that is ready once the actor has been placed and built."""
+    return actor.__ray_ready__.remote()

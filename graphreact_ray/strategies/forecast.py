@@ -1,0 +1,46 @@
+"""Foretelling a run's use of the LLM from a sample of its trajectories."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from graphreact_ray.execution.job import Job
+from graphreact_ray.execution.session import Session
+from graphreact_ray.runs.parts import COSTS, PREDICTIONS
+from graphreact_ray.runs.plan import Plan
+from graphreact_ray.runs.scoring import costs
+from graphreact_ray.runs.stored_run import Run
+
+_FOLDER = "sample"
+_FEWEST_NODES = 48
+
+
+@dataclass(frozen=True)
+class Forecast:
+    llm_nodes: int = 0  # nodes that the LLM would see
+    sampled: int = 0
+    failed: int = 0
+    seconds: float = 0.0  # that the sample took, once an engine was ready
+    node_costs: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COSTS, 0.0))
+
+
+def sample_size(session: Session, plan: Plan, llm_nodes: int) -> int:
+    """By default enough to fill an engine's batch, so that the sample runs at full speed."""
+    return min(llm_nodes, plan.config.estimate.nodes or max(_FEWEST_NODES, session.pool.capacity))
+
+
+def run_sample(
+    session: Session, plan: Plan, run: Run, candidates: np.ndarray, llm_nodes: int, bias: np.ndarray | None = None
+) -> Forecast:
+    size = sample_size(session, plan, llm_nodes)
+    sample = np.sort(np.random.default_rng(2).permutation(candidates)[:size])
+    job = Job.of("Sampling", plan, run, _FOLDER)
+    seconds_before = session.working_seconds
+    session.execute(job if bias is None else replace(job, bias=bias), sample)
+    return Forecast(
+        llm_nodes=llm_nodes,
+        sampled=size,
+        failed=job.parts.whole(PREDICTIONS, ["label"])["label"].null_count,
+        seconds=session.working_seconds - seconds_before,
+        node_costs={name: total / size for name, total in costs(job.parts).items()},
+    )

@@ -1,0 +1,44 @@
+"""What every way of labelling a graph offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from graphreact_ray.execution.session import Session
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.reasoning.policies import Policy
+from graphreact_ray.runs.plan import Plan
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.strategies.forecast import Forecast
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a label rests on, beyond the node's own trajectory."""
+
+    prior: str
+    prior_confidence: float
+    neighbours: list[int]  # nodes whose text was mixed in
+    similar_answers: dict[int, str]  # the LLM's answers for the most similar nodes
+
+
+class Strategy(Protocol):
+    policy_name: str  # of the policy that its trajectories follow
+    asks_llm: bool
+    draws_nodes: bool  # whether `select.seed` matters even when every node is selected
+
+    def policy(self) -> Policy:
+        """The function of that name. Reading a run does not need it, so a user's policy need not be registered."""
+        ...
+
+    def label(self, session: Session, plan: Plan, run: Run) -> dict[str, Any]:
+        """Give every selected node a row, resuming what the run holds. Returns entries for `metrics.json`."""
+        ...
+
+    def estimate(self, session: Session, plan: Plan, run: Run) -> Forecast:
+        """What `label` would ask of the LLM, from a sample that is really run in a scratch run."""
+        ...
+
+    def explain(self, run: Run, graph: Graph, nodes: Sequence[int]) -> dict[int, Origin]:
+        """The origin of each node's label, where there is more to say than its trace."""
+        ...
