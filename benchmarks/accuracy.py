@@ -23,14 +23,17 @@ from graphreact_ray.strategies.baseline import baseline_classes
 def main(out: str, *graphs: str) -> None:
     with open_session(gr.Config()) as session:
         for location in graphs:
-            graph, name = gr.Graph.open(location), Path(location).name
+            graph = gr.Graph.open(location)
+            name = Path(location).name
             for budget in (0, 200):
                 plan = plan_run(graph, gr.load_config({"policy.budget": budget}))
                 run = run_in_session(session, plan, Folder(out) / f"{name}-{budget}")
                 baseline = baseline_classes(graph, session.compute(plan, run.folder))
-                rows, metrics = ScoredRun(run, graph).rows, run.metrics
+                rows = ScoredRun(run, graph).rows
+                metrics = run.metrics
                 rows = rows[rows["truth"] >= 0]
-                right, fifth = rows["predicted"] == rows["truth"], rows["node"] % 5 == 0
+                right = rows["predicted"] == rows["truth"]
+                fifth = rows["node"] % 5 == 0
                 low, high = metrics["accuracy_ci"]
                 print(
                     f"{name}, budget {budget}: {len(rows):,} nodes, {right.mean():.3f} ({low:.3f}-{high:.3f}), "

@@ -12,8 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-NODES, EDGES, CLASSES, WORDS, WIDTH = 2_449_029, 61_859_140, 47, 100, 384
-HOMOPHILY, BLOCK = 0.8, 65_536
+NODES = 2_449_029
+EDGES = 61_859_140
+CLASSES = 47
+WORDS = 100
+WIDTH = 384
+HOMOPHILY = 0.8
+BLOCK = 65_536
 
 
 def edges(rng: np.random.Generator, nodes: int, count: int) -> pa.Table:
@@ -21,7 +26,8 @@ def edges(rng: np.random.Generator, nodes: int, count: int) -> pa.Table:
 
     The node of rank r starts an edge with probability near 1 / sqrt(r).
     """
-    by_rank, pairs = rng.permutation(nodes), np.empty(0, np.int64)
+    by_rank = rng.permutation(nodes)
+    pairs = np.empty(0, np.int64)
     while len(pairs) < count:
         one, other = by_rank[(rng.random((2, count - len(pairs))) ** 2 * nodes).astype(np.int64)]
         alike = np.minimum(other - other % CLASSES + one % CLASSES, nodes - 1)
@@ -34,7 +40,9 @@ def edges(rng: np.random.Generator, nodes: int, count: int) -> pa.Table:
 
 
 def main(location: str, fraction: str = "1") -> None:
-    folder, rng, nodes = Path(location), np.random.default_rng(0), round(NODES * float(fraction))
+    folder = Path(location)
+    rng = np.random.default_rng(0)
+    nodes = round(NODES * float(fraction))
     folder.mkdir(parents=True, exist_ok=True)
     classes = np.array([f"class {number}" for number in range(CLASSES)])
     (folder / "classes.txt").write_text("\n".join(classes) + "\n")

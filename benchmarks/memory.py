@@ -16,7 +16,8 @@ def watch_memory() -> Iterator[list[dict[str, float]]]:
     `all` is the resident memory of every process, mapped files included. The other figures leave those out.
     """
     samples: list[dict[str, float]] = []
-    stop, driver = threading.Event(), psutil.Process()
+    stop = threading.Event()
+    driver = psutil.Process()
 
     def sample() -> None:
         while not stop.wait(1):

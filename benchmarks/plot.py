@@ -12,7 +12,8 @@ ROW = re.compile(r"^\| `(\w+)` \| `(\w+)` \| [\d,]+ \| ([\d.]+) \(([\d.]+)-([\d.
 
 def main() -> None:
     rows = ROW.findall((DOCS / "results.md").read_text().split("## Policies")[1].split("\n## ")[0])
-    graphs, figure = list(dict.fromkeys(row[0] for row in rows)), Figure((9, 3.6), layout="constrained")
+    graphs = list(dict.fromkeys(row[0] for row in rows))
+    figure = Figure((9, 3.6), layout="constrained")
     styles = {policy: f"C{at}{MARKERS[at]}" for at, policy in enumerate(dict.fromkeys(row[1] for row in rows))}
     panels = dict(zip(graphs, figure.subplots(1, len(graphs), sharex=True, sharey=True), strict=True))
     for graph, policy, *numbers in rows:

@@ -33,14 +33,17 @@ def held_out_graph(source: Path, out: Path) -> gr.Graph:
 
 
 def main(source: str, out: str, *presets: str) -> None:
-    graph, paper = held_out_graph(Path(source), Path(out)), None
+    graph = held_out_graph(Path(source), Path(out))
+    paper = None
     for policy in ("paper", "adaptive", "direct", "cot"):
         run = gr.run(
             graph.folder, Path(out) / policy, *presets, SAMPLE, "select.split=held-out", f"policy.name={policy}"
         )
-        scored_run, metrics = ScoredRun(run, graph), run.metrics
+        scored_run = ScoredRun(run, graph)
+        metrics = run.metrics
         paper = paper or scored_run
-        paired, (low, high) = compare(scored_run, paper), metrics["accuracy_ci"]
+        paired = compare(scored_run, paper)
+        (low, high) = metrics["accuracy_ci"]
         assert paired is not None
         print(
             f"{policy}: {paired.scored} nodes, {metrics['accuracy']:.3f} ({low:.3f}-{high:.3f}), "

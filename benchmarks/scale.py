@@ -28,7 +28,9 @@ from graphreact_ray.retrieval.merge import nearest_nodes
 from graphreact_ray.runtime.connection import connect
 from tests.scripted import ScriptedEngine
 
-IN_FLIGHT, BATCH, K = 4096, 1024, 4
+IN_FLIGHT = 4096
+BATCH = 1024
+K = 4
 
 
 def rate(search: Callable[[np.ndarray], Awaitable[list]], nodes: np.ndarray, batch: int) -> tuple[float, list]:
@@ -53,7 +55,8 @@ def prepare(source: str, graph: str) -> None:
 
 
 def neighbours(location: str) -> None:
-    graph, config = gr.Graph.open(location), gr.Config()
+    graph = gr.Graph.open(location)
+    config = gr.Config()
     nodes = np.random.default_rng(0).integers(graph.manifest.nodes, size=25 * IN_FLIGHT)
     with connect(config.ray):
         shards = start_graph_shards(graph)
@@ -72,8 +75,10 @@ def neighbours(location: str) -> None:
 def similar(location: str) -> None:
     import faiss
 
-    graph, config = gr.Graph.open(location), gr.Config()
-    store, client = graph.text_space, GraphClient(graph)
+    graph = gr.Graph.open(location)
+    config = gr.Config()
+    store = graph.text_space
+    client = GraphClient(graph)
     if graph.manifest.index_kind != "ivf":
         raise SystemExit("Prepare the graph with index.kind=ivf.")
     nodes = np.random.default_rng(0).permutation(graph.manifest.nodes)[: 4 * BATCH]
@@ -109,10 +114,14 @@ class CountingEngine(ScriptedEngine):
 
     def __init__(self, config: object, notes: Path) -> None:
         super().__init__(delay=1.0)
-        self.notes, self.calls, self.in_flight, self.most = notes, 0, 0, 0
+        self.notes = notes
+        self.calls = 0
+        self.in_flight = 0
+        self.most = 0
 
     async def answer(self, request: Request) -> Reply:
-        self.calls, self.in_flight = self.calls + 1, self.in_flight + 1
+        self.calls = self.calls + 1
+        self.in_flight = self.in_flight + 1
         self.most = max(self.most, self.in_flight)
         if self.calls % 1000 == 0:
             self.notes.write_text(str(self.most))

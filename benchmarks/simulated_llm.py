@@ -17,8 +17,10 @@ from tests.scripted import ScriptedEngine
 
 
 def main(location: str, right: str = "0.7") -> None:
-    graph, rng = gr.Graph.open(location), np.random.default_rng(0)
-    truth, classes = read_labels(graph), graph.manifest.classes
+    graph = gr.Graph.open(location)
+    rng = np.random.default_rng(0)
+    truth = read_labels(graph)
+    classes = graph.manifest.classes
     names = Embedder(graph.manifest.embedder, 128).embed(classes) if graph.manifest.embedder else np.eye(len(classes))
     similar = np.argsort(3 * np.eye(len(classes)) - names @ names.T, axis=1)[:, :3]
     answers = np.where(rng.random(len(truth)) < float(right), truth, similar[truth, rng.integers(3, size=len(truth))])

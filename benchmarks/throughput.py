@@ -73,7 +73,8 @@ class MeasuredEngine(VLLMEngine):
         assert await self.llm.reset_prefix_cache()
 
     async def take_counts(self) -> np.ndarray:
-        counts, self.counts = self.counts, np.zeros(3, dtype=int)
+        counts = self.counts
+        self.counts = np.zeros(3, dtype=int)
         return counts
 
     async def recorded(self) -> dict[Request, Reply]:
@@ -115,11 +116,10 @@ def ask(engine: Any, *requests: Request | Command) -> list[Any]:
 
 async def requests_by_node(session: Session, graph: Graph, config: Config, replies: dict) -> list[list[Request]]:
     """Follow the policy again on the recorded replies, to learn which trajectory made which request."""
-    ports, classes = (
-        ShardPorts(session.serve(plan_run(graph, config), graph.folder), config),
-        tuple(graph.manifest.classes),
-    )
-    prompts, made = Prompts(built_in_templates(), config, classes), []
+    ports = ShardPorts(session.serve(plan_run(graph, config), graph.folder), config)
+    classes = tuple(graph.manifest.classes)
+    prompts = Prompts(built_in_templates(), config, classes)
+    made = []
 
     class Recording:
         async def answer(self, request: Request) -> Reply:
@@ -153,7 +153,8 @@ def staged(engine: Any, trajectories: list[list[Request]], batch: int, share_cac
 
 def main(location: str, *settings: str) -> None:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    graph, config = Graph.open(location), load_config(*DEFAULTS, *settings)
+    graph = Graph.open(location)
+    config = load_config(*DEFAULTS, *settings)
     with open_session(config, MeasuredEngine) as session, tempfile.TemporaryDirectory() as scratch:
         warm_up = load_config(config, "policy.name=direct", "select.limit=2", "select.seed=99")
         run_in_session(session, plan_run(graph, warm_up), Folder(scratch) / "warm-up")

@@ -17,7 +17,9 @@ from graphreact_ray.runs.parts import COSTS, TRACES, Parts
 from graphreact_ray.strategies.choice import strategy_of
 
 Trace = list[dict[str, Any]]
-_TRAJECTORIES, _RECALL_QUERIES, _BLOCK = 4000, 64, 32_768
+_TRAJECTORIES = 4000
+_RECALL_QUERIES = 64
+_BLOCK = 32_768
 _SUMMARIES = ("topological", "semantic", "search")
 
 
@@ -48,8 +50,13 @@ def costs_by_action(parts: Parts) -> dict[str, dict[str, float]]:
 
 def diagnose(scored_run: ScoredRun) -> Diagnostics:
     """From the trajectories of randomly chosen parts. Without true labels, retrieval is judged by predicted ones."""
-    traces, graph, labels = _sample(scored_run), scored_run.graph, scored_run.labels
-    retrieval, chance, recall, turns = {}, None, None, {}
+    traces = _sample(scored_run)
+    graph = scored_run.graph
+    labels = scored_run.labels
+    retrieval = {}
+    chance = None
+    recall = None
+    turns = {}
     if graph is not None and labels is not None:
         steps = [step for trace in traces for step in trace if step["retrieved"]]
         numbers = iter(find_nodes(graph, [other for step in steps for other in step["retrieved"]]).tolist())
@@ -58,14 +65,17 @@ def diagnose(scored_run: ScoredRun) -> Diagnostics:
         turns = _turns(traces, labels, graph.manifest.classes)
         if not graph.manifest.labelled:
             labels = np.full_like(labels, UNLABELLED)
-            labels[scored_run.rows["node"]] = np.maximum(scored_run.rows["predicted"], UNLABELLED)
+            labels[scored_run.rows["node"]] = scored_run.rows["predicted"]  # A failed node stays unlabelled.
         shares = np.bincount(labels[labels != UNLABELLED]) / max(1, (labels != UNLABELLED).sum())
-        retrieval, chance, recall = _retrieval(steps, labels), float(shares @ shares), _recall(scored_run, graph, steps)
+        retrieval = _retrieval(steps, labels)
+        chance = float(shares @ shares)
+        recall = _recall(scored_run, graph, steps)
     return Diagnostics(len(traces), retrieval, chance, recall, _refinement(traces), turns)
 
 
 def _sample(scored_run: ScoredRun) -> list[Trace]:
-    parts, traces = scored_run.run.parts(), list[Trace]()
+    parts = scored_run.run.parts()
+    traces: list[Trace] = []
     for number in np.random.default_rng(0).permutation(np.unique(scored_run.rows["part"][scored_run.rows["by_llm"]])):
         steps = parts.table(TRACES, int(number), ["node_index", "action", "retrieved", "output"]).to_pylist()
         traces += [list(trace) for _, trace in itertools.groupby(steps, lambda step: step["node_index"])]
@@ -77,7 +87,8 @@ def _sample(scored_run: ScoredRun) -> list[Trace]:
 def _retrieval(steps: Trace, labels: np.ndarray) -> dict[str, tuple[float, int]]:
     alike: dict[str, list[bool]] = defaultdict(list)
     for step in steps:
-        if (own := labels[step["node_index"]]) != UNLABELLED:
+        own = labels[step["node_index"]]
+        if own != UNLABELLED:
             alike[step["action"]] += [label == own for label in labels[step["retrieved"]] if label != UNLABELLED]
     return {action: (float(np.mean(found)), len(found)) for action, found in alike.items() if found}
 
@@ -85,13 +96,15 @@ def _retrieval(steps: Trace, labels: np.ndarray) -> dict[str, tuple[float, int]]
 def _refinement(traces: list[Trace]) -> list[tuple[float, float]]:
     lengths = defaultdict(list)
     for trace in traces:
-        context = turn = 0
+        context = 0
+        turn = 0
         for step in trace:
             if step["action"] in _SUMMARIES:
                 context += len(step["output"])
             elif step["action"] == "refine":
                 lengths[turn].append((context, len(step["output"])))
-                context, turn = len(step["output"]), turn + 1
+                context = len(step["output"])
+                turn += 1
     return [(float(before), float(after)) for before, after in (np.mean(pairs, axis=0) for pairs in lengths.values())]
 
 
@@ -99,13 +112,16 @@ def _turns(traces: list[Trace], labels: np.ndarray, classes: list[str]) -> dict[
     """A change between two predictions of a trajectory is put down to the step before the second."""
     changes = defaultdict(list)
     for trace in traces:
-        if (truth := labels[trace[0]["node_index"]]) == UNLABELLED:
+        truth = labels[trace[0]["node_index"]]
+        if truth == UNLABELLED:
             continue
-        was_right, taken = None, list[str]()
+        was_right = None
+        taken: list[str] = []
         for before, step in zip([trace[0], *trace], trace, strict=False):
             if step["action"] == "predict":
                 is_right = step["output"] == classes[truth]
-                if was_right is not None and (action := before["action"]) != "predict":
+                action = before["action"]
+                if was_right is not None and action != "predict":
                     taken.append(action)
                     changes[f"{action} {taken.count(action)}"].append(is_right - was_right)
                 was_right = is_right
@@ -114,7 +130,8 @@ def _turns(traces: list[Trace], labels: np.ndarray, classes: list[str]) -> dict[
 
 def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
     """The share of retrieved nodes that a search of every vector ranks as high."""
-    identity, steps = scored_run.run.manifest.identity, [step for step in steps if step["action"] == "semantic"]
+    identity = scored_run.run.manifest.identity
+    steps = [step for step in steps if step["action"] == "semantic"]
     if not steps or graph.manifest.index_kind == "exact":
         return 1.0 if steps else None
     store: VectorStore | None = graph.text_space
@@ -123,10 +140,8 @@ def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
     policy = strategy_of(scored_run.run).policy_name
     if store is None or policy != "paper":  # Other policies filter what they retrieve, or search by text.
         return None
-    steps, k = (
-        steps[:: max(1, len(steps) // _RECALL_QUERIES)],
-        min(identity["policy.similar"], graph.manifest.nodes - 1),
-    )
+    steps = steps[:: max(1, len(steps) // _RECALL_QUERIES)]
+    k = min(identity["policy.similar"], graph.manifest.nodes - 1)
     queries = scattered_vectors(graph, np.array([step["node_index"] for step in steps]), store)
     best = np.full((len(steps), k + 1), -np.inf, np.float32)  # The best of all is the node itself.
     for shard, size in enumerate(np.diff(graph.bounds)):

@@ -25,7 +25,8 @@ def explain(run: Location, node_id: str | int, graph: Location | None = None) ->
         found = rows["node_index"].filter(pc.equal(rows["node_id"].cast(TEXT), str(node_id)))
         return [(number, node) for node in found.to_pylist()]
 
-    if not (place := next(filter(None, parts.map(find)), None)):
+    place = next(filter(None, parts.map(find)), None)
+    if not place:
         some = next(parts.map(lambda number: parts.table(PREDICTIONS, number, ["node_id"])[0].to_pylist()[:3]), None)
         known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
         raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
@@ -48,13 +49,16 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
         yield "The label was spread: it is not the LLM's answer for this node."
     elif row["stop_reason"] != "completed":
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
-    if (origin := explanation.origin) and row["stop_reason"] != KNOWN:
+    origin = explanation.origin
+    if origin and row["stop_reason"] != KNOWN:
         yield f"Before any LLM answer, the prior said {origin.prior} ({origin.prior_confidence:.0%})."
         for title, others in (
             ("It mixed the node's text with that of the nodes around it, such as:", explanation.neighbours),
             ("The most similar nodes whose answers corrected the prior:", explanation.similar_answers),
         ):
-            yield from [title, *(f"  {_mention(other)}" for other in others)] if others else []
+            if others:
+                yield title
+                yield from (f"  {_mention(other)}" for other in others)
     yield from ["", *(f"{share:>7.1%}  {name}" for name, share in explanation.likeliest)]
 
 

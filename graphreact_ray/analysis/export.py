@@ -23,12 +23,14 @@ _CELL_START = re.compile(rf"^(?=[\t\r\n]|\s*{_FORMULA})|(?<=[;\t\r\n])(?=[ \"]*{
 
 def export(run: Location, out: Location) -> int:
     """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number."""
-    opened, (folder, name) = Run.open(run), Folder.of_file(out)
+    opened = Run.open(run)
+    (folder, name) = Folder.of_file(out)
     if not name.lower().endswith((".csv", ".parquet")):
         raise ConfigError(f"Cannot tell a format from {name}. End the name with .csv or .parquet.")
     if f"{folder}/".startswith(f"{opened.folder}/{PREDICTIONS}/"):
         raise ConfigError(f"{folder} holds the run's own parts. Give --out a file elsewhere.")
-    parts, count = opened.parts(), 0
+    parts = opened.parts()
+    count = 0
 
     def tables(columns: list[str]) -> Iterator[pa.Table]:
         nonlocal count

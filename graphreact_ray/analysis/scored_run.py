@@ -26,11 +26,13 @@ class ScoredRun:
     """`rows` has a record for each node, in ascending order. Its `truth` is `UNLABELLED` where it is not scored."""
 
     def __init__(self, run: Run, graph: Graph | None) -> None:
-        self.run, self.graph = run, graph
+        self.run = run
+        self.graph = graph
         self.labels = read_labels(graph) if graph else None
         self.stop_reasons: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
-        parts, pieces = run.parts(), [np.empty(0, _ROW)]
+        parts = run.parts()
+        pieces = [np.empty(0, _ROW)]
         for number, table in parts.map(lambda number: (number, parts.table(PREDICTIONS, number, _COLUMNS))):
             pieces.append(self._records(number, table))
             self.stop_reasons.update(
@@ -45,9 +47,11 @@ class ScoredRun:
 
     def _records(self, number: int, table: pa.Table) -> np.ndarray:
         rows = np.empty(len(table), _ROW)
-        rows["node"], rows["part"] = table["node_index"], number
+        rows["node"] = table["node_index"]
+        rows["part"] = number
         rows["predicted"] = class_numbers(table["label"], self.run.manifest.classes)
-        rows["confidence"], rows["by_llm"] = table["confidence"].fill_null(0), pc.equal(table["source"], "llm")
+        rows["confidence"] = table["confidence"].fill_null(0)
+        rows["by_llm"] = pc.equal(table["source"], "llm")
         rows["truth"] = UNLABELLED if self.labels is None else self.labels[rows["node"]]
         rows["truth"][np.asarray(pc.equal(table["stop_reason"], KNOWN))] = UNLABELLED
         return rows
@@ -79,7 +83,8 @@ def compare(first: ScoredRun, second: ScoredRun) -> Comparison | None:
     if first.run.manifest.classes != second.run.manifest.classes:
         return None
     places = np.asarray(pc.index_in(first.ids, second.ids).fill_null(-1))
-    one, other = first.rows[places >= 0], second.rows[places[places >= 0]]
+    one = first.rows[places >= 0]
+    other = second.rows[places[places >= 0]]
     if not len(one):
         return None
     scored = (one["truth"] != UNLABELLED) & (one["truth"] == other["truth"])

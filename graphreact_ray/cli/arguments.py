@@ -123,7 +123,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     def command() -> None:
         if "config" in arguments:
             arguments.settings = [*arguments.config, *overrides, *filter(is_override, rest)]
-        if strays := [word for word in (*rest, *overrides) if "config" not in arguments or not is_override(word)]:
+        strays = [word for word in (*rest, *overrides) if "config" not in arguments or not is_override(word)]
+        if strays:
             raise ConfigError(f"Unexpected argument {strays[0]}. Add --help to see what the command takes.")
         arguments.action(arguments)
 

@@ -49,9 +49,11 @@ def _check_classes(rows: Rows, problems: Problems) -> list[str]:
         )
     classes: dict[str, int] = {}
     for row, given in enumerate(rows.table["name"].to_pylist()):
-        if not (name := unicodedata.normalize("NFC", given.strip())):
+        name = unicodedata.normalize("NFC", given.strip())
+        if not name:
             raise InputError(f"{rows.place(row)}: the class has no name. Give it one.")
-        if (first := classes.setdefault(name, row)) != row:
+        first = classes.setdefault(name, row)
+        if first != row:
             message = f"the class {quoted(name)} is also on row {rows.numbers[first]}. List each class once."
             problems.report("repeated classes", rows.place(row), message)
     if len(classes) < 2:
@@ -72,11 +74,14 @@ def _classes_of(nodes: pa.Table) -> list[str]:
 def _spool_nodes(
     source: Source, classes: list[str] | None, vectors: SuppliedVectors, path: Path, problems: Problems
 ) -> pa.Table:
-    integers, has_text, file = True, False, "The source"
+    integers = True
+    has_text = False
+    file = "The source"
     seen: set[str] = set()
     with pa.ipc.new_file(str(path), _NODES) as writer:
         for rows in source.nodes:
-            integers, file = integers and pa.types.is_signed_integer(rows.table["id"].type), rows.file
+            integers = integers and pa.types.is_signed_integer(rows.table["id"].type)
+            file = rows.file
             given = {
                 name: rows.table[name] if name in rows.table.column_names else pa.nulls(len(rows.table))
                 for name in _NODES.names
@@ -139,7 +144,8 @@ def _joined(batches: Iterable[Rows]) -> Iterator[Rows]:
 def _first_rows(batches: Iterator[Rows], count: int) -> Iterator[Rows]:
     for rows in batches:
         yield Rows(rows.table, rows.file, _array(rows.numbers))
-        if (count := count - len(rows.table)) <= 0:
+        count = count - len(rows.table)
+        if count <= 0:
             return
 
 
@@ -157,6 +163,7 @@ def _pairs(rows: Rows, ids: pa.Array, problems: Problems) -> np.ndarray:
         end = rows.table["src" if src[row] < 0 else "dst"][row].as_py()
         return f"no node has the id {quoted(end)}. Add the node or remove the edge.{header}"
 
-    src, dst = numbers(rows.table["src"]), numbers(rows.table["dst"])
+    src = numbers(rows.table["src"])
+    dst = numbers(rows.table["dst"])
     bad = problems.check("edges to unknown nodes", rows, (src < 0) | (dst < 0), unknown)
     return np.asarray((np.minimum(src, dst) * len(ids) + np.maximum(src, dst))[(src != dst) & ~bad])

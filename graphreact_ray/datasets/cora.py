@@ -12,7 +12,8 @@ FILES = ("papers", "citations", "classifications", "extractions")
 
 def read_cora(folder: Path) -> Source:
     """A node is a paper that has a class. The copies of one paper share an id, and the first with a class is used."""
-    if missing := [name for name in FILES if not (folder / name).exists()]:
+    missing = [name for name in FILES if not (folder / name).exists()]
+    if missing:
         raise InputError(f"{folder} has no {missing[0]}. Unpack cora-classify.tar.gz again.")
     paths = {_spelling(file): path for file, path, *_ in _lines(folder / "classifications")}
     extractions = {_spelling(path.name): path for path in (folder / "extractions").iterdir()}
@@ -39,7 +40,8 @@ def _spelling(file: str) -> str:
 
 
 def _lines(path: Path) -> list[list[str]]:
-    return [fields for line in path.read_text("latin-1").split("\n") if len(fields := line.split(None, 2)) > 1]
+    lines = (line.split(None, 2) for line in path.read_text("latin-1").split("\n"))
+    return [fields for fields in lines if len(fields) > 1]
 
 
 def _fields(path: Path | None) -> dict[str, str]:

@@ -22,7 +22,8 @@ def download(url: str, target: Path, mirror: str | None) -> Path:
     if target.exists():
         return target
     address = f"{mirror.rstrip('/')}/{url.rsplit('/', 1)[1]}" if mirror else url
-    partial, failures = target.with_name(f"{target.name}.part"), 0
+    partial = target.with_name(f"{target.name}.part")
+    failures = 0
     while True:
         before = _size(partial)
         try:

@@ -32,12 +32,14 @@ def read_ogb(name: str, folder: Path, mirror: str | None) -> Source:
     root = root or unpack(download(_URL.format(name), folder / f"{name}.zip", mirror), folder / "unpacked")
     classes = _class_names(root)
     labels = _column(root / "raw" / "node-label.csv.gz")
-    if len(labels) != (count := _column(root / "raw" / "num-node-list.csv.gz")[0]) or labels.max() >= len(classes):
+    count = _column(root / "raw" / "num-node-list.csv.gz")[0]
+    if len(labels) != count or labels.max() >= len(classes):
         raise InputError(f"{root}/raw/node-label.csv.gz does not give a class to each of {count:,} nodes. {_REMEDY}")
     split = np.full(count, "", dtype=object)
     for part in ("train", "valid", "test"):
         path = _only(root, f"split/*/{part}.csv.gz")
-        if ((nodes := _column(path)) >= count).any():
+        nodes = _column(path)
+        if (nodes >= count).any():
             raise InputError(f"{path} names a node beyond the last. {_REMEDY}")
         split[nodes] = part
 
@@ -59,7 +61,8 @@ def _class_names(root: Path) -> list[str]:
 
 
 def _only(root: Path, pattern: str) -> Path:
-    if not (found := sorted(root.glob(pattern))):
+    found = sorted(root.glob(pattern))
+    if not found:
         raise InputError(f"{root} has no {pattern}. {_REMEDY}")
     return found[0]
 
@@ -79,9 +82,11 @@ def _column(path: Path) -> np.ndarray:
 
 
 def _edges(root: Path) -> Iterator[Rows]:
-    path, first = root / "raw" / "edge.csv.gz", 1
+    path = root / "raw" / "edge.csv.gz"
+    first = 1
     for table in _integers(path, ["src", "dst"]):
         yield Rows(table, str(path), range(first, first + len(table)))
         first += len(table)
-    if first - 1 != (count := _column(root / "raw" / "num-edge-list.csv.gz")[0]):
+    count = _column(root / "raw" / "num-edge-list.csv.gz")[0]
+    if first - 1 != count:
         logger.warning("%s has %d edges, not the published %d. %s", path, first - 1, count, _REMEDY)

@@ -37,12 +37,14 @@ def find_text(name: str, folders: Sequence[Path], mirror: str | None) -> Callabl
         )
         return next((place for place in places if place.is_file()), None)
 
-    if in_order := find("node-text.csv.gz"):
+    in_order = find("node-text.csv.gz")
+    if in_order:
         return partial(_join, _in_node_order(in_order), None)
     if name == "arxiv":
         path = find("titleabs.tsv.gz", "titleabs.tsv") or download(_ARXIV_URL, folders[0] / "titleabs.tsv.gz", mirror)
         return partial(_join, _arxiv(path), "nodeidx2paperid.csv.gz")
-    train, test = find("trn.json.gz", "trn.json"), find("tst.json.gz", "tst.json")
+    train = find("trn.json.gz", "trn.json")
+    test = find("tst.json.gz", "tst.json")
     if train and test:
         return partial(_join, _amazon([train, test]), "nodeidx2asin.csv.gz")
     raise InputError(
@@ -56,7 +58,8 @@ def _in_node_order(path: Path) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
     with open_text(path, str(path), "utf-8") as file:
         rows = csv.reader(file)
-        if "text" not in (header := next(rows, [])):
+        header = next(rows, [])
+        if "text" not in header:
             raise InputError(f"{path} has no column called text. Get the file that PyG's TAGDataset uses.")
         for number, row in enumerate(rows):  # A blank line is a node without text, so it counts.
             yield str(number), "", "".join(row[header.index("text") :][:1])
@@ -91,7 +94,8 @@ def _join(records: Iterator[Record], mapping: str | None, root: Path, count: int
         table = pa.ipc.open_file(pa.memory_map(f"{scratch}/text")).read_all()
         if mapping is None and len(table) != count:
             raise InputError(f"node-text.csv.gz has {len(table):,} rows, and {root} has {count:,} nodes. Get it again.")
-        rows, with_text = np.asarray(pc.index_in(keys, table["key"]).fill_null(-1)), 0
+        rows = np.asarray(pc.index_in(keys, table["key"]).fill_null(-1))
+        with_text = 0
         for start in range(0, count, BATCH_ROWS):
             titles, texts = _take(table, rows[start : start + BATCH_ROWS])
             with_text += int(np.count_nonzero(pc.add(pc.binary_length(titles), pc.binary_length(texts))))
@@ -101,7 +105,8 @@ def _join(records: Iterator[Record], mapping: str | None, root: Path, count: int
 
 def _take(table: pa.Table, rows: np.ndarray) -> list[pa.Array]:
     """Batch by batch, since `Table.take` would first copy each whole column. Row -1 is empty."""
-    batches, owners = table.to_batches(), rows // BATCH_ROWS
+    batches = table.to_batches()
+    owners = rows // BATCH_ROWS
     pieces = [batches[at].take(rows[owners == at] % BATCH_ROWS) for at in np.unique(owners[owners >= 0])]
     places = np.argsort(np.argsort(owners, kind="stable")) - (owners < 0).sum()
     found = pa.Table.from_batches(pieces, table.schema).take(pa.array(places, mask=places < 0))

@@ -33,7 +33,8 @@ def benchmark_name(source: Any, config: SourceConfig) -> str | None:
 def open_source(
     source: Any, config: SourceConfig, reader: Reader, scratch: Path, classes: Sequence[str] | None
 ) -> Source:
-    if name := benchmark_name(source, config):
+    name = benchmark_name(source, config)
+    if name:
         own_folder = str(source) if (Path(source) / "mapping").is_dir() else None
         opened = published.read_published(name, config.replace(folder=own_folder or config.folder), reader)
     elif isinstance(source, str | os.PathLike | Folder):

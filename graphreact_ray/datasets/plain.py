@@ -28,7 +28,8 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader) -> Source:
             if is_empty:
                 logger.warning("%s/%s has no rows", folder, name)
 
-    nodes, edges = _find(folder, "nodes", config.nodes), _find(folder, "edges", config.edges)
+    nodes = _find(folder, "nodes", config.nodes)
+    edges = _find(folder, "edges", config.edges)
     if not nodes:
         raise InputError(
             f"{folder} has no table of nodes. Call it nodes.csv, nodes.tsv, nodes.jsonl or nodes.parquet, "
@@ -65,14 +66,16 @@ def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:
     if pattern is not None:
         inner, _, last = pattern.rpartition("/")
         names = (folder / inner if inner else folder).names()
-        matches = [f"{inner}/" * bool(inner) + name for name in names if name == last or fnmatch.fnmatch(name, last)]
+        prefix = f"{inner}/" if inner else ""
+        matches = [prefix + name for name in names if name == last or fnmatch.fnmatch(name, last)]
         if not matches:
             raise InputError(f"Nothing in {folder} matches source.{kind}={pattern}. Give a name inside that folder.")
     else:
         matches = [name for name in folder.names() if re.fullmatch(rf"{kind}({ENDINGS})?", name, re.IGNORECASE)]
         numbered = rf"{kind}[-_.]?(part[-_]?)?\d[\w-]*({ENDINGS})"
         parts = [name for name in folder.names() if re.fullmatch(numbered, name, re.IGNORECASE)]
-        if len(rivals := matches + parts[:1]) > 1:
+        rivals = matches + parts[:1]
+        if len(rivals) > 1:
             raise InputError(f"{folder} has both {rivals[0]} and {rivals[1]}. Remove one, or set source.{kind}=FILE.")
         matches = matches or parts
     files = []

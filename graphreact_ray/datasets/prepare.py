@@ -58,7 +58,8 @@ def prepare(
     The data goes in a folder named after its content, and the manifest that points to it is written
     last. So a graph that is already in `out` stays whole until the new one is.
     """
-    config, folder = load_config(*settings), Folder(out)
+    config = load_config(*settings)
+    folder = Folder(out)
     with tempfile.TemporaryDirectory(prefix="graphreact-") as scratch:
         reader = Reader(Problems(config.source.drop_bad_rows), config.source.encoding, config.source.delimiter)
         opened = open_source(source, config.source, reader, Path(scratch), classes)
@@ -107,7 +108,8 @@ def _is_prepared(graph: Graph) -> bool:
 
 
 def _plan(checked: Checked, texts: str, config: Config) -> Manifest:
-    nodes, count = checked.nodes, len(checked.nodes)
+    nodes = checked.nodes
+    count = len(checked.nodes)
     kind, lists = plan_index(count, config.index)
     shards = [asked or math.ceil(count / _NODES_A_SHARD) for asked in (config.graph.shards, config.index.shards)]
     supplied = checked.vectors is not None
@@ -153,7 +155,8 @@ def _write_vectors(graph: Graph, checked: Checked, parts: Folder) -> int:
     """Store unit vectors by shard, a block at a time, and return their width."""
 
     def blocks(start: int, end: int) -> Iterator[np.ndarray]:
-        if (vectors := checked.vectors) is None:
+        vectors = checked.vectors
+        if vectors is None:
             return read_parts(parts, start, end)
         return (vectors[at : min(at + _BLOCK, end)] for at in range(start, end, _BLOCK))
 
@@ -164,7 +167,8 @@ def _write_vectors(graph: Graph, checked: Checked, parts: Folder) -> int:
 
 
 def _write_shards(graph: Graph, checked: Checked) -> None:
-    count, pairs = len(checked.nodes), checked.pairs
+    count = len(checked.nodes)
+    pairs = checked.pairs
     both_ways = np.concatenate([pairs, pairs % count * count + pairs // count])
     both_ways.sort()
     indptr = np.searchsorted(both_ways, np.arange(count + 1) * count)

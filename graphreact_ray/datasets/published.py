@@ -46,7 +46,8 @@ def read_published(name: str, config: SourceConfig, reader: Reader) -> Source:
         return read_cstag(Folder(path.parent), path.name, reader)
     if any(folder.glob("nodes*")):
         return read_folder(place, config, reader)
-    if (archive := folder / "cora-classify.tar.gz").exists():
+    archive = folder / "cora-classify.tar.gz"
+    if archive.exists():
         return cora.read_cora(unpack(archive, folder / "unpacked"))
     for root in (folder, folder / "cora"):
         if (root / "classifications").exists():

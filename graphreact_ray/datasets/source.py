@@ -42,7 +42,7 @@ def in_batches(columns: dict[str, object], file: str) -> list[Rows]:
 
 def _named(config: SourceConfig, names: Sequence[str]) -> dict[str, list[str]]:
     """The name `-` switches a column off."""
-    given = {name: value for name in names if (value := getattr(config, name)) is not None}
+    given = config.model_dump(include=set(names), exclude_none=True)
     return {
         name: [c for c in ([value] if isinstance(value, str) else value) if c != "-"] for name, value in given.items()
     }

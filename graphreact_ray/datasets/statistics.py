@@ -12,14 +12,19 @@ _BLOCK = 4_000_000
 
 
 def describe(checked: Checked) -> dict[str, Any]:
-    nodes, labels = checked.nodes, np.asarray(checked.nodes["label"])
-    degrees, alike, labelled_edges = np.zeros(len(nodes), np.int64), 0, 0
+    nodes = checked.nodes
+    labels = np.asarray(checked.nodes["label"])
+    degrees = np.zeros(len(nodes), np.int64)
+    alike = 0
+    labelled_edges = 0
     for start in range(0, len(checked.pairs), _BLOCK):
         low, high = np.divmod(checked.pairs[start : start + _BLOCK], len(nodes))
         degrees += np.bincount(low, minlength=len(nodes)) + np.bincount(high, minlength=len(nodes))
-        one, other = labels[low], labels[high]
+        one = labels[low]
+        other = labels[high]
         both = (one != UNLABELLED) & (other != UNLABELLED)
-        alike, labelled_edges = alike + int((both & (one == other)).sum()), labelled_edges + int(both.sum())
+        alike += int((both & (one == other)).sum())
+        labelled_edges += int(both.sum())
     counts = np.bincount(labels[labels != UNLABELLED], minlength=len(checked.classes)).tolist()
     sizes = np.asarray(pc.add(pc.binary_length(nodes["title"]), pc.binary_length(nodes["text"])))
     least, median, most = np.percentile(degrees, [0, 50, 100], method="nearest").tolist()

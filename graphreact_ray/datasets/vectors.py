@@ -16,28 +16,30 @@ class SuppliedVectors:
     """Give each batch of nodes to `check`, say which of its rows to `keep`, and at the end call `finish`."""
 
     def __init__(self, source: Source, spool: Path, problems: Problems) -> None:
-        self._array, self._file, self._spool, self._problems = source.vectors, source.vectors_file, spool, problems
+        self._array = source.vectors
+        self._file = source.vectors_file
+        self._spool = spool
+        self._problems = problems
         self._batch: np.ndarray | None = None
         self._kept: list[np.ndarray] = []
-        self._read = self._width = 0
-        if (array := self._array) is not None and (
-            array.ndim != 2 or not array.shape[1] or array.dtype.kind not in "fiu"
-        ):
+        self._read = 0
+        self._width = 0
+        array = self._array
+        if array is not None and (array.ndim != 2 or not array.shape[1] or array.dtype.kind not in "fiu"):
             raise InputError(
                 f"{self._file} holds {array.dtype} in shape {array.shape}. Give a row of numbers for each node."
             )
 
     def check(self, rows: Rows) -> np.ndarray:
         """Which rows have a vector that cannot be used."""
-        start, self._read = self._read, self._read + len(rows.table)
+        start = self._read
+        self._read += len(rows.table)
         bad = np.zeros(len(rows.table), dtype=bool)
         if self._array is not None:
             if self._read > len(self._array):
                 return bad  # `finish` reports it, when the number of nodes is known.
-            vectors, rows = (
-                self._array[start : self._read],
-                Rows(rows.table, self._file, range(start + 1, self._read + 1)),
-            )
+            vectors = self._array[start : self._read]
+            rows = Rows(rows.table, self._file, range(start + 1, self._read + 1))
         elif self._width or ("embedding" in rows.table.column_names and rows.table["embedding"].type != pa.null()):
             if start and not self._width:
                 raise InputError(
@@ -56,7 +58,8 @@ class SuppliedVectors:
             self._append(self._batch[rows])
 
     def finish(self) -> np.ndarray | None:
-        if (array := self._array) is not None:
+        array = self._array
+        if array is not None:
             if len(array) != self._read:
                 raise InputError(
                     f"{self._file} has {len(array):,} rows, and there are {self._read:,} nodes. "
@@ -64,7 +67,8 @@ class SuppliedVectors:
                 )
             if all(rows.all() for rows in self._kept):
                 return array
-            start, self._width = 0, array.shape[1]
+            start = 0
+            self._width = array.shape[1]
             for rows in self._kept:
                 self._append(array[start : start + len(rows)][rows])
                 start += len(rows)

@@ -15,7 +15,9 @@ from graphreact_ray.storage import Folder, Location, cache_folder
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
-ENCODER, PROJECTOR, ADAPTER = "encoder.safetensors", "projector.safetensors", "adapter"
+ENCODER = "encoder.safetensors"
+PROJECTOR = "projector.safetensors"
+ADAPTER = "adapter"
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
 ADAPTER_FILES = (_ADAPTER_WEIGHTS, "adapter_config.json")
 
@@ -92,7 +94,8 @@ class Checkpoint:
             read_weights((self.folder / ADAPTER).fetch(_ADAPTER_WEIGHTS))
 
     def projector(self) -> "Projector":
-        weights, width = read_weights(self.folder.fetch(PROJECTOR)), self.manifest.encoder.widths[-1]
+        weights = read_weights(self.folder.fetch(PROJECTOR))
+        width = self.manifest.encoder.widths[-1]
         rows = self.manifest.graph_tokens * width
         if {name: array.shape for name, array in weights.items()} != {"weight": (rows, width), "bias": (rows,)}:
             raise InputError(

@@ -25,7 +25,8 @@ def encode_graph(client: GraphClient, weights: Folder, shape: EncoderShape, out:
     if all(out.folder.exists(VectorStore.vectors_name(shard)) for shard in shards):
         return
     logger.info("Encoding %s", client.graph.folder)
-    scratch, layers = f"layers-{uuid.uuid4().hex}", len(shape.fanouts)
+    scratch = f"layers-{uuid.uuid4().hex}"
+    layers = len(shape.fanouts)
     hidden = [VectorStore(out.folder / scratch / str(layer), out.manifest) for layer in range(layers - 1)]
     stores = [client.graph.text_space, *hidden, out]
     task = ray.remote(encode_layer).options(num_cpus=min(1, cluster.cpus()))

@@ -58,7 +58,8 @@ class GraphEncoder(nn.Module):
         return encoder.eval()
 
     def layer(self, number: int, features: torch.Tensor, block: Block) -> torch.Tensor:
-        targets, edges = block.targets.to(features.device), block.edges.to(features.device)
+        targets = block.targets.to(features.device)
+        edges = block.edges.to(features.device)
         return self.activations[number](self.layers[number]((features, features[targets]), edges))
 
     def forward(self, features: torch.Tensor, blocks: list[Block]) -> torch.Tensor:

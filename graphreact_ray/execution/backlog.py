@@ -10,7 +10,8 @@ from graphreact_ray.errors import RunError
 from graphreact_ray.execution.job import Task, TaskResult
 
 _GROUPS = 8
-_WINDOW_TASKS, _WINDOW_NODES = 4, 50
+_WINDOW_TASKS = 4
+_WINDOW_NODES = 50
 
 
 class Backlog:
@@ -49,7 +50,8 @@ class Backlog:
 
     def _retries(self, task: Task, result: TaskResult) -> list[Task]:
         """After a second loss the nodes are split into ever smaller groups, until a culprit stands alone."""
-        nodes, losses = result.unfinished, task.losses + 1
+        nodes = result.unfinished
+        losses = task.losses + 1
         if task.give_up and losses > self._limits.max_attempts + _GROUPS:
             raise RunError(f"Workers keep dying before they can record a failed node. The last cause: {result.lost}")
         if task.alone and len(task.nodes) == 1 and losses >= self._limits.max_attempts:

@@ -22,7 +22,8 @@ from graphreact_ray.runtime.batching import Batcher, settle
 
 class EngineActor:
     def __init__(self, factory: EngineFactory, config: LLMConfig) -> None:
-        self._factory, self._config = factory, config
+        self._factory = factory
+        self._config = config
         self._engine: Engine | None = None
         self._running: set[asyncio.Task[None]] = set()
         self._replies: dict[int, Reply | GraphReActError] = {}
@@ -38,7 +39,9 @@ class EngineActor:
         for task in self._running:
             task.cancel()
         self._arrived.set()
-        self._client, self._replies, self._arrived = uuid.uuid4().hex, {}, asyncio.Event()
+        self._client = uuid.uuid4().hex
+        self._replies = {}
+        self._arrived = asyncio.Event()
         return self._client, ray.get_runtime_context().get_node_id()
 
     async def submit(self, client: str, requests: list[tuple[int, Request]]) -> None:
@@ -54,7 +57,8 @@ class EngineActor:
         if client != self._client:
             raise EngineLost("The engine was given to another worker.")
         self._arrived.clear()
-        replies, self._replies = self._replies, {}
+        replies = self._replies
+        self._replies = {}
         return replies
 
     async def _answer(self, number: int, request: Request) -> None:
@@ -72,7 +76,8 @@ class EngineActor:
 
 class EngineClient:
     def __init__(self, actor: Any, token: str) -> None:
-        self._actor, self._token = actor, token
+        self._actor = actor
+        self._token = token
         self._numbers = itertools.count()
         self._pending: dict[int, asyncio.Future[Reply]] = {}
         self._send = Batcher(self._submit)

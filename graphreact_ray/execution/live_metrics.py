@@ -22,7 +22,8 @@ class LiveMetrics:
             self._nodes.inc(count, {"status": status})
         steps = [step for result in results for step in result.steps]
         for name, counter in self._costs.items():
-            if total := sum(getattr(step, name) for step in steps):  # Ray refuses an increment of zero.
+            total = sum(getattr(step, name) for step in steps)
+            if total:  # Ray refuses an increment of zero.
                 counter.inc(total)
         for step in steps:
             self._latency.observe(step.seconds, {"action": step.action})

@@ -22,9 +22,12 @@ _HALT_SECONDS = 20
 class EnginePool:
     def __init__(self, factory: EngineFactory, config: LLMConfig, limits: RunConfig) -> None:
         assert config.max_replicas and config.concurrency, "the config must be resolved"
-        self._factory, self._limits = factory, limits
+        self._factory = factory
+        self._limits = limits
         self._config: LLMConfig = config.replace(threads=config.threads or cluster.threads_for(config.max_replicas))
-        self._least, self._most, self.capacity = config.min_replicas, config.max_replicas, config.concurrency
+        self._least = config.min_replicas
+        self._most = config.max_replicas
+        self.capacity = config.concurrency
         self._names = (f"{number}-{uuid.uuid4().hex[:6]}" for number in itertools.count())
         self._replicas: list[Replica] = []
         self._failed_starts = 0
@@ -72,7 +75,8 @@ class EnginePool:
         """Let the workers commit what is done, then end every actor."""
         for replica in self._replicas:
             replica.halt()
-        if tasks := [ref for replica in self._replicas for ref in replica.tasks]:
+        tasks = [ref for replica in self._replicas for ref in replica.tasks]
+        if tasks:
             ray.wait(tasks, num_returns=len(tasks), timeout=_HALT_SECONDS)
         for replica in list(self._replicas):
             self._release(replica)
@@ -95,9 +99,11 @@ class EnginePool:
         )
 
     def _check_for_stall(self) -> None:
-        now, limits = time.monotonic(), self._limits
+        now = time.monotonic()
+        limits = self._limits
         if self.ready:
-            self._ever_ready, self._last_ready = True, now
+            self._ever_ready = True
+            self._last_ready = now
         elif now - self._last_ready > limits.resource_seconds:
             raise RunError(
                 f"No engine became ready in run.resource_seconds={limits.resource_seconds:g}. Each needs {self._needs} "

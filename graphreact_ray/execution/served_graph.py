@@ -42,7 +42,9 @@ class ShardPorts:
     """The graph port and the index port. Each batches its calls across all the trajectories of a worker."""
 
     def __init__(self, served: ServedGraph, config: Config, known: Mapping[int, int] | None = None) -> None:
-        self._served, self._limits, self._graph_tokens = served, config.prompts, config.policy.graph_tokens
+        self._served = served
+        self._limits = config.prompts
+        self._graph_tokens = config.policy.graph_tokens
         self._known = {node: served.graph.manifest.classes[label] for node, label in (known or {}).items()}
         self._client = GraphClient(served.graph, served.graph_shards)
         self._corpus = ShardPorts(served.corpus, config) if served.corpus else None

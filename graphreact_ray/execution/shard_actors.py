@@ -39,7 +39,8 @@ class ActorShards:
     def start(cls, kind: type, name: str, arguments: Sequence[tuple[Any, ...]]) -> "ActorShards":
         """Shards only read, so Ray may restart them and repeat their calls without limit."""
         options = {"num_cpus": 0, "label_selector": cluster.lasting_nodes(), "scheduling_strategy": "SPREAD"}
-        actor, suffix = ray.remote(kind).options, uuid.uuid4().hex[:6]
+        actor = ray.remote(kind).options
+        suffix = uuid.uuid4().hex[:6]
         options |= cluster.restartable(-1)
         return cls([actor(name=f"{name}-{i}-{suffix}", **options).remote(*given) for i, given in enumerate(arguments)])
 

@@ -32,9 +32,10 @@ class Worker:
         self._metrics = LiveMetrics()
         self._held: dict[int, list[NodeResult]] = {}
         self._halted = asyncio.Event()
-        self._in_flight = self._finished = 0
+        self._in_flight = 0
+        self._finished = 0
         self._job: tuple[str, str] | None = None
-        self._setting: TrajectoryContext
+        self._context: TrajectoryContext
         self._ports: ShardPorts
 
     async def status(self) -> Status:
@@ -52,14 +53,16 @@ class Worker:
         results = self._held[task.part] = []
         work = asyncio.create_task(self._label_all(job, task, nodes, results))
         halt = asyncio.create_task(self._halted.wait())
-        committed, over = 0, False
+        committed = 0
+        over = False
         try:
             while not over:
                 await asyncio.wait(
                     [work, halt], timeout=job.plan.config.run.commit_seconds, return_when="FIRST_COMPLETED"
                 )
                 over = work.done() or halt.done()
-                if fresh := results[committed:]:
+                fresh = results[committed:]
+                if fresh:
                     committed += len(fresh)
                     part = part.updated(job.parts.tabulate(fresh))
                     await asyncio.to_thread(job.parts.commit, task.part, part)
@@ -76,11 +79,13 @@ class Worker:
 
     def _adopt(self, job: Job, served: ServedGraph) -> None:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
-        if self._job != (key := (str(job.parts.folder), job.parts.stamp)):
+        key = (str(job.parts.folder), job.parts.stamp)
+        if key != self._job:
             classes = tuple(job.plan.graph.manifest.classes)
             prompts = Prompts(job.templates, job.plan.config, classes, job.plan.evidence.descriptions)
-            self._job, self._ports = key, ShardPorts(served, job.plan.config, job.plan.evidence.labels)
-            self._setting = TrajectoryContext(
+            self._job = key
+            self._ports = ShardPorts(served, job.plan.config, job.plan.evidence.labels)
+            self._context = TrajectoryContext(
                 self._ports, self._ports, self._engine, prompts, job.plan.config.policy, classes, job.bias
             )
 
@@ -100,7 +105,7 @@ class Worker:
     async def _label_one(self, job: Job, node: Node, results: list[NodeResult]) -> None:
         async with self._slots:
             self._in_flight += 1
-            trajectory = Trajectory(node, self._setting)
+            trajectory = Trajectory(node, self._context)
             try:
                 results.append(NodeResult(node, trajectory.steps, await trajectory.follow(job.policy)))
             except (EngineLost, *_ENDS_THE_JOB):

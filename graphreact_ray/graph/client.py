@@ -54,9 +54,11 @@ class GraphClient:
         while frontiers:
             level = [node for frontier in frontiers.values() for node in frontier]
             rows = iter((await self.gather("neighbours", level, count)).tolist())
-            expanded, frontiers = frontiers, {}
+            expanded = frontiers
+            frontiers = {}
             for search, frontier in expanded.items():
-                known, before = seen[search], len(seen[search])
+                known = seen[search]
+                before = len(seen[search])
                 for _ in frontier:
                     known.update(dict.fromkeys(next(rows)))
                 known.pop(NO_NODE, None)

@@ -28,7 +28,8 @@ class GraphShard:
     """Methods take and return numbers in the whole graph. Files open on first use, also after a restart."""
 
     def __init__(self, graph: Graph, shard: int) -> None:
-        self._graph, self._shard = graph, shard
+        self._graph = graph
+        self._shard = shard
         self._start = int(graph.bounds[shard])
         self._vectors: dict[str, np.ndarray] = {}
 
@@ -54,7 +55,8 @@ class GraphShard:
     def sample(self, nodes: np.ndarray, limit: int, seed: int) -> np.ndarray:
         """Like `neighbours`, but evenly spaced through each list, from a start set by the node and the seed alone."""
         first, degree = self._ranges(nodes)
-        offsets, degree = np.arange(limit), degree[:, None]
+        offsets = np.arange(limit)
+        degree = degree[:, None]
         start = (nodes[:, None] + 1) * 2654435761 % 2**31 * (2 * seed + 1) % 2147483629
         spaced = (start + offsets * degree // limit) % np.maximum(degree, 1)
         return self._gather(first[:, None] + np.where(degree > limit, spaced, offsets), offsets < degree)
@@ -71,12 +73,14 @@ class GraphShard:
         return np.array([column.to_pylist() for column in (table["id"], *texts)], dtype=object).T
 
     def vectors(self, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
-        if (key := str(store.folder)) not in self._vectors:
+        key = str(store.folder)
+        if key not in self._vectors:
             self._vectors[key] = store.vectors(self._shard)
         return self._vectors[key][nodes - self._start]
 
     def _ranges(self, nodes: np.ndarray) -> tuple[Any, Any]:
-        indptr, rows = self.csr[0], nodes - self._start
+        indptr = self.csr[0]
+        rows = nodes - self._start
         return indptr[rows], indptr[rows + 1] - indptr[rows]
 
     def _gather(self, positions: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ def scores_from_text(text: str, choices: Sequence[str]) -> np.ndarray:
         text = str(json.loads(text)["answer"])
     except (ValueError, KeyError, TypeError):
         text = _VALUE_STARTS.split(text)[-1]
-    names, said = [choice.casefold() for choice in choices], text.strip().casefold()
+    names = [choice.casefold() for choice in choices]
+    said = text.strip().casefold()
     mentioned = [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", said)]
     found = sorted(mentioned, key=lambda name: (said.find(name), -len(name))) or difflib.get_close_matches(said, names)
     if not found:
@@ -34,10 +35,14 @@ def scores_from_logprobs(
     steps: Sequence[tuple[str, Mapping[str, float]]], choices: Sequence[str], fallback: np.ndarray
 ) -> np.ndarray:
     """Follow the reply's tokens. Each alternative's probability is shared by the names that it could have become."""
-    if not (value := _VALUE_STARTS.search("".join(token for token, _ in steps))):
+    value = _VALUE_STARTS.search("".join(token for token, _ in steps))
+    if not value:
         return fallback
     replies = [value.string[: value.end()] + json.dumps(choice, ensure_ascii=False)[1:] for choice in choices]
-    probabilities, alive, mass, said = np.zeros(len(choices)), list(range(len(choices))), 1.0, ""
+    probabilities = np.zeros(len(choices))
+    alive = list(range(len(choices)))
+    mass = 1.0
+    said = ""
 
     def leads_to(text: str) -> list[int]:
         return [c for c in alive if replies[c].startswith(text) or text.startswith(replies[c])]
@@ -47,13 +52,14 @@ def scores_from_logprobs(
         if not onward:
             return fallback
         if len(onward) < len(alive):
-            branches = {other: names for other in alternatives if other and (names := leads_to(said + other))}
-            branches = {other: names for other, names in branches.items() if len(names) < len(alive)}
+            branches = {other: leads_to(said + other) for other in alternatives if other}
+            branches = {other: names for other, names in branches.items() if 0 < len(names) < len(alive)}
             total = np.logaddexp.reduce([alternatives[other] for other in branches])
             for other in branches.keys() - {token}:
                 probabilities[branches[other]] += mass * np.exp(alternatives[other] - total) / len(branches[other])
             mass *= np.exp(alternatives[token] - total)
-        alive, said = onward, said + token
+        alive = onward
+        said += token
         if len(alive) == 1:
             break
     probabilities[alive] += mass / len(alive)

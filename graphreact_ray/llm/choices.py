@@ -34,7 +34,8 @@ class ChoiceTree:
         pending: list[tuple[tuple[int, ...], list[int]]] = [((), list(range(self.size)))]
         while pending:
             path, choices = pending.pop()
-            branches, ending = defaultdict(list), []
+            branches = defaultdict(list)
+            ending = []
             for choice in choices:
                 if len(spellings[choice]) == len(path):
                     ending.append(choice)

@@ -20,9 +20,11 @@ def fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int, units_a
 
     longest = max((len(part.text) for part in prompt.parts if isinstance(part, Passage)), default=0)
     too_long = min(longest, limit * _MAX_CHARS_A_TOKEN)
-    if len(best := capped(too_long)) <= limit:
+    best = capped(too_long)
+    if len(best) <= limit:
         return best
-    if len(best := capped(0)) > limit:
+    best = capped(0)
+    if len(best) > limit:
         raise ConfigError(
             f"The instructions and class names alone take {len(best) // units_a_token} tokens, and the model's "
             f"context has room for {limit // units_a_token}. Raise llm.context, choose a model with a longer context, "
@@ -31,8 +33,10 @@ def fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int, units_a
     fits = 0
     while too_long - fits > 1:
         middle = (fits + too_long) // 2
-        if len(attempt := capped(middle)) <= limit:
-            fits, best = middle, attempt
+        attempt = capped(middle)
+        if len(attempt) <= limit:
+            fits = middle
+            best = attempt
         else:
             too_long = middle
     return best

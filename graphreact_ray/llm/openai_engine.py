@@ -104,7 +104,8 @@ class OpenAIEngine:
                     model=str(self._config.model), messages=messages, **sent
                 )
             except openai.APIError as error:
-                status, reason = getattr(error, "status_code", None), str(error)
+                status = getattr(error, "status_code", None)
+                reason = str(error)
                 reason = reason.replace(self._key, "[key]") if self._key else reason
                 blamed = {
                     name

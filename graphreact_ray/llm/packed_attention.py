@@ -39,7 +39,8 @@ def _attend(
     if spans is None or options.get("softcap") or options.get("s_aux") is not None:
         raise ConfigError("This model's attention is not supported by llm.backend=transformers. Use llm.backend=vllm.")
     lengths = [span.end - span.start for span in spans]
-    groups, width = key.shape[1], query.shape[3]
+    groups = key.shape[1]
+    width = query.shape[3]
     outputs = []
     for span, queries, new in zip(
         spans, query.split(lengths, 2), torch.stack([key, value]).split(lengths, 3), strict=True

@@ -28,14 +28,17 @@ class PrefixCache:
 
     def load(self, keys: Sequence[int], into: torch.Tensor) -> int:
         """Copy the states of the longest known prefix of `keys`, and return its length."""
-        block, found = self._root, 0
+        block = self._root
+        found = 0
         while block.children and found < len(keys):
             wanted = tuple(keys[found : found + _BLOCK])
             best = block.children.get(wanted) or max(block.children.values(), key=lambda b: _shared(b.keys, wanted))
-            if not (length := _shared(best.keys, wanted)):
+            length = _shared(best.keys, wanted)
+            if not length:
                 break
             into[..., found : found + length, :] = best.states[..., :length, :]
-            block, found = best, found + length
+            block = best
+            found += length
             if length < _BLOCK:
                 break
         self._touch(block)

@@ -57,7 +57,8 @@ class TokenEngine(ABC):
             return tokens
         if self._projector is None or tokens.graph.shape != self._projector.weight.shape[1:]:
             raise RequestError("The prompt's graph tokens are not from this engine's llm.checkpoint.")
-        if not np.isfinite(rows := self._projector(tokens.graph)).all():
+        rows = self._projector(tokens.graph)
+        if not np.isfinite(rows).all():
             raise RequestError("The node's graph tokens are not finite.")
         return replace(tokens, graph=rows)
 

@@ -61,7 +61,8 @@ class TransformersEngine(TokenEngine):
         if config.threads:
             torch.set_num_threads(config.threads)
         self._model = load_model(config, attn_implementation=packed_attention.NAME)
-        if self.checkpoint and (adapter := self.checkpoint.adapter()):
+        adapter = self.checkpoint.adapter() if self.checkpoint else None
+        if adapter:
             from peft import PeftModel
 
             self._model = PeftModel.from_pretrained(self._model, adapter).merge_and_unload()
@@ -138,7 +139,8 @@ class TransformersEngine(TokenEngine):
             held += states.nbytes
 
     def _embed(self, sequence: _Sequence) -> torch.Tensor:
-        prompt, embedding = sequence.prompt, self._model.get_input_embeddings()
+        prompt = sequence.prompt
+        embedding = self._model.get_input_embeddings()
         rows = embedding(torch.tensor(sequence.output[-1:] or prompt.ids, device=self._model.device))
         if sequence.output:
             return rows
@@ -147,7 +149,8 @@ class TransformersEngine(TokenEngine):
         return rows[sequence.cached :]
 
     def _advance(self, sequence: _Sequence, logits: torch.Tensor) -> Continuation | NextToken | None:
-        task, span = sequence.task, sequence.span
+        task = sequence.task
+        span = sequence.span
         if not sequence.output:
             self._cache.store(sequence.keys, span.states)
         if not isinstance(task, Generate):
@@ -160,5 +163,6 @@ class TransformersEngine(TokenEngine):
         sequence.output.append(token)
         if token in self._end_ids or len(sequence.output) == task.max_tokens or "\n" in self.tokenizer.decode([token]):
             return Continuation(sequence.output, sequence.cached)
-        span.start, span.end = span.end, span.end + 1
+        span.start = span.end
+        span.end += 1
         return None

@@ -66,7 +66,8 @@ class VLLMEngine(TokenEngine):
         self._lora = None
         if self.checkpoint:
             arguments["enable_prompt_embeds"] = True
-            if adapter := self.checkpoint.adapter():
+            adapter = self.checkpoint.adapter()
+            if adapter:
                 rank = min(rank for rank in _LORA_RANKS if rank >= self.checkpoint.manifest.lora_rank)
                 # Left to itself, vLLM also wraps the embedding, and dies on a mixed prompt.
                 layers = self.checkpoint.adapted_layers()

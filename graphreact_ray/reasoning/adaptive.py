@@ -9,19 +9,22 @@ _NOTES_TO_REFINE = 6
 
 async def adaptive(trajectory: Trajectory) -> Answer:
     """Retrieved nodes go into the notes as they are: a few titles cost less to read than to summarise."""
-    policy, evidence = trajectory.policy, _Evidence(trajectory)
+    policy = trajectory.policy
+    evidence = _Evidence(trajectory)
     answers = [await trajectory.predict()]
     for turn in range(policy.steps):
-        if (answer := Answer.mean(answers)).lead >= policy.lead:
+        answer = Answer.mean(answers)
+        if answer.lead >= policy.lead:
             return answer.because("confident")
         if turn and len({each.probabilities.argmax() for each in (*answers[-2:], answer)}) == 1:
             return answer.because("settled")
         if turn == policy.steps - 1:
             break
         while True:
-            if not (actions := evidence.actions()):
+            actions = evidence.actions()
+            if not actions:
                 return answer.because("no_actions_left")
-            action = await trajectory.decide(actions + ["answer"] * bool(turn), evidence.notes)
+            action = await trajectory.decide([*actions, "answer"] if turn else actions, evidence.notes)
             if action == "answer":
                 return answer.because("chose_to_answer")
             if await evidence.take(action):
@@ -34,7 +37,8 @@ class _Evidence:
     """The notes so far, and the actions that could still add to them."""
 
     def __init__(self, trajectory: Trajectory) -> None:
-        self._trajectory, policy = trajectory, trajectory.policy
+        self._trajectory = trajectory
+        policy = trajectory.policy
         self.notes: list[str] = []
         self._seen = {trajectory.node.index}
         self._fetched = {"topological": 0, "semantic": 0}
@@ -43,7 +47,8 @@ class _Evidence:
         self._open = [action for action, is_allowed in allowed.items() if is_allowed]
 
     def actions(self) -> list[str]:
-        return self._open + ["refine"] * (self._trajectory.policy.refine and len(self.notes) >= _NOTES_TO_REFINE)
+        can_refine = self._trajectory.policy.refine and len(self.notes) >= _NOTES_TO_REFINE
+        return [*self._open, "refine"] if can_refine else list(self._open)
 
     async def take(self, action: str) -> bool:
         """Take an action, and say whether the notes changed."""
@@ -64,7 +69,9 @@ class _Evidence:
 
     async def _retrieve(self, action: str) -> list[Node]:
         trajectory = self._trajectory
-        node, setting, policy = trajectory.node, trajectory.setting, trajectory.policy
+        node = trajectory.node
+        setting = trajectory.setting
+        policy = trajectory.policy
         if action == "search":
             return await setting.index.documents(node, policy.documents)
         if action == "query":

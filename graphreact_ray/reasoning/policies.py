@@ -32,7 +32,9 @@ async def cot(trajectory: Trajectory) -> Answer:
 
 async def paper(trajectory: Trajectory) -> Answer:
     """GraphReAct: think and retrieve once, then think and refine for the remaining steps."""
-    policy, notes, thought = trajectory.policy, list[str](), ""
+    policy = trajectory.policy
+    notes: list[str] = []
+    thought = ""
     retrievals = [
         (policy.topological, trajectory.topological, policy.neighbours),
         (policy.semantic, trajectory.semantic, policy.similar),
@@ -52,7 +54,8 @@ async def paper(trajectory: Trajectory) -> Answer:
             thought = await trajectory.think(notes, thought)
         if policy.refine:
             await trajectory.probe(notes, thought)
-            notes, refined = [await trajectory.refine(notes, thought)], True
+            notes = [await trajectory.refine(notes, thought)]
+            refined = True
     return await trajectory.predict(notes, "" if refined else thought)
 
 

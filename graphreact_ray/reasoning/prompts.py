@@ -15,7 +15,10 @@ from graphreact_ray.reasoning.ports import Node, full_text
 
 _BUILT_IN = Path(__file__).parent / "templates"
 # Unicode noncharacters, which are reserved for this kind of use and are removed from all other text.
-_OPEN, _CLOSE, _REPLY, _GRAPH = "\ufdd0", "\ufdd1", "\ufdd2", "\ufdd3"
+_OPEN = "\ufdd0"
+_CLOSE = "\ufdd1"
+_REPLY = "\ufdd2"
+_GRAPH = "\ufdd3"
 _MARKS = re.compile("[\ufdd0-\ufddf]")
 _PASSAGE = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}?")
 

@@ -111,14 +111,16 @@ class Trajectory:
 
     def record(self, action: str, output: str, retrieved: Sequence[Node] = (), reply: Reply | None = None) -> None:
         """Add a step to the trace. Its time is the time since the step before."""
-        started, self._clock = self._clock, time.monotonic()
+        started = self._clock
+        self._clock = time.monotonic()
         cost = (1, reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens) if reply else (0, 0, 0, 0)
         nodes = [node.id for node in retrieved]
         nodes, documents = ([], list(map(str, nodes))) if action == "search" else (nodes, [])
         self.steps.append(Step(action, output, nodes, documents, *cost, self._clock - started))
 
     async def _summarise(self, action: str, retrieval: Awaitable[list[Node]]) -> str:
-        if not (nodes := await retrieval):
+        nodes = await retrieval
+        if not nodes:
             self.record(action, "")
             return ""
         return await self.write(action, "summarise", self.policy.summary_tokens, retrieved=nodes)

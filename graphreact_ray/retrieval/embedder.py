@@ -15,7 +15,9 @@ MAX_CHARS_A_TOKEN = 16
 class Embedder:
     def __init__(self, model: str, max_tokens: int, threads: int | None = None, device: str | None = None) -> None:
         self._device = device
-        self._name, self._max_tokens, self._threads = model, max_tokens, threads
+        self._name = model
+        self._max_tokens = max_tokens
+        self._threads = threads
 
     @cached_property
     def _model(self) -> Any:

@@ -38,7 +38,8 @@ def build_index(store: VectorStore, config: Config) -> None:
 
 def train_quantiser(store: VectorStore, config: IndexConfig) -> np.ndarray:
     faiss, gpu = _start_faiss(config)
-    nodes, lists = store.manifest.nodes, store.manifest.index_lists
+    nodes = store.manifest.nodes
+    lists = store.manifest.index_lists
     chosen = np.zeros(nodes, dtype=bool)
     chosen[np.random.default_rng(0).permutation(nodes)[: lists * _SAMPLES_A_LIST]] = True
     sample = unit_rows(np.concatenate([rows[chosen[at : at + len(rows)]] for at, rows in _blocks(store, 0, nodes)]))
@@ -80,6 +81,7 @@ def _blocks(store: VectorStore, start: int, end: int) -> Iterator[tuple[int, np.
     """The vectors of a range of nodes in blocks, each with its first node. Other shards are not fetched."""
     bounds = even_bounds(store.manifest.nodes, store.manifest.shards)
     for shard in range(store.manifest.shards):
-        first, last = max(start, bounds[shard]), min(end, bounds[shard + 1])
+        first = max(start, bounds[shard])
+        last = min(end, bounds[shard + 1])
         for at in range(first, last, _BLOCK):
             yield at, store.vectors(shard)[at - bounds[shard] : min(at + _BLOCK, last) - bounds[shard]]

@@ -25,7 +25,10 @@ def has_gpu(config: IndexConfig) -> bool:
 
 class IndexShard:
     def __init__(self, store: VectorStore, shard: int, config: IndexConfig, threads: int = 1) -> None:
-        self._store, self._shard, self._config, self._threads = store, shard, config, threads
+        self._store = store
+        self._shard = shard
+        self._config = config
+        self._threads = threads
         self._start = int(even_bounds(store.manifest.nodes, store.manifest.index_shards)[shard])
         self._exact = store.manifest.index_kind == "exact"
 
@@ -61,14 +64,16 @@ class IndexShard:
         scores = np.full((len(queries), k), -np.inf)
         nodes = np.full((len(queries), k), NO_NODE)
         size = self._index.ntotal
-        unsure, fetch = np.arange(len(queries) if size and k else 0), k + _SPARE
+        unsure = np.arange(len(queries) if size and k else 0)
+        fetch = k + _SPARE
         while len(unsure):  # FAISS breaks ties as it likes, so fetch more until the tie at rank k is all in view.
             found, which = self._candidates(np.ascontiguousarray(queries[unsure]), min(fetch, size))
             scores[unsure], nodes[unsure] = top_k(found, which, k)
             if fetch >= min(size, _GPU_MAX_K):
                 break
             tied = (which[:, -1] != NO_NODE) & (found[:, -1] > scores[unsure, -1] - _ROUNDING)
-            unsure, fetch = unsure[tied], min(fetch * 8, _GPU_MAX_K)
+            unsure = unsure[tied]
+            fetch = min(fetch * 8, _GPU_MAX_K)
         return scores, nodes
 
     def _candidates(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

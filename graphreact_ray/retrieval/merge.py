@@ -11,7 +11,8 @@ from graphreact_ray.graph.shard import NO_NODE
 def top_k(scores: np.ndarray, nodes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The `k` best of each row, ties to the lower node number, padded with `NO_NODE`."""
     scores = np.where(nodes == NO_NODE, -np.inf, scores)
-    if (missing := k - nodes.shape[1]) > 0:
+    missing = k - nodes.shape[1]
+    if missing > 0:
         scores = np.pad(scores, ((0, 0), (0, missing)), constant_values=-np.inf)
         nodes = np.pad(nodes, ((0, 0), (0, missing)), constant_values=NO_NODE)
     order = np.lexsort((nodes, -scores), axis=1)[:, :k]

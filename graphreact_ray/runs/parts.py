@@ -5,6 +5,7 @@ crashes, retries or rival writers can give a node two rows.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.trace import KNOWN, Answer, Step
 from graphreact_ray.storage import Folder
 
-PREDICTIONS, TRACES = "predictions", "traces"
+PREDICTIONS = "predictions"
+TRACES = "traces"
 CALIBRATION = "calibration"  # the subfolder for the job that measures the class bias
 NO_ANSWER = -1  # in place of a class number, for a node whose trajectory failed
 COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
@@ -89,7 +91,8 @@ class Parts:
 
     @property
     def schemas(self) -> dict[str, pa.Schema]:
-        text, count = pa.string(), pa.int64()
+        text = pa.string()
+        count = pa.int64()
         predictions = {"node_id": self.id_type, "label": text, "confidence": pa.float32()}
         predictions |= {"probabilities": pa.list_(pa.float32()), "source": text, "status": text, "error": text}
         traces = {"node_id": self.id_type, "step": pa.int32(), "action": text, "retrieved": pa.list_(self.id_type)}
@@ -100,12 +103,16 @@ class Parts:
         }
 
     def tabulate(self, results: Sequence[NodeResult]) -> Part:
-        predictions, traces, names = [], [], [field.name for field in dataclasses.fields(Step)]
+        predictions = []
+        traces = []
+        names = [field.name for field in dataclasses.fields(Step)]
         for result in results:
             node = {"node_id": result.node.id, "node_index": result.node.index}
             row = {"source": "llm", "status": "failed", "error": result.error, "stop_reason": "failed"}
-            if (answer := result.answer) is not None:
-                label, probabilities = self.classes[int(answer.probabilities.argmax())], answer.probabilities.tolist()
+            answer = result.answer
+            if answer is not None:
+                label = self.classes[int(answer.probabilities.argmax())]
+                probabilities = answer.probabilities.tolist()
                 row |= {"status": "ok", "label": label, "stop_reason": answer.stop_reason}
                 row["source"] = "spread" if answer.stop_reason == KNOWN else "llm"
                 predictions.append({**node, **row, "confidence": answer.confidence, "probabilities": probabilities})
@@ -131,7 +138,8 @@ class Parts:
         return Part(predictions, traces.filter(pc.field("node_index").isin(predictions["node_index"].unique())))
 
     def table(self, kind: str, number: int, columns: Sequence[str] | None = None) -> pa.Table:
-        folder, empty = self.folder / kind, self.schemas[kind].empty_table()
+        folder = self.folder / kind
+        empty = self.schemas[kind].empty_table()
         if folder.exists(_name(number)):
             table = folder.read_table(_name(number), columns)
             if (table.schema.metadata or {}).get(_STAMP) == self.stamp.encode():
@@ -151,11 +159,13 @@ class Parts:
         tables = self.map(lambda number: self.table(kind, number, columns))
         return pa.concat_tables([empty if columns is None else empty.select(columns), *tables])
 
+    def members(self, number: int, nodes: np.ndarray) -> np.ndarray:
+        """Those of a job's nodes that belong to one part."""
+        return nodes[number * self.size : (number + 1) * self.size]
+
     def unfinished(self, nodes: np.ndarray, retry_failed: bool) -> dict[int, np.ndarray]:
         """For each part that is not complete, the nodes that it lacks."""
-        wanted = {
-            number: nodes[start : start + self.size] for number, start in enumerate(range(0, len(nodes), self.size))
-        }
+        wanted = {number: self.members(number, nodes) for number in range(math.ceil(len(nodes) / self.size))}
         wanted |= dict(self.map(lambda n: (n, self.read(n).missing(wanted.get(n, nodes[:0]), retry_failed))))
         return {number: lacking for number, lacking in wanted.items() if len(lacking)}
 

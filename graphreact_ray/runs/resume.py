@@ -20,10 +20,14 @@ def identity_of(config: Config, decisive: tuple[str, ...], user_templates: Mappi
 
 def check_same(folder: Folder, before: dict[str, Any], now: dict[str, Any]) -> None:
     """Only stored keys are compared, so a setting from a later release does not block a resume."""
-    if changes := [f"{key} was {was!r} and is {now.get(key)!r}" for key, was in before.items() if now.get(key) != was]:
+    changes = [f"{key} was {was!r} and is {now.get(key)!r}" for key, was in before.items() if now.get(key) != was]
+    if changes:
         raise InputError(f"Cannot resume {folder}: {'; '.join(changes)}. Restore that, or give --out a new folder.")
 
 
 def check_is_own_or_empty(folder: Folder, marker: str, kind: str) -> None:
-    if not folder.exists(marker) and (others := [name for name in folder.names() if name != lease.FILE]):
+    if folder.exists(marker):
+        return
+    others = [name for name in folder.names() if name != lease.FILE]
+    if others:
         raise InputError(f"{folder} holds {others[0]} and is not a {kind}. Give --out a new or empty folder.")

@@ -27,7 +27,8 @@ def class_numbers(labels: pa.ChunkedArray, classes: list[str]) -> np.ndarray:
 
 
 def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    truth, predicted = truth[truth != UNLABELLED], predicted[truth != UNLABELLED]
+    predicted = predicted[truth != UNLABELLED]
+    truth = truth[truth != UNLABELLED]
     if not len(truth):
         return {"scored": 0, "accuracy": None, "accuracy_ci": None, "macro_f1": None}
     from sklearn.metrics import f1_score

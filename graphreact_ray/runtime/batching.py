@@ -25,7 +25,8 @@ class Batcher(Generic[Item, Value]):
 
     async def _send(self) -> None:
         while self._waiting:
-            batch, self._waiting = self._waiting, []
+            batch = self._waiting
+            self._waiting = []
             values: Sequence[Value | Exception]
             try:
                 values = await self._function([item for item, _ in batch])

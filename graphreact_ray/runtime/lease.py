@@ -23,7 +23,8 @@ BEAT_SECONDS = 5.0
 @contextlib.contextmanager
 def lease(folder: Folder) -> Iterator[Callable[[], None]]:
     """Hold the folder. The function that it yields raises if another driver has taken over."""
-    if (holder := _holder(folder)) and _is_alive(folder, holder):
+    holder = _holder(folder)
+    if holder and _is_alive(folder, holder):
         raise _busy(folder, holder)
     me = {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
     me["token"] = uuid.uuid4().hex
@@ -31,7 +32,8 @@ def lease(folder: Folder) -> Iterator[Callable[[], None]]:
     released = threading.Event()
 
     def still_mine() -> bool:
-        if (holder := _holder(folder)) and holder["token"] != me["token"]:
+        holder = _holder(folder)
+        if holder and holder["token"] != me["token"]:
             rivals.append(holder)
         return not rivals
 

@@ -14,7 +14,9 @@ _SECONDS_BETWEEN_LINES = 15
 
 class Progress:
     def __init__(self, title: str, total: int, done: int = 0, unit: str = "nodes") -> None:
-        self._title, self.total, self._unit = title, total, unit
+        self._title = title
+        self.total = total
+        self._unit = unit
         self.done = done
         self._done_at_start = done
         self._started = self._printed = time.monotonic()
@@ -41,7 +43,8 @@ class Progress:
 
     def update(self, done: int, note: str = "") -> None:
         now = time.monotonic()
-        self.done, self._note = done, note
+        self.done = done
+        self._note = note
         self._bar.update(self._task, completed=done, description=self._summary())
         if not console.is_terminal and done < self.total and now - self._printed >= _SECONDS_BETWEEN_LINES:
             self._printed = now

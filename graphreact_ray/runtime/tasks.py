@@ -45,7 +45,8 @@ def map_on_actors(
                 f"The cluster found no room for any {what} in run.resource_seconds={limits.resource_seconds:g}."
             )
         for ref in finished:
-            last_event, result = time.monotonic(), get(ref)
+            last_event = time.monotonic()
+            result = get(ref)
             if ref in working:
                 yield result
             actor = starting.pop(ref, None) or working.pop(ref)

@@ -7,7 +7,8 @@ from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.shard import GraphShard
 
-_HOPS, _OWN_WEIGHT = 10, 0.2
+_HOPS = 10
+_OWN_WEIGHT = 0.2
 
 
 def baseline_classes(graph: Graph, compute: Compute) -> np.ndarray | None:

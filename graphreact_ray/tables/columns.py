@@ -61,7 +61,8 @@ class Wanted:
         return found
 
     def _candidates(self, name: str, header: Sequence[str]) -> list[int]:
-        named, simple = self.named or {}, [simplified(column) for column in header]
+        named = self.named or {}
+        simple = [simplified(column) for column in header]
         if name in named:
             return [at for asked in named[name] for at, column in enumerate(simple) if column == simplified(asked)]
         taken = {simplified(asked) for columns in named.values() for asked in columns}

@@ -35,7 +35,8 @@ def read_delimited(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
     with opener() as file:
         start = list(itertools.islice(file, _LINES_TO_SEARCH))
-    if not (layout := _find_layout(start, name, wanted, (delimiter,) if delimiter else _DELIMITERS)):
+    layout = _find_layout(start, name, wanted, (delimiter,) if delimiter else _DELIMITERS)
+    if not layout:
         return
     found = wanted.match(layout.header, name) if layout.header else {"src": [0], "dst": [1]}
     if layout.delimiter == "\t" and not wanted.is_edges and not _quotes_pair_up(opener, name, layout):
@@ -84,7 +85,9 @@ def _find_layout(lines: list[str], name: str, wanted: Wanted, delimiters: tuple[
 
 def _records(opener: Opener, name: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
     """Numbered records, without comments. A line that starts with # is data only if it could be nothing else."""
-    width, number, between_records = len(layout.header or "ab"), layout.skipped, True
+    width = len(layout.header or "ab")
+    number = layout.skipped
+    between_records = True
     comments = 0
 
     def is_comment(line: str) -> bool:
@@ -126,7 +129,8 @@ def _quotes_pair_up(opener: Opener, name: str, layout: _Layout) -> bool:
 
 
 def _whole_records(opener: Opener, name: str, layout: _Layout, problems: Problems) -> Iterator[tuple[int, list[str]]]:
-    header, width = layout.header, len(layout.header or "ab")
+    header = layout.header
+    width = len(layout.header or "ab")
     while header and width > 1 and not header[width - 1]:
         width -= 1
     for number, record in _records(opener, name, layout):
@@ -151,6 +155,8 @@ def _batches(records: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[list[in
         chars += sum(map(len, record))
         if len(batch) == BATCH_ROWS or chars > BATCH_CHARS:
             yield numbers, batch
-            numbers, batch, chars = [], [], 0
+            numbers = []
+            batch = []
+            chars = 0
     if batch:
         yield numbers, batch

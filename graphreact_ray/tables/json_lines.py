@@ -19,7 +19,8 @@ def read_json_lines(
     for numbers, records in _batches(file, name, problems):
         for key in {key: None for record in records for key in record}:
             keys.setdefault(simplified(key), key)
-        found, simple = wanted.match(list(keys.values()), name), list(keys)
+        found = wanted.match(list(keys.values()), name)
+        simple = list(keys)
         spelled = {key: simplified(key) for key in {key for record in records for key in record}}
         records = [{spelled[key]: value for key, value in record.items()} for record in records]
         used = {at for positions in found.values() for at in positions}
@@ -63,6 +64,8 @@ def _batches(file: IO[str], name: str, problems: Problems) -> Iterator[tuple[lis
         chars += len(line)
         if len(batch) == BATCH_ROWS or chars > BATCH_CHARS:
             yield numbers, batch
-            numbers, batch, chars = [], [], 0
+            numbers = []
+            batch = []
+            chars = 0
     if batch:
         yield numbers, batch

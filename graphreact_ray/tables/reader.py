@@ -36,7 +36,8 @@ class Reader:
             yield _named(rows, found)
 
     def lines(self, folder: Folder, name: str) -> list[str]:
-        path, shown = folder.fetch(name), f"{folder}/{name}"
+        path = folder.fetch(name)
+        shown = f"{folder}/{name}"
         with open_text(path, shown, self.encoding or find_encoding(path, shown)) as file:
             return file.read().split("\n")
 
@@ -70,7 +71,8 @@ def rows_in_memory(table: pa.Table, name: str, wanted: Wanted) -> Iterator[Rows]
 
 
 def _parquet(file: pq.ParquetFile, name: str, wanted: Wanted) -> _Batches:
-    header, first = file.schema_arrow.names, 1
+    header = file.schema_arrow.names
+    first = 1
     found = wanted.match(header, name)
     used = {header[at]: str(at) for positions in found.values() for at in positions}
     for batch in file.iter_batches(BATCH_ROWS, columns=list(used)):

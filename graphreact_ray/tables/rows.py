@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from graphreact_ray.errors import InputError
 
-BATCH_ROWS, BATCH_CHARS = 65_536, 2**26
+BATCH_ROWS = 65_536
+BATCH_CHARS = 2**26
 MAX_TEXT_BYTES = 16_000_000
 TEXT = pa.large_string()
 

@@ -63,17 +63,23 @@ def find_encoding(path: Path, name: str) -> str:
     """UTF-16 or UTF-32 by its mark or its zeros, else UTF-8, else Windows-1252 if the text looks Western."""
     with open_bytes(path, name) as file:
         start = file.read(4096)
-    if marked := next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None):
+    marked = next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None)
+    if marked:
         return marked
     if start.count(0) > len(start) / 4:
         return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    line, first_bad, has_utf8, high, in_runs = 1, 0, start.startswith(codecs.BOM_UTF8), 0, 0
+    line = 1
+    first_bad = 0
+    has_utf8 = start.startswith(codecs.BOM_UTF8)
+    high = 0
+    in_runs = 0
     with open_bytes(path, name) as file:
         reader = io.TextIOWrapper(file, "utf-8", "surrogateescape")
         try:
             while block := reader.read(2**22):
                 if not block.isascii():
-                    if found := _ESCAPED.search(block):
+                    found = _ESCAPED.search(block)
+                    if found:
                         first_bad = first_bad or line + block.count("\n", 0, found.start())
                         high += len(_ESCAPED.findall(block))
                         in_runs += sum(map(len, re.findall("[\udc80-\udcff]{4,}", block)))

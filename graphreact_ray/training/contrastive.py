@@ -36,7 +36,9 @@ def principal_components(token_embeddings: torch.Tensor) -> torch.Tensor:
 
 class ContrastiveStage:
     def __init__(self, clients: Sequence[GraphClient], shape: EncoderShape, config: Config) -> None:
-        self._clients, self._shape, self._settings = clients, shape, config.train
+        self._clients = clients
+        self._shape = shape
+        self._settings = config.train
         self._components = principal_components(load_model(config.llm).get_input_embeddings().weight.detach())
         torch.manual_seed(config.train.seed)
         width = shape.widths[-1]
@@ -67,11 +69,13 @@ class ContrastiveStage:
 
     def _loss(self, client: GraphClient, draw: int, worker: WorkerRank) -> torch.Tensor:
         """Each worker contrasts within its own part of the batch."""
-        rng, nodes = np.random.default_rng([self._settings.seed, draw, worker.rank]), client.graph.manifest.nodes
+        rng = np.random.default_rng([self._settings.seed, draw, worker.rank])
+        nodes = client.graph.manifest.nodes
         size = max(2, self._settings.encoder_batch // worker.workers)
         blocks = block_on(sample_blocks(client, rng.choice(nodes, min(size, nodes), False), self._shape.fanouts, draw))
         vectors = block_on(client.vectors(blocks[0].sources, client.graph.text_space))
-        features, views = torch.from_numpy(vectors).to(self._components.device), []
+        features = torch.from_numpy(vectors).to(self._components.device)
+        views = []
         for edge_drop, column_drop in _VIEWS:
             thinned = [replace(b, edges=b.edges[:, torch.rand(b.edges.shape[1]) >= edge_drop]) for b in blocks]
             columns = (torch.rand(features.shape[1]) >= column_drop).to(features)

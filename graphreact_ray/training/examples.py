@@ -27,7 +27,8 @@ _WORDINGS: tuple[Callable[[str], str], ...] = (
 
 def split_labelled(graph: Graph, settings: TrainConfig) -> tuple[np.ndarray, np.ndarray]:
     """Training and validation nodes. A graph without a validation split gives up a tenth of its training nodes."""
-    labelled, splits = read_labels(graph) != UNLABELLED, graph.manifest.splits
+    labelled = read_labels(graph) != UNLABELLED
+    splits = graph.manifest.splits
 
     def nodes_of(split: str | None) -> np.ndarray:
         nodes = select_nodes(graph, SelectConfig(split=split))
@@ -70,19 +71,23 @@ class Examples:
     """Examples come in groups that share one class list, so that its tokens are computed once a group."""
 
     def __init__(self, graphs: Sequence[LabelledGraph], templates: dict[str, str], config: Config) -> None:
-        self.graphs, self._templates, self._config = graphs, templates, config
+        self.graphs = graphs
+        self._templates = templates
+        self._config = config
 
     def training_group(self, number: int) -> list[Example]:
         """Graphs take turns. The list is the group's own classes and some others, shuffled and perhaps reworded."""
         settings = self._config.train
         turn, which = divmod(number, len(self.graphs))
-        graph, rng = self.graphs[which], np.random.default_rng([settings.seed, number])
+        graph = self.graphs[which]
+        rng = np.random.default_rng([settings.seed, number])
         epochs, places = np.divmod(turn * settings.group + np.arange(settings.group), len(graph.training))
         orders = {
             e: np.random.default_rng([settings.seed, e]).permutation(graph.training) for e in set(epochs.tolist())
         }
         nodes = np.array([orders[epoch][place] for epoch, place in zip(epochs.tolist(), places, strict=True)])
-        needed, classes = np.unique(graph.labels[nodes]), graph.client.graph.manifest.classes
+        needed = np.unique(graph.labels[nodes])
+        classes = graph.client.graph.manifest.classes
         others = rng.permutation(np.setdiff1d(np.arange(len(classes)), needed))
         listed = rng.permutation([*needed, *others[: rng.integers(1, settings.extra_classes + 1)]])
         wording = _WORDINGS[rng.integers(len(_WORDINGS))] if rng.random() < settings.reword else str
@@ -103,7 +108,8 @@ class Examples:
     def _group(
         self, graph: LabelledGraph, nodes: np.ndarray, names: dict[int, str], tokens: np.ndarray
     ) -> list[Example]:
-        choices, listed = tuple(names.values()), list(names)
+        choices = tuple(names.values())
+        listed = list(names)
         prompts = Prompts(self._templates, self._config, choices)
         records = block_on(graph.client.records(nodes, self._config.prompts.node_chars)).tolist()
         examples = []

@@ -48,7 +48,9 @@ class Stage(Protocol):
 
 class Trainer:
     def __init__(self, stage: Stage, worker: WorkerRank) -> None:
-        self.stage, self.worker, self.step = stage, worker, 0
+        self.stage = stage
+        self.worker = worker
+        self.step = 0
         self._device = next(iter(stage.parameters.values())).device
         groups = [{"params": [p], "lr": stage.learning_rate(name)} for name, p in stage.parameters.items()]
         self._optimiser = torch.optim.Adam(groups)
@@ -105,7 +107,8 @@ class Trainer:
     def _total(self, value: float) -> float:
         if self.worker.workers == 1:
             return value
-        distributed.all_reduce(total := torch.tensor(value, device=self._device))
+        total = torch.tensor(value, device=self._device)
+        distributed.all_reduce(total)
         return float(total)
 
     def _sum_gradients(self, parameters: list[torch.nn.Parameter]) -> None:

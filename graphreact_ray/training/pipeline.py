@@ -38,7 +38,8 @@ _FREE = ("train.workers", "train.checkpoint_steps", "train.gradient_checkpointin
 
 def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer) -> Checkpoint:
     """Train graph tokens on one or more labelled graphs. The same call again resumes."""
-    config, folder = load_config(*settings), Folder(out)
+    config = load_config(*settings)
+    folder = Folder(out)
     sources = [Graph.open(graph) for graph in as_list(graphs)]
     own_templates = user_templates(config.prompts.folder)
     templates = built_in_templates() | own_templates

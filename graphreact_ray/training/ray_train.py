@@ -33,7 +33,9 @@ class Best:
 
 def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config) -> Best:
     """Train, or resume from the checkpoints in `out`, and return the one with the lowest validation loss."""
-    work, settings, on_gpu = out / WORK, config.train, bool(config.llm.gpus)
+    work = out / WORK
+    settings = config.train
+    on_gpu = bool(config.llm.gpus)
     workers = settings.workers or max(1, int(cluster.gpus()) if on_gpu else 1)
     threads = config.llm.threads or cluster.threads_for(workers)
     trainer = TorchTrainer(
@@ -73,13 +75,15 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
     trainer = Trainer(make_stage(), worker)
     if not trainer.stage.steps:  # The starting values are the result.
         return _report(trainer, trainer.validate())
-    if checkpoint := ray.train.get_checkpoint():
+    checkpoint = ray.train.get_checkpoint()
+    if checkpoint:
         with checkpoint.as_directory() as folder:
             trainer.restore(Path(folder))
         if worker.rank == 0:
             logger.info("Training the %s: resumed after step %d", name, trainer.step)
     losses: dict[int, float] = {}
-    started, first = time.monotonic(), trainer.step
+    started = time.monotonic()
+    first = trainer.step
     for loss in trainer.run():
         losses[trainer.step] = loss
         if trainer.step % every and trainer.step < trainer.stage.steps:
@@ -88,7 +92,8 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
         if worker.rank == 0:
             _publish_curves(logs, losses, validation_loss)
             left = (time.monotonic() - started) / (trainer.step - first) * (trainer.stage.steps - trainer.step)
-            mean, steps = sum(losses.values()) / len(losses), f"{trainer.step}/{trainer.stage.steps}"
+            mean = sum(losses.values()) / len(losses)
+            steps = f"{trainer.step}/{trainer.stage.steps}"
             message = "Training the %s: step %s, loss %.3f, validation loss %.3f, ETA %.0f s"
             logger.info(message, name, steps, mean, validation_loss, left)
         _report(trainer, validation_loss)

@@ -26,11 +26,13 @@ _WARM_STARTS = {"classes": from_classes, "words": from_words}
 
 class TuningStage:
     def __init__(self, examples: Examples, config: Config) -> None:
-        self._examples, self._settings = examples, config.train
+        self._examples = examples
+        self._settings = config.train
         settings = config.train
         self._tokenizer = Tokenizer(config.llm, settings.graph_tokens)
         model = load_model(config.llm, attn_implementation="sdpa").requires_grad_(False)
-        self._embedding, self._device = model.get_input_embeddings(), model.device
+        self._embedding = model.get_input_embeddings()
+        self._device = model.device
         if settings.gradient_checkpointing or (settings.gradient_checkpointing is None and self._device.type == "cuda"):
             model.gradient_checkpointing_enable({"use_reentrant": False})
             model.train()  # Checkpointing is skipped in evaluation mode.
@@ -40,7 +42,8 @@ class TuningStage:
         # The projector works in units of a typical token's size, so one learning rate suits every model.
         self._unit = float(self._embed(range(0, self._embedding.num_embeddings, 16)).float().square().mean().sqrt())
         self._projector = nn.Linear(width, settings.graph_tokens * width, device=self._device)
-        if start := _WARM_STARTS.get(settings.warm_start):
+        start = _WARM_STARTS.get(settings.warm_start)
+        if start:
             solution = start(examples.graphs, self._tokenizer, self._embed, settings.graph_tokens) / self._unit
             self._projector.load_state_dict({"weight": solution[:-1].T, "bias": solution[-1]})
         self.steps = settings.steps
@@ -53,7 +56,8 @@ class TuningStage:
 
     def backward(self, step: int, worker: WorkerRank) -> float:
         """Groups are dealt out to the workers, so the update does not depend on how many there are."""
-        groups, total = self._settings.groups_a_step, 0.0
+        groups = self._settings.groups_a_step
+        total = 0.0
         for number in range(step * groups + worker.rank, (step + 1) * groups, worker.workers):
             loss = self.loss(self._examples.training_group(number)) / (groups * self._settings.group)
             loss.backward()
@@ -79,7 +83,9 @@ class TuningStage:
         paths = [tree.forks_to(example.answer) for example in group]
         prompts = [self._tokenizer.encode(example.prompt, tree.depth) for example in group]
         shared = len(os.path.commonprefix([p.ids[: -1 if p.graph is None else p.graph_at] for p in prompts]))
-        pieces, positions, owners = [self._embed(prompts[0].ids[:shared])], [*range(shared)], [0] * shared
+        pieces = [self._embed(prompts[0].ids[:shared])]
+        positions = [*range(shared)]
+        owners = [0] * shared
         scored: list[int] = []
         for owner, (prompt, forks) in enumerate(zip(prompts, paths, strict=True), 1):
             rest = self._embed([*prompt.ids[shared:], *forks[-1].path])

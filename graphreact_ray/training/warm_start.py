@@ -25,7 +25,8 @@ _WORD_SIZE = 0.75  # of a real token's distance from the mean token
 def from_classes(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: Embed, count: int) -> torch.Tensor:
     """The graph tokens spell the node's class name."""
     moments = []
-    for graph, rows in zip(graphs, inputs := [_inputs(graph) for graph in graphs], strict=True):
+    inputs = [_inputs(graph) for graph in graphs]
+    for graph, rows in zip(graphs, inputs, strict=True):
         names = tokenizer.spell("is", tuple(graph.client.graph.manifest.classes))
         targets = torch.stack([embed(np.resize(name, count).tolist()).ravel() for name in names]).float().cpu()
         labels = torch.from_numpy(graph.labels[graph.training[:_NODES]]).long()

@@ -32,8 +32,9 @@ def draw(explanation: NodeExplanation, client: GraphClient | None) -> Drawing:
     dots = [Dot(mention, -math.sin(angle), -math.cos(angle)) for mention, angle in zip(mentions, angles, strict=True)]
     if client is None:
         return Drawing(dots, [], dots)
-    nodes = np.array([explanation.row["node_index"], *(mention.index for mention in mentions)])
-    linked, places = block_on(client.gather("linked", nodes, nodes)), [(0.0, 0.0), *((d.x, d.y) for d in dots)]
+    nodes = np.array([explanation.node, *(mention.index for mention in mentions)])
+    linked = block_on(client.gather("linked", nodes, nodes))
+    places = [(0.0, 0.0), *((d.x, d.y) for d in dots)]
     walked = {
         mention.id for step in explanation.steps if step["action"] == "topological" for mention in step["retrieved"]
     }

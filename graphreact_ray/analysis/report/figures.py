@@ -7,7 +7,8 @@ import numpy as np
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.scoring import wilson_interval
 
-_MATRIX_CLASSES, _BINS = 24, 10
+_MATRIX_CLASSES = 24
+_BINS = 10
 
 
 def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
@@ -16,9 +17,13 @@ def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
     def count(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(values[values >= 0], None if weights is None else weights[values >= 0], len(classes))
 
-    predicted, truth = rows["predicted"], rows["truth"]
-    given, confidence, true = count(predicted), count(predicted, rows["confidence"]), count(truth)
-    hits, judged = count(truth[truth == predicted]), count(predicted[truth != UNLABELLED])
+    predicted = rows["predicted"]
+    truth = rows["truth"]
+    given = count(predicted)
+    confidence = count(predicted, rows["confidence"])
+    true = count(truth)
+    hits = count(truth[truth == predicted])
+    judged = count(predicted[truth != UNLABELLED])
     return [
         {
             "number": int(c),
@@ -52,7 +57,8 @@ def by_confidence(rows: np.ndarray) -> list[dict[str, Any]]:
     figures = []
     for number in np.unique(bins).tolist():
         inside = rows[bins == number]
-        scored, hits = int((inside["truth"] != UNLABELLED).sum()), int((inside["truth"] == inside["predicted"]).sum())
+        scored = int((inside["truth"] != UNLABELLED).sum())
+        hits = int((inside["truth"] == inside["predicted"]).sum())
         figures.append(
             {
                 "start": number / _BINS,

@@ -23,7 +23,10 @@ from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, Location, as_list
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_RANDOM, _FROM_LLM, _LEAST_CERTAIN, _FAILED = 100, 50, 25, 10
+_RANDOM = 100
+_FROM_LLM = 50
+_LEAST_CERTAIN = 25
+_FAILED = 10
 
 
 def report(runs: Location | Sequence[Location], out: Location, graph: Location | None = None) -> None:
@@ -51,10 +54,13 @@ def _titles(runs: list[Run]) -> list[str]:
 
 
 def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
-    run, rows, classes = scored_run.run, scored_run.rows, scored_run.run.manifest.classes
+    run = scored_run.run
+    rows = scored_run.rows
+    classes = scored_run.run.manifest.classes
     if not len(rows):
         raise InputError(f"{run.folder} has no predictions yet. Let it run for longer.")
-    actions, calibration = costs_by_action(run.parts()), costs(run.parts(CALIBRATION))
+    actions = costs_by_action(run.parts())
+    calibration = costs(run.parts(CALIBRATION))
     total = {name: calibration[name] + sum(cost[name] for cost in actions.values()) for name in COSTS}
     ranked = figures.by_class(rows, classes)
     return {
@@ -82,8 +88,11 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
 
 def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
     """The least certain nodes, some that failed, some that the LLM saw, and some of all."""
-    rows, classes, labels = scored_run.rows, scored_run.run.manifest.classes, scored_run.labels
-    failed, shuffled = rows["predicted"] == NO_ANSWER, np.random.default_rng(0).permutation(len(rows))
+    rows = scored_run.rows
+    classes = scored_run.run.manifest.classes
+    labels = scored_run.labels
+    failed = rows["predicted"] == NO_ANSWER
+    shuffled = np.random.default_rng(0).permutation(len(rows))
     unsure = np.argsort(rows["confidence"] + 2 * failed, kind="stable")[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
     groups = [
         unsure,
@@ -112,10 +121,7 @@ def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
             "truth": None if rows["truth"][at] == UNLABELLED else classes[rows["truth"][at]],
             "unsure": at in unsure,
             "drawing": draw(explanation, client),
-            "class_of": {
-                node: class_of(node)
-                for node in (explanation.row["node_index"], *(m.index for m in explanation.mentions))
-            },
+            "class_of": {node: class_of(node) for node in (explanation.node, *(m.index for m in explanation.mentions))},
         }
         for at, explanation in zip(chosen, explanations, strict=True)
     ]

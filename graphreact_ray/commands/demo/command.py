@@ -34,7 +34,8 @@ def write_sample(folder: Folder) -> None:
 
 def demo(out: Location = "graphreact-demo", *settings: Layer) -> Run:
     """Prepare and label the sample catalogue in `out`, print one node's trajectory, and write a report."""
-    config, folder = load_config(*_SETTINGS, *settings), Folder(out)
+    config = load_config(*_SETTINGS, *settings)
+    folder = Folder(out)
     write_sample(folder / "source")
     with connect(config.ray):
         prepare(folder / "source", folder / "graph", config)

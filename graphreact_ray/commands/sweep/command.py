@@ -82,10 +82,12 @@ def _open(graphs: Sequence[Location], folder: Folder, settings: Sequence[Layer])
     """The graphs by the names of their folders."""
     opened: dict[str, Graph] = {}
     for location in graphs:
-        if not Folder(location).exists(MANIFEST) and (benchmark := published_name(str(location))):
+        benchmark = published_name(str(location))
+        if benchmark and not Folder(location).exists(MANIFEST):
             location = prepare_if_missing(benchmark, folder / "graphs" / benchmark, *settings).folder
         names = str(Folder(location)).split("/")
-        if (name := "-".join(names[-2:]) if names[-1] in opened else names[-1]) in opened:
+        name = "-".join(names[-2:]) if names[-1] in opened else names[-1]
+        if name in opened:
             raise ConfigError(f"Two graphs are called {name}. Give each once, in a folder with a name of its own.")
         opened[name] = Graph.open(location)
     if not opened:

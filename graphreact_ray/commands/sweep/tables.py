@@ -37,11 +37,13 @@ def experiment_rows(
         records["no-LLM baseline"] = [rows.copy() for rows in next(iter(records.values()))]
         for rows in records["no-LLM baseline"]:
             rows["predicted"] = baseline[rows["node"]]
-    first, table = _by_node(next(iter(records.values()))), list[Row]()
+    first = _by_node(next(iter(records.values())))
+    table: list[Row] = []
     for variant, seeds in records.items():
         nodes, right = _by_node(seeds)
         _, ours, theirs = np.intersect1d(nodes, first[0], return_indices=True)
-        gains, used = right[ours] - first[1][theirs], [costs(run.parts()) for run in variants.get(variant, ())]
+        gains = right[ours] - first[1][theirs]
+        used = [costs(run.parts()) for run in variants.get(variant, ())]
         low, high = wilson_interval(round(right.sum()), len(right)) if len(right) else (None, None)
         table.append(
             {

@@ -15,7 +15,8 @@ from graphreact_ray.storage import fingerprint
 from graphreact_ray.strategies.choice import strategy_for
 
 logger = logging.getLogger(__name__)
-_SEARCH, _TOKENS = "Search instead", "LLM with graph tokens"
+_SEARCH = "Search instead"
+_TOKENS = "LLM with graph tokens"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def variants_of(config: Config) -> list[Variant]:
         experiments["variants"] = config.sweep.variants
     if not experiments:
         raise ConfigError("There is nothing to sweep. Set sweep.experiments or sweep.variants.")
-    base, variants = load_config(config, {"policy.name": "paper", "policy.corpus": None}), []
+    base = load_config(config, {"policy.name": "paper", "policy.corpus": None})
+    variants = []
     for experiment, rows in experiments.items():
         for name, changes in rows.items():
             if name == _SEARCH and not config.policy.corpus:
@@ -61,7 +63,8 @@ def _runs(base: Config, config: Config) -> dict[str, int]:
         raise ConfigError("A variant cannot change llm settings, since a sweep shares its engines. Run two sweeps.")
     seed_matters = config.select.limit or strategy_for(config.policy).draws_nodes
     seeds = config.sweep.seeds if seed_matters else config.sweep.seeds[:1]
-    before, after = base.model_dump(), config.model_dump()
+    before = base.model_dump()
+    after = config.model_dump()
     changed = {
         key: value for section in after for key, value in after[section].items() if before[section][key] != value
     }

@@ -53,10 +53,12 @@ def _typical_words(texts: Sequence[str], centre: np.ndarray, embed: Embed, const
 def word_matches(classes: Sequence[str], descriptions: Mapping[str, str], texts: Sequence[str]) -> np.ndarray:
     """A TF-IDF score for each text and class. A term counts for less the more classes have it."""
     names = [f"{name} {descriptions.get(name, '')}" for name in classes]
-    if not (terms := sorted({term for name in names for term in _terms(name)})):
+    terms = sorted({term for name in names for term in _terms(name)})
+    if not terms:
         return np.zeros((len(texts), len(classes)), np.float32)
     weigher = TfidfVectorizer(analyzer=_terms, vocabulary=terms, sublinear_tf=True, norm=None, dtype=np.float32)
-    found, wanted = weigher.fit_transform(texts), weigher.transform(names)
+    found = weigher.fit_transform(texts)
+    wanted = weigher.transform(names)
     wanted = wanted.multiply(1 / np.sqrt(np.maximum(wanted.getnnz(0), 1))).tocsr()
     lengths = np.sqrt(np.asarray(wanted.power(2).sum(1))).ravel()
     return np.asarray((found @ wanted.T).toarray() / np.maximum(lengths, 1e-9), dtype=np.float32)

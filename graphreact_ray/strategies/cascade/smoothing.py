@@ -42,7 +42,8 @@ def smoothed_store(compute: Compute, graph: Graph, weight: float, hops: int, run
 def smooth_shard(graph: Graph, shard: int, weight: float, before: VectorStore, after: VectorStore) -> None:
     """One hop. Two shards' vectors are in memory at a time: the sums, and those being read."""
     indptr, indices = GraphShard(graph, shard).csr
-    rows, width = len(indptr) - 1, graph.manifest.width
+    rows = len(indptr) - 1
+    width = graph.manifest.width
     sums = np.zeros((rows, width), np.float32)
     blocks = [slice(start, min(start + _BLOCK, rows)) for start in range(0, rows, _BLOCK)]
     for other, (first, last) in enumerate(itertools.pairwise(graph.bounds.tolist())):
@@ -57,5 +58,6 @@ def smooth_shard(graph: Graph, shard: int, weight: float, before: VectorStore, a
         if other == shard:
             sums += vectors  # A node counts among its own neighbours.
         del vectors
-    own, counts = graph.text_space.vectors(shard), np.diff(indptr).astype(np.float32)[:, None] + 1
+    own = graph.text_space.vectors(shard)
+    counts = np.diff(indptr).astype(np.float32)[:, None] + 1
     after.write_vectors(shard, width, ((1 - weight) * own[b] + weight * sums[b] / counts[b] for b in blocks))

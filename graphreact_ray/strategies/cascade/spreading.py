@@ -34,10 +34,10 @@ class Spreader:
         groups = [unfinished[at : at + _PARTS_A_TASK] for at in range(0, len(unfinished), _PARTS_A_TASK)]
 
         def arguments(numbers: list[int]) -> tuple["Spreader", dict[int, np.ndarray], Part]:
-            members = {n: nodes[n * self.parts.size : (n + 1) * self.parts.size] for n in numbers}
+            members = {number: self.parts.members(number, nodes) for number in numbers}
             return self, members, asked.only(np.concatenate(list(members.values())))
 
-        done = len(nodes) - sum(len(nodes[n * self.parts.size : (n + 1) * self.parts.size]) for n in unfinished)
+        done = len(nodes) - sum(len(self.parts.members(number, nodes)) for number in unfinished)
         with Progress("Spreading", len(nodes), done) as progress:
             for count in compute.map(_commit_parts, map(arguments, groups)):
                 progress.update(progress.done + count)
@@ -45,16 +45,20 @@ class Spreader:
     def part(self, nodes: np.ndarray, asked: Part) -> Part:
         """A node that the LLM saw weighs its answer against the student. One whose trajectory failed is spread."""
         probabilities = self.student.probabilities(block_on(self.client.vectors(nodes, self.store)))
-        source, stop_reason, error = (np.full(len(nodes), value, dtype=object) for value in ("spread", "spread", None))
+        source = np.full(len(nodes), "spread", dtype=object)
+        stop_reason = np.full(len(nodes), "spread", dtype=object)
+        error = np.full(len(nodes), None, dtype=object)
         for row in asked.predictions.to_pylist():
             at = np.searchsorted(nodes, row["node_index"])
             error[at] = row["error"]
             if row["answer"] != NO_ANSWER:
-                source[at], stop_reason[at] = "llm", row["stop_reason"]
+                source[at] = "llm"
+                stop_reason[at] = row["stop_reason"]
                 probabilities[at] *= self.student.confusion[:, row["answer"]]
         probabilities = self.student.shrunk(probabilities / probabilities.sum(1, keepdims=True))
         for at in np.flatnonzero(np.isin(nodes, list(self.known))):
-            probabilities[at], stop_reason[at] = np.arange(probabilities.shape[1]) == self.known[nodes[at]], KNOWN
+            probabilities[at] = np.arange(probabilities.shape[1]) == self.known[nodes[at]]
+            stop_reason[at] = KNOWN
         columns = {
             "node_id": block_on(self.client.records(nodes, 0))[:, 0],
             "label": pc.take(pa.array(self.parts.classes), probabilities.argmax(1)),
