@@ -6,6 +6,7 @@ import pytest
 import ray
 
 import graphreact_ray as gr
+from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.storage import Folder
 from tests.support import LocalCluster, background, colour_source, free_port, is_listening, wait_until
 
@@ -16,6 +17,8 @@ os.environ.update(REPORTER_UPDATE_INTERVAL_MS="600000", RAY_LOG_MONITOR_MANY_FIL
 os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test")
 # At Ray's usual niceness of 15, a test that computes in the other pytest process starves this one's actors.
 os.environ.update(RAY_worker_niceness="0")
+# Idle compute threads would otherwise spin, on cores that the other pytest process needs.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,6 +46,12 @@ def cluster():
     yield local
     ray.shutdown()
     local.shutdown()
+
+
+@pytest.fixture(scope="session")
+def embed():
+    """The real embedder, in this process: an actor takes ten seconds to load it."""
+    return Embedder(gr.Config().embedding.model, 128).embed
 
 
 @pytest.fixture(scope="session")

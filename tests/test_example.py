@@ -8,6 +8,7 @@ from graphreact_ray.errors import ConfigError
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_the_example_runs_from_a_module_that_workers_cannot_import(colours, tmp_path, monkeypatch):
     spec = importlib.util.spec_from_file_location("outsider", ROOT / "examples/second_opinion/label.py")
     monkeypatch.setitem(sys.modules, "outsider", module := importlib.util.module_from_spec(spec))

@@ -1,5 +1,7 @@
 """A command's life in a terminal: its log, its errors and its exit status."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -13,6 +15,7 @@ def run_command(command: Callable[[], object]) -> int:
     """Run a command with its log on standard error, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack some of the users' characters.
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # With torch loaded, the collector's last pass would delay the exit by over a second.
     logger = logging.getLogger("graphreact_ray")
     if not logger.handlers:
         logger.addHandler(_Log())

@@ -7,7 +7,7 @@ Columns = dict[str, list[str | None]]
 
 
 def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
-    """The columns of a table. A mapping or a Series has the two that are named here."""
+    """The columns of a table, without those that hold vectors. A mapping or a Series has the two that are named here."""
     import pandas as pd
 
     if hasattr(table, "to_pydict"):  # Arrow's own conversion would round large integers beside a null.
@@ -19,5 +19,13 @@ def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
     frame = pd.DataFrame(table, dtype=object)
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
-    text = frame.convert_dtypes().astype("string")  # So an id of 2.0 is "2".
-    return {str(name): column.to_numpy(object, na_value=None).tolist() for name, column in text.items()}
+    return {
+        str(name): [None if pd.isna(cell) else _text(cell) for cell in column]
+        for name, column in frame.items()
+        if not any(map(pd.api.types.is_list_like, column))
+    }
+
+
+def _text(cell: Any) -> str:
+    """pandas turns whole numbers into floats if their column has a gap."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

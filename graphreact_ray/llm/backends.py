@@ -10,6 +10,7 @@ from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint, model_identity
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Engine
+from graphreact_ray.runtime.garbage import collector_paused
 
 EngineFactory = Callable[[LLMConfig], Engine]
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -72,6 +73,7 @@ def build_engine(config: LLMConfig, key: str | None = None) -> Engine:
         from graphreact_ray.llm.vllm_engine import VLLMEngine
 
         return VLLMEngine(config)
-    from graphreact_ray.llm.transformers_engine import TransformersEngine
+    with collector_paused():
+        from graphreact_ray.llm.transformers_engine import TransformersEngine
 
     return TransformersEngine(config)

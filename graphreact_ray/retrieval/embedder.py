@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.errors import loading_model
+from graphreact_ray.runtime.garbage import collector_paused
 
 MAX_CHARS_A_TOKEN = 16
 
@@ -21,8 +22,9 @@ class Embedder:
 
     @cached_property
     def _model(self) -> Any:
-        import torch
-        from sentence_transformers import SentenceTransformer
+        with collector_paused():
+            import torch
+            from sentence_transformers import SentenceTransformer
 
         if self._threads:
             torch.set_num_threads(self._threads)

@@ -1,6 +1,7 @@
 import csv
 import os
 
+import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
@@ -11,11 +12,14 @@ from tests.scripted import ScriptedEngine, read_log
 from tests.support import colour_source
 
 
-def test_a_sweep_shares_one_engine_and_resumes(cluster, tmp_path):
-    (colour_source(tmp_path / "source", 40) / "embeddings.npy").unlink()
-    graph = gr.prepare(tmp_path / "source", tmp_path / "history").folder
+def test_a_sweep_shares_one_engine_and_resumes(cluster, embed, tmp_path):
+    source = colour_source(tmp_path / "source", 40)
+    vectors = embed([f"{row['title']}. {row['text']}" for row in pq.read_table(source / "nodes.parquet").to_pylist()])
+    supplied = "embedding.made_supplied=true"
+    graph = gr.prepare(source, tmp_path / "history", supplied, embeddings=vectors)
+    documents = {"id": [7, 8], "text": ["Red things", "Tax law"]}
     corpus = gr.prepare(
-        {"id": [7, 8], "text": ["Red things", "Tax law"]}, tmp_path / "corpus", "source.corpus=true"
+        documents, tmp_path / "corpus", supplied, "source.corpus=true", embeddings=embed(documents["text"])
     ).folder
 
     def engine(config):

@@ -1,5 +1,7 @@
 import asyncio
+import itertools
 
+import networkx as nx
 import numpy as np
 import pytest
 
@@ -17,6 +19,24 @@ def test_edges_are_undirected_pairs(cluster, tmp_path):
     gr.prepare(source, tmp_path / "graph", "graph.shards=6", "index.shards=5")
     facts = gr.info(tmp_path / "graph")
     assert (facts["nodes"], facts["edges"], facts["classes"]) == (4, 2, ["red", "green", "blue"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_stored_adjacency_is_the_sources(cluster, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    ids = [f"n{number}" for number in rng.permutation(40)]
+    edges = [(ids[a], ids[b]) for a, b in rng.integers(35, size=(120, 2))]  # Some repeat, loop or run backwards.
+    source = write_source(tmp_path / "source", {"id": ids, "text": ids}, edges, vectors=rng.normal(size=(40, 4)))
+    graph = gr.prepare(source, tmp_path / "graph", f"graph.shards={(1, 2, 7, 45)[seed]}")
+    stored = []
+    for shard in sorted((tmp_path / "graph").glob("data-*/shard-*")):
+        indptr, indices = np.load(shard / "indptr.npy"), np.load(shard / "indices.npy")
+        assert (indptr[0], indptr[-1]) == (0, len(indices))
+        stored += [indices[start:end].tolist() for start, end in itertools.pairwise(indptr)]
+    network = nx.Graph(edge for edge in edges if edge[0] != edge[1])
+    network.add_nodes_from(ids)
+    assert stored == [sorted(map(ids.index, network[node])) for node in ids]
+    assert graph.manifest.edges == network.number_of_edges()
 
 
 def test_embedding_resumes_from_its_parts(cluster, tmp_path, monkeypatch):

@@ -40,6 +40,7 @@ def graph(cluster, tmp_path_factory):
     ).folder
 
 
+@pytest.mark.slow
 def test_twenty_faults_lose_and_repeat_nothing(cluster, graph, tmp_path):
     subprocess.run(driver.command(tmp_path / "calm", graph, cluster.address, "llm.concurrency=256"), check=True)
     expected = {row["node_id"]: row for row in stored(tmp_path / "calm")}

@@ -26,6 +26,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def gpus_wanted(address):
     demands = get_cluster_status(address).resource_demands.ray_task_actor_demand

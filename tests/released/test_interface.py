@@ -108,6 +108,7 @@ def test_the_commands_take_their_flags(cluster, stored, capsys):
     assert gr.__version__ in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_demo_takes_its_flags(cluster, stored, capsys):
     assert (
         main(["demo", "--out", "demo", "-c", "laptop", "--config=products", "policy.name=cascade", "policy.budget=0"])

@@ -1,10 +1,12 @@
 import numpy as np
+import safetensors.torch
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 from safetensors.numpy import save_file
 
 from graphreact_ray.encoder.checkpoint import CheckpointManifest, EncoderShape
+from graphreact_ray.encoder.sage import GraphEncoder
 from tests.support import MODEL
 
 
@@ -19,7 +21,7 @@ def tiny_model(folder):
 
 
 def random_checkpoint(folder, model):
-    """A projector and a LoRA adapter whose random weights are large enough to change every answer."""
+    """An encoder, a projector and a LoRA adapter whose random weights are large enough to change every answer."""
     base = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
     width, rng = base.config.hidden_size, np.random.default_rng(0)
     torch.manual_seed(0)
@@ -27,11 +29,13 @@ def random_checkpoint(folder, model):
     get_peft_model(base, lora).save_pretrained(folder / "adapter")
     weights = {"weight": rng.normal(0, 0.15, (5 * width, width)), "bias": np.zeros(5 * width)}
     save_file({name: array.astype(np.float32) for name, array in weights.items()}, folder / "projector.safetensors")
+    shape = EncoderShape(widths=[8, 16, 16, width], fanouts=[25, 10, 5])
+    safetensors.torch.save_file(GraphEncoder(shape).state_dict(), folder / "encoder.safetensors")
     manifest = CheckpointManifest(
         fingerprint=f"random-{width}",
         base_model=model,
         embedder=None,
-        encoder=EncoderShape(widths=[8, width], fanouts=[5]),
+        encoder=shape,
         graph_tokens=5,
         lora_rank=4,
         trained_classes=[],

@@ -1,0 +1,72 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from graphreact_ray.config.loading import dump_config, load_config
+from graphreact_ray.errors import GraphReActError
+from graphreact_ray.runs.evidence import read_evidence, without_unread_columns
+from tests.graphs import store_graph
+
+LARGE = 2**53 + 1
+FORMS = {
+    "mapping": {7: "a", LARGE: "b", 9: None},
+    "mapping of text": {"7": " a ", str(LARGE): "b"},
+    "columns": {"id": [7, LARGE], "label": ["a", "b"]},
+    "records": [{"id": 7, "label": "a"}, {"id": LARGE, "label": "b"}],
+    "series": pd.Series({7: "a", LARGE: "b", 9: np.nan}),
+    "frame": pd.DataFrame({"folder": "x", "Node ID": [7, LARGE, 9], "category": pd.Categorical(["a", "b", None])}),
+    "frame with vectors": pd.DataFrame({"id": [7, LARGE], "label": ["a", "b"], "vector": list(np.eye(2))}),
+    "indexed frame": pd.DataFrame({"id": [7, LARGE], "label": ["a", "b"]}).set_index("id"),
+    "arrow": pa.table({"id": [7, LARGE, None], "label": ["a", "b", None]}),
+}
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    return store_graph(tmp_path_factory.mktemp("graph"), nx.path_graph([9, 7, LARGE]))
+
+
+def read(graph, **tables):
+    return read_evidence(graph, load_config({"evidence": tables}).evidence)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_in_memory_says_what_a_file_does_and_is_stored_without_its_other_columns(graph, form, tmp_path):
+    (tmp_path / "known.csv").write_text(f"id,label\n7,a\n{LARGE},b\n")
+    from_file = read(graph, labels=tmp_path / "known.csv")
+    assert from_file.labels == {1: 0, 2: 1}
+    assert read(graph, labels=FORMS[form]).digests == from_file.digests
+    (tmp_path / "config.yaml").write_text(
+        dump_config(without_unread_columns(load_config({"evidence.labels": FORMS[form]})))
+    )
+    stored = load_config(tmp_path / "config.yaml").evidence
+    assert list(stored.labels) == ["id", "label"]
+    assert read_evidence(graph, stored) == from_file
+
+
+def test_ids_that_pandas_made_floats_still_match(graph):
+    assert read(graph, labels=pd.DataFrame({"id": [7, None], "label": ["a", None]})).labels == {1: 0}
+
+
+def test_descriptions_and_empty_tables(graph):
+    text = "costs ${price}"
+    assert read(graph, descriptions={"b": text}).descriptions == {"b": text}
+    assert read(graph, descriptions=pd.DataFrame({"label": ["b"], "description": [text]})).descriptions == {"b": text}
+    assert read(graph, labels={}, descriptions=pd.DataFrame(columns=["label", "description"])) == read(graph)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({7: "a", 8: "b"}, r"evidence\.labels, row 2: no node has the id '8'"),
+        ({7: "aa"}, r"evidence\.labels, row 1: .*Did you mean 'a'"),
+        (pd.DataFrame({"sku": [7], "label": ["a"]}), r"evidence\.labels has no column for `id`"),
+        ({"id": [7, 9], "label": ["a"]}, r"evidence\.labels cannot be .*same length"),
+        (object(), r"evidence\.labels cannot be"),
+    ],
+)
+def test_a_bad_table_is_named(graph, table, message):
+    with pytest.raises(GraphReActError, match=message):
+        read(graph, labels=table)
