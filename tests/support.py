@@ -25,6 +25,7 @@ ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("GRAPHREACT_DATA", ROOT.parent / "shared" / "data"))
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CLASSES = ["red", "green", "blue"]
+_UNTIL_EXIT = contextlib.ExitStack()  # Clusters overlap, so one that ends must not undo what another needs.
 
 
 def real_source(name):
@@ -106,10 +107,8 @@ class LocalCluster:
         os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
         os.environ["PYTHONPATH"] = str(ROOT)
         os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self._cleanup = contextlib.ExitStack()
-        self._cleanup.enter_context(ray_internals.single_machine())
+        _UNTIL_EXIT.enter_context(ray_internals.single_machine())
         self._cluster = Cluster()
-        self._cleanup.callback(self._cluster.shutdown)
         self.head = self.add_node(**{"include_dashboard": False, "num_cpus": 1, **head})
         self.address = self._cluster.address
 
@@ -121,7 +120,7 @@ class LocalCluster:
         self._cluster.remove_node(node, allow_graceful=False)
 
     def shutdown(self):
-        self._cleanup.close()
+        self._cluster.shutdown()
 
 
 @contextlib.contextmanager

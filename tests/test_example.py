@@ -1,4 +1,5 @@
 import importlib.util
+import re
 import sys
 
 import pytest
@@ -26,3 +27,12 @@ def test_a_built_in_policy_cannot_be_replaced():
 
     with pytest.raises(ConfigError, match="built-in"):
         gr.register_policy(paper)
+
+
+def test_the_manuals_custom_engine_labels_a_graph(colours, tmp_path, monkeypatch):
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL)
+    (tmp_path / "graph").symlink_to(colours.folder.path())
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    exec(program, names)
+    assert (names["run"].metrics["nodes"], names["run"].metrics["accuracy"]) == (120, 1)

@@ -1,5 +1,6 @@
 """Reading one layer of settings as dotted keys and plain values."""
 
+import os
 import re
 import types
 import typing
@@ -39,10 +40,14 @@ def read_layer(layer: Layer) -> tuple[str, dict[str, Any]]:
     elif isinstance(layer, str) and is_override(layer):
         key, text = layer.split("=", 1)
         values = {key: _parse_value(key, text)}
-    else:
+    elif isinstance(layer, str | os.PathLike):
         path = _find_file(layer)
         origin = f"{path}: "
         values = _read_file(path)
+    else:
+        raise ConfigError(
+            f'Settings cannot be a {type(layer).__name__}. Give it a key, as in {{"evidence.labels": ...}}.'
+        )
     return origin, dict(_flatten(values, origin))
 
 

@@ -7,7 +7,7 @@ Columns = dict[str, list[str | None]]
 
 
 def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
-    """The columns of a table, without those that hold vectors. A mapping or a Series has the two that are named here."""
+    """A table's columns, less those that hold vectors. A mapping or a Series has the two that are named here."""
     import pandas as pd
 
     if hasattr(table, "to_pydict"):  # Arrow's own conversion would round large integers beside a null.

@@ -38,6 +38,7 @@ def test_text_stays_as_typed(text):
         ("backend=vllm", r"Did you mean llm\.backend"),
         ("select.limit=0", r"select\.limit cannot be 0"),
         ("llm.backend=vlm", "'vllm'"),
+        (["laptop"], "Settings cannot be a list"),
         ("lapotp", "presets are: .*laptop"),
     ],
 )

@@ -1,7 +1,7 @@
 """The numbers that define the cascade. A run stores them, and resumes with its own.
 
-None comes from a paper. Those that affect accuracy were chosen together, on a fifth of the nodes of five public graphs
-(see docs/results.md). Sample sizes bound time and memory.
+Each comment says what a number is for. The values were chosen together, on a fifth of the nodes of five public graphs
+(see docs/results.md), and have not been ablated one by one.
 """
 
 from pydantic import BaseModel, ConfigDict
