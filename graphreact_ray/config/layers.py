@@ -18,7 +18,7 @@ from graphreact_ray.config.typed_yaml import load_yaml
 from graphreact_ray.errors import ConfigError, nearest
 from graphreact_ray.storage import Folder, Stored
 
-Layer = str | Path | Mapping[str, Any] | DictConfig | Config
+Layer = str | os.PathLike[str] | Mapping[str, Any] | DictConfig | Config
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
@@ -41,7 +41,7 @@ def read_layer(layer: Layer) -> tuple[str, dict[str, Any]]:
         key, text = layer.split("=", 1)
         values = {key: _parse_value(key, text)}
     elif isinstance(layer, str | os.PathLike):
-        path = _find_file(layer)
+        path = _find_file(os.fspath(layer))
         origin = f"{path}: "
         values = _read_file(path)
     else:
@@ -51,14 +51,14 @@ def read_layer(layer: Layer) -> tuple[str, dict[str, Any]]:
     return origin, dict(_flatten(values, origin))
 
 
-def _find_file(layer: str | Path) -> Path:
+def _find_file(layer: str) -> Path:
     path = Path(layer).expanduser()
     if path.is_file():
         return path
     presets = {preset.stem: preset for preset in sorted(PRESETS.glob("*.yaml"))}
-    if str(layer) not in presets:
+    if layer not in presets:
         raise ConfigError(f"{layer} is neither a file nor a preset. The presets are: {', '.join(presets)}.")
-    return presets[str(layer)]
+    return presets[layer]
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -97,8 +97,13 @@ def _flatten(values: Mapping[Any, Any], origin: str, prefix: str = "") -> Iterat
             yield from _flatten(value, origin, f"{key}.")
         elif key in keys.FIELDS or keys.is_free_form(key):
             yield key, _plain(value, key)
-        elif value is not None or not keys.is_section(key):
+        elif not keys.is_section(key):
             raise ConfigError(f"{origin}Unknown setting {key}. Did you mean {nearest(key, keys.FIELDS)}?")
+        elif value is not None:
+            raise ConfigError(
+                f"{origin}{key} is a section, and cannot be {value!r}. "
+                f"Write {key}.NAME=VALUE, or in a file `NAME: VALUE` under it, with a plain space."
+            )
 
 
 def _hydra_value(values: DictConfig, name: str, key: str) -> Any:

@@ -39,6 +39,7 @@ def test_text_stays_as_typed(text):
         ("select.limit=0", r"select\.limit cannot be 0"),
         ("llm.backend=vlm", "'vllm'"),
         (["laptop"], "Settings cannot be a list"),
+        ("policy=paper", r"policy is a section, and cannot be 'paper'"),
         ("lapotp", "presets are: .*laptop"),
     ],
 )
