@@ -25,10 +25,10 @@ def main(out: str, *graphs: str) -> None:
         for location in graphs:
             graph = gr.Graph.open(location)
             name = Path(location).name
-            for budget in (0, 200):
-                plan = plan_run(graph, gr.load_config({"policy.budget": budget}))
+            plans = {budget: plan_run(graph, gr.load_config({"policy.budget": budget})) for budget in (0, 200)}
+            baseline = baseline_classes(graph, session.compute(plans[0], Folder(out)))
+            for budget, plan in plans.items():
                 run = run_in_session(session, plan, Folder(out) / f"{name}-{budget}")
-                baseline = baseline_classes(graph, session.compute(plan, run.folder))
                 rows = ScoredRun(run, graph).rows
                 metrics = run.metrics
                 rows = rows[rows["truth"] >= 0]

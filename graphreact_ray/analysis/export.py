@@ -24,7 +24,7 @@ _CELL_START = re.compile(rf"^(?=[\t\r\n]|\s*{_FORMULA})|(?<=[;\t\r\n])(?=[ \"]*{
 def export(run: Location, out: Location) -> int:
     """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number."""
     opened = Run.open(run)
-    (folder, name) = Folder.of_file(out)
+    folder, name = Folder.of_file(out)
     if not name.lower().endswith((".csv", ".parquet")):
         raise ConfigError(f"Cannot tell a format from {name}. End the name with .csv or .parquet.")
     if f"{folder}/".startswith(f"{opened.folder}/{PREDICTIONS}/"):

@@ -144,7 +144,7 @@ def _joined(batches: Iterable[Rows]) -> Iterator[Rows]:
 def _first_rows(batches: Iterator[Rows], count: int) -> Iterator[Rows]:
     for rows in batches:
         yield Rows(rows.table, rows.file, _array(rows.numbers))
-        count = count - len(rows.table)
+        count -= len(rows.table)
         if count <= 0:
             return
 

@@ -21,9 +21,9 @@ _BLOCK = 4096
 
 def encode_graph(client: GraphClient, weights: Folder, shape: EncoderShape, out: VectorStore) -> None:
     """Store a unit vector for every node in `out`, unless they are there."""
-    shards = range(out.manifest.shards)
-    if all(out.folder.exists(VectorStore.vectors_name(shard)) for shard in shards):
+    if out.has_vectors():
         return
+    shards = range(out.manifest.shards)
     logger.info("Encoding %s", client.graph.folder)
     scratch = f"layers-{uuid.uuid4().hex}"
     layers = len(shape.fanouts)

@@ -57,6 +57,10 @@ class VectorStore:
     def index_name(shard: int) -> str:
         return f"index-{shard:04d}.faiss"
 
+    def has_vectors(self) -> bool:
+        """Whether every shard's vectors are stored."""
+        return all(self.folder.exists(self.vectors_name(shard)) for shard in range(self.manifest.shards))
+
     def vectors(self, shard: int) -> np.ndarray:
         return self.folder.map_array(self.vectors_name(shard))
 

@@ -4,14 +4,10 @@ Each comment says what a number is for. The values were chosen together, on a fi
 (see docs/results.md), and have not been ablated one by one.
 """
 
-from pydantic import BaseModel, ConfigDict
+from graphreact_ray.config.schema import Section
 
 
-class _Constants(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class NameConstants(_Constants):
+class NameConstants(Section):
     """For turning class names into vectors."""
 
     texts_counted: int = 5000  # enough to rank a graph's commonest words
@@ -20,7 +16,7 @@ class NameConstants(_Constants):
     context_weight: float = 0.5  # that wording's weight, less than the name's own, since all classes share its words
 
 
-class PriorConstants(_Constants):
+class PriorConstants(Section):
     sample_nodes: int = 40_000  # the driver holds their vectors and texts
     sample_scores: int = 20_000_000  # nodes times classes, which shrinks the sample where classes are many
     text_chars: int = 600  # searched for a class's words; as much as a prompt shows by default
@@ -36,7 +32,7 @@ class PriorConstants(_Constants):
     rarity_exponent: float = 0.25  # a rarely guessed class is more often wrong, but far from in proportion
 
 
-class SmoothingConstants(_Constants):
+class SmoothingConstants(Section):
     sample_nodes: int = 4000  # on which agreement along edges is measured
     sample_neighbours: int = 10  # of each, so that a hub costs no more than another node
     no_agreement: float = 0.05  # at or under this correlation, edges are no better than random ones
@@ -45,7 +41,7 @@ class SmoothingConstants(_Constants):
     max_weight: float = 0.9  # so a node keeps a tenth of its own vector, the usual teleport of APPNP
 
 
-class NoiseConstants(_Constants):
+class NoiseConstants(Section):
     """For judging the teacher without labels."""
 
     name_similarity_scale: float = 10.0  # makes the few nearest names take most of a class's confusions
@@ -62,20 +58,20 @@ class NoiseConstants(_Constants):
     most_to_judge: int = 3000  # answers used in that test
 
 
-class StudentConstants(_Constants):
+class StudentConstants(Section):
     l2_penalty: float = 0.3  # keeps the student at the prior where there are no answers
     scale_spread: float = 0.5  # the standard deviation allowed to the log of the prior's weight
     lbfgs_steps: int = 60  # bounds the time of each round's fit
 
 
-class RoundConstants(_Constants):
+class RoundConstants(Section):
     fewest_candidates: int = 40_000  # ranked by uncertainty in a round; the driver reads their vectors
     candidates_a_pick: int = 8  # so that a large round still has a choice
     growth: int = 8  # under a token budget, a round is at most this many times the nodes whose cost is known
     token_margin: float = 0.9  # of the tokens left that a round may plan to use, as costs vary
 
 
-class CascadeConstants(_Constants):
+class CascadeConstants(Section):
     names: NameConstants = NameConstants()
     prior: PriorConstants = PriorConstants()
     smoothing: SmoothingConstants = SmoothingConstants()

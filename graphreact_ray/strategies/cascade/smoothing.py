@@ -24,9 +24,9 @@ def smoothed_store(compute: Compute, graph: Graph, weight: float, hops: int, run
         return graph.text_space
     folder = derived_folder(graph, stored.smoothed_name(weight, hops), "policy cascade", run)
     out = VectorStore(folder, graph.manifest)
-    shards = range(graph.manifest.shards)
-    if all(folder.exists(VectorStore.vectors_name(shard)) for shard in shards):
+    if out.has_vectors():
         return out
+    shards = range(graph.manifest.shards)
     logger.info("Smoothing the vectors over the edges, with weight %g", weight)
     scratch = f"hops-{uuid.uuid4().hex}"
     between = [VectorStore(folder / scratch / str(hop), graph.manifest) for hop in range(1, hops)]
