@@ -1,7 +1,6 @@
 # Two cores, no GPU.
 llm:
   backend: transformers
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
   gpus: 0
   concurrency: 16
   cache_gb: 1.5

@@ -16,7 +16,7 @@ from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runs.parts import CALIBRATION, COSTS
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.scoring import costs
-from graphreact_ray.runs.stored_run import start_or_resume
+from graphreact_ray.runs.starting import start_or_resume
 from graphreact_ray.storage import Folder, Location, cache_folder
 from graphreact_ray.strategies.choice import strategy_for
 from graphreact_ray.strategies.forecast import Forecast

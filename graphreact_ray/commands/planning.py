@@ -14,7 +14,7 @@ from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.backends import check_backend
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
-from graphreact_ray.runs.evidence import read_evidence, without_unread_columns
+from graphreact_ray.runs.evidence_reader import read_evidence, without_unread_columns
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.storage import Location
 from graphreact_ray.strategies.choice import strategy_for
@@ -38,6 +38,7 @@ def plan_run(graph: Graph, config: Config) -> Plan:
     policy = strategy.policy()
     _send_with_its_module(policy)
     check_backend(config.llm)
+    strategy.check(config.evidence)
     if not graph.manifest.classes:
         raise InputError(f"{graph.folder} is a corpus and has no classes. Prepare it with a classes.txt to label it.")
     templates = user_templates(config.prompts.folder)
@@ -48,6 +49,7 @@ def plan_run(graph: Graph, config: Config) -> Plan:
         nodes=select_nodes(graph, config.select),
         policy=policy,
         asks_llm=strategy.asks_llm,
+        only_chooses=strategy.only_chooses,
         evidence=read_evidence(graph, config.evidence),
         user_templates=templates,
         checkpoint=_open_checkpoint(graph, config),

@@ -14,7 +14,8 @@ from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import score_run
-from graphreact_ray.runs.stored_run import MANIFEST, METRICS, Run, start_or_resume
+from graphreact_ray.runs.starting import model_of, start_or_resume
+from graphreact_ray.runs.stored_run import MANIFEST, METRICS, Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location
 from graphreact_ray.strategies.choice import strategy_for
@@ -35,7 +36,7 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
 
 
 def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
-    plan = session.admit(plan)
+    plan = session.admit(plan, model_of(folder))
     config = plan.config
     with lease(folder) as session.guard:
         stored = start_or_resume(folder, plan)
@@ -46,6 +47,8 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
             strategy_metrics = strategy_for(config.policy).label(session, plan, stored)
         metrics = score_run(stored, plan.graph) | strategy_metrics
         folder.write_json(METRICS, metrics)
+    for warning in metrics["warnings"]:
+        logger.warning("%s", warning)
     if metrics["failed"] == metrics["nodes"] > 1:
         error = stored.predictions(["error"])["error"][0]
         raise RunError(

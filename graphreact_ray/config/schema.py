@@ -19,7 +19,12 @@ from pydantic import (
 from graphreact_ray.config.memory_tables import Columns, as_columns
 
 CASCADE = "cascade"
-EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "label")}
+ENGLISH_ONLY = (
+    "The default embedder is for English. For other languages, prepare with "
+    "embedding.model=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+)
+RECORDED = "recorded"
+EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "label"), "answers": ("id", "label")}
 
 
 class Section(BaseModel):
@@ -88,7 +93,7 @@ class LLMConfig(Section):
     backend: Literal["auto", "vllm", "transformers", "openai"] = "auto"
     model: str | None = None
     checkpoint: str | None = None
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
     context: int = Field(default=16384, ge=64)
     chat_template: str | None = None
     min_replicas: PositiveInt = 1
@@ -139,6 +144,7 @@ class PolicyConfig(Section):
     token_budget: NonNegativeInt | None = None
     teacher: str = "direct"
     rounds: PositiveInt = 4
+    shortlist: NonNegativeInt | None = None
 
     @property
     def node_budget(self) -> int:
@@ -149,8 +155,9 @@ class PolicyConfig(Section):
 class EvidenceConfig(Section):
     descriptions: str | Columns | None = None
     labels: str | Columns | None = None
+    answers: str | Columns | None = None
 
-    @field_validator("descriptions", "labels", mode="before")
+    @field_validator("descriptions", "labels", "answers", mode="before")
     @classmethod
     def _table_in_memory(cls, value: Any, field: ValidationInfo) -> Any:
         if isinstance(value, str | int | float | None):

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.config.schema import Config
+from graphreact_ray.config.schema import ENGLISH_ONLY, Config, EmbeddingConfig
 from graphreact_ray.datasets.checks import Checked, check
 from graphreact_ray.datasets.embedding import embed_nodes, read_parts
 from graphreact_ray.datasets.objects import read_edges
@@ -81,6 +81,8 @@ def prepare(
         parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, config.embedding.max_tokens)}"
         with connect(config.ray):
             if checked.vectors is None:
+                if config.embedding.model == EmbeddingConfig().model:
+                    logger.info(ENGLISH_ONLY)
                 embed_nodes(checked.nodes, parts, config)
             graph.manifest.width = _write_vectors(graph, checked, parts)
             _write_shards(graph, checked)

@@ -1,6 +1,6 @@
 """A job is one policy over a list of nodes. A task is the piece of it that a worker takes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,11 +20,13 @@ class Job:
     parts: Parts
     templates: dict[str, str]
     bias: np.ndarray
+    shortlists: dict[int, list[int]] = field(default_factory=dict)  # by node: the only classes that it is offered
 
     @classmethod
     def of(cls, title: str, plan: Plan, run: Run, subfolder: str | None = None) -> "Job":
         """A job that fills the run's own parts, or those in a subfolder, with no class bias removed."""
         no_bias = np.zeros(len(run.manifest.classes))
+        plan = replace(plan, evidence=replace(plan.evidence, answers=None))  # Workers do not read them.
         return cls(title, plan, plan.policy, run.folder, run.parts(subfolder), run.manifest.templates, no_bias)
 
 

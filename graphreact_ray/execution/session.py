@@ -25,9 +25,10 @@ from graphreact_ray.storage import Folder
 
 
 class Session:
-    def __init__(self, config: Config, engine: EngineFactory, cleanup: ExitStack) -> None:
+    def __init__(self, config: Config, engine: EngineFactory | None, cleanup: ExitStack) -> None:
         self._config = config
-        self._engine = engine
+        self._engine = engine or backends.engine_factory(config.llm)
+        self.has_custom_engine = engine is not None
         self._cleanup = cleanup
         self._connected = False
         self._served: ServedGraph | None = None
@@ -36,13 +37,17 @@ class Session:
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
         self.working_seconds = 0.0  # time spent on jobs while an engine was ready
 
-    def admit(self, plan: Plan) -> Plan:
-        """The plan with the engines' settings, whose defaults depend on the cluster's hardware."""
+    def admit(self, plan: Plan, began_with: str | None = None) -> Plan:
+        """The plan with the engines' settings, whose defaults depend on the cluster's hardware.
+
+        `began_with` is the model of a run that is being resumed.
+        """
         if not plan.asks_llm:
             return plan
         if self.llm is None:
             self._connect()
-            self.llm = backends.resolve(self._config.llm, cluster.gpus(), plan.checkpoint)
+            llm = self._config.llm.replace(model=self._config.llm.model or began_with)
+            self.llm = backends.resolve(llm, cluster.gpus(), plan.checkpoint, plan.only_chooses)
             self._cleanup.callback(self.pool.stop)
         return replace(plan, config=plan.config.replace(llm=self.llm))
 
@@ -93,4 +98,4 @@ class Session:
 @contextmanager
 def open_session(config: Config, engine: EngineFactory | None = None) -> Iterator[Session]:
     with terminate_as_interrupt(), ExitStack() as cleanup:
-        yield Session(config, engine or backends.engine_factory(config.llm), cleanup)
+        yield Session(config, engine, cleanup)

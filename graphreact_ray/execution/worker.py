@@ -86,7 +86,14 @@ class Worker:
             self._job = key
             self._ports = ShardPorts(served, job.plan.config, job.plan.evidence.labels)
             self._context = TrajectoryContext(
-                self._ports, self._ports, self._engine, prompts, job.plan.config.policy, classes, job.bias
+                self._ports,
+                self._ports,
+                self._engine,
+                prompts,
+                job.plan.config.policy,
+                classes,
+                job.bias,
+                job.shortlists,
             )
 
     async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> None:

@@ -14,10 +14,13 @@ from graphreact_ray.runtime.garbage import collector_paused
 
 EngineFactory = Callable[[LLMConfig], Engine]
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CPU_TEACHER = "google/flan-t5-large"  # It chooses a class far better than CPU_MODEL, but vLLM cannot run it.
 GPU_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 
 
-def resolve(config: LLMConfig, cluster_gpus: float, checkpoint: Checkpoint | None = None) -> LLMConfig:
+def resolve(
+    config: LLMConfig, cluster_gpus: float, checkpoint: Checkpoint | None = None, only_chooses: bool = False
+) -> LLMConfig:
     """Fill in the settings whose defaults depend on the hardware, or on the opened `llm.checkpoint`."""
     if config.backend == "openai":
         config = config.replace(gpus=0, cpus=0)
@@ -26,13 +29,16 @@ def resolve(config: LLMConfig, cluster_gpus: float, checkpoint: Checkpoint | Non
     if backend == "auto":
         backend = "vllm" if gpus and find_spec("vllm") else "transformers"
     serious = bool(gpus) and backend == "vllm"
+    small_model = CPU_TEACHER if only_chooses and backend == "transformers" else CPU_MODEL
+    if config.dtype == "int8" and backend == "vllm":
+        raise ConfigError("llm.dtype=int8 is for llm.backend=transformers. Give vLLM a quantised model instead.")
     if checkpoint:  # Actors need an absolute path.
         place = checkpoint.folder.path() if checkpoint.folder.is_local else config.checkpoint
         config = config.replace(checkpoint=place, model=config.model or checkpoint.manifest.base_model)
     resolved: LLMConfig = config.replace(
         backend=backend,
         gpus=gpus,
-        model=model_identity(config.model or (GPU_MODEL if serious else CPU_MODEL)),
+        model=model_identity(config.model or (GPU_MODEL if serious else small_model)),
         max_replicas=config.max_replicas or max(config.min_replicas, int(cluster_gpus / gpus) if gpus else 1),
         concurrency=config.concurrency or (512 if serious else 32),
     )
@@ -74,6 +80,8 @@ def build_engine(config: LLMConfig, key: str | None = None) -> Engine:
 
         return VLLMEngine(config)
     with collector_paused():
+        from graphreact_ray.llm.encoder_decoder_engine import EncoderDecoderEngine
+        from graphreact_ray.llm.loading import is_encoder_decoder
         from graphreact_ray.llm.transformers_engine import TransformersEngine
 
-    return TransformersEngine(config)
+    return EncoderDecoderEngine(config) if is_encoder_decoder(config) else TransformersEngine(config)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import ConfigError, EngineLost, loading_model
-from graphreact_ray.llm import packed_attention
+from graphreact_ray.errors import ConfigError, EngineLost
+from graphreact_ray.llm import int8, packed_attention
+from graphreact_ray.llm.loading import load_model
 from graphreact_ray.llm.packed_attention import Span
 from graphreact_ray.llm.prefix_cache import PrefixCache
 from graphreact_ray.llm.protocol import Generate
@@ -22,19 +22,6 @@ from graphreact_ray.runtime.batching import settle
 
 _MAX_SEQUENCES = 64
 _PROMPT_TOKENS_A_PASS = 512
-
-
-def load_model(config: LLMConfig, **options: Any) -> Any:
-    """The model on this process's GPU if it has one. The default is half precision there, and float32 on a CPU."""
-    device = "cuda" if torch.cuda.is_available() and config.gpus != 0 else "cpu"
-    dtype = config.dtype
-    if dtype == "auto":
-        dtype = "float32" if device == "cpu" else "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
-    with loading_model("llm.model", config.model):
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            str(config.model), dtype=dtype, trust_remote_code=False, **options
-        )
-    return model.to(device).eval()
 
 
 @dataclass(eq=False)
@@ -66,6 +53,8 @@ class TransformersEngine(TokenEngine):
             from peft import PeftModel
 
             self._model = PeftModel.from_pretrained(self._model, adapter).merge_and_unload()
+        if config.dtype == "int8":
+            int8.quantise(self._model)
         shape = self._model.config.get_text_config()
         plain_layers = set(getattr(shape, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         if not (plain_layers and self._model.is_backend_compatible()):

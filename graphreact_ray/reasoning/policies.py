@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
-from graphreact_ray.config.schema import CASCADE
+from graphreact_ray.config.schema import CASCADE, RECORDED
 from graphreact_ray.errors import ConfigError, nearest
 from graphreact_ray.reasoning.adaptive import adaptive
 from graphreact_ray.reasoning.trace import Answer
@@ -21,6 +21,24 @@ class Service(Enum):
 async def direct(trajectory: Trajectory) -> Answer:
     """One call, on the node's own text."""
     return await trajectory.predict()
+
+
+async def glimpse(trajectory: Trajectory) -> Answer:
+    """One call, on the node's text and the first words of its neighbours and of similar nodes."""
+    policy = trajectory.policy
+    setting = trajectory.setting
+    notes = []
+    retrievals = [
+        (policy.topological, "topological", setting.graph.breadth_first, policy.neighbours),
+        (policy.semantic, "semantic", setting.index.similar, policy.similar),
+    ]
+    for is_on, action, retrieve, count in retrievals:
+        if is_on:
+            found = await retrieve(trajectory.node, count)
+            glimpses = [node.glimpse(policy.glimpse_chars) for node in found]
+            trajectory.record(action, " | ".join(glimpses), found)
+            notes += glimpses
+    return await trajectory.predict(list(dict.fromkeys(notes)))
 
 
 async def cot(trajectory: Trajectory) -> Answer:
@@ -60,13 +78,14 @@ async def paper(trajectory: Trajectory) -> Answer:
 
 
 POLICIES: dict[str, Policy] = {"paper": paper, "direct": direct, "cot": cot, "adaptive": adaptive}
-_BUILT_IN = (*POLICIES, CASCADE)
+_RESERVED = (*POLICIES, CASCADE)
+POLICIES["glimpse"] = glimpse  # Not reserved, since programs may already have a policy of this name.
 
 
 def find_policy(name: str, key: str = "policy.name") -> Policy:
     """`key` is the setting that holds the name."""
     if name not in POLICIES:
-        known = [*POLICIES, CASCADE] if key == "policy.name" else list(POLICIES)
+        known = [*POLICIES, CASCADE] if key == "policy.name" else [*POLICIES, RECORDED]
         raise ConfigError(
             f"Unknown {key}={name}. Did you mean {nearest(name, known)}? Choose from: {', '.join(known)}."
         )
@@ -77,13 +96,13 @@ def services_for(policy: Policy) -> frozenset[Service]:
     """What its trajectories might call, beyond the graph shards. A user's policy may call anything."""
     if policy in (direct, cot):
         return frozenset()
-    return frozenset({Service.INDEX} if policy is paper else Service)
+    return frozenset({Service.INDEX} if policy in (paper, glimpse) else Service)
 
 
 def register_policy(policy: Policy) -> Policy:
     """A decorator that makes `policy.name=<the function's name>` choose this function."""
     name = policy.__name__
-    if name in _BUILT_IN:
+    if name in _RESERVED:
         raise ConfigError(f"{name} is a built-in policy. Give the function another name.")
     if not inspect.iscoroutinefunction(policy):
         raise ConfigError(f"A policy awaits its actions. Write `async def {name}(trajectory)`.")

@@ -66,7 +66,8 @@ class Prompts:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._shared = {"domain": config.domain.model_dump(), "classes": [_MARKS.sub("", name) for name in classes]}
+        self._shared: dict[str, Any] = {"domain": config.domain.model_dump()}
+        self._shared["classes"] = [_MARKS.sub("", name) for name in classes]
         self._shared["descriptions"] = {name: _MARKS.sub("", text) for name, text in (descriptions or {}).items()}
         self._shared["instructions"] = self._render("instructions", {})
 
@@ -77,10 +78,14 @@ class Prompts:
         notes: Sequence[str] = (),
         thought: str = "",
         retrieved: Sequence[Node] = (),
+        shortlist: Sequence[int] | None = None,
         **more: Any,
     ) -> Prompt:
-        """Fill a template. What follows `{{ reply }}` in it starts the model's reply."""
-        values = {
+        """Fill a template. What follows `{{ reply }}` in it starts the model's reply.
+
+        With a `shortlist` of class numbers, the template knows of no other class.
+        """
+        values: dict[str, Any] = {
             "text": _passage(full_text(node.title, node.text)[: self._limits.node_chars]),
             "notes": [_passage(note) for note in notes if note],
             "thought": _passage(thought) if thought else "",
@@ -88,6 +93,9 @@ class Prompts:
             "graph_tokens": "" if node.encoding is None else _GRAPH,
             "reply": _REPLY,
         }
+        if shortlist is not None:
+            values["classes"] = [self._shared["classes"][number] for number in shortlist]
+            values["instructions"] = self._render("instructions", {"classes": values["classes"]})
         message, _, reply_start = self._render(name, values | more).partition(_REPLY)
         before, place, after = message.rstrip().partition(_GRAPH)
         tokens = [GraphTokens(node.encoding)] if place and node.encoding is not None else []

@@ -1,8 +1,8 @@
 """One node's trajectory: the actions that a policy can take, each recorded as a step."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,9 @@ class TrajectoryContext:
     policy: PolicyConfig
     classes: tuple[str, ...]
     bias: np.ndarray  # subtracted from the classes' log-probabilities
+    shortlists: Mapping[int, Sequence[int]] = field(
+        default_factory=dict
+    )  # by node: the only classes that it is offered
 
 
 class Trajectory:
@@ -36,6 +39,7 @@ class Trajectory:
         self.setting = setting
         self.policy = setting.policy
         self.steps: list[Step] = []
+        self._shortlist = setting.shortlists.get(node.index)
         self._clock = time.monotonic()
 
     async def follow(self, policy: Callable[["Trajectory"], Awaitable[Answer]]) -> Answer:
@@ -74,9 +78,8 @@ class Trajectory:
         if len(actions) == 1:
             return actions[0]
         names = tuple(_ACTION_WORDS.get(action, action) for action in actions)
-        reply = await self.setting.llm.answer(
-            Choose(self.setting.prompts.build("decide", self.node, notes, actions=names), names)
-        )
+        prompt = self.setting.prompts.build("decide", self.node, notes, shortlist=self._shortlist, actions=names)
+        reply = await self.setting.llm.answer(Choose(prompt, names))
         assert reply.scores is not None
         self.record("think", f"Next step: {names[reply.scores.argmax()]}", reply=reply)
         return actions[int(reply.scores.argmax())]
@@ -87,10 +90,14 @@ class Trajectory:
 
     async def predict(self, notes: Sequence[str] = (), thought: str = "") -> Answer:
         """A probability for each class, from the model's likelihoods less its class bias."""
-        prompt = self.setting.prompts.build("predict", self.node, notes, thought)
-        reply = await self.setting.llm.answer(Choose(prompt, self.setting.classes))
+        prompt = self.setting.prompts.build("predict", self.node, notes, thought, shortlist=self._shortlist)
+        classes = self.setting.classes
+        offered = classes if self._shortlist is None else tuple(classes[number] for number in self._shortlist)
+        reply = await self.setting.llm.answer(Choose(prompt, offered))
         assert reply.scores is not None
-        scores = reply.scores - self.setting.bias
+        scores = np.full(len(classes), -np.inf)
+        scores[slice(None) if self._shortlist is None else list(self._shortlist)] = reply.scores
+        scores -= self.setting.bias
         self.record("predict", self.setting.classes[scores.argmax()], reply=reply)
         return Answer(np.exp(scores - np.logaddexp.reduce(scores)))
 
@@ -101,7 +108,7 @@ class Trajectory:
 
     async def write(self, action: str, template: str, max_tokens: int, **values: Any) -> str:
         """Have the model write one line from a template, and record it as a step of `action`."""
-        prompt = self.setting.prompts.build(template, self.node, action=action, **values)
+        prompt = self.setting.prompts.build(template, self.node, shortlist=self._shortlist, action=action, **values)
         temperature = self.policy.temperature if self.policy.samples > 1 else 0.0
         seed = (self.node.index * 1009 + len(self.steps)) % 2**31  # A retry samples the same words.
         reply = await self.setting.llm.answer(Generate(prompt, max_tokens, temperature, seed))

@@ -21,6 +21,7 @@ class Plan:
     nodes: np.ndarray  # the selected ones, ascending
     policy: Policy  # what trajectories follow
     asks_llm: bool
+    only_chooses: bool  # whether a model that is good at choosing a class, and poor at writing, would do
     evidence: Evidence
     user_templates: dict[str, str]
     checkpoint: Checkpoint | None

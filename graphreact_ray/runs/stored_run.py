@@ -1,5 +1,6 @@
 """A stored run: what made it, and how to read it."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -7,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
+from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import InputError
-from graphreact_ray.reasoning.prompts import built_in_templates
-from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Parts, part_size
-from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.resume import check_same, identity_of
-from graphreact_ray.storage import Folder, Location, fingerprint
+from graphreact_ray.runs.answers import IS_ANSWER, round_name, round_numbers, with_round
+from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part, Parts, part_size
+from graphreact_ray.storage import Folder, Location
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,11 +20,6 @@ if TYPE_CHECKING:
 FORMAT = 1
 MANIFEST = "run.json"
 METRICS = "metrics.json"
-# The settings that can change a prediction. All others may differ when a run resumes.
-_DECISIVE = (
-    *("llm.model", "llm.context", "llm.chat_template", "prompts.node_chars", "prompts.retrieved_chars"),
-    *("policy.", "domain.", "calibration.", "select.", "index.probes", "index.space"),
-)
 
 
 class RunManifest(BaseModel):
@@ -78,6 +73,18 @@ class Run:
         """One row a step."""
         return self.parts().whole(TRACES, columns)
 
+    def answers(self) -> pa.Table:
+        """What the model said, for each node that it answered. A cascade's predictions may differ from it."""
+        is_cascade = self.manifest.identity["policy.name"] == CASCADE
+        rows = self.asked().predictions if is_cascade else self.predictions()
+        table = rows.filter(IS_ANSWER).select(["node_id", "label", "confidence", "probabilities", "node_index"])
+        return table.replace_schema_metadata()
+
+    def asked(self) -> Part:
+        """The rows and traces of a cascade's teacher, in node order."""
+        rounds = (self.parts(round_name(number)) for number in round_numbers(self.folder))
+        return functools.reduce(with_round, rounds, self.parts().tabulate([]))
+
     def parts(self, below: str | None = None) -> Parts:
         """The run's own parts, or those of a smaller job that it keeps in a subfolder."""
         manifest = self.manifest
@@ -88,47 +95,9 @@ class Run:
         self.folder.write_json(MANIFEST, self.manifest.model_dump())
 
 
-def start_or_resume(folder: Folder, plan: Plan) -> Run:
-    """A resumed run keeps the built-in templates that it began with, also after an upgrade."""
-    identity = _identity(plan)
-    graph = plan.graph
-    if folder.exists(MANIFEST):
-        run = Run.open(folder)
-        # The default model depends on the machine, and decides nothing in a run that never asks it.
-        before = {key: value for key, value in run.manifest.identity.items() if plan.asks_llm or key != "llm.model"}
-        check_same(folder, before, identity)
-        run.manifest.templates = built_in_templates() | run.manifest.templates
-        run.manifest.graph = str(graph.folder)
-    else:
-        manifest = RunManifest(
-            fingerprint=fingerprint(identity),
-            identity=identity,
-            graph=str(graph.folder),
-            classes=graph.manifest.classes,
-            id_type=graph.manifest.id_type,
-            nodes=len(plan.nodes),
-            part_size=part_size(len(plan.nodes)),
-            templates=built_in_templates() | plan.user_templates,
-        )
-        run = Run(folder, manifest)
-    run.save()
-    return run
-
-
 def _headline(metrics: dict[str, Any]) -> list[str]:
     facts = [f"{metrics['failed']:,} failed", f"{metrics['llm_calls']:,} LLM calls"]
     if metrics["accuracy"] is None:
         return [*facts, "accuracy unknown"]
     low, high = metrics["accuracy_ci"]
     return [*facts, f"accuracy {metrics['accuracy']:.3f} ({low:.3f} to {high:.3f}, on {metrics['scored']:,})"]
-
-
-def _identity(plan: Plan) -> dict[str, Any]:
-    """What a resume must match. Inputs count by their content, so they may move."""
-    return {
-        **identity_of(plan.config, _DECISIVE, plan.user_templates),
-        "graph": plan.graph.manifest.fingerprint,
-        "llm.checkpoint": plan.checkpoint and plan.checkpoint.manifest.fingerprint,
-        **plan.evidence.digests,
-        "policy.corpus": plan.corpus and plan.corpus.manifest.fingerprint,
-    }

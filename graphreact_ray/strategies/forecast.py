@@ -1,6 +1,7 @@
 """Foretelling a run's use of the LLM from a sample of its trajectories."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,13 +31,19 @@ def sample_size(session: Session, plan: Plan, llm_nodes: int) -> int:
 
 
 def run_sample(
-    session: Session, plan: Plan, run: Run, candidates: np.ndarray, llm_nodes: int, bias: np.ndarray | None = None
+    session: Session,
+    plan: Plan,
+    run: Run,
+    candidates: np.ndarray,
+    llm_nodes: int,
+    complete: Callable[[Job, np.ndarray], Job],
 ) -> Forecast:
+    """`complete` adds to the job what the strategy would add for the sampled nodes."""
     size = sample_size(session, plan, llm_nodes)
     sample = np.sort(np.random.default_rng(2).permutation(candidates)[:size])
-    job = Job.of("Sampling", plan, run, _FOLDER)
+    job = complete(Job.of("Sampling", plan, run, _FOLDER), sample)
     seconds_before = session.working_seconds
-    session.execute(job if bias is None else replace(job, bias=bias), sample)
+    session.execute(job, sample)
     return Forecast(
         llm_nodes=llm_nodes,
         sampled=size,

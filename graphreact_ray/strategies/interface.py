@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from graphreact_ray.config.schema import EvidenceConfig
 from graphreact_ray.execution.session import Session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.reasoning.policies import Policy
@@ -25,14 +26,22 @@ class Origin:
 class Strategy(Protocol):
     policy_name: str  # of the policy that its trajectories follow
     asks_llm: bool
+    only_chooses: bool  # whether the LLM's whole work is to choose a class for a few nodes
     draws_nodes: bool  # whether `select.seed` matters even when every node is selected
+
+    def check(self, evidence: EvidenceConfig) -> None:
+        """Raise if it lacks evidence that it needs."""
+        ...
 
     def policy(self) -> Policy:
         """The function of that name. Reading a run does not need it, so a user's policy need not be registered."""
         ...
 
     def label(self, session: Session, plan: Plan, run: Run) -> dict[str, Any]:
-        """Give every selected node a row, resuming what the run holds. Returns entries for `metrics.json`."""
+        """Give every selected node a row, resuming what the run holds.
+
+        Returns entries for `metrics.json`, among them `warnings`, a list of sentences.
+        """
         ...
 
     def estimate(self, session: Session, plan: Plan, run: Run) -> Forecast:

@@ -14,7 +14,7 @@ from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.llm.transformers_engine import load_model
+from graphreact_ray.llm.loading import load_model
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.training.loop import WorkerRank
 

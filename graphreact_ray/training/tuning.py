@@ -15,8 +15,8 @@ from torch import nn
 from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder.checkpoint import ADAPTER, PROJECTOR
 from graphreact_ray.llm.choices import LEAST_MASS, ChoiceTree, Fork
+from graphreact_ray.llm.loading import load_model
 from graphreact_ray.llm.tokens import Tokenizer
-from graphreact_ray.llm.transformers_engine import load_model
 from graphreact_ray.training.examples import Example, Examples
 from graphreact_ray.training.loop import WorkerRank
 from graphreact_ray.training.warm_start import from_classes, from_words

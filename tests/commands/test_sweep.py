@@ -62,3 +62,9 @@ def test_equal_variants_share_a_run_and_seeds_need_a_sample():
 
 def test_the_paired_test():
     assert (paired_p_value(0, 0), paired_p_value(0, 6)) == (1, pytest.approx(2 / 64))
+
+
+def test_the_ceiling_is_scored_on_nodes_that_it_did_not_learn_from(colours, tmp_path):
+    free, ceiling = gr.sweep(colours, tmp_path, "sweep.experiments=ceiling")
+    assert (free["scored"], ceiling["variant"], ceiling["scored"]) == (120, "supervised GraphSAGE", 80)
+    assert ceiling["accuracy"] > 0.9

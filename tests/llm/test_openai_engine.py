@@ -95,3 +95,16 @@ def test_a_reply_in_words_gives_the_longest_name_or_fails():
     assert scores_from_text("It is baby products.", ("Baby", "Baby Products")).argmax() == 1
     with pytest.raises(RequestError, match="names no class"):
         scores_from_text("I cannot say", ("Baby", "Toys"))
+
+
+def test_a_larger_budget_sends_only_the_new_questions(server, colours, tmp_path):
+    def answered():
+        return sum("logprobs" not in body for _, _, body in server.requests)
+
+    before = gr.run(colours, tmp_path / "run", *server.settings, "policy.budget=40").answers().to_pylist()
+    assert answered() == 40
+    run = gr.run(colours, tmp_path / "run", *server.settings, "policy.budget=60")
+    assert answered() == run.metrics["llm_calls"] == 60
+    assert all(row in run.answers().to_pylist() for row in before)
+    at_once = gr.run(colours, tmp_path / "at-once", *server.settings, "policy.budget=60")
+    assert run.predictions() == at_once.predictions()

@@ -6,10 +6,12 @@ from functools import partial
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import graphreact_ray as gr
 from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT
 from tests.scripted import ScriptedEngine, read_log
+from tests.support import MODEL
 
 POLICIES = list(SETTINGS)
 
@@ -56,23 +58,39 @@ def test_a_finished_run_resumes_with_nothing_to_ask(cluster, stored, policy):
     before = gr.Run.open(shutil.copytree(policy, "before"))
     run = gr.run("graph", policy, *SETTINGS[policy], engine=partial(ScriptedEngine, log=stored / "asked"))
     assert (run.predictions(), run.traces()) == (before.predictions(), before.traces())
-    assert run.metrics | {"seconds": 0} == before.metrics | {"seconds": 0}
+    assert run.metrics | {"seconds": 0} == before.metrics | {"seconds": 0, "warnings": []}
     assert read_log(stored / "asked") == []
 
 
-@pytest.mark.parametrize(("policy", "questions"), [("cascade", 24 - 9), ("paper", NODES + 8 - 28)])
-def test_a_half_finished_run_asks_only_the_rest(cluster, stored, policy, questions):
-    gr.run("graph", f"{policy}-half", *SETTINGS[policy], engine=partial(ScriptedEngine, log=stored / "asked"))
-    assert_same_predictions(f"{policy}-half", policy)
-    assert len(read_log(stored / "asked")) == questions
+def test_a_half_finished_run_asks_only_the_rest(cluster, stored):
+    gr.run("graph", "paper-half", *SETTINGS["paper"], engine=partial(ScriptedEngine, log=stored / "asked"))
+    assert_same_predictions("paper-half", "paper")
+    assert len(read_log(stored / "asked")) == NODES + 8 - 28
 
 
-@pytest.mark.parametrize("policy", POLICIES)
-def test_a_new_run_gives_the_same_predictions(cluster, stored, policy):
+@pytest.mark.parametrize(("folder", "budget", "held"), [("cascade-half", 24, 9), ("cascade", 30, 24)])
+def test_a_cascade_keeps_its_answers_and_its_model(cluster, stored, folder, budget, held):
+    before = gr.Run.open(folder).answers().to_pylist()
+    engine = partial(ScriptedEngine, log=stored / "asked")
+    run = gr.run("graph", folder, "laptop", *SETTINGS["cascade"], f"policy.budget={budget}", engine=engine)
+    assert (len(before), len(read_log(stored / "asked")), run.metrics["llm_calls"]) == (held, budget - held, budget)
+    assert all(row in run.answers().to_pylist() for row in before)
+    assert gr.load_config(stored / folder / "config.yaml").llm.model == MODEL
+    assert run.metrics["accuracy"] > 0.85
+
+
+def test_a_new_run_gives_the_same_predictions(cluster, stored):
+    gr.run("graph", "new", *SETTINGS["paper"], engine=ScriptedEngine)
+    assert_same_predictions("new", "paper")
+
+
+def test_a_new_cascade_has_the_same_prior(stored):
     for derived in stored.glob("graph/data-*/smoothed-*"):
         shutil.rmtree(derived)
-    gr.run("graph", "new", *SETTINGS[policy], engine=ScriptedEngine)
-    assert_same_predictions("new", policy)
+    gr.run("graph", "new", *SETTINGS["cascade"], "policy.teacher=recorded", "evidence.answers=cascade")
+    before, after = (safetensors.numpy.load_file(f"{run}/cascade/prior.safetensors") for run in ("cascade", "new"))
+    for name, array in after.items():
+        np.testing.assert_allclose(array, before[name], atol=1e-3)
 
 
 def test_the_checkpoint_opens(stored):

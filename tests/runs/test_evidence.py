@@ -6,7 +6,7 @@ import pytest
 
 from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.errors import GraphReActError
-from graphreact_ray.runs.evidence import read_evidence, without_unread_columns
+from graphreact_ray.runs.evidence_reader import read_evidence, without_unread_columns
 from tests.graphs import store_graph
 
 LARGE = 2**53 + 1

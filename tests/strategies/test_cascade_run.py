@@ -55,8 +55,8 @@ def test_a_resume_asks_nothing_again_and_a_retry_asks_only_what_failed(cascade, 
     after = gr.run(colours.folder, run.folder, *settings, "run.retry_failed=true", engine=mended)
     assert (after.metrics["llm_calls"], len(read_log(folder / "again"))) == (40, len(before["error"].drop_null()))
     (folder / "known.csv").write_text("id,label\nn2,red\n")
-    with pytest.raises(InputError, match=r"evidence\.labels was"):
-        gr.run(colours.folder, run.folder, *settings)
+    rows = gr.run(colours.folder, run.folder, *settings).to_pandas()
+    assert list(rows["node_id"][rows["stop_reason"] == "known_label"]) == ["n2"]
 
 
 @pytest.mark.parametrize(

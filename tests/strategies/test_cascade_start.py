@@ -71,7 +71,7 @@ def test_a_run_stores_its_constants_and_resumes_with_them(colours, tmp_path):
     constants = json.loads(file.read_text())
     assert constants == CascadeConstants().model_dump()
 
-    constants["student"]["l2_penalty"] = 30
+    constants["student"]["label_ridge"] = 30
     file.write_text(json.dumps(constants))
     (tmp_path / "cascade" / "summary.json").unlink()
     assert gr.run(colours, tmp_path, *settings).predictions() != before

@@ -19,7 +19,7 @@ from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, spent_tokens
 from graphreact_ray.runs.scoring import costs, score
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runs.stored_run import METRICS, Run
 from graphreact_ray.storage import Folder, Location, as_list
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -66,6 +66,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     return {
         "title": title,
         "manifest": run.manifest,
+        "warnings": run.metrics.get("warnings", []) if run.folder.exists(METRICS) else [],
         "nodes": len(rows),
         "failed": int((rows["predicted"] == NO_ANSWER).sum()),
         "by_llm": int(rows["by_llm"].sum()),

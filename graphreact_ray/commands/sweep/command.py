@@ -3,6 +3,9 @@
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from graphreact_ray.commands.planning import benchmark_wording, plan_run
 from graphreact_ray.commands.run import run_in_session
@@ -16,7 +19,8 @@ from graphreact_ray.errors import ConfigError
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import MANIFEST, Graph
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.runs.evidence import without_unread_columns
+from graphreact_ray.runs.evidence_reader import without_unread_columns
+from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.stored_run import Run
@@ -25,6 +29,7 @@ from graphreact_ray.strategies.baseline import baseline_classes
 
 logger = logging.getLogger(__name__)
 _SETTINGS = "sweep.yaml"
+_WITH_CEILING = ("main", "policies", "ceiling")
 
 
 def sweep(
@@ -57,7 +62,9 @@ def sweep(
 
 def _plan(graph: Graph, preset: str | None, settings: Sequence[Layer]) -> list[tuple[Variant, Plan]]:
     config = load_config(*benchmark_wording(graph), *filter(None, [preset]), *settings)
-    return [(variant, plan_run(graph, variant.config)) for variant in variants_of(config)]
+    plans = [(variant, plan_run(graph, variant.config)) for variant in variants_of(config)]
+    only_chooses = all(plan.only_chooses for _, plan in plans if plan.asks_llm)  # The variants share one model.
+    return [(variant, replace(plan, only_chooses=only_chooses)) for variant, plan in plans]
 
 
 def _run_experiments(
@@ -66,6 +73,9 @@ def _run_experiments(
     """The rows of each experiment on one graph."""
     _, first = plans[0]
     baseline = baseline_classes(first.graph, session.compute(first, folder))
+    ceiling = None
+    if any(variant.experiment in _WITH_CEILING for variant, _ in plans):
+        ceiling = _ceiling(session, first, folder)
     done: dict[str, Run] = {}
     for experiment, group in itertools.groupby(plans, lambda pair: pair[0].experiment):
         results = {}
@@ -75,7 +85,27 @@ def _run_experiments(
                 if run not in done:
                     done[run] = run_in_session(session, plan.with_seed(seed), folder / run)
             results[variant.name] = [done[run] for run in variant.runs]
-        yield tables.experiment_rows(name, first.graph, experiment, results, baseline)
+        references = {"no-LLM baseline": baseline}
+        if experiment in _WITH_CEILING:
+            references["supervised GraphSAGE"] = ceiling
+        yield tables.experiment_rows(name, first.graph, experiment, results, references)
+
+
+def _ceiling(session: Session, plan: Plan, folder: Folder) -> np.ndarray | None:
+    """A supervised model's class for each node that a run may select. Those that it was trained on have none."""
+    from graphreact_ray.training.supervised import SupervisedSage, training_nodes
+
+    trained_on = training_nodes(plan.graph)
+    if not len(trained_on):
+        return None
+    logger.info("Training a GraphSAGE on %s true labels", f"{len(trained_on):,}")
+    model = SupervisedSage(session.compute(plan, folder).client, trained_on)
+    selected = np.concatenate([plan.with_seed(seed).nodes for seed in plan.config.sweep.seeds])
+    unseen = np.setdiff1d(selected, trained_on)
+    classes = np.full(plan.graph.manifest.nodes, NO_ANSWER)
+    if len(unseen):
+        classes[unseen] = model.classes(unseen)
+    return classes
 
 
 def _open(graphs: Sequence[Location], folder: Folder, settings: Sequence[Layer]) -> dict[str, Graph]:

@@ -38,6 +38,9 @@ wording:
 policies:
   paper: {}
   direct: {policy.name: direct}
+  glimpse: {policy.name: glimpse}
   cot: {policy.name: cot}
   adaptive: {policy.name: adaptive}
   cascade: {policy.name: cascade}
+ceiling:
+  cascade without an LLM: {policy.name: cascade, policy.budget: 0}

@@ -15,6 +15,7 @@ from graphreact_ray.analysis.export import cell
 from graphreact_ray.analysis.scored_run import ScoredRun, paired_p_value
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.scoring import costs, wilson_interval
 from graphreact_ray.runs.stored_run import Run
 
@@ -24,19 +25,23 @@ _NOTES = """
 A node counts once, with its mean result over the seeds that drew it. Intervals are 95% Wilson intervals. `p` is from
 McNemar's exact test against the first row, with no correction; above 0.05, a difference is within noise. Tokens are
 prompt and generated tokens, cached or not, without calibration. Published figures are for Vicuna-7B with graph
-tokens, on the paper's own graphs, and are second-hand.
+tokens, on the paper's own graphs, and are second-hand. The supervised GraphSAGE learns from true labels, and is scored
+only on nodes that it was not trained on.
 """
 
 
 def experiment_rows(
-    name: str, graph: Graph, experiment: str, variants: Mapping[str, Sequence[Run]], baseline: np.ndarray | None
+    name: str,
+    graph: Graph,
+    experiment: str,
+    variants: Mapping[str, Sequence[Run]],
+    references: Mapping[str, np.ndarray | None],
 ) -> list[Row]:
-    """A row for each variant, and one for the baseline on the first variant's nodes."""
+    """A row for each variant, and one on the first variant's nodes for each reference: a class for each node."""
     records = {variant: [ScoredRun(run, graph).rows for run in runs] for variant, runs in variants.items()}
-    if baseline is not None:
-        records["no-LLM baseline"] = [rows.copy() for rows in next(iter(records.values()))]
-        for rows in records["no-LLM baseline"]:
-            rows["predicted"] = baseline[rows["node"]]
+    for reference, classes in references.items():
+        if classes is not None:
+            records[reference] = [_relabelled(rows, classes) for rows in next(iter(records.values()))]
     first = _by_node(next(iter(records.values())))
     table: list[Row] = []
     for variant, seeds in records.items():
@@ -89,6 +94,13 @@ def as_markdown(rows: Sequence[Row], model: str) -> str:
     graphs = list(PUBLISHED["GraphReAct"])
     body = [[name, *(_figure(figures.get(graph)) for graph in graphs)] for name, figures in PUBLISHED.items()]
     return "\n".join([*lines, "## Published figures", "", *_table(["method", *graphs], body), ""])
+
+
+def _relabelled(rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    rows = rows.copy()
+    rows["predicted"] = classes[rows["node"]]
+    rows["truth"][rows["predicted"] == NO_ANSWER] = UNLABELLED
+    return rows
 
 
 def _by_node(seeds: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
-"""A classifier over smoothed vectors. The prior and the student both take this form."""
+"""The form that the prior takes: a linear classifier over smoothed vectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import safetensors.numpy
@@ -17,7 +17,6 @@ class LinearClassifier:
     linear: np.ndarray  # weights on a vector less the centre, whose length grows as the neighbours agree
     angular: np.ndarray  # weights on its direction alone
     bias: np.ndarray
-    confusion: np.ndarray  # the chance of each answer from the LLM (columns), for each true class (rows)
     reliability: np.ndarray  # by class: a guess of a class that is rarely guessed is more often wrong
 
     def directions(self, vectors: np.ndarray) -> np.ndarray:
@@ -30,9 +29,12 @@ class LinearClassifier:
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         return np.asarray(softmax(self.scores(vectors), axis=1))
 
-    def shrunk(self, probabilities: np.ndarray) -> np.ndarray:
-        """The same ranking of classes, drawn toward even odds as far as the best class is unreliable."""
-        kept = self.reliability[probabilities.argmax(1), None]
+    def shrunk(self, probabilities: np.ndarray, weight: float = 1) -> np.ndarray:
+        """The same ranking of classes, drawn toward even odds as far as the best class is unreliable.
+
+        `weight` is the prior's share in the probabilities.
+        """
+        kept = self.reliability[probabilities.argmax(1), None] ** weight
         return np.asarray(kept * probabilities + (1 - kept) / probabilities.shape[1])
 
     def save(self, folder: Folder, name: str) -> None:
@@ -43,6 +45,7 @@ class LinearClassifier:
     @classmethod
     def load(cls, folder: Folder, name: str) -> "LinearClassifier":
         try:
-            return cls(**safetensors.numpy.load(folder.read_bytes(name)))
-        except (safetensors.SafetensorError, TypeError) as error:
+            arrays = safetensors.numpy.load(folder.read_bytes(name))
+            return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+        except (safetensors.SafetensorError, KeyError) as error:
             raise InputError(f"{folder}/{name} is damaged. Restore it, or start a run in another folder.") from error

@@ -1,13 +1,16 @@
 """The numbers that define the cascade. A run stores them, and resumes with its own.
 
-Each comment says what a number is for. The values were chosen together, on a fifth of the nodes of five public graphs
-(see docs/results.md), and have not been ablated one by one.
+Each comment says what a number is for. docs/results.md says how the values were chosen.
 """
 
-from graphreact_ray.config.schema import Section
+from pydantic import BaseModel, ConfigDict
 
 
-class NameConstants(Section):
+class _Constants(BaseModel):
+    model_config = ConfigDict(extra="ignore", frozen=True)  # A stored run may hold numbers that are no longer used.
+
+
+class NameConstants(_Constants):
     """For turning class names into vectors."""
 
     texts_counted: int = 5000  # enough to rank a graph's commonest words
@@ -16,7 +19,7 @@ class NameConstants(Section):
     context_weight: float = 0.5  # that wording's weight, less than the name's own, since all classes share its words
 
 
-class PriorConstants(Section):
+class PriorConstants(_Constants):
     sample_nodes: int = 40_000  # the driver holds their vectors and texts
     sample_scores: int = 20_000_000  # nodes times classes, which shrinks the sample where classes are many
     text_chars: int = 600  # searched for a class's words; as much as a prompt shows by default
@@ -32,7 +35,7 @@ class PriorConstants(Section):
     rarity_exponent: float = 0.25  # a rarely guessed class is more often wrong, but far from in proportion
 
 
-class SmoothingConstants(Section):
+class SmoothingConstants(_Constants):
     sample_nodes: int = 4000  # on which agreement along edges is measured
     sample_neighbours: int = 10  # of each, so that a hub costs no more than another node
     no_agreement: float = 0.05  # at or under this correlation, edges are no better than random ones
@@ -41,40 +44,28 @@ class SmoothingConstants(Section):
     max_weight: float = 0.9  # so a node keeps a tenth of its own vector, the usual teleport of APPNP
 
 
-class NoiseConstants(Section):
-    """For judging the teacher without labels."""
-
-    name_similarity_scale: float = 10.0  # makes the few nearest names take most of a class's confusions
-    em_steps: int = 100  # ample for three mixture weights
-    fewest_to_debias: int = 8  # the mean of fewer answers says more about those nodes than about the model
-    overconfidence: float = 1.5  # models are surer than they are right, so their confidence is raised to this power
-    full_trust: float = 0.5  # agreement with an imperfect prior understates a teacher, so this much earns full weight
-    mostly_right: float = 0.7  # of informed answers, the share that must name the class itself for full weight
-    weight_exponent: int = 3  # steep, or the student learns a weak teacher's noise by heart
-    chance: float = 0.08  # under this share of informed answers, the teacher or the prior knows nothing
-    hopeful_right: float = 0.6  # the noise that is assumed while testing whether the prior is the one
-    hopeful_near: float = 0.2
-    folds: int = 3  # of that test's cross-validation; each is a whole fit
-    most_to_judge: int = 3000  # answers used in that test
+class StudentConstants(_Constants):
+    ridge: float = 1.5  # of a regression on unit vectors: a lone answer moves its own node two fifths of the way
+    prior_odds: float = 0.55  # against a teacher that is as predictable as the names' guess; a tie favours the teacher
+    exponent: float = 2.0  # undoes the flattening of a ridge regression's probabilities
+    floor: float = 0.5  # probability shared by all classes, so that a class with no answer stays possible
+    components: int = 16  # in which clusters are sought; with many more, any labelling looks like clusters
+    anchor: float = 3.0  # the weight of the mixture's log-probabilities against the clusters' log-likelihoods
+    cluster_rounds: int = 3  # few, as in the prior's self-training
+    prior_inverse_temperature: float = 1.2  # the prior alone is less sure than it is right
+    label_ridge: float = 0.5  # lower than `ridge`, since a known label has no noise to average out
+    label_inertia: float = 6.0  # typical nodes that count as needing no correction, so one label cannot turn a class
+    label_target: float = 1.6  # in place of a probability of 1, so that a label can overturn a sure mistake nearby
 
 
-class StudentConstants(Section):
-    l2_penalty: float = 0.3  # keeps the student at the prior where there are no answers
-    scale_spread: float = 0.5  # the standard deviation allowed to the log of the prior's weight
-    lbfgs_steps: int = 60  # bounds the time of each round's fit
-
-
-class RoundConstants(Section):
-    fewest_candidates: int = 40_000  # ranked by uncertainty in a round; the driver reads their vectors
-    candidates_a_pick: int = 8  # so that a large round still has a choice
+class RoundConstants(_Constants):
     growth: int = 8  # under a token budget, a round is at most this many times the nodes whose cost is known
     token_margin: float = 0.9  # of the tokens left that a round may plan to use, as costs vary
 
 
-class CascadeConstants(Section):
+class CascadeConstants(_Constants):
     names: NameConstants = NameConstants()
     prior: PriorConstants = PriorConstants()
     smoothing: SmoothingConstants = SmoothingConstants()
-    noise: NoiseConstants = NoiseConstants()
     student: StudentConstants = StudentConstants()
     rounds: RoundConstants = RoundConstants()

@@ -1,144 +1,131 @@
-"""A cascade's stages in order: a prior for every node, rounds of LLM answers, and a student that spreads them."""
+"""A cascade's stages in order: a prior for every node, a teacher's answers, and a student that spreads them."""
 
-import itertools
 import logging
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import RunError
-from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
-from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, TRACES, Part, probability_matrix, spent_tokens
+from graphreact_ray.runs.answers import CASCADE_FOLDER, Answers
+from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.runs.stored_run import METRICS, Run
+from graphreact_ray.storage import fingerprint
 from graphreact_ray.strategies.cascade import stored
-from graphreact_ray.strategies.cascade.budget import round_size
-from graphreact_ray.strategies.cascade.classifier import LinearClassifier
-from graphreact_ray.strategies.cascade.noise import NoiseModel, remove_class_bias
-from graphreact_ray.strategies.cascade.prior_stage import find_prior
+from graphreact_ray.strategies.cascade.asking import Asking
+from graphreact_ray.strategies.cascade.features import FeatureReader
+from graphreact_ray.strategies.cascade.fitting import fit_student
+from graphreact_ray.strategies.cascade.noise import remove_class_bias
+from graphreact_ray.strategies.cascade.prior_stage import find_prior, sample_nodes
 from graphreact_ray.strategies.cascade.smoothing import smoothed_store
 from graphreact_ray.strategies.cascade.spreading import Spreader
-from graphreact_ray.strategies.cascade.student import LabelledVectors, fit_student, uncertainty
+from graphreact_ray.strategies.cascade.student import Examples, Student
+from graphreact_ray.strategies.cascade.teachers import RecordedTeacher, TrajectoryTeacher
+from graphreact_ray.strategies.cascade.verdict import teacher_warnings
 
 logger = logging.getLogger(__name__)
-_BLOCK = 8192
-_ROUND_NODES = "nodes.npy"
+_STUDENT_VERSION = 1  # Raise it when the same answers would give another student, so that two never share a run.
 
 
 class CascadeLabelling:
-    """Each stage stores its result in the run, and a resumed run takes it from there."""
+    """Only the answers cannot be made again. The predictions are, whenever what they rest on has changed."""
 
     def __init__(self, session: Session, plan: Plan, run: Run) -> None:
         self._session = session
         self._plan = plan
         self._run = run
-        self._folder = run.folder / stored.FOLDER
+        self._folder = run.folder / CASCADE_FOLDER
         self._compute = session.compute(plan, run.folder)
         self._constants = stored.read_constants(self._folder)
-        self._folder.write_json(stored.CONSTANTS, self._constants.model_dump())
-        if not self._folder.exists(stored.SUMMARY):
-            self._store_prior()
-        self._summary: dict[str, Any] = self._folder.read_json(stored.SUMMARY)
-        self._prior = LinearClassifier.load(self._folder, stored.PRIOR)
-        hops = self._constants.smoothing.hops
-        self._smoothed = smoothed_store(self._compute, plan.graph, self._summary["smoothing"], hops, run.folder)
-        known = plan.evidence.labels
-        self._known = LabelledVectors(self._vectors(np.array(list(known))), np.array(list(known.values()), dtype=int))
-        self._asked = run.parts().tabulate([])  # the teacher's rows so far, in node order
+        self._summary: dict[str, Any] = {}
 
     def label(self) -> dict[str, Any]:
-        """Returns the cascade's summary."""
-        known = self._plan.evidence.labels
-        self._ask_in_rounds(np.setdiff1d(self._plan.nodes, list(known)))
-        answers = self._answers()
-        answered = int((answers != NO_ANSWER).sum())
-        self._report_failures(answered)
-        if self._summary.get("answered") != answered:  # Retried trajectories change every label.
+        """Returns entries for `metrics.json`."""
+        self._folder.write_json(stored.CONSTANTS, self._constants.model_dump())
+        asked = self._ask()
+        answers = Answers.of_rows(asked.predictions, len(self._run.manifest.classes))
+        _report_failures(asked, answers)
+        counts = {"asked": len(asked.predictions), "answered": len(answers.nodes)}
+        before = self._folder.read_json(stored.SUMMARY) if self._folder.exists(stored.SUMMARY) else {}
+        if self._is_finished() and counts.items() <= before.items():
+            return _metrics(before)
+        self._run.folder.delete(METRICS)
+        student = self._fit(answers)
+        inputs = fingerprint(_STUDENT_VERSION, self._constants.model_dump(), self._plan.evidence.digests, counts)
+        if before.get("inputs") != inputs:
             self._run.folder.delete(PREDICTIONS)
             self._run.folder.delete(TRACES)
-            self._store_student(answers, answered)
-        student = LinearClassifier.load(self._folder, stored.STUDENT)
-        spreader = Spreader(self._compute.client, self._smoothed, student, self._run.parts(), known)
-        spreader.spread(self._compute, self._plan.nodes, self._asked, answers)
-        return self._summary
-
-    def _store_prior(self) -> None:
-        prior, summary = find_prior(self._compute, self._plan, self._constants, self._run.folder)
-        prior.save(self._folder, stored.PRIOR)
-        self._folder.write_json(stored.SUMMARY, summary)
-
-    def _ask_in_rounds(self, candidates: np.ndarray) -> None:
-        policy = self._plan.config.policy
-        for number in itertools.count(1):
-            job = Job.of(f"Round {number}", self._plan, self._run, f"{stored.FOLDER}/round-{number}")
-            if not job.parts.folder.exists(_ROUND_NODES):
-                size = round_size(policy, len(candidates), self._costs(), self._constants.rounds)
-                if size <= 0:
-                    return
-                job.parts.folder.write_array(_ROUND_NODES, self._choose(candidates, size, number))
-            nodes = job.parts.folder.load_array(_ROUND_NODES)
-            is_last = len(self._asked.predictions) + len(nodes) >= min(policy.node_budget, len(candidates))
-            # Engines stay warm for the next round, which is about as large.
-            self._session.execute(job, nodes, upcoming=0 if is_last else len(nodes))
-            self._asked = self._asked.updated(Part(job.parts.whole(PREDICTIONS), job.parts.whole(TRACES)))
-
-    def _choose(self, candidates: np.ndarray, size: int, number: int) -> np.ndarray:
-        """Drawing by uncertainty, rather than taking the top, keeps a round from crowding on one boundary."""
-        constants = self._constants.rounds
-        rng = np.random.default_rng([self._plan.config.select.seed, number])
-        student, _ = self._fit_student()
-        fresh = np.setdiff1d(candidates, self._asked.predictions["node_index"])
-        fresh = rng.permutation(fresh)[: max(constants.fewest_candidates, constants.candidates_a_pick * size)]
-        blocks = (self._vectors(fresh[at : at + _BLOCK]) for at in range(0, len(fresh), _BLOCK))
-        weights = np.concatenate([uncertainty(student, block) for block in blocks])
-        return np.sort(fresh[np.argsort(rng.exponential(size=len(fresh)) / weights)[:size]])
-
-    def _report_failures(self, answered: int) -> None:
-        failed = len(self._asked.predictions) - answered
-        if not failed:
-            return
-        first = self._asked.predictions["error"].drop_null()[0]
-        if not answered and failed > 1:
-            raise RunError(
-                f"Every trajectory failed, the first with: {first}. Remove the cause and add run.retry_failed=true."
-            )
-        logger.warning("%d trajectories failed, so their nodes get spread labels. The first error: %s", failed, first)
-
-    def _store_student(self, answers: np.ndarray, answered: int) -> None:
-        student, noise = self._fit_student()
-        student.save(self._folder, stored.STUDENT)
-        table = pa.table({"node_index": self._asked.predictions["node_index"], "answer": answers})
-        self._folder.write_table(stored.ANSWERS, table)
-        self._summary |= {"asked": len(answers), "answered": answered, "llm_trust": noise and noise.right}
+        self._summary |= counts | {"inputs": inputs}
         self._folder.write_json(stored.SUMMARY, self._summary)
+        spreader = Spreader(self._features, student, self._run.parts(), self._plan.evidence.labels)
+        spreader.spread(self._compute, self._plan.nodes, asked)
+        return _metrics(self._summary)
 
-    def _fit_student(self) -> tuple[LinearClassifier, NoiseModel | None]:
-        vectors, said = self._said()
-        return fit_student(self._prior, vectors, said, self._known, self._constants)
+    def llm_teacher(self) -> TrajectoryTeacher:
+        return TrajectoryTeacher(self._session, self._plan, self._run, lambda nodes: self._features.read(nodes).prior)
 
-    def _said(self) -> tuple[np.ndarray, np.ndarray]:
-        """The vectors of the nodes that the teacher answered for, and its probabilities."""
-        rows = self._asked.predictions
-        vectors = self._vectors(np.asarray(rows["node_index"].filter(rows["label"].is_valid())))
-        probabilities = probability_matrix(rows, len(self._prior.bias))
-        return vectors, remove_class_bias(probabilities, self._prior.probabilities(vectors), self._constants.noise)
+    @cached_property
+    def _features(self) -> FeatureReader:
+        prior, summary = find_prior(self._compute, self._plan, self._constants, self._run.folder)
+        self._summary |= summary
+        hops = self._constants.smoothing.hops
+        smoothed = smoothed_store(self._compute, self._plan.graph, summary["smoothing"], hops, self._run.folder)
+        return FeatureReader(self._compute.client, smoothed, prior)
 
-    def _answers(self) -> np.ndarray:
-        _, said = self._said()
-        answers = np.full(len(self._asked.predictions), NO_ANSWER)
-        answers[np.asarray(self._asked.predictions["label"].is_valid())] = said.argmax(1)
-        return answers
+    def _ask(self) -> Part:
+        config = self._plan.config
+        asking = Asking(self._plan, self._run)
+        if self._plan.evidence.answers:
+            recorded = RecordedTeacher(self._plan.evidence.answers, self._compute.client, self._run)
+            if config.policy.teacher == RECORDED:
+                asking.spend_budget(recorded, self._constants.rounds)
+            else:
+                asking.take_all(recorded)
+        if self._plan.asks_llm:
+            if config.run.retry_failed:
+                asking.retry_failed(self.llm_teacher())
+            asking.spend_budget(self.llm_teacher(), self._constants.rounds)
+        return asking.asked
 
-    def _costs(self) -> np.ndarray:
-        """The tokens spent on each node that was asked."""
-        traces = self._asked.traces
-        nodes = np.asarray(self._asked.predictions["node_index"])
-        counts = {name: np.asarray(traces[name]) for name in traces.column_names if name.endswith("_tokens")}
-        return np.bincount(np.searchsorted(nodes, traces["node_index"]), spent_tokens(counts), len(nodes))
+    def _is_finished(self) -> bool:
+        return self._run.folder.exists(METRICS) and not self._run.parts().unfinished(self._plan.nodes, False)
 
-    def _vectors(self, nodes: np.ndarray) -> np.ndarray:
-        blocks = np.array_split(nodes, len(nodes) // _BLOCK + 1)
-        return np.concatenate([block_on(self._compute.client.vectors(block, self._smoothed)) for block in blocks])
+    def _fit(self, answers: Answers) -> Student:
+        """Fit the student, and store what `explain` and the metrics say of it."""
+        graph = self._plan.graph
+        labels = self._plan.evidence.labels
+        read = self._features.read
+        one_hot = np.array(list(labels.values()), int)[:, None] == np.arange(len(graph.manifest.classes))
+        known = Examples(read(np.array(list(labels), int)), one_hot.astype(np.float32))
+        taught = Examples(read(answers.nodes), remove_class_bias(answers.probabilities))
+        sample = sample_nodes(graph, self._constants.prior) if len(answers.nodes) or labels else answers.nodes
+        student = fit_student(self._features.prior, read(sample), taught, known, self._constants)
+
+        said = answers.probabilities.argmax(1)
+        self._features.prior.save(self._folder, stored.PRIOR)
+        self._folder.write_table(stored.ANSWERS, pa.table({"node_index": answers.nodes, "answer": said}))
+        weight = student.teacher_weight
+        self._summary["llm_trust"] = weight if len(said) else None
+        self._summary["warnings"] = teacher_warnings(graph.manifest, said, taught.nodes.prior.argmax(1), weight)
+        return student
+
+
+def _metrics(summary: dict[str, Any]) -> dict[str, Any]:
+    figures = {key: value for key, value in summary.items() if key not in ("inputs", "warnings")}
+    return {"warnings": summary.get("warnings", []), "cascade": figures}
+
+
+def _report_failures(asked: Part, answers: Answers) -> None:
+    failed = len(asked.predictions) - len(answers.nodes)
+    if not failed:
+        return
+    first = asked.predictions["error"].drop_null()[0]
+    if not len(answers.nodes) and failed > 1:
+        raise RunError(
+            f"Every trajectory failed, the first with: {first}. Remove the cause and add run.retry_failed=true."
+        )
+    logger.warning("%d trajectories failed, so their nodes get spread labels. The first error: %s", failed, first)

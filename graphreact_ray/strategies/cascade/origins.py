@@ -10,6 +10,7 @@ from graphreact_ray.graph.client import GraphClient, scattered_vectors
 from graphreact_ray.graph.derived import find_derived_store
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.runs.answers import CASCADE_FOLDER
 from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.event_loop import block_on
@@ -25,8 +26,8 @@ _ANSWERS_SEARCHED = 20_000
 
 def find_origins(run: Run, graph: Graph, nodes: Sequence[int]) -> dict[int, Origin]:
     """There are none before the student is fitted, or once the smoothed vectors have been deleted."""
-    folder = run.folder / stored.FOLDER
-    if not folder.exists(stored.ANSWERS):
+    folder = run.folder / CASCADE_FOLDER
+    if not (folder.exists(stored.ANSWERS) and folder.exists(stored.SUMMARY)):
         return {}
     weight = folder.read_json(stored.SUMMARY)["smoothing"]
     store = _smoothed_store(run, graph, weight)
@@ -53,7 +54,7 @@ def find_origins(run: Run, graph: Graph, nodes: Sequence[int]) -> dict[int, Orig
 def _smoothed_store(run: Run, graph: Graph, weight: float) -> VectorStore | None:
     if not weight:
         return graph.text_space
-    hops = stored.read_constants(run.folder / stored.FOLDER).smoothing.hops
+    hops = stored.read_constants(run.folder / CASCADE_FOLDER).smoothing.hops
     return find_derived_store(graph, stored.smoothed_name(weight, hops), run.folder)
 
 

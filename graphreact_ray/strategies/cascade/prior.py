@@ -6,6 +6,7 @@ import numpy as np
 
 from graphreact_ray.strategies.cascade.classifier import LinearClassifier
 from graphreact_ray.strategies.cascade.constants import PriorConstants, SmoothingConstants
+from graphreact_ray.strategies.cascade.linear import discriminants, solve_ridge
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ def text_scores(
     centred = vectors - centre
     matches = matches - matches.mean(1, keepdims=True)
     matches = _scaled(matches - constants.centring * matches.mean(0))
-    weights = _solve_ridge(centred.T @ centred, centred.T @ matches, constants.ridge)
+    weights = solve_ridge(centred.T @ centred, centred.T @ matches, constants.ridge)
     weights *= matches.std(0).mean() / max((centred @ weights).std(), 1e-6)
     weights = constants.word_weight * weights
     bias = constants.word_weight * matches.mean(0)
@@ -54,15 +55,12 @@ def smoothing_for(agreement: float, constants: SmoothingConstants) -> float:
     return round(float(constants.max_weight * np.clip(share, 0, 1)), 1)
 
 
-def fit_prior(
-    text: TextScores, smoothed: np.ndarray, confusion: np.ndarray, constants: PriorConstants
-) -> LinearClassifier:
+def fit_prior(text: TextScores, smoothed: np.ndarray, constants: PriorConstants) -> LinearClassifier:
     unscaled = LinearClassifier(
         centre=text.centre,
         linear=text.weights,
         angular=np.zeros_like(text.weights),
         bias=text.bias,
-        confusion=confusion,
         reliability=np.ones_like(text.bias),
     )
     scale = constants.inverse_temperature / max(float(unscaled.scores(smoothed).std()), 1e-6)
@@ -73,19 +71,13 @@ def fit_prior(
 def _self_trained(zero_shot: LinearClassifier, vectors: np.ndarray, constants: PriorConstants) -> LinearClassifier:
     """Linear discriminants on the model's own pseudo-labels move each boundary into a gap in the data."""
     directions = zero_shot.directions(vectors)
-    middle = directions.mean(0)
-    directions -= middle
-    total_scatter = directions.T @ directions / len(directions)
     model = zero_shot
     for _ in range(constants.self_training_rounds):
         pseudo_labels = model.probabilities(vectors)
         sizes = pseudo_labels.sum(0) + 1e-3
-        means = pseudo_labels.T @ directions / (sizes[:, None] + constants.class_pseudo_count)
-        within_scatter = total_scatter - (means.T * sizes / len(directions)) @ means
-        weights = _solve_ridge(within_scatter, means.T, constants.ridge)
-        offset = -middle @ weights - (means * weights.T).sum(1) / 2
-        bias = zero_shot.bias + constants.discriminant_weight * offset + constants.frequency_weight * np.log(sizes)
-        model = replace(zero_shot, angular=constants.discriminant_weight * weights, bias=bias)
+        found = discriminants(directions, pseudo_labels, constants.ridge, constants.class_pseudo_count)
+        bias = zero_shot.bias + constants.discriminant_weight * found.bias + constants.frequency_weight * np.log(sizes)
+        model = replace(zero_shot, angular=constants.discriminant_weight * found.weights, bias=bias)
     return model
 
 
@@ -111,8 +103,3 @@ def _tempered(model: LinearClassifier, vectors: np.ndarray, constants: PriorCons
 def _scaled(values: np.ndarray) -> np.ndarray:
     spread = values.std()
     return values / spread if spread > 1e-5 else np.zeros_like(values)
-
-
-def _solve_ridge(gram: np.ndarray, targets: np.ndarray, relative_penalty: float) -> np.ndarray:
-    penalty = relative_penalty * np.trace(gram) / len(gram) + 1e-6
-    return np.linalg.solve(gram + penalty * np.eye(len(gram)), targets).astype(np.float32)

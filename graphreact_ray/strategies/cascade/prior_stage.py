@@ -7,6 +7,7 @@ import numpy as np
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.derived import derived_folder
+from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.plan import Plan
@@ -14,8 +15,7 @@ from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.strategies.cascade import prior, stored
 from graphreact_ray.strategies.cascade.classifier import LinearClassifier
-from graphreact_ray.strategies.cascade.constants import CascadeConstants
-from graphreact_ray.strategies.cascade.noise import class_similarity
+from graphreact_ray.strategies.cascade.constants import CascadeConstants, PriorConstants
 from graphreact_ray.strategies.cascade.smoothing import smoothed_store
 
 _METHOD_VERSION = 1  # Raise it when the same constants would give another prior, or stored ones would be reused.
@@ -25,13 +25,19 @@ def find_prior(
     compute: Compute, plan: Plan, constants: CascadeConstants, run: Folder
 ) -> tuple[LinearClassifier, dict[str, Any]]:
     """The prior, and a summary with `edge_agreement` and `smoothing`. Reusing one saves loading the embedder."""
-    key = fingerprint(_METHOD_VERSION, constants.model_dump(), plan.evidence.descriptions)
+    key = fingerprint(_METHOD_VERSION, constants.model_dump(exclude={"student", "rounds"}), plan.evidence.descriptions)
     folder = derived_folder(plan.graph, f"prior-{key}", "policy cascade", run)
     if not folder.exists(stored.SUMMARY):
         classifier, summary = _fit(compute, plan, constants, run)
         classifier.save(folder, stored.PRIOR)
         folder.write_json(stored.SUMMARY, summary)
     return LinearClassifier.load(folder, stored.PRIOR), folder.read_json(stored.SUMMARY)
+
+
+def sample_nodes(graph: Graph, constants: PriorConstants) -> np.ndarray:
+    """The nodes that stand for the whole graph, in random order."""
+    size = min(constants.sample_nodes, constants.sample_scores // len(graph.manifest.classes))
+    return np.random.default_rng(0).permutation(graph.manifest.nodes)[:size]
 
 
 def _fit(
@@ -43,8 +49,7 @@ def _fit(
     client = compute.client
     classes = graph.manifest.classes
     descriptions = plan.evidence.descriptions
-    size = min(constants.prior.sample_nodes, constants.prior.sample_scores // len(classes))
-    sample = np.random.default_rng(0).permutation(graph.manifest.nodes)[:size]
+    sample = sample_nodes(graph, constants.prior)
     vectors = block_on(client.vectors(sample, graph.text_space))
     texts = _texts(client, sample, constants.prior.text_chars)
 
@@ -61,8 +66,7 @@ def _fit(
     weight = prior.smoothing_for(agreement, constants.smoothing)
     smoothed = block_on(client.vectors(sample, smoothed_store(compute, graph, weight, constants.smoothing.hops, run)))
 
-    similarity = class_similarity(class_vectors, len(classes), constants.noise)
-    classifier = prior.fit_prior(text, smoothed, similarity, constants.prior)
+    classifier = prior.fit_prior(text, smoothed, constants.prior)
     return classifier, {"edge_agreement": agreement, "smoothing": weight}
 
 

@@ -8,29 +8,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.execution.compute import Compute
-from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.reasoning.trace import KNOWN
-from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, Part, Parts, probability_rows
+from graphreact_ray.runs.parts import PREDICTIONS, Part, Parts, probability_rows
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.runtime.progress import Progress
-from graphreact_ray.strategies.cascade.classifier import LinearClassifier
+from graphreact_ray.strategies.cascade.features import FeatureReader
+from graphreact_ray.strategies.cascade.student import Student
 
 _PARTS_A_TASK = 64
 
 
 @dataclass(frozen=True)
 class Spreader:
-    client: GraphClient
-    store: VectorStore
-    student: LinearClassifier
+    features: FeatureReader
+    student: Student
     parts: Parts
     known: Mapping[int, int]
 
-    def spread(self, compute: Compute, nodes: np.ndarray, asked: Part, answers: np.ndarray) -> None:
-        """`asked` holds the LLM's rows in node order, and `answers` the class that it gave each, if any."""
+    def spread(self, compute: Compute, nodes: np.ndarray, asked: Part) -> None:
+        """`asked` holds the teacher's rows in node order."""
         unfinished = list(self.parts.unfinished(nodes, retry_failed=False))
-        asked = Part(asked.predictions.drop_columns("probabilities").append_column("answer", [answers]), asked.traces)
+        asked = Part(asked.predictions.drop_columns("probabilities"), asked.traces)
         groups = [unfinished[at : at + _PARTS_A_TASK] for at in range(0, len(unfinished), _PARTS_A_TASK)]
 
         def arguments(numbers: list[int]) -> tuple["Spreader", dict[int, np.ndarray], Part]:
@@ -43,24 +41,22 @@ class Spreader:
                 progress.update(progress.done + count)
 
     def part(self, nodes: np.ndarray, asked: Part) -> Part:
-        """A node that the LLM saw weighs its answer against the student. One whose trajectory failed is spread."""
-        probabilities = self.student.probabilities(block_on(self.client.vectors(nodes, self.store)))
+        """A node's own answer counts only through the student, which is right more often than its teacher."""
+        probabilities = self.student.probabilities(self.features.read(nodes))
         source = np.full(len(nodes), "spread", dtype=object)
         stop_reason = np.full(len(nodes), "spread", dtype=object)
         error = np.full(len(nodes), None, dtype=object)
         for row in asked.predictions.to_pylist():
             at = np.searchsorted(nodes, row["node_index"])
             error[at] = row["error"]
-            if row["answer"] != NO_ANSWER:
+            if row["status"] == "ok":
                 source[at] = "llm"
                 stop_reason[at] = row["stop_reason"]
-                probabilities[at] *= self.student.confusion[:, row["answer"]]
-        probabilities = self.student.shrunk(probabilities / probabilities.sum(1, keepdims=True))
         for at in np.flatnonzero(np.isin(nodes, list(self.known))):
             probabilities[at] = np.arange(probabilities.shape[1]) == self.known[nodes[at]]
             stop_reason[at] = KNOWN
         columns = {
-            "node_id": block_on(self.client.records(nodes, 0))[:, 0],
+            "node_id": block_on(self.features.client.records(nodes, 0))[:, 0],
             "label": pc.take(pa.array(self.parts.classes), probabilities.argmax(1)),
             "confidence": probabilities.max(1),
             "probabilities": probability_rows(probabilities),

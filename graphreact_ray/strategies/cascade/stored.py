@@ -6,11 +6,9 @@ from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.strategies.cascade.constants import CascadeConstants
 
-FOLDER = "cascade"
 CONSTANTS = "constants.json"
 SUMMARY = "summary.json"
 PRIOR = "prior.safetensors"
-STUDENT = "student.safetensors"
 ANSWERS = "answers.parquet"
 _FORMAT_1_HOPS = 6
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config.schema import PolicyConfig
+from graphreact_ray.config.schema import RECORDED, EvidenceConfig, PolicyConfig
+from graphreact_ray.errors import ConfigError
 from graphreact_ray.execution.session import Session
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.reasoning.policies import Policy, find_policy
+from graphreact_ray.reasoning.policies import Policy, direct, find_policy
 from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
@@ -25,22 +26,33 @@ class Cascade:
     def __init__(self, config: PolicyConfig) -> None:
         self._config = config
         self.policy_name = config.teacher
-        self.asks_llm = config.node_budget > 0 and config.token_budget != 0
+        self.asks_llm = config.node_budget > 0 and config.token_budget != 0 and config.teacher != RECORDED
+        self.only_chooses = config.teacher in ("direct", "glimpse")
         self.draws_nodes = config.node_budget > 0
 
+    def check(self, evidence: EvidenceConfig) -> None:
+        if self._config.teacher == RECORDED and not evidence.answers:
+            raise ConfigError("policy.teacher=recorded needs evidence.answers: a table with id and label, or a run.")
+
     def policy(self) -> Policy:
+        if self._config.teacher == RECORDED:  # No trajectory is run.
+            return direct
         return find_policy(self.policy_name, "policy.teacher")
 
     def label(self, session: Session, plan: Plan, run: Run) -> dict[str, Any]:
-        return {"cascade": CascadeLabelling(session, plan, run).label()}
+        return CascadeLabelling(session, plan, run).label()
 
     def estimate(self, session: Session, plan: Plan, run: Run) -> Forecast:
         if not self.asks_llm:
             return Forecast()
         candidates = np.setdiff1d(plan.nodes, list(plan.evidence.labels))
+        if plan.evidence.answers:
+            candidates = np.setdiff1d(candidates, plan.evidence.answers.nodes)
         if not len(candidates):
             return Forecast()
-        forecast = run_sample(session, plan, run, candidates, min(len(candidates), self._config.node_budget))
+        teacher = CascadeLabelling(session, plan, run).llm_teacher()
+        llm_nodes = min(len(candidates), self._config.node_budget)
+        forecast = run_sample(session, plan, run, candidates, llm_nodes, teacher.with_shortlists)
         if self._config.token_budget is None:
             return forecast
         affordable = int(self._config.token_budget / max(1, spent_tokens(forecast.node_costs)))

@@ -1,0 +1,66 @@
+"""The student's main constants, chosen with one graph left out at a time, and scored on that graph.
+
+    python -m benchmarks.held_out FOLDER GRAPH...
+
+FOLDER is that of `benchmarks.accuracy`, whose answers are replayed.
+"""
+
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import graphreact_ray as gr
+from graphreact_ray.commands.planning import plan_run
+from graphreact_ray.execution.compute import DriverCompute
+from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.runs.answers import Answers
+from graphreact_ray.strategies.cascade.constants import CascadeConstants, StudentConstants
+from graphreact_ray.strategies.cascade.features import FeatureReader
+from graphreact_ray.strategies.cascade.fitting import fit_student
+from graphreact_ray.strategies.cascade.noise import remove_class_bias
+from graphreact_ray.strategies.cascade.prior_stage import find_prior, sample_nodes
+from graphreact_ray.strategies.cascade.smoothing import smoothed_store
+from graphreact_ray.strategies.cascade.student import Examples
+
+GRID = {"prior_odds": (0.3, 0.55, 1.1), "exponent": (1, 2), "components": (16, 48), "anchor": (3, 8)}
+OPTIONS = [dict(zip(GRID, values, strict=True)) for values in itertools.product(*GRID.values())]
+
+
+def accuracies(graph: gr.Graph, run: gr.Run) -> list[float]:
+    """One for each option."""
+    defaults = CascadeConstants()
+    compute = DriverCompute(graph)
+    prior, summary = find_prior(compute, plan_run(graph, gr.Config()), defaults, run.folder)
+    smoothed = smoothed_store(compute, graph, summary["smoothing"], defaults.smoothing.hops, run.folder)
+    read = FeatureReader(compute.client, smoothed, prior).read
+    answers = Answers.of_rows(run.asked().predictions, len(graph.manifest.classes))
+    taught = Examples(read(answers.nodes), remove_class_bias(answers.probabilities))
+    nothing = Examples(read(answers.nodes[:0]), answers.probabilities[:0])
+    nodes = sample_nodes(graph, defaults.prior)
+    sample = read(nodes)
+    truth = read_labels(graph)[nodes]
+    scores = []
+    for option in OPTIONS:
+        constants = CascadeConstants(student=StudentConstants.model_validate(option))
+        predicted = fit_student(prior, sample, taught, nothing, constants).probabilities(sample).argmax(1)
+        scores.append(float((predicted == truth)[truth != UNLABELLED].mean()))
+    return scores
+
+
+def main(out: str, *graphs: str) -> None:
+    names = [Path(location).name for location in graphs]
+    runs = [gr.Run.open(f"{out}/{name}") for name in names]
+    table = np.array([accuracies(gr.Graph.open(graph), run) for graph, run in zip(graphs, runs, strict=True)])
+    chosen = (table.sum(0) - table).argmax(1)
+    held_out = table[np.arange(len(table)), chosen]
+    for name, option, accuracy in zip(names, chosen, held_out, strict=True):
+        print(f"{name}: {accuracy:.3f} with {OPTIONS[option]}")
+    print(
+        f"mean {held_out.mean():.3f}; the options' means go from {table.mean(0).min():.3f} to {table.mean(0).max():.3f}"
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,31 @@
+"""How a run did against the true labels."""
+
+import numpy as np
+
+import graphreact_ray as gr
+from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.runs.scoring import class_numbers, wilson_interval
+
+BINS = 10
+
+
+def calibration_error(run: gr.Run, graph: gr.Graph) -> float:
+    """The expected calibration error, over bins of equal width."""
+    rows = ScoredRun(run, graph).rows
+    rows = rows[rows["truth"] != UNLABELLED]
+    bins = np.minimum(rows["confidence"] * BINS, BINS - 1).astype(int)
+    gaps = np.bincount(bins, rows["confidence"] - (rows["predicted"] == rows["truth"]))
+    return float(np.abs(gaps).sum() / len(rows))
+
+
+def answered_rightly(run: gr.Run, graph: gr.Graph) -> np.ndarray:
+    """For each of the teacher's answers whose node has a true label."""
+    answers = run.answers()
+    truth = read_labels(graph)[np.asarray(answers["node_index"])]
+    return np.asarray(class_numbers(answers["label"], graph.manifest.classes) == truth)[truth != UNLABELLED]
+
+
+def with_interval(accuracy: float, nodes: int) -> str:
+    low, high = wilson_interval(round(accuracy * nodes), nodes)
+    return f"{accuracy:.3f} ({low:.3f}-{high:.3f})"

@@ -1,0 +1,28 @@
+"""Loading a transformers model."""
+
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from graphreact_ray.config.schema import LLMConfig
+from graphreact_ray.errors import loading_model
+
+
+def is_encoder_decoder(config: LLMConfig) -> bool:
+    with loading_model("llm.model", config.model):
+        return bool(AutoConfig.from_pretrained(str(config.model), trust_remote_code=False).is_encoder_decoder)
+
+
+def load_model(config: LLMConfig, kind: Any = AutoModelForCausalLM, **options: Any) -> Any:
+    """The model on this process's GPU if it has one. The default is half precision there, and float32 on a CPU.
+
+    For int8 it is float32 on a CPU, which an engine then quantises.
+    """
+    on_gpu = torch.cuda.is_available() and config.gpus != 0 and config.dtype != "int8"
+    dtype = config.dtype
+    if dtype in ("auto", "int8"):
+        dtype = "float32" if not on_gpu else "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
+    with loading_model("llm.model", config.model):
+        model = kind.from_pretrained(str(config.model), dtype=dtype, trust_remote_code=False, **options)
+    return model.to("cuda" if on_gpu else "cpu").eval()

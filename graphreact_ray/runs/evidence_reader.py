@@ -1,0 +1,144 @@
+"""Reading the tables and runs that the `evidence` settings name."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.config.memory_tables import Columns
+from graphreact_ray.config.schema import EVIDENCE_COLUMNS, Config, EvidenceConfig
+from graphreact_ray.errors import InputError, nearest
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import find_nodes
+from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.runs.answers import Answers
+from graphreact_ray.runs.evidence import Evidence
+from graphreact_ray.runs.parts import probability_matrix
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.storage import Folder
+from graphreact_ray.tables.columns import Wanted
+from graphreact_ray.tables.reader import Reader, rows_in_memory
+from graphreact_ray.tables.rows import TEXT, Rows, quoted
+
+
+class _Entry(NamedTuple):
+    place: str
+    key: str
+    value: str
+    confidence: str = ""
+
+
+def read_evidence(graph: Graph, config: EvidenceConfig) -> Evidence:
+    descriptions = {}
+    for place, name, description, _ in _entries("descriptions", config.descriptions):
+        _class_number(name, graph.manifest.classes, place)
+        descriptions[name] = " ".join(description.split())
+    labelled = _by_node(graph, _entries("labels", config.labels))
+    labels = {node: graph.manifest.classes.index(entry.value) for node, entry in labelled.items()}
+    return Evidence(descriptions, labels, _answers(graph, config.answers) if config.answers else None)
+
+
+def without_unread_columns(config: Config) -> Config:
+    """Tables from memory are stored with the settings, and the user's other columns must not be."""
+    tables: dict[str, Columns] = {}
+    for setting, table in config.evidence:
+        if isinstance(table, dict) and table:
+            header = list(table)
+            found = _wanted(setting).match(header, f"evidence.{setting}")
+            tables[setting] = {name: table[header[positions[0]]] for name, positions in found.items() if positions}
+    trimmed: Config = config.replace(evidence=config.evidence.replace(**tables))
+    return trimmed
+
+
+def _answers(graph: Graph, source: str | Columns) -> Answers:
+    if isinstance(source, str) and Folder(source).is_folder():
+        answers = _answers_of_run(graph, Run.open(source))
+    else:
+        answers = _answers_of_table(graph, source)
+    if not len(answers.nodes):
+        name = Folder(source) if isinstance(source, str) else "evidence.answers"
+        raise InputError(f"{name} holds no answer for a node of this graph. Give one that does, or leave it out.")
+    return answers
+
+
+def _answers_of_run(graph: Graph, run: Run) -> Answers:
+    """Nodes are matched by id and classes by name, so the graph may have changed since."""
+    classes = graph.manifest.classes
+    columns = [_class_number(name, classes, str(run.folder)) for name in run.manifest.classes]
+    rows = run.answers()
+    probabilities = np.zeros((len(rows), len(classes)), np.float32)
+    probabilities[:, columns] = probability_matrix(rows, len(columns))
+    nodes = find_nodes(graph, rows["node_id"].to_pylist())
+    order = np.argsort(nodes)
+    order = order[nodes[order] != NO_NODE]
+    return Answers(nodes[order], probabilities[order])
+
+
+def _answers_of_table(graph: Graph, table: str | Columns) -> Answers:
+    """What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest."""
+    classes = graph.manifest.classes
+    entries = dict(sorted(_by_node(graph, _entries("answers", table)).items()))
+    confidences = np.array([_confidence(entry) for entry in entries.values()], np.float32)
+    probabilities = np.repeat((1 - confidences[:, None]) / len(classes), len(classes), axis=1)
+    probabilities[range(len(entries)), [classes.index(entry.value) for entry in entries.values()]] += confidences
+    return Answers(np.array(list(entries), np.int64), probabilities)
+
+
+def _confidence(entry: _Entry) -> float:
+    value = math.nan
+    with suppress(ValueError):
+        value = float(entry.confidence.replace(",", ".") or 1)
+    if not 0 <= value <= 1:
+        raise InputError(
+            f"{entry.place}: the confidence {quoted(entry.confidence)} is not a number from 0 to 1. "
+            "Write 85% as 0.85, or leave the cell empty."
+        )
+    return max(value, 1e-3)
+
+
+def _by_node(graph: Graph, entries: list[_Entry]) -> dict[int, _Entry]:
+    """Each entry is checked to name a node and a class."""
+    found: dict[int, _Entry] = {}
+    nodes = find_nodes(graph, [entry.key for entry in entries]).tolist() if entries else []
+    for entry, node in zip(entries, nodes, strict=True):
+        if node == NO_NODE:
+            raise InputError(f"{entry.place}: no node has the id {entry.key!r}. Correct or remove the row.")
+        _class_number(entry.value, graph.manifest.classes, entry.place)
+        if found.setdefault(node, entry).value != entry.value:
+            raise InputError(f"{entry.place}: {entry.key!r} already has another label. Keep one row for each node.")
+    return found
+
+
+def _class_number(name: str, classes: Sequence[str], place: str) -> int:
+    if name not in classes:
+        raise InputError(f"{place}: {name!r} is not a class of the graph. Did you mean {nearest(name, classes)!r}?")
+    return classes.index(name)
+
+
+def _entries(setting: str, table: str | Columns | None) -> list[_Entry]:
+    """A row whose value is empty says nothing."""
+    entries = []
+    for rows in _batches(setting, table):
+        columns = [column.cast(TEXT).fill_null("").to_pylist() for column in rows.table.columns]
+        entries += [_Entry(rows.place(row), *cells) for row, cells in enumerate(zip(*columns, strict=True)) if cells[1]]
+    return entries
+
+
+def _wanted(setting: str) -> Wanted:
+    return Wanted(EVIDENCE_COLUMNS[setting], ("confidence",) if setting == "answers" else ())
+
+
+def _batches(setting: str, table: str | Columns | None) -> Iterable[Rows]:
+    if not table:
+        return []
+    wanted = _wanted(setting)
+    if not isinstance(table, str):
+        return rows_in_memory(pa.table(table), f"evidence.{setting}", wanted)
+    folder, name = Folder.of_file(table)
+    if not folder.exists(name):
+        columns = " and ".join(wanted.required)
+        raise InputError(f"{folder}/{name} is not there. Give a table with the columns {columns}.")
+    return Reader().rows(folder, name, wanted)

@@ -1,0 +1,64 @@
+"""The linear fits that the prior and the student share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Affine:
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(features @ self.weights + self.bias, dtype=np.float32)
+
+
+def solve_ridge(gram: np.ndarray, targets: np.ndarray, relative_penalty: float) -> np.ndarray:
+    penalty = relative_penalty * np.trace(gram) / len(gram) + 1e-6
+    return np.linalg.solve(gram + penalty * np.eye(len(gram)), targets).astype(np.float32)
+
+
+def discriminants(features: np.ndarray, memberships: np.ndarray, ridge: float, pseudo_count: float) -> Affine:
+    """Linear discriminant analysis on soft labels: each class's log-likelihood, with one covariance for all."""
+    middle = features.mean(0)
+    centred = features - middle
+    sizes = memberships.sum(0) + 1e-3
+    means = memberships.T @ centred / (sizes[:, None] + pseudo_count)
+    within_scatter = (centred.T @ centred - (means.T * sizes) @ means) / len(features)
+    weights = solve_ridge(within_scatter, means.T, ridge)
+    return Affine(weights, -middle @ weights - (means * weights.T).sum(1) / 2)
+
+
+class Ridge:
+    """Ridge regression from fixed features. The bias is not fitted."""
+
+    def __init__(self, features: np.ndarray, penalty: float, inertia: np.ndarray | float = 0.0) -> None:
+        """`inertia` is the Gram matrix of further rows, whose targets are 0."""
+        self._features = features
+        gram = features.T @ features + inertia + penalty * np.eye(features.shape[1], dtype=np.float32)
+        self._solved = features @ np.linalg.inv(gram)
+        self._leverage = (self._solved * features).sum(1, keepdims=True)
+
+    def weights(self, targets: np.ndarray) -> np.ndarray:
+        return np.asarray(self._solved.T @ targets, dtype=np.float32)
+
+    def residuals(self, targets: np.ndarray) -> np.ndarray:
+        return np.asarray(targets - self._features @ self.weights(targets))
+
+    def left_out(self, targets: np.ndarray) -> np.ndarray:
+        """What a fit on all other rows would predict for each row."""
+        return np.asarray(targets - self.residuals(targets) / (1 - self._leverage))
+
+
+class CentredRidge(Ridge):
+    """For targets less their mean. A row that is left out is left out of that mean too."""
+
+    def __init__(self, features: np.ndarray, penalty: float) -> None:
+        self.middle = features.mean(0)
+        super().__init__(features - self.middle, penalty)
+        self._leverage += 1 / len(features)
+
+
+def normalised(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(rows / rows.sum(1, keepdims=True))

@@ -1,0 +1,46 @@
+"""What a person should know about a cascade's teacher."""
+
+import numpy as np
+
+from graphreact_ray.config.schema import ENGLISH_ONLY, EmbeddingConfig
+from graphreact_ray.graph.format import Manifest
+
+_FEWEST_ANSWERS = 10  # Fewer show no pattern.
+_IGNORED_WEIGHT = 0.25  # Under this the teacher changes almost no label.
+_NEARLY_ALWAYS = 0.9
+_SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
+
+
+def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, weight: float) -> list[str]:
+    """`said` has the teacher's class for each answered node, and `expected` the prior's."""
+    warnings = []
+    if len(said) and weight < _IGNORED_WEIGHT:
+        warnings.append(
+            f"The teacher was all but ignored, with a weight of {weight:.2f}: its answers ({len(said):,}) are too few, "
+            "or fit the graph or the known labels too poorly. Try a larger budget, another model or class descriptions."
+        )
+    if len(said) < _FEWEST_ANSWERS:
+        return warnings
+    shares = np.bincount(said, minlength=len(graph.classes)) / len(said)
+    if shares.max() >= _NEARLY_ALWAYS:
+        warnings.append(
+            f"The teacher nearly always names one class: {graph.classes[shares.argmax()]!r}, in {shares.max():.0%} of "
+            "its answers. Unless that is true of the graph, check the class names, the prompts and the model."
+        )
+        return warnings
+    chance = shares[expected].mean()
+    if ((said == expected).mean() - chance) / (1 - chance) < _SLIGHT_AGREEMENT:
+        warnings.append(_disagreement(graph, said, expected))
+    return warnings
+
+
+def _disagreement(graph: Manifest, said: np.ndarray, expected: np.ndarray) -> str:
+    pairs, counts = np.unique(np.column_stack([said, expected])[said != expected], axis=0, return_counts=True)
+    teacher, prior = (graph.classes[number] for number in pairs[counts.argmax()])
+    warning = (
+        f"The teacher and the prior disagree on {(said != expected).mean():.0%} of the answered nodes, most often "
+        f"{teacher!r} against {prior!r}. A person should look at some, and give their classes in evidence.labels."
+    )
+    if graph.embedder == EmbeddingConfig().model:
+        warning += f" {ENGLISH_ONLY}"
+    return warning

@@ -1,0 +1,87 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from graphreact_ray.strategies.cascade import noise
+from graphreact_ray.strategies.cascade.linear import CentredRidge, Ridge
+from graphreact_ray.strategies.cascade.verdict import teacher_warnings
+from tests.strategies.worlds import CLASSES, World
+
+seeds = pytest.mark.parametrize("seed", range(3))
+
+
+@seeds
+def test_a_constant_or_random_teacher_is_ignored(seed):
+    world = World(seed, 1)
+    for answers in (np.full(200, seed), world.rng.integers(CLASSES, size=200)):
+        student = world.student(answers)
+        assert student.teacher_weight < 0.1
+        assert world.accuracy(student) > world.accuracy(world.student()) - 0.01
+
+
+@seeds
+@pytest.mark.parametrize(("name_noise", "shift"), [(None, 0), (0.3, 1)])
+def test_a_right_teacher_wins_over_a_prior_that_is_blank_or_wrong(seed, name_noise, shift):
+    world = World(seed, name_noise, shift)
+    assert world.accuracy(world.student(world.truth[:200])) > 0.75 > 0.3 > world.accuracy(world.student())
+
+
+@seeds
+def test_known_labels_overrule_a_teacher_that_is_consistently_wrong(seed):
+    world = World(seed, 0.3)
+    wrong = (world.truth[:200] + 1) % CLASSES
+    student = world.student(wrong, known=30)
+    assert world.student(wrong).teacher_weight > 0.5 > 0.1 > student.teacher_weight
+    assert world.accuracy(student) > world.accuracy(world.student(known=30)) - 0.01
+
+
+@seeds
+def test_more_of_the_same_mistakes_do_not_make_the_student_much_surer(seed):
+    world = World(seed, 1)
+    answers = np.where(world.rng.random(2000) < 0.4, 0, world.truth)
+    few, many = (world.student(answers[:count]).probabilities(world.nodes) for count in (200, 2000))
+    assert many.max(1).mean() < few.max(1).mean() + 0.05
+    assert (many.argmax(1) == 0).mean() < 0.3 < 0.45 < (answers == 0).mean()
+
+
+@pytest.mark.parametrize("answers", range(9))
+@pytest.mark.parametrize("known", [0, 1, 2])
+def test_very_little_evidence_gives_probabilities(answers, known):
+    world = World(0, 1)
+    probabilities = world.student(world.truth[:answers], known).probabilities(world.nodes)
+    np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
+    assert probabilities.min() >= 0
+
+
+def test_a_class_bias_is_removed_but_a_certain_answer_stays():
+    truth = np.repeat([0, 1, 2], [40, 30, 30])
+    biased = np.exp(np.eye(3)[truth] + [0, 0, 2])
+    assert (noise.remove_class_bias(biased / biased.sum(1, keepdims=True)).argmax(1) == truth).all()
+    np.testing.assert_allclose(noise.remove_class_bias(np.eye(3)[truth]), np.eye(3)[truth])
+
+
+def test_a_left_out_prediction_is_that_of_a_fit_without_the_row():
+    features, targets = np.random.default_rng(0).normal(size=(2, 12, 5))
+    expected = features[0] @ Ridge(features[1:], 0.7).weights(targets[1:])
+    np.testing.assert_allclose(Ridge(features, 0.7).left_out(targets)[0], expected, atol=1e-5)
+    targets -= targets.mean(0)
+    rest = CentredRidge(features[1:], 0.7)
+    expected = (features[0] - rest.middle) @ rest.weights(targets[1:]) + targets[1:].mean(0)
+    np.testing.assert_allclose(CentredRidge(features, 0.7).left_out(targets)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("said", "weight", "expected"),
+    [
+        ([0, 1, 2] * 9, 0.7, []),
+        ([], 0, []),
+        ([1, 2], 0, ["ignored"]),
+        ([1] * 27, 0, ["ignored", "one class: 'b', in 100%"]),
+        ([1, 2, 0] * 9, 0.7, ["disagree on 100%"]),
+    ],
+)
+def test_warnings(said, weight, expected):
+    graph = SimpleNamespace(classes=["a", "b", "c"], embedder=None)
+    warnings = teacher_warnings(graph, np.array(said, int), np.arange(len(said)) % 3, weight)
+    assert all(words in warning for words, warning in zip(expected, warnings, strict=True))

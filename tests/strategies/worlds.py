@@ -1,0 +1,43 @@
+"""Generated nodes, for the properties of the cascade's mathematics. Accuracy is judged on real answers elsewhere."""
+
+import numpy as np
+
+from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.strategies.cascade import prior
+from graphreact_ray.strategies.cascade.constants import CascadeConstants
+from graphreact_ray.strategies.cascade.fitting import fit_student
+from graphreact_ray.strategies.cascade.student import Examples, Features
+
+CLASSES, WIDTH = 6, 24
+CONSTANTS = CascadeConstants()
+
+
+class World:
+    """Nodes in clusters, and a prior made from class vectors that are off by `name_noise`."""
+
+    def __init__(self, seed, name_noise, shift=0):
+        self.rng = rng = np.random.default_rng(seed)
+        centres = rng.normal(size=(CLASSES, WIDTH))
+        self.truth = rng.integers(CLASSES, size=2000)
+        self.vectors = unit_rows(centres[self.truth] + rng.normal(0, 1.5, (len(self.truth), WIDTH)))
+        meanings = None
+        if name_noise is not None:
+            meanings = np.roll(unit_rows(centres + rng.normal(0, name_noise, centres.shape)), shift, axis=0)
+        no_matches = np.zeros((len(self.truth), CLASSES), np.float32)
+        self.text = prior.text_scores(self.vectors, meanings, no_matches, CONSTANTS.prior)
+        self.prior = prior.fit_prior(self.text, self.vectors, CONSTANTS.prior)
+        self.nodes = self.features(slice(None))
+
+    def features(self, rows):
+        return Features.of(self.prior, self.vectors[rows], self.vectors[rows])
+
+    def student(self, answers=(), known=0):
+        """The first nodes get the answers, and the last ones their true labels."""
+        one_hot = np.eye(CLASSES, dtype=np.float32)
+        taught = Examples(self.features(slice(len(answers))), one_hot[list(answers)])
+        last = slice(len(self.truth) - known, None)
+        labelled = Examples(self.features(last), one_hot[self.truth[last]])
+        return fit_student(self.prior, self.nodes, taught, labelled, CONSTANTS)
+
+    def accuracy(self, student):
+        return (student.probabilities(self.nodes).argmax(1) == self.truth).mean()
