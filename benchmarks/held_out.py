@@ -24,7 +24,7 @@ from graphreact_ray.strategies.cascade.prior_stage import find_prior, sample_nod
 from graphreact_ray.strategies.cascade.smoothing import smoothed_store
 from graphreact_ray.strategies.cascade.student import Examples
 
-GRID = {"prior_odds": (0.3, 0.55, 1.1), "exponent": (1, 2), "components": (16, 48), "anchor": (3, 8)}
+GRID = {"prior_odds": (0.3, 0.55, 1.1), "exponent": (1, 2), "components": (24, 64), "anchor": (2, 8)}
 OPTIONS = [dict(zip(GRID, values, strict=True)) for values in itertools.product(*GRID.values())]
 
 

@@ -45,12 +45,12 @@ class SmoothingConstants(_Constants):
 
 
 class StudentConstants(_Constants):
-    ridge: float = 1.5  # of a regression on unit vectors: a lone answer moves its own node two fifths of the way
+    ridge: float = 1.0  # of a regression on unit vectors: a lone answer moves its own node half of the way
     prior_odds: float = 0.55  # against a teacher that is as predictable as the names' guess; a tie favours the teacher
     exponent: float = 2.0  # undoes the flattening of a ridge regression's probabilities
     floor: float = 0.5  # probability shared by all classes, so that a class with no answer stays possible
-    components: int = 16  # in which clusters are sought; with many more, any labelling looks like clusters
-    anchor: float = 3.0  # the weight of the mixture's log-probabilities against the clusters' log-likelihoods
+    components: int = 24  # in which clusters are sought; with many more, any labelling looks like clusters
+    anchor: float = 2.0  # the weight of the mixture's log-probabilities against the clusters' log-likelihoods
     cluster_rounds: int = 3  # few, as in the prior's self-training
     prior_inverse_temperature: float = 1.2  # the prior alone is less sure than it is right
     label_ridge: float = 0.5  # lower than `ridge`, since a known label has no noise to average out
