@@ -1,4 +1,4 @@
-"""Draw docs/accuracy-tokens.png from the table of policies in docs/results.md: `python -m benchmarks.plot`."""
+"""Draw the plots of docs/results.md from its tables: `python -m benchmarks.plot`."""
 
 import re
 from pathlib import Path
@@ -10,8 +10,29 @@ MARKERS = "os^Dv<>"
 ROW = re.compile(r"^\| `(\w+)` \| `(\w+)` \| [\d,]+ \| ([\d.]+) \(([\d.]+)-([\d.]+)\) \| ([\d,]+) \|", re.MULTILINE)
 
 
-def main() -> None:
-    rows = ROW.findall((DOCS / "results.md").read_text().split("## Policies")[1].split("\n## ")[0])
+def section(title: str) -> str:
+    return (DOCS / "results.md").read_text().split(f"## {title}\n")[1].split("\n#")[0]
+
+
+def accuracy_against_answers() -> None:
+    panels = [
+        ("Strong teachers", "cora, with five recorded models", (0, 50, 200, 1000, 2000)),
+        ("Fewer answers, bad teachers and known labels", "seven graphs, with flan-t5-large", (0, 50, 100, 200)),
+    ]
+    figure = Figure((10, 3.8), layout="constrained")
+    for axes, (heading, title, budgets) in zip(figure.subplots(1, 2), panels, strict=True):
+        rows = re.findall(r"^\| `([\w.-]+)` \| (.*)", section(heading), re.MULTILINE)
+        for (name, cells), marker in zip(rows, MARKERS, strict=False):
+            accuracies = [float(cell) for cell in cells.split(" | ")[: len(budgets)]]
+            axes.plot([f"{budget:,}" for budget in budgets], accuracies, marker=marker, label=name)
+        axes.set(title=title, xlabel="answers", ylabel="accuracy")
+        axes.grid(alpha=0.3)
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
+    figure.savefig(DOCS / "accuracy-answers.png", dpi=110)
+
+
+def accuracy_against_tokens() -> None:
+    rows = ROW.findall(section("Policies"))
     graphs = list(dict.fromkeys(row[0] for row in rows))
     figure = Figure((9, 3.6), layout="constrained")
     styles = {policy: f"C{at}{MARKERS[at]}" for at, policy in enumerate(dict.fromkeys(row[1] for row in rows))}
@@ -29,4 +50,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    accuracy_against_answers()
+    accuracy_against_tokens()

@@ -46,6 +46,8 @@ class CascadeLabelling:
     def label(self) -> dict[str, Any]:
         """Returns entries for `metrics.json`."""
         self._folder.write_json(stored.CONSTANTS, self._constants.model_dump())
+        if not self._run.folder.exists(METRICS):  # Smoothing comes first, so that no engine waits for it.
+            self._features.prior.save(self._folder, stored.PRIOR)
         asked = self._ask()
         answers = Answers.of_rows(asked.predictions, len(self._run.manifest.classes))
         _report_failures(asked, answers)
@@ -106,7 +108,6 @@ class CascadeLabelling:
         student = fit_student(self._features.prior, read(sample), taught, known, self._constants)
 
         said = answers.probabilities.argmax(1)
-        self._features.prior.save(self._folder, stored.PRIOR)
         self._folder.write_table(stored.ANSWERS, pa.table({"node_index": answers.nodes, "answer": said}))
         weight = student.teacher_weight
         self._summary["llm_trust"] = weight if len(said) else None
