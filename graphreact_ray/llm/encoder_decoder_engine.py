@@ -31,7 +31,7 @@ class EncoderDecoderEngine:
         self._tokenizer = Tokenizer(config.replace(chat_template=config.chat_template or "{message}"))
         self._model = load_model(config, AutoModelForSeq2SeqLM)
         on_cpu = self._model.device.type == "cpu"
-        if config.dtype == "int8" or (config.dtype == "auto" and on_cpu and int8.is_fast()):
+        if config.dtype == "int8" or (config.dtype == "auto" and on_cpu and int8.is_supported()):
             int8.quantise(self._model)
         self._start = self._model.generation_config.decoder_start_token_id
         self._end = self._model.config.eos_token_id

@@ -6,17 +6,22 @@ import scipy.linalg
 import torch
 from torch import nn
 
-_LARGEST = 127
+from graphreact_ray.errors import ConfigError
+
+_LARGEST_INPUT = 127
+_LARGEST_WEIGHT = 63  # AVX2 adds two products in 16 bits, which larger weights would overflow.
+_ZERO = 128  # The kernel takes unsigned inputs.
 _ROTATED_TOGETHER = 64  # More would cost a noticeable share of the product itself.
 
 
-def is_fast() -> bool:
-    """Without these instructions torch multiplies integers more slowly than floats."""
-    return bool(torch.cpu.get_capabilities().get("avx512_vnni"))
+def is_supported() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx2"))
 
 
 def quantise(module: nn.Module) -> None:
     """Replace the linear layers in place. The output layer stays as it is, since it gives the probabilities."""
+    if not is_supported():
+        raise ConfigError("llm.dtype=int8 needs a CPU with AVX2. Leave llm.dtype out.")
     for name, child in module.named_children():
         if isinstance(child, nn.Linear) and name != "lm_head":
             setattr(module, name, Int8Linear(child))
@@ -35,19 +40,36 @@ class Int8Linear(nn.Module):
         super().__init__()
         size = math.gcd(linear.in_features, _ROTATED_TOGETHER)
         self._rotation = torch.tensor(scipy.linalg.hadamard(size) / math.sqrt(size), dtype=torch.float32)
-        self.weight, scales = self._rounded(linear.weight.detach())
-        self._scales = scales.T
+        weight, scales = self._rounded(linear.weight.detach(), _LARGEST_WEIGHT)
+        self.weight = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None)
+        self._scales = scales.flatten()
+        self._zeros = torch.zeros(linear.out_features, dtype=torch.int32)
         self.bias = linear.bias
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        rows, scales = self._rounded(inputs)
-        outputs = torch._int_mm(rows, self.weight.T).float().mul_(self._scales).mul_(scales)
+        rows, scales = self._rounded(inputs, _LARGEST_INPUT)
+        outputs: torch.Tensor = torch.ops.onednn.qlinear_pointwise.default(
+            qx=rows.add_(_ZERO).to(torch.uint8),
+            x_scale=1.0,
+            x_zero_point=_ZERO,
+            qw=self.weight,
+            w_scale=self._scales,
+            w_zero_point=self._zeros,
+            bias=None,
+            output_scale=1.0,
+            output_zero_point=0,
+            output_dtype=torch.float32,
+            post_op_name="none",
+            post_op_args=[],
+            post_op_algorithm="",
+        )
+        outputs *= scales
         if self.bias is not None:
             outputs += self.bias
         return outputs.view(*inputs.shape[:-1], -1)
 
-    def _rounded(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _rounded(self, values: torch.Tensor, limit: int) -> tuple[torch.Tensor, torch.Tensor]:
         rows = (values.reshape(-1, len(self._rotation)) @ self._rotation).view(-1, values.shape[-1])
         largest = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
-        scales = largest.clamp_min(1e-12) / _LARGEST
-        return rows.div_(scales).round_().to(torch.int8), scales
+        scales = largest.clamp_min(1e-12) / limit
+        return rows.div_(scales).round_(), scales
