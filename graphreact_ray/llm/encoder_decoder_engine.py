@@ -21,7 +21,7 @@ _NEGLIGIBLE = math.log(0.01)  # Names that together are less likely share their 
 
 
 class EncoderDecoderEngine:
-    """Requests take turns: one prompt already keeps a CPU busy, and an encoder has no prefix to share."""
+    """Requests are not batched, since an encoder has no prefix to share. On a CPU each has a core to itself."""
 
     def __init__(self, config: LLMConfig) -> None:
         if config.checkpoint:
@@ -35,10 +35,13 @@ class EncoderDecoderEngine:
             int8.quantise(self._model)
         self._start = self._model.generation_config.decoder_start_token_id
         self._end = self._model.config.eos_token_id
-        self._thread = ThreadPoolExecutor(1)
+        cores = config.threads if on_cpu and config.threads else 1
+        if cores > 1:  # One prompt on two cores is a third slower than two prompts on one each.
+            torch.set_num_threads(1)
+        self._threads = ThreadPoolExecutor(cores)
 
     async def answer(self, request: Request) -> Reply:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._answer, request)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, request)
 
     @torch.inference_mode()
     def _answer(self, request: Request) -> Reply:

@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,8 +17,8 @@ from tests.llm.prompts import SEVENTY, TEXTS, answer_all, question
 MODEL = "google/flan-t5-small"
 
 
-def replies(dtype, requests):
-    engine = backends.build_engine(LLMConfig(backend="transformers", model=MODEL, dtype=dtype, gpus=0))
+def replies(dtype, requests, threads=None):
+    engine = backends.build_engine(LLMConfig(backend="transformers", model=MODEL, dtype=dtype, gpus=0, threads=threads))
     return asyncio.run(answer_all(engine, requests))
 
 
@@ -37,6 +38,13 @@ def test_replies_are_those_of_the_plain_model():
     assert written.text.strip() == tokenizer.decode(model.generate(ids, max_new_tokens=8)[0], skip_special_tokens=True)
     (rounded,) = replies("int8", [Choose(prompt, SEVENTY)])
     np.testing.assert_allclose(np.exp(rounded.scores), np.exp(expected), atol=0.05)
+
+
+def test_requests_on_cores_of_their_own_do_not_disturb_each_other(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    questions = [Choose(question(text), SEVENTY) for text in TEXTS * 2]
+    for alone, together in zip(replies("float32", questions, 1), replies("float32", questions, 3), strict=True):
+        np.testing.assert_allclose(together.scores, alone.scores, atol=1e-4)
 
 
 @torch.inference_mode()
