@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from transformers import AutoModelForSeq2SeqLM, DynamicCache, EncoderDecoderCache
+from transformers.activations import NewGELUActivation
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, RequestError
@@ -30,6 +31,9 @@ class EncoderDecoderEngine:
             torch.set_num_threads(config.threads)
         self._tokenizer = Tokenizer(config.replace(chat_template=config.chat_template or "{message}"))
         self._model = load_model(config, AutoModelForSeq2SeqLM)
+        for module in self._model.modules():
+            if isinstance(getattr(module, "act", None), NewGELUActivation):
+                module.act = torch.nn.GELU("tanh")  # The same function, in one pass over the memory.
         on_cpu = self._model.device.type == "cpu"
         if config.dtype == "int8" or (config.dtype == "auto" and on_cpu and int8.is_supported()):
             int8.quantise(self._model)
