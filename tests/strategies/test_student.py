@@ -1,12 +1,15 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from graphreact_ray.strategies.cascade import noise
-from graphreact_ray.strategies.cascade.linear import CentredRidge, Ridge
+from graphreact_ray.strategies.cascade.linear import CentredRidge, Ridge, normalised
+from graphreact_ray.strategies.cascade.student import Examples
+from graphreact_ray.strategies.cascade.teaching import teach
 from graphreact_ray.strategies.cascade.verdict import teacher_warnings
-from tests.strategies.worlds import CLASSES, World
+from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -59,6 +62,18 @@ def test_a_class_bias_is_removed_but_a_certain_answer_stays():
     biased = np.exp(np.eye(3)[truth] + [0, 0, 2])
     assert (noise.remove_class_bias(biased / biased.sum(1, keepdims=True)).argmax(1) == truth).all()
     np.testing.assert_allclose(noise.remove_class_bias(np.eye(3)[truth]), np.eye(3)[truth])
+
+
+def test_a_doubtful_answer_leans_to_the_class_that_the_prior_finds_larger():
+    world = World(0, 1)
+    doubtful = Examples(world.features(slice(200)), 0.1 + 0.4 * np.eye(CLASSES)[world.truth[:200]])
+    untaught = world.student().untaught
+    skewed = replace(world.nodes, prior=normalised(world.nodes.prior * [9, 1, 1, 1, 1, 1]))
+    even, leaning = (
+        (teach(untaught, sample, doubtful, CONSTANTS).imitation(world.nodes.vectors).argmax(1) == 0).mean()
+        for sample in (world.nodes, skewed)
+    )
+    assert leaning > even + 0.02
 
 
 def test_a_left_out_prediction_is_that_of_a_fit_without_the_row():

@@ -23,7 +23,9 @@ def teach(untaught: Taught, sample: Features, answers: Examples, constants: Casc
     weight = _teacher_weight(ridge, answers, constants.student.prior_odds)
     if not weight:
         return untaught
-    imitation, left_out = _imitate(ridge, answers)
+    # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
+    class_sizes = sample.prior.sum(0) + 1
+    imitation, left_out = _imitate(ridge, normalised(answers.probabilities * class_sizes ** (1 - weight)))
     taught = replace(untaught, teacher_weight=weight, imitation=imitation)
     taught = replace(taught, clusters=_clusters(taught, sample, constants))
 
@@ -45,13 +47,13 @@ def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -
     return teacher / (teacher + prior_odds * names + chance)
 
 
-def _imitate(ridge: CentredRidge, answers: Examples) -> tuple[Affine, np.ndarray]:
+def _imitate(ridge: CentredRidge, answers: np.ndarray) -> tuple[Affine, np.ndarray]:
     """A model of the answers, and what it would have predicted for each without having seen it."""
-    shares = answers.probabilities.mean(0)
-    departures = answers.probabilities - shares
+    shares = answers.mean(0)
+    departures = answers - shares
     weights = ridge.weights(departures)
     left_out = ridge.left_out(departures)
-    informed = shares - noise.background_rates(answers.probabilities, left_out)
+    informed = shares - noise.background_rates(answers, left_out)
     return Affine(weights, informed - ridge.middle @ weights), informed + left_out
 
 
