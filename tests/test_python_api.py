@@ -76,6 +76,7 @@ def test_a_stored_thing_in_a_setting_keeps_its_stores_options():
     assert gr.load_config({"policy.corpus": graph}).policy.corpus == "s3://bucket/graphs/one?region=x"
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_in_a_jupyter_kernel(tmp_path):
     notebook = nbformat.read(shutil.copy(ROOT / "examples" / "quick_start.ipynb", tmp_path), as_version=4)
     variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}

@@ -100,6 +100,7 @@ def test_a_poisonous_node_fails_alone(cluster, tmp_path):
     assert "Gave up after 3 attempts" in rows[102]["error"]
 
 
+@pytest.mark.slow
 def test_a_stall_ends_the_job_and_keeps_what_is_done_but_a_slow_start_does_not(cluster, tmp_path, monkeypatch):
     class SlowWorker(Worker):
         def __init__(self, *arguments):

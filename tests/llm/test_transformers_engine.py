@@ -31,6 +31,7 @@ def plain_greedy(model, ids, tokens):
     return model.generate(torch.tensor([ids]), max_new_tokens=tokens, do_sample=False)[0, len(ids) :].tolist()
 
 
+@pytest.mark.slow
 @torch.inference_mode()
 def test_seventy_classes_match_a_plain_pass_over_each_whole_name(engine, plain_model):
     prompt = question(TEXTS[0])
