@@ -2,7 +2,7 @@
 
 python -m benchmarks.scale prepare SOURCE GRAPH    time and peak memory
 python -m benchmarks.scale neighbours GRAPH        breadth-first search through actors, and in one process
-python -m benchmarks.scale similar GRAPH           sharded IVF through actors, and one bare FAISS index
+python -m benchmarks.scale similar GRAPH [k=v]     sharded IVF through actors, and one bare FAISS index
 python -m benchmarks.scale load GRAPH [NODES]      policy `paper` on a simulated engine that takes 1 s a call
 python -m benchmarks.scale cascade GRAPH RUN       policy `cascade` on every node, with a simulated engine
 python -m benchmarks.scale report RUN              time, peak memory and size of a report
@@ -21,7 +21,7 @@ import numpy as np
 import graphreact_ray as gr
 from benchmarks.memory import peak, watch_memory
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
-from graphreact_ray.execution.shard_actors import ActorShards, start_graph_shards, start_index_shards
+from graphreact_ray.execution.shard_actors import start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.retrieval.merge import nearest_nodes
@@ -29,6 +29,7 @@ from graphreact_ray.runtime.connection import connect
 from tests.scripted import ScriptedEngine
 
 IN_FLIGHT = 4096
+LOAD_IN_FLIGHT = 8192  # Each call takes a second, so this is also the most calls a second.
 BATCH = 1024
 K = 4
 
@@ -60,7 +61,7 @@ def neighbours(location: str) -> None:
     nodes = np.random.default_rng(0).integers(graph.manifest.nodes, size=25 * IN_FLIGHT)
     with connect(config.ray):
         shards = start_graph_shards(graph)
-        ports = ShardPorts(ServedGraph(graph, graph.text_space, None, shards, ActorShards([])), config)
+        ports = ShardPorts(ServedGraph(graph, graph.text_space, None, shards), config)
         searches = {
             "one process": lambda batch: GraphClient(graph).breadth_first(batch.tolist(), K),
             f"{len(shards)} actors": lambda batch: GraphClient(graph, shards).breadth_first(batch.tolist(), K),
@@ -72,11 +73,11 @@ def neighbours(location: str) -> None:
             print(f"neighbours, {name}: {rate(search, nodes, IN_FLIGHT)[0]:,.0f} nodes/s")
 
 
-def similar(location: str) -> None:
+def similar(location: str, *settings: str) -> None:
     import faiss
 
     graph = gr.Graph.open(location)
-    config = gr.Config()
+    config = gr.load_config(*settings)
     store = graph.text_space
     client = GraphClient(graph)
     if graph.manifest.index_kind != "ivf":
@@ -145,8 +146,13 @@ def report(run: str) -> None:
     print(f"report: {time.perf_counter() - started:.0f} s, {peak(samples)}, {size:.1f} MB")
 
 
-def load(graph: str, nodes: str = "24576") -> None:
-    settings = ("policy.name=paper", f"select.limit={nodes}", f"llm.concurrency={IN_FLIGHT}", "calibration.nodes=0")
+def load(graph: str, nodes: str = "49152") -> None:
+    settings = (
+        "policy.name=paper",
+        f"select.limit={nodes}",
+        f"llm.concurrency={LOAD_IN_FLIGHT}",
+        "calibration.nodes=0",
+    )
     with tempfile.TemporaryDirectory() as scratch, watch_memory() as samples:
         notes = Path(scratch) / "most"
         metrics = gr.run(graph, f"{scratch}/run", *settings, engine=partial(CountingEngine, notes=notes)).metrics

@@ -7,7 +7,7 @@ staged    Ray Data, one `map_batches` stage for each step. Such a pipeline gives
           so the prefix cache is emptied between stages. Retrieval and engine start-up cost it nothing.
 shared    The same stages over one cache, for a user who keeps a single engine alive between them.
 
-Each arm starts with an empty cache on a warm engine.
+Each arm starts with an empty cache on a warm engine. The arms take turns, three times.
 """
 
 import asyncio
@@ -40,7 +40,8 @@ from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
 from graphreact_ray.storage import Folder
 
-DEFAULTS = ("llm.backend=vllm", "policy.name=paper", "select.limit=16", "calibration.nodes=0", "llm.max_replicas=1")
+DEFAULTS = ("llm.backend=vllm", "policy.name=paper", "select.limit=128", "calibration.nodes=0", "llm.max_replicas=1")
+REPEATS = 3
 
 
 @dataclass
@@ -151,34 +152,45 @@ def staged(engine: Any, trajectories: list[list[Request]], batch: int, share_cac
     return time.perf_counter() - started
 
 
+def one_round(session: Session, graph: Graph, config: Config, folder: Folder) -> dict[str, tuple]:
+    """Each arm's seconds and token counts."""
+    warm_up = load_config(config, "policy.name=direct", "select.limit=2", "select.seed=99")
+    run_in_session(session, plan_run(graph, warm_up), folder / "warm-up")
+    session.serve(session.admit(plan_run(graph, config)), folder)
+    replica = session.pool.ready[0]
+    engine = replica._engine
+    replica.ask(Command("empty_cache"))  # Not through `ask`, which would displace the worker.
+    replica.ask(Command("take_counts"))
+    run = run_in_session(session, plan_run(graph, config), folder / "run")
+    results = {"graphreact": (run.metrics["seconds"], *ask(engine, Command("take_counts")))}
+    (replies,) = ask(engine, Command("recorded"))
+    trajectories = asyncio.run(requests_by_node(session, graph, config, replies))
+    arms = {
+        "bare": lambda: ask(engine, Command("replay", (trajectories,)))[0],
+        "staged": lambda: staged(engine, trajectories, session.pool.capacity, share_cache=False),
+        "shared": lambda: staged(engine, trajectories, session.pool.capacity, share_cache=True),
+    }
+    for name, arm in arms.items():
+        ask(engine, Command("empty_cache"))
+        results[name] = (arm(), *ask(engine, Command("take_counts")))
+    print({name: round(result[0], 1) for name, result in results.items()}, file=sys.stderr, flush=True)
+    return results
+
+
 def main(location: str, *settings: str) -> None:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     graph = Graph.open(location)
     config = load_config(*DEFAULTS, *settings)
-    with open_session(config, MeasuredEngine) as session, tempfile.TemporaryDirectory() as scratch:
-        warm_up = load_config(config, "policy.name=direct", "select.limit=2", "select.seed=99")
-        run_in_session(session, plan_run(graph, warm_up), Folder(scratch) / "warm-up")
-        engine = session.pool.ready[0]._engine
-        for method in ("empty_cache", "take_counts"):  # Not through `ask`, which would displace the worker.
-            ray.get(engine.submit.remote(session.pool.ready[0].token, [(-1, Command(method))]))
-        run = run_in_session(session, plan_run(graph, config), Folder(scratch) / "run")
-        results = {"graphreact": (run.metrics["seconds"], *ask(engine, Command("take_counts")))}
-        (replies,) = ask(engine, Command("recorded"))
-        trajectories = asyncio.run(requests_by_node(session, graph, config, replies))
-        arms = {
-            "bare": lambda: ask(engine, Command("replay", (trajectories,)))[0],
-            "staged": lambda: staged(engine, trajectories, session.pool.capacity, share_cache=False),
-            "shared": lambda: staged(engine, trajectories, session.pool.capacity, share_cache=True),
-        }
-        for name, arm in arms.items():
-            ask(engine, Command("empty_cache"))
-            results[name] = (arm(), *ask(engine, Command("take_counts")))
-            print(f"{name} took {results[name][0]:.1f} s", file=sys.stderr)
-    print(f"{len(trajectories)} nodes, {sum(map(len, trajectories))} calls, {session.llm.model}")
+    rounds = []
+    for _ in range(REPEATS):
+        with open_session(config, MeasuredEngine) as session, tempfile.TemporaryDirectory() as scratch:
+            rounds.append(one_round(session, graph, config, Folder(scratch)))
     print("| arm | seconds | graphreact's speed over it | computed prompt tokens | from the cache | generated |")
-    for name, (seconds, (prompt, cached, generated)) in results.items():
-        speed = seconds / results["graphreact"][0]
-        print(f"| {name} | {seconds:.1f} | {speed:.2f} | {prompt - cached:,} | {cached / prompt:.0%} | {generated:,} |")
+    for name in rounds[0]:
+        seconds = ", ".join(f"{results[name][0]:.0f}" for results in rounds)
+        speeds = ", ".join(f"{results[name][0] / results['graphreact'][0]:.2f}" for results in rounds)
+        _, prompt, cached, generated = np.mean([results[name] for results in rounds], axis=0)
+        print(f"| {name} | {seconds} | {speeds} | {prompt - cached:,.0f} | {cached / prompt:.0%} | {generated:,.0f} |")
 
 
 if __name__ == "__main__":

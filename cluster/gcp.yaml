@@ -31,7 +31,8 @@ available_node_types:
         - boot: true
           autoDelete: true
           type: PERSISTENT
-          initializeParams: {diskSizeGb: 200, sourceImage: SOURCE_IMAGE}
+          # The default, pd-standard, is too slow for the image and the weights.
+          initializeParams: {diskSizeGb: 200, diskType: zones/us-central1-a/diskTypes/pd-ssd, sourceImage: SOURCE_IMAGE}
   gpu:
     min_workers: 0
     max_workers: 8
@@ -46,12 +47,18 @@ available_node_types:
         items: [{key: install-nvidia-driver, value: "True"}]
       scheduling: {provisioningModel: SPOT, instanceTerminationAction: DELETE, onHostMaintenance: TERMINATE}
 
+# Ray's default would install google-api-python-client 1.7.8 over the image's.
+head_setup_commands: []
+
+# The token belongs to the machine's user, who need not have the number of the container's.
 # The dashboard listens on the head's loopback only. `ray dashboard` reaches it through SSH.
 head_start_ray_commands:
+  - sudo chmod a+r ~/.ray/auth_token
   - ray stop
   - >-
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --metrics-export-port=8080
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
+  - sudo chmod a+r ~/.ray/auth_token
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080

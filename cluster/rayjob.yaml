@@ -18,18 +18,20 @@ spec:
       mode: token
     enableInTreeAutoscaling: true
     autoscalerOptions:
+      version: v2  # It tells a job which GPUs it can start.
       idleTimeoutSeconds: 180
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams: {}
       template:
         spec:
+          restartPolicy: Never
           containers:
             - name: ray-head
               image: REGISTRY/graphreact:latest
               envFrom: [{secretRef: {name: graphreact-storage, optional: true}}]
               resources:
-                requests: {cpu: "14", memory: 48Gi}
+                requests: {cpu: "14", memory: 48Gi, ephemeral-storage: 40Gi}
                 limits: {cpu: "14", memory: 48Gi}
     workerGroupSpecs:
       - groupName: gpu
@@ -39,6 +41,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            restartPolicy: Never
             # On GKE, use cloud.google.com/gke-spot: "true".
             nodeSelector: {eks.amazonaws.com/capacityType: SPOT}
             tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
@@ -47,5 +50,5 @@ spec:
                 image: REGISTRY/graphreact:latest
                 envFrom: [{secretRef: {name: graphreact-storage, optional: true}}]
                 resources:
-                  requests: {cpu: "6", memory: 40Gi, nvidia.com/gpu: "1"}
+                  requests: {cpu: "6", memory: 40Gi, ephemeral-storage: 40Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "6", memory: 40Gi, nvidia.com/gpu: "1"}

@@ -1,11 +1,10 @@
-# ogbn-products on an autoscaling cluster. GPUs are asked for by number, because the cluster starts with none.
+# ogbn-products on an autoscaling cluster. It gets as many GPU machines as the work is worth, up to llm.max_replicas.
 graph:
   shards: 4
 index:
   shards: 4
 embedding:
   gpus: 1
-  replicas: 4
 llm:
   backend: vllm
   model: Qwen/Qwen2.5-7B-Instruct

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from graphreact_ray.analysis.export import export as export
     from graphreact_ray.analysis.report.page import report as report
     from graphreact_ray.commands.demo.command import demo as demo
+    from graphreact_ray.commands.doctor import doctor as doctor
     from graphreact_ray.commands.estimate import estimate as estimate
     from graphreact_ray.commands.run import run as run
     from graphreact_ray.commands.sweep.command import sweep as sweep
@@ -48,6 +49,7 @@ _HOMES = {
     "Run": "runs.stored_run",
     "Trajectory": "reasoning.trajectory",
     "demo": "commands.demo.command",
+    "doctor": "commands.doctor",
     "estimate": "commands.estimate",
     "explain": "analysis.explain",
     "export": "analysis.export",

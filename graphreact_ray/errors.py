@@ -48,5 +48,6 @@ def loading_model(key: str, model: str | None) -> Iterator[None]:
     except (OSError, ValueError, KeyError) as error:
         reason = str(error).strip().splitlines()[0]
         raise ConfigError(
-            f"Cannot load {key}={model}: {reason} Give a hub name that this machine can download, or a model's folder."
+            f"Cannot load {key}={model}: {reason} Give a hub name that this machine can download, or a model's folder. "
+            "A gated model needs HF_TOKEN."
         ) from error

@@ -1,16 +1,18 @@
 """Folders on a disk or in an object store, with writes that are whole or absent."""
 
 import hashlib
+import io
 import json
 import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,11 @@ import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
 from graphreact_ray.errors import InputError, StorageError
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+_REQUEST_BYTES = 64 * 2**20  # An object store is read with one request for each chunk.
+_READ_AHEAD = 64
 
 
 def fingerprint(*values: Any) -> str:
@@ -34,8 +41,17 @@ def cache_folder() -> Path:
 def _connect(uri: str) -> tuple[pafs.FileSystem, str]:
     if "://" not in uri:
         return pafs.LocalFileSystem(), uri
+    if uri.startswith("s3://"):  # A small file is then written with one request, not three.
+        uri += ("&" if "?" in uri else "?") + "allow_delayed_open=true"
     filesystem, path = pafs.FileSystem.from_uri(uri)
     return filesystem, path.rstrip("/")
+
+
+def _publish(draft: Path, target: Path) -> None:
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(target)
 
 
 class Folder:
@@ -106,6 +122,16 @@ class Folder:
             entries = self.filesystem.get_file_info(pafs.FileSelector(self.path(), allow_not_found=True))
         return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
 
+    def size(self, name: str) -> int:
+        with self._explained("read", name):
+            return int(self._file_info(name).size)
+
+    def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
+        """Call a function that uses this folder on each item, in order. A few run at once, to hide a store's delay."""
+        with ThreadPoolExecutor(2 if self.is_local else 16) as threads:
+            for start in range(0, len(items), _READ_AHEAD):
+                yield from threads.map(function, items[start : start + _READ_AHEAD])
+
     def read_bytes(self, name: str) -> bytes:
         with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
             return bytes(file.read())
@@ -116,7 +142,8 @@ class Folder:
 
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
-            return pq.ParquetFile(file).read(columns, use_threads=False)
+            source = file if self.is_local else pa.BufferReader(file.read_buffer())
+            return pq.ParquetFile(source).read(columns, use_threads=False)
 
     def read_manifest(self, name: str, kind: str, newest: int, made_by: str) -> dict[str, Any]:
         """The JSON file that makes this folder a graph, a run or a checkpoint."""
@@ -138,8 +165,8 @@ class Folder:
 
     def load_array(self, name: str) -> np.ndarray:
         """Read an array into memory, leaving no cached copy."""
-        with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
+        with self._explained("read", name):
+            return np.lib.format.read_array(io.BytesIO(self.read_bytes(name)), allow_pickle=False)
 
     def map_table(self, name: str) -> pa.Table:
         with self._explained("read", name):
@@ -147,35 +174,37 @@ class Folder:
 
     def fetch(self, name: str) -> Path:
         """A local path for a file: the file itself, or this machine's cached copy of it."""
+        return Path(self.fetched(name).path(name))
+
+    def fetched(self, name: str) -> "Folder":
+        """A local folder that holds the file."""
         with self._explained("read", name):
-            info = self.filesystem.get_file_info(self.path(name))
-            if info.type != pafs.FileType.File:
-                raise FileNotFoundError("no such file")
             if self.is_local:
-                return Path(self.path(name))
-            cache = Folder(cache_folder()) / fingerprint(str(self), name, info.size, info.mtime_ns)
+                self._file_info(name)
+                return self
+            cache = self._cache_for(name)
             if not cache.exists(name):
-                with cache.writing(name) as copy:
-                    pafs.copy_files(self.path(name), str(copy), source_filesystem=self.filesystem)
-            return Path(cache.path(name))
+                with cache._drafting(name) as draft:
+                    pafs.copy_files(
+                        self.path(name), str(draft), source_filesystem=self.filesystem, chunk_size=_REQUEST_BYTES
+                    )
+                    _publish(draft, Path(cache.path(name)))
+            return cache
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
-        """Yield a local path to fill. The file appears under `name` only if the block succeeds."""
-        with self._explained("write", name):
-            parent = Path(self.path(name)).parent if self.is_local else Path(tempfile.gettempdir())
-            parent.mkdir(parents=True, exist_ok=True)
-            draft = parent / f".{uuid.uuid4().hex}-{Path(name).name}"  # Parquet readers skip hidden files.
-            try:
-                yield draft
-                if self.is_local:
-                    with draft.open("rb+") as file:
-                        os.fsync(file.fileno())
-                    draft.replace(self.path(name))
-                else:
-                    pafs.copy_files(str(draft), self.path(name), destination_filesystem=self.filesystem)
-            finally:
-                draft.unlink(missing_ok=True)
+    def writing(self, name: str, cached: bool = False) -> Iterator[Path]:
+        """Yield a local path to fill. The file appears under `name` only if the block succeeds.
+
+        With `cached`, a `fetch` on this machine will not have to download it.
+        """
+        scratch = self if self.is_local else Folder(cache_folder() if cached else tempfile.gettempdir())
+        with self._explained("write", name), scratch._drafting(name if self.is_local else Path(name).name) as draft:
+            yield draft
+            if self.is_local:
+                return _publish(draft, Path(self.path(name)))
+            pafs.copy_files(str(draft), self.path(name), destination_filesystem=self.filesystem)
+            if cached:
+                _publish(draft, Path(self._cache_for(name).path(name)))
 
     def write_text(self, name: str, text: str) -> None:
         with self.writing(name) as path:
@@ -188,8 +217,8 @@ class Folder:
         with self.writing(name) as path:
             pq.write_table(table, path, compression="zstd")
 
-    def write_array(self, name: str, array: np.ndarray) -> None:
-        with self.writing(name) as path:
+    def write_array(self, name: str, array: np.ndarray, cached: bool = False) -> None:
+        with self.writing(name, cached) as path:
             np.save(path, array, allow_pickle=False)
 
     def delete(self, name: str) -> None:
@@ -200,6 +229,27 @@ class Folder:
                 self.filesystem.delete_dir(self.path(name))
             elif kind == pafs.FileType.File:
                 self.filesystem.delete_file(self.path(name))
+
+    def _file_info(self, name: str) -> pafs.FileInfo:
+        info = self.filesystem.get_file_info(self.path(name))
+        if info.type != pafs.FileType.File:
+            raise FileNotFoundError("no such file")
+        return info
+
+    def _cache_for(self, name: str) -> "Folder":
+        info = self._file_info(name)
+        return Folder(cache_folder()) / fingerprint(str(self), name, info.size, info.mtime_ns)
+
+    @contextmanager
+    def _drafting(self, name: str) -> Iterator[Path]:
+        """A hidden path beside a local file, since Parquet readers skip hidden files."""
+        target = Path(self.path(name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid.uuid4().hex}-{target.name}")
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
 
     @contextmanager
     def _explained(self, verb: str, name: str) -> Iterator[None]:

@@ -1,14 +1,12 @@
 import os
-import subprocess
-import sys
 
 import pytest
 import ray
 
 import graphreact_ray as gr
 from graphreact_ray.retrieval.embedder import Embedder
-from graphreact_ray.storage import Folder
-from tests.support import LocalCluster, background, colour_source, free_port, is_listening, wait_until
+from tests.s3_server import s3_server
+from tests.support import LocalCluster, colour_source
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
 os.environ.update(GLOO_SOCKET_IFNAME="lo", RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.3")
@@ -27,15 +25,14 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def s3():
-    """A real S3 server on loopback. Returns a function from a name to a URI on it."""
-    port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with background(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        wait_until(lambda: is_listening(port))
-        options = f"endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
-        Folder(f"s3://bucket?{options}&allow_bucket_creation=true").filesystem.create_dir("bucket")
-        yield lambda name: f"s3://bucket/{name}?{options}"
+def s3_log(tmp_path_factory):
+    return tmp_path_factory.mktemp("s3") / "requests"
+
+
+@pytest.fixture(scope="session")
+def s3(s3_log):
+    with s3_server(s3_log) as uri:
+        yield uri
 
 
 @pytest.fixture(scope="session")

@@ -4,12 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.datasets import prepare
 from graphreact_ray.datasets.checks import check
 from graphreact_ray.datasets.source import Source, class_rows
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.retrieval.index_build import build_shard, train_quantiser
+from graphreact_ray.retrieval.index_build import build_shard, train_index
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.rows import Problems, Rows
 
@@ -31,8 +30,8 @@ def store_graph(folder, network, shards=1, vectors=None, **index):
     graph = Graph(Folder(folder), prepare._plan(checked, "", config))
     prepare._write_shards(graph, checked)
     if vectors is not None:
-        prepare._write_vectors(graph, checked, graph.folder)
-        centroids = train_quantiser(graph.text_space, IndexConfig()) if graph.manifest.index_kind == "ivf" else None
+        graph.manifest.width = prepare._write_vectors(graph, checked, graph.folder)
+        trained = train_index(graph.text_space) if graph.manifest.index_kind == "ivf" else None
         for shard in range(graph.manifest.index_shards):
-            build_shard(graph.text_space, shard, centroids, IndexConfig())
+            build_shard(graph.text_space, shard, trained)
     return graph

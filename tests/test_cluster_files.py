@@ -1,6 +1,8 @@
 import json
 import os
+import re
 import shlex
+from fnmatch import fnmatch
 from pathlib import Path
 
 import jsonschema
@@ -10,6 +12,7 @@ import ray
 import yaml
 
 from graphreact_ray import load_config
+from graphreact_ray.execution import pool
 from tests.support import ROOT
 
 
@@ -29,12 +32,35 @@ def test_launcher_files_follow_rays_schema(name):
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
 
 
+def test_gcp_keeps_the_images_client_and_has_fast_disks():
+    config = read("gcp.yaml")
+    assert config["head_setup_commands"] == []
+    for machine in config["available_node_types"].values():
+        (disk,) = machine["node_config"]["disks"]
+        assert disk["initializeParams"]["diskType"].split("/")[1::2] == [
+            config["provider"]["availability_zone"],
+            "pd-ssd",
+        ]
+
+
+def test_the_image_suits_the_wheels_and_waits_for_the_last_commit():
+    image = (ROOT / "cluster" / "Dockerfile").read_text()
+    assert re.search(r"FROM \S+-cu130\n", image)
+    assert re.search(r"uninstall -y faiss-cpu.*install .*faiss-gpu", image, re.DOTALL)
+    assert int(re.search(r"RAY_JOB_STOP_WAIT_TIME_S=(\d+)", image)[1]) > pool._HALT_SECONDS
+
+
+def test_the_products_text_is_not_uploaded_with_a_job():
+    assert any(fnmatch("node-text.csv.gz", line) for line in (ROOT / ".gitignore").read_text().splitlines())
+
+
 def test_the_ray_jobs_pods_follow_kubernetes_schema():
     job = read("rayjob.yaml")["spec"]
     cluster = job["rayClusterSpec"]
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
         kubernetes_validate.validate(pod, kubernetes_validate.utils.latest_version(), strict=True)
+        assert "ephemeral-storage" in pod["spec"]["containers"][0]["resources"]["requests"]
     assert (cluster["authOptions"]["mode"], cluster["headGroupSpec"]["serviceType"]) == ("token", "ClusterIP")
     assert cluster["rayVersion"] in (ROOT / "cluster" / "Dockerfile").read_text()
     assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text()

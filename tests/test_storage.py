@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import graphreact_ray as gr
@@ -6,6 +7,7 @@ from graphreact_ray.errors import RunError, StorageError
 from graphreact_ray.graph.shard import GraphShard
 from graphreact_ray.runtime import lease
 from graphreact_ray.storage import Folder
+from tests.s3_server import read_requests
 from tests.scripted import ScriptedEngine
 from tests.support import colour_source
 
@@ -45,6 +47,24 @@ def test_a_failed_write_leaves_the_old_file(remote, s3, tmp_path):
         path.write_text("new")
         raise ZeroDivisionError
     assert (folder.names(), folder.read_bytes("file"), list(tmp_path.glob(".*"))) == (["file"], b"old", [])
+
+
+def test_requests_do_not_grow_with_a_files_size(s3, s3_log):
+    folder, array = Folder(s3("requests")), np.arange(2**21)
+
+    def requests(action, *arguments):
+        s3_log.write_text("")
+        action(*arguments)
+        return [method for method, _, _ in read_requests(s3_log)]
+
+    assert requests(folder.write_table, "small.parquet", pa.table({"a": [1], "b": [2]})) == ["PUT"]
+    assert requests(folder.read_table, "small.parquet") == ["HEAD", "GET"]
+    folder.write_array("large.npy", array)
+    assert requests(folder.load_array, "large.npy").count("GET") == 1
+    assert requests(folder.map_array, "large.npy").count("GET") == 1
+    folder.write_array("large.npy", array[::-1][1:], cached=True)
+    assert requests(folder.map_array, "large.npy") == ["HEAD"]
+    assert folder.map_array("large.npy")[0] == array[-2]
 
 
 def test_messages_hold_no_credentials():

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.analysis.scored_run import ScoredRun
-from graphreact_ray.graph.client import scattered_vectors
 from graphreact_ray.graph.derived import find_derived_store
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.graph.scanning import scattered_vectors
 from graphreact_ray.runs.parts import COSTS, TRACES, Parts
 from graphreact_ray.strategies.choice import strategy_of
 

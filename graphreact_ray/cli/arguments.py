@@ -31,12 +31,17 @@ def _info(arguments: Arguments) -> None:
 
 def _run(arguments: Arguments) -> None:
     if arguments.prepare:
-        from graphreact_ray.datasets.prepare import prepare_if_missing
+        from graphreact_ray.commands.doctor import prepare_for_run
 
-        prepare_if_missing(arguments.prepare, arguments.graph, *arguments.settings)
+        prepare_for_run(arguments.prepare, arguments.graph, arguments.out, *arguments.settings)
     run = api.run(arguments.graph, arguments.out, *arguments.settings)
     show_metrics(run.metrics)
     show(f"Predictions are in {run.folder}/predictions")
+
+
+def _doctor(arguments: Arguments) -> None:
+    api.doctor(arguments.graph, arguments.out, *arguments.settings)
+    show("Every check passed")
 
 
 def _train(arguments: Arguments) -> None:
@@ -112,6 +117,9 @@ def _parser() -> argparse.ArgumentParser:
     add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
     add(_sweep, "run ablations over seeds; the same command again resumes", "GRAPH...", out="FOLDER")
     add(_train, "train graph tokens on labelled graphs; the same command again resumes", "GRAPH...", out="CHECKPOINT")
+    doctor = add(_doctor, "try the storage, the model and one engine, as a job would use them")
+    doctor.add_argument("graph", metavar="GRAPH", nargs="?")
+    doctor.add_argument("--out", metavar="RUN")
     return parser
 
 

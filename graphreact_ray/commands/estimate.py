@@ -14,7 +14,6 @@ from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runs.parts import CALIBRATION, COSTS
-from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.scoring import costs
 from graphreact_ray.runs.starting import start_or_resume
 from graphreact_ray.storage import Folder, Location, cache_folder
@@ -31,7 +30,7 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
         started = time.monotonic()
         forecast = strategy_for(plan.config.policy).estimate(session, plan, run)
         start_up = time.monotonic() - started - forecast.seconds
-        engines, labelling_seconds = _engines_and_seconds(session, plan, forecast)
+        engines, labelling_seconds = _engines_and_seconds(session, forecast)
         calibration = costs(run.parts(CALIBRATION))
     seconds = start_up + labelling_seconds
     total = {name: calibration[name] + forecast.llm_nodes * forecast.node_costs[name] for name in COSTS}
@@ -62,14 +61,14 @@ def _scratch_folder(graph: Graph) -> Iterator[Folder]:
             parent.delete(name)
 
 
-def _engines_and_seconds(session: Session, plan: Plan, forecast: Forecast) -> tuple[int, float]:
+def _engines_and_seconds(session: Session, forecast: Forecast) -> tuple[int, float]:
     """The engines that the pool would ask for, and their time if they scaled perfectly."""
     if not forecast.sampled:
         return 0, 0.0
     pool = session.pool
-    engines = min(plan.config.llm.max_replicas or 1, max(1, forecast.llm_nodes // (2 * pool.capacity)))
-    engine_seconds_a_node = forecast.seconds * max(1, len(pool.ready)) / forecast.sampled
-    return engines, engine_seconds_a_node * forecast.llm_nodes / engines
+    work_seconds = forecast.llm_nodes * forecast.seconds * max(1, len(pool.ready)) / forecast.sampled
+    engines = pool.planned(forecast.llm_nodes, work_seconds)
+    return engines, work_seconds / engines
 
 
 def _money(tokens: dict[str, float], engine_hours: float, price: PriceConfig) -> float | None:

@@ -71,6 +71,7 @@ class SourceConfig(Section):
 class EmbeddingConfig(Section):
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
     max_tokens: PositiveInt = 128
+    prefix: str = ""
     made_supplied: bool = False
     replicas: PositiveInt | None = None
     gpus: NonNegativeFloat | None = None
@@ -78,6 +79,7 @@ class EmbeddingConfig(Section):
 
 class GraphConfig(Section):
     shards: PositiveInt | None = None
+    placement: Literal["auto", "lasting", "gpu"] = "auto"
 
 
 class IndexConfig(Section):
@@ -86,6 +88,7 @@ class IndexConfig(Section):
     lists: PositiveInt | None = None
     probes: PositiveInt = 32
     device: Literal["auto", "cpu"] = "auto"
+    gpu_share: float = Field(default=0.1, ge=0, le=0.5)
     space: Literal["text", "encoder"] = "text"
 
 
@@ -211,6 +214,7 @@ class RunConfig(Section):
     max_failure_rate: float = Field(default=0.5, ge=0, le=1)
     stall_seconds: PositiveFloat = 600
     resource_seconds: PositiveFloat = 1800
+    start_seconds: NonNegativeFloat | None = None
     driver_nodes: NonNegativeInt = 100_000
 
 

@@ -1,5 +1,6 @@
 """Fetching published files. A download resumes, shows progress and never asks a question."""
 
+import hashlib
 import http.client
 import re
 import shutil
@@ -8,6 +9,7 @@ import urllib.error
 import urllib.request
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.runtime.progress import Progress
@@ -62,18 +64,45 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
+class _Redirects(urllib.request.HTTPRedirectHandler):
+    """Hugging Face publishes a large file's SHA-256 in its redirect to the file."""
+
+    sha256: str | None = None
+
+    def redirect_request(self, request: Any, file: Any, code: int, message: str, headers: Any, url: str) -> Any:
+        found = re.search("[0-9a-f]{64}", headers.get("X-Linked-ETag", ""))
+        self.sha256 = found[0] if found else self.sha256
+        return super().redirect_request(request, file, code, message, headers, url)
+
+
 def _continue(url: str, partial: Path, name: str) -> None:
+    """A server that has changed the file since the first part of it was fetched sends it whole."""
     have = _size(partial)
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
-    with urllib.request.urlopen(request, timeout=60) as response:
-        if response.headers.get_content_type() == "text/html":
+    version = partial.with_suffix(".version")
+    headers = {"Range": f"bytes={have}-"} if have else {}
+    if have and version.exists():
+        headers["If-Range"] = version.read_text()
+    redirects = _Redirects()
+    with urllib.request.build_opener(redirects).open(urllib.request.Request(url, headers=headers), timeout=60) as reply:
+        if reply.headers.get_content_type() == "text/html":
             raise ValueError("the server sent a web page, not the file")
-        if not re.match(f"bytes {have}-", response.headers.get("Content-Range", "")):
+        if not re.match(f"bytes {have}-", reply.headers.get("Content-Range", "")):
             have = 0
-        total = have + int(response.headers.get("Content-Length", 0))
+        if "Last-Modified" in reply.headers:
+            version.write_text(reply.headers["Last-Modified"])
+        total = have + int(reply.headers.get("Content-Length", 0))
         with partial.open("ab" if have else "wb") as file, Progress(name, total // _MB, have // _MB, "MB") as progress:
-            while block := response.read(_MB):
+            while block := reply.read(_MB):
                 have += file.write(block)
                 progress.update(have // _MB)
     if have < total:
         raise OSError(f"the connection closed after {have:,} of {total:,} bytes")
+    version.unlink(missing_ok=True)
+    if redirects.sha256 and _sha256(partial) != redirects.sha256:
+        partial.unlink()
+        raise ValueError("its SHA-256 is not the published one")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,5 +1,7 @@
 """The embedding stage of `prepare`: a pool of actors that commit parts, so that it can resume."""
 
+import logging
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,11 +11,15 @@ import ray
 from graphreact_ray.config.schema import Config
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.retrieval.embedder import MAX_CHARS_A_TOKEN, Embedder
-from graphreact_ray.runtime import cluster, tasks
+from graphreact_ray.runtime import cluster, sizing, tasks
 from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.storage import Folder
 
+logger = logging.getLogger(__name__)
 PART_ROWS = 1024
+# Assumed for the default embedder. They only decide how many GPU machines to ask for.
+_NODES_A_GPU_SECOND = 3000
+_NODES_A_CPU_SECOND = 20
 
 
 class EmbeddingActor(Embedder):
@@ -29,13 +35,13 @@ def embed_nodes(nodes: pa.Table, parts: Folder, config: Config) -> None:
     if not missing:
         return
     settings = config.embedding
-    gpus = settings.gpus if settings.gpus is not None else min(1, cluster.gpus())
-    replicas = min(
-        len(missing), settings.replicas or max(1, int(cluster.gpus() / gpus) if gpus else cluster.cpus() // 4)
-    )
-    actor = ray.remote(EmbeddingActor).options(num_gpus=gpus, **cluster.restartable(config.run.max_attempts))
+    done = len(nodes) - sum(min(PART_ROWS, len(nodes) - start) for start in missing)
+    gpus, replicas = _plan_actors(len(nodes) - done, config)
+    actor = ray.remote(EmbeddingActor).options(num_gpus=gpus, max_restarts=-1)
     threads = cluster.threads_for(replicas)
-    actors = [actor.remote(settings.model, settings.max_tokens, threads) for _ in range(replicas)]
+    actors = [
+        actor.remote(settings.model, settings.max_tokens, threads, prefix=settings.prefix) for _ in range(replicas)
+    ]
     chars = settings.max_tokens * MAX_CHARS_A_TOKEN
 
     def submit(embedder: ray.actor.ActorHandle, start: int) -> ray.ObjectRef:
@@ -43,7 +49,6 @@ def embed_nodes(nodes: pa.Table, parts: Folder, config: Config) -> None:
         texts = [full_text(row["title"], row["text"])[:chars] for row in rows]
         return embedder.commit.remote(texts, parts, _name(start))
 
-    done = len(nodes) - sum(min(PART_ROWS, len(nodes) - start) for start in missing)
     try:
         with Progress("Embedding", len(nodes), done) as progress:
             for count in tasks.map_on_actors(actors, submit, missing, config.run, "embedding actor"):
@@ -54,10 +59,33 @@ def embed_nodes(nodes: pa.Table, parts: Folder, config: Config) -> None:
             ray.kill(embedder)
 
 
+def _plan_actors(nodes: int, config: Config) -> tuple[float, int]:
+    """The GPUs for each actor, and the number of actors."""
+    settings = config.embedding
+    start_seconds = sizing.ASSUMED_START_SECONDS if config.run.start_seconds is None else config.run.start_seconds
+    gpus = settings.gpus
+    if gpus is None:
+        is_slow_on_cpus = nodes / _NODES_A_CPU_SECOND / max(1, cluster.cpus()) > start_seconds
+        gpus = min(1, cluster.obtainable_gpus() if is_slow_on_cpus else cluster.gpus())
+    parts = math.ceil(nodes / PART_ROWS)
+    if not gpus:
+        return 0, min(parts, settings.replicas or max(1, cluster.cpus() // 4))
+    work_seconds = nodes / _NODES_A_GPU_SECOND
+    worth = sizing.worth_having(int(cluster.gpus() / gpus), work_seconds, start_seconds)
+    replicas = min(parts, settings.replicas or worth)
+    logger.info(
+        "Plan: embedding is about %s of one GPU's work. GPU actors: %d", sizing.spell_seconds(work_seconds), replicas
+    )
+    return gpus, replicas
+
+
 def read_parts(parts: Folder, start: int, end: int) -> Iterator[np.ndarray]:
     """The committed vectors of the nodes from `start` up to `end`."""
-    for first in range(start - start % PART_ROWS, end, PART_ROWS):
-        yield parts.map_array(_name(first))[max(0, start - first) : end - first]
+
+    def read(first: int) -> np.ndarray:
+        return parts.load_array(_name(first))[max(0, start - first) : end - first]
+
+    return parts.map(read, range(start - start % PART_ROWS, end, PART_ROWS))
 
 
 def _name(start: int) -> str:

@@ -78,7 +78,7 @@ def prepare(
             return Graph.open(out)
         graph.manifest.benchmark = benchmark_name(source, config.source)
         graph.manifest.statistics = describe(checked) | {"dropped": dict(reader.problems.dropped)}
-        parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, config.embedding.max_tokens)}"
+        parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, *_text_settings(config))}"
         with connect(config.ray):
             if checked.vectors is None:
                 if config.embedding.model == EmbeddingConfig().model:
@@ -87,7 +87,7 @@ def prepare(
             graph.manifest.width = _write_vectors(graph, checked, parts)
             _write_shards(graph, checked)
             logger.info("Building the %s index", graph.manifest.index_kind)
-            build_index(graph.text_space, config)
+            build_index(graph.text_space)
     folder.write_json(MANIFEST, graph.manifest.model_dump())
     for name in folder.names():
         if _OWN_FOLDER.fullmatch(name) and name != graph.manifest.data:
@@ -120,7 +120,7 @@ def _plan(checked: Checked, texts: str, config: Config) -> Manifest:
     labels = np.asarray(nodes["label"])
     # Labels and shard counts change no prediction, so they stay out of the fingerprint that runs compare.
     content = [texts, _digest(nodes.select(["id", "split"])), _digest(checked.pairs), checked.classes]
-    identity = fingerprint(content, vectors, embedder, config.embedding.max_tokens, kind, lists)
+    identity = fingerprint(content, vectors, embedder, *_text_settings(config), kind, lists)
     splits = {row["values"]: row["counts"] for row in pc.value_counts(nodes["split"]).to_pylist() if row["values"]}
     return Manifest(
         fingerprint=identity,
@@ -137,8 +137,14 @@ def _plan(checked: Checked, texts: str, config: Config) -> Manifest:
         index_lists=lists,
         embedder=embedder,
         embedder_tokens=config.embedding.max_tokens,
+        embedder_prefix=config.embedding.prefix,
         width=0,
     )
+
+
+def _text_settings(config: Config) -> list[int | str]:
+    """Without a prefix, a graph has the fingerprint that every release gave it."""
+    return [config.embedding.max_tokens, *filter(None, [config.embedding.prefix])]
 
 
 def _digest(data: pa.Table | np.ndarray) -> str:

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Iterator
 
 import numpy as np
-import ray
 
 from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.graph.client import GraphClient
@@ -29,13 +28,11 @@ def encode_graph(client: GraphClient, weights: Folder, shape: EncoderShape, out:
     layers = len(shape.fanouts)
     hidden = [VectorStore(out.folder / scratch / str(layer), out.manifest) for layer in range(layers - 1)]
     stores = [client.graph.text_space, *hidden, out]
-    task = ray.remote(encode_layer).options(num_cpus=min(1, cluster.cpus()))
     threads = cluster.threads_for(len(shards))
     try:
         for layer in range(layers):
-            tasks.get(
-                [task.remote(client, weights, shape, layer, *stores[layer : layer + 2], s, threads) for s in shards]
-            )
+            calls = ((client, weights, shape, layer, *stores[layer : layer + 2], shard, threads) for shard in shards)
+            list(tasks.map_tasks(encode_layer, calls))
     finally:
         out.folder.delete(scratch)
 

@@ -3,16 +3,15 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.execution.shard_actors import start_embedder
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.scanning import scanning_client
 from graphreact_ray.graph.vectors import Embed
 from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runtime import tasks
@@ -35,7 +34,7 @@ class DriverCompute:
     """It starts no process, and needs no Ray."""
 
     def __init__(self, graph: Graph) -> None:
-        self.client = GraphClient(graph)
+        self.client = scanning_client(graph)
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         return itertools.starmap(function, calls)
@@ -43,19 +42,18 @@ class DriverCompute:
     @contextmanager
     def embedder(self) -> Iterator[Embed]:
         graph = self.client.graph
+        manifest = graph.manifest
         # A GPU here may be an engine's.
-        embedder = Embedder(str(graph.manifest.embedder), graph.manifest.embedder_tokens, device="cpu")
+        embedder = Embedder(str(manifest.embedder), manifest.embedder_tokens, None, "cpu", manifest.embedder_prefix)
         yield lambda texts: _checked(embedder.embed(texts), graph)
 
 
 class ClusterCompute:
-    def __init__(self, graph: Graph, serve: Callable[[], ServedGraph]) -> None:
-        self._graph = graph
-        self._serve = serve
+    """Tasks read the graph's files themselves, which is far faster than through the shards' actors."""
 
-    @cached_property
-    def client(self) -> GraphClient:
-        return GraphClient(self._graph, self._serve().graph_shards)
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.client = scanning_client(graph)
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         return tasks.map_tasks(function, calls)

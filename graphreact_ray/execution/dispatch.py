@@ -1,5 +1,6 @@
 """The driver's loop: hand out tasks, size the pool, and collect results."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,8 @@ from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.pool import EnginePool
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.runtime.progress import Progress
+
+_SECONDS_BETWEEN_PLACINGS = 1
 
 
 def drain(
@@ -25,9 +28,14 @@ def drain(
     job_ref = ray.put(job)
     served_ref = ray.put(served)
     working_seconds = 0.0
-    pool.begin_job()
+    placed_at = -math.inf
+    pool.reset_wait()
     while backlog.nodes:
         guard()
+        if time.monotonic() - placed_at > _SECONDS_BETWEEN_PLACINGS:
+            # A move pauses the work. It does not pay at the tail, or while an engine is being replaced.
+            served.place(pool.hosts, evenly=bool(backlog.waiting and pool.ready))
+            placed_at = time.monotonic()
         _hand_out(backlog, pool, job_ref, served_ref)
         pool.resize(backlog.nodes + upcoming, bool(backlog.waiting or upcoming))
         working_seconds += _collect(backlog, pool)

@@ -18,10 +18,12 @@ from graphreact_ray.execution.reaper import watch_this_process
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.llm.protocol import Engine, Reply, Request
 from graphreact_ray.runtime.batching import Batcher, settle
+from graphreact_ray.runtime.garbage import collect_rarely
 
 
 class EngineActor:
     def __init__(self, factory: EngineFactory, config: LLMConfig) -> None:
+        collect_rarely()
         self._factory = factory
         self._config = config
         self._engine: Engine | None = None
@@ -84,6 +86,7 @@ class EngineClient:
         self._collector: asyncio.Task[None] | None = None
         self.lost: str | None = None
         self.answered = 0
+        self.has_succeeded = False
 
     async def answer(self, request: Request) -> Reply:
         if self.lost:
@@ -116,6 +119,7 @@ class EngineClient:
                     self._lose(reply)
                 elif number in self._pending:
                     self.answered += 1
+                    self.has_succeeded |= isinstance(reply, Reply)
                     settle(self._pending.pop(number), reply)
 
     def _lose(self, error: Exception) -> None:

@@ -21,6 +21,7 @@ class Job:
     templates: dict[str, str]
     bias: np.ndarray
     shortlists: dict[int, list[int]] = field(default_factory=dict)  # by node: the only classes that it is offered
+    measures_bias: bool = False
 
     @classmethod
     def of(cls, title: str, plan: Plan, run: Run, subfolder: str | None = None) -> "Job":

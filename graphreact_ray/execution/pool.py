@@ -10,17 +10,20 @@ import ray
 
 from graphreact_ray.config.schema import LLMConfig, RunConfig
 from graphreact_ray.errors import ConfigError, RunError
-from graphreact_ray.execution.job import Task, TaskResult
+from graphreact_ray.execution.growth import Growth
+from graphreact_ray.execution.job import Job, Task, TaskResult
+from graphreact_ray.execution.placement import LASTING, Hosts, Placement
 from graphreact_ray.execution.replica import Replica, State
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.sizing import spell_seconds, worth_having
 
 logger = logging.getLogger(__name__)
 _HALT_SECONDS = 20
 
 
 class EnginePool:
-    def __init__(self, factory: EngineFactory, config: LLMConfig, limits: RunConfig) -> None:
+    def __init__(self, factory: EngineFactory, config: LLMConfig, limits: RunConfig, placement: Placement) -> None:
         assert config.max_replicas and config.concurrency, "the config must be resolved"
         self._factory = factory
         self._limits = limits
@@ -28,6 +31,10 @@ class EnginePool:
         self._least = config.min_replicas
         self._most = config.max_replicas
         self.capacity = config.concurrency
+        self.placement = placement
+        self._growth = Growth(config.concurrency, limits.start_seconds)
+        self._first_machines = set(cluster.memory_by_machine())
+        self._has_shown_plan = False
         self._names = (f"{number}-{uuid.uuid4().hex[:6]}" for number in itertools.count())
         self._replicas: list[Replica] = []
         self._failed_starts = 0
@@ -43,19 +50,25 @@ class EnginePool:
     def ready(self) -> list[Replica]:
         return [replica for replica in self._replicas if replica.ready]
 
+    @property
+    def hosts(self) -> Hosts:
+        if not self.placement.beside_engines:
+            return LASTING
+        return Hosts(tuple(dict.fromkeys(replica.machine for replica in self.ready)), self.placement.gpu_share)
+
     def resize(self, nodes: int, tasks_waiting: bool) -> None:
         """Hold one engine for every two batches of unfinished nodes. A busy engine is never released."""
-        wanted = min(self._most, max(self._least, math.ceil(nodes / (2 * self.capacity))))
-        if not tasks_waiting:
-            wanted = self._least
-        while len(self._replicas) < wanted:
-            self._replicas.append(Replica(next(self._names), self._factory, self._config))
+        wanted = self._wanted(nodes) if tasks_waiting else self._least
+        while len(self._replicas) < wanted and len(self._replicas) < self._allowed(nodes):
+            self._replicas.append(Replica(next(self._names), self._factory, self._config, self.placement.gpu_share))
         spare = [r for r in reversed(self._replicas) if not r.tasks and not (r.ready and tasks_waiting)]
-        for replica in sorted(spare, key=lambda replica: replica.ready)[: len(self._replicas) - wanted]:
+        for replica in sorted(spare, key=lambda replica: replica.ready)[: max(0, len(self._replicas) - wanted)]:
             self._release(replica)
 
     def wait(self) -> list[tuple[Task, TaskResult]]:
         """Wait briefly for news, clear away dead engines, and return the tasks that ended."""
+        started = time.monotonic()
+        busy = sum(bool(replica.tasks) for replica in self._replicas)
         pending = [ref for replica in self._replicas for ref in replica.pending]
         if pending and ray.wait(pending, timeout=0.5)[0]:
             pending = ray.wait(pending, num_returns=len(pending), timeout=0)[0]
@@ -63,13 +76,45 @@ class EnginePool:
             pending = []
         finished = set(pending)
         results = [result for replica in self._replicas for result in replica.update(finished)]
+        self._learn(busy * (time.monotonic() - started), [result for _, result in results])
         for replica in [replica for replica in self._replicas if replica.dead and not replica.tasks]:
             self._bury(replica)
         self._check_for_stall()
         return results
 
-    def begin_job(self) -> None:
+    def reset_wait(self) -> None:
+        """`run.resource_seconds` count from now."""
         self._last_ready = time.monotonic()
+
+    def begin_job(self, job: Job, nodes: int) -> None:
+        self._growth.begin_job(job.plan.policy, job.plan.config.policy)
+        if self._config.gpus and not self._has_shown_plan:
+            self._has_shown_plan = True
+            logger.info(
+                "Plan: %s nodes for the LLM, about %s of one GPU's work. A machine takes about %s to start. "
+                "Engines: %d of at most %d. Shards: %s.",
+                f"{nodes:,}",
+                spell_seconds(self._growth.work_seconds(nodes)),
+                spell_seconds(self._growth.start_seconds),
+                self.planned(nodes, self._growth.work_seconds(nodes)),
+                self._most,
+                self.placement,
+            )
+
+    def planned(self, nodes: int, work_seconds: float) -> int:
+        """The engines for nodes that would take one engine so long."""
+        if not self._config.gpus:
+            return self._wanted(nodes)
+        worth = worth_having(self._present(), work_seconds, self._growth.start_seconds)
+        return min(self._wanted(nodes), max(self._least, worth))
+
+    def first_engine(self, nodes: int = 1) -> Replica:
+        """Wait until one is ready."""
+        self.reset_wait()
+        while not self.ready:
+            self.resize(nodes, True)
+            self.wait()
+        return self.ready[0]
 
     def stop(self) -> None:
         """Let the workers commit what is done, then end every actor."""
@@ -81,17 +126,39 @@ class EnginePool:
         for replica in list(self._replicas):
             self._release(replica)
 
+    def _wanted(self, nodes: int) -> int:
+        return min(self._most, max(self._least, math.ceil(nodes / (2 * self.capacity))))
+
+    def _allowed(self, nodes: int) -> int:
+        """This only limits growth: a machine that is on its way is not withdrawn because the work has shrunk."""
+        if self._config.gpus and not self._growth.is_proven:
+            return max(1, self._present())
+        return self.planned(nodes, self._growth.work_seconds(nodes))
+
+    def _present(self) -> int:
+        return int(cluster.gpus() / (self._config.gpus or 1))
+
+    def _learn(self, engine_seconds: float, results: list[TaskResult]) -> None:
+        self._growth.record_work(engine_seconds, sum(result.finished for result in results))
+        for replica in self.ready:
+            self._growth.is_proven |= replica.status.has_answered
+            if replica.machine not in self._first_machines:
+                self._growth.record_start(replica.start_seconds)
+
     def _release(self, replica: Replica) -> None:
         replica.stop()
         self._replicas.remove(replica)
 
     def _bury(self, replica: Replica) -> None:
         self._release(replica)
-        self._failed_starts = 0 if replica.was_ever_ready else self._failed_starts + 1
+        if replica.was_ever_ready:
+            self._failed_starts = 0
+        elif not replica.may_have_lost_its_machine:
+            self._failed_starts += 1
         is_misconfigured = replica.state is State.CANNOT_START and not self._ever_ready
         hopeless = is_misconfigured or self._failed_starts >= self._limits.max_attempts
         if hopeless and not self.ready:
-            raise RunError(
+            raise replica.start_error or RunError(
                 f"No engine could start: {replica.cause_of_death} Check the llm settings and the machine's free memory."
             )
         logger.warning(

@@ -2,7 +2,9 @@
 
 import logging
 import time
+from dataclasses import replace
 from enum import Enum, auto
+from importlib import metadata
 from typing import Any
 
 import ray
@@ -10,10 +12,13 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphreact_ray.config.schema import LLMConfig
+from graphreact_ray.errors import GraphReActError
 from graphreact_ray.execution.engine_actor import EngineActor
 from graphreact_ray.execution.job import Task, TaskResult
 from graphreact_ray.execution.worker import Status, Worker
 from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.llm.protocol import Reply, Request
+from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.tasks import get
 
 logger = logging.getLogger(__name__)
@@ -29,17 +34,26 @@ class State(Enum):
 
 
 class Replica:
-    def __init__(self, name: str, factory: EngineFactory, config: LLMConfig) -> None:
+    def __init__(self, name: str, factory: EngineFactory, config: LLMConfig, gpu_share: float) -> None:
+        """`gpu_share` of its card is left to the index shards."""
         self.name = name
         self.state = State.STARTING
         self.cause_of_death = ""
         self.was_ever_ready = False
+        self.start_error: GraphReActError | None = None
+        self.start_seconds = 0.0
+        self.machine = ""
         self.token = ""
         self.tasks: dict[Any, Task] = {}
         self.status = Status()
         self.last_progress = time.monotonic()
         self._config = config
-        options = {"name": f"engine-{name}", "num_gpus": config.gpus, "num_cpus": config.cpus}
+        self._asked_at = time.monotonic()
+        self._losses_before = cluster.lost_machines()
+        gpus = (config.gpus or 0) - gpu_share
+        options = {"name": f"engine-{name}", "num_gpus": gpus, "num_cpus": config.cpus}
+        if any(metadata.distributions(name="faiss-gpu")):  # Otherwise the engine may fill the card.
+            config = config.replace(gpus=gpus)
         self._engine: Any = ray.remote(EngineActor).options(**options).remote(factory, config)
         self._worker: Any = None
         self._workers_made = 0
@@ -64,6 +78,16 @@ class Replica:
         if not self.tasks:
             self.last_progress = time.monotonic()
         self.tasks[self._worker.label.remote(job, served, task)] = task
+
+    @property
+    def may_have_lost_its_machine(self) -> bool:
+        """Until Ray sees that a machine has gone, it places new engines there. That says nothing about the engine."""
+        return self.state is not State.CANNOT_START and cluster.lost_machines() > self._losses_before
+
+    def ask(self, request: Request) -> Reply:
+        """One request, outside any task."""
+        reply: Reply = get(self._worker.ask.remote(request))
+        return reply
 
     def update(self, finished: set[Any]) -> list[tuple[Task, TaskResult]]:
         """Act on the calls that have ended, and return the tasks that have."""
@@ -91,18 +115,22 @@ class Replica:
         call = self._start_call
         self._start_call = None
         try:
-            self.token, node = get(call)
+            self.token, self.machine = get(call)
+        except GraphReActError as error:
+            self.start_error = error
+            return self._die(str(error), State.CANNOT_START)
         except RayTaskError as error:
             return self._die(repr(error.cause), State.CANNOT_START)
         except RayError:
             return self._die("Its actor or machine died.")
+        self.start_seconds = time.monotonic() - self._asked_at
         self._workers_made += 1
         # The worker lives beside its engine, so that releasing an engine frees its machine.
         # Ray ignores a soft affinity for an actor that asks for no resources, and places it at random.
         worker = ray.remote(Worker).options(
             name=f"worker-{self.name}-{self._workers_made}",
             num_cpus=0,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self.machine, soft=False),
         )
         self._worker = worker.remote(self._engine, self.token, self._config.concurrency)
         self._ask_status()
@@ -135,7 +163,7 @@ class Replica:
 
     def _result(self, ref: Any) -> tuple[Task, TaskResult]:
         task = self.tasks.pop(ref)
-        self.status = Status(0, self.status.events)
+        self.status = replace(self.status, finished=0)
         try:
             result: TaskResult = get(ref)
         except RayTaskError:

@@ -7,7 +7,8 @@ import numpy as np
 
 from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.execution.shard_actors import ActorShards
+from graphreact_ray.execution.actor_shards import ActorShards
+from graphreact_ray.execution.placement import Hosts
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import NO_NODE
@@ -22,20 +23,28 @@ class ServedGraph:
     store: VectorStore  # the one that the index shards search
     encoded: VectorStore | None  # the encoder's output, from which graph tokens are made
     graph_shards: ActorShards
-    index_shards: ActorShards
+    index_shards: ActorShards | None = None
     embedder: ActorShards | None = None  # turns a text query into a vector in `store`
     corpus: "ServedGraph | None" = None
 
-    def load(self) -> None:
+    def load(self, seconds: float) -> None:
         """Wait until the shards have opened their files. The embedder loads when it is first called."""
         for shards in (self.graph_shards, self.index_shards, self.corpus):
             if shards is not None:
-                shards.load()
+                shards.load(seconds)
+
+    def place(self, hosts: Hosts, evenly: bool) -> None:
+        for shards in self._all:
+            shards.place(hosts, evenly)
 
     def stop(self) -> None:
-        for actors in (self.graph_shards, self.index_shards, self.embedder, self.corpus):
-            if actors is not None:
-                actors.stop()
+        for shards in self._all:
+            shards.stop()
+
+    @property
+    def _all(self) -> "list[ActorShards | ServedGraph]":
+        kinds = (self.graph_shards, self.index_shards, self.embedder, self.corpus)
+        return [shards for shards in kinds if shards is not None]
 
 
 class ShardPorts:
@@ -81,6 +90,7 @@ class ShardPorts:
         return await self._with_text(await self._client.breadth_first(nodes, max(counts)))
 
     async def nearest(self, queries: np.ndarray, count: int, exclude: np.ndarray) -> list[list[Node]]:
+        assert self._served.index_shards is not None, "`services_for` must name the index"
         return await self._with_text(await nearest_nodes(self._served.index_shards, queries, count, exclude))
 
     async def _similar_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:

@@ -3,8 +3,9 @@
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.encoder.encoding import encode_graph
+from graphreact_ray.execution.placement import Hosts
 from graphreact_ray.execution.served_graph import ServedGraph
-from graphreact_ray.execution.shard_actors import ActorShards, start_embedder, start_graph_shards, start_index_shards
+from graphreact_ray.execution.shard_actors import start_embedder, start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.derived import derived_folder
 from graphreact_ray.graph.format import Graph, VectorStore
@@ -17,29 +18,26 @@ from graphreact_ray.storage import Folder
 def serving_key(plan: Plan) -> tuple[object, ...]:
     """Plans with equal keys can share their shards."""
     config = plan.config
-    needs = (plan.asks_llm, services_for(plan.policy))
-    return str(plan.graph.data), config.index, config.llm.checkpoint, config.policy.corpus, needs
+    return str(plan.graph.data), config.index, config.llm.checkpoint, config.policy.corpus, services_for(plan.policy)
 
 
-def serve(plan: Plan, run: Folder) -> ServedGraph:
+def serve(plan: Plan, run: Folder, hosts: Hosts) -> ServedGraph:
     graph = plan.graph
     index = plan.config.index
-    graph_shards = start_graph_shards(graph)
-    if not plan.asks_llm:
-        return ServedGraph(graph, graph.text_space, None, graph_shards, ActorShards([]))
+    graph_shards = start_graph_shards(graph, hosts)
     encoded = _encode(GraphClient(graph, graph_shards), plan.checkpoint, run) if plan.checkpoint else None
     searched = graph.text_space
     if encoded and index.space == "encoder":
         searched = encoded
         if not all(encoded.folder.exists(VectorStore.index_name(i)) for i in range(graph.manifest.index_shards)):
-            build_index(encoded, plan.config)
+            build_index(encoded)
     services = services_for(plan.policy)
-    index_shards = start_index_shards(searched, index) if Service.INDEX in services else ActorShards([])
+    index_shards = start_index_shards(searched, index, hosts) if Service.INDEX in services else None
     can_embed_queries = graph.manifest.embedder and index.space == "text"
-    embedder = start_embedder(graph) if Service.EMBEDDER in services and can_embed_queries else None
-    corpus = _start_corpus(plan.corpus, index) if plan.corpus else None
+    embedder = start_embedder(graph, hosts) if Service.EMBEDDER in services and can_embed_queries else None
+    corpus = _start_corpus(plan.corpus, index, hosts) if plan.corpus else None
     served = ServedGraph(graph, searched, encoded, graph_shards, index_shards, embedder, corpus)
-    served.load()
+    served.load(plan.config.run.resource_seconds)
     return served
 
 
@@ -51,6 +49,6 @@ def _encode(client: GraphClient, checkpoint: Checkpoint, run: Folder) -> VectorS
     return encoded
 
 
-def _start_corpus(corpus: Graph, index: IndexConfig) -> ServedGraph:
+def _start_corpus(corpus: Graph, index: IndexConfig, hosts: Hosts) -> ServedGraph:
     store = corpus.text_space
-    return ServedGraph(corpus, store, None, start_graph_shards(corpus), start_index_shards(store, index))
+    return ServedGraph(corpus, store, None, start_graph_shards(corpus, hosts), start_index_shards(store, index, hosts))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -12,20 +11,23 @@ from graphreact_ray.execution import serving
 from graphreact_ray.execution.backlog import Backlog
 from graphreact_ray.execution.compute import ClusterCompute, Compute, DriverCompute
 from graphreact_ray.execution.dispatch import drain
+from graphreact_ray.execution.engine_settings import resolve_on_cluster
 from graphreact_ray.execution.job import Job
+from graphreact_ray.execution.placement import Placement
 from graphreact_ray.execution.pool import EnginePool
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.llm import backends
+from graphreact_ray.llm.access import check_access
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.storage import Folder
 
 
 class Session:
-    def __init__(self, config: Config, engine: EngineFactory | None, cleanup: ExitStack) -> None:
+    def __init__(self, config: Config, engine: EngineFactory | None, cleanup: ExitStack, is_for_one_run: bool) -> None:
+        self._is_for_one_run = is_for_one_run
         self._config = config
         self._engine = engine or backends.engine_factory(config.llm)
         self.has_custom_engine = engine is not None
@@ -34,6 +36,7 @@ class Session:
         self._served: ServedGraph | None = None
         self._serving_key: object = None
         self.llm: LLMConfig | None = None  # the engines' settings, once a plan has needed them
+        self._pool: EnginePool | None = None
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
         self.working_seconds = 0.0  # time spent on jobs while an engine was ready
 
@@ -47,27 +50,31 @@ class Session:
         if self.llm is None:
             self._connect()
             llm = self._config.llm.replace(model=self._config.llm.model or began_with)
-            self.llm = backends.resolve(llm, cluster.gpus(), plan.checkpoint, plan.only_chooses)
-            self._cleanup.callback(self.pool.stop)
+            self.llm = resolve_on_cluster(llm, plan.checkpoint, plan.only_chooses)
+            if self.llm.gpus and not self.has_custom_engine:
+                check_access(str(self.llm.model))
+            placement = Placement.of(plan.config.replace(llm=self.llm), plan.policy)
+            self._pool = EnginePool(self._engine, self.llm, self._config.run, placement)
+            self._cleanup.callback(self._pool.stop)
         return replace(plan, config=plan.config.replace(llm=self.llm))
 
-    @cached_property
+    @property
     def pool(self) -> EnginePool:
-        assert self.llm is not None, "a plan that asks the LLM must be admitted first"
-        return EnginePool(self._engine, self.llm, self._config.run)
+        assert self._pool is not None, "a plan that asks the LLM must be admitted first"
+        return self._pool
 
-    def compute(self, plan: Plan, run: Folder) -> Compute:
+    def compute(self, plan: Plan) -> Compute:
         if plan.graph.manifest.nodes <= plan.config.run.driver_nodes:
             return DriverCompute(plan.graph)
         self._connect()
-        return ClusterCompute(plan.graph, lambda: self.serve(plan, run))
+        return ClusterCompute(plan.graph)
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
         """The shards for a plan. They replace those of the plan before, unless they are the same."""
         key = serving.serving_key(plan)
         if self._served is None or key != self._serving_key:
             self._stop_shards()
-            self._served = serving.serve(plan, run)
+            self._served = serving.serve(plan, run, self.pool.hosts)
             self._serving_key = key
         return self._served
 
@@ -76,12 +83,24 @@ class Session:
         limits = job.plan.config.run
         while unfinished := job.parts.unfinished(nodes, limits.retry_failed):  # The stored parts have the last word.
             backlog = Backlog(unfinished, limits)
-            if not job.plan.checkpoint:  # Engines load while the shards do, unless encoding needs their CPUs first.
-                self.pool.resize(backlog.nodes + upcoming, True)
+            self.pool.begin_job(job, backlog.nodes + upcoming)
+            if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
+                self._start_engines(backlog.nodes + upcoming)
             served = self.serve(job.plan, job.run)
             with Progress(job.title, len(nodes), len(nodes) - backlog.nodes) as progress:
                 self.working_seconds += drain(backlog, self.pool, job, served, upcoming, self.guard, progress)
             limits = limits.replace(retry_failed=False)
+
+    def done_asking(self) -> None:
+        """Give the machines back, unless a later run will use them."""
+        if self._is_for_one_run and self._pool:
+            self._pool.stop()
+            self._stop_shards()
+
+    def _start_engines(self, nodes: int) -> None:
+        self.pool.resize(nodes, True)
+        if self.pool.placement.beside_engines:  # Other shards load while the engines do.
+            self.pool.first_engine(nodes)
 
     def _connect(self) -> None:
         if not self._connected:
@@ -96,6 +115,8 @@ class Session:
 
 
 @contextmanager
-def open_session(config: Config, engine: EngineFactory | None = None) -> Iterator[Session]:
+def open_session(
+    config: Config, engine: EngineFactory | None = None, is_for_one_run: bool = False
+) -> Iterator[Session]:
     with terminate_as_interrupt(), ExitStack() as cleanup:
-        yield Session(config, engine, cleanup)
+        yield Session(config, engine, cleanup, is_for_one_run)

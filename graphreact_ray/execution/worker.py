@@ -11,10 +11,12 @@ from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
 from graphreact_ray.execution.live_metrics import LiveMetrics
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
+from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
 from graphreact_ray.runs.parts import NodeResult
+from graphreact_ray.runtime.garbage import collect_rarely
 
 _ENDS_THE_JOB = (ConfigError, InputError, StorageError)
 
@@ -23,10 +25,12 @@ _ENDS_THE_JOB = (ConfigError, InputError, StorageError)
 class Status:
     finished: int = 0  # nodes of the tasks still held
     events: int = 0  # grows whenever anything is achieved
+    has_answered: bool = False  # whether a request has succeeded
 
 
 class Worker:
     def __init__(self, engine: Any, token: str, concurrency: int) -> None:
+        collect_rarely()
         self._engine = EngineClient(engine, token)
         self._slots = asyncio.Semaphore(concurrency)
         self._metrics = LiveMetrics()
@@ -40,7 +44,11 @@ class Worker:
 
     async def status(self) -> Status:
         self._metrics.in_flight.set(self._in_flight)
-        return Status(sum(map(len, self._held.values())), self._engine.answered + self._finished)
+        finished = sum(map(len, self._held.values()))
+        return Status(finished, self._engine.answered + self._finished, self._engine.has_succeeded)
+
+    async def ask(self, request: Request) -> Reply:
+        return await self._engine.answer(request)
 
     async def halt(self) -> None:
         """Make every task commit what is done and return."""
@@ -94,6 +102,7 @@ class Worker:
                 classes,
                 job.bias,
                 job.shortlists,
+                job.measures_bias,
             )
 
     async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import NO_NODE, GraphShard
-from graphreact_ray.runtime.event_loop import block_on
 
 
 class Shards(Protocol):
@@ -16,7 +15,7 @@ class Shards(Protocol):
 
     def __len__(self) -> int: ...
 
-    async def call(self, shard: int, method: str, *arguments: Any) -> Any: ...
+    async def call(self, shard: int, method: str, nodes: Any, /, *arguments: Any) -> Any: ...
 
 
 class LocalShards:
@@ -39,6 +38,9 @@ class GraphClient:
 
     async def records(self, nodes: Sequence[int] | np.ndarray, chars: int) -> np.ndarray:
         return await self.gather("records", nodes, chars)
+
+    async def ids(self, nodes: np.ndarray) -> np.ndarray:
+        return await self.gather("ids", nodes)
 
     async def vectors(self, nodes: Sequence[int] | np.ndarray, store: VectorStore) -> np.ndarray:
         return await self.gather("vectors", nodes, store)
@@ -76,9 +78,3 @@ class GraphClient:
         rows = np.empty_like(by_shard)
         rows[np.argsort(owners, kind="stable")] = by_shard
         return rows
-
-
-def scattered_vectors(graph: Graph, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
-    """Each block maps the files afresh, so that reading all over a large graph keeps little of it in memory."""
-    blocks = np.array_split(nodes, len(nodes) // 128 + 1)
-    return np.concatenate([block_on(GraphClient(graph).vectors(block, store)) for block in blocks])

@@ -1,6 +1,6 @@
 """How a prepared graph is laid out. `docs/formats.md` describes each file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -32,6 +32,7 @@ class Manifest(BaseModel):
     index_lists: int
     embedder: str | None
     embedder_tokens: int
+    embedder_prefix: str = ""
     width: int
     benchmark: str | None = None
     statistics: dict[str, Any] = {}
@@ -64,13 +65,20 @@ class VectorStore:
     def vectors(self, shard: int) -> np.ndarray:
         return self.folder.map_array(self.vectors_name(shard))
 
+    def blocks(self, shard: int, rows: int) -> Iterator[np.ndarray]:
+        """A shard's vectors in order. Each block is mapped afresh, so that it leaves memory when it is dropped."""
+        name = self.vectors_name(shard)
+        folder = self.folder.fetched(name)
+        for start in range(0, len(folder.map_array(name)), rows):
+            yield folder.map_array(name)[start : start + rows]
+
     def write_vectors(self, shard: int, width: int, blocks: Iterable[np.ndarray]) -> None:
         """Store a shard's vectors without holding them all in memory."""
         rows = int(np.diff(even_bounds(self.manifest.nodes, self.manifest.shards))[shard])
-        with self.folder.writing(self.vectors_name(shard)) as path, path.open("wb") as file:
+        with self.folder.writing(self.vectors_name(shard), cached=True) as path, path.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
             for block in blocks:
-                file.write(block.astype("<f4").tobytes())
+                file.write(np.ascontiguousarray(block, "<f4").data)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """One shard of a graph: its edges in CSR form and its text, both memory-mapped."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.graph.format import Graph, VectorStore
+from graphreact_ray.storage import Folder
 
 NO_NODE = -1
 
@@ -16,31 +16,40 @@ def write_shard(graph: Graph, shard: int, nodes: pa.Table, indptr: np.ndarray, i
     """Store a shard's part of the whole graph's node table and CSR arrays."""
     start, end = graph.bounds[shard : shard + 2]
     folder = graph.shard_folder(shard)
-    folder.write_array("indptr.npy", indptr[start : end + 1] - indptr[start])
-    folder.write_array("indices.npy", indices[indptr[start] : indptr[end]])
+    folder.write_array("indptr.npy", indptr[start : end + 1] - indptr[start], cached=True)
+    folder.write_array("indices.npy", indices[indptr[start] : indptr[end]], cached=True)
     schema = pa.schema({"id": graph.id_type, "title": pa.large_string(), "text": pa.large_string()})
     table = nodes.select(schema.names).slice(start, end - start).cast(schema)
-    with folder.writing("nodes.arrow") as path, pa.ipc.new_file(str(path), schema) as writer:
+    with folder.writing("nodes.arrow", cached=True) as path, pa.ipc.new_file(str(path), schema) as writer:
         writer.write_table(table.combine_chunks())  # One batch, so that reading a row never copies a column.
+
+
+def shard_bytes(graph: Graph, shard: int) -> int:
+    """What a shard holds in memory once all its edges and text have been read."""
+    return sum(map(graph.shard_folder(shard).size, ("indptr.npy", "indices.npy", "nodes.arrow")))
 
 
 class GraphShard:
     """Methods take and return numbers in the whole graph. Files open on first use, also after a restart."""
 
     def __init__(self, graph: Graph, shard: int) -> None:
-        self._graph = graph
         self._shard = shard
         self._start = int(graph.bounds[shard])
-        self._vectors: dict[str, np.ndarray] = {}
+        self._folder = graph.shard_folder(shard)
+        self._copies: dict[str, Folder] = {}
+        self._mapped: dict[str, Any] = {}
 
-    @cached_property
+    @property
     def csr(self) -> tuple[np.ndarray, np.ndarray]:
-        folder = self._graph.shard_folder(self._shard)
-        return folder.map_array("indptr.npy"), folder.map_array("indices.npy")
+        return self._map(self._folder, "indptr.npy"), self._map(self._folder, "indices.npy")
 
-    @cached_property
+    @property
     def _table(self) -> pa.Table:
-        return self._graph.shard_folder(self._shard).map_table("nodes.arrow")
+        return self._map(self._folder, "nodes.arrow")
+
+    def unmap(self) -> None:
+        """Let go of the pages that have been read."""
+        self._mapped.clear()
 
     def load(self) -> int:
         """Open the files now, and return the number of nodes."""
@@ -73,10 +82,19 @@ class GraphShard:
         return np.array([column.to_pylist() for column in (table["id"], *texts)], dtype=object).T
 
     def vectors(self, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
-        key = str(store.folder)
-        if key not in self._vectors:
-            self._vectors[key] = store.vectors(self._shard)
-        return self._vectors[key][nodes - self._start]
+        return np.asarray(self._map(store.folder, store.vectors_name(self._shard))[nodes - self._start])
+
+    def ids(self, nodes: np.ndarray) -> np.ndarray:
+        return np.asarray(self._table["id"].take(nodes - self._start))
+
+    def _map(self, folder: Folder, name: str) -> Any:
+        key = f"{folder}/{name}"
+        if key not in self._copies:
+            self._copies[key] = folder.fetched(name)
+        if key not in self._mapped:
+            copy = self._copies[key]
+            self._mapped[key] = copy.map_array(name) if name.endswith(".npy") else copy.map_table(name)
+        return self._mapped[key]
 
     def _ranges(self, nodes: np.ndarray) -> tuple[Any, Any]:
         indptr = self.csr[0]

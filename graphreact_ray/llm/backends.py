@@ -11,6 +11,7 @@ from graphreact_ray.encoder.checkpoint import Checkpoint, model_identity
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Engine
 from graphreact_ray.runtime.garbage import collector_paused
+from graphreact_ray.runtime.gpu_driver import check_driver
 
 EngineFactory = Callable[[LLMConfig], Engine]
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -75,6 +76,8 @@ def build_engine(config: LLMConfig, key: str | None = None) -> Engine:
         from graphreact_ray.llm.openai_engine import OpenAIEngine
 
         return OpenAIEngine(config, key)
+    if config.gpus:
+        check_driver()
     if config.backend == "vllm":
         from graphreact_ray.llm.vllm_engine import VLLMEngine
 

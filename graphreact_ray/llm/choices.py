@@ -6,9 +6,11 @@ It costs one short request a fork, works with prefix caches and embedded prompts
 punish long names.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +26,13 @@ class Fork:
     @property
     def groups(self) -> list[list[int]]:
         return [*self.branches.values(), *([self.ending] if self.ending else [])]
+
+    def shares(self, logprobs: np.ndarray) -> np.ndarray:
+        """The log-probability of each of `groups`, given the model's log-probabilities of the branches."""
+        masses = np.asarray(logprobs, dtype=np.float64)
+        if self.ending:  # A name ends wherever the model does not go on to a longer one.
+            masses = np.append(masses, np.log(max(1 - np.exp(masses).sum(), LEAST_MASS)))
+        return np.asarray(masses - np.logaddexp.reduce(masses))
 
 
 class ChoiceTree:
@@ -45,6 +54,11 @@ class ChoiceTree:
                 self.forks.append(Fork(path, dict(branches), ending))
             pending += [((*path, token), below) for token, below in branches.items() if len(below) > 1]
 
+    @cached_property
+    def fork_among(self) -> dict[frozenset[int], Fork]:
+        """By the choices that it decides between."""
+        return {frozenset(itertools.chain(*fork.groups)): fork for fork in self.forks}
+
     def forks_to(self, choice: int) -> list[Fork]:
         """The forks on the way to a choice, from the first."""
         return [fork for fork in self.forks if any(choice in group for group in fork.groups)]
@@ -53,9 +67,6 @@ class ChoiceTree:
         """Each choice's log-probability, given the model's log-probabilities of each fork's branches."""
         total = np.zeros(self.size)
         for fork, values in zip(self.forks, logprobs, strict=True):
-            masses = np.asarray(values, dtype=np.float64)
-            if fork.ending:  # A name ends wherever the model does not go on to a longer one.
-                masses = np.append(masses, np.log(max(1 - np.exp(masses).sum(), LEAST_MASS)))
-            for group, share in zip(fork.groups, masses - np.logaddexp.reduce(masses), strict=True):
+            for group, share in zip(fork.groups, fork.shares(values), strict=True):
                 total[group] += share
         return total - np.logaddexp.reduce(total)

@@ -1,16 +1,29 @@
 """What policies ask of an LLM, and what every engine answers."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 
+class _Message:
+    """Thousands cross between processes each second, and a dataclass with slots pickles slowly by itself."""
+
+    __slots__ = ()
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple([getattr(self, name) for name in self.__match_args__])
+
+
 @dataclass(frozen=True, slots=True)
-class Passage:
+class Passage(_Message):
     """Text from a node or from the model. It is the only part of a prompt that may be trimmed."""
 
     text: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Passage, (self.text,)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,7 +38,7 @@ PromptPiece = str | Passage | GraphTokens
 
 
 @dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(_Message):
     """One user message, and the first words of the reply."""
 
     parts: tuple[PromptPiece, ...]
@@ -37,7 +50,7 @@ class Prompt:
 
 
 @dataclass(frozen=True, slots=True)
-class Generate:
+class Generate(_Message):
     """Continue the reply to the end of its line."""
 
     prompt: Prompt
@@ -47,18 +60,20 @@ class Generate:
 
 
 @dataclass(frozen=True, slots=True)
-class Choose:
+class Choose(_Message):
     """Give the log-probability that the reply continues with each of the choices."""
 
     prompt: Prompt
     choices: tuple[str, ...]
+    bias: np.ndarray | None = field(default=None, compare=False)  # that the caller will subtract; a hint for searches
+    exact: bool = False  # whether even the least likely choices need their own scores
 
 
 Request = Generate | Choose
 
 
 @dataclass(slots=True)
-class Reply:
+class Reply(_Message):
     """`prompt_tokens - cached_tokens` is the number of prompt tokens that the engine computed."""
 
     text: str = ""

@@ -10,9 +10,12 @@ import numpy as np
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import RequestError
-from graphreact_ray.llm.choices import ChoiceTree
+from graphreact_ray.llm.choice_search import ChoiceSearch
+from graphreact_ray.llm.choices import ChoiceTree, Fork
 from graphreact_ray.llm.protocol import Choose, Generate, Prompt, Reply, Request
 from graphreact_ray.llm.tokens import Tokenizer, Tokens
+
+_FEWEST_IN_FLIGHT = 64
 
 
 @dataclass(slots=True)
@@ -32,6 +35,8 @@ class TokenEngine(ABC):
         self.checkpoint = Checkpoint.open(config.checkpoint) if config.checkpoint else None
         self._projector = self.checkpoint.projector() if self.checkpoint else None
         self.tokenizer = Tokenizer(config, self.checkpoint.manifest.graph_tokens if self.checkpoint else 0)
+        # With graph tokens, vLLM holds a dense tensor for each request.
+        self._forks_in_flight = asyncio.Semaphore(max(_FEWEST_IN_FLIGHT, config.concurrency or 0))
         self._tree = lru_cache(maxsize=16)(lambda start, choices: ChoiceTree(self.tokenizer.spell(start, choices)))
 
     @abstractmethod
@@ -65,15 +70,21 @@ class TokenEngine(ABC):
     async def _choose(self, request: Choose) -> Reply:
         tree = self._tree(request.prompt.reply_start, request.choices)
         tokens = self.encode(request.prompt, tree.depth)
-        asks = [(tokens.then(fork.path), list(fork.branches)) for fork in tree.forks]
-        if not asks:
-            return Reply(scores=tree.scores([]))
-        # The first fork fills the prefix cache for the others.
-        first = await self.next_token(*asks[0])
-        results = [first, *await asyncio.gather(*(self.next_token(*ask) for ask in asks[1:]))]
-        if not all(np.isfinite(result.logprobs).all() for result in results):
-            raise RequestError("The model's probabilities are not finite. Try llm.dtype=bfloat16 or float32.")
+        search = ChoiceSearch(tree, request.bias, request.exact)
+        asked: list[tuple[Fork, NextToken]] = []
+        while forks := search.next_forks():  # The first fork comes alone, and fills the prefix cache for the others.
+            results = await asyncio.gather(*(self._at_fork(tokens, fork) for fork in forks))
+            for fork, result in zip(forks, results, strict=True):
+                search.record(fork, result.logprobs)
+                asked.append((fork, result))
         # The prompt counts once. Later forks add only what they made the engine compute.
-        computed = sum(len(asked) - result.cached for (asked, _), result in zip(asks, results, strict=True))
-        scores = tree.scores([result.logprobs for result in results])
-        return Reply("", scores, first.cached + computed, first.cached)
+        computed = sum(len(tokens) + len(fork.path) - result.cached for fork, result in asked)
+        cached = asked[0][1].cached if asked else 0
+        return Reply("", search.scores, cached + computed, cached)
+
+    async def _at_fork(self, tokens: Tokens, fork: Fork) -> NextToken:
+        async with self._forks_in_flight:
+            result = await self.next_token(tokens.then(fork.path), list(fork.branches))
+        if not np.isfinite(result.logprobs).all():
+            raise RequestError("The model's probabilities are not finite. Try llm.dtype=bfloat16 or float32.")
+        return result

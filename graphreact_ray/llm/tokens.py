@@ -35,7 +35,10 @@ class Tokenizer:
         from transformers import AutoConfig, AutoTokenizer
 
         with loading_model("llm.model", config.model):
-            self._inner: Any = AutoTokenizer.from_pretrained(config.model, trust_remote_code=False)
+            # Mistral's own tokenizer class has no chat template, and does not read control tokens from text.
+            self._inner: Any = AutoTokenizer.from_pretrained(
+                config.model, trust_remote_code=False, mistral_format=False
+            )
             shape = AutoConfig.from_pretrained(str(config.model), trust_remote_code=False).get_text_config()
         self._graph_tokens = graph_tokens
         self.context: int = min(config.context, getattr(shape, "max_position_embeddings", config.context))
@@ -85,5 +88,7 @@ class Tokenizer:
             message = [{"role": "user", "content": _MESSAGE}]
             # A fixed date keeps prompts equal from day to day in the templates that print one.
             options = {"add_generation_prompt": True, "enable_thinking": False, "date_string": "1 Jan 2025"}
-            return str(self._inner.apply_chat_template(message, tokenize=False, **options))
+            frame = str(self._inner.apply_chat_template(message, tokenize=False, **options))
+            # Some templates open a thinking block whatever they are told. The reply would start inside it.
+            return frame + "\n</think>\n\n" if frame.rstrip().endswith("<think>") else frame
         return str(self._inner.bos_token or "") + (custom or _PLAIN_CHAT)

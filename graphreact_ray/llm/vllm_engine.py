@@ -17,6 +17,9 @@ from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
 from graphreact_ray.llm.tokens import Tokens
 
 _MAX_CANDIDATES = 128  # vLLM's limit on logprob_token_ids
+_GPU_MEMORY = 0.92  # vLLM's default share of a card
+_SEQUENCES = 256
+_BATCHED_TOKENS = 8192
 _LORA_RANKS = (8, 16, 32, 64, 128, 256)
 
 
@@ -25,6 +28,7 @@ def engine_arguments(config: LLMConfig, context: int) -> dict[str, Any]:
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")  # It would be compiled at each start, by any nvcc.
     from vllm.platforms import current_platform
 
     arguments: dict[str, Any] = {
@@ -47,8 +51,18 @@ def engine_arguments(config: LLMConfig, context: int) -> dict[str, Any]:
         if config.dtype == "auto":
             arguments["dtype"] = "float32"
     else:
-        arguments["gpu_memory_utilization"] = 0.85 * min(config.gpus or 1, 1)  # The rest is for FAISS.
+        arguments |= gpu_arguments(config)
     return arguments | config.engine_args
+
+
+def gpu_arguments(config: LLMConfig) -> dict[str, Any]:
+    """Outside its own server, vLLM would take 128 sequences and 2,048 tokens a step on any card."""
+    sequences = config.concurrency or _SEQUENCES
+    return {
+        "gpu_memory_utilization": _GPU_MEMORY * min(config.gpus or 1, 1),
+        "max_num_seqs": sequences,
+        "max_num_batched_tokens": max(_BATCHED_TOKENS, sequences),
+    }
 
 
 class VLLMEngine(TokenEngine):

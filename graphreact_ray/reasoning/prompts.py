@@ -1,7 +1,7 @@
 """Prompt templates. Text from nodes and from the model is marked, so that only it can be trimmed."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ _REPLY = "\ufdd2"
 _GRAPH = "\ufdd3"
 _MARKS = re.compile("[\ufdd0-\ufddf]")
 _PASSAGE = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}?")
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 def built_in_templates() -> dict[str, str]:
@@ -43,11 +44,24 @@ def user_templates(folder: str | None) -> dict[str, str]:
 
 
 def _passage(text: str) -> str:
-    return _OPEN + _MARKS.sub("", " ".join(text.split())) + _CLOSE
+    is_clean = text.isprintable() and "  " not in text  # Most is, and this test is far quicker than cleaning.
+    return _OPEN + (text.strip() if is_clean else _MARKS.sub("", " ".join(text.split()))) + _CLOSE
 
 
 def _split(text: str) -> list[PromptPiece]:
     return [Passage(piece) if i % 2 else piece for i, piece in enumerate(_PASSAGE.split(text)) if piece]
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Two short cuts that change no result. Rendering is most of what a worker does."""
+
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
+        return dict(super().make_globals(d))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
 
 
 class Prompts:
@@ -59,7 +73,7 @@ class Prompts:
         descriptions: Mapping[str, str] | None = None,
     ) -> None:
         self._limits = config.prompts
-        self._environment = ImmutableSandboxedEnvironment(
+        self._environment = _Sandbox(
             loader=jinja2.DictLoader(dict(templates)),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,

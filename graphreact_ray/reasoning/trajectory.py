@@ -31,6 +31,7 @@ class TrajectoryContext:
     shortlists: Mapping[int, Sequence[int]] = field(
         default_factory=dict
     )  # by node: the only classes that it is offered
+    measures_bias: bool = False
 
 
 class Trajectory:
@@ -93,7 +94,8 @@ class Trajectory:
         prompt = self.setting.prompts.build("predict", self.node, notes, thought, shortlist=self._shortlist)
         classes = self.setting.classes
         offered = classes if self._shortlist is None else tuple(classes[number] for number in self._shortlist)
-        reply = await self.setting.llm.answer(Choose(prompt, offered))
+        bias = self.setting.bias if self._shortlist is None and self.setting.bias.any() else None
+        reply = await self.setting.llm.answer(Choose(prompt, offered, bias, self.setting.measures_bias))
         assert reply.scores is not None
         scores = np.full(len(classes), -np.inf)
         scores[slice(None) if self._shortlist is None else list(self._shortlist)] = reply.scores

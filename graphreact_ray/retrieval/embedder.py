@@ -14,7 +14,10 @@ MAX_CHARS_A_TOKEN = 16
 
 
 class Embedder:
-    def __init__(self, model: str, max_tokens: int, threads: int | None = None, device: str | None = None) -> None:
+    def __init__(
+        self, model: str, max_tokens: int, threads: int | None = None, device: str | None = None, prefix: str = ""
+    ) -> None:
+        self._prefix = prefix
         self._device = device
         self._name = model
         self._max_tokens = max_tokens
@@ -34,7 +37,7 @@ class Embedder:
         return model
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        cut = [text[: self._max_tokens * MAX_CHARS_A_TOKEN] for text in texts]
+        cut = [self._prefix + text[: self._max_tokens * MAX_CHARS_A_TOKEN] for text in texts]
         batch = 32 if self._model.device.type == "cpu" else 256
         vectors = self._model.encode(cut, batch_size=batch, normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, dtype=np.float32)

@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from importlib import metadata
 from typing import Any, Literal
 
 import numpy as np
-import ray
 
-from graphreact_ray.config.schema import Config, IndexConfig
+from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.graph.format import VectorStore, even_bounds
 from graphreact_ray.graph.vectors import unit_rows
-from graphreact_ray.runtime import cluster, tasks
+from graphreact_ray.runtime import tasks
 
 _EXACT_UP_TO = 50_000
 _SAMPLES_A_LIST = 40
@@ -25,56 +23,53 @@ def plan_index(nodes: int, config: IndexConfig) -> tuple[Literal["exact", "ivf"]
     return "ivf", min(nodes, config.lists or max(1, min(round(2 * nodes**0.5), nodes // _SAMPLES_A_LIST)))
 
 
-def build_index(store: VectorStore, config: Config) -> None:
-    """Train one quantiser, then fill a copy of it for each shard."""
-    gpu = config.index.device == "auto" and cluster.gpus() > 0 and any(metadata.distributions(name="faiss-gpu"))
-    options = {"num_cpus": min(8, cluster.largest_node_cpus()), "num_gpus": int(gpu)}
-    centroids = None
+def build_index(store: VectorStore) -> None:
+    """Train one empty index, then fill a copy of it for each shard.
+
+    Each task gets a process of its own: on macOS, FAISS's OpenMP runtime clashes with torch's.
+    """
+    trained = None
     if store.manifest.index_kind == "ivf":
-        centroids = ray.remote(train_quantiser).options(**options).remote(store, config.index)
-    build = ray.remote(build_shard).options(**options)
-    tasks.get([build.remote(store, shard, centroids, config.index) for shard in range(store.manifest.index_shards)])
+        (trained,) = tasks.map_tasks(train_index, [(store,)], max_calls=1)
+    shards = range(store.manifest.index_shards)
+    list(tasks.map_tasks(build_shard, ((store, shard, trained) for shard in shards), max_calls=1))
 
 
-def train_quantiser(store: VectorStore, config: IndexConfig) -> np.ndarray:
-    faiss, gpu = _start_faiss(config)
+def train_index(store: VectorStore) -> np.ndarray:
+    """An empty IVF index, serialised. It stores a byte for each number: a search is as slow as the memory it reads."""
+    faiss = _start_faiss()
     nodes = store.manifest.nodes
     lists = store.manifest.index_lists
     chosen = np.zeros(nodes, dtype=bool)
     chosen[np.random.default_rng(0).permutation(nodes)[: lists * _SAMPLES_A_LIST]] = True
     sample = unit_rows(np.concatenate([rows[chosen[at : at + len(rows)]] for at, rows in _blocks(store, 0, nodes)]))
-    means = faiss.Kmeans(sample.shape[1], lists, niter=10, spherical=True, min_points_per_centroid=1, gpu=gpu)
-    means.train(sample)
-    return np.asarray(means.centroids)
+    index = faiss.index_factory(sample.shape[1], f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
+    index.cp.min_points_per_centroid = 1
+    index.train(sample)
+    return np.asarray(faiss.serialize_index(index))
 
 
-def build_shard(store: VectorStore, shard: int, centroids: np.ndarray | None, config: IndexConfig) -> None:
-    faiss, gpu = _start_faiss(config)
+def build_shard(store: VectorStore, shard: int, trained: np.ndarray | None) -> None:
+    faiss = _start_faiss()
     start, end = even_bounds(store.manifest.nodes, store.manifest.index_shards)[shard : shard + 2]
-    width = next(_blocks(store, min(start, store.manifest.nodes - 1), store.manifest.nodes))[1].shape[1]
-    index = faiss.IndexFlatIP(width)
-    if centroids is None:
+    if trained is None:
+        width = next(_blocks(store, min(start, store.manifest.nodes - 1), store.manifest.nodes))[1].shape[1]
+        index = faiss.IndexFlatIP(width)
         for _, rows in _blocks(store, start, end):
             index.add(unit_rows(rows))
     else:
-        index.add(centroids)
-        index = faiss.IndexIVFFlat(index, width, len(centroids), faiss.METRIC_INNER_PRODUCT)
-        index = faiss.index_cpu_to_all_gpus(index, ngpu=1) if gpu else index
+        index = faiss.deserialize_index(trained)
         for at, rows in _blocks(store, start, end):
             index.add_with_ids(unit_rows(rows), np.arange(at, at + len(rows)))
-        index = faiss.index_gpu_to_cpu(index) if gpu else index
-    with store.folder.writing(VectorStore.index_name(shard)) as path, path.open("wb") as file:
+    with store.folder.writing(VectorStore.index_name(shard), cached=True) as path, path.open("wb") as file:
         faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))  # Through Python, a full disk is an OSError.
 
 
-def _start_faiss(config: IndexConfig) -> tuple[Any, bool]:
-    """FAISS is imported inside tasks only: on macOS its OpenMP runtime clashes with torch's."""
+def _start_faiss() -> Any:
     import faiss
 
-    from graphreact_ray.retrieval.index_shard import has_gpu
-
     faiss.omp_set_num_threads(min(8, os.cpu_count() or 1))
-    return faiss, has_gpu(config)
+    return faiss
 
 
 def _blocks(store: VectorStore, start: int, end: int) -> Iterator[tuple[int, np.ndarray]]:

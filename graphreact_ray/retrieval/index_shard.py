@@ -15,16 +15,17 @@ from graphreact_ray.retrieval.merge import top_k
 
 logger = logging.getLogger(__name__)
 _GPU_MAX_K = 2048
+_GPU_SCRATCH_BYTES = 128 * 2**20  # By default each process takes 1.5 GB of a card that is mostly an engine's.
 _ROUNDING = 1e-5  # More than float32 rounding can move a cosine.
 _SPARE = 4
 
 
-def has_gpu(config: IndexConfig) -> bool:
-    return config.device == "auto" and faiss.get_num_gpus() > 0
-
-
 class IndexShard:
-    def __init__(self, store: VectorStore, shard: int, config: IndexConfig, threads: int = 1) -> None:
+    def __init__(
+        self, store: VectorStore, shard: int, config: IndexConfig, threads: int = 1, gpu: bool = False
+    ) -> None:
+        """With `gpu`, it searches on the first GPU that this process sees, if its FAISS can."""
+        self._gpu = gpu
         self._store = store
         self._shard = shard
         self._config = config
@@ -48,12 +49,18 @@ class IndexShard:
 
     @cached_property
     def _fastest(self) -> Any:
-        if has_gpu(self._config) and self._index.ntotal:
+        if self._gpu and faiss.get_num_gpus() and self._index.ntotal:
             try:
-                return faiss.index_cpu_to_gpus_list(self._index, gpus=[self._shard % faiss.get_num_gpus()])
+                resources = faiss.StandardGpuResources()
+                resources.setTempMemory(_GPU_SCRATCH_BYTES)
+                return faiss.index_cpu_to_gpu(resources, 0, self._index)
             except RuntimeError as error:
                 logger.warning("Index shard %d stays on the CPU: %s", self._shard, error)
         return self._index
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self._fastest is not self._index
 
     def load(self) -> int:
         """Open the index now, and return the number of nodes."""

@@ -7,7 +7,6 @@ crashes, retries or rival writers can give a node two rows.
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -66,9 +65,9 @@ def spent_tokens(cost: Mapping[str, Any]) -> Any:
     return cost["prompt_tokens"] - cost["cached_tokens"] + cost["generated_tokens"]
 
 
-def part_size(nodes: int) -> int:
+def part_size(nodes: int, for_engines: bool = True) -> int:
     """Small enough to share a small run between engines, large enough to keep a large one to a few thousand files."""
-    return int(np.clip(nodes // 64, 16, 1024))
+    return int(np.clip(nodes // 64, 16, 1024 if for_engines else 16_384))
 
 
 def probability_rows(probabilities: np.ndarray) -> pa.Array:
@@ -147,12 +146,10 @@ class Parts:
         return empty if columns is None else empty.select(columns)
 
     def map(self, function: Callable[[int], Value]) -> Iterator[Value]:
-        """Call `function` with the number of each stored part. A few run at once, to hide a store's delay."""
+        """Call `function` with the number of each stored part."""
         names = [name for name in (self.folder / PREDICTIONS).names() if name.startswith("part-")]
         numbers = [int(name.removeprefix("part-").split(".")[0]) for name in names]
-        with ThreadPoolExecutor(2 if self.folder.is_local else 16) as threads:
-            for start in range(0, len(numbers), 64):
-                yield from threads.map(function, numbers[start : start + 64])
+        return self.folder.map(function, numbers)
 
     def whole(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:
         empty = self.schemas[kind].empty_table()

@@ -69,7 +69,7 @@ def _start(folder: Folder, plan: Plan, identity: dict[str, Any]) -> Run:
         classes=graph.manifest.classes,
         id_type=graph.manifest.id_type,
         nodes=len(plan.nodes),
-        part_size=part_size(len(plan.nodes)),
+        part_size=part_size(len(plan.nodes), for_engines=plan.config.policy.name != CASCADE),
         templates=built_in_templates() | plan.user_templates,
     )
     run = Run(folder, manifest)

@@ -19,6 +19,11 @@ def gpus() -> float:
     return float(ray.cluster_resources().get("GPU", 0))
 
 
+def obtainable_gpus() -> float:
+    """Defaults rest on these, so that they are the same whichever workers happen to be up."""
+    return max(gpus(), ray_internals.autoscaler_gpus())
+
+
 def cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
 
@@ -33,18 +38,18 @@ def threads_for(processes: int) -> int:
     return max(1, share)
 
 
-def lasting_nodes() -> dict[str, str]:
-    """A label selector for the head and the machines without GPUs.
-
-    Any actor keeps its machine alive, so actors that last a whole run stay off GPU workers.
-    """
-    keep = [node["NodeID"] for node in _alive() if "GPU" not in node["Resources"] or ray_internals.is_head(node)]
-    return {"ray.io/node-id": f"in({','.join(keep)})"}
+def memory_by_machine() -> dict[str, float]:
+    """The bytes that actors may declare, for each machine that is alive."""
+    return {node["NodeID"]: node["Resources"].get("memory", 0) for node in _alive()}
 
 
-def restartable(attempts: int) -> dict[str, Any]:
-    """Options for an actor whose calls are safe to repeat."""
-    return {"max_restarts": -1, "max_task_retries": attempts}
+def lasting_machines() -> list[str]:
+    """The head and the machines without GPUs. Work that needs no GPU would keep a GPU machine alive, or start one."""
+    return [node["NodeID"] for node in _alive() if "GPU" not in node["Resources"] or ray_internals.is_head(node)]
+
+
+def lost_machines() -> int:
+    return sum(not node["Alive"] for node in ray.nodes())
 
 
 def _alive() -> list[dict[str, Any]]:

@@ -1,8 +1,10 @@
-"""Keeping Python's garbage collector out of start-up."""
+"""Keeping Python's garbage collector from scanning objects that stay alive."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @contextmanager
@@ -15,3 +17,8 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def collect_rarely() -> None:
+    """For a process that holds thousands of trajectories or requests. They form few cycles."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, state
 
 LOOPBACK_INIT_OPTIONS = {"_node_ip_address": "127.0.0.1"}
 
@@ -29,6 +29,11 @@ def is_head(node: Mapping[str, Any]) -> bool:
     return "node:__internal_head__" in node["Resources"]
 
 
+def autoscaler_gpus() -> float:
+    """The GPUs that the autoscaler may start. Only its version 2 says; with no other, there are none."""
+    return float((state.state.get_max_resources_from_cluster_config() or {}).get("GPU", 0))
+
+
 def actor_started(actor: Any) -> ray.ObjectRef:
     """A reference that is ready once the actor has been placed and built."""
-    return actor.__ray_ready__.remote()
+    return actor.__ray_ready__.options(max_task_retries=-1).remote()

@@ -1,18 +1,19 @@
 """Handing work to Ray's tasks and actors, and collecting the results."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.runtime import cluster, ray_internals
 
 Item = TypeVar("Item")
-_MOST_TASKS = 4  # Each may hold gigabytes, and all may land on the head.
+_TASKS_A_MACHINE = 4  # Each may hold gigabytes.
 
 
 def get(refs: Any) -> Any:
@@ -31,38 +32,63 @@ def get(refs: Any) -> Any:
 def map_on_actors(
     actors: Sequence[Any], submit: Callable[[Any, Item], Any], items: Sequence[Item], limits: RunConfig, what: str
 ) -> Iterator[Any]:
-    """Yield a result for each item. Only actors that have started get work, so one that never starts is harmless."""
-    waiting = list(reversed(items))
+    """Yield a result for each item. The actors should restart, and not repeat their calls.
+
+    Only actors that have started get work, and one that dies gives its item back. So none waits for a machine.
+    """
+    waiting = list(reversed(range(len(items))))
+    losses: Counter[int] = Counter()
     starting = {ray_internals.actor_started(actor): actor for actor in actors}
-    working: dict[Any, Any] = {}
+    idle: list[Any] = []
+    working: dict[Any, tuple[Any, int]] = {}
     last_event = time.monotonic()
     while waiting or working:
+        while waiting and idle:
+            actor = idle.pop()
+            number = waiting.pop()
+            working[submit(actor, items[number])] = actor, number
         finished, _ = ray.wait([*starting, *working], timeout=1)
-        if not finished and working and time.monotonic() - last_event > limits.stall_seconds:
-            raise RunError(f"No {what} finished anything for run.stall_seconds={limits.stall_seconds:g}.")
-        if not finished and not working and time.monotonic() - last_event > limits.resource_seconds:
-            raise RunError(
-                f"The cluster found no room for any {what} in run.resource_seconds={limits.resource_seconds:g}."
-            )
-        for ref in finished:
-            last_event = time.monotonic()
-            result = get(ref)
-            if ref in working:
-                yield result
-            actor = starting.pop(ref, None) or working.pop(ref)
-            if waiting:
-                working[submit(actor, waiting.pop())] = actor
+        if not finished:
+            _check_wait(time.monotonic() - last_event, bool(working), limits, what)
+            continue
+        last_event = time.monotonic()
+        (ref,) = finished
+        if ref in starting:
+            get(ref)
+            idle.append(starting.pop(ref))
+            continue
+        actor, number = working.pop(ref)
+        try:
+            yield get(ref)
+            idle.append(actor)
+        except RayActorError as error:
+            losses[number] += 1
+            if losses[number] > limits.max_attempts:
+                raise RunError(f"Each {what} that took one part died. Check the machines' free memory.") from error
+            waiting.append(number)
+            starting[ray_internals.actor_started(actor)] = actor
 
 
-def map_tasks(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+def _check_wait(seconds: float, is_working: bool, limits: RunConfig, what: str) -> None:
+    if is_working and seconds > limits.stall_seconds:
+        raise RunError(f"No {what} finished anything for run.stall_seconds={limits.stall_seconds:g}.")
+    if not is_working and seconds > limits.resource_seconds:
+        raise RunError(f"The cluster found no room for any {what} in run.resource_seconds={limits.resource_seconds:g}.")
+
+
+def map_tasks(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], **options: Any) -> Iterator[Any]:
     """Yield each call's result as it comes. Tasks ask for no CPU, since idle engines may hold them all."""
-    task = ray.remote(function).options(
-        num_cpus=0, label_selector=cluster.lasting_nodes(), scheduling_strategy="SPREAD"
-    )
+    task = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", **options)(function)
     running: list[Any] = []
     for arguments in calls:
-        running.append(task.remote(*arguments))
-        if len(running) >= min(max(1, cluster.cpus()), _MOST_TASKS):
+        machines = cluster.lasting_machines()
+        running.append(task.options(label_selector={"ray.io/node-id": f"in({','.join(machines)})"}).remote(*arguments))
+        if len(running) >= min(max(1, cluster.cpus()), _TASKS_A_MACHINE * len(machines)):
             finished, running = ray.wait(running)
             yield get(finished[0])
     yield from map(get, running)
+
+
+def call_on(machine: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    task = ray.remote(function).options(num_cpus=0, label_selector={"ray.io/node-id": machine})
+    return get(task.remote(*arguments))

@@ -44,7 +44,7 @@ def _calibration_job(plan: Plan, run: Run) -> Job:
     config = plan.config.replace(run=plan.config.run.replace(retry_failed=True))
     policy = plan.policy if config.calibration.policy == "same" else direct
     without_labels = replace(plan, config=config, evidence=replace(plan.evidence, labels={}))
-    return replace(Job.of("Calibrating", without_labels, run, CALIBRATION), policy=policy)
+    return replace(Job.of("Calibrating", without_labels, run, CALIBRATION), policy=policy, measures_bias=True)
 
 
 def _mean_log_probabilities(parts: Parts) -> np.ndarray:

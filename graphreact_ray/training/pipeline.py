@@ -15,15 +15,14 @@ from graphreact_ray.encoder import checkpoint as files
 from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape, describe_vectors
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError, InputError, loading_model
+from graphreact_ray.execution.engine_settings import resolve_on_cluster
 from graphreact_ray.execution.shard_actors import start_graph_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.llm import backends
 from graphreact_ray.llm.protocol import GraphTokens
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same, identity_of
-from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, as_list, fingerprint
@@ -47,7 +46,7 @@ def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer
     check_is_own_or_empty(folder, _PLAN, "checkpoint")
     # Ray Train watches its controller through the dashboard, and complains each second without one.
     with connect(config.ray.replace(dashboard=True)), lease(folder), ExitStack() as stack:
-        config = config.replace(llm=backends.resolve(config.llm.replace(checkpoint=None), cluster.gpus()))
+        config = config.replace(llm=resolve_on_cluster(config.llm.replace(checkpoint=None)))
         shape = _encoder_shape(sources[0], config)
         _start_or_resume(folder, sources, config, own_templates)
         if folder.exists(files.MANIFEST):

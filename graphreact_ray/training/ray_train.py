@@ -1,6 +1,7 @@
 """Running a stage on Ray Train: workers, checkpoints, recovery and loss curves."""
 
 import logging
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import torch
 from ray.train.torch import TorchTrainer
 from torch.utils.tensorboard import SummaryWriter
 
-from graphreact_ray.config.schema import Config
+from graphreact_ray.config.schema import Config, TrainConfig
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.runtime import cluster
 from graphreact_ray.storage import Folder
@@ -36,7 +37,7 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
     work = out / WORK
     settings = config.train
     on_gpu = bool(config.llm.gpus)
-    workers = settings.workers or max(1, int(cluster.gpus()) if on_gpu else 1)
+    workers = settings.workers or (_gpu_workers(settings) if on_gpu else 1)
     threads = config.llm.threads or cluster.threads_for(workers)
     trainer = TorchTrainer(
         lambda: _train(name, make_stage, out / "logs" / name, settings.checkpoint_steps, threads),
@@ -47,7 +48,10 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
             name=name,
             storage_path=work.path(),
             storage_filesystem=pafs.LocalFileSystem() if work.is_local else work.filesystem,
-            failure_config=ray.train.FailureConfig(max_failures=config.run.max_attempts),
+            failure_config=ray.train.FailureConfig(
+                max_failures=config.run.max_attempts,
+                controller_failure_limit=int(config.run.resource_seconds // _start_timeout()),
+            ),
             checkpoint_config=ray.train.CheckpointConfig(
                 num_to_keep=2, checkpoint_score_attribute=_SCORE, checkpoint_score_order="min"
             ),  # The latest is always kept too.
@@ -59,10 +63,25 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
         causes = list(getattr(error, "worker_failures", {}).values()) or [error]
         if isinstance(causes[0], GraphReActError):
             raise causes[0] from None
+        if isinstance(error, ray.train.ControllerError) and "timed out" in str(error):
+            raise RunError(
+                f"The cluster found no room for train.workers={workers} in "
+                f"run.resource_seconds={config.run.resource_seconds:g}. Check `ray status` and your quota."
+            ) from error
         reason = str(causes[0]).strip().splitlines()[-1]
         raise RunError(f"Training the {name} failed: {reason} The same command resumes from its checkpoint.") from error
     checkpoint, metrics = min(result.best_checkpoints, key=lambda pair: pair[1][_SCORE])
     return Best(work / name / Path(checkpoint.path).name, metrics["step"], metrics[_SCORE])
+
+
+def _gpu_workers(settings: TrainConfig) -> int:
+    """The GPUs that are up. More machines are started only for workers that would get a group in each step."""
+    return int(max(1, cluster.gpus(), min(cluster.obtainable_gpus(), settings.groups_a_step)))
+
+
+def _start_timeout() -> float:
+    """Ray Train counts a failure of its controller each time that it has waited so long for its workers."""
+    return float(os.environ.get("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", 60))
 
 
 def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int, threads: int) -> None:

@@ -69,7 +69,8 @@ def test_diagnostics_and_comparison(runs):
     graph = gr.Graph.open(runs[2] / "graph")
     paper, cascade = (ScoredRun(run, graph) for run in runs[:2])
     found = diagnose(paper)
-    assert (found.retrieval, found.recall) == ({"topological": (1, 116), "semantic": (1, 116)}, 1)
+    assert found.retrieval == {"topological": (1, 116), "semantic": (1, 116)}
+    assert 0.95 < found.recall <= 1  # The index rounds each number to a byte.
     assert found.chance == pytest.approx(1 / 3)
     assert found.turns["refine 3"] == (29, 0, 0)
     assert found.refinement[0][0] > found.refinement[0][1] == found.refinement[1][0]

@@ -43,17 +43,20 @@ def test_embedding_resumes_from_its_parts(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(embedding, "PART_ROWS", 2)
     texts = ["a cat", "a dog", "", "tax law", "a kitten"]
     source = write_source(tmp_path / "source", {"id": list("abcde"), "text": texts})
+    prefix = {"embedding.prefix": "query: "}
     with monkeypatch.context() as interrupted:
         interrupted.setattr("graphreact_ray.datasets.prepare._write_vectors", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            gr.prepare(source, tmp_path / "graph")
+            gr.prepare(source, tmp_path / "graph", prefix)
     with pytest.raises(InputError, match="is not a graph"):
         gr.info(tmp_path / "graph")
     first, second, _ = sorted((tmp_path / "graph").glob("embedding-*/*.npy"))
     np.save(first, -np.load(first))  # A part that is embedded again would lose this mark.
     second.unlink()
-    graph = gr.prepare(source, tmp_path / "graph", "graph.shards=2")
-    expected = Embedder(graph.manifest.embedder, 128).embed(texts) * np.array([[-1], [-1], [1], [1], [1]])
+    graph = gr.prepare(source, tmp_path / "graph", "graph.shards=2", prefix)
+    assert graph.manifest.embedder_prefix == "query: "
+    expected = Embedder(graph.manifest.embedder, 128).embed([f"query: {text}" for text in texts])
+    expected[:2] *= -1
     stored = asyncio.run(GraphClient(graph).vectors(range(5), graph.text_space))
     np.testing.assert_allclose(stored, expected, atol=1e-5)
     assert graph.folder.names() == [graph.manifest.data, "graph.json"]

@@ -1,6 +1,7 @@
 """Published layouts, served from loopback. No test reaches the real hosts."""
 
 import gzip
+import hashlib
 import json
 import shutil
 import subprocess
@@ -151,6 +152,38 @@ def test_a_download_that_fails_or_is_damaged_says_what_to_do(mirror, tmp_path):
     pack(tmp_path / "raw/node-text.csv.gz", "text\n")
     with pytest.raises(InputError, match=r"products\.zip.*delete it"):
         read("ogbn-products", f"source.folder={tmp_path}/raw", f"source.mirror={address}")
+
+
+def test_a_download_is_checked_against_its_published_hash_and_version(tmp_path):
+    served = {"content": b"old version", "date": "Monday", "sha256": hashlib.sha256(b"new version").hexdigest()}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/file":
+                self.send_response(302)
+                self.send_header("Location", "/blob")
+                self.send_header("X-Linked-ETag", f'"{served["sha256"]}"')
+                return self.end_headers()
+            is_same = self.headers.get("If-Range", served["date"]) == served["date"]
+            start = int(self.headers.get("Range", "=0-").split("=")[1][:-1]) if is_same else 0
+            starts.append(start)
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Range", f"bytes {start}-10/11")
+            self.send_header("Content-Length", str(11 - start))
+            self.send_header("Last-Modified", served["date"])
+            self.end_headers()
+            content = served["content"][start : 3 if served["date"] == "Monday" else 11]
+            served.update(content=b"new version", date="Tuesday")
+            self.wfile.write(content)
+
+    starts = []
+    with http_server(Handler) as address:
+        assert download(f"{address}/file", tmp_path / "good", None).read_bytes() == b"new version"
+        assert starts == [0, 0]
+        served["sha256"] = "0" * 64
+        with pytest.raises(InputError, match="SHA-256 is not the published one"):
+            download(f"{address}/file", tmp_path / "bad", None)
+    assert [path.name for path in tmp_path.iterdir()] == ["good"]
 
 
 def test_cs_tag(mirror, tmp_path):

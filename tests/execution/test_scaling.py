@@ -46,9 +46,8 @@ def running(cluster, tmp_path_factory):
         local = LocalCluster(num_cpus=1)
         stack.callback(local.shutdown)
         first = local.add_node(num_cpus=1, num_gpus=1, metrics_export_port=port)
-        command = driver.command(
-            folder, graph.folder, local.address, "llm.gpus=1", "llm.max_replicas=3", "run.commit_seconds=1"
-        )
+        settings = ["llm.gpus=1", "llm.max_replicas=3", "run.start_seconds=1", "graph.placement=lasting"]
+        command = driver.command(folder, graph.folder, local.address, *settings, "run.commit_seconds=1")
         process = stack.enter_context(background(command))
         wait_until(lambda: read_log(folder / "answers"))
         yield local, first, folder, port, process

@@ -1,4 +1,5 @@
 import pytest
+from transformers import AutoConfig, AutoTokenizer
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError
@@ -39,3 +40,12 @@ def test_control_tokens_in_text_stay_text(tokenizer):
 def test_a_custom_chat_template_frames_the_message():
     custom = Tokenizer(LLMConfig(model=MODEL, chat_template="Q: {message} A:"))
     assert custom.decode(custom.encode(Prompt(("why?",), "Because"), 0).ids) == "Q: why? A: Because"
+
+
+def test_a_thinking_block_that_the_template_opens_is_closed_before_the_reply(tmp_path):
+    inner = AutoTokenizer.from_pretrained(MODEL)
+    inner.chat_template = "User: {{ messages[0].content }} Assistant: <think>"
+    inner.save_pretrained(tmp_path)
+    AutoConfig.from_pretrained(MODEL).save_pretrained(tmp_path)
+    thinking = Tokenizer(LLMConfig(model=str(tmp_path)))
+    assert thinking.decode(thinking.encode(Prompt(("why?",), "Because"), 0).ids).endswith("</think>\n\nBecause")

@@ -33,6 +33,10 @@ def exact_faiss(distinct, copy_of, k):
     ]
 
 
+def recall(found, exact):
+    return np.mean([node in row for row, truth in zip(found, exact, strict=True) for node in truth])
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_equals_exact_faiss_for_any_shard_count(tmp_path, seed):
     rng = np.random.default_rng(seed)
@@ -49,8 +53,14 @@ def test_ivf_shards_share_one_quantiser(tmp_path):
     whole = search(tmp_path / "one", vectors, 4, probes=2, kind="ivf", index_shards=1)
     assert search(tmp_path / "five", vectors, 4, probes=2, kind="ivf", shards=2, index_shards=5) == whole
     exact = exact_faiss(vectors, np.arange(400), 4)
-    assert whole != exact
-    assert search(tmp_path / "all", vectors, 4, probes=999, kind="ivf", index_shards=3) == exact
+    everywhere = search(tmp_path / "all", vectors, 4, probes=999, kind="ivf", index_shards=3)
+    assert recall(whole, exact) < 0.9 < 0.98 < recall(everywhere, exact)
+
+
+def test_an_ivf_index_is_under_a_third_of_the_vectors(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(2000, 128))
+    store = store_graph(tmp_path, nx.empty_graph(2000), vectors=vectors, kind="ivf").text_space
+    assert store.folder.size(store.index_name(0)) < store.folder.size(store.vectors_name(0)) / 3
 
 
 def test_result_does_not_depend_on_the_batch(tmp_path):

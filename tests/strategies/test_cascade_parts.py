@@ -1,34 +1,10 @@
-import itertools
-
-import networkx as nx
 import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.graph.format import VectorStore
-from graphreact_ray.graph.vectors import unit_rows
-from graphreact_ray.strategies.cascade import names, prior, smoothing
+from graphreact_ray.strategies.cascade import names, prior
 from graphreact_ray.strategies.cascade.budget import round_size
-from tests.graphs import store_graph
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
-
-
-@pytest.mark.parametrize("shards", [1, 3, 40])
-def test_sharded_smoothing_equals_the_dense_formula(shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(smoothing, "_BLOCK", 7)
-    network, vectors = (
-        nx.gnm_random_graph(30, 35, seed=shards),
-        unit_rows(np.random.default_rng(0).normal(size=(30, 4))),
-    )
-    graph = store_graph(tmp_path, network, shards, vectors)
-    graph.manifest.width = 4
-    stores = [graph.text_space, *(VectorStore(graph.folder / f"hop{hop}", graph.manifest) for hop in range(2))]
-    walk, expected = nx.to_numpy_array(network) + np.eye(30), vectors
-    for before, after in itertools.pairwise(stores):
-        for shard in range(shards):
-            smoothing.smooth_shard(graph, shard, 0.8, before, after)
-        expected = 0.2 * vectors + 0.8 * walk @ expected / walk.sum(1, keepdims=True)
-    np.testing.assert_allclose(np.concatenate([stores[-1].vectors(s) for s in range(shards)]), expected, atol=1e-5)
 
 
 def test_edges_are_trusted_only_where_neighbours_agree():

@@ -89,3 +89,9 @@ def test_a_run_reads_graph_tokens_and_searches_the_encoder_space(trained, colour
 def test_a_resume_with_other_settings_is_refused(trained, colours, settings, s3):
     with pytest.raises(InputError, match=r"train\.steps was 48"):
         gr.train(colours.folder, s3("checkpoint"), *settings, "train.steps=9")
+
+
+def test_training_does_not_wait_for_ever_for_its_gpus(cluster, colours, settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "1")
+    with pytest.raises(gr.GraphReActError, match=r"no room for train\.workers=2 in run\.resource_seconds=2"):
+        gr.train(colours, tmp_path, *settings, "llm.gpus=1", "run.resource_seconds=2")

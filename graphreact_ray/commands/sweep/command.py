@@ -17,6 +17,7 @@ from graphreact_ray.datasets.prepare import prepare_if_missing
 from graphreact_ray.datasets.published import published_name
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.execution.session import Session, open_session
+from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import MANIFEST, Graph
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runs.evidence_reader import without_unread_columns
@@ -72,10 +73,10 @@ def _run_experiments(
 ) -> Iterator[list[tables.Row]]:
     """The rows of each experiment on one graph."""
     _, first = plans[0]
-    baseline = baseline_classes(first.graph, session.compute(first, folder))
+    baseline = baseline_classes(first.graph, session.compute(first))
     ceiling = None
     if any(variant.experiment in _WITH_CEILING for variant, _ in plans):
-        ceiling = _ceiling(session, first, folder)
+        ceiling = _ceiling(first)
     done: dict[str, Run] = {}
     for experiment, group in itertools.groupby(plans, lambda pair: pair[0].experiment):
         results = {}
@@ -91,7 +92,7 @@ def _run_experiments(
         yield tables.experiment_rows(name, first.graph, experiment, results, references)
 
 
-def _ceiling(session: Session, plan: Plan, folder: Folder) -> np.ndarray | None:
+def _ceiling(plan: Plan) -> np.ndarray | None:
     """A supervised model's class for each node that a run may select. Those that it was trained on have none."""
     from graphreact_ray.training.supervised import SupervisedSage, training_nodes
 
@@ -99,7 +100,7 @@ def _ceiling(session: Session, plan: Plan, folder: Folder) -> np.ndarray | None:
     if not len(trained_on):
         return None
     logger.info("Training a GraphSAGE on %s true labels", f"{len(trained_on):,}")
-    model = SupervisedSage(session.compute(plan, folder).client, trained_on)
+    model = SupervisedSage(GraphClient(plan.graph), trained_on)
     selected = np.concatenate([plan.with_seed(seed).nodes for seed in plan.config.sweep.seeds])
     unseen = np.setdiff1d(selected, trained_on)
     classes = np.full(plan.graph.manifest.nodes, NO_ANSWER)

@@ -10,8 +10,6 @@ from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.strategies.cascade.classifier import LinearClassifier
 from graphreact_ray.strategies.cascade.student import Features
 
-_BLOCK = 8192
-
 
 @dataclass(frozen=True)
 class FeatureReader:
@@ -20,9 +18,5 @@ class FeatureReader:
     prior: LinearClassifier
 
     def read(self, nodes: np.ndarray) -> Features:
-        own = self._vectors(nodes, self.client.graph.text_space)
-        return Features.of(self.prior, own, self._vectors(nodes, self.smoothed))
-
-    def _vectors(self, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
-        blocks = np.array_split(nodes, len(nodes) // _BLOCK + 1)
-        return np.concatenate([block_on(self.client.vectors(block, store)) for block in blocks])
+        own = block_on(self.client.vectors(nodes, self.client.graph.text_space))
+        return Features.of(self.prior, own, block_on(self.client.vectors(nodes, self.smoothed)))

@@ -39,7 +39,7 @@ class CascadeLabelling:
         self._plan = plan
         self._run = run
         self._folder = run.folder / CASCADE_FOLDER
-        self._compute = session.compute(plan, run.folder)
+        self._compute = session.compute(plan)
         self._constants = stored.read_constants(self._folder)
         self._summary: dict[str, Any] = {}
 
@@ -49,6 +49,7 @@ class CascadeLabelling:
         if not self._run.folder.exists(METRICS):  # Smoothing comes first, so that no engine waits for it.
             self._features.prior.save(self._folder, stored.PRIOR)
         asked = self._ask()
+        self._session.done_asking()
         answers = Answers.of_rows(asked.predictions, len(self._run.manifest.classes))
         _report_failures(asked, answers)
         counts = {"asked": len(asked.predictions), "answered": len(answers.nodes)}

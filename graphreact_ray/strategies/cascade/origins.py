@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.client import GraphClient, scattered_vectors
+from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.derived import find_derived_store
 from graphreact_ray.graph.format import Graph, VectorStore
+from graphreact_ray.graph.scanning import scattered_vectors
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs.answers import CASCADE_FOLDER
 from graphreact_ray.runs.parts import NO_ANSWER

@@ -1,6 +1,7 @@
 """Giving every selected node a row. Tasks apply the student and commit their own parts."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,8 @@ from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.strategies.cascade.features import FeatureReader
 from graphreact_ray.strategies.cascade.student import Student
 
-_PARTS_A_TASK = 64
+_NODES_A_TASK = 65_536
+_WRITERS = 4  # A part is stored while the next is computed.
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Spreader:
         """`asked` holds the teacher's rows in node order."""
         unfinished = list(self.parts.unfinished(nodes, retry_failed=False))
         asked = Part(asked.predictions.drop_columns("probabilities"), asked.traces)
-        groups = [unfinished[at : at + _PARTS_A_TASK] for at in range(0, len(unfinished), _PARTS_A_TASK)]
+        step = max(1, _NODES_A_TASK // self.parts.size)
+        groups = [unfinished[at : at + step] for at in range(0, len(unfinished), step)]
 
         def arguments(numbers: list[int]) -> tuple["Spreader", dict[int, np.ndarray], Part]:
             members = {number: self.parts.members(number, nodes) for number in numbers}
@@ -56,7 +59,7 @@ class Spreader:
             probabilities[at] = np.arange(probabilities.shape[1]) == self.known[nodes[at]]
             stop_reason[at] = KNOWN
         columns = {
-            "node_id": block_on(self.features.client.records(nodes, 0))[:, 0],
+            "node_id": block_on(self.features.client.ids(nodes)),
             "label": pc.take(pa.array(self.parts.classes), probabilities.argmax(1)),
             "confidence": probabilities.max(1),
             "probabilities": probability_rows(probabilities),
@@ -70,6 +73,11 @@ class Spreader:
 
 
 def _commit_parts(spreader: Spreader, members: dict[int, np.ndarray], asked: Part) -> int:
-    for number, nodes in members.items():
-        spreader.parts.commit(number, spreader.part(nodes, asked.only(nodes)))
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        commits = [
+            writers.submit(spreader.parts.commit, number, spreader.part(nodes, asked.only(nodes)))
+            for number, nodes in members.items()
+        ]
+    for commit in commits:
+        commit.result()
     return sum(map(len, members.values()))

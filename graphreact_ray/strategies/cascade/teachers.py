@@ -13,7 +13,7 @@ from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.trace import Answer, Step
 from graphreact_ray.runs.answers import Answers
-from graphreact_ray.runs.parts import NodeResult
+from graphreact_ray.runs.parts import NodeResult, part_size
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.event_loop import block_on
@@ -47,6 +47,7 @@ class TrajectoryTeacher:
 
     def answer(self, nodes: np.ndarray, subfolder: str, upcoming: int) -> None:
         job = Job.of("Asking", self.plan, self.run, subfolder)
+        job = replace(job, parts=replace(job.parts, size=part_size(len(nodes))))  # A round is never resumed.
         self.session.execute(self.with_shortlists(job, nodes), nodes, upcoming)
 
     def with_shortlists(self, job: Job, nodes: np.ndarray) -> Job:
@@ -83,7 +84,7 @@ class RecordedTeacher:
             parts.commit(number, parts.tabulate(self._results(nodes[start : start + _RECORDED_A_PART])))
 
     def _results(self, nodes: np.ndarray) -> list[NodeResult]:
-        ids = block_on(self.client.records(nodes, 0))[:, 0]
+        ids = block_on(self.client.ids(nodes)).tolist()
         rows = self.answers.probabilities[np.searchsorted(self.answers.nodes, nodes)]
         classes = self.run.manifest.classes
         return [

@@ -1,0 +1,113 @@
+"""`doctor`: try what a cluster job needs, the cheapest first, with one engine."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterator
+
+from graphreact_ray.config.layers import Layer
+from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.schema import Config, LLMConfig
+from graphreact_ray.datasets.prepare import prepare_if_missing
+from graphreact_ray.encoder.checkpoint import Checkpoint
+from graphreact_ray.execution.engine_settings import resolve_on_cluster
+from graphreact_ray.execution.placement import Placement
+from graphreact_ray.execution.pool import EnginePool
+from graphreact_ray.graph.format import MANIFEST
+from graphreact_ray.llm import backends
+from graphreact_ray.llm.access import check_access
+from graphreact_ray.llm.protocol import Choose, Prompt
+from graphreact_ray.runtime import cluster, tasks
+from graphreact_ray.runtime.connection import connect
+from graphreact_ray.runtime.gpu_driver import check_driver
+from graphreact_ray.storage import Folder, Location
+from graphreact_ray.strategies.choice import strategy_for
+
+logger = logging.getLogger(__name__)
+_QUESTION = Choose(Prompt(("Is a violin an instrument or a fruit?",), "It is"), ("an instrument", "a fruit"))
+
+
+def doctor(
+    graph: Location | None = None,
+    out: Location | None = None,
+    *settings: Layer,
+    engine: backends.EngineFactory | None = None,
+) -> dict[str, str]:
+    """What each check found. The first that fails raises the error that a job would have ended with."""
+    config = load_config(*settings)
+    backends.check_backend(config.llm)
+    with connect(config.ray):
+        return _logged(_checks(config, _engine_settings(config), graph, out, engine))
+
+
+def prepare_for_run(source: str, graph: Location, out: Location, *settings: Layer) -> None:
+    """Prepare a graph that is not there. That can take long, so a cluster's GPUs are tried first."""
+    if Folder(graph).exists(MANIFEST):
+        return
+    config = load_config(*settings)
+    with connect(config.ray):
+        if strategy_for(config.policy).asks_llm and not cluster.is_private():
+            llm = _engine_settings(config)
+            if llm.gpus:
+                _logged(_checks(config, llm, graph, out, None))
+        prepare_if_missing(source, graph, *settings)
+
+
+def _engine_settings(config: Config) -> LLMConfig:
+    checkpoint = Checkpoint.open(config.llm.checkpoint) if config.llm.checkpoint else None
+    return resolve_on_cluster(config.llm, checkpoint, strategy_for(config.policy).only_chooses)
+
+
+def _logged(checks: Iterator[tuple[str, str]]) -> dict[str, str]:
+    findings = {}
+    for name, finding in checks:
+        logger.info("Checked %s: %s", name, finding)
+        findings[name] = finding
+    return findings
+
+
+def _checks(
+    config: Config, llm: LLMConfig, graph: Location | None, out: Location | None, engine: backends.EngineFactory | None
+) -> Iterator[tuple[str, str]]:
+    yield "cluster", f"{cluster.cpus()} CPUs and {cluster.gpus():g} GPUs are up"
+    yield "storage", _try_storage(graph, out)
+    if llm.backend != "openai" and not engine:
+        yield "model", check_access(str(llm.model))
+    pool = EnginePool(engine or backends.engine_factory(llm), llm.replace(min_replicas=1), config.run, Placement())
+    try:
+        logger.info("Starting one engine: %s on %s, with %g GPU", llm.model, llm.backend, llm.gpus)
+        replica = pool.first_engine()
+        if llm.gpus:
+            yield "driver", tasks.call_on(replica.machine, check_driver)
+        yield "storage from the engine's machine", _try_storage(graph, out, replica.machine)
+        reply = replica.ask(_QUESTION)
+        assert reply.scores is not None
+        choice = _QUESTION.choices[reply.scores.argmax()]
+        yield "engine", f"it started in {replica.start_seconds:.0f} s, and calls a violin {choice}"
+    finally:
+        pool.stop()
+
+
+def _try_storage(graph: Location | None, out: Location | None, machine: str | None = None) -> str:
+    """The driver writes, and `machine` reads and writes. A prepared graph may be read-only."""
+
+    def call(function: Callable[..., object], *arguments: object) -> object:
+        return tasks.call_on(machine, function, *arguments) if machine else function(*arguments)
+
+    findings = []
+    for folder in (Folder(place) for place in (graph, out) if place is not None):
+        if folder.exists(MANIFEST):
+            call(Folder.read_json, folder, MANIFEST)
+            findings.append(f"{folder} can be read")
+            continue
+        name = f".doctor-{uuid.uuid4().hex}"
+        folder.write_text(name, "A test by `graphreact doctor`. It is safe to delete.\n")
+        try:
+            call(_rewrite, folder, name)
+        finally:
+            folder.delete(name)
+        findings.append(f"{folder} can be written")
+    return "; ".join(findings) or "no GRAPH or --out was given"
+
+
+def _rewrite(folder: Folder, name: str) -> None:
+    folder.write_text(name, folder.read_bytes(name).decode())

@@ -1,0 +1,118 @@
+"""Shards, tasks and engines on a cluster whose machines come and go. The GPUs are only declared."""
+
+import asyncio
+import contextlib
+import copy
+import os
+import time
+
+import numpy as np
+import pytest
+import ray
+from ray.autoscaler.v2.sdk import get_cluster_status
+
+import graphreact_ray as gr
+from graphreact_ray.config.schema import IndexConfig, RunConfig
+from graphreact_ray.errors import RunError
+from graphreact_ray.execution.placement import Placement
+from graphreact_ray.execution.shard_actors import start_index_shards
+from graphreact_ray.reasoning.policies import direct, paper
+from graphreact_ray.runtime import tasks
+from tests.execution import driver
+from tests.execution.test_scaling import gpus_wanted
+from tests.scripted import read_log
+from tests.support import LocalCluster, background, colour_source, descendants, wait_until
+
+
+@pytest.mark.parametrize(
+    ("settings", "policy", "expected"),
+    [
+        ("policy.name=paper llm.gpus=1", paper, Placement(True, 0.1)),
+        ("policy.name=direct llm.gpus=1", direct, Placement(True, 0)),
+        ("policy.name=paper llm.gpus=2", paper, Placement(True, 0)),
+        ("policy.name=paper llm.gpus=1 index.device=cpu", paper, Placement(True, 0)),
+        ("policy.name=paper llm.gpus=0", paper, Placement()),
+        ("policy.name=paper llm.gpus=1 graph.placement=lasting", paper, Placement()),
+        ("llm.gpus=1", direct, Placement()),
+        ("llm.gpus=1 graph.placement=gpu", direct, Placement(True, 0)),
+    ],
+)
+def test_placement_follows_the_run(settings, policy, expected):
+    assert Placement.of(gr.load_config(*settings.split()), policy) == expected
+
+
+def test_a_shard_declares_its_memory_and_is_found_again_after_a_move(colours):
+    wait_until(lambda: ray.available_resources()["memory"] == ray.cluster_resources()["memory"])
+    shards = start_index_shards(colours.text_space, IndexConfig())
+    shards.load()
+    assert wait_until(lambda: ray.cluster_resources()["memory"] - ray.available_resources()["memory"] > 2e8)
+    workers_copy = copy.copy(shards)
+    workers_copy.actors = dict(shards.actors)
+    shards._start(0, shards._seats[0], 10**8)
+    _, nodes = asyncio.run(workers_copy.call(0, "search", np.array(colours.text_space.vectors(0)[:1]), 1))
+    shards.stop()
+    assert nodes.tolist() == [[0]]
+
+
+def test_an_actor_that_cannot_restart_gives_its_part_back(cluster, tmp_path):
+    class Mortal:
+        def __init__(self, is_doomed):
+            self.is_doomed = is_doomed
+            if is_doomed and (tmp_path / "died").exists():
+                time.sleep(999)  # as if its machine were gone
+
+        def double(self, number):
+            if self.is_doomed or number < 0:
+                (tmp_path / "died").touch()
+                os._exit(1)
+            wait_until((tmp_path / "died").exists)
+            return 2 * number
+
+    actors = [ray.remote(Mortal).options(num_cpus=0, max_restarts=-1).remote(doomed) for doomed in (True, False)]
+
+    def doubled(numbers):
+        limits = RunConfig(max_attempts=1)
+        return sorted(tasks.map_on_actors(actors, lambda actor, n: actor.double.remote(n), numbers, limits, "actor"))
+
+    assert doubled([1, 2, 3]) == [2, 4, 6]
+    with pytest.raises(RunError, match="died"):
+        doubled([-1])
+    for actor in actors:
+        ray.kill(actor)
+
+
+@pytest.mark.slow
+def test_shards_follow_the_engines_and_fall_back_to_the_head(cluster, tmp_path):
+    graph = gr.prepare(colour_source(tmp_path / "source", 4000), tmp_path / "graph", "graph.shards=2", "index.shards=2")
+    (tmp_path / "slow").touch()
+    with contextlib.ExitStack() as stack:
+        local = LocalCluster(num_cpus=0)
+        stack.callback(local.shutdown)
+        first = local.add_node(num_cpus=1, num_gpus=1)
+        command = driver.command(tmp_path, graph.folder, local.address, "llm.gpus=1", "llm.max_replicas=2")
+        process = stack.enter_context(background(command))
+
+        def has(kind, nodes_and_counts):
+            return all(len(descendants(kind, node)) == count for node, count in nodes_and_counts)
+
+        def wait_for_shards(*nodes_and_counts):
+            for kind in ("ray::GraphShard", "ray::IndexShardActor"):
+                wait_until(lambda kind=kind: process.poll() is not None or has(kind, nodes_and_counts))
+            assert process.poll() is None
+
+        wait_until(lambda: read_log(tmp_path / "answers"))
+        wait_for_shards((local.head, 0), (first, 2))
+        usage = get_cluster_status(local.address).cluster_resource_usage
+        assert [round(each.used, 2) for each in usage if each.resource_name == "GPU"] == [1]
+        assert gpus_wanted(local.address) == 0, "a few minutes of work are not worth another machine"
+        second = local.add_node(num_cpus=1, num_gpus=1)
+        wait_for_shards((local.head, 0), (first, 1), (second, 1))
+        local.remove_node(first)
+        wait_for_shards((local.head, 0), (second, 2))
+        local.remove_node(second)
+        wait_for_shards((local.head, 2))
+        (tmp_path / "slow").unlink()
+        local.add_node(num_cpus=1, num_gpus=1)
+        assert process.wait() == 0
+    metrics = gr.Run.open(tmp_path / "run").metrics
+    assert (metrics["nodes"], metrics["failed"]) == (4000, 0)
