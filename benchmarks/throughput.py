@@ -189,7 +189,7 @@ def main(location: str, *settings: str) -> None:
     for name in rounds[0]:
         seconds = ", ".join(f"{results[name][0]:.0f}" for results in rounds)
         speeds = ", ".join(f"{results[name][0] / results['graphreact'][0]:.2f}" for results in rounds)
-        _, prompt, cached, generated = np.mean([results[name] for results in rounds], axis=0)
+        prompt, cached, generated = np.mean([results[name][1] for results in rounds], axis=0)
         print(f"| {name} | {seconds} | {speeds} | {prompt - cached:,.0f} | {cached / prompt:.0%} | {generated:,.0f} |")
 
 
