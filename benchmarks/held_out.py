@@ -16,13 +16,13 @@ from graphreact_ray.commands.planning import plan_run
 from graphreact_ray.execution.compute import DriverCompute
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.runs.answers import Answers
-from graphreact_ray.strategies.cascade.constants import CascadeConstants, StudentConstants
-from graphreact_ray.strategies.cascade.features import FeatureReader
-from graphreact_ray.strategies.cascade.fitting import fit_student
-from graphreact_ray.strategies.cascade.noise import remove_class_bias
-from graphreact_ray.strategies.cascade.prior_stage import find_prior, sample_nodes
-from graphreact_ray.strategies.cascade.smoothing import smoothed_store
-from graphreact_ray.strategies.cascade.student import Examples
+from graphreact_ray.strategies.student.constants import CascadeConstants, StudentConstants
+from graphreact_ray.strategies.student.features import FeatureReader
+from graphreact_ray.strategies.student.fitting import fit_student
+from graphreact_ray.strategies.student.model import Examples
+from graphreact_ray.strategies.student.noise import remove_class_bias
+from graphreact_ray.strategies.student.prior_stage import find_prior, sample_nodes
+from graphreact_ray.strategies.student.smoothing import smoothed_store
 
 GRID = {"prior_odds": (0.3, 0.55, 1.1), "exponent": (1, 2), "components": (24, 64), "anchor": (2, 8)}
 OPTIONS = [dict(zip(GRID, values, strict=True)) for values in itertools.product(*GRID.values())]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.strategies.cascade import names, prior
 from graphreact_ray.strategies.cascade.budget import round_size
+from graphreact_ray.strategies.student import names, prior
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 

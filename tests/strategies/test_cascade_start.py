@@ -9,8 +9,8 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError
-from graphreact_ray.strategies.cascade import prior_stage
-from graphreact_ray.strategies.cascade.constants import CascadeConstants
+from graphreact_ray.strategies.student import prior_stage
+from graphreact_ray.strategies.student.constants import CascadeConstants
 from tests.released.conftest import RELEASE
 from tests.scripted import ScriptedEngine
 from tests.support import ROOT

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from graphreact_ray.strategies.cascade import noise
-from graphreact_ray.strategies.cascade.linear import CentredRidge, Ridge, normalised
-from graphreact_ray.strategies.cascade.student import Examples
-from graphreact_ray.strategies.cascade.teaching import teach
-from graphreact_ray.strategies.cascade.verdict import teacher_warnings
+from graphreact_ray.strategies.student import noise
+from graphreact_ray.strategies.student.linear import CentredRidge, Ridge, normalised
+from graphreact_ray.strategies.student.model import Examples
+from graphreact_ray.strategies.student.teaching import teach
+from graphreact_ray.strategies.student.verdict import teacher_warnings
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 seeds = pytest.mark.parametrize("seed", range(3))

@@ -3,10 +3,10 @@
 import numpy as np
 
 from graphreact_ray.graph.vectors import unit_rows
-from graphreact_ray.strategies.cascade import prior
-from graphreact_ray.strategies.cascade.constants import CascadeConstants
-from graphreact_ray.strategies.cascade.fitting import fit_student
-from graphreact_ray.strategies.cascade.student import Examples, Features
+from graphreact_ray.strategies.student import prior
+from graphreact_ray.strategies.student.constants import CascadeConstants
+from graphreact_ray.strategies.student.fitting import fit_student
+from graphreact_ray.strategies.student.model import Examples, Features
 
 CLASSES, WIDTH = 6, 24
 CONSTANTS = CascadeConstants()

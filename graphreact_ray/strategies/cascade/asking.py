@@ -9,8 +9,8 @@ from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.cascade.budget import round_size
-from graphreact_ray.strategies.cascade.constants import RoundConstants
 from graphreact_ray.strategies.cascade.teachers import Teacher
+from graphreact_ray.strategies.student.constants import RoundConstants
 
 
 class Asking:

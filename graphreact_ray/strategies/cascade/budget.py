@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.strategies.cascade.constants import RoundConstants
+from graphreact_ray.strategies.student.constants import RoundConstants
 
 
 def round_size(policy: PolicyConfig, candidates: int, costs: np.ndarray, constants: RoundConstants) -> int:

@@ -15,17 +15,17 @@ from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import METRICS, Run
 from graphreact_ray.storage import fingerprint
-from graphreact_ray.strategies.cascade import stored
 from graphreact_ray.strategies.cascade.asking import Asking
-from graphreact_ray.strategies.cascade.features import FeatureReader
-from graphreact_ray.strategies.cascade.fitting import fit_student
-from graphreact_ray.strategies.cascade.noise import remove_class_bias
-from graphreact_ray.strategies.cascade.prior_stage import find_prior, sample_nodes
-from graphreact_ray.strategies.cascade.smoothing import smoothed_store
-from graphreact_ray.strategies.cascade.spreading import Spreader
-from graphreact_ray.strategies.cascade.student import Examples, Student
 from graphreact_ray.strategies.cascade.teachers import RecordedTeacher, TrajectoryTeacher
-from graphreact_ray.strategies.cascade.verdict import teacher_warnings
+from graphreact_ray.strategies.student import stored
+from graphreact_ray.strategies.student.features import FeatureReader
+from graphreact_ray.strategies.student.fitting import fit_student
+from graphreact_ray.strategies.student.model import Examples, Student
+from graphreact_ray.strategies.student.noise import remove_class_bias
+from graphreact_ray.strategies.student.prior_stage import find_prior, sample_nodes
+from graphreact_ray.strategies.student.smoothing import smoothed_store
+from graphreact_ray.strategies.student.spreading import Spreader
+from graphreact_ray.strategies.student.verdict import teacher_warnings
 
 logger = logging.getLogger(__name__)
 _STUDENT_VERSION = 1  # Raise it when the same answers would give another student, so that two never share a run.

@@ -15,9 +15,9 @@ from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.cascade.labelling import CascadeLabelling
-from graphreact_ray.strategies.cascade.origins import find_origins
 from graphreact_ray.strategies.forecast import Forecast, run_sample
 from graphreact_ray.strategies.interface import Origin
+from graphreact_ray.strategies.student.origins import find_origins
 
 
 class Cascade:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 
 from graphreact_ray.graph.vectors import Embed, unit_rows
-from graphreact_ray.strategies.cascade.constants import NameConstants
+from graphreact_ray.strategies.student.constants import NameConstants
 
 
 def class_vectors(

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from graphreact_ray.strategies.cascade import noise
-from graphreact_ray.strategies.cascade.constants import CascadeConstants
-from graphreact_ray.strategies.cascade.linear import Affine, CentredRidge, discriminants, normalised
-from graphreact_ray.strategies.cascade.student import Examples, Features, Taught
+from graphreact_ray.strategies.student import noise
+from graphreact_ray.strategies.student.constants import CascadeConstants
+from graphreact_ray.strategies.student.linear import Affine, CentredRidge, discriminants, normalised
+from graphreact_ray.strategies.student.model import Examples, Features, Taught
 
 _SINKHORN_STEPS = 10
 _INVERSE_TEMPERATURES = np.geomspace(0.2, 10, 41).tolist()

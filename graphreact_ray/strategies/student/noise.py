@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphreact_ray.strategies.cascade.linear import CentredRidge, normalised
+from graphreact_ray.strategies.student.linear import CentredRidge, normalised
 
 
 def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:

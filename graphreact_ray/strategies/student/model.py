@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from graphreact_ray.strategies.cascade.classifier import LinearClassifier
-from graphreact_ray.strategies.cascade.constants import StudentConstants
-from graphreact_ray.strategies.cascade.linear import Affine, normalised
+from graphreact_ray.strategies.student.classifier import LinearClassifier
+from graphreact_ray.strategies.student.constants import StudentConstants
+from graphreact_ray.strategies.student.linear import Affine, normalised
 
 _LEAST = 1e-4  # the probability left to a class that known labels correct to nothing
 

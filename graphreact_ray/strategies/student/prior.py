@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphreact_ray.strategies.cascade.classifier import LinearClassifier
-from graphreact_ray.strategies.cascade.constants import PriorConstants, SmoothingConstants
-from graphreact_ray.strategies.cascade.linear import discriminants, solve_ridge
+from graphreact_ray.strategies.student.classifier import LinearClassifier
+from graphreact_ray.strategies.student.constants import PriorConstants, SmoothingConstants
+from graphreact_ray.strategies.student.linear import discriminants, solve_ridge
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.storage import Folder, fingerprint
-from graphreact_ray.strategies.cascade import prior, stored
-from graphreact_ray.strategies.cascade.classifier import LinearClassifier
-from graphreact_ray.strategies.cascade.constants import CascadeConstants, PriorConstants
-from graphreact_ray.strategies.cascade.smoothing import smoothed_store
+from graphreact_ray.strategies.student import prior, stored
+from graphreact_ray.strategies.student.classifier import LinearClassifier
+from graphreact_ray.strategies.student.constants import CascadeConstants, PriorConstants
+from graphreact_ray.strategies.student.smoothing import smoothed_store
 
 _METHOD_VERSION = 1  # Raise it when the same constants would give another prior, or stored ones would be reused.
 
@@ -43,7 +43,7 @@ def sample_nodes(graph: Graph, constants: PriorConstants) -> np.ndarray:
 def _fit(
     compute: Compute, plan: Plan, constants: CascadeConstants, run: Folder
 ) -> tuple[LinearClassifier, dict[str, Any]]:
-    from graphreact_ray.strategies.cascade import names  # It imports scikit-learn, which takes a second.
+    from graphreact_ray.strategies.student import names  # It imports scikit-learn, which takes a second.
 
     graph = plan.graph
     client = compute.client

@@ -7,7 +7,7 @@ from graphreact_ray.graph.derived import derived_folder
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.smoothing import smooth
 from graphreact_ray.storage import Folder
-from graphreact_ray.strategies.cascade import stored
+from graphreact_ray.strategies.student import stored
 
 logger = logging.getLogger(__name__)
 

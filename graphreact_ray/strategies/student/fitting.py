@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphreact_ray.strategies.cascade.classifier import LinearClassifier
-from graphreact_ray.strategies.cascade.constants import CascadeConstants, StudentConstants
-from graphreact_ray.strategies.cascade.linear import Ridge
-from graphreact_ray.strategies.cascade.student import Examples, Features, Student, Taught, sharpened
-from graphreact_ray.strategies.cascade.teaching import teach
+from graphreact_ray.strategies.student.classifier import LinearClassifier
+from graphreact_ray.strategies.student.constants import CascadeConstants, StudentConstants
+from graphreact_ray.strategies.student.linear import Ridge
+from graphreact_ray.strategies.student.model import Examples, Features, Student, Taught, sharpened
+from graphreact_ray.strategies.student.teaching import teach
 
 _EXPONENTS = (1.0, 1.25, 1.5, 2.0)
 

@@ -13,8 +13,8 @@ from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.parts import PREDICTIONS, Part, Parts, probability_rows
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.runtime.progress import Progress
-from graphreact_ray.strategies.cascade.features import FeatureReader
-from graphreact_ray.strategies.cascade.student import Student
+from graphreact_ray.strategies.student.features import FeatureReader
+from graphreact_ray.strategies.student.model import Student
 
 _NODES_A_TASK = 65_536
 _WRITERS = 4  # A part is stored while the next is computed.

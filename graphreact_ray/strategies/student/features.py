@@ -7,8 +7,8 @@ import numpy as np
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.runtime.event_loop import block_on
-from graphreact_ray.strategies.cascade.classifier import LinearClassifier
-from graphreact_ray.strategies.cascade.student import Features
+from graphreact_ray.strategies.student.classifier import LinearClassifier
+from graphreact_ray.strategies.student.model import Features
 
 
 @dataclass(frozen=True)

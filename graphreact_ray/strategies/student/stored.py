@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.strategies.cascade.constants import CascadeConstants
+from graphreact_ray.strategies.student.constants import CascadeConstants
 
 CONSTANTS = "constants.json"
 SUMMARY = "summary.json"

@@ -16,9 +16,9 @@ from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.storage import Folder
-from graphreact_ray.strategies.cascade import stored
-from graphreact_ray.strategies.cascade.classifier import LinearClassifier
 from graphreact_ray.strategies.interface import Origin
+from graphreact_ray.strategies.student import stored
+from graphreact_ray.strategies.student.classifier import LinearClassifier
 
 _NEIGHBOURS_SHOWN = 6
 _ANSWERS_SHOWN = 3
