@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 import graphreact_ray as gr
-from graphreact_ray.commands.planning import plan_run
 from graphreact_ray.execution.compute import DriverCompute
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.runs.answers import Answers
@@ -32,7 +31,7 @@ def accuracies(graph: gr.Graph, run: gr.Run) -> list[float]:
     """One for each option."""
     defaults = CascadeConstants()
     compute = DriverCompute(graph)
-    prior, summary = find_prior(compute, plan_run(graph, gr.Config()), defaults, run.folder)
+    prior, summary = find_prior(compute, {}, defaults, run.folder)
     smoothed = smoothed_store(compute, graph, summary["smoothing"], defaults.smoothing.hops, run.folder)
     read = FeatureReader(compute.client, smoothed, prior).read
     answers = Answers.of_rows(run.asked().predictions, len(graph.manifest.classes))

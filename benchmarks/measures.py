@@ -5,7 +5,8 @@ import numpy as np
 import graphreact_ray as gr
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
-from graphreact_ray.runs.scoring import class_numbers, wilson_interval
+from graphreact_ray.runs.parts import class_numbers
+from graphreact_ray.runs.scoring import wilson_interval
 
 BINS = 10
 

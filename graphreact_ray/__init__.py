@@ -7,9 +7,11 @@ if TYPE_CHECKING:
     from graphreact_ray.analysis.explain import explain as explain
     from graphreact_ray.analysis.export import export as export
     from graphreact_ray.analysis.report.page import report as report
+    from graphreact_ray.analysis.review.command import review as review
     from graphreact_ray.commands.demo.command import demo as demo
     from graphreact_ray.commands.doctor import doctor as doctor
     from graphreact_ray.commands.estimate import estimate as estimate
+    from graphreact_ray.commands.learn import learn as learn
     from graphreact_ray.commands.run import run as run
     from graphreact_ray.commands.sweep.command import sweep as sweep
     from graphreact_ray.config.loading import load_config as load_config
@@ -54,10 +56,12 @@ _HOMES = {
     "explain": "analysis.explain",
     "export": "analysis.export",
     "info": "graph.summary",
+    "learn": "commands.learn",
     "load_config": "config.loading",
     "prepare": "datasets.prepare",
     "register_policy": "reasoning.policies",
     "report": "analysis.report.page",
+    "review": "analysis.review.command",
     "run": "commands.run",
     "sweep": "commands.sweep.command",
     "train": "training.pipeline",

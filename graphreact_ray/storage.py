@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -220,6 +221,25 @@ class Folder:
     def write_array(self, name: str, array: np.ndarray, cached: bool = False) -> None:
         with self.writing(name, cached) as path:
             np.save(path, array, allow_pickle=False)
+
+    def copy_file(self, name: str, source: "Folder") -> None:
+        with self.writing(name) as path:
+            path.write_bytes(source.read_bytes(name))
+
+    def copy_folder(self, name: str, source: "Folder") -> None:
+        """Make a subfolder hold the files of `source`. A disk never shows a mixture of old and new ones."""
+        with self._explained("write", name):
+            if not self.is_local:
+                return pafs.copy_files(source.path(), self.path(name), source.filesystem, self.filesystem)
+            new = f".{name}-new"
+            old = f".{name}-old"
+            self.delete(new)
+            self.delete(old)
+            shutil.copytree(source.path(), self.path(new))
+            with suppress(FileNotFoundError):
+                os.rename(self.path(name), self.path(old))
+            os.rename(self.path(new), self.path(name))
+            self.delete(old)
 
     def delete(self, name: str) -> None:
         """Remove a file or a whole subfolder, if it is there."""

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from graphreact_ray.analysis.node_explanation import Mention, NodeExplanation, explain_nodes, graph_of
+from graphreact_ray.analysis.node_explanation import Mention, NodeExplanation, explain_nodes
+from graphreact_ray.analysis.opening import graph_of
 from graphreact_ray.errors import InputError
 from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.parts import PREDICTIONS
@@ -43,18 +44,20 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
         yield f"{step['step']:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}"
         yield from (_INDENT + _mention(other) for other in step["retrieved"])
         yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
-    if row["stop_reason"] == KNOWN:
-        yield "The label was given in evidence.labels."
-    elif row["source"] == "spread":
-        yield "The label was spread: it is not the LLM's answer for this node."
-    elif row["stop_reason"] != "completed":
+    if explanation.overruled:
+        yield f"The final label, {row['label']}, differs from the teacher's answer, {explanation.overruled}."
+    if row["stop_reason"] not in (KNOWN, "spread", "completed"):
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
-    origin = explanation.origin
-    if origin and row["stop_reason"] != KNOWN:
-        yield f"Before any LLM answer, the prior said {origin.prior} ({origin.prior_confidence:.0%})."
+    elif row["stop_reason"] == "spread":
+        yield "The label was spread: it is not the LLM's answer for this node."
+    yield f"Reason: {explanation.reason}"
+    if explanation.prior and row["stop_reason"] != KNOWN:
+        yield "Before any LLM answer, the prior said {} ({:.0%}).".format(*explanation.prior)
+        agrees = any(other.answer == row["label"] for other in explanation.similar_answers)
+        similar = "The most similar nodes with an answer" + (":" if agrees else ", none of which has this label:")
         for title, others in (
             ("It mixed the node's text with that of the nodes around it, such as:", explanation.neighbours),
-            ("The most similar nodes whose answers corrected the prior:", explanation.similar_answers),
+            (similar, explanation.similar_answers),
         ):
             if others:
                 yield title
@@ -63,4 +66,5 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
 
 
 def _mention(other: Mention) -> str:
-    return f"[{other.id}] {other.title}" + (f" -> {other.answer}" if other.answer else "")
+    answer = f" -> {other.answer}" if other.answer else ""
+    return f"[{other.id}] {other.title}{answer}" + (" (from a person)" if other.by_person else "")

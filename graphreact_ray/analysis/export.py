@@ -3,60 +3,87 @@
 import csv
 import json
 import logging
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from graphreact_ray.analysis.acceptance import Acceptance
+from graphreact_ray.analysis.opening import graph_of
+from graphreact_ray.analysis.reasons import Reasons
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.runs.parts import PREDICTIONS
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runs.parts import PREDICTIONS, probability_matrix
+from graphreact_ray.runs.spreadsheet import cell
+from graphreact_ray.runs.stored_run import ANSWERS, Run
 from graphreact_ray.storage import Folder, Location
 
 logger = logging.getLogger(__name__)
 _CSV_COLUMNS = ("node_id", "label", "confidence", "source", "status", "error")
-_FORMULA = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
-# Some spreadsheets split at semicolons and tabs whatever the quotes, so a cell can also start after one.
-_CELL_START = re.compile(rf"^(?=[\t\r\n]|\s*{_FORMULA})|(?<=[;\t\r\n])(?=[ \"]*{_FORMULA})")
 
 
-def export(run: Location, out: Location) -> int:
-    """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number."""
+def export(run: Location, out: Location, precision: float | None = None, graph: Location | None = None) -> int:
+    """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number.
+
+    With `precision`, the column `accepted` marks the labels of which that share can be promised to be right.
+    """
     opened = Run.open(run)
     folder, name = Folder.of_file(out)
     if not name.lower().endswith((".csv", ".parquet")):
         raise ConfigError(f"Cannot tell a format from {name}. End the name with .csv or .parquet.")
-    if f"{folder}/".startswith(f"{opened.folder}/{PREDICTIONS}/"):
-        raise ConfigError(f"{folder} holds the run's own parts. Give --out a file elsewhere.")
+    if f"{folder}/".startswith(tuple(f"{opened.folder}/{own}/" for own in (PREDICTIONS, ANSWERS, "reviews"))):
+        raise ConfigError(f"{folder} holds the run's own files. Give --out a file elsewhere.")
+    acceptance = None if precision is None else Acceptance(opened, precision)
+    reasons = Reasons(opened, graph_of(opened, graph))
+    classes = opened.manifest.classes
     parts = opened.parts()
+    added = {"reason": pa.string(), "runner_up": pa.string()} | ({"accepted": pa.bool_()} if acceptance else {})
+    schema = pa.schema([*parts.schemas[PREDICTIONS], *added.items()], {"classes": json.dumps(classes)})
     count = 0
+    accepted = 0
 
-    def tables(columns: list[str]) -> Iterator[pa.Table]:
-        nonlocal count
-        for table in parts.map(lambda number: parts.table(PREDICTIONS, number, columns)):
-            count += len(table)
-            yield table
+    def tables() -> Iterator[pa.Table]:
+        nonlocal count, accepted
+        for number, rows in parts.map(lambda number: (number, parts.table(PREDICTIONS, number))):
+            columns = [*rows.columns, reasons.of(number, rows), _runners_up(rows, classes)]
+            if acceptance:
+                columns.append(acceptance.accepts(rows))
+                accepted += int(columns[-1].sum())
+            count += len(rows)
+            yield pa.table(columns, schema=schema)
 
     with folder.writing(name) as path:
         if name.lower().endswith(".parquet"):
-            schema = parts.schemas[PREDICTIONS].with_metadata({"classes": json.dumps(opened.manifest.classes)})
-            with pq.ParquetWriter(path, schema, compression="zstd") as writer:
-                for table in tables(schema.names):
-                    writer.write_table(table)
+            _write_parquet(path, schema, tables())
         else:
-            with path.open("w", encoding="utf-8", newline="") as file:
-                rows = csv.writer(file)
-                rows.writerow(_CSV_COLUMNS)
-                for table in tables(list(_CSV_COLUMNS)):
-                    rows.writerows(zip(*(map(cell, column.to_pylist()) for column in table.columns), strict=True))
+            _write_csv(path, [*_CSV_COLUMNS, *added], tables())
     if count < opened.manifest.nodes:
         logger.warning("The run is unfinished: it has %s of %s nodes", f"{count:,}", f"{opened.manifest.nodes:,}")
+    if acceptance:
+        acceptance.log(accepted, count)
     return count
 
 
-def cell(value: object) -> object:
-    """A value for a CSV file. An apostrophe goes before whatever a spreadsheet could take for a formula."""
-    if isinstance(value, str):
-        return value if re.fullmatch(r"-\d+", value) else _CELL_START.sub("'", value)
-    return round(value, 6) if isinstance(value, float) else value
+def _runners_up(rows: pa.Table, classes: list[str]) -> pa.Array:
+    """The second likeliest class, where another has any probability."""
+    probabilities = probability_matrix(rows, len(classes)).copy()
+    probabilities[range(len(probabilities)), probabilities.argmax(1)] = 0
+    second = np.full(len(rows), -1)
+    second[np.asarray(rows["probabilities"].is_valid())] = np.where(probabilities.any(1), probabilities.argmax(1), -1)
+    return pc.take(pa.array(classes), pa.array(second, mask=second < 0))
+
+
+def _write_parquet(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_csv(path: Path, columns: list[str], tables: Iterable[pa.Table]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow(columns)
+        for table in tables:
+            rows.writerows(zip(*(map(cell, table[name].to_pylist()) for name in columns), strict=True))

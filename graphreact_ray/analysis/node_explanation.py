@@ -1,25 +1,25 @@
 """Everything that a run knows about one node, gathered for `explain` and `report`."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from graphreact_ray.errors import GraphReActError, InputError
+from graphreact_ray.analysis.reasons import Reasons
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import full_text
+from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.event_loop import block_on
-from graphreact_ray.storage import Location
-from graphreact_ray.strategies.choice import strategy_of
-from graphreact_ray.strategies.interface import Origin
+from graphreact_ray.strategies.student.origins import Origins
 
-logger = logging.getLogger(__name__)
+_NEIGHBOURS_SHOWN = 6
+_ANSWERS_SHOWN = 3
 _TEXT_CHARS = 600
 _TITLE_CHARS = 100
 _CLASSES_SHOWN = 5
@@ -32,7 +32,8 @@ class Mention:
     id: str | int
     index: int = NO_NODE
     title: str = ""
-    answer: str = ""  # what the LLM called it, if it taught the student
+    answer: str = ""  # what it was called, if it taught the student
+    by_person: bool = False
 
 
 @dataclass
@@ -41,8 +42,10 @@ class NodeExplanation:
     steps: list[dict[str, Any]]  # its trace, with `retrieved` as mentions
     likeliest: list[tuple[str, float]]
     text: str = ""
-    origin: Origin | None = None
-    neighbours: list[Mention] = field(default_factory=list)  # those of the origin
+    reason: str = ""
+    overruled: str | None = None  # the teacher's answer, if the label is another
+    prior: tuple[str, float] | None = None  # the class and confidence from the class names alone
+    neighbours: list[Mention] = field(default_factory=list)  # nodes whose text was mixed in
     similar_answers: list[Mention] = field(default_factory=list)
 
     @property
@@ -55,25 +58,18 @@ class NodeExplanation:
         return retrieved + self.neighbours + self.similar_answers
 
 
-def graph_of(run: Run, location: Location | None = None) -> Graph | None:
-    """The graph that a run labelled, if it is still where it was, or at `location`."""
-    try:
-        graph = Graph.open(location or run.manifest.graph)
-        if graph.manifest.fingerprint != run.manifest.identity["graph"]:
-            raise InputError(f"{graph.folder} is not the graph that {run.folder} labelled.")
-        return graph
-    except GraphReActError as error:
-        if location:
-            raise
-        logger.warning("Texts and true labels are left out: %s If the graph has moved, give --graph.", error)
-        return None
-
-
 def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int]]) -> list[NodeExplanation]:
     """Each node is given as its part's number and its own."""
     explanations = [_from_part(run, part, node) for part, node in places]
+    reasons = Reasons(run, graph)
+    schema = run.parts().schemas[PREDICTIONS]
+    for explanation, (part, node) in zip(explanations, places, strict=True):
+        (explanation.reason,) = reasons.of(part, pa.Table.from_pylist([explanation.row], schema))
+        answer = reasons.answer_for(node)
+        explanation.overruled = answer if answer != explanation.row["label"] else None
+    if reasons.origins and explanations:
+        _add_origins(reasons.origins, run.manifest.classes, explanations)
     if graph is not None and explanations:
-        _add_origins(run, graph, explanations)
         _add_texts(graph, explanations)
     return explanations
 
@@ -89,14 +85,20 @@ def _from_part(run: Run, number: int, node: int) -> NodeExplanation:
     return NodeExplanation(row, steps, ranked[:_CLASSES_SHOWN])
 
 
-def _add_origins(run: Run, graph: Graph, explanations: list[NodeExplanation]) -> None:
-    by_node = {explanation.node: explanation for explanation in explanations}
-    for node, origin in strategy_of(run).explain(run, graph, list(by_node)).items():
-        explanation = by_node[node]
-        explanation.origin = origin
-        explanation.neighbours = [Mention("", other) for other in origin.neighbours]
+def _add_origins(origins: Origins, classes: list[str], explanations: list[NodeExplanation]) -> None:
+    client = origins.features.client
+    nodes = np.array([explanation.node for explanation in explanations])
+    vectors = block_on(client.vectors(nodes, origins.features.smoothed))
+    guesses = origins.features.prior.probabilities(vectors)
+    neighbours = block_on(client.gather("neighbours", nodes, _NEIGHBOURS_SHOWN if origins.uses_neighbours else 0))
+    nearest = origins.nearest(nodes, vectors, _ANSWERS_SHOWN)
+    for explanation, guess, linked, places in zip(explanations, guesses, neighbours, nearest, strict=True):
+        explanation.prior = (classes[guess.argmax()], float(guess.max()))
+        explanation.neighbours = [Mention("", other) for other in linked[linked != NO_NODE].tolist()]
         explanation.similar_answers = [
-            Mention("", other, answer=said) for other, said in origin.similar_answers.items()
+            Mention("", int(origins.nodes[at]), "", classes[origins.classes[at]], bool(origins.by_person[at]))
+            for at in places
+            if origins.nodes[at] != explanation.node
         ]
 
 

@@ -11,15 +11,14 @@ import pyarrow.compute as pc
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.reasoning.trace import KNOWN
-from graphreact_ray.runs.parts import PREDICTIONS
-from graphreact_ray.runs.scoring import class_numbers
+from graphreact_ray.runs.audit import Audit
+from graphreact_ray.runs.parts import PREDICTIONS, class_numbers
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.tables.rows import TEXT
 
 _COLUMNS = ["node_index", "label", "confidence", "source", "stop_reason", "error"]
-_ROW = np.dtype(
-    [("node", "i8"), ("part", "i4"), ("predicted", "i4"), ("truth", "i4"), ("confidence", "f4"), ("by_llm", "?")]
-)
+_NUMBERS = [("node", "i8"), ("part", "i4"), ("predicted", "i4"), ("truth", "i4"), ("confidence", "f4")]
+_ROW = np.dtype([*_NUMBERS, ("by_llm", "?"), ("by_person", "?")])
 
 
 class ScoredRun:
@@ -45,6 +44,19 @@ class ScoredRun:
     def ids(self) -> pa.ChunkedArray:
         return self.run.predictions(["node_id"])["node_id"].cast(TEXT)
 
+    @cached_property
+    def audited(self) -> np.ndarray:
+        """Like `rows`, with the audit's labels as `truth`, and the run's own label for the nodes in it."""
+        audit = Audit.read(self.run)
+        rows = self.rows.copy()
+        rows["truth"] = UNLABELLED
+        is_there = np.isin(audit.nodes, rows["node"])
+        places = np.searchsorted(np.ascontiguousarray(rows["node"]), audit.nodes[is_there])
+        for name in ("truth", "predicted", "confidence"):
+            rows[name][places] = getattr(audit, name)[is_there]
+        rows["by_person"][places] = False
+        return rows
+
     def _records(self, number: int, table: pa.Table) -> np.ndarray:
         rows = np.empty(len(table), _ROW)
         rows["node"] = table["node_index"]
@@ -53,7 +65,8 @@ class ScoredRun:
         rows["confidence"] = table["confidence"].fill_null(0)
         rows["by_llm"] = pc.equal(table["source"], "llm")
         rows["truth"] = UNLABELLED if self.labels is None else self.labels[rows["node"]]
-        rows["truth"][np.asarray(pc.equal(table["stop_reason"], KNOWN))] = UNLABELLED
+        rows["by_person"] = pc.equal(table["stop_reason"], KNOWN)
+        rows["truth"][rows["by_person"]] = UNLABELLED
         return rows
 
 
@@ -65,6 +78,7 @@ class Comparison:
     accuracies: tuple[float, float] | None
     only_first: int  # nodes that the first run alone got right
     only_second: int
+    on_audit: bool = False  # whether it is judged by an audit, or by the graph's true labels
 
     @property
     def p_value(self) -> float:
@@ -78,16 +92,22 @@ def paired_p_value(only_first: int, only_second: int) -> float:
     return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0
 
 
-def compare(first: ScoredRun, second: ScoredRun) -> Comparison | None:
-    """Two runs on the ids that they share. There is nothing to compare if they share none, or differ in classes."""
+def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comparison | None:
+    """Two runs on the ids that they share. There is nothing to compare if they share none, or differ in classes.
+
+    The audit of either run judges both, but for the nodes whose label either was taught.
+    """
     if first.run.manifest.classes != second.run.manifest.classes:
         return None
     places = np.asarray(pc.index_in(first.ids, second.ids).fill_null(-1))
-    one = first.rows[places >= 0]
-    other = second.rows[places[places >= 0]]
+    one = (first.audited if on_audit else first.rows)[places >= 0]
+    other = (second.audited if on_audit else second.rows)[places[places >= 0]]
     if not len(one):
         return None
-    scored = (one["truth"] != UNLABELLED) & (one["truth"] == other["truth"])
+    if on_audit:
+        for rows, partner in ((one, other), (other, one)):
+            rows["truth"] = np.where(rows["truth"] == UNLABELLED, partner["truth"], rows["truth"])
+    scored = (one["truth"] != UNLABELLED) & (one["truth"] == other["truth"]) & ~one["by_person"] & ~other["by_person"]
     right, also = ((rows["predicted"] == rows["truth"])[scored] for rows in (one, other))
     return Comparison(
         shared=len(one),
@@ -96,4 +116,5 @@ def compare(first: ScoredRun, second: ScoredRun) -> Comparison | None:
         accuracies=(float(right.mean()), float(also.mean())) if len(right) else None,
         only_first=int((right & ~also).sum()),
         only_second=int((also & ~right).sum()),
+        on_audit=on_audit,
     )

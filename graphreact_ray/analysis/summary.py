@@ -5,9 +5,33 @@ from typing import Any
 
 from graphreact_ray.runtime.console import show_fields
 
+UNKNOWN = "unknown; to find out, label the sample from `graphreact review RUN --audit`, and give it to `learn`"
+
+
+def audited_accuracy(audit: Mapping[str, Any]) -> str:
+    low, high = audit["accuracy_ci"]
+    return f"{audit['accuracy']:.3f} (95% interval {low:.3f} to {high:.3f}, {audit['nodes']:,} nodes)"
+
+
+def show_learned(changes: Mapping[str, Any]) -> None:
+    audit = changes["audit"]
+    fields = {
+        "new labels": changes["new_labels"],
+        "replaced labels": changes["replaced_labels"],
+        "labels that teach": changes["teaching_labels"],
+        "nodes that they corrected": changes["corrected"],
+        "other nodes changed": changes["others_changed"],
+        "largest moves": changes["largest_moves"],
+    }
+    show_fields(fields | ({"audited accuracy": audited_accuracy(audit)} if audit else {"accuracy": UNKNOWN}))
+
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
     fields = {"nodes": metrics["nodes"], "failed": metrics["failed"]}
+    if metrics.get("audit"):
+        fields["audited accuracy"] = audited_accuracy(metrics["audit"])
+    elif metrics["accuracy"] is None:
+        fields["accuracy"] = UNKNOWN
     if metrics["accuracy"] is not None:
         low, high = metrics["accuracy_ci"]
         fields["accuracy"] = (

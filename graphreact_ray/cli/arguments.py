@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 import graphreact_ray as api
-from graphreact_ray.analysis.summary import show_metrics
+from graphreact_ray.analysis.summary import show_learned, show_metrics
 from graphreact_ray.cli.terminal import run_command
 from graphreact_ray.config.layers import is_override
 from graphreact_ray.errors import ConfigError
@@ -14,6 +14,7 @@ from graphreact_ray.runtime.console import show, show_fields
 from graphreact_ray.storage import Folder
 
 Arguments = argparse.Namespace
+_NO_SETTINGS = ("explain", "learn")  # An id or a file's name may look like a setting.
 
 
 def _demo(arguments: Arguments) -> None:
@@ -70,8 +71,21 @@ def _report(arguments: Arguments) -> None:
     show(f"Wrote {Folder(arguments.out)}")
 
 
+def _review(arguments: Arguments) -> None:
+    count = api.review(arguments.run, arguments.out, arguments.count, arguments.audit, arguments.seed, arguments.graph)
+    is_table = arguments.out.lower().endswith(".csv")
+    show(f"Wrote {count:,} nodes to {Folder(arguments.out)}")
+    show("Fill in the column `label`." if is_table else "Open it in a browser, label the nodes, and save the CSV.")
+    show(f"Then: graphreact learn {arguments.run} {arguments.out if is_table else 'FILE.csv'}")
+
+
+def _learn(arguments: Arguments) -> None:
+    show_learned(api.learn(arguments.run, *arguments.file, graph=arguments.graph))
+
+
 def _export(arguments: Arguments) -> None:
-    show(f"Wrote {api.export(arguments.run, arguments.out):,} predictions to {Folder(arguments.out)}")
+    count = api.export(arguments.run, arguments.out, arguments.precision, arguments.graph)
+    show(f"Wrote {count:,} predictions to {Folder(arguments.out)}")
 
 
 def _show_facts(facts: dict[str, object], arguments: Arguments) -> None:
@@ -112,9 +126,15 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--prepare", metavar="SOURCE", help="prepare GRAPH from this source first, if it is not there")
     explain = add(_explain, "show how a node got its label", "RUN", "NODE_ID", settings=False)
     report = add(_report, "write an HTML page about one or more runs", "RUN...", out="FILE.html", settings=False)
-    for command in (explain, report):
+    review = add(_review, "choose nodes for a person to label", "RUN", out="FILE.csv|FILE.html", settings=False)
+    review.add_argument("--count", type=int, metavar="N", help="how many; 25, or 300 for an audit")
+    review.add_argument("--audit", action="store_true", help="a random sample, which measures and never teaches")
+    review.add_argument("--seed", type=int, help="another draw; the default is the run's select.seed")
+    learn = add(_learn, "take people's labels, and refit with no LLM", "RUN", "FILE...", settings=False)
+    export = add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
+    export.add_argument("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")
+    for command in (explain, report, review, learn, export):
         command.add_argument("--graph", help="the run's graph, if it has moved")
-    add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
     add(_sweep, "run ablations over seeds; the same command again resumes", "GRAPH...", out="FOLDER")
     add(_train, "train graph tokens on labelled graphs; the same command again resumes", "GRAPH...", out="CHECKPOINT")
     doctor = add(_doctor, "try the storage, the model and one engine, as a job would use them")
@@ -125,7 +145,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    overrides = [word for word in words if is_override(word) and "." in word.split("=")[0] and words[0] != "explain"]
+    overrides = [
+        word for word in words if is_override(word) and "." in word.split("=")[0] and words[0] not in _NO_SETTINGS
+    ]
     arguments, rest = _parser().parse_known_args([word for word in words if word not in overrides])
 
     def command() -> None:

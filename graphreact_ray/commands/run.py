@@ -15,7 +15,7 @@ from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import score_run
 from graphreact_ray.runs.starting import model_of, start_or_resume
-from graphreact_ray.runs.stored_run import MANIFEST, METRICS, Run
+from graphreact_ray.runs.stored_run import CONFIG, MANIFEST, METRICS, Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location
 from graphreact_ray.strategies.choice import strategy_for
@@ -40,12 +40,13 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
     config = plan.config
     with lease(folder) as session.guard:
         stored = start_or_resume(folder, plan)
-        folder.write_text("config.yaml", dump_config(config))
+        folder.write_text(CONFIG, dump_config(config))
+        plan.evidence.save(folder)
         llm = f"{config.llm.model} on {config.llm.backend}" if plan.asks_llm else "no LLM"
         logger.info("Policy %s, with %s", config.policy.name, llm)
         with _timed(stored):
             strategy_metrics = strategy_for(config.policy).label(session, plan, stored)
-        metrics = score_run(stored, plan.graph) | strategy_metrics
+        metrics = score_run(stored, plan.graph, strategy_metrics)
         folder.write_json(METRICS, metrics)
     for warning in metrics["warnings"]:
         logger.warning("%s", warning)

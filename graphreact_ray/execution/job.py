@@ -28,7 +28,8 @@ class Job:
         """A job that fills the run's own parts, or those in a subfolder, with no class bias removed."""
         no_bias = np.zeros(len(run.manifest.classes))
         plan = replace(plan, evidence=replace(plan.evidence, answers=None))  # Workers do not read them.
-        return cls(title, plan, plan.policy, run.folder, run.parts(subfolder), run.manifest.templates, no_bias)
+        parts = run.parts(subfolder) if subfolder else run.answer_parts()
+        return cls(title, plan, plan.policy, run.folder, parts, run.manifest.templates, no_bias)
 
 
 @dataclass(frozen=True, eq=False)

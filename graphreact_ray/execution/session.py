@@ -16,6 +16,7 @@ from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.placement import Placement
 from graphreact_ray.execution.pool import EnginePool
 from graphreact_ray.execution.served_graph import ServedGraph
+from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.access import check_access
 from graphreact_ray.llm.backends import EngineFactory
@@ -63,11 +64,11 @@ class Session:
         assert self._pool is not None, "a plan that asks the LLM must be admitted first"
         return self._pool
 
-    def compute(self, plan: Plan) -> Compute:
-        if plan.graph.manifest.nodes <= plan.config.run.driver_nodes:
-            return DriverCompute(plan.graph)
+    def compute(self, graph: Graph) -> Compute:
+        if graph.manifest.nodes <= self._config.run.driver_nodes:
+            return DriverCompute(graph)
         self._connect()
-        return ClusterCompute(plan.graph)
+        return ClusterCompute(graph)
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
         """The shards for a plan. They replace those of the plan before, unless they are the same."""

@@ -75,6 +75,14 @@ class GraphShard:
         rows = [np.isin(others, self.csr[1][at : at + degree]) for at, degree in zip(*self._ranges(nodes), strict=True)]
         return np.array(rows, dtype=bool).reshape(len(nodes), len(others))
 
+    def alike(self, nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """A row for each node: how many of its neighbours have its entry in `labels`, and how many it has."""
+        first, degree = self._ranges(nodes)
+        owners = np.repeat(np.arange(len(nodes)), degree)
+        positions = np.arange(len(owners)) + (first - np.cumsum(degree) + degree)[owners]
+        is_same = labels[self.csr[1][positions]] == labels[nodes][owners]
+        return np.column_stack([np.bincount(owners[is_same], minlength=len(nodes)), degree])
+
     def records(self, nodes: np.ndarray, chars: int) -> np.ndarray:
         """A row for each node: the user's id, the title and the text, each text cut to `chars`."""
         table = self._table.take(nodes - self._start)

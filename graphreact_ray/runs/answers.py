@@ -1,7 +1,7 @@
 """What a model said about nodes. Answers are kept for good, and predictions are derived from them.
 
 A cascade keeps each round of answers in a folder of its own, which later rounds leave alone. Under any other policy
-a node's answer is its prediction.
+a node's answer is its prediction, until `learn` keeps the answers apart.
 """
 
 import re
@@ -15,6 +15,7 @@ from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part, Parts, probabil
 from graphreact_ray.storage import Folder, fingerprint
 
 CASCADE_FOLDER = "cascade"
+SUMMARY = f"{CASCADE_FOLDER}/summary.json"
 IS_ANSWER = (pc.field("source") == "llm") & (pc.field("status") == "ok")
 
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from graphreact_ray.runs.answers import Answers
-from graphreact_ray.storage import fingerprint
+from graphreact_ray.storage import Folder, fingerprint
+
+EVIDENCE = "evidence.json"
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,15 @@ class Evidence:
     descriptions: dict[str, str] = field(default_factory=dict)  # by class name
     labels: dict[int, int] = field(default_factory=dict)  # a class number, by node number
     answers: Answers | None = None
+
+    @classmethod
+    def load(cls, run: Folder) -> "Evidence":
+        stored = run.read_json(EVIDENCE)
+        return cls(stored["descriptions"], {int(node): label for node, label in stored["labels"].items()})
+
+    def save(self, run: Folder) -> None:
+        """For `learn`, which may come after the user's files have gone. The answers are in the run already."""
+        run.write_json(EVIDENCE, {"descriptions": self.descriptions, "labels": self.labels})
 
     @property
     def digests(self) -> dict[str, str | None]:

@@ -15,7 +15,7 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs.answers import Answers
-from graphreact_ray.runs.evidence import Evidence
+from graphreact_ray.runs.evidence import EVIDENCE, Evidence
 from graphreact_ray.runs.parts import probability_matrix
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder
@@ -39,6 +39,17 @@ def read_evidence(graph: Graph, config: EvidenceConfig) -> Evidence:
     labelled = _by_node(graph, _entries("labels", config.labels))
     labels = {node: graph.manifest.classes.index(entry.value) for node, entry in labelled.items()}
     return Evidence(descriptions, labels, _answers(graph, config.answers) if config.answers else None)
+
+
+def evidence_of(run: Run, graph: Graph) -> Evidence:
+    """The descriptions and known labels that a run was made with. Release 0328a70 kept only their files' names."""
+    if run.folder.exists(EVIDENCE):
+        return Evidence.load(run.folder)
+    evidence = read_evidence(graph, run.config().evidence.replace(answers=None))
+    for key in ("evidence.descriptions", "evidence.labels"):
+        if evidence.digests[key] != run.manifest.identity[key]:
+            raise InputError(f"{key} has changed since {run.folder} was made. Give `run` again first.")
+    return evidence
 
 
 def without_unread_columns(config: Config) -> Config:

@@ -21,6 +21,7 @@ from graphreact_ray.storage import Folder
 PREDICTIONS = "predictions"
 TRACES = "traces"
 CALIBRATION = "calibration"  # the subfolder for the job that measures the class bias
+PERSON = "person"  # the source of a known or reviewed label
 NO_ANSWER = -1  # in place of a class number, for a node whose trajectory failed
 COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
 Value = TypeVar("Value")
@@ -80,6 +81,18 @@ def probability_matrix(predictions: pa.Table, classes: int) -> np.ndarray:
     return np.asarray(pc.list_flatten(predictions["probabilities"])).reshape(-1, classes)
 
 
+def probabilities_of(nodes: np.ndarray, predictions: pa.Table, classes: int) -> np.ndarray:
+    """A row for each of some ascending nodes, of zeros if `predictions`, which are among them, has none for it."""
+    present = np.asarray(predictions["node_index"].filter(predictions["probabilities"].is_valid()))
+    probabilities = np.zeros((len(nodes), classes), np.float32)
+    probabilities[np.searchsorted(nodes, present)] = probability_matrix(predictions, classes)
+    return probabilities
+
+
+def class_numbers(labels: pa.ChunkedArray, classes: Sequence[str]) -> np.ndarray:
+    return np.asarray(pc.index_in(labels, pa.array(classes)).fill_null(NO_ANSWER))
+
+
 @dataclass(frozen=True)
 class Parts:
     folder: Folder
@@ -87,6 +100,7 @@ class Parts:
     size: int
     id_type: pa.DataType
     classes: Sequence[str]
+    predictions_in: Folder | None = None  # where they are not beside the traces
 
     @property
     def schemas(self) -> dict[str, pa.Schema]:
@@ -113,7 +127,7 @@ class Parts:
                 label = self.classes[int(answer.probabilities.argmax())]
                 probabilities = answer.probabilities.tolist()
                 row |= {"status": "ok", "label": label, "stop_reason": answer.stop_reason}
-                row["source"] = "spread" if answer.stop_reason == KNOWN else "llm"
+                row["source"] = PERSON if answer.stop_reason == KNOWN else "llm"
                 predictions.append({**node, **row, "confidence": answer.confidence, "probabilities": probabilities})
             else:
                 predictions.append({**node, **row})
@@ -126,18 +140,24 @@ class Parts:
 
     def commit(self, number: int, part: Part) -> None:
         """Traces go first, so that a visible prediction has its trace."""
-        (self.folder / TRACES).write_table(_name(number), part.traces)
-        (self.folder / PREDICTIONS).write_table(_name(number), part.predictions)
+        self.write(TRACES, number, part.traces)
+        self.write(PREDICTIONS, number, part.predictions)
+
+    def write(self, kind: str, number: int, table: pa.Table) -> None:
+        self.folder_of(kind).write_table(_name(number), table)
+
+    def folder_of(self, kind: str) -> Folder:
+        return self.predictions_in if kind == PREDICTIONS and self.predictions_in else self.folder / kind
 
     def read(self, number: int) -> Part:
         """The nodes that a part holds whole."""
         predictions, traces = (self.table(kind, number) for kind in (PREDICTIONS, TRACES))
         traced = pc.field("node_index").isin(traces["node_index"].unique())
-        predictions = predictions.filter(traced | (pc.field("status") == "failed") | (pc.field("source") == "spread"))
+        predictions = predictions.filter(traced | (pc.field("status") == "failed") | (pc.field("source") != "llm"))
         return Part(predictions, traces.filter(pc.field("node_index").isin(predictions["node_index"].unique())))
 
     def table(self, kind: str, number: int, columns: Sequence[str] | None = None) -> pa.Table:
-        folder = self.folder / kind
+        folder = self.folder_of(kind)
         empty = self.schemas[kind].empty_table()
         if folder.exists(_name(number)):
             table = folder.read_table(_name(number), columns)
@@ -147,7 +167,7 @@ class Parts:
 
     def map(self, function: Callable[[int], Value]) -> Iterator[Value]:
         """Call `function` with the number of each stored part."""
-        names = [name for name in (self.folder / PREDICTIONS).names() if name.startswith("part-")]
+        names = [name for name in self.folder_of(PREDICTIONS).names() if name.startswith("part-")]
         numbers = [int(name.removeprefix("part-").split(".")[0]) for name in names]
         return self.folder.map(function, numbers)
 
@@ -155,6 +175,13 @@ class Parts:
         empty = self.schemas[kind].empty_table()
         tables = self.map(lambda number: self.table(kind, number, columns))
         return pa.concat_tables([empty if columns is None else empty.select(columns), *tables])
+
+    def rows_of(self, wanted: np.ndarray, nodes: np.ndarray) -> pa.Table:
+        """The predictions for some of a job's nodes, in node order."""
+        is_wanted = pc.field("node_index").isin(pa.array(wanted, pa.int64()))
+        numbers = np.unique(np.searchsorted(nodes, wanted) // self.size).tolist()
+        tables = self.folder.map(lambda number: self.table(PREDICTIONS, number).filter(is_wanted), numbers)
+        return pa.concat_tables([self.schemas[PREDICTIONS].empty_table(), *tables])
 
     def members(self, number: int, nodes: np.ndarray) -> np.ndarray:
         """Those of a job's nodes that belong to one part."""

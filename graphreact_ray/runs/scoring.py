@@ -11,7 +11,9 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.graph.selection import read_splits
 from graphreact_ray.reasoning.trace import KNOWN
-from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, TRACES, Parts
+from graphreact_ray.runs.audit import Audit
+from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, TRACES, Parts, class_numbers
+from graphreact_ray.runs.reviews import Reviews
 from graphreact_ray.runs.stored_run import Run
 
 
@@ -20,10 +22,6 @@ def wilson_interval(hits: int, total: int) -> list[float]:
     from scipy.stats import binomtest
 
     return [float(end) for end in binomtest(hits, total).proportion_ci(method="wilson")]
-
-
-def class_numbers(labels: pa.ChunkedArray, classes: list[str]) -> np.ndarray:
-    return np.asarray(pc.index_in(labels, pa.array(classes)).fill_null(NO_ANSWER))
 
 
 def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
@@ -51,13 +49,13 @@ def costs(parts: Parts) -> dict[str, int]:
 
 
 def true_labels(rows: pa.Table, graph: Graph) -> np.ndarray:
-    """The true class of each prediction. A label that the user gave as evidence is never scored."""
+    """The true class of each prediction. A label that a person gave is never scored."""
     given = np.asarray(pc.equal(rows["stop_reason"], KNOWN))
     return np.where(given, UNLABELLED, read_labels(graph)[np.asarray(rows["node_index"])])
 
 
-def score_run(run: Run, graph: Graph) -> dict[str, Any]:
-    """The metrics that every run has. The token counts include calibration, whose share is also given."""
+def score_run(run: Run, graph: Graph, of_strategy: dict[str, Any]) -> dict[str, Any]:
+    """What `metrics.json` holds. The token counts include calibration, whose share is also given."""
     rows = run.predictions(["node_index", "label", "stop_reason"])
     predicted = class_numbers(rows["label"], run.manifest.classes)
     truth = true_labels(rows, graph)
@@ -70,6 +68,9 @@ def score_run(run: Run, graph: Graph) -> dict[str, Any]:
         **{name: labelling[name] + calibration[name] for name in COSTS},
         "seconds": round(run.manifest.seconds, 2),
         "calibration": calibration,
+        "audit": Audit.read(run).summary(),
+        **of_strategy,
+        "warnings": [*of_strategy["warnings"], *Reviews.read(run).warnings()],
     }
     if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
         splits = read_splits(graph).take(rows["node_index"])

@@ -6,10 +6,12 @@ from typing import Any
 from graphreact_ray.config.schema import CASCADE, Config
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.runs.answers import CASCADE_FOLDER, IS_ANSWER, round_name, round_numbers
+from graphreact_ray.runs.drafts import settle_draft
 from graphreact_ray.runs.parts import CALIBRATION, PREDICTIONS, TRACES, part_size
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_same, identity_of
-from graphreact_ray.runs.stored_run import MANIFEST, METRICS, Run, RunManifest
+from graphreact_ray.runs.reviews import AUDIT, Reviews, drawn_for_audit
+from graphreact_ray.runs.stored_run import ANSWERS, MANIFEST, METRICS, Run, RunManifest
 from graphreact_ray.storage import Folder, fingerprint
 
 logger = logging.getLogger(__name__)
@@ -36,14 +38,17 @@ def start_or_resume(folder: Folder, plan: Plan) -> Run:
     if not folder.exists(MANIFEST):
         return _start(folder, plan, identity)
     run = Run.open(folder)
+    settle_draft(run)
     before = identity_of(Config(), _DECISIVE, {}) | run.manifest.identity  # An earlier release lacked some settings.
     check_same(folder, {"graph": before["graph"]}, identity)
     if not plan.asks_llm:  # The default model depends on the machine, and decides nothing where it is not asked.
         identity["llm.model"] = before["llm.model"]
     changed = [key for key, value in identity.items() if before.get(key) != value]
     if changed and not _holds_answers(run):
+        if len(drawn_for_audit(run)) or Reviews.read(run).labels(AUDIT):  # An audit speaks for one selection.
+            check_same(folder, {key: before.get(key) for key in changed if key.startswith("select.")}, identity)
         logger.info("%s holds no answers, so it starts again with the new %s", folder, ", ".join(changed))
-        for name in (METRICS, PREDICTIONS, TRACES, CALIBRATION, CASCADE_FOLDER):
+        for name in (METRICS, PREDICTIONS, ANSWERS, TRACES, CALIBRATION, CASCADE_FOLDER):
             folder.delete(name)
         return _start(folder, plan, _identity(plan))
     if changed:
@@ -79,7 +84,7 @@ def _start(folder: Folder, plan: Plan, identity: dict[str, Any]) -> Run:
 
 def _holds_answers(run: Run) -> bool:
     def any_in(below: str | None) -> bool:
-        parts = run.parts(below)
+        parts = run.parts(below) if below else run.answer_parts()
         return any(parts.map(lambda n: len(parts.table(PREDICTIONS, n, ["source", "status"]).filter(IS_ANSWER))))
 
     return any(map(any_in, [*map(round_name, round_numbers(run.folder)), CALIBRATION, None]))

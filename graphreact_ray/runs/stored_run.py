@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import yaml
 from pydantic import BaseModel, ValidationError
 
-from graphreact_ray.config.schema import CASCADE
+from graphreact_ray.config.schema import CASCADE, Config
 from graphreact_ray.errors import InputError
 from graphreact_ray.runs.answers import IS_ANSWER, round_name, round_numbers, with_round
 from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part, Parts, part_size
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
 FORMAT = 1
 MANIFEST = "run.json"
 METRICS = "metrics.json"
+CONFIG = "config.yaml"
+DRAFT = "learning"
+REVIEWED = "reviews/labels.parquet"
+ANSWERS = "answers"
+_ANSWER_COLUMNS = ("node_id", "label", "confidence", "probabilities", "node_index")
 
 
 class RunManifest(BaseModel):
@@ -41,6 +47,7 @@ class Run:
 
     folder: Folder
     manifest: RunManifest
+    is_draft: bool = False  # whether this is the run as `learn` is about to leave it
 
     @classmethod
     def open(cls, location: Location) -> "Run":
@@ -56,10 +63,27 @@ class Run:
         return f"<Run {self.folder}: {', '.join(facts)}>"
 
     @property
+    def current(self) -> Folder:
+        """Where the files are that `learn` replaces. A draft counts from the moment that it is complete."""
+        draft = self.folder / DRAFT
+        return draft if self.is_draft or draft.exists(METRICS) else self.folder
+
+    @property
+    def is_cascade(self) -> bool:
+        return bool(self.manifest.identity["policy.name"] == CASCADE)
+
+    @property
     def metrics(self) -> dict[str, Any]:
+        self.check_finished("it has no metrics")
+        return dict(self.current.read_json(METRICS))
+
+    def config(self) -> Config:
+        """The settings of the last `run`."""
+        return Config.model_validate(yaml.safe_load(self.folder.read_bytes(CONFIG)))
+
+    def check_finished(self, consequence: str) -> None:
         if not self.folder.exists(METRICS):
-            raise InputError(f"{self.folder} is not finished, so it has no metrics. Run the same command to resume it.")
-        return dict(self.folder.read_json(METRICS))
+            raise InputError(f"{self.folder} is not finished, so {consequence}. Give `run` again to resume it.")
 
     def predictions(self, columns: Sequence[str] | None = None) -> pa.Table:
         """One row a node. `probabilities` follows the order of `manifest.classes`."""
@@ -73,12 +97,13 @@ class Run:
         """One row a step."""
         return self.parts().whole(TRACES, columns)
 
-    def answers(self) -> pa.Table:
-        """What the model said, for each node that it answered. A cascade's predictions may differ from it."""
-        is_cascade = self.manifest.identity["policy.name"] == CASCADE
-        rows = self.asked().predictions if is_cascade else self.predictions()
-        table = rows.filter(IS_ANSWER).select(["node_id", "label", "confidence", "probabilities", "node_index"])
-        return table.replace_schema_metadata()
+    def answers(self, columns: Sequence[str] = _ANSWER_COLUMNS) -> pa.Table:
+        """What the model said, for each node that it answered. The predictions may differ from it."""
+        if self.is_cascade:
+            rows = self.asked().predictions
+        else:
+            rows = self.answer_parts().whole(PREDICTIONS, list(dict.fromkeys([*columns, "source", "status"])))
+        return rows.filter(IS_ANSWER).select(columns).replace_schema_metadata()
 
     def asked(self) -> Part:
         """The rows and traces of a cascade's teacher, in node order."""
@@ -88,8 +113,17 @@ class Run:
     def parts(self, below: str | None = None) -> Parts:
         """The run's own parts, or those of a smaller job that it keeps in a subfolder."""
         manifest = self.manifest
-        folder, size = (self.folder, manifest.part_size) if below is None else (self.folder / below, part_size(0))
-        return Parts(folder, manifest.fingerprint, size, pa.type_for_alias(manifest.id_type), manifest.classes)
+        id_type = pa.type_for_alias(manifest.id_type)
+        if below is not None:
+            return Parts(self.folder / below, manifest.fingerprint, part_size(0), id_type, manifest.classes)
+        predictions = self.current / PREDICTIONS
+        return Parts(self.folder, manifest.fingerprint, manifest.part_size, id_type, manifest.classes, predictions)
+
+    def answer_parts(self) -> Parts:
+        """The trajectories' own rows, where every node has one. They are the predictions until the first `learn`."""
+        if self.current.exists(REVIEWED):
+            return replace(self.parts(), predictions_in=self.folder / ANSWERS)
+        return self.parts()
 
     def save(self) -> None:
         self.folder.write_json(MANIFEST, self.manifest.model_dump())
@@ -97,7 +131,10 @@ class Run:
 
 def _headline(metrics: dict[str, Any]) -> list[str]:
     facts = [f"{metrics['failed']:,} failed", f"{metrics['llm_calls']:,} LLM calls"]
+    audit = metrics.get("audit")
+    if audit:
+        facts.append(f"audited accuracy {audit['accuracy']:.3f} on {audit['nodes']:,}")
     if metrics["accuracy"] is None:
-        return [*facts, "accuracy unknown"]
+        return facts if audit else [*facts, "accuracy unknown"]
     low, high = metrics["accuracy_ci"]
     return [*facts, f"accuracy {metrics['accuracy']:.3f} ({low:.3f} to {high:.3f}, on {metrics['scored']:,})"]

@@ -1,7 +1,6 @@
 """The strategy of every policy but `cascade`: each selected node gets a trajectory of its own."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +9,19 @@ import numpy as np
 from graphreact_ray.config.schema import EvidenceConfig, PolicyConfig
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
-from graphreact_ray.graph.format import Graph
 from graphreact_ray.reasoning.policies import Policy, find_policy
+from graphreact_ray.runs.answers import SUMMARY, Answers
+from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runs.reviews import TEACH
+from graphreact_ray.runs.stored_run import ANSWERS, METRICS, REVIEWED, Run
 from graphreact_ray.strategies import calibration
 from graphreact_ray.strategies.forecast import Forecast, run_sample, sample_size
-from graphreact_ray.strategies.interface import Origin
+from graphreact_ray.strategies.student.spreading import Predictor
+from graphreact_ray.strategies.student.stage import StudentStage
 
 logger = logging.getLogger(__name__)
+_ANSWERS_IMITATED = 20_000  # More teach a linear student nothing.
 
 
 class EveryNode:
@@ -38,7 +41,16 @@ class EveryNode:
 
     def label(self, session: Session, plan: Plan, run: Run) -> dict[str, Any]:
         bias = calibration.class_bias(session, plan, run, upcoming=len(plan.nodes))
-        session.execute(replace(Job.of("Labelling", plan, run), bias=bias), plan.nodes)
+        job = replace(Job.of("Labelling", plan, run), bias=bias)
+        is_reviewed = run.folder.exists(REVIEWED)
+        if is_reviewed and job.parts.unfinished(plan.nodes, plan.config.run.retry_failed):
+            run.folder.delete(METRICS)
+        session.execute(job, plan.nodes)
+        if is_reviewed and (not run.folder.exists(METRICS) or run.parts().unfinished(plan.nodes, False)):
+            session.done_asking()
+            run.folder.delete(METRICS)
+            run.folder.delete(PREDICTIONS)
+            return self.refit(StudentStage(session.compute(plan.graph), run, plan.evidence, plan.nodes))
         return {"warnings": []}
 
     def estimate(self, session: Session, plan: Plan, run: Run) -> Forecast:
@@ -49,5 +61,16 @@ class EveryNode:
         bias = calibration.class_bias(session, plan, run, upcoming=0)
         return run_sample(session, plan, run, candidates, len(plan.nodes), lambda job, _: replace(job, bias=bias))
 
-    def explain(self, run: Run, graph: Graph, nodes: Sequence[int]) -> dict[int, Origin]:
-        return {}
+    def refit(self, stage: StudentStage) -> dict[str, Any]:
+        """The answers stand until a review teaches something. An audit alone changes only confidence."""
+        run = stage.run
+        if not run.folder.exists(REVIEWED):
+            run.folder.copy_folder(ANSWERS, run.folder / PREDICTIONS)
+        parts = run.answer_parts()
+        predictor = Predictor(stage.classes)
+        if stage.reviews.labels(TEACH):
+            some = np.random.default_rng(0).permutation(stage.nodes)[:_ANSWERS_IMITATED]
+            predictor = stage.fit(Answers.of_rows(parts.rows_of(some, stage.nodes), stage.classes), parts)
+            run.current.write_json(SUMMARY, stage.summary)
+        stage.spread(predictor, parts)
+        return {"warnings": []}

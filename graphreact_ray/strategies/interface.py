@@ -1,26 +1,14 @@
 """What every way of labelling a graph offers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from graphreact_ray.config.schema import EvidenceConfig
 from graphreact_ray.execution.session import Session
-from graphreact_ray.graph.format import Graph
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.forecast import Forecast
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a label rests on, beyond the node's own trajectory."""
-
-    prior: str
-    prior_confidence: float
-    neighbours: list[int]  # nodes whose text was mixed in
-    similar_answers: dict[int, str]  # the LLM's answers for the most similar nodes
+from graphreact_ray.strategies.student.stage import StudentStage
 
 
 class Strategy(Protocol):
@@ -48,6 +36,6 @@ class Strategy(Protocol):
         """What `label` would ask of the LLM, from a sample that is really run in a scratch run."""
         ...
 
-    def explain(self, run: Run, graph: Graph, nodes: Sequence[int]) -> dict[int, Origin]:
-        """The origin of each node's label, where there is more to say than its trace."""
+    def refit(self, stage: StudentStage) -> dict[str, Any]:
+        """Write the predictions anew from the run's answers and people's labels, with no LLM. It returns as `label`."""
         ...

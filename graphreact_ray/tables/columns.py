@@ -19,6 +19,7 @@ _USUAL = {
     "dst": "dst target to dstid targetid toid tonodeid targetnode endid node2 v tail cited dest destination",
     "description": "description text",
     "confidence": "confidence probability",
+    "ref": "ref",
     "neighbours": "neighbour neighbor neighbours neighbors neighborids",
 }
 

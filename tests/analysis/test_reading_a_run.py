@@ -9,10 +9,10 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.analysis.diagnostics import diagnose
-from graphreact_ray.analysis.export import cell
 from graphreact_ray.analysis.scored_run import ScoredRun, compare
 from graphreact_ray.cli import main
 from graphreact_ray.llm.protocol import Choose
+from graphreact_ray.runs.spreadsheet import cell
 from tests.scripted import ScriptedEngine
 
 SCRIPT = '</script><script>window.ran = 1</script><img src="x" onerror="window.ran = 1">'

@@ -1,22 +1,22 @@
 """Filling the report's template."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
-from graphreact_ray.analysis.node_explanation import explain_nodes, graph_of
+from graphreact_ray.analysis.node_explanation import explain_nodes
+from graphreact_ray.analysis.opening import graph_of
+from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.report import figures
 from graphreact_ray.analysis.report.drawing import draw
-from graphreact_ray.analysis.scored_run import ScoredRun, compare
+from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.runs.audit import Audit
 from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, spent_tokens
 from graphreact_ray.runs.scoring import costs, score
 from graphreact_ray.runs.stored_run import METRICS, Run
@@ -41,9 +41,15 @@ def report(runs: Location | Sequence[Location], out: Location, graph: Location |
         (sections[first], sections[second], comparison)
         for second in range(len(opened))
         for first in range(second if len(opened) <= 4 else min(second, 1))
-        if (comparison := compare(everything[first], everything[second]))
+        for comparison in _comparisons(everything[first], everything[second])
     ]
-    folder.write_text(name, _render(runs=sections, pairs=pairs))
+    folder.write_text(name, render(_TEMPLATES, "report", runs=sections, pairs=pairs))
+
+
+def _comparisons(first: ScoredRun, second: ScoredRun) -> list[Comparison]:
+    """On an audit, and on true labels. With neither, one that gives only their agreement."""
+    both = list(filter(None, (compare(first, second, on_audit) for on_audit in (True, False))))
+    return [comparison for comparison in both if comparison.scored] or both[:1]
 
 
 def _titles(runs: list[Run]) -> list[str]:
@@ -62,6 +68,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     actions = costs_by_action(run.parts())
     calibration = costs(run.parts(CALIBRATION))
     total = {name: calibration[name] + sum(cost[name] for cost in actions.values()) for name in COSTS}
+    audit = Audit.read(run).summary()
     ranked = figures.by_class(rows, classes)
     return {
         "title": title,
@@ -70,7 +77,9 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "nodes": len(rows),
         "failed": int((rows["predicted"] == NO_ANSWER).sum()),
         "by_llm": int(rows["by_llm"].sum()),
-        "mean_confidence": float(rows["confidence"].mean()),
+        "by_person": int(rows["by_person"].sum()),
+        "audit": audit,
+        "audit_bins": figures.by_confidence(scored_run.audited[~scored_run.audited["by_person"]]) if audit else None,
         **score(rows["truth"], rows["predicted"]),
         "total": total,
         "tokens": spent_tokens(total),
@@ -78,7 +87,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "calibration": calibration,
         "classes": ranked,
         "confusion": figures.confusion(rows, ranked, len(classes)),
-        "bins": figures.by_confidence(rows),
+        "bins": figures.by_confidence(rows[~rows["by_person"]]),
         "stop_reasons": scored_run.stop_reasons.most_common(),
         "errors": scored_run.errors.most_common(_FAILED),
         "diagnostics": diagnose(scored_run),
@@ -126,20 +135,3 @@ def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
         }
         for at, explanation in zip(chosen, explanations, strict=True)
     ]
-
-
-def _render(**values: Any) -> str:
-    """The page's security policy lets it run its own script alone, and load nothing."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = lambda value: f"{value:,.0f}"
-    environment.filters["percent"] = lambda value, digits=1: "" if value is None else f"{value:.{digits}%}"
-    environment.filters["multiply"] = lambda value, factor: round(value * factor)
-    script, style = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return environment.get_template("report.html").render(script=script, style=style, digest=digest, **values)

@@ -73,7 +73,7 @@ def _run_experiments(
 ) -> Iterator[list[tables.Row]]:
     """The rows of each experiment on one graph."""
     _, first = plans[0]
-    baseline = baseline_classes(first.graph, session.compute(first))
+    baseline = baseline_classes(first.graph, session.compute(first.graph))
     ceiling = None
     if any(variant.experiment in _WITH_CEILING for variant, _ in plans):
         ceiling = _ceiling(first)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import yaml
 
-from graphreact_ray.analysis.export import cell
 from graphreact_ray.analysis.scored_run import ScoredRun, paired_p_value
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.scoring import costs, wilson_interval
+from graphreact_ray.runs.spreadsheet import cell
 from graphreact_ray.runs.stored_run import Run
 
 Row = dict[str, Any]

@@ -1,5 +1,7 @@
 """Asking a teacher, in rounds. No node is asked about twice, unless its trajectory failed."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -18,12 +20,12 @@ class Asking:
     what a new run would, and its answers are a fair sample on which to judge the teacher.
     """
 
-    def __init__(self, plan: Plan, run: Run) -> None:
+    def __init__(self, plan: Plan, run: Run, known: Iterable[int]) -> None:
         self._config = plan.config
         self._run = run
         # Not the stream that `select.limit` draws from.
         shuffled = np.random.default_rng([plan.config.select.seed, 1]).permutation(plan.nodes)
-        self._order = shuffled[~np.isin(shuffled, list(plan.evidence.labels))]
+        self._order = shuffled[~np.isin(shuffled, list(known))]
         self.asked = run.asked()
 
     def take_all(self, teacher: Teacher) -> None:

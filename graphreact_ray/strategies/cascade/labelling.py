@@ -1,16 +1,12 @@
 """A cascade's stages in order: a prior for every node, a teacher's answers, and a student that spreads them."""
 
 import logging
-from functools import cached_property
 from typing import Any
-
-import numpy as np
-import pyarrow as pa
 
 from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import RunError
 from graphreact_ray.execution.session import Session
-from graphreact_ray.runs.answers import CASCADE_FOLDER, Answers
+from graphreact_ray.runs.answers import CASCADE_FOLDER, SUMMARY, Answers
 from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import METRICS, Run
@@ -18,17 +14,10 @@ from graphreact_ray.storage import fingerprint
 from graphreact_ray.strategies.cascade.asking import Asking
 from graphreact_ray.strategies.cascade.teachers import RecordedTeacher, TrajectoryTeacher
 from graphreact_ray.strategies.student import stored
-from graphreact_ray.strategies.student.features import FeatureReader
-from graphreact_ray.strategies.student.fitting import fit_student
-from graphreact_ray.strategies.student.model import Examples, Student
-from graphreact_ray.strategies.student.noise import remove_class_bias
-from graphreact_ray.strategies.student.prior_stage import find_prior, sample_nodes
-from graphreact_ray.strategies.student.smoothing import smoothed_store
-from graphreact_ray.strategies.student.spreading import Spreader
-from graphreact_ray.strategies.student.verdict import teacher_warnings
+from graphreact_ray.strategies.student.stage import StudentStage
 
 logger = logging.getLogger(__name__)
-_STUDENT_VERSION = 1  # Raise it when the same answers would give another student, so that two never share a run.
+_STUDENT_VERSION = 2  # Raise it when the same answers would give another student, so that two never share a run.
 
 
 class CascadeLabelling:
@@ -38,82 +27,71 @@ class CascadeLabelling:
         self._session = session
         self._plan = plan
         self._run = run
-        self._folder = run.folder / CASCADE_FOLDER
-        self._compute = session.compute(plan)
-        self._constants = stored.read_constants(self._folder)
-        self._summary: dict[str, Any] = {}
+        self._stage = StudentStage(session.compute(plan.graph), run, plan.evidence, plan.nodes)
 
     def label(self) -> dict[str, Any]:
         """Returns entries for `metrics.json`."""
-        self._folder.write_json(stored.CONSTANTS, self._constants.model_dump())
-        if not self._run.folder.exists(METRICS):  # Smoothing comes first, so that no engine waits for it.
-            self._features.prior.save(self._folder, stored.PRIOR)
+        stage = self._stage
+        folder = self._run.folder
+        (folder / CASCADE_FOLDER).write_json(stored.CONSTANTS, stage.constants.model_dump())
+        if not folder.exists(METRICS):  # Smoothing comes first, so that no engine waits for it.
+            stage.features.prior.save(folder / CASCADE_FOLDER, stored.PRIOR)
         asked = self._ask()
         self._session.done_asking()
-        answers = Answers.of_rows(asked.predictions, len(self._run.manifest.classes))
+        answers = Answers.of_rows(asked.predictions, stage.classes)
         _report_failures(asked, answers)
-        counts = {"asked": len(asked.predictions), "answered": len(answers.nodes)}
-        before = self._folder.read_json(stored.SUMMARY) if self._folder.exists(stored.SUMMARY) else {}
+        counts = _counts(asked, answers)
+        before = folder.read_json(SUMMARY) if folder.exists(SUMMARY) else {}
         if self._is_finished() and counts.items() <= before.items():
             return _metrics(before)
-        self._run.folder.delete(METRICS)
-        student = self._fit(answers)
-        inputs = fingerprint(_STUDENT_VERSION, self._constants.model_dump(), self._plan.evidence.digests, counts)
+        folder.delete(METRICS)
+        predictor = stage.fit(answers)
+        inputs = fingerprint(_STUDENT_VERSION, stage.constants.model_dump(), self._plan.evidence.digests, counts)
         if before.get("inputs") != inputs:
-            self._run.folder.delete(PREDICTIONS)
-            self._run.folder.delete(TRACES)
-        self._summary |= counts | {"inputs": inputs}
-        self._folder.write_json(stored.SUMMARY, self._summary)
-        spreader = Spreader(self._features, student, self._run.parts(), self._plan.evidence.labels)
-        spreader.spread(self._compute, self._plan.nodes, asked)
-        return _metrics(self._summary)
+            folder.delete(PREDICTIONS)
+            folder.delete(TRACES)
+        summary = stage.summary | counts | {"inputs": inputs}
+        folder.write_json(SUMMARY, summary)
+        stage.spread(predictor, asked)
+        return _metrics(summary)
 
     def llm_teacher(self) -> TrajectoryTeacher:
-        return TrajectoryTeacher(self._session, self._plan, self._run, lambda nodes: self._features.read(nodes).prior)
-
-    @cached_property
-    def _features(self) -> FeatureReader:
-        prior, summary = find_prior(self._compute, self._plan, self._constants, self._run.folder)
-        self._summary |= summary
-        hops = self._constants.smoothing.hops
-        smoothed = smoothed_store(self._compute, self._plan.graph, summary["smoothing"], hops, self._run.folder)
-        return FeatureReader(self._compute.client, smoothed, prior)
+        return TrajectoryTeacher(
+            self._session, self._plan, self._run, lambda nodes: self._stage.features.read(nodes).prior
+        )
 
     def _ask(self) -> Part:
         config = self._plan.config
-        asking = Asking(self._plan, self._run)
+        rounds = self._stage.constants.rounds
+        asking = Asking(self._plan, self._run, self._stage.known)
         if self._plan.evidence.answers:
-            recorded = RecordedTeacher(self._plan.evidence.answers, self._compute.client, self._run)
+            recorded = RecordedTeacher(self._plan.evidence.answers, self._stage.compute.client, self._run)
             if config.policy.teacher == RECORDED:
-                asking.spend_budget(recorded, self._constants.rounds)
+                asking.spend_budget(recorded, rounds)
             else:
                 asking.take_all(recorded)
         if self._plan.asks_llm:
             if config.run.retry_failed:
                 asking.retry_failed(self.llm_teacher())
-            asking.spend_budget(self.llm_teacher(), self._constants.rounds)
+            asking.spend_budget(self.llm_teacher(), rounds)
         return asking.asked
 
     def _is_finished(self) -> bool:
         return self._run.folder.exists(METRICS) and not self._run.parts().unfinished(self._plan.nodes, False)
 
-    def _fit(self, answers: Answers) -> Student:
-        """Fit the student, and store what `explain` and the metrics say of it."""
-        graph = self._plan.graph
-        labels = self._plan.evidence.labels
-        read = self._features.read
-        one_hot = np.array(list(labels.values()), int)[:, None] == np.arange(len(graph.manifest.classes))
-        known = Examples(read(np.array(list(labels), int)), one_hot.astype(np.float32))
-        taught = Examples(read(answers.nodes), remove_class_bias(answers.probabilities))
-        sample = sample_nodes(graph, self._constants.prior) if len(answers.nodes) or labels else answers.nodes
-        student = fit_student(self._features.prior, read(sample), taught, known, self._constants)
 
-        said = answers.probabilities.argmax(1)
-        self._folder.write_table(stored.ANSWERS, pa.table({"node_index": answers.nodes, "answer": said}))
-        weight = student.teacher_weight
-        self._summary["llm_trust"] = weight if len(said) else None
-        self._summary["warnings"] = teacher_warnings(graph.manifest, said, taught.nodes.prior.argmax(1), weight)
-        return student
+def refit(stage: StudentStage) -> dict[str, Any]:
+    """Write a draft's predictions from the answers that the run holds. Returns entries for `metrics.json`."""
+    asked = stage.run.asked()
+    answers = Answers.of_rows(asked.predictions, stage.classes)
+    stage.spread(stage.fit(answers), asked)
+    summary = stage.summary | _counts(asked, answers)
+    stage.run.current.write_json(SUMMARY, summary)
+    return _metrics(summary)
+
+
+def _counts(asked: Part, answers: Answers) -> dict[str, int]:
+    return {"asked": len(asked.predictions), "answered": len(answers.nodes)}
 
 
 def _metrics(summary: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The cascade as a strategy."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +8,13 @@ import numpy as np
 from graphreact_ray.config.schema import RECORDED, EvidenceConfig, PolicyConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.execution.session import Session
-from graphreact_ray.graph.format import Graph
 from graphreact_ray.reasoning.policies import Policy, direct, find_policy
 from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.strategies.cascade.labelling import CascadeLabelling
+from graphreact_ray.strategies.cascade.labelling import CascadeLabelling, refit
 from graphreact_ray.strategies.forecast import Forecast, run_sample
-from graphreact_ray.strategies.interface import Origin
-from graphreact_ray.strategies.student.origins import find_origins
+from graphreact_ray.strategies.student.stage import StudentStage
 
 
 class Cascade:
@@ -58,5 +55,5 @@ class Cascade:
         affordable = int(self._config.token_budget / max(1, spent_tokens(forecast.node_costs)))
         return replace(forecast, llm_nodes=min(forecast.llm_nodes, affordable))
 
-    def explain(self, run: Run, graph: Graph, nodes: Sequence[int]) -> dict[int, Origin]:
-        return find_origins(run, graph, nodes)
+    def refit(self, stage: StudentStage) -> dict[str, Any]:
+        return refit(stage)

@@ -19,6 +19,7 @@ class Features:
     vectors: np.ndarray  # the directions of the smoothed vector and of the node's own, side by side
     prior: np.ndarray  # the prior's probabilities
     own_guess: np.ndarray  # the class that the names suggest for the node's own text
+    answers: np.ndarray | None = None  # where every node was asked: its own answer, or zeros
 
     @classmethod
     def of(cls, prior: LinearClassifier, own: np.ndarray, smoothed: np.ndarray) -> "Features":

@@ -1,55 +1,58 @@
-"""Where a cascade's labels came from."""
+"""Where a student's labels came from."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.derived import find_derived_store
 from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.scanning import scattered_vectors
-from graphreact_ray.graph.shard import NO_NODE
-from graphreact_ray.runs.answers import CASCADE_FOLDER
-from graphreact_ray.runs.parts import NO_ANSWER
+from graphreact_ray.graph.scanning import scanning_client, scattered_vectors
+from graphreact_ray.reasoning.trace import KNOWN
+from graphreact_ray.runs.answers import CASCADE_FOLDER, SUMMARY
+from graphreact_ray.runs.audit import Audit
+from graphreact_ray.runs.parts import class_numbers
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.runtime.event_loop import block_on
-from graphreact_ray.storage import Folder
-from graphreact_ray.strategies.interface import Origin
 from graphreact_ray.strategies.student import stored
 from graphreact_ray.strategies.student.classifier import LinearClassifier
+from graphreact_ray.strategies.student.features import FeatureReader
 
-_NEIGHBOURS_SHOWN = 6
-_ANSWERS_SHOWN = 3
-_ANSWERS_SEARCHED = 20_000
+_ANSWERS_SEARCHED = 2000  # of each kind; every exported node is compared with them
 
 
-def find_origins(run: Run, graph: Graph, nodes: Sequence[int]) -> dict[int, Origin]:
-    """There are none before the student is fitted, or once the smoothed vectors have been deleted."""
-    folder = run.folder / CASCADE_FOLDER
-    if not (folder.exists(stored.ANSWERS) and folder.exists(stored.SUMMARY)):
-        return {}
-    weight = folder.read_json(stored.SUMMARY)["smoothing"]
-    store = _smoothed_store(run, graph, weight)
-    if store is None:
-        return {}
-    classes = run.manifest.classes
-    prior = LinearClassifier.load(folder, stored.PRIOR)
-    answered, answers = _some_answers(folder)
-    vectors = scattered_vectors(graph, np.array(nodes), store)
-    cosines = prior.directions(vectors) @ prior.directions(scattered_vectors(graph, answered, store)).T
-    neighbours = block_on(GraphClient(graph).gather("neighbours", nodes, _NEIGHBOURS_SHOWN if weight else 0))
-    origins = {}
-    for node, guess, cosine, linked in zip(nodes, prior.probabilities(vectors), cosines, neighbours, strict=True):
-        nearest = [at for at in np.argsort(-cosine)[: _ANSWERS_SHOWN + 1] if answered[at] != node]
-        origins[node] = Origin(
-            prior=classes[guess.argmax()],
-            prior_confidence=float(guess.max()),
-            neighbours=linked[linked != NO_NODE].tolist(),
-            similar_answers={int(answered[at]): classes[answers[at]] for at in nearest[:_ANSWERS_SHOWN]},
-        )
-    return origins
+@dataclass(frozen=True, eq=False)
+class Origins:
+    """The student's prior, and nodes that it was taught on."""
+
+    features: FeatureReader
+    uses_neighbours: bool
+    nodes: np.ndarray
+    classes: np.ndarray  # what was said of each
+    by_person: np.ndarray
+    directions: np.ndarray
+
+    @classmethod
+    def of(cls, run: Run, graph: Graph) -> "Origins | None":
+        """There are none without a student, or once the smoothed vectors have been deleted."""
+        if not run.current.exists(SUMMARY):
+            return None
+        weight = run.current.read_json(SUMMARY)["smoothing"]
+        store = _smoothed_store(run, graph, weight)
+        if store is None:
+            return None
+        prior = LinearClassifier.load(run.folder / CASCADE_FOLDER, stored.PRIOR)
+        nodes, classes, by_person = _taught(run)
+        directions = prior.directions(scattered_vectors(graph, nodes, store))
+        features = FeatureReader(scanning_client(graph), store, prior)
+        return cls(features, bool(weight), nodes, classes, by_person, directions)
+
+    def nearest(self, nodes: np.ndarray, smoothed: np.ndarray, count: int) -> np.ndarray:
+        """For each node, the places of the most similar other nodes that were taught, the nearest first."""
+        cosines = self.features.prior.directions(smoothed) @ self.directions.T
+        cosines[nodes[:, None] == self.nodes] = -2
+        count = min(count, len(self.nodes))
+        best = np.argpartition(-cosines, count - 1, axis=1)[:, :count] if count else np.zeros((len(nodes), 0), int)
+        return np.take_along_axis(best, np.argsort(-np.take_along_axis(cosines, best, 1), axis=1), 1)
 
 
 def _smoothed_store(run: Run, graph: Graph, weight: float) -> VectorStore | None:
@@ -59,9 +62,14 @@ def _smoothed_store(run: Run, graph: Graph, weight: float) -> VectorStore | None
     return find_derived_store(graph, stored.smoothed_name(weight, hops), run.folder)
 
 
-def _some_answers(folder: Folder) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes that the teacher answered for, and its class for each."""
-    table = folder.read_table(stored.ANSWERS).filter(pc.field("answer") != NO_ANSWER)
-    chosen = np.sort(np.random.default_rng(0).permutation(len(table))[:_ANSWERS_SEARCHED])
-    table = table.take(pa.array(chosen))
-    return np.asarray(table["node_index"]), np.asarray(table["answer"])
+def _taught(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Nodes, their classes, and whether a person gave the class. A person's label hides the teacher's answer."""
+    node = pc.field("node_index")
+    known = run.predictions(["node_index", "label", "stop_reason"]).filter(pc.field("stop_reason") == KNOWN)
+    answers = run.answers(["node_index", "label"]).filter(~node.isin(known["node_index"]))
+    known = known.filter(~node.isin(Audit.read(run).nodes))
+    rng = np.random.default_rng(0)
+    tables = [table.take(np.sort(rng.permutation(len(table))[:_ANSWERS_SEARCHED])) for table in (known, answers)]
+    nodes = np.concatenate([np.asarray(table["node_index"]) for table in tables])
+    classes = np.concatenate([class_numbers(table["label"], run.manifest.classes) for table in tables])
+    return nodes, classes, np.arange(len(nodes)) < len(tables[0])

@@ -1,4 +1,4 @@
-"""The first stage of a cascade: from a sample of the graph to its prior, which later runs reuse."""
+"""From a sample of the graph to its prior, which later runs reuse."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from graphreact_ray.graph.derived import derived_folder
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.strategies.student import prior, stored
@@ -22,13 +21,13 @@ _METHOD_VERSION = 1  # Raise it when the same constants would give another prior
 
 
 def find_prior(
-    compute: Compute, plan: Plan, constants: CascadeConstants, run: Folder
+    compute: Compute, descriptions: dict[str, str], constants: CascadeConstants, run: Folder
 ) -> tuple[LinearClassifier, dict[str, Any]]:
     """The prior, and a summary with `edge_agreement` and `smoothing`. Reusing one saves loading the embedder."""
-    key = fingerprint(_METHOD_VERSION, constants.model_dump(exclude={"student", "rounds"}), plan.evidence.descriptions)
-    folder = derived_folder(plan.graph, f"prior-{key}", "policy cascade", run)
+    key = fingerprint(_METHOD_VERSION, constants.model_dump(exclude={"student", "rounds"}), descriptions)
+    folder = derived_folder(compute.client.graph, f"prior-{key}", "policy cascade", run)
     if not folder.exists(stored.SUMMARY):
-        classifier, summary = _fit(compute, plan, constants, run)
+        classifier, summary = _fit(compute, descriptions, constants, run)
         classifier.save(folder, stored.PRIOR)
         folder.write_json(stored.SUMMARY, summary)
     return LinearClassifier.load(folder, stored.PRIOR), folder.read_json(stored.SUMMARY)
@@ -41,14 +40,13 @@ def sample_nodes(graph: Graph, constants: PriorConstants) -> np.ndarray:
 
 
 def _fit(
-    compute: Compute, plan: Plan, constants: CascadeConstants, run: Folder
+    compute: Compute, descriptions: dict[str, str], constants: CascadeConstants, run: Folder
 ) -> tuple[LinearClassifier, dict[str, Any]]:
     from graphreact_ray.strategies.student import names  # It imports scikit-learn, which takes a second.
 
-    graph = plan.graph
     client = compute.client
+    graph = client.graph
     classes = graph.manifest.classes
-    descriptions = plan.evidence.descriptions
     sample = sample_nodes(graph, constants.prior)
     vectors = block_on(client.vectors(sample, graph.text_space))
     texts = _texts(client, sample, constants.prior.text_chars)

@@ -9,7 +9,6 @@ from graphreact_ray.strategies.student.constants import CascadeConstants
 CONSTANTS = "constants.json"
 SUMMARY = "summary.json"
 PRIOR = "prior.safetensors"
-ANSWERS = "answers.parquet"
 _FORMAT_1_HOPS = 6
 
 

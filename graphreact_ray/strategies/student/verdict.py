@@ -39,7 +39,7 @@ def _disagreement(graph: Manifest, said: np.ndarray, expected: np.ndarray) -> st
     teacher, prior = (graph.classes[number] for number in pairs[counts.argmax()])
     warning = (
         f"The teacher and the prior disagree on {(said != expected).mean():.0%} of the answered nodes, most often "
-        f"{teacher!r} against {prior!r}. A person should look at some, and give their classes in evidence.labels."
+        f"{teacher!r} against {prior!r}. A person should look at some, with `graphreact review`."
     )
     if graph.embedder == EmbeddingConfig().model:
         warning += f" {ENGLISH_ONLY}"

@@ -1,0 +1,26 @@
+"""Pages that are one file. Their security policy lets them run their own script alone, and load nothing."""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+
+def render(templates: Path, name: str, **values: Any) -> str:
+    """Fill `name.html`, which holds `name.js` and `name.css`."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(templates),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = lambda value: f"{value:,.0f}"
+    environment.filters["percent"] = lambda value, digits=1: "" if value is None else f"{value:.{digits}%}"
+    environment.filters["multiply"] = lambda value, factor: round(value * factor)
+    script = (templates / f"{name}.js").read_text(encoding="utf-8")
+    style = (templates / f"{name}.css").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return environment.get_template(f"{name}.html").render(script=script, style=style, digest=digest, **values)
