@@ -1,9 +1,11 @@
 """How a run did against the true labels."""
 
 import numpy as np
+import pandas as pd
 
 import graphreact_ray as gr
 from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.graph.ids import read_ids
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.runs.parts import class_numbers
 from graphreact_ray.runs.scoring import wilson_interval
@@ -25,6 +27,12 @@ def answered_rightly(run: gr.Run, graph: gr.Graph) -> np.ndarray:
     answers = run.answers()
     truth = read_labels(graph)[np.asarray(answers["node_index"])]
     return np.asarray(class_numbers(answers["label"], graph.manifest.classes) == truth)[truth != UNLABELLED]
+
+
+def true_table(graph: gr.Graph) -> pd.DataFrame:
+    truth = read_labels(graph)
+    table = pd.DataFrame({"id": read_ids(graph).to_pylist(), "label": np.array(graph.manifest.classes)[truth]})
+    return table[truth != UNLABELLED]
 
 
 def with_interval(accuracy: float, nodes: int) -> str:

@@ -5,10 +5,12 @@ python -m benchmarks.scale neighbours GRAPH        breadth-first search through 
 python -m benchmarks.scale similar GRAPH [k=v]     sharded IVF through actors, and one bare FAISS index
 python -m benchmarks.scale load GRAPH [NODES]      policy `paper` on a simulated engine that takes 1 s a call
 python -m benchmarks.scale cascade GRAPH RUN       policy `cascade` on every node, with a simulated engine
+python -m benchmarks.scale learn RUN               `review`, `learn` and `export`, with true labels for the person
 python -m benchmarks.scale report RUN              time, peak memory and size of a report
 """
 
 import asyncio
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,12 +19,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import graphreact_ray as gr
 from benchmarks.memory import peak, watch_memory
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.execution.shard_actors import start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.ids import find_nodes
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.retrieval.merge import nearest_nodes
 from graphreact_ray.runtime.connection import connect
@@ -138,6 +143,28 @@ def cascade(graph: str, run: str) -> None:
     print(f"cascade: {metrics['nodes']:,} nodes, {metrics['seconds']:.0f} s, {peak(samples)}")
 
 
+def learn(run: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [Path(scratch, name) for name in ("review.csv", "audit.csv")]
+        _timed("review", "review", run, "--out", files[0], "--count", 100)
+        _timed("review --audit", "review", run, "--out", files[1], "--audit")
+        graph = gr.Graph.open(gr.Run.open(run).manifest.graph)
+        for file in files:
+            rows = pd.read_csv(file)
+            truth = read_labels(graph)[find_nodes(graph, rows["id"].astype(str).tolist())]
+            rows.assign(label=np.array(graph.manifest.classes)[truth]).to_csv(file, index=False)
+        _timed("learn", "learn", run, *files)
+        _timed("export", "export", run, "--out", f"{scratch}/labels.parquet", "--precision", 0.9)
+
+
+def _timed(title: str, *words: object) -> None:
+    """The memory includes this process's own."""
+    started = time.perf_counter()
+    with watch_memory() as samples:
+        subprocess.run([sys.executable, "-m", "graphreact_ray", *map(str, words)], check=True, capture_output=True)
+    print(f"{title}: {time.perf_counter() - started:.0f} s, {peak(samples)}", flush=True)
+
+
 def report(run: str) -> None:
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch, watch_memory() as samples:
@@ -165,5 +192,5 @@ def load(graph: str, nodes: str = "49152") -> None:
 
 
 if __name__ == "__main__":
-    commands = (prepare, neighbours, similar, load, cascade, report)
+    commands = (prepare, neighbours, similar, load, cascade, learn, report)
     {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

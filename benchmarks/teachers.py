@@ -13,9 +13,7 @@ import numpy as np
 import pandas as pd
 
 import graphreact_ray as gr
-from benchmarks.measures import calibration_error
-from graphreact_ray.graph.ids import read_ids
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from benchmarks.measures import calibration_error, true_table
 
 SEEDS = range(3)
 BUDGETS = (0, 50, 200, 1000, 2000)
@@ -28,12 +26,6 @@ def replay(graph: gr.Graph, answers: Any, budget: int = 200, seed: int = 0, labe
     with tempfile.TemporaryDirectory() as folder:
         run = gr.run(graph, folder, "policy.teacher=recorded", settings)
         return run.metrics["accuracy"], calibration_error(run, graph)
-
-
-def true_table(graph: gr.Graph) -> pd.DataFrame:
-    truth = read_labels(graph)
-    table = pd.DataFrame({"id": read_ids(graph).to_pylist(), "label": np.array(graph.manifest.classes)[truth]})
-    return table[truth != UNLABELLED]
 
 
 def gains_with_labels(graph: gr.Graph, answers: Any) -> list[str]:

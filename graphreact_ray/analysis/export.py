@@ -50,7 +50,7 @@ def export(run: Location, out: Location, precision: float | None = None, graph: 
             columns = [*rows.columns, reasons.of(number, rows), _runners_up(rows, classes)]
             if acceptance:
                 columns.append(acceptance.accepts(rows))
-                accepted += int(columns[-1].sum())
+                accepted += int(np.sum(columns[-1]))
             count += len(rows)
             yield pa.table(columns, schema=schema)
 

@@ -22,7 +22,8 @@ class Audit:
     def read(cls, run: Run) -> "Audit":
         folder = run.current
         if not folder.exists(AUDITED):
-            return cls(*np.zeros((3, 0), np.int64), np.zeros(0, np.float32))
+            none = np.zeros(0, np.int64)
+            return cls(none, none, none, np.zeros(0, np.float32))
         table = folder.read_table(AUDITED)
         return cls(*(np.asarray(table[field.name]) for field in fields(cls)))
 

@@ -34,7 +34,7 @@ class _Row:
 
 
 def read_reviewed(source: Any, graph: Graph, classes: list[str], awaited: set[int]) -> list[Reviewed]:
-    """`source` is a file or a table in memory. `awaited` has the nodes that were drawn for an audit, and lack a label."""
+    """`source` is a file or a table in memory. `awaited` has the nodes that an audit drew, and that lack a label."""
     name, batches = _open(source)
     rows = [row for batch in batches for row in _rows(batch)]
     if not any(row.label for row in rows):

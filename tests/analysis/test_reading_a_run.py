@@ -58,7 +58,9 @@ def test_explain(runs, capsys):
 def test_export(runs, tmp_path):
     for name in ("labels.csv", "labels.parquet"):
         assert main(["export", str(runs[0].folder), "--out", str(tmp_path / name)]) == 0
-    assert pq.read_table(tmp_path / "labels.parquet") == runs[0].predictions()
+    table = pq.read_table(tmp_path / "labels.parquet")
+    assert table.column_names[-2:] == ["reason", "runner_up"]
+    assert table.drop_columns(["reason", "runner_up"]) == runs[0].predictions()
     rows = list(csv.DictReader((tmp_path / "labels.csv").read_text().splitlines()))
     assert [row["node_id"] for row in rows] == ["'=1+1", *IDS[1:]]
     assert (rows[1]["label"], rows[3]["status"]) == ("'@green", "failed")
@@ -85,7 +87,8 @@ def test_a_report_without_its_graph_shows_no_accuracy(runs, tmp_path):
     moved.save()
     gr.report(moved.folder, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "Mean confidence" in page
+    assert "Accuracy is unknown" in page
+    assert "--audit" in page
     assert "Confusion" not in page
 
 

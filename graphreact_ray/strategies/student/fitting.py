@@ -22,19 +22,36 @@ def fit_student(
 
 
 def _corrected(student: Student, sample: Features, known: Examples, constants: StudentConstants) -> Student:
-    """A Gaussian process on the errors. Its likelihood also says how much of the teaching to undo.
+    """A Gaussian process on the errors. Its likelihood also says how far to trust the teacher.
 
-    That share has a prior at 0, about as strong as one label.
+    A person who sends corrections alone has passed over nodes that were right, and those must not move.
     """
-    inertia = constants.label_inertia * sample.vectors.T @ sample.vectors / len(sample)
+    selective = _selectiveness(student.probabilities(known.nodes), known.classes, constants)
+    unmoved = constants.label_inertia + selective * constants.correction_inertia * len(known.nodes)
+    inertia = unmoved * sample.vectors.T @ sample.vectors / len(sample)
     ridge = Ridge(known.nodes.vectors, constants.label_ridge, inertia)
-    taught = student.probabilities(known.nodes)
-    targets = constants.label_target * known.probabilities - (constants.label_target - 1) / taught.shape[1]
-    errors = targets - taught
-    undoing = student.untaught.probabilities(known.nodes) - taught
-    unexplained = ridge.residuals(undoing)
-    undone = float(np.clip((unexplained * errors).sum() / ((unexplained * undoing).sum() + 1), 0, 1))
-    errors -= undone * undoing
-    left_out = taught + undone * undoing + ridge.left_out(errors)
+    targets = constants.label_target * known.probabilities - (constants.label_target - 1) / known.probabilities.shape[1]
+
+    def share_kept(start: Student, other: Student) -> float:
+        """How much of `start` the labels keep against `other`. Its prior is at 1, about as strong as one label."""
+        before = start.probabilities(known.nodes)
+        after = other.probabilities(known.nodes)
+        unexplained = ridge.residuals(after - before)
+        moved = np.clip((unexplained * (targets - before)).sum() / ((unexplained * (after - before)).sum() + 1), 0, 1)
+        # Any other model looks better on corrections, so there it counts only as far as it is right.
+        return float(1 - moved * (1 - selective * (after.argmax(1) != known.classes).mean()))
+
+    spread = replace(student, own_share=0.0)
+    student = replace(student, taught_share=share_kept(spread, replace(spread, taught_share=0.0)))
+    if known.nodes.answers is not None:
+        student = replace(student, own_share=share_kept(student, replace(student, own_share=0.0)))
+    before = student.probabilities(known.nodes)
+    left_out = before + ridge.left_out(targets - before)
     exponent = min(_EXPONENTS, key=lambda option: ((sharpened(left_out, option) - known.probabilities) ** 2).sum())
-    return replace(student, taught_share=1 - undone, correction=ridge.weights(errors), exponent=exponent)
+    return replace(student, correction=ridge.weights(targets - before), exponent=exponent)
+
+
+def _selectiveness(probabilities: np.ndarray, classes: np.ndarray, constants: StudentConstants) -> float:
+    """1 if every label contradicts the student, and 0 if it is right about as often as it expects."""
+    right = (probabilities.argmax(1) == classes).sum()
+    return float(max(0, 1 - right / (constants.corrections_below * probabilities.max(1).sum())))

@@ -29,6 +29,10 @@ class Features:
     def __len__(self) -> int:
         return len(self.vectors)
 
+    @property
+    def own_directions(self) -> np.ndarray:
+        return np.asarray(self.vectors[:, self.vectors.shape[1] // 2 :] * np.float32(np.sqrt(2)))
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -77,6 +81,7 @@ class Student:
     untaught: Taught
     taught: Taught
     taught_share: float = 1.0  # known labels lower it if the untaught one fits them better
+    own_share: float = 1.0  # of a node's own answer, where every node has one; known labels lower it likewise
     correction: np.ndarray | None = None  # weights that predict what is left of the errors on known labels
     exponent: float = 1.0  # restores the confidence that a correction scatters over the classes
 
@@ -88,6 +93,8 @@ class Student:
         probabilities = self.taught.probabilities(nodes)
         if self.taught_share < 1:
             probabilities += (1 - self.taught_share) * (self.untaught.probabilities(nodes) - probabilities)
+        if nodes.answers is not None:
+            probabilities += self.own_share * nodes.answers.any(1, keepdims=True) * (nodes.answers - probabilities)
         if self.correction is None:
             return probabilities
         return sharpened(probabilities + nodes.vectors @ self.correction, self.exponent)

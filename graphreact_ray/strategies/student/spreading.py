@@ -80,7 +80,7 @@ class Spreader:
 
     def rows(self, nodes: np.ndarray, asked: pa.Table) -> pa.Table:
         probabilities = self.predictor(nodes, asked)
-        failed = ~probabilities.any(1)
+        failed = np.asarray(~probabilities.any(1))
         probabilities = self.recalibration(probabilities)
         source = np.full(len(nodes), "spread", dtype=object)
         stop_reason = np.full(len(nodes), "spread", dtype=object)
