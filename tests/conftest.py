@@ -5,6 +5,7 @@ import ray
 
 import graphreact_ray as gr
 from graphreact_ray.retrieval.embedder import Embedder
+from tests.reviewing import prepare_graph
 from tests.s3_server import s3_server
 from tests.support import LocalCluster, colour_source
 
@@ -55,3 +56,19 @@ def embed():
 def colours(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("colours")
     return gr.prepare(colour_source(folder / "source"), folder / "graph", "graph.shards=2", "index.shards=2")
+
+
+@pytest.fixture(scope="session")
+def unlabelled(cluster, tmp_path_factory):
+    """A graph with no true labels, and those labels by id."""
+    return prepare_graph(tmp_path_factory.mktemp("unlabelled") / "graph")
+
+
+@pytest.fixture
+def truth(unlabelled):
+    return unlabelled[1]
+
+
+@pytest.fixture
+def fresh_run(unlabelled, tmp_path):
+    return gr.run(unlabelled[0], tmp_path / "run", "policy.budget=0")

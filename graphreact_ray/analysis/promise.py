@@ -12,7 +12,9 @@ from scipy.special import bdtr
 
 RISK = 0.1
 _COVERAGES = np.arange(1, 21) / 20
-_LAST_START = 0.6  # No fresh share of the risk goes to a larger coverage: a run that good passes the earlier tests.
+_LAST_START = 0.6  # A run that can promise more than this mostly passes the earlier tests, and inherits their risk.
+_LATER_SHARE = 0.35  # of the risk, for starting again after a failed test
+_WHOLE_SHARE = 0.15  # for accepting every label, which rescues a good run whose confidence says little
 _LARGEST_AUDIT = 1_000_000
 
 
@@ -58,8 +60,9 @@ def _shares(audited: int, precision: float) -> np.ndarray:
     first = int(survives.argmax()) if survives.any() else len(_COVERAGES) - 1
     shares = np.zeros(len(_COVERAGES))
     later = (np.arange(len(_COVERAGES)) > first) & (_COVERAGES <= _LAST_START)
-    shares[later] = 0.5 / max(1, later.sum())
-    shares[first] = 1 - shares.sum()
+    shares[later] = _LATER_SHARE / max(1, later.sum())
+    shares[-1] = _WHOLE_SHARE
+    shares[first] += 1 - shares.sum()
     return shares
 
 

@@ -5,16 +5,26 @@ from typing import Any
 
 from graphreact_ray.runtime.console import show_fields
 
-UNKNOWN = "unknown; to find out, label the sample from `graphreact review RUN --audit`, and give it to `learn`"
+_UNKNOWN = "unknown; to find out, label the sample from `graphreact review RUN --audit`, and give it to `learn`"
 
 
-def audited_accuracy(audit: Mapping[str, Any]) -> str:
-    low, high = audit["accuracy_ci"]
-    return f"{audit['accuracy']:.3f} (95% interval {low:.3f} to {high:.3f}, {audit['nodes']:,} nodes)"
+def _accuracies(metrics: Mapping[str, Any]) -> dict[str, str]:
+    """From an audit, and from the graph's true labels."""
+    fields = {}
+    audit = metrics.get("audit")
+    if audit:
+        fields["audited accuracy"] = _with_interval(audit, audit["nodes"])
+    if metrics["accuracy"] is not None:
+        fields["accuracy"] = _with_interval(metrics, metrics["scored"])
+    return fields or {"accuracy": _UNKNOWN}
 
 
-def show_learned(changes: Mapping[str, Any]) -> None:
-    audit = changes["audit"]
+def _with_interval(figures: Mapping[str, Any], nodes: int) -> str:
+    low, high = figures["accuracy_ci"]
+    return f"{figures['accuracy']:.3f} (95% interval {low:.3f} to {high:.3f}, {nodes:,} nodes)"
+
+
+def show_learned(changes: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
     fields = {
         "new labels": changes["new_labels"],
         "replaced labels": changes["replaced_labels"],
@@ -23,20 +33,12 @@ def show_learned(changes: Mapping[str, Any]) -> None:
         "other nodes changed": changes["others_changed"],
         "largest moves": changes["largest_moves"],
     }
-    show_fields(fields | ({"audited accuracy": audited_accuracy(audit)} if audit else {"accuracy": UNKNOWN}))
+    show_fields(fields | _accuracies(metrics))
 
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
-    fields = {"nodes": metrics["nodes"], "failed": metrics["failed"]}
-    if metrics.get("audit"):
-        fields["audited accuracy"] = audited_accuracy(metrics["audit"])
-    elif metrics["accuracy"] is None:
-        fields["accuracy"] = UNKNOWN
+    fields = {"nodes": metrics["nodes"], "failed": metrics["failed"], **_accuracies(metrics)}
     if metrics["accuracy"] is not None:
-        low, high = metrics["accuracy_ci"]
-        fields["accuracy"] = (
-            f"{metrics['accuracy']:.3f} (95% interval {low:.3f} to {high:.3f}, {metrics['scored']:,} nodes)"
-        )
         fields["macro F1"] = metrics["macro_f1"]
     cached = metrics["cached_tokens"] / max(1, metrics["prompt_tokens"])
     fields["LLM calls"] = metrics["llm_calls"]

@@ -80,7 +80,8 @@ def _review(arguments: Arguments) -> None:
 
 
 def _learn(arguments: Arguments) -> None:
-    show_learned(api.learn(arguments.run, *arguments.file, graph=arguments.graph))
+    changes = api.learn(arguments.run, *arguments.file, graph=arguments.graph)
+    show_learned(changes, api.Run.open(arguments.run).metrics)
 
 
 def _export(arguments: Arguments) -> None:
@@ -129,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     review = add(_review, "choose nodes for a person to label", "RUN", out="FILE.csv|FILE.html", settings=False)
     review.add_argument("--count", type=int, metavar="N", help="how many; 25, or 300 for an audit")
     review.add_argument("--audit", action="store_true", help="a random sample, which measures and never teaches")
-    review.add_argument("--seed", type=int, help="another draw; the default is the run's select.seed")
+    review.add_argument("--seed", type=int, help="another audit sample; the default is the run's select.seed")
     learn = add(_learn, "take people's labels, and refit with no LLM", "RUN", "FILE...", settings=False)
     export = add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
     export.add_argument("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")

@@ -1,6 +1,7 @@
 """What release 0328a70 stored opens, resumes and reads as it did."""
 
 import csv
+import re
 import shutil
 from functools import partial
 
@@ -34,12 +35,25 @@ def test_the_graph_opens(stored):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_finished_run_is_explained_exported_and_reported(stored, policy):
-    assert gr.explain(policy, "008", "graph") == (stored / f"{policy}.txt").read_text()
+    text = re.sub(r"The most similar nodes.*\n(  \[.*\n)+", "", (stored / f"{policy}.txt").read_text())
+    lines = iter(gr.explain(policy, "008", "graph").splitlines())
+    assert all(line in lines for line in text.splitlines())  # In order, among lines that are new.
     assert gr.export(policy, "again.csv") == NODES
     before, after = read_csv(stored / f"{policy}.csv"), read_csv(stored / "again.csv")
     assert [{name: row[name] for name in before[0]} for row in after] == before
     gr.report(policy, "report.html", "graph")
     assert f"<b>{gr.Run.open(policy).metrics['accuracy']:.1%}</b>" in (stored / "report.html").read_text()
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_finished_run_is_reviewed_and_learns(stored, policy):
+    run = gr.Run.open(policy)
+    before = (run.answers(), run.traces().select(["node_id", "output"]), run.metrics["llm_calls"])
+    assert gr.review(policy, "review.csv", 5, graph="graph") == 5
+    labels = {row["ref"].removeprefix("review:"): "green" for row in read_csv(stored / "review.csv")}
+    assert gr.learn(policy, labels, graph="graph")["new_labels"] == 5
+    assert (run.answers(), run.traces().select(["node_id", "output"]), run.metrics["llm_calls"]) == before
+    assert run.to_pandas().set_index("node_id").loc[list(labels), "label"].tolist() == ["green"] * 5
 
 
 def test_a_half_finished_run_is_explained_exported_and_reported(stored):
@@ -58,7 +72,7 @@ def test_a_finished_run_resumes_with_nothing_to_ask(cluster, stored, policy):
     before = gr.Run.open(shutil.copytree(policy, "before"))
     run = gr.run("graph", policy, *SETTINGS[policy], engine=partial(ScriptedEngine, log=stored / "asked"))
     assert (run.predictions(), run.traces()) == (before.predictions(), before.traces())
-    assert run.metrics | {"seconds": 0} == before.metrics | {"seconds": 0, "warnings": []}
+    assert run.metrics | {"seconds": 0} == before.metrics | {"seconds": 0, "warnings": [], "audit": None}
     assert read_log(stored / "asked") == []
 
 

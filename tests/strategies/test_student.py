@@ -40,6 +40,31 @@ def test_known_labels_overrule_a_teacher_that_is_consistently_wrong(seed):
 
 
 @seeds
+@pytest.mark.parametrize("name_noise", [0.3, 1])
+def test_corrections_alone_do_not_harm_the_other_nodes(seed, name_noise):
+    world = World(seed, name_noise)
+    before = world.student().probabilities(world.nodes)
+    wrong = np.flatnonzero(before.argmax(1) != world.truth)
+    for corrected in (wrong[:50], wrong[np.argsort(-before.max(1)[wrong])[:50]]):
+        after = world.student(known=corrected).probabilities(world.nodes)
+        gained = (after.argmax(1) == world.truth) * 1.0 - (before.argmax(1) == world.truth)
+        assert np.delete(gained, corrected).mean() > -0.005
+
+
+@seeds
+def test_each_nodes_own_answer_counts_as_far_as_known_labels_bear_it_out(seed):
+    world = World(seed, 0.3)
+    right = world.truth
+    random = world.rng.integers(CLASSES, size=len(right))
+    for said, least in ((right, 0.99), (random, world.accuracy(world.student()) - 0.03)):
+        world.answer_every_node(said)
+        assert world.accuracy(world.student(said, known=60)) > least
+    mostly_right = np.where(world.rng.random(len(right)) < 0.03, (right + 1) % CLASSES, right)
+    world.answer_every_node(mostly_right)
+    assert world.accuracy(world.student(mostly_right, known=np.flatnonzero(mostly_right != right)[:30])) > 0.94
+
+
+@seeds
 def test_more_of_the_same_mistakes_do_not_make_the_student_much_surer(seed):
     world = World(seed, 1)
     answers = np.where(world.rng.random(2000) < 0.4, 0, world.truth)

@@ -1,5 +1,7 @@
 """Generated nodes, for the properties of the cascade's mathematics. Accuracy is judged on real answers elsewhere."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from graphreact_ray.graph.vectors import unit_rows
@@ -26,18 +28,24 @@ class World:
         no_matches = np.zeros((len(self.truth), CLASSES), np.float32)
         self.text = prior.text_scores(self.vectors, meanings, no_matches, CONSTANTS.prior)
         self.prior = prior.fit_prior(self.text, self.vectors, CONSTANTS.prior)
+        self.answers = None
         self.nodes = self.features(slice(None))
 
     def features(self, rows):
-        return Features.of(self.prior, self.vectors[rows], self.vectors[rows])
+        features = Features.of(self.prior, self.vectors[rows], self.vectors[rows])
+        return features if self.answers is None else replace(features, answers=self.answers[rows])
+
+    def answer_every_node(self, classes):
+        self.answers = np.eye(CLASSES, dtype=np.float32)[classes]
+        self.nodes = self.features(slice(None))
 
     def student(self, answers=(), known=0):
-        """The first nodes get the answers, and the last ones their true labels."""
+        """The first nodes get the answers, and the last ones, or those listed, their true labels."""
         one_hot = np.eye(CLASSES, dtype=np.float32)
         taught = Examples(self.features(slice(len(answers))), one_hot[list(answers)])
-        last = slice(len(self.truth) - known, None)
+        last = slice(len(self.truth) - known, None) if np.isscalar(known) else known
         labelled = Examples(self.features(last), one_hot[self.truth[last]])
-        return fit_student(self.prior, self.nodes, taught, labelled, CONSTANTS)
+        return fit_student(self.prior, replace(self.nodes, answers=None), taught, labelled, CONSTANTS)
 
     def accuracy(self, student):
         return (student.probabilities(self.nodes).argmax(1) == self.truth).mean()
