@@ -100,9 +100,7 @@ def test_a_run_that_asked_about_every_node_learns_and_keeps_its_answers(unlabell
 
 
 @pytest.mark.parametrize("policy", ["cascade", "direct"])
-def test_a_kill_between_any_two_writes_leaves_the_run_before_or_after(
-    unlabelled, policy, truth, tmp_path, monkeypatch
-):
+def test_a_kill_between_any_two_writes_leaves_the_run_before_or_after(unlabelled, policy, truth, tmp_path, monkeypatch):
     """Each copy of the folder is what a kill at that moment would leave."""
     settings = (f"policy.name={policy}", "policy.budget=0", "calibration.nodes=0", "select.limit=32")
     run = gr.run(unlabelled[0], tmp_path / "run", *settings, engine=ScriptedEngine)
