@@ -18,6 +18,7 @@ def remote_graph(cluster, s3, tmp_path_factory):
     return gr.prepare(source, s3("graph"), "graph.shards=3", "index.shards=2")
 
 
+@pytest.mark.slow
 def test_a_run_on_s3_resumes(remote_graph, s3):
     run = gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedEngine)
     before = run.predictions()

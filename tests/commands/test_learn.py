@@ -69,6 +69,7 @@ def test_an_audit_is_known_without_its_ref_column_and_corrections_are_not_taken_
     assert gr.learn(fresh_run, write_rows(tmp_path / "plain.csv", rows))["audit"]["nodes"] == len(rows) - 1
 
 
+@pytest.mark.slow
 def test_labels_outlast_a_larger_budget(unlabelled, truth, tmp_path):
     engine = partial(ScriptedEngine, log=tmp_path / "asked")
     run = gr.run(unlabelled[0], tmp_path / "run", "policy.budget=10", engine=engine)
@@ -132,6 +133,7 @@ def test_a_kill_between_any_two_writes_leaves_the_run_before_or_after(unlabelled
         assert state_of(other) == after
 
 
+@pytest.mark.slow
 def test_a_run_on_s3_learns_like_one_on_disk(unlabelled, fresh_run, truth, s3, tmp_path):
     remote = gr.run(unlabelled[0], s3("learning"), "policy.budget=0")
     path = filled_review(remote, tmp_path / "review.csv", truth)

@@ -12,6 +12,7 @@ from tests.scripted import ScriptedEngine, read_log
 from tests.support import colour_source
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_one_engine_and_resumes(cluster, embed, tmp_path):
     source = colour_source(tmp_path / "source", 40)
     vectors = embed([f"{row['title']}. {row['text']}" for row in pq.read_table(source / "nodes.parquet").to_pylist()])

@@ -39,6 +39,7 @@ def test_the_stored_adjacency_is_the_sources(cluster, tmp_path, seed):
     assert graph.manifest.edges == network.number_of_edges()
 
 
+@pytest.mark.slow
 def test_embedding_resumes_from_its_parts(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(embedding, "PART_ROWS", 2)
     texts = ["a cat", "a dog", "", "tax law", "a kitten"]

@@ -97,6 +97,7 @@ def test_a_reply_in_words_gives_the_longest_name_or_fails():
         scores_from_text("I cannot say", ("Baby", "Toys"))
 
 
+@pytest.mark.slow
 def test_a_larger_budget_sends_only_the_new_questions(server, colours, tmp_path):
     def answered():
         return sum("logprobs" not in body for _, _, body in server.requests)

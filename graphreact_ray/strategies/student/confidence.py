@@ -8,7 +8,6 @@ from scipy.special import expit, logit
 _PULL = 1.0  # towards no change; a normal prior on both numbers, which a few dozen nodes outweigh
 _LEAST_SLOPE = 0.05  # above 0, so that the order of the nodes does not depend on the audit
 _LEAST_LEAD = 0.01  # the share of its lead over even odds that the likeliest class always keeps
-_STEPS = 200
 _EDGE = 1e-4
 
 
@@ -23,14 +22,18 @@ class Recalibration:
     def fit(cls, confidence: np.ndarray, is_right: np.ndarray) -> "Recalibration":
         if not len(confidence):
             return cls()
-        inputs = np.column_stack([_log_odds(confidence), np.ones(len(confidence))])
+        from scipy.optimize import minimize
+
+        inputs = np.column_stack([_log_odds(confidence), np.ones(len(confidence))]).astype(float)
         start = np.array([1.0, 0.0])
-        weights = start.copy()
-        bound = inputs.T @ inputs / 4 + _PULL * np.eye(2)  # In place of the Hessian, so that no step overshoots.
-        for _ in range(_STEPS):
-            gradient = inputs.T @ (expit(inputs @ weights) - is_right) + _PULL * (weights - start)
-            weights -= np.linalg.solve(bound, gradient)
-        return cls(max(float(weights[0]), _LEAST_SLOPE), float(weights[1]))
+
+        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            scores = inputs @ weights
+            loss = (np.logaddexp(0, scores) - is_right * scores).sum() + _PULL * ((weights - start) ** 2).sum() / 2
+            return loss, inputs.T @ (expit(scores) - is_right) + _PULL * (weights - start)
+
+        fitted = minimize(loss_and_gradient, start, jac=True, bounds=[(_LEAST_SLOPE, None), (None, None)])
+        return cls(*fitted.x.tolist())
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
         """A row moves towards certainty or towards even odds, so its classes keep their order."""
