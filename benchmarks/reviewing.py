@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 
 import graphreact_ray as gr
 from benchmarks.measures import calibration_error, true_table, with_interval
 from graphreact_ray.analysis.promise import promise
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.runs.audit import Audit
 
 SEEDS = range(5)
 ROUNDS = 4
@@ -75,7 +75,8 @@ def many_audits(rows: np.ndarray, seed: int) -> dict[str, int]:
         audited = rng.permutation(len(rows))[:AUDITED]
         threshold = promise(confidence, confidence[audited], is_right[audited], PRECISION).threshold
         broken += threshold is not None and is_right[confidence >= threshold].mean() < PRECISION
-        low, high = binomtest(int(is_right[audited].sum()), AUDITED).proportion_ci(method="exact")
+        summary = Audit(*(rows[name][audited] for name in ("node", "truth", "predicted", "confidence"))).summary()
+        low, high = summary["accuracy_ci"]
         missed += not low <= is_right.mean() <= high
     return {"broken": broken, "missed": missed}
 

@@ -7,11 +7,13 @@ from typing import Any
 
 import jinja2
 
+_SHARED = Path(__file__).parent / "templates"
+
 
 def render(templates: Path, name: str, **values: Any) -> str:
     """Fill `name.html`, which holds `name.js` and `name.css`."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(templates),
+        loader=jinja2.FileSystemLoader([templates, _SHARED]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -21,6 +23,6 @@ def render(templates: Path, name: str, **values: Any) -> str:
     environment.filters["percent"] = lambda value, digits=1: "" if value is None else f"{value:.{digits}%}"
     environment.filters["multiply"] = lambda value, factor: round(value * factor)
     script = (templates / f"{name}.js").read_text(encoding="utf-8")
-    style = (templates / f"{name}.css").read_text(encoding="utf-8")
+    style = "".join(path.read_text(encoding="utf-8") for path in (_SHARED / "base.css", templates / f"{name}.css"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return environment.get_template(f"{name}.html").render(script=script, style=style, digest=digest, **values)

@@ -69,6 +69,7 @@ class EveryNode:
         parts = run.answer_parts()
         predictor = Predictor(stage.classes)
         if stage.reviews.labels(TEACH):
+            stage.store_prior()
             some = np.random.default_rng(0).permutation(stage.nodes)[:_ANSWERS_IMITATED]
             predictor = stage.fit(Answers.of_rows(parts.rows_of(some, stage.nodes), stage.classes), parts)
             run.current.write_json(SUMMARY, stage.summary)

@@ -92,32 +92,26 @@ def test_a_report_without_its_graph_shows_no_accuracy(runs, tmp_path):
     assert "Confusion" not in page
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_the_report_in_a_browser(runs, tmp_path):
-    from playwright.sync_api import sync_playwright
-
+def test_the_report_in_a_browser(runs, tmp_path, browser):
+    page, events = browser
     path = tmp_path / "report.html"
     assert main(["report", *(str(run.folder) for run in runs[:2]), "--out", str(path)]) == 0
-    with sync_playwright() as playwright:
-        page, events = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
-        for kind in ("console", "pageerror", "request"):
-            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
-        page.goto(path.as_uri())
-        assert "within noise" in page.inner_text("#comparison")
-        run = page.locator("#run-1")
-        shown = run.locator("details:visible")
-        assert shown.count() == 30
-        run.locator("input").fill("window.ran")
-        target = shown.filter(has=page.locator("summary", has_text="=1+1"))
-        assert 0 < shown.count() < 30
-        target.locator("summary").click()
-        assert SCRIPT in target.locator(".explanation").inner_text()
-        assert target.locator(".drawing circle").count() > 4
-        run.locator(".matrix .miss button").click()
-        assert shown.count() == 1
-        assert "zebra" in shown.inner_text()
-        run.locator(".clear").click()
-        run.locator("select").select_option("failed")
-        assert shown.locator("summary code").all_inner_texts() == ["003"]
-        assert page.evaluate("[window.ran, document.querySelectorAll('img, script').length]") == [None, 1]
-        assert events == [path.as_uri()]
+    page.goto(path.as_uri())
+    assert "within noise" in page.inner_text("#comparison")
+    run = page.locator("#run-1")
+    shown = run.locator("details:visible")
+    assert shown.count() == 30
+    run.locator("input").fill("window.ran")
+    target = shown.filter(has=page.locator("summary", has_text="=1+1"))
+    assert 0 < shown.count() < 30
+    target.locator("summary").click()
+    assert SCRIPT in target.locator(".explanation").inner_text()
+    assert target.locator(".drawing circle").count() > 4
+    run.locator(".matrix .miss button").click()
+    assert shown.count() == 1
+    assert "zebra" in shown.inner_text()
+    run.locator(".clear").click()
+    run.locator("select").select_option("failed")
+    assert shown.locator("summary code").all_inner_texts() == ["003"]
+    assert page.evaluate("[window.ran, document.querySelectorAll('img, script').length]") == [None, 1]
+    assert events == [path.as_uri()]

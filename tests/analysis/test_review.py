@@ -1,7 +1,6 @@
 """`review`, as a table and as a page."""
 
 import re
-import shutil
 
 import pytest
 
@@ -18,8 +17,6 @@ from tests.reviewing import (
     read_rows,
     write_rows,
 )
-
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 
 
 def test_a_table_suggests_the_runs_labels_and_never_repeats_a_node(fresh_run, truth, tmp_path):
@@ -72,19 +69,6 @@ def test_ids_survive_a_spreadsheet(fresh_run, truth, tmp_path):
     assert {row["node_id"]: row["label"] for row in rows} == {node_id: truth[node_id] for node_id in AWKWARD_IDS}
 
 
-@pytest.fixture
-def browser():
-    """A page, and the list of its requests, errors and console messages."""
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        events = []
-        for kind in ("console", "pageerror", "request"):
-            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
-        yield page, events
-
-
 def saved(page, path):
     with page.expect_download() as download:
         page.keyboard.press("Control+s")
@@ -92,7 +76,6 @@ def saved(page, path):
     return path
 
 
-@needs_chromium
 def test_nodes_are_labelled_by_keyboard_over_a_reload_and_learned(fresh_run, truth, tmp_path, browser):
     page, events = browser
     path = tmp_path / "review.html"
@@ -123,7 +106,6 @@ def test_nodes_are_labelled_by_keyboard_over_a_reload_and_learned(fresh_run, tru
     assert set(events) == {path.as_uri()}
 
 
-@needs_chromium
 def test_an_audit_of_a_thousand_classes_shows_no_suggestion(cluster, tmp_path, browser):
     page, _ = browser
     graph, _ = prepare_graph(tmp_path / "graph", 60, [*CLASSES, *(f"Kind {number}" for number in range(996))])

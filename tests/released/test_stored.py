@@ -1,6 +1,5 @@
 """What release 0328a70 stored opens, resumes and reads as it did."""
 
-import csv
 import re
 import shutil
 from functools import partial
@@ -11,6 +10,7 @@ import safetensors.numpy
 
 import graphreact_ray as gr
 from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT
+from tests.reviewing import read_rows
 from tests.scripted import ScriptedEngine, read_log
 from tests.support import MODEL
 
@@ -24,10 +24,6 @@ def assert_same_predictions(run, expected, tolerance=1e-4):
     np.testing.assert_allclose(rows["probabilities"].to_pylist(), wanted["probabilities"].to_pylist(), atol=tolerance)
 
 
-def read_csv(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
-
-
 def test_the_graph_opens(stored):
     facts = gr.info("graph")
     assert (facts["nodes"], facts["classes"], facts["shards"]) == (NODES, ["red", "green", "blue"], 2)
@@ -39,7 +35,7 @@ def test_a_finished_run_is_explained_exported_and_reported(stored, policy):
     lines = iter(gr.explain(policy, "008", "graph").splitlines())
     assert all(line in lines for line in text.splitlines())  # In order, among lines that are new.
     assert gr.export(policy, "again.csv") == NODES
-    before, after = read_csv(stored / f"{policy}.csv"), read_csv(stored / "again.csv")
+    before, after = read_rows(stored / f"{policy}.csv"), read_rows(stored / "again.csv")
     assert [{name: row[name] for name in before[0]} for row in after] == before
     gr.report(policy, "report.html", "graph")
     assert f"<b>{gr.Run.open(policy).metrics['accuracy']:.1%}</b>" in (stored / "report.html").read_text()
@@ -50,7 +46,7 @@ def test_a_finished_run_is_reviewed_and_learns(stored, policy):
     run = gr.Run.open(policy)
     before = (run.answers(), run.traces().select(["node_id", "output"]), run.metrics["llm_calls"])
     assert gr.review(policy, "review.csv", 5, graph="graph") == 5
-    labels = {row["ref"].removeprefix("review:"): "green" for row in read_csv(stored / "review.csv")}
+    labels = {row["ref"].removeprefix("review:"): "green" for row in read_rows(stored / "review.csv")}
     assert gr.learn(policy, labels, graph="graph")["new_labels"] == 5
     assert (run.answers(), run.traces().select(["node_id", "output"]), run.metrics["llm_calls"]) == before
     assert run.to_pandas().set_index("node_id").loc[list(labels), "label"].tolist() == ["green"] * 5

@@ -6,14 +6,13 @@ from typing import Any
 from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import RunError
 from graphreact_ray.execution.session import Session
-from graphreact_ray.runs.answers import CASCADE_FOLDER, SUMMARY, Answers
+from graphreact_ray.runs.answers import SUMMARY, Answers
 from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import METRICS, Run
 from graphreact_ray.storage import fingerprint
 from graphreact_ray.strategies.cascade.asking import Asking
 from graphreact_ray.strategies.cascade.teachers import RecordedTeacher, TrajectoryTeacher
-from graphreact_ray.strategies.student import stored
 from graphreact_ray.strategies.student.stage import StudentStage
 
 logger = logging.getLogger(__name__)
@@ -33,9 +32,8 @@ class CascadeLabelling:
         """Returns entries for `metrics.json`."""
         stage = self._stage
         folder = self._run.folder
-        (folder / CASCADE_FOLDER).write_json(stored.CONSTANTS, stage.constants.model_dump())
         if not folder.exists(METRICS):  # Smoothing comes first, so that no engine waits for it.
-            stage.features.prior.save(folder / CASCADE_FOLDER, stored.PRIOR)
+            stage.store_prior()
         asked = self._ask()
         self._session.done_asking()
         answers = Answers.of_rows(asked.predictions, stage.classes)
@@ -82,6 +80,7 @@ class CascadeLabelling:
 
 def refit(stage: StudentStage) -> dict[str, Any]:
     """Write a draft's predictions from the answers that the run holds. Returns entries for `metrics.json`."""
+    stage.store_prior()
     asked = stage.run.asked()
     answers = Answers.of_rows(asked.predictions, stage.classes)
     stage.spread(stage.fit(answers), asked)

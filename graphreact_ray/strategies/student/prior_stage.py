@@ -17,6 +17,7 @@ from graphreact_ray.strategies.student.classifier import LinearClassifier
 from graphreact_ray.strategies.student.constants import CascadeConstants, PriorConstants
 from graphreact_ray.strategies.student.smoothing import smoothed_store
 
+_SUMMARY = "summary.json"
 _METHOD_VERSION = 1  # Raise it when the same constants would give another prior, or stored ones would be reused.
 
 
@@ -26,11 +27,11 @@ def find_prior(
     """The prior, and a summary with `edge_agreement` and `smoothing`. Reusing one saves loading the embedder."""
     key = fingerprint(_METHOD_VERSION, constants.model_dump(exclude={"student", "rounds"}), descriptions)
     folder = derived_folder(compute.client.graph, f"prior-{key}", "policy cascade", run)
-    if not folder.exists(stored.SUMMARY):
+    if not folder.exists(_SUMMARY):
         classifier, summary = _fit(compute, descriptions, constants, run)
         classifier.save(folder, stored.PRIOR)
-        folder.write_json(stored.SUMMARY, summary)
-    return LinearClassifier.load(folder, stored.PRIOR), folder.read_json(stored.SUMMARY)
+        folder.write_json(_SUMMARY, summary)
+    return LinearClassifier.load(folder, stored.PRIOR), folder.read_json(_SUMMARY)
 
 
 def sample_nodes(graph: Graph, constants: PriorConstants) -> np.ndarray:

@@ -67,11 +67,14 @@ class StudentStage:
         smoothed = smoothed_store(self.compute, self.graph, summary["smoothing"], hops, self.run.folder)
         return FeatureReader(self.compute.client, smoothed, prior)
 
-    def fit(self, answers: Answers, own: Parts | None = None) -> Predictor:
-        """With `own`, a node's own answer in those parts counts beside the student."""
+    def store_prior(self) -> None:
+        """With its constants, for resuming and for `explain`."""
         folder = self.run.folder / CASCADE_FOLDER
         folder.write_json(stored.CONSTANTS, self.constants.model_dump())
         self.features.prior.save(folder, stored.PRIOR)
+
+    def fit(self, answers: Answers, own: Parts | None = None) -> Predictor:
+        """With `own`, a node's own answer in those parts counts beside the student."""
         read = self.features.read
         nodes = np.array(list(self.known), int)
         labelled = read(nodes)

@@ -7,7 +7,6 @@ from graphreact_ray.storage import Folder
 from graphreact_ray.strategies.student.constants import CascadeConstants
 
 CONSTANTS = "constants.json"
-SUMMARY = "summary.json"
 PRIOR = "prior.safetensors"
 _FORMAT_1_HOPS = 6
 
