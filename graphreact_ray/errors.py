@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class GraphReActError(Exception):
@@ -27,6 +28,8 @@ class RunError(GraphReActError):
 
 class RequestError(GraphReActError):
     """One request to the LLM failed. Its node fails, and the run goes on."""
+
+    spent: Any = None  # a `Reply` with the tokens that were billed all the same
 
 
 class EngineLost(GraphReActError):

@@ -1,6 +1,7 @@
 """Graphs, clusters and models that the tests and benchmarks share."""
 
 import contextlib
+import json
 import os
 import secrets
 import socket
@@ -131,6 +132,14 @@ def background(command, **options):
     finally:
         process.kill()
         process.wait()
+
+
+def send_json(handler, status, reply, headers=None):
+    handler.send_response(status)
+    for name, value in {"Content-Type": "application/json", **(headers or {})}.items():
+        handler.send_header(name, value)
+    handler.end_headers()
+    handler.wfile.write(json.dumps(reply).encode())
 
 
 @contextlib.contextmanager

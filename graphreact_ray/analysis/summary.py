@@ -40,6 +40,9 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     fields = {"nodes": metrics["nodes"], "failed": metrics["failed"], **_accuracies(metrics)}
     if metrics["accuracy"] is not None:
         fields["macro F1"] = metrics["macro_f1"]
+    cascade = metrics.get("cascade", {})
+    if cascade.get("asked", 0) > cascade.get("answered", 0):
+        fields["failed questions"] = f"{cascade['asked'] - cascade['answered']:,} of {cascade['asked']:,}"
     cached = metrics["cached_tokens"] / max(1, metrics["prompt_tokens"])
     fields["LLM calls"] = metrics["llm_calls"]
     fields["prompt tokens"] = f"{metrics['prompt_tokens']:,} ({cached:.0%} from the cache)"

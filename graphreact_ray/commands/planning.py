@@ -38,11 +38,12 @@ def plan_run(graph: Graph, config: Config) -> Plan:
     policy = strategy.policy()
     _send_with_its_module(policy)
     check_backend(config.llm)
-    strategy.check(config.evidence)
     if not graph.manifest.classes:
         raise InputError(f"{graph.folder} is a corpus and has no classes. Prepare it with a classes.txt to label it.")
     templates = user_templates(config.prompts.folder)
     Prompts(built_in_templates() | templates, config, graph.manifest.classes).check()
+    evidence = read_evidence(graph, config.evidence)
+    strategy.check(config.evidence, evidence)
     return Plan(
         graph=graph,
         config=without_unread_columns(config),
@@ -50,7 +51,7 @@ def plan_run(graph: Graph, config: Config) -> Plan:
         policy=policy,
         asks_llm=strategy.asks_llm,
         only_chooses=strategy.only_chooses,
-        evidence=read_evidence(graph, config.evidence),
+        evidence=evidence,
         user_templates=templates,
         checkpoint=_open_checkpoint(graph, config),
         corpus=_open_corpus(graph, config),

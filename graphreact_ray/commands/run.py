@@ -47,6 +47,7 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
         with _timed(stored):
             strategy_metrics = strategy_for(config.policy).label(session, plan, stored)
         metrics = score_run(stored, plan.graph, strategy_metrics)
+        metrics["warnings"] += plan.evidence.warnings
         folder.write_json(METRICS, metrics)
     for warning in metrics["warnings"]:
         logger.warning("%s", warning)

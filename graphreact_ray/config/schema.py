@@ -48,6 +48,8 @@ class SourceConfig(Section):
     dst: str | None = None
     encoding: str | None = None
     delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
+    quotes: bool | None = None
+    edge_layout: Literal["pairs", "indexed", "adjacency", "two_rows"] | None = None
     drop_bad_rows: bool = False
     corpus: bool = False
     folder: str | None = None
@@ -108,6 +110,7 @@ class LLMConfig(Section):
     concurrency: PositiveInt | None = None
     cache_gb: PositiveFloat = 2
     engine_args: dict[str, Any] = {}
+    request_args: dict[str, Any] = {}
     base_url: str | None = None
     api_key_env: str = "OPENAI_API_KEY"
     requests_per_minute: PositiveFloat | None = None

@@ -1,7 +1,6 @@
 """Checking a source's rows, and turning them into one node table and one list of edges."""
 
 import itertools
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.datasets.classes import check_classes, classes_of, warn_of_twins
 from graphreact_ray.datasets.source import Source
 from graphreact_ray.datasets.vectors import SuppliedVectors
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.labels import UNLABELLED
-from graphreact_ray.tables.rows import MAX_TEXT_BYTES, TEXT, Problems, Rows, quoted
+from graphreact_ray.tables.columns import NEO4J_LABEL
+from graphreact_ray.tables.limits import MAX_TEXT_BYTES
+from graphreact_ray.tables.matching import positions
+from graphreact_ray.tables.rows import TEXT, Problems, Rows, quoted
 
-MAX_CLASSES = 10_000
 _NODES = pa.schema(dict.fromkeys(("id", "title", "text", "split", "label"), TEXT))
+_TEXT_EDGES = pa.schema({"src": TEXT, "dst": TEXT})
 _EDGES_AT_ONCE = 4_000_000  # Each look-up of ids builds a hash table of all the nodes.
 
 
@@ -30,45 +33,20 @@ class Checked:
 
 
 def check(source: Source, scratch: Path, problems: Problems, corpus: bool = False) -> Checked:
-    listed = None if source.classes is None or corpus else _check_classes(source.classes, problems)
+    listed = None if source.classes is None or corpus else check_classes(source.classes, problems)
     vectors = SuppliedVectors(source, scratch / "vectors", problems)
     nodes = _spool_nodes(source, listed, vectors, scratch / "nodes.arrow", problems)
-    classes = [] if corpus else listed or _classes_of(nodes)
+    classes = [] if corpus else listed or classes_of(nodes)
     labels = pc.index_in(nodes["label"], pa.array(classes, TEXT)).fill_null(UNLABELLED)
     ids = nodes["id"].combine_chunks()
-    pairs = np.concatenate([np.empty(0, np.int64), *(_pairs(rows, ids, problems) for rows in _joined(source.edges))])
+    warn_of_twins(classes, problems)
+    edges = source.edges(ids) if callable(source.edges) else source.edges
+    pairs = np.concatenate([np.empty(0, np.int64), *(_pairs(rows, ids, problems) for rows in _joined(edges))])
     pairs.sort()
+    is_new = np.diff(pairs, prepend=-1) > 0
+    problems.skip("repeated edges", int((~is_new).sum()))
     nodes = nodes.set_column(_NODES.names.index("label"), "label", labels)
-    return Checked(nodes, pairs[np.diff(pairs, prepend=-1) > 0], classes, vectors.finish())
-
-
-def _check_classes(rows: Rows, problems: Problems) -> list[str]:
-    if len(rows.table) > MAX_CLASSES:
-        raise InputError(
-            f"{rows.file} lists {len(rows.table):,} classes, and the limit is {MAX_CLASSES:,}. Group them."
-        )
-    classes: dict[str, int] = {}
-    for row, given in enumerate(rows.table["name"].to_pylist()):
-        name = unicodedata.normalize("NFC", given.strip())
-        if not name:
-            raise InputError(f"{rows.place(row)}: the class has no name. Give it one.")
-        first = classes.setdefault(name, row)
-        if first != row:
-            message = f"the class {quoted(name)} is also on row {rows.numbers[first]}. List each class once."
-            problems.report("repeated classes", rows.place(row), message)
-    if len(classes) < 2:
-        raise InputError(f"{rows.file} needs at least two classes. Write one name on each line.")
-    return list(classes)
-
-
-def _classes_of(nodes: pa.Table) -> list[str]:
-    classes = sorted(filter(None, nodes["label"].unique().to_pylist()))
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise InputError(
-            f"The source has no class list, and {len(classes):,} different labels; a graph needs 2 to {MAX_CLASSES:,} "
-            "classes. Add classes.txt, with one name on each line, or set source.corpus=true for a corpus to search."
-        )
-    return classes
+    return Checked(nodes, pairs[is_new], classes, vectors.finish())
 
 
 def _spool_nodes(
@@ -87,7 +65,7 @@ def _spool_nodes(
                 for name in _NODES.names
             }
             text = {name: column.cast(TEXT).fill_null("") for name, column in given.items()}
-            text["label"] = pc.utf8_normalize(text["label"], "NFC")
+            text["label"] = _as_listed(pc.utf8_normalize(text["label"], "NFC"), rows, classes, problems)
             table = pa.table(text, schema=_NODES)
             size = np.asarray(pc.add(pc.binary_length(table["title"]), pc.binary_length(table["text"])))
             bad = _bad_content(rows, table["label"], size, classes, problems) | vectors.check(rows)
@@ -101,6 +79,18 @@ def _spool_nodes(
         raise InputError(f"{file} has no text for any node. Call that column text, or name it with source.text=COLUMN.")
     nodes = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
     return nodes.set_column(0, "id", nodes["id"].cast(pa.int64())) if integers else nodes
+
+
+def _as_listed(labels: pa.ChunkedArray, rows: Rows, classes: list[str] | None, problems: Problems) -> pa.ChunkedArray:
+    """The labels as the class list spells them."""
+    if classes is None:
+        return labels
+    listed = pa.array(classes, TEXT)
+    found = positions(labels, listed)
+    if rows.header.get("label") == NEO4J_LABEL and (found < 0).all():
+        problems.warn(f"{rows.file}: {NEO4J_LABEL} names no listed class, so it is not read as the label.")
+        return pa.repeat(pa.scalar("", TEXT), len(labels))
+    return pc.coalesce(listed.take(pa.array(found, mask=found < 0)), labels)
 
 
 def _bad_content(
@@ -125,12 +115,13 @@ def _bad_content(
 def _bad_ids(rows: Rows, ids: list[str], dropped: np.ndarray, seen: set[str], problems: Problems) -> np.ndarray:
     bad = np.zeros(len(ids), dtype=bool)
     for row in np.flatnonzero(~dropped).tolist():
-        if not ids[row] or ids[row] in seen:
-            kind, fault = ("repeated ids", f"{quoted(ids[row])} is repeated") if ids[row] else ("empty ids", "is empty")
-            problems.report(kind, rows.place(row), f"the id {fault}. Give each node an id of its own.")
-            bad[row] = True
-        else:
+        bad[row] = not ids[row] or ids[row] in seen
+        if ids[row]:
             seen.add(ids[row])
+    empty = bad & (np.array(ids, object) == "")
+    remedy = "Give each node an id of its own."
+    problems.check("empty ids", rows, empty, lambda _: f"the id is empty. {remedy}")
+    problems.check("repeated ids", rows, bad & ~empty, lambda row: f"the id {quoted(ids[row])} is repeated. {remedy}")
     return bad
 
 
@@ -154,16 +145,13 @@ def _array(numbers: Iterable[int]) -> np.ndarray:
 
 
 def _pairs(rows: Rows, ids: pa.Array, problems: Problems) -> np.ndarray:
-    def numbers(column: pa.ChunkedArray) -> np.ndarray:
-        known = ids if column.type == ids.type else ids.cast(TEXT)
-        return np.asarray(pc.index_in(column.cast(known.type), known).fill_null(-1)).astype(np.int64)
-
     def unknown(row: int) -> str:
-        header = " If this row is a header, set source.src and source.dst." if row == 0 else ""
+        header = " If this row is a header, set source.src and source.dst." if rows.numbers[row] == 1 else ""
         end = rows.table["src" if src[row] < 0 else "dst"][row].as_py()
         return f"no node has the id {quoted(end)}. Add the node or remove the edge.{header}"
 
-    src = numbers(rows.table["src"])
-    dst = numbers(rows.table["dst"])
+    ends = rows.table if rows.table["src"].type == rows.table["dst"].type else rows.table.cast(_TEXT_EDGES)
+    src, dst = np.split(positions(pa.chunked_array(ends["src"].chunks + ends["dst"].chunks, ends["src"].type), ids), 2)
     bad = problems.check("edges to unknown nodes", rows, (src < 0) | (dst < 0), unknown)
+    problems.skip("self-loops", int(((src == dst) & ~bad).sum()))
     return np.asarray((np.minimum(src, dst) * len(ids) + np.maximum(src, dst))[(src != dst) & ~bad])

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import itertools
 import re
 import shutil
 import tarfile
@@ -13,7 +14,8 @@ from typing import Any
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.runtime.progress import Progress
-from graphreact_ray.tables.text_files import DAMAGE
+from graphreact_ray.tables.files import DAMAGE
+from graphreact_ray.tables.limits import check_inflation
 
 _ATTEMPTS_WITHOUT_PROGRESS = 3
 _MB = 10**6
@@ -49,6 +51,7 @@ def unpack(archive: Path, folder: Path) -> Path:
         draft = folder.with_name(f".{folder.name}.part")
         shutil.rmtree(draft, ignore_errors=True)
         try:
+            _check_size(archive)
             shutil.unpack_archive(archive, draft, filter=None if archive.suffix == ".zip" else "data")
         except (*DAMAGE, tarfile.TarError, zipfile.LargeZipFile) as error:
             shutil.rmtree(draft, ignore_errors=True)
@@ -58,6 +61,17 @@ def unpack(archive: Path, folder: Path) -> Path:
         draft.replace(folder)
     entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+
+
+def _check_size(archive: Path) -> None:
+    stored = archive.stat().st_size
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            check_inflation(sum(member.file_size for member in zipped.infolist()), stored, str(archive))
+        return
+    with tarfile.open(archive) as packed:
+        for inflated in itertools.accumulate(member.size for member in packed):
+            check_inflation(inflated, stored, str(archive))
 
 
 def _size(path: Path) -> int:

@@ -16,8 +16,8 @@ from graphreact_ray.datasets import ogb_text
 from graphreact_ray.datasets.download import download, unpack
 from graphreact_ray.datasets.source import Source, class_rows
 from graphreact_ray.errors import InputError
+from graphreact_ray.tables.files import open_bytes, open_text
 from graphreact_ray.tables.rows import Rows
-from graphreact_ray.tables.text_files import open_bytes, open_text
 
 logger = logging.getLogger(__name__)
 _URL = "https://snap.stanford.edu/ogb/data/nodeproppred/{}.zip"

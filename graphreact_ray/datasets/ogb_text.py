@@ -12,13 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.download import download
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.columns import Wanted
+from graphreact_ray.tables.files import open_bytes, open_text
+from graphreact_ray.tables.limits import MAX_TEXT_BYTES
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import BATCH_ROWS, MAX_TEXT_BYTES, TEXT
-from graphreact_ray.tables.text_files import open_bytes, open_text
+from graphreact_ray.tables.rows import BATCH_ROWS, TEXT
 
 logger = logging.getLogger(__name__)
 Record = tuple[str, str, str]  # key, title, text
@@ -77,7 +79,7 @@ def _arxiv(path: Path) -> Iterator[Record]:
 def _amazon(paths: Sequence[Path]) -> Iterator[Record]:
     wanted = Wanted(("id", "title", "text"), (), {"id": ["uid"], "title": ["title"], "text": ["content"]})
     for path in paths:
-        for rows in Reader(encoding="utf-8").rows(Folder(path.parent), path.name, wanted):
+        for rows in Reader(config=SourceConfig(encoding="utf-8")).rows(Folder(path.parent), path.name, wanted):
             columns = (column.cast(TEXT).fill_null("").to_pylist() for column in rows.table.columns)
             for key, title, text in zip(*columns, strict=True):
                 yield key, html.unescape(title), html.unescape(text)

@@ -16,6 +16,8 @@ from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.reader import Reader
 
+_ZIPPED_TABLES = (".csv.zip", ".tsv.zip", ".jsonl.zip")
+
 
 def benchmark_name(source: Any, config: SourceConfig) -> str | None:
     """A source of the same name wins over a benchmark. OGB's own folders are known by their content."""
@@ -63,6 +65,6 @@ def _open_location(
         listed = read_classes(folder, config, reader) if config.classes else None
         names = classes or (listed.table["name"].to_pylist() if listed else None)
         return read_data(load_fields(folder.fetch(name), str(place)), str(place), names)
-    if name.endswith((".zip", ".tar.gz", ".tgz", ".tar")) and not name.endswith((".csv.zip", ".tsv.zip", ".jsonl.zip")):
+    if name.endswith((".zip", ".tar.gz", ".tgz", ".tar")) and not name.endswith(_ZIPPED_TABLES):
         return read_folder(Folder(unpack(folder.fetch(name), scratch / "unpacked")), config, reader)
-    return read_folder(folder, config.replace(nodes=name), reader)
+    return read_folder(folder, config.replace(nodes=name), reader, is_source=False)

@@ -1,50 +1,78 @@
 """A plain source: a folder with `nodes.*`, `edges.*`, `classes.txt` and `embeddings.npy`, or one table of nodes."""
 
 import fnmatch
-import logging
+import itertools
 import re
 from collections.abc import Iterator
 
+import pyarrow as pa
+
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.source import Source, class_rows, edge_columns, node_columns
+from graphreact_ray.datasets.stray_edges import check_for_stray_edges
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.reader import ENDINGS, Reader
 from graphreact_ray.tables.rows import Rows
 
-logger = logging.getLogger(__name__)
+_NO_EDGES = "-"
 
 
-def read_folder(folder: Folder, config: SourceConfig, reader: Reader) -> Source:
-    def rows(names: list[str], wanted: Wanted) -> Iterator[Rows]:
-        for name in names:
-            is_empty = True
-            for batch in reader.rows(folder, name, wanted):
-                is_empty = False
-                yield batch
-            if is_empty and len(names) == 1 and not wanted.is_edges:
-                raise InputError(f"{folder}/{name} has no nodes. Give a header, then one node on each row.")
-            if is_empty:
-                logger.warning("%s/%s has no rows", folder, name)
-
-    nodes = _find(folder, "nodes", config.nodes)
-    edges = _find(folder, "edges", config.edges)
+def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source: bool = True) -> Source:
+    """Unless the folder `is_source`, it only happens to hold the table of nodes, among any other files."""
+    nodes = _find(folder, "nodes", config.nodes) or _only_graphml(folder)
     if not nodes:
         raise InputError(
-            f"{folder} has no table of nodes. Call it nodes.csv, nodes.tsv, nodes.jsonl or nodes.parquet, "
+            f"{folder} has no table of nodes. Call it nodes.csv, nodes.tsv, nodes.jsonl, nodes.xlsx or nodes.parquet, "
             "or name it with source.nodes=FILE."
         )
-    if not edges and not config.corpus:
-        logger.warning("%s has no edges file, so the graph has no edges. To name one, set source.edges.", folder)
+    edges = [] if config.edges == _NO_EDGES else _find(folder, "edges", config.edges)
+
+    def edge_rows(ids: pa.Array) -> Iterator[Rows]:
+        if config.edges == _NO_EDGES:
+            return
+        wanted = edge_columns(config, ids)
+        beside_nodes = (reader.edges_beside_nodes(folder, name, wanted) for name in nodes if name not in edges)
+        has_edges = bool(edges)
+        for rows in itertools.chain(_rows(folder, edges, wanted, reader), *([] if config.edges else beside_nodes)):
+            has_edges = True
+            yield rows
+        if config.edges or config.corpus or (has_edges and not is_source):
+            return
+        read = {name.split("/")[0].lower() for name in (*nodes, *edges, config.classes or "classes.txt")}
+        unread = [name for name in folder.names() if name.lower() not in read]
+        check_for_stray_edges(folder, unread, ids, reader.problems, is_source and not has_edges)
+        if not has_edges:
+            reader.problems.warn(
+                f"{folder} has no edges file, so the graph has no edges. To name one, set source.edges."
+            )
+
     vectors = folder.map_array("embeddings.npy") if folder.exists("embeddings.npy") else None
     return Source(
-        rows(nodes, node_columns(config)),
-        rows(edges, edge_columns(config)),
+        _rows(folder, nodes, node_columns(config), reader),
+        edge_rows,
         read_classes(folder, config, reader),
         vectors,
         f"{folder}/embeddings.npy",
     )
+
+
+def _rows(folder: Folder, names: list[str], wanted: Wanted, reader: Reader) -> Iterator[Rows]:
+    for name in names:
+        is_empty = True
+        for batch in reader.rows(folder, name, wanted):
+            is_empty = False
+            yield batch
+        if is_empty and len(names) == 1 and not wanted.is_edges:
+            raise InputError(f"{folder}/{name} has no nodes. Give a header, then one node on each row.")
+        if is_empty:
+            reader.problems.warn(f"{folder}/{name} has no rows.")
+
+
+def _only_graphml(folder: Folder) -> list[str]:
+    names = [name for name in folder.names() if re.search(r"\.graphml(\.\w+)?$", name, re.IGNORECASE)]
+    return names if len(names) == 1 else []
 
 
 def read_classes(folder: Folder, config: SourceConfig, reader: Reader) -> Rows | None:
@@ -75,6 +103,9 @@ def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:
         numbered = rf"{kind}[-_.]?(part[-_]?)?\d[\w-]*({ENDINGS})"
         parts = [name for name in folder.names() if re.fullmatch(numbered, name, re.IGNORECASE)]
         rivals = matches + parts[:1]
+        if len(rivals) > 1:  # A table that was exported from a workbook is meant in its place.
+            matches = [name for name in matches if not re.search(r"\.(xlsx|graphml|adjlist)", name)] or matches
+            rivals = matches + parts[:1]
         if len(rivals) > 1:
             raise InputError(f"{folder} has both {rivals[0]} and {rivals[1]}. Remove one, or set source.{kind}=FILE.")
         matches = matches or parts

@@ -61,7 +61,7 @@ def prepare(
     config = load_config(*settings)
     folder = Folder(out)
     with tempfile.TemporaryDirectory(prefix="graphreact-") as scratch:
-        reader = Reader(Problems(config.source.drop_bad_rows), config.source.encoding, config.source.delimiter)
+        reader = Reader(Problems(config.source.drop_bad_rows), config.source)
         opened = open_source(source, config.source, reader, Path(scratch), classes)
         if edges is not None:
             opened = replace(opened, edges=read_edges(edges, config.source))
@@ -77,7 +77,7 @@ def prepare(
             logger.info("%s is already prepared from this source", folder)
             return Graph.open(out)
         graph.manifest.benchmark = benchmark_name(source, config.source)
-        graph.manifest.statistics = describe(checked) | {"dropped": dict(reader.problems.dropped)}
+        graph.manifest.statistics = describe(checked) | reader.problems.summary()
         parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, *_text_settings(config))}"
         with connect(config.ray):
             if checked.vectors is None:

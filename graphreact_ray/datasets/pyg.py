@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from graphreact_ray.datasets.source import Source, class_rows, in_batches
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.json_lines import column_of
+from graphreact_ray.tables.naming import column_of
 
 _TEXTS = ("raw_texts", "raw_text", "texts", "text")
 _CLASS_NAMES = ("label_name", "label_names", "label_texts")

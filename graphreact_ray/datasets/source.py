@@ -1,6 +1,6 @@
 """What every reader of a source produces."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.rows import BATCH_ROWS, Rows
+from graphreact_ray.tables.matching import positions
+from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Rows
 
 _NODE_COLUMNS = ("title", "text", "label", "split", "embedding")
 
@@ -16,7 +17,7 @@ _NODE_COLUMNS = ("title", "text", "label", "split", "embedding")
 @dataclass(frozen=True)
 class Source:
     nodes: Iterable[Rows]  # `id`, and any of `title`, `text`, `label`, `split` and `embedding`
-    edges: Iterable[Rows]  # `src` and `dst`; read after the nodes
+    edges: Iterable[Rows] | Callable[[pa.Array], Iterable[Rows]]  # `src` and `dst`; a function gets the nodes' ids
     classes: Rows | None  # `name`; without it, the classes are the labels that occur
     vectors: np.ndarray | None = None  # a row for each node, in their order
     vectors_file: str = "embeddings"
@@ -26,8 +27,13 @@ def node_columns(config: SourceConfig) -> Wanted:
     return Wanted(("id",), _NODE_COLUMNS, _named(config, ("id", *_NODE_COLUMNS)))
 
 
-def edge_columns(config: SourceConfig) -> Wanted:
-    return Wanted(("src", "dst"), (), _named(config, ("src", "dst")))
+def edge_columns(config: SourceConfig, ids: pa.Array | None = None) -> Wanted:
+    """With the nodes' ids, the columns can be found in a file that does not name them."""
+
+    def are_nodes(texts: list[str]) -> np.ndarray:
+        return positions(pa.array(texts, TEXT), ids) >= 0
+
+    return Wanted(("src", "dst"), (), _named(config, ("src", "dst")), None if ids is None else are_nodes)
 
 
 def class_rows(names: Sequence[str], file: str) -> Rows:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestError, StorageError
+from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestError, RunError, StorageError
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
 from graphreact_ray.execution.live_metrics import LiveMetrics
@@ -18,7 +18,7 @@ from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
 from graphreact_ray.runs.parts import NodeResult
 from graphreact_ray.runtime.garbage import collect_rarely
 
-_ENDS_THE_JOB = (ConfigError, InputError, StorageError)
+_ENDS_THE_JOB = (ConfigError, InputError, RunError, StorageError)
 
 
 @dataclass(frozen=True)

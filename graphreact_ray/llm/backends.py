@@ -48,9 +48,12 @@ def resolve(
 
 def check_backend(config: LLMConfig) -> None:
     if config.backend != "openai":
-        if config.base_url:
-            raise ConfigError("llm.base_url is for an endpoint. Add llm.backend=openai, or leave it out.")
+        if config.base_url or config.request_args:
+            key = "llm.base_url" if config.base_url else "llm.request_args"
+            raise ConfigError(f"{key} is for an endpoint. Add llm.backend=openai, or leave it out.")
         return
+    for name in config.request_args.keys() & {"model", "messages", "stream"}:
+        raise ConfigError(f"llm.request_args.{name} cannot be set. Leave it out.")
     if config.checkpoint:
         raise ConfigError("llm.backend=openai cannot take graph tokens. Use vllm or transformers with llm.checkpoint.")
     if not config.model:

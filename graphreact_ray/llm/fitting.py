@@ -9,6 +9,7 @@ from graphreact_ray.llm.protocol import Passage, Prompt
 
 Encoded = TypeVar("Encoded", bound=Sized)
 _MAX_CHARS_A_TOKEN = 16
+_OWN_PASSAGES = 4  # at most, in a prompt that lists no nodes: the text, two notes and a thought
 
 
 def fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int, units_a_token: int = 1) -> Encoded:
@@ -25,10 +26,17 @@ def fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int, units_a
         return best
     best = capped(0)
     if len(best) > limit:
+        room = f"and the model's context has room for {limit // units_a_token}"
+        passages = sum(isinstance(part, Passage) for part in prompt.parts)
+        frame = tuple(part for part in (prompt.parts[0], prompt.parts[-1]) if isinstance(part, str))
+        if passages > _OWN_PASSAGES and len(encode(replace(prompt, parts=frame))) <= limit:
+            raise ConfigError(
+                f"A list of {passages:,} retrieved nodes takes {len(best) // units_a_token} tokens even without their "
+                f"texts, {room}. Lower policy.neighbours, policy.similar or policy.documents, or raise llm.context."
+            )
         raise ConfigError(
-            f"The instructions and class names alone take {len(best) // units_a_token} tokens, and the model's "
-            f"context has room for {limit // units_a_token}. Raise llm.context, choose a model with a longer context, "
-            "or shorten the classes or templates."
+            f"The instructions and class names alone take {len(best) // units_a_token} tokens, {room}. "
+            "Raise llm.context, choose a model with a longer context, or shorten the classes or templates."
         )
     fits = 0
     while too_long - fits > 1:

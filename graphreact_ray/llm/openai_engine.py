@@ -1,59 +1,61 @@
 """An engine for any endpoint that speaks OpenAI's chat API."""
 
 import json
-import os
+import logging
 import re
+from collections.abc import Callable
 from typing import Any
 
-import openai
-
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import ConfigError, RequestError
+from graphreact_ray.errors import RequestError
 from graphreact_ray.llm.chat_scores import scores_from_logprobs, scores_from_text
+from graphreact_ray.llm.completion import BYTES_A_TOKEN, Completion
+from graphreact_ray.llm.endpoint import Endpoint, has_own_limit
+from graphreact_ray.llm.final_answer import without_thinking
 from graphreact_ray.llm.fitting import fit
 from graphreact_ray.llm.protocol import Choose, Generate, Prompt, Reply, Request
-from graphreact_ray.llm.rate_limit import RateLimit
 
-_BYTES_A_TOKEN = 3  # The server's tokenizer is unknown, so this errs on the long side.
+logger = logging.getLogger(__name__)
 _FRAME_TOKENS = 64
+_MOST_CHARS_A_TOKEN = 8
+_ROOMS_TO_THINK = (0, 1024, 4096, 16384)  # tokens beyond the answer's own; only those that are used are billed
 _CONTROL = re.compile(r"(<(?=[|\uff5c]|/?s>|\w+_of_turn>)|\[(?=/?INST\]))")
-# What a server may refuse, with the words that its refusal would hold.
-_OPTIONAL = {
-    "logprobs": ("logprob",),
-    "response_format": ("response_format", "json_schema", "structured"),
-    "seed": ("seed",),
-    "stop": ("stop",),
-    "temperature": ("temperature",),
-    "max_tokens": ("max_completion_tokens",),
-}
 
 
 class OpenAIEngine:
     def __init__(self, config: LLMConfig, key: str | None = None) -> None:
         self._config = config
-        self._key = key or os.environ.get(config.api_key_env) or ""
-        # The client retries connection errors, 408, 409, 429 and 5xx, and waits as long as Retry-After says.
-        self._client = openai.AsyncOpenAI(
-            base_url=config.base_url, api_key=self._key or "none", max_retries=config.retries, timeout=120
-        )
-        engines = config.max_replicas or 1
-        self._requests = RateLimit(config.requests_per_minute and config.requests_per_minute / engines)
-        self._tokens = RateLimit(config.tokens_per_minute and config.tokens_per_minute / engines)
-        self._refused: set[str] = set()
+        self._endpoint = Endpoint(config, key)
+        self._room_to_think = 0  # the most that a finished reply has needed
 
     async def answer(self, request: Request) -> Reply:
-        return await (self._choose(request) if isinstance(request, Choose) else self._generate(request))
+        spent = Reply()
+        try:
+            await (self._choose(request, spent) if isinstance(request, Choose) else self._generate(request, spent))
+        except RequestError as error:
+            error.spent = spent
+            raise
+        return spent
 
-    async def _generate(self, request: Generate) -> Reply:
+    async def _generate(self, request: Generate, reply: Reply) -> None:
         start = request.prompt.reply_start
         ask = f'\nReply in one line that starts: "{start}"' if start else ""
         options = {"temperature": request.temperature, "seed": request.seed, "stop": ["\n"]}
-        choice, reply = await self._complete(request.prompt, ask, request.max_tokens + len(start) // 4, options)
-        line = (choice.message.content or "").strip().split("\n")[0].strip('"')
-        reply.text = " " + line.removeprefix(start).strip()
-        return reply
+        max_tokens = request.max_tokens + len(start) // 4
+        chars = max_tokens * _MOST_CHARS_A_TOKEN
 
-    async def _choose(self, request: Choose) -> Reply:
+        def is_finished(completion: Completion, room: int) -> bool:
+            """A line may end at the limit, unless reasoning took the line's room."""
+            text = without_thinking(completion.text)
+            if completion.has_reasoned and completion.is_cut:
+                return "\n" in text or len(text) >= chars
+            return bool(text) or bool(room and not completion.is_cut)
+
+        completion = await self._complete(request.prompt, ask, max_tokens, options, is_finished, reply)
+        line = without_thinking(completion.text).split("\n")[0].strip('"')[:chars]
+        reply.text = " " + line.removeprefix(start).strip()
+
+    async def _choose(self, request: Choose, reply: Reply) -> None:
         field = {"answer": {"type": "string", "enum": list(request.choices)}}
         schema = {"type": "object", "properties": field, "required": ["answer"], "additionalProperties": False}
         options = {
@@ -65,60 +67,54 @@ class OpenAIEngine:
             },
         }
         ask = '\nReply with JSON, copying one name from the list: {"answer": "..."}'
-        room = 24 + max(len(json.dumps(name)) for name in request.choices) // 2
-        choice, reply = await self._complete(request.prompt, ask, room, options)
-        reply.scores = scores_from_text(choice.message.content or "", request.choices)
-        if choice.logprobs and choice.logprobs.content:
-            steps = [
-                (t.token, {top.token: top.logprob for top in t.top_logprobs or ()} | {t.token: t.logprob})
-                for t in choice.logprobs.content
-            ]
-            reply.scores = scores_from_logprobs(steps, request.choices, reply.scores)
-        return reply
+        max_tokens = 24 + max(len(json.dumps(name)) for name in request.choices) // 2
 
-    async def _complete(self, prompt: Prompt, ask: str, max_tokens: int, options: dict[str, Any]) -> tuple[Any, Reply]:
-        room = (self._config.context - max_tokens - _FRAME_TOKENS) * _BYTES_A_TOKEN
-        message = fit(prompt, lambda fitted: defuse(fitted.text + ask).encode(), room, _BYTES_A_TOKEN)
-        await self._tokens.take(len(message) / _BYTES_A_TOKEN + max_tokens)
-        response = await self._send(message.decode(), options | {"max_tokens": max_tokens})
-        if not getattr(response, "choices", None):
-            raise RequestError(f"{self._config.base_url} did not reply with a chat completion.")
-        usage = response.usage
-        if usage is None:
-            return response.choices[0], Reply(prompt_tokens=len(message) // _BYTES_A_TOKEN)
-        cached = getattr(usage.prompt_tokens_details, "cached_tokens", None) or 0
-        return response.choices[0], Reply("", None, usage.prompt_tokens, cached, usage.completion_tokens)
+        def is_finished(completion: Completion, room: int) -> bool:
+            """Some servers pad a whole object with white space up to the limit."""
+            return not completion.is_cut or bool(re.fullmatch(r"\{[^{}]*\}", without_thinking(completion.text)))
 
-    async def _send(self, message: str, options: dict[str, Any]) -> Any:
-        """An option that the server refuses is left out from then on."""
-        while True:
-            sent = {name: value for name, value in options.items() if name not in self._refused}
-            if "max_tokens" not in sent:
-                sent["max_completion_tokens"] = options["max_tokens"]
-            if "logprobs" in sent:
-                sent["top_logprobs"] = self._config.top_logprobs
-            await self._requests.take(1)
-            try:
-                messages: Any = [{"role": "user", "content": message}]
-                return await self._client.chat.completions.create(
-                    model=str(self._config.model), messages=messages, **sent
-                )
-            except openai.APIError as error:
-                status = getattr(error, "status_code", None)
-                reason = str(error)
-                reason = reason.replace(self._key, "[key]") if self._key else reason
-                blamed = {
-                    name
-                    for name, words in _OPTIONAL.items()
-                    if name in sent and any(w in reason.lower() for w in words)
-                }
-                if status in (400, 403, 422) and blamed:
-                    self._refused |= blamed
-                    continue
-                if status in (401, 403, 404) or isinstance(error, openai.APIConnectionError):
-                    remedy = f"Check llm.base_url, llm.model and the key in {self._config.api_key_env}."
-                    raise ConfigError(f"{self._client.base_url} failed: {reason[:300]} {remedy}") from None
-                raise RequestError(reason[:300]) from None
+        completion = await self._complete(request.prompt, ask, max_tokens, options, is_finished, reply)
+        stated = scores_from_text(completion.text, request.choices)
+        reply.scores = scores_from_logprobs(completion.steps, request.choices, stated)
+
+    async def _complete(
+        self,
+        prompt: Prompt,
+        ask: str,
+        max_tokens: int,
+        options: dict[str, Any],
+        is_finished: Callable[[Completion, int], bool],
+        spent: Reply,
+    ) -> Completion:
+        """An unfinished reply is asked for again with more room. Every attempt is added to `spent`."""
+        free = self._config.context - max_tokens - _FRAME_TOKENS
+        message = fit(prompt, lambda fitted: defuse(fitted.text + ask).encode(), free * BYTES_A_TOKEN, BYTES_A_TOKEN)
+        for room in self._rooms(max_tokens, free - len(message) // BYTES_A_TOKEN):
+            sent = {name: value for name, value in options.items() if name != "stop" or not room}  # It ends reasoning.
+            completion = await self._endpoint.complete(message, sent, max_tokens + room)
+            spent.prompt_tokens += completion.cost.prompt_tokens
+            spent.cached_tokens += completion.cost.cached_tokens
+            spent.generated_tokens += completion.cost.generated_tokens
+            if completion.refusal:
+                raise RequestError(completion.refusal)
+            if is_finished(completion, room):
+                self._remember(room)
+                return completion
+        raise RequestError(
+            "The reply ran out of tokens before its answer (finish_reason length). Raise llm.context, or in "
+            "llm.request_args raise max_completion_tokens or lower the model's effort, such as reasoning_effort=low."
+        )
+
+    def _rooms(self, max_tokens: int, free: int) -> list[int]:
+        if has_own_limit(self._config):
+            return [free]
+        most = min(free, (self._endpoint.allowances.most_tokens or self._config.context) - max_tokens)
+        return sorted({max(0, min(max(room, self._room_to_think), most)) for room in _ROOMS_TO_THINK})
+
+    def _remember(self, room: int) -> None:
+        if room > self._room_to_think and not has_own_limit(self._config):
+            self._room_to_think = room
+            logger.warning("The model needs room before it answers, so a reply may now take %d more tokens.", room)
 
 
 def defuse(text: str) -> str:

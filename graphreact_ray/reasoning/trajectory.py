@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.errors import ConfigError
-from graphreact_ray.llm.protocol import Choose, Engine, Generate, Reply
+from graphreact_ray.errors import ConfigError, RequestError
+from graphreact_ray.llm.protocol import Choose, Engine, Generate, Reply, Request
 from graphreact_ray.reasoning.ports import GraphPort, IndexPort, Node
 from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trace import KNOWN, Answer, Step
@@ -80,7 +80,7 @@ class Trajectory:
             return actions[0]
         names = tuple(_ACTION_WORDS.get(action, action) for action in actions)
         prompt = self.setting.prompts.build("decide", self.node, notes, shortlist=self._shortlist, actions=names)
-        reply = await self.setting.llm.answer(Choose(prompt, names))
+        reply = await self._ask(Choose(prompt, names))
         assert reply.scores is not None
         self.record("think", f"Next step: {names[reply.scores.argmax()]}", reply=reply)
         return actions[int(reply.scores.argmax())]
@@ -95,7 +95,7 @@ class Trajectory:
         classes = self.setting.classes
         offered = classes if self._shortlist is None else tuple(classes[number] for number in self._shortlist)
         bias = self.setting.bias if self._shortlist is None and self.setting.bias.any() else None
-        reply = await self.setting.llm.answer(Choose(prompt, offered, bias, self.setting.measures_bias))
+        reply = await self._ask(Choose(prompt, offered, bias, self.setting.measures_bias))
         assert reply.scores is not None
         scores = np.full(len(classes), -np.inf)
         scores[slice(None) if self._shortlist is None else list(self._shortlist)] = reply.scores
@@ -113,7 +113,7 @@ class Trajectory:
         prompt = self.setting.prompts.build(template, self.node, shortlist=self._shortlist, action=action, **values)
         temperature = self.policy.temperature if self.policy.samples > 1 else 0.0
         seed = (self.node.index * 1009 + len(self.steps)) % 2**31  # A retry samples the same words.
-        reply = await self.setting.llm.answer(Generate(prompt, max_tokens, temperature, seed))
+        reply = await self._ask(Generate(prompt, max_tokens, temperature, seed))
         line = (prompt.reply_start + reply.text).strip()
         self.record(action, line, values.get("retrieved", ()), reply)
         return line
@@ -126,6 +126,14 @@ class Trajectory:
         nodes = [node.id for node in retrieved]
         nodes, documents = ([], list(map(str, nodes))) if action == "search" else (nodes, [])
         self.steps.append(Step(action, output, nodes, documents, *cost, self._clock - started))
+
+    async def _ask(self, request: Request) -> Reply:
+        try:
+            return await self.setting.llm.answer(request)
+        except RequestError as error:
+            if error.spent and error.spent.prompt_tokens:
+                self.record("failed", str(error), reply=error.spent)
+            raise
 
     async def _summarise(self, action: str, retrieval: Awaitable[list[Node]]) -> str:
         nodes = await retrieval

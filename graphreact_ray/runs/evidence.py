@@ -13,6 +13,7 @@ class Evidence:
     descriptions: dict[str, str] = field(default_factory=dict)  # by class name
     labels: dict[int, int] = field(default_factory=dict)  # a class number, by node number
     answers: Answers | None = None
+    warnings: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
     def load(cls, run: Folder) -> "Evidence":

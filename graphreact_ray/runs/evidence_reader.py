@@ -12,7 +12,7 @@ from graphreact_ray.config.memory_tables import Columns
 from graphreact_ray.config.schema import EVIDENCE_COLUMNS, Config, EvidenceConfig
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.ids import find_nodes
+from graphreact_ray.graph.ids import find_nodes, read_ids
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs.answers import Answers
 from graphreact_ray.runs.evidence import EVIDENCE, Evidence
@@ -20,7 +20,9 @@ from graphreact_ray.runs.parts import probability_matrix
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.reader import Reader, rows_in_memory
+from graphreact_ray.tables.matching import positions
+from graphreact_ray.tables.naming import rows_in_memory
+from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Rows, quoted
 
 
@@ -38,7 +40,14 @@ def read_evidence(graph: Graph, config: EvidenceConfig) -> Evidence:
         descriptions[name] = " ".join(description.split())
     labelled = _by_node(graph, _entries("labels", config.labels))
     labels = {node: graph.manifest.classes.index(entry.value) for node, entry in labelled.items()}
-    return Evidence(descriptions, labels, _answers(graph, config.answers) if config.answers else None)
+    answers = _answers(graph, config.answers) if config.answers else None
+    found = {"descriptions": descriptions, "labels": labels, "answers": answers}
+    warnings = [
+        f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
+        for setting, table in config
+        if table is not None and table != "" and not found[setting]
+    ]
+    return Evidence(descriptions, labels, answers, warnings)
 
 
 def evidence_of(run: Run, graph: Graph) -> Evidence:
@@ -64,15 +73,12 @@ def without_unread_columns(config: Config) -> Config:
     return trimmed
 
 
-def _answers(graph: Graph, source: str | Columns) -> Answers:
+def _answers(graph: Graph, source: str | Columns) -> Answers | None:
     if isinstance(source, str) and Folder(source).is_folder():
         answers = _answers_of_run(graph, Run.open(source))
     else:
         answers = _answers_of_table(graph, source)
-    if not len(answers.nodes):
-        name = Folder(source) if isinstance(source, str) else "evidence.answers"
-        raise InputError(f"{name} holds no answer for a node of this graph. Give one that does, or leave it out.")
-    return answers
+    return answers if len(answers.nodes) else None
 
 
 def _answers_of_run(graph: Graph, run: Run) -> Answers:
@@ -113,11 +119,16 @@ def _confidence(entry: _Entry) -> float:
 def _by_node(graph: Graph, entries: list[_Entry]) -> dict[int, _Entry]:
     """Each entry is checked to name a node and a class."""
     found: dict[int, _Entry] = {}
-    nodes = find_nodes(graph, [entry.key for entry in entries]).tolist() if entries else []
-    for entry, node in zip(entries, nodes, strict=True):
+    if not entries:
+        return found
+    classes = graph.manifest.classes
+    nodes = positions(pa.array([entry.key for entry in entries], TEXT), read_ids(graph))
+    numbers = positions(pa.array([entry.value for entry in entries], TEXT), pa.array(classes, TEXT))
+    for typed, node, number in zip(entries, nodes.tolist(), numbers.tolist(), strict=True):
+        entry = typed._replace(value=classes[number]) if number >= 0 else typed
         if node == NO_NODE:
             raise InputError(f"{entry.place}: no node has the id {entry.key!r}. Correct or remove the row.")
-        _class_number(entry.value, graph.manifest.classes, entry.place)
+        _class_number(entry.value, classes, entry.place)
         if found.setdefault(node, entry).value != entry.value:
             raise InputError(f"{entry.place}: {entry.key!r} already has another label. Keep one row for each node.")
     return found

@@ -6,6 +6,7 @@ crashes, retries or rival writers can give a node two rows.
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ NO_ANSWER = -1  # in place of a class number, for a node whose trajectory failed
 COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
 Value = TypeVar("Value")
 _STAMP = b"graphreact.run"
+_NAME = re.compile(r"part-([0-9]{6})\.parquet")  # Any other file is a stray, such as a backup.
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,8 +169,8 @@ class Parts:
 
     def map(self, function: Callable[[int], Value]) -> Iterator[Value]:
         """Call `function` with the number of each stored part."""
-        names = [name for name in self.folder_of(PREDICTIONS).names() if name.startswith("part-")]
-        numbers = [int(name.removeprefix("part-").split(".")[0]) for name in names]
+        found = map(_NAME.fullmatch, self.folder_of(PREDICTIONS).names())
+        numbers = [int(match[1]) for match in found if match]
         return self.folder.map(function, numbers)
 
     def whole(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:

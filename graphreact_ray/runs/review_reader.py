@@ -18,7 +18,8 @@ from graphreact_ray.runs import spreadsheet
 from graphreact_ray.runs.reviews import AUDIT, TEACH, Reviewed, parse_ref
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.reader import Reader, rows_in_memory
+from graphreact_ray.tables.naming import rows_in_memory
+from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Rows, quoted
 
 _WANTED = Wanted(("id", "label"), ("ref",))

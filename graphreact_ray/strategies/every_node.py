@@ -11,6 +11,7 @@ from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.reasoning.policies import Policy, find_policy
 from graphreact_ray.runs.answers import SUMMARY, Answers
+from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.reviews import TEACH
@@ -32,8 +33,8 @@ class EveryNode:
     def __init__(self, config: PolicyConfig) -> None:
         self.policy_name = config.name
 
-    def check(self, evidence: EvidenceConfig) -> None:
-        if evidence.answers:
+    def check(self, config: EvidenceConfig, evidence: Evidence) -> None:
+        if config.answers:
             logger.warning("Policy %s asks about every node. Only a cascade uses evidence.answers.", self.policy_name)
 
     def policy(self) -> Policy:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from graphreact_ray.config.schema import EvidenceConfig
 from graphreact_ray.execution.session import Session
 from graphreact_ray.reasoning.policies import Policy
+from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.forecast import Forecast
@@ -17,7 +18,7 @@ class Strategy(Protocol):
     only_chooses: bool  # whether the LLM's whole work is to choose a class for a few nodes
     draws_nodes: bool  # whether `select.seed` matters even when every node is selected
 
-    def check(self, evidence: EvidenceConfig) -> None:
+    def check(self, config: EvidenceConfig, evidence: Evidence) -> None:
         """Raise if it lacks evidence that it needs."""
         ...
 

@@ -1,1 +1,1 @@
-"""Reading tables as people save them: CSV, TSV, JSON Lines and Parquet, compressed or not."""
+"""Reading tables as people save them: CSV and its kin, JSON, Parquet, workbooks and GraphML, compressed or not."""

@@ -1,8 +1,10 @@
 """Finding the wanted columns among those of a table."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.tables.rows import quoted
@@ -24,6 +26,32 @@ _USUAL = {
 }
 
 
+_NEO4J = re.compile(r"(?P<property>[^:]*):(?P<kind>\w+)(\[\])?(\(.*\))?(\{.*\})?")
+_NEO4J_ROLES = ("ID", "START_ID", "END_ID", "IGNORE", "TYPE")
+_NEO4J_TYPES = [
+    "string",
+    "int",
+    "long",
+    "short",
+    "byte",
+    "float",
+    "double",
+    "boolean",
+    "char",
+    "date",
+    "datetime",
+    "vector",
+]
+_APOC = {"_start": ":START_ID", "_end": ":END_ID"}
+NEO4J_LABEL = ":LABEL"
+_INDEX_NAMES = ("", "unnamed0", "indexlevel0", "index")  # what pandas calls its index in each format
+_PANDAS_PAIR = ["0", "1"]
+
+
+def is_index(column: str) -> bool:
+    return simplified(column) in _INDEX_NAMES
+
+
 def simplified(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name
 
@@ -32,7 +60,8 @@ def simplified(name: str) -> str:
 class Wanted:
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
-    named: Mapping[str, Sequence[str]] | None = field(default=None)  # from settings; None where none apply
+    named: Mapping[str, Sequence[str]] | None = None  # from settings; None where none apply
+    are_nodes: Callable[[list[str]], np.ndarray] | None = None  # for edges: which of some texts are node ids
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -49,11 +78,15 @@ class Wanted:
     def match(self, header: Sequence[str], file: str) -> dict[str, list[int]]:
         """The positions of each wanted column. Only `text` can have several, which are joined."""
         found = {name: self._candidates(name, header) for name in self.names}
+        if self.is_edges and not self.named and [name for name in header if not is_index(name)] == _PANDAS_PAIR:
+            return {"src": [header.index("0")], "dst": [header.index("1")]}
+        if self.named is not None and found.get("id") == []:
+            found["id"] = [at for at, column in enumerate(header) if is_index(column)][:1]
         listed = ", ".join(map(quoted, header[:20]))
         for name, positions in found.items():
             setting = f", or name it with source.{name}=COLUMN" if self.named is not None else ""
             for asked in (self.named or {}).get(name, ()):
-                if simplified(asked) not in map(simplified, header):
+                if not any(_is_called(column, asked) for column in header):
                     raise InputError(f"{file} has no column {asked!r} for source.{name}. Its columns are: {listed}.")
             if not positions and name in self.required:
                 raise InputError(f"{file} has no column for `{name}` among {listed}. Call that column {name}{setting}.")
@@ -64,9 +97,32 @@ class Wanted:
 
     def _candidates(self, name: str, header: Sequence[str]) -> list[int]:
         named = self.named or {}
-        simple = [simplified(column) for column in header]
         if name in named:
-            return [at for asked in named[name] for at, column in enumerate(simple) if column == simplified(asked)]
-        taken = {simplified(asked) for columns in named.values() for asked in columns}
-        usual = [at for at, column in enumerate(simple) if column in _USUAL[name].split() and column not in taken]
-        return [at for at in usual if simple[at] == name and name != "text"] or usual
+            return [at for asked in named[name] for at, column in enumerate(header) if _is_called(column, asked)]
+        taken = [asked for columns in named.values() for asked in columns]
+        meanings = {
+            at: _meaning(column)
+            for at, column in enumerate(header)
+            if not any(_is_called(column, asked) for asked in taken)
+        }
+        usual = [at for at, meaning in meanings.items() if meaning in _USUAL[name].split()]
+        usual = [at for at in usual if header[at] != NEO4J_LABEL] or usual  # That one is often a node's type.
+        roles = [at for at in usual if _neo4j(header[at])[1]]
+        return roles or [at for at in usual if meanings[at] == name and name != "text"] or usual
+
+
+def _neo4j(column: str) -> tuple[str, str]:
+    """The property and the role in a header of Neo4j's, such as `sku:ID(Product)` or `title:string`."""
+    found = _NEO4J.fullmatch(_APOC.get(column, column))
+    if found and found["kind"] in _NEO4J_ROLES:
+        return found["property"], found["kind"]
+    return found["property"] if found and found["kind"].lower() in _NEO4J_TYPES else column, ""
+
+
+def _meaning(column: str) -> str:
+    name, role = _neo4j(column)
+    return simplified(role or name)
+
+
+def _is_called(column: str, asked: str) -> bool:
+    return simplified(asked) in (simplified(column), simplified(_neo4j(column)[0]))

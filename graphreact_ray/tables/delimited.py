@@ -1,162 +1,184 @@
 """CSV and its kin. Every value stays the text that was typed."""
 
-import csv
+import functools
 import itertools
-import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from typing import IO
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
+from graphreact_ray.tables.blocks import Blocks, QuoteError
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, MAX_TEXT_BYTES, TEXT, Problems, Rows
+from graphreact_ray.tables.dialect import Dialect, find_dialect, holds_data, split
+from graphreact_ray.tables.edge_layout import ADJACENCY, TWO_ROWS, find_edge_layout
+from graphreact_ray.tables.files import read_lines
+from graphreact_ray.tables.naming import named_rows
+from graphreact_ray.tables.parsing import BlockParser
+from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows, quoted
 
-logger = logging.getLogger(__name__)
 Opener = Callable[[], AbstractContextManager[IO[str]]]
-_DELIMITERS = ("\t", ",", ";", "|", " ")
 _LINES_TO_SEARCH = 100
-
-
-@dataclass(frozen=True)
-class _Layout:
-    delimiter: str
-    header: list[str] | None
-    skipped: int  # lines before the first row of data
-    quoting: Any = csv.QUOTE_MINIMAL
+_FREE_TEXT = ("title", "text", "label", "description")
 
 
 def read_delimited(
-    opener: Opener, name: str, wanted: Wanted, problems: Problems, delimiter: str | None
-) -> Iterator[tuple[Rows, dict[str, list[int]]]]:
-    """Batches whose columns are named by their positions, each with the positions of the wanted columns."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
-    with opener() as file:
-        start = list(itertools.islice(file, _LINES_TO_SEARCH))
-    layout = _find_layout(start, name, wanted, (delimiter,) if delimiter else _DELIMITERS)
-    if not layout:
+    opener: Opener, name: str, wanted: Wanted, problems: Problems, config: SourceConfig
+) -> Iterator[Rows]:
+    start = _first_lines(opener, name)
+    dialect = find_dialect(start, wanted, config.delimiter)
+    if not dialect:
         return
-    found = wanted.match(layout.header, name) if layout.header else {"src": [0], "dst": [1]}
-    if layout.delimiter == "\t" and not wanted.is_edges and not _quotes_pair_up(opener, name, layout):
-        layout = replace(layout, quoting=csv.QUOTE_NONE)  # Many programs write TSV with no quoting at all.
-    used = sorted({position for positions in found.values() for position in positions})
-    for numbers, records in _batches(_whole_records(opener, name, layout, problems)):
-        columns = {str(at): pa.array([record[at] for record in records], TEXT) for at in used}
-        yield Rows(pa.table(columns), name, numbers), found
+    found = wanted.match(dialect.header, name) if dialect.header else {}
+    above = start[: dialect.skipped - bool(dialect.header)]
+    kind = None
+    if not dialect.header:
+        assert wanted.are_nodes is not None
+        sample = [split(line, dialect.delimiter) for line in start[dialect.skipped :] if holds_data(line)]
+        layout = find_edge_layout(sample, wanted.are_nodes, config.edge_layout, name, problems)
+        found = {"src": [layout.columns[0]], "dst": [layout.columns[1]]}
+        kind = layout.kind
+        if kind == ADJACENCY and not layout.has_header:  # A first node may have no neighbours.
+            dialect = replace(dialect, skipped=0)
+            above = []
+        if layout.has_header:
+            problems.skip("headers with unknown names")
+            dialect = replace(dialect, skipped=dialect.skipped + 1)
+    problems.skip("lines above the data", sum(bool(line.strip()) for line in above))
+    passed_over = next(filter(holds_data, above), None)
+    if passed_over and not dialect.header:
+        problems.warn(
+            f"{name} has no header, and its edges start on line {dialect.skipped + 1}. "
+            f"What comes before is skipped: {quoted(passed_over.strip())}."
+        )
+    table = _Table(opener, name, dialect, found, problems)
+    if kind in (ADJACENCY, TWO_ROWS):
+        yield from table.adjacency() if kind == ADJACENCY else table.two_rows()
+        return
+    if config.quotes is not None:
+        table = table.with_quotes(config.quotes)
+    elif dialect.delimiter == "\t" and not wanted.is_edges:
+        table = table.with_quotes(table.has_quotes())
+    for rows in table.rows():
+        yield named_rows(rows, found, dialect.header or (), problems)
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    try:
-        return [
-            field.strip() for field in next(csv.reader([line.strip("\n ")], delimiter=delimiter, skipinitialspace=True))
-        ]
-    except csv.Error:
-        return []
-
-
-def _find_layout(lines: list[str], name: str, wanted: Wanted, delimiters: tuple[str, ...]) -> _Layout | None:
-    """The header is the first line that names the most wanted columns. Titles and comments may come before it."""
-    layouts = [
-        _Layout(delimiter, _split(line.lstrip("#% "), delimiter), number)
-        for number, line in enumerate(lines, 1)
-        if len(line) < 2**20
-        for delimiter in delimiters
-        if delimiter != " " or wanted.is_edges or len(delimiters) == 1
-    ]
-    data = [(number, line) for number, line in enumerate(lines) if line.strip() and line[0] not in "#%"]
-
-    def merit(layout: _Layout) -> tuple[int, bool]:
-        return wanted.fit(layout.header or []), lines[layout.skipped - 1][0] not in "#%"
-
-    best = max(layouts, key=merit, default=None)
-    if best and merit(best)[0] >= (2 if wanted.is_edges else 1):
-        return best
-    if not data:
-        return None
-    delimiter = max(delimiters, key=lambda d: sum(len(_split(line, d)) > 1 for _, line in data))
-    first, line = next((pair for pair in data if sum(map(bool, _split(pair[1], delimiter))) > 1), data[0])
-    if wanted.is_edges and not wanted.named:
-        logger.info("%s has no header that names src and dst, so its first two columns are used", name)
-        return _Layout(delimiter, None, first)
-    return _Layout(delimiter, _split(line, delimiter) or [line], first + 1)  # `match` says what it lacks.
-
-
-def _records(opener: Opener, name: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
-    """Numbered records, without comments. A line that starts with # is data only if it could be nothing else."""
-    width = len(layout.header or "ab")
-    number = layout.skipped
-    between_records = True
-    comments = 0
-
-    def is_comment(line: str) -> bool:
-        fields = _split(line, layout.delimiter)
-        is_whole = len(fields) == width or (len(fields) < width and line.count('"') % 2 == 1 and len(fields) > 1)
-        return line[1:2] in " #%\n" or not is_whole or (width > 1 and not any(fields[1:]))
-
-    def lines(file: IO[str]) -> Iterator[str]:
-        nonlocal number, between_records, comments
-        for line in itertools.islice(file, layout.skipped, None):
-            if between_records:
-                number += 1
-                if line[0] in "#%" and is_comment(line):
-                    comments += 1
-                    continue
-            between_records = False
-            yield line
-
+def _first_lines(opener: Opener, name: str) -> list[str]:
+    lines: list[str] = []
     with opener() as file:
-        options = {"delimiter": layout.delimiter, "quoting": layout.quoting}
+        for line in itertools.islice(read_lines(file, name), _LINES_TO_SEARCH):
+            lines.append(line)
+            if sum(map(len, lines)) > BATCH_CHARS and len(lines) > 2:
+                break
+    return lines
+
+
+def _shape(cell: str) -> str:
+    """`B07x` and `item12a` have the same one."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", cell))
+
+
+@dataclass(frozen=True)
+class _Table:
+    opener: Opener
+    name: str
+    dialect: Dialect
+    found: dict[str, list[int]]
+    problems: Problems
+
+    @functools.cached_property
+    def least_width(self) -> int:
+        """How many fields a row must have."""
+        used = [at for positions in self.found.values() for at in positions]
+        return 1 + max(used + [at for at, column in enumerate(self.dialect.header or ()) if column])
+
+    def with_quotes(self, has_quotes: bool) -> "_Table":
+        return replace(self, dialect=replace(self.dialect, has_quotes=has_quotes))
+
+    def has_quotes(self) -> bool:
+        """Many programs write TSV with no quoting at all, so a quote counts only if all of them pair up."""
+        rows = 0
+        lines = 0
+        widths: set[int] = set()
+        id_shapes = set()
+        id_at = self.found.get("id", [0])[0]
         try:
-            for record in csv.reader(lines(file), skipinitialspace=True, strict=True, **options):
-                yield number, record
-                between_records = True
-        except csv.Error as error:
-            remedy = 'Close the quote, and write a quote inside a quoted text twice, as "".'
-            if "limit" in str(error):
-                remedy = f"A text may have {MAX_TEXT_BYTES:,} bytes. Shorten it, or close the quote that it opens."
-            raise InputError(f"{name}, row {number}: {error}. {remedy}") from None
-    if comments:
-        logger.info("Skipped %s comment lines in %s", f"{comments:,}", name)
+            for numbers, block in replace(self, problems=Problems(is_quiet=True))._blocks():
+                rows += len(numbers)
+                lines += block.count("\n")
+                if '"' in block and len(widths) < 2:
+                    unquoted = [line.split("\t") for line in block.split("\n") if line]
+                    widths |= set(map(len, unquoted))
+                    id_shapes |= {_shape("".join(row[id_at:][:1])) for row in unquoted}
+        except QuoteError:
+            return False
+        if lines == rows or widths != {len(self.dialect.header or ())} or self.least_width == 1:
+            return True
+        question = (
+            f"{self.name} has {lines:,} rows if its quotes are part of the text, and {rows:,} if they enclose texts "
+            "of several lines. Set source.quotes=false for the first, or source.quotes=true for the second."
+        )
+        if lines > rows + 1 or len(id_shapes) == 1:
+            raise InputError(question)
+        self.problems.warn(f"{question} It is read the second way, since the extra row has an unusual id.")
+        return True
 
+    def rows(self) -> Iterator[Rows]:
+        """Batches whose columns are named by their positions."""
+        parser = BlockParser(self.dialect, self.name, self.least_width, self.problems)
+        for numbers, block in self._blocks():
+            rows = parser.parse(block, numbers)
+            size = BATCH_ROWS if "src" not in self.found else max(1, len(rows.table))
+            for start in range(0, len(rows.table), size):
+                yield Rows(rows.table.slice(start, size), self.name, rows.numbers[start : start + size])
 
-def _quotes_pair_up(opener: Opener, name: str, layout: _Layout) -> bool:
-    try:
-        return all(True for _ in _records(opener, name, layout))
-    except InputError:
-        return False
+    def adjacency(self) -> Iterator[Rows]:
+        for numbers, lists in self._lists():
+            neighbours = pc.list_slice(lists, 1)
+            owners = np.asarray(pc.list_parent_indices(neighbours))
+            table = pa.table({"src": pc.list_element(lists, 0).take(owners), "dst": neighbours.flatten()})
+            yield Rows(table, self.name, np.array(numbers)[owners])
 
+    def two_rows(self) -> Iterator[Rows]:
+        rows = [(number, ids.values) for batch in self._lists() for number, ids in zip(*batch, strict=True)]
+        if len(rows) != 2 or len(rows[0][1]) != len(rows[1][1]):
+            raise InputError(f"{self.name} is not two rows of one length. Set another source.edge_layout.")
+        yield Rows(pa.table({"src": rows[0][1], "dst": rows[1][1]}), self.name, np.full(len(rows[0][1]), rows[0][0]))
 
-def _whole_records(opener: Opener, name: str, layout: _Layout, problems: Problems) -> Iterator[tuple[int, list[str]]]:
-    header = layout.header
-    width = len(layout.header or "ab")
-    while header and width > 1 and not header[width - 1]:
-        width -= 1
-    for number, record in _records(opener, name, layout):
-        if not "".join(record).strip() or record == header:  # Joined files repeat their header.
-            continue
-        if len(record) < width or (header and any(record[len(header) :])):
-            remedy = "Give every column, and put quotes around a text that holds the separator or a line break."
-            problems.report(
-                "ragged rows", f"{name}, row {number}", f"it has {len(record)} fields, not {width}. {remedy}"
-            )
+    def _lists(self) -> Iterator[tuple[list[int], pa.Array]]:
+        """For rows that are lists of ids, of any length."""
+        for numbers, block in self._blocks():
+            fields = ([cell for cell in split(line, self.dialect.delimiter) if cell] for line in block.split("\n"))
+            rows = {number: cells for number, cells in zip(numbers, fields, strict=False) if cells}
+            if rows:
+                yield list(rows), pa.array(rows.values(), pa.list_(TEXT))
+
+    def _blocks(self) -> Iterator[tuple[range, str]]:
+        with self.opener() as file:
+            yield from Blocks(self.dialect, self.name, self._is_comment).read(file)
+
+    def _is_comment(self, line: str) -> bool:
+        """For a line that starts with # or %. It is data if it has every column, and does not read like a remark."""
+        delimiter = self.dialect.delimiter
+        width = len(self.dialect.header or ()) or self.least_width
+        fields = split(line, delimiter, self.dialect.has_quotes)
+        is_whole = len(fields) == width or (1 < len(fields) < width and line.count('"') % 2 == 1)
+        is_whole = is_whole and (width == 1 or any(fields[1:]))
+        if any(0 in self.found.get(name, ()) for name in _FREE_TEXT):
+            is_remark = line[1:2] in " #%\n" and line.partition(delimiter)[2].startswith(" ")
         else:
-            yield number, record
-
-
-def _batches(records: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[list[int], list[list[str]]]]:
-    numbers: list[int] = []
-    batch: list[list[str]] = []
-    chars = 0
-    for number, record in records:
-        numbers.append(number)
-        batch.append(record)
-        chars += sum(map(len, record))
-        if len(batch) == BATCH_ROWS or chars > BATCH_CHARS:
-            yield numbers, batch
-            numbers = []
-            batch = []
-            chars = 0
-    if batch:
-        yield numbers, batch
+            is_remark = line[1:2] in " #%\n"
+        if is_remark or not is_whole:
+            self.problems.skip("comments")
+        if is_remark and is_whole and delimiter != " ":
+            self.problems.warn(
+                f"{self.name} has lines that start like comments and yet have every column. They are skipped. "
+                "To keep one, put quotes around its first field."
+            )
+        return is_remark or not is_whole

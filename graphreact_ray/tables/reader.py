@@ -1,104 +1,117 @@
 """Any table as batches with the wanted columns under their own names."""
 
-import logging
+import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.delimited import read_delimited
-from graphreact_ray.tables.json_lines import read_json_lines
-from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Problems, Rows
-from graphreact_ray.tables.text_files import COMPRESSIONS, find_encoding, open_bytes, open_text
+from graphreact_ray.tables.delimited import Opener, read_delimited
+from graphreact_ray.tables.files import COMPRESSIONS, WESTERN, encoding_of, open_bytes, open_text, read_lines
+from graphreact_ray.tables.graphml import graphml_records
+from graphreact_ray.tables.json_tables import json_records
+from graphreact_ray.tables.parquet import read_parquet
+from graphreact_ray.tables.records import read_records
+from graphreact_ray.tables.rows import Problems, Rows
+from graphreact_ray.tables.workbook import is_workbook, sheet_as_csv
 
-logger = logging.getLogger(__name__)
-ENDINGS = rf"(\.(csv|tsv|tab|txt|edgelist|jsonl|ndjson|json|parquet|pq))({COMPRESSIONS})?|{COMPRESSIONS}"
-_Batches = Iterator[tuple[Rows, dict[str, list[int]]]]
+_FORMATS = "csv|tsv|tab|txt|edgelist|adjlist|jsonl|ndjson|json|parquet|pq|xlsx|graphml"
+ENDINGS = rf"(\.({_FORMATS}))({COMPRESSIONS})?|{COMPRESSIONS}"
+_START_BYTES = 4096
+
+
+class _Format(Enum):
+    DELIMITED = auto()
+    JSON = auto()
+    PARQUET = auto()
+    WORKBOOK = auto()
+    GRAPHML = auto()
 
 
 @dataclass(frozen=True)
 class Reader:
     problems: Problems = field(default_factory=Problems)
-    encoding: str | None = None
-    delimiter: str | None = None
+    config: SourceConfig = field(default_factory=SourceConfig)
 
     def rows(self, folder: Folder, name: str, wanted: Wanted) -> Iterator[Rows]:
         """A column that is optional and absent is null. Values are text or integers, and vectors may be lists."""
-        for rows, found in self._batches(folder.fetch(name), f"{folder}/{name}", wanted):
-            yield _named(rows, found)
-
-    def lines(self, folder: Folder, name: str) -> list[str]:
         path = folder.fetch(name)
         shown = f"{folder}/{name}"
-        with open_text(path, shown, self.encoding or find_encoding(path, shown)) as file:
-            return file.read().split("\n")
+        match _format_of(path, shown):
+            case _Format.PARQUET:
+                yield from self._parquet(path, shown, wanted)
+            case _Format.WORKBOOK:
+                yield from self._workbook(path, shown, wanted, is_beside_nodes=False)
+            case _Format.GRAPHML:
+                with open_bytes(path, shown) as file:
+                    yield from read_records(graphml_records(file, shown, wanted.is_edges), shown, wanted, self.problems)
+            case _Format.JSON:
+                with self._opener(path, shown)() as text:
+                    records = json_records(text, shown, wanted, self.problems)
+                    yield from read_records(records, shown, wanted, self.problems)
+            case _Format.DELIMITED:
+                yield from read_delimited(self._opener(path, shown), shown, wanted, self.problems, self.config)
 
-    def _batches(self, path: Path, name: str, wanted: Wanted) -> _Batches:
-        with open_bytes(path, name) as file:
-            if file.read(4) == b"PAR1" or re.search(r"\.(parquet|pq)$", name, re.IGNORECASE):
-                with path.open("rb") as raw:
-                    is_plain = raw.read(4) == b"PAR1"
-                yield from _parquet(
-                    pq.ParquetFile(path if is_plain else pa.py_buffer(b"PAR1" + file.read())), name, wanted
-                )
-                return
-        opener = partial(open_text, path, name, self.encoding or find_encoding(path, name))
-        with opener() as text:
-            is_json = text.read(4096).lstrip().startswith('{"') or re.search(
-                r"\.(nd)?jsonl?(\.\w+)?$", name, re.IGNORECASE
+    def edges_beside_nodes(self, folder: Folder, name: str, wanted: Wanted) -> Iterator[Rows]:
+        """The edges in a file of nodes, where its format can hold both."""
+        path = folder.fetch(name)
+        shown = f"{folder}/{name}"
+        kind = _format_of(path, shown)
+        if kind is _Format.WORKBOOK:
+            yield from self._workbook(path, shown, wanted, is_beside_nodes=True)
+        elif kind is _Format.GRAPHML:
+            yield from self.rows(folder, name, wanted)
+        elif kind is _Format.JSON:
+            with self._opener(path, shown)() as text:
+                records = json_records(text, shown, wanted, Problems(is_quiet=True), only_node_link=True)
+                yield from read_records(records, shown, wanted, self.problems)
+
+    def lines(self, folder: Folder, name: str) -> Iterator[str]:
+        shown = f"{folder}/{name}"
+        with self._opener(folder.fetch(name), shown)() as file:
+            yield from read_lines(file, shown)
+
+    def _opener(self, path: Path, name: str) -> Opener:
+        encoding = self.config.encoding or encoding_of(path, name)
+        if encoding == WESTERN and not self.config.encoding:
+            self.problems.warn(
+                f"{name} is not UTF-8, so it is read as {WESTERN}. Text in another encoding would be garbled: "
+                "save it as UTF-8, or name its encoding, such as source.encoding=cp1251."
             )
-        if is_json:
-            with opener() as text:
-                yield from read_json_lines(text, name, wanted, self.problems)
-        else:
-            yield from read_delimited(opener, name, wanted, self.problems, self.delimiter)
+        return partial(open_text, path, name, encoding)
+
+    def _parquet(self, path: Path, name: str, wanted: Wanted) -> Iterator[Rows]:
+        with open_bytes(path, name) as file:
+            source = path if file.seekable() else pa.py_buffer(file.read())
+            yield from read_parquet(source, path.stat().st_size, name, wanted, self.problems)
+
+    def _workbook(self, path: Path, name: str, wanted: Wanted, is_beside_nodes: bool) -> Iterator[Rows]:
+        text = sheet_as_csv(path, name, wanted, self.problems, is_beside_nodes)
+        config = self.config.replace(delimiter=",", quotes=True)
+        return read_delimited(lambda: nullcontext(io.StringIO(text, None)), name, wanted, self.problems, config)
 
 
-def rows_in_memory(table: pa.Table, name: str, wanted: Wanted) -> Iterator[Rows]:
-    found = wanted.match(table.column_names, name)
-    table = table.rename_columns([str(at) for at in range(table.num_columns)])
-    for start in range(0, len(table), BATCH_ROWS):
-        batch = table.slice(start, BATCH_ROWS)
-        yield _named(Rows(batch, name, range(start + 1, start + 1 + len(batch))), found)
-
-
-def _parquet(file: pq.ParquetFile, name: str, wanted: Wanted) -> _Batches:
-    header = file.schema_arrow.names
-    first = 1
-    found = wanted.match(header, name)
-    used = {header[at]: str(at) for positions in found.values() for at in positions}
-    for batch in file.iter_batches(BATCH_ROWS, columns=list(used)):
-        table = pa.table({number: batch[column] for column, number in used.items()})
-        yield Rows(table, name, range(first, first + len(batch))), found
-        first += len(batch)
-
-
-def _named(rows: Rows, found: dict[str, list[int]]) -> Rows:
-    columns = {}
-    for name, positions in found.items():
-        pieces = [_plain(rows.table[str(at)], name, rows.file) for at in positions] or [pa.nulls(len(rows.table))]
-        if len(pieces) > 1:
-            pieces = [pc.binary_join_element_wise(*(p.cast(TEXT).fill_null("") for p in pieces), pa.scalar("\n", TEXT))]
-        columns[name] = pieces[0]
-    return replace(rows, table=pa.table(columns))
-
-
-def _plain(column: pa.ChunkedArray, name: str, file: str) -> pa.ChunkedArray:
-    try:
-        if pa.types.is_nested(column.type) and name == "embedding":
-            return column.cast(pa.large_list(pa.float32()))
-        if pa.types.is_nested(column.type):
-            column = pc.binary_join(column.cast(pa.large_list(TEXT)), pa.scalar(" ", TEXT))
-        if pa.types.is_integer(column.type) and column.type != pa.uint64():
-            return column.cast(pa.int64())
-        return pc.utf8_trim_whitespace(column.cast(TEXT))
-    except pa.ArrowException as error:
-        raise InputError(f"{file}: the `{name}` column holds {column.type} ({error}). Convert it to text.") from error
+def _format_of(path: Path, name: str) -> _Format:
+    """By the first bytes where they tell, and otherwise by the name."""
+    if is_workbook(path, name):
+        return _Format.WORKBOOK
+    with open_bytes(path, name) as file:
+        start = file.read(_START_BYTES)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{name} is an old or encrypted workbook. Save it as xlsx with no password, or as CSV.")
+    if start.startswith(b"PAR1") or re.search(r"\.(parquet|pq)$", name, re.IGNORECASE):
+        return _Format.PARQUET
+    letters = bytes(byte for byte in start if 32 < byte < 127)  # These are the same in every encoding.
+    if re.match(rb"(<[?!][^>]*>)*<graphml", letters) or re.search(r"\.graphml(\.\w+)?$", name, re.IGNORECASE):
+        return _Format.GRAPHML
+    is_json = re.match(rb'\[?\{"', letters) or re.search(r"\.(nd)?jsonl?(\.\w+)?$", name, re.IGNORECASE)
+    return _Format.JSON if is_json else _Format.DELIMITED

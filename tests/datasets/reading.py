@@ -14,15 +14,22 @@ from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Problems
 
 
+class Read(SimpleNamespace):
+    def __eq__(self, other):
+        """Two graphs are the same whatever was said about their files."""
+        said = {"skipped": None, "warnings": None}
+        return vars(self) | said == vars(other) | said
+
+
 def read(source, *settings, classes=None):
     config = load_config(*settings).source
-    reader = Reader(Problems(config.drop_bad_rows), config.encoding, config.delimiter)
+    reader = Reader(Problems(config.drop_bad_rows), config)
     with tempfile.TemporaryDirectory() as scratch:
         opened = open_source(source, config, reader, Path(scratch), classes)
         checked = check(opened, Path(scratch), reader.problems, config.corpus)
         nodes = checked.nodes.to_pydict()
         ids = nodes["id"]
-        return SimpleNamespace(
+        return Read(
             ids=ids,
             titles=nodes["title"],
             texts=nodes["text"],
@@ -33,6 +40,8 @@ def read(source, *settings, classes=None):
             vectors=None if checked.vectors is None else np.array(checked.vectors).tolist(),
             dropped=dict(reader.problems.dropped),
             facts=describe(checked),
+            skipped=dict(reader.problems.skipped),
+            warnings=reader.problems.warnings,
         )
 
 

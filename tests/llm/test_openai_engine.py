@@ -10,10 +10,10 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, RequestError
-from graphreact_ray.llm.chat_scores import scores_from_logprobs, scores_from_text
+from graphreact_ray.llm.chat_scores import scores_from_logprobs
 from graphreact_ray.llm.openai_engine import OpenAIEngine
 from graphreact_ray.llm.protocol import Choose, Passage, Prompt
-from tests.support import CLASSES, http_server
+from tests.support import CLASSES, http_server, send_json
 
 KEY = "sk-" + "never-stored"
 
@@ -33,11 +33,7 @@ def server():
                 status, reply = state.failures.pop(0), {"error": {"message": f"No, {self.headers['Authorization']}"}}
             elif "logprobs" in body:
                 status, reply = 400, {"error": {"message": "logprobs is not supported"}}
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After", "1.5")
-            self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
+            send_json(self, status, reply, {"Retry-After": "1.5"})
 
     with http_server(Handler) as address:
         state.settings = ["llm.backend=openai", "llm.model=any", f"llm.base_url={address}/v1"]
@@ -89,12 +85,6 @@ def test_log_probabilities_are_followed_through_shared_prefixes():
     steps = [('{"answer": "', {'{"answer": "': 0}), ("AI", {"AI": np.log(0.8), "Data": np.log(0.2)}), (",", {",": 0})]
     steps.append((" Vis", {" Vis": half, " Ag": half}))
     assert np.exp(scores_from_logprobs(steps, choices, np.zeros(3))) == pytest.approx([0.4, 0.4, 0.2], abs=1e-3)
-
-
-def test_a_reply_in_words_gives_the_longest_name_or_fails():
-    assert scores_from_text("It is baby products.", ("Baby", "Baby Products")).argmax() == 1
-    with pytest.raises(RequestError, match="names no class"):
-        scores_from_text("I cannot say", ("Baby", "Toys"))
 
 
 @pytest.mark.slow

@@ -70,3 +70,11 @@ def test_descriptions_and_empty_tables(graph):
 def test_a_bad_table_is_named(graph, table, message):
     with pytest.raises(GraphReActError, match=message):
         read(graph, labels=table)
+
+
+@pytest.mark.parametrize("setting", ["labels", "descriptions", "answers"])
+@pytest.mark.parametrize("content", ["", "id,label,description\n"])
+def test_an_empty_table_is_warned_of(graph, setting, content, tmp_path):
+    (tmp_path / "empty.csv").write_text(content)
+    assert f"evidence.{setting} holds no" in read(graph, **{setting: tmp_path / "empty.csv"}).warnings[0]
+    assert read(graph).warnings == []

@@ -40,3 +40,12 @@ def test_rival_writers_and_torn_commits_never_give_a_node_two_rows(tmp_path, see
     assert parts.unfinished(nodes, False) == {}
     assert parts.whole("predictions")["node_index"].to_pylist() == nodes.tolist()
     assert parts.whole("traces")["node_index"].to_pylist() == nodes.tolist()
+
+
+@pytest.mark.parametrize("stray", ["part-000001.parquet.bak", "part-000001 (1).parquet", "part-1.parquet", "part-x"])
+def test_a_stray_file_is_never_counted(tmp_path, stray):
+    parts = Parts(Folder(tmp_path), "run", 2, pa.string(), ["a", "b"])
+    parts.commit(1, parts.tabulate(results(np.array([2, 3]))))
+    (tmp_path / "predictions" / stray).write_bytes((tmp_path / "predictions/part-000001.parquet").read_bytes())
+    assert parts.whole("predictions")["node_index"].to_pylist() == [2, 3]
+    assert list(parts.unfinished(np.arange(4), False)) == [0]

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.strategies.cascade.budget import round_size
 from graphreact_ray.strategies.student import names, prior
+from graphreact_ray.strategies.student.verdict import prior_warnings
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 
@@ -32,3 +35,19 @@ def test_rounds_keep_to_their_budgets(seed):
         while (size := round_size(policy, 1000, costs, CONSTANTS.rounds)) > 0:
             costs = np.append(costs, rng.integers(50, 150, size) + (0 if len(costs) else 200))
         assert len(costs) == nodes if policy.budget is not None else tokens - 350 < costs.sum() <= tokens
+
+
+@pytest.mark.parametrize(
+    ("classes", "weight", "descriptions", "cause"),
+    [
+        (["Books", "Toys"], 0, {}, "no text holds a word"),
+        (["class 1", "class 2"], 1, {}, "codes"),
+        (["0", "1"], 1, {}, "codes"),
+        (["0", "1"], 1, {"0": "books", "1": "toys"}, None),
+        (["书", "花"], 1, {}, None),
+    ],
+)
+def test_a_prior_that_knows_nothing_is_warned_of(classes, weight, descriptions, cause):
+    classifier = SimpleNamespace(linear=np.full((3, 2), weight))
+    warnings = prior_warnings(SimpleNamespace(classes=classes), classifier, descriptions)
+    assert [cause in warning for warning in warnings] == ([True] if cause else [])

@@ -110,7 +110,8 @@ def test_settings_name_columns_and_text_columns_are_joined(tmp_path):
         ("id,text\n1,a\n2,b, c", "row 3: it has 3 fields, not 2.*quotes"),
         ('id,text\n1,a\n2,"b\n3,c', "row 3: .*Close the quote"),
         ("id,text\n1,é\n".encode() + "2,é".encode("cp1252"), r"row 3: this is not UTF-8.*source\.encoding"),
-        ("id,text\n1,привет".encode("cp1251"), r"row 2: this is not UTF-8.*source\.encoding"),
+        ('[{"id": 1, "text": "a"},\n{"id": 2, "te', "is not whole JSON.*line 2"),
+        ("<graphml><graph><node id='a'>", "is not whole GraphML"),
         ('{"id": 1, "text": "a"}\n{"id": 2, "te', "row 2: .*one whole JSON object"),
         (gzip.compress(b"id,text\n" + b"1,a\n" * 9999, mtime=0)[:-20], "cut short"),
         (b"PAR1 and no more", "cut short"),
@@ -125,3 +126,42 @@ def test_a_file_that_cannot_be_read_gets_its_cause(content, message, tmp_path):
 def test_two_tables_of_nodes_are_ambiguous(tmp_path):
     with pytest.raises(InputError, match=r"both nodes\.csv and nodes\.tsv"):
         read(write(tmp_path, nodes_csv="", nodes_tsv=""))
+
+
+def test_another_encoding_is_warned_of_and_can_be_named(tmp_path):
+    write(tmp_path, nodes_csv="id,text\n1,привет".encode("cp1251"), classes_txt="p\nq")
+    assert "source.encoding=cp1251" in read(tmp_path).warnings[0]
+    assert read(tmp_path, "source.encoding=cp1251").texts == ["привет"]
+
+
+def test_the_encoding_may_show_late_and_rows_may_cross_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr("graphreact_ray.tables.blocks._BLOCK_CHARS", 7000)
+    texts = ["x" * 200 + "\n" * 30 + '# "y"'] * 2000 + ["café"]
+    rows = table([["id", "text"], *enumerate(texts)])
+    assert read(write(tmp_path, nodes_csv=rows.encode("cp1252"), classes_txt="p\nq")).texts == texts
+    with pytest.raises(InputError, match="row 2003: it has 3 fields"):
+        read(write(tmp_path, nodes_csv=rows + "a,b,c"))
+
+
+def test_every_row_that_is_left_out_is_counted(tmp_path):
+    edges = "Links\nsrc,dst\na,b\n# note\nb,a\nsrc,dst\na,a\n"
+    graph = read(write(tmp_path, nodes_csv="id,text\na,x\nb,y", edges_csv=edges, classes_txt="p\nq"))
+    kinds = ["lines above the data", "comments", "repeated headers", "repeated edges", "self-loops"]
+    assert graph.skipped == dict.fromkeys(kinds, 1)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"nodes_csv": "id,text\n1,a,x\n2,b,y"},
+        {"nodes_csv": "id,text,label\n1,a,cheap\n2,b,dear"},
+        {"nodes_csv": "id,text\n1,a\n1,b\n1,c"},
+        {"nodes_json": '{"id": 1, "text": "a"},\n{"id": 2, "text": "b"}'},
+        {"nodes_csv": "id,text\n1,a\n2,b", "edges_csv": "src,dst\nn1,n2\nn2,n1"},
+        {"nodes_csv": "id,text\n1,a\n2,b", "edges_csv": "1:2\n2:1"},
+    ],
+)
+def test_a_wrong_layout_is_never_met_with_advice_to_drop_rows(files, tmp_path):
+    with pytest.raises(InputError) as raised:
+        read(write(tmp_path, **files, classes_txt="p\nq"))
+    assert "drop_bad_rows" not in str(raised.value)

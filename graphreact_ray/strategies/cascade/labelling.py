@@ -1,10 +1,8 @@
 """A cascade's stages in order: a prior for every node, a teacher's answers, and a student that spreads them."""
 
-import logging
 from typing import Any
 
 from graphreact_ray.config.schema import RECORDED
-from graphreact_ray.errors import RunError
 from graphreact_ray.execution.session import Session
 from graphreact_ray.runs.answers import SUMMARY, Answers
 from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part
@@ -12,10 +10,10 @@ from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import METRICS, Run
 from graphreact_ray.storage import fingerprint
 from graphreact_ray.strategies.cascade.asking import Asking
+from graphreact_ray.strategies.cascade.failures import check_failures, failure_warnings
 from graphreact_ray.strategies.cascade.teachers import RecordedTeacher, TrajectoryTeacher
 from graphreact_ray.strategies.student.stage import StudentStage
 
-logger = logging.getLogger(__name__)
 _STUDENT_VERSION = 2  # Raise it when the same answers would give another student, so that two never share a run.
 
 
@@ -37,11 +35,11 @@ class CascadeLabelling:
         asked = self._ask()
         self._session.done_asking()
         answers = Answers.of_rows(asked.predictions, stage.classes)
-        _report_failures(asked, answers)
+        check_failures(asked, self._plan.config.run)
         counts = _counts(asked, answers)
         before = folder.read_json(SUMMARY) if folder.exists(SUMMARY) else {}
         if self._is_finished() and counts.items() <= before.items():
-            return _metrics(before)
+            return _metrics(before, asked)
         folder.delete(METRICS)
         predictor = stage.fit(answers)
         inputs = fingerprint(_STUDENT_VERSION, stage.constants.model_dump(), self._plan.evidence.digests, counts)
@@ -51,7 +49,7 @@ class CascadeLabelling:
         summary = stage.summary | counts | {"inputs": inputs}
         folder.write_json(SUMMARY, summary)
         stage.spread(predictor, asked)
-        return _metrics(summary)
+        return _metrics(summary, asked)
 
     def llm_teacher(self) -> TrajectoryTeacher:
         return TrajectoryTeacher(
@@ -86,25 +84,13 @@ def refit(stage: StudentStage) -> dict[str, Any]:
     stage.spread(stage.fit(answers), asked)
     summary = stage.summary | _counts(asked, answers)
     stage.run.current.write_json(SUMMARY, summary)
-    return _metrics(summary)
+    return _metrics(summary, asked)
 
 
 def _counts(asked: Part, answers: Answers) -> dict[str, int]:
     return {"asked": len(asked.predictions), "answered": len(answers.nodes)}
 
 
-def _metrics(summary: dict[str, Any]) -> dict[str, Any]:
+def _metrics(summary: dict[str, Any], asked: Part) -> dict[str, Any]:
     figures = {key: value for key, value in summary.items() if key not in ("inputs", "warnings")}
-    return {"warnings": summary.get("warnings", []), "cascade": figures}
-
-
-def _report_failures(asked: Part, answers: Answers) -> None:
-    failed = len(asked.predictions) - len(answers.nodes)
-    if not failed:
-        return
-    first = asked.predictions["error"].drop_null()[0]
-    if not len(answers.nodes) and failed > 1:
-        raise RunError(
-            f"Every trajectory failed, the first with: {first}. Remove the cause and add run.retry_failed=true."
-        )
-    logger.warning("%d trajectories failed, so their nodes get spread labels. The first error: %s", failed, first)
+    return {"warnings": [*failure_warnings(asked), *summary.get("warnings", [])], "cascade": figures}

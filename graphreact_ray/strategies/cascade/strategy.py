@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.config.schema import RECORDED, EvidenceConfig, PolicyConfig
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.execution.session import Session
 from graphreact_ray.reasoning.policies import Policy, direct, find_policy
+from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.storage import Folder
 from graphreact_ray.strategies.cascade.labelling import CascadeLabelling, refit
 from graphreact_ray.strategies.forecast import Forecast, run_sample
 from graphreact_ray.strategies.student.stage import StudentStage
@@ -27,9 +29,13 @@ class Cascade:
         self.only_chooses = config.teacher in ("direct", "glimpse")
         self.draws_nodes = config.node_budget > 0
 
-    def check(self, evidence: EvidenceConfig) -> None:
-        if self._config.teacher == RECORDED and not evidence.answers:
+    def check(self, config: EvidenceConfig, evidence: Evidence) -> None:
+        if self._config.teacher != RECORDED or evidence.answers:
+            return
+        if not config.answers:
             raise ConfigError("policy.teacher=recorded needs evidence.answers: a table with id and label, or a run.")
+        name = Folder(config.answers) if isinstance(config.answers, str) else "evidence.answers"
+        raise InputError(f"{name} holds no answer for a node of this graph, and policy.teacher=recorded needs some.")
 
     def policy(self) -> Policy:
         if self._config.teacher == RECORDED:  # No trajectory is run.

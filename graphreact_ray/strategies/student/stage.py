@@ -25,7 +25,7 @@ from graphreact_ray.strategies.student.noise import remove_class_bias
 from graphreact_ray.strategies.student.prior_stage import find_prior, sample_nodes
 from graphreact_ray.strategies.student.smoothing import smoothed_store
 from graphreact_ray.strategies.student.spreading import Predictor, Spreader
-from graphreact_ray.strategies.student.verdict import teacher_warnings
+from graphreact_ray.strategies.student.verdict import prior_warnings, teacher_warnings
 
 
 @dataclass
@@ -90,7 +90,10 @@ class StudentStage:
         said = answers.probabilities.argmax(1)
         weight = student.teacher_weight
         self.summary["llm_trust"] = weight if len(said) else None
-        self.summary["warnings"] = teacher_warnings(self.graph.manifest, said, taught.nodes.prior.argmax(1), weight)
+        self.summary["warnings"] = [
+            *prior_warnings(self.graph.manifest, self.features.prior, self.evidence.descriptions),
+            *teacher_warnings(self.graph.manifest, said, taught.nodes.prior.argmax(1), weight),
+        ]
         return Predictor(self.classes, self.features, student)
 
     def spread(self, predictor: Predictor, asked: Part | Parts) -> None:

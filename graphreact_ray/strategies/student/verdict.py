@@ -1,14 +1,33 @@
-"""What a person should know about a cascade's teacher."""
+"""What a person should know about a cascade's prior and its teacher."""
+
+import re
+from collections.abc import Mapping
 
 import numpy as np
 
 from graphreact_ray.config.schema import ENGLISH_ONLY, EmbeddingConfig
 from graphreact_ray.graph.format import Manifest
+from graphreact_ray.strategies.student.classifier import LinearClassifier
 
 _FEWEST_ANSWERS = 10  # Fewer show no pattern.
 _IGNORED_WEIGHT = 0.25  # Under this the teacher changes almost no label.
 _NEARLY_ALWAYS = 0.9
 _SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
+
+
+def prior_warnings(graph: Manifest, prior: LinearClassifier, descriptions: Mapping[str, str]) -> list[str]:
+    """Whether the class names can say anything about the nodes."""
+    wordings = {re.sub(r"[\W\d_]+", "", f"{name}{descriptions.get(name, '')}").lower() for name in graph.classes}
+    if not prior.linear.any():
+        cause = "no text holds a word of a class name, and no embedder could compare their meanings"
+    elif len(wordings) == 1 or all(len(words) < 2 and words.isascii() for words in wordings):
+        cause = "the class names are codes, with no meaning to compare"
+    else:
+        return []
+    return [
+        f"The prior knows nothing: {cause}. Labels are guesses, except as far as answers and known labels teach. "
+        "Give evidence.descriptions or evidence.labels, or label some nodes with `graphreact review`."
+    ]
 
 
 def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, weight: float) -> list[str]:

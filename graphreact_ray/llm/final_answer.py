@@ -1,0 +1,97 @@
+"""The class that a chat reply settles on. A reply that settles on none, or on several, is a failure."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from graphreact_ray.errors import RequestError
+from graphreact_ray.llm.prose import MENTION, QUOTES, mention, verdicts
+
+_TAGS = "think|thinking|thought|reasoning|analysis|seed:think"
+_THINKING_STARTS = re.compile(rf"<({_TAGS})>|\[THINK\]|◁think▷|<\|channel\|>analysis|<\|begin_of_thought\|>", re.I)
+_THINKING_ENDS = re.compile(
+    rf"</({_TAGS})>|\[/THINK\]|◁/think▷|<\|channel\|>final.*?<\|message\|>|assistantfinal|<\|end_of_thought\|>", re.I
+)
+_WRAPPING = re.compile(r"</?answer>|<\|\w+\|>|\\(boxed|text)(?=\{)|```\w*", re.I)
+ANSWER_FIELD = re.compile(r'"answer"\s*:\s*')
+_OTHER_FIELD = re.compile(r'"(label|class|category|topic)"\s*:\s*', re.I)
+_LONGEST_READ = 20_000
+
+
+def shows_thinking(text: str) -> bool:
+    return bool(_THINKING_STARTS.search(text) or _THINKING_ENDS.search(text))
+
+
+def without_thinking(text: str) -> str:
+    """What follows the reasoning. A chat template may have opened it, and a limit may have cut it off."""
+    start = max((found.end() for found in _THINKING_ENDS.finditer(text)), default=0)
+    unfinished = _THINKING_STARTS.search(text, start)
+    return _WRAPPING.sub("", text[start : unfinished.start() if unfinished else None]).strip()
+
+
+def final_choice(reply: str, choices: Sequence[str]) -> int:
+    """The position of the class that the reply gives as its answer."""
+    text = without_thinking(reply)[-_LONGEST_READ:]
+    names = _names(tuple(choices))
+    stated = _field(text)
+    named = names.meant_by(text if stated is None else stated)
+    if not named and stated is None:
+        named = verdicts(names.marked(text))
+    if len(named) != 1:
+        fault = "names several classes" if named else "names no class as its answer"
+        raise RequestError(f"The reply {fault}: {text[:80]!r}")
+    return named.pop()
+
+
+def _field(text: str) -> str | None:
+    """The value of the last `answer` in any JSON. It is empty if that is cut short, or not one name."""
+    fields = list(ANSWER_FIELD.finditer(text)) or list(_OTHER_FIELD.finditer(text))
+    if not fields:
+        return None
+    with suppress(ValueError, RecursionError):
+        value = json.JSONDecoder(parse_float=str, parse_int=str).raw_decode(text, fields[-1].end())[0]
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        return value if isinstance(value, str) else ""
+    return ""
+
+
+class _Names:
+    """Class names as a model may spell them: in any case, and with spaces, hyphens or underscores between words."""
+
+    def __init__(self, choices: Sequence[str]) -> None:
+        self._exact = {name: number for number, name in enumerate(choices)}
+        self._loose = defaultdict(set)
+        for number, name in enumerate(choices):
+            self._loose[_loosely(name)].add(number)
+        spellings = [
+            "[ _-]+".join(r"(?:&|and)" if word == "and" else re.escape(word) for word in name.split())
+            for name in self._loose
+        ]
+        either = "|".join(sorted([*filter(None, spellings), *map(re.escape, choices)], key=len, reverse=True))
+        self._pattern = re.compile(rf"(?<![^\W_])(?:{either})(?![^\W_]|[+#])", re.I)
+
+    def meant_by(self, text: str) -> set[int]:
+        for spelling in (text, text.strip(f"{QUOTES}. \n")):
+            if spelling in self._exact:
+                return {self._exact[spelling]}
+            if _loosely(spelling) in self._loose:
+                return set(self._loose[_loosely(spelling)])
+        return set()
+
+    def marked(self, text: str) -> str:
+        def mark(found: re.Match[str]) -> str:
+            return "/".join(map(mention, sorted(self.meant_by(found[0])))) or found[0]
+
+        return self._pattern.sub(mark, MENTION.sub("", text.replace("\\_", "_")))
+
+
+@lru_cache(maxsize=256)
+def _names(choices: tuple[str, ...]) -> _Names:
+    return _Names(choices)
+
+
+def _loosely(name: str) -> str:
+    return " ".join("and" if word == "&" else word for word in re.split(r"[\s_-]+", name.lower())).strip()

@@ -1,0 +1,121 @@
+"""Opening a file whatever its compression, as bytes or as text."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import chardet
+import pyarrow as pa
+
+from graphreact_ray.errors import InputError
+from graphreact_ray.tables.limits import MAX_ROW_CHARS, check_inflation, check_row_length
+
+COMPRESSIONS = r"\.(gz|bz2|xz|zst|zip)"
+DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+WESTERN = "Windows-1252"
+# Among more candidates, a few Western words are too often taken for another script.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WESTERN)
+_SAMPLE_BYTES = 2**17
+_OPENERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh9": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(str(path), compression="zstd"),
+}
+
+
+class _Inflating(io.RawIOBase):
+    """A compressed file's content, up to the inflation limit."""
+
+    def __init__(self, file: IO[bytes], stored: int, name: str) -> None:
+        self._file = file
+        self._stored = stored
+        self._name = name
+        self._inflated = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        self._inflated += len(data)
+        check_inflation(self._inflated, self._stored, self._name)
+        return len(data)
+
+
+@contextmanager
+def open_bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
+    """The content, known by its first bytes rather than its name. `name` is what messages call the file."""
+    try:
+        with ExitStack() as stack:
+            file = stack.enter_context(path.open("rb"))
+            start = file.peek(8)
+            opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
+            opener = bz2.open if path.suffix == ".bz2" else opener
+            if start.startswith(b"PK\x03\x04"):
+                content = _only_member(stack.enter_context(zipfile.ZipFile(file)), name)
+            elif opener:
+                content = opener(path)
+            else:
+                yield file
+                return
+            yield io.BufferedReader(_Inflating(stack.enter_context(content), path.stat().st_size, name), 2**16)
+    except DAMAGE as error:
+        raise damaged(name, error) from error
+
+
+def damaged(name: str, error: Exception) -> InputError:
+    return InputError(f"{name} is cut short or damaged ({error}). Download, copy or export it again.")
+
+
+def _only_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    members = [member for member in archive.namelist() if not member.endswith("/") and "__MACOSX" not in member]
+    if len(members) != 1:
+        raise InputError(f"{name} is an archive of {len(members)} files. Save the table as one CSV or xlsx file.")
+    return archive.open(members[0])
+
+
+def encoding_of(path: Path, name: str) -> str:
+    """What chardet makes of the first block that is not plain ASCII."""
+    with open_bytes(path, name) as file:
+        blocks = iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES), b"")
+        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    return chardet.detect(sample, max_bytes=2 * _SAMPLE_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+
+
+@contextmanager
+def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
+    """Every kind of line ending is read as a line feed."""
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    try:
+        with open_bytes(path, name) as file:
+            yield io.TextIOWrapper(file, codec)
+    except UnicodeError:
+        with open_bytes(path, name) as file, suppress(UnicodeError):
+            lines = enumerate(read_lines(io.TextIOWrapper(file, codec, "replace"), name), 1)
+            name += next((f", row {number}" for number, line in lines if "\ufffd" in line), "")
+        raise InputError(
+            f"{name}: this is not {encoding.upper()}. Save the whole file as UTF-8, or set source.encoding."
+        ) from None
+
+
+def read_line(file: IO[str], place: str) -> str:
+    line = file.readline(MAX_ROW_CHARS + 1)
+    check_row_length(len(line), place)
+    return line
+
+
+def read_lines(file: IO[str], name: str) -> Iterator[str]:
+    number = 1
+    while line := read_line(file, f"{name}, row {number}"):
+        yield line
+        number += 1

@@ -1,0 +1,180 @@
+"""Replies and refusals as real servers give them, from a server on loopback."""
+
+import asyncio
+import itertools
+import json
+from http.server import BaseHTTPRequestHandler
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import graphreact_ray as gr
+from graphreact_ray.errors import ConfigError, RequestError, RunError
+from graphreact_ray.llm.openai_engine import OpenAIEngine
+from graphreact_ray.llm.protocol import Choose, Generate, Prompt
+from tests.support import http_server, send_json
+
+CHOOSE = Choose(Prompt(("A shovel",)), ("Books", "Toys", "Garden", "Music"))
+WRITE = Generate(Prompt(("A shovel",), "It is"), 32)
+GARDEN = '{"answer": "Garden"}'
+
+
+def says(content, finish="stop", usage=None, logprobs=None, **message):
+    choice = {"message": {"content": content, **message}, "finish_reason": finish, "logprobs": logprobs}
+    return 200, {"choices": [choice], "usage": usage or {"prompt_tokens": 10, "completion_tokens": 5}}
+
+
+def refuses(message, status=400, code=None):
+    return status, {"error": {"message": message, "code": code}}
+
+
+@pytest.fixture(scope="module")
+def running():
+    state = SimpleNamespace()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            state.requests.append(body)
+            send_json(self, *state.script(body))
+
+    with http_server(Handler) as address:
+        state.settings = ["llm.backend=openai", "llm.model=any", f"llm.base_url={address}/v1"]
+        yield state
+
+
+@pytest.fixture
+def server(running):
+    running.requests = []
+    return running
+
+
+def ask(server, script, *settings, requests=(CHOOSE,)):
+    async def in_turn():
+        engine = OpenAIEngine(gr.load_config(*server.settings, *settings).llm)
+        return [await engine.answer(request) for request in requests]
+
+    server.script = script
+    return asyncio.run(in_turn())
+
+
+def thinks_in_secret(body):
+    answer = GARDEN if "response_format" in body else "It is for digging."
+    spent = min(body["max_tokens"], 205)
+    hidden = {"reasoning_tokens": min(spent, 200)}
+    usage = {"prompt_tokens": 10, "completion_tokens": spent, "completion_tokens_details": hidden}
+    return says(answer, usage=usage) if spent == 205 else says("", "length", usage)
+
+
+def thinks_aloud(body):
+    if "stop" in body:
+        return says("<think>")
+    if body["max_tokens"] < 200:
+        return says("<think>One of Books, To", "length")
+    return says("<think>\nNot Books.\n</think>\n\n" + ("Garden" if "response_format" in body else "It is for digging."))
+
+
+@pytest.mark.parametrize("model", [thinks_in_secret, thinks_aloud])
+def test_a_reasoning_model_chooses_and_writes_and_is_given_room_once(server, model):
+    assert ask(server, model, requests=[WRITE])[0].text == " for digging."
+    server.requests.clear()
+    chosen, written = ask(server, model, "llm.request_args.reasoning_effort=low", requests=[CHOOSE, WRITE])
+    assert (chosen.scores.argmax(), written.text) == (2, " for digging.")
+    assert [body["reasoning_effort"] for body in server.requests] == ["low"] * 3
+
+
+def test_hidden_tokens_and_attempts_that_were_cut_off_are_counted(server):
+    reply = ask(server, thinks_in_secret)[0]
+    assert (reply.prompt_tokens, reply.generated_tokens) == (20, server.requests[0]["max_tokens"] + 205)
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 215}
+    assert ask(server, lambda _: says(GARDEN, usage=usage))[0].generated_tokens == 205
+
+
+def test_the_users_own_limit_is_not_raised(server):
+    with pytest.raises(RequestError, match="ran out of tokens"):
+        ask(server, thinks_in_secret, "llm.request_args.max_tokens=100")
+    assert [body["max_tokens"] for body in server.requests] == [100]
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (says("<think>One of Books, To", "length"), "ran out of tokens"),
+        (says("Books", "length"), "ran out of tokens"),
+        (says("I cannot say whether this is Books."), "names no class"),
+        (says("Books", "content_filter"), "content_filter"),
+        (says(None, refusal="Not that."), "refused: 'Not that.'"),
+        (refuses("The prompt was stopped", code="content_filter"), "content filter"),
+        ((200, {"error": "busy"}), "did not reply with a chat completion.*busy"),
+    ],
+)
+def test_a_reply_with_no_answer_fails_with_its_cause(server, reply, cause):
+    with pytest.raises(RequestError, match=cause) as raised:
+        ask(server, lambda _: reply)
+    assert raised.value.spent.prompt_tokens == 10 * len(server.requests) * ("choices" in reply[1])
+
+
+def tokens(*steps):
+    return {"content": [{"token": token, "logprob": logprob, "top_logprobs": top} for token, logprob, top in steps]}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        says(GARDEN, usage={"prompt_tokens": None, "completion_tokens": None}),
+        says(GARDEN, logprobs=tokens(('{"answer": "', 0, None), ("Garden", None, [{"token": "To", "logprob": None}]))),
+        says([{"type": "thinking", "text": "Books"}, {"type": "text", "text": GARDEN}]),
+        says(GARDEN, reasoning_content="Books", logprobs=tokens(('{"answer": "', 0, []), ("Books", 0, []))),
+        says(GARDEN + " " * 40, "length"),
+    ],
+)
+def test_unusual_shapes_are_read(server, reply):
+    answer = ask(server, lambda _: reply)[0]
+    assert (answer.scores.argmax(), answer.generated_tokens > 0) == (2, True)
+
+
+def test_the_nearest_thing_that_a_server_allows_is_asked_for_and_logged_once(server, caplog):
+    def strict(body):
+        if body["top_logprobs"] > 5:
+            return refuses("top_logprobs must be at most 5, for model any-3")
+        if "response_format" in body:
+            return refuses("The schema has too many states")
+        if "max_tokens" in body:
+            return refuses("Use max_completion_tokens instead of max_tokens")
+        rival = [{"token": "Toys", "logprob": np.log(0.3)}]
+        return says(GARDEN, logprobs=tokens(('{"answer": "', 0, []), ("Garden", np.log(0.7), rival)))
+
+    replies = ask(server, strict, requests=[CHOOSE] * 3)
+    assert np.exp(replies[2].scores) == pytest.approx([0, 0.3, 0.7, 0], abs=1e-3)
+    assert (len(server.requests), server.requests[-1]["top_logprobs"]) == (6, 5)
+    assert caplog.text.count("The endpoint refused") == 3
+
+
+def test_a_refused_field_of_the_users_ends_the_run(server):
+    with pytest.raises(ConfigError, match=r"llm\.request_args\.effort"):
+        ask(server, lambda _: refuses("Unknown parameter: 'effort'"), "llm.request_args.effort=low")
+
+
+def test_an_exhausted_quota_is_not_retried(server):
+    with pytest.raises(RunError, match=r"quota.*same command"):
+        ask(server, lambda _: refuses("Out", 429, "insufficient_quota"))
+    assert len(server.requests) == 1
+
+
+def test_a_run_stops_with_its_answers_and_failures_never_look_like_success(server, cluster, colours, tmp_path):
+    def run(after_ten, *settings):
+        numbers = itertools.count()
+        server.requests.clear()
+        server.script = lambda _: says("red") if next(numbers) < 10 else after_ten
+        return gr.run(colours, tmp_path, *server.settings, "policy.budget=48", *settings)
+
+    with pytest.raises(RunError, match="quota"):
+        run(refuses("Out", 429, "insufficient_quota"))
+    asked = gr.Run.open(tmp_path).asked().predictions
+    assert asked["status"].to_pylist() == ["ok"] * 10
+    with pytest.raises(RunError, match=r"28 of 48 questions failed.*'Sorry'"):
+        run(says("Sorry"))
+    metrics = run(None, "run.max_failure_rate=1").metrics
+    assert "28 of 48 questions failed" in metrics["warnings"][0]
+    assert (server.requests, metrics["prompt_tokens"]) == ([], 480)

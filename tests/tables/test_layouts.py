@@ -1,0 +1,115 @@
+"""Files whose layout is easy to mistake. Each is read rightly, or refused with the setting that settles it."""
+
+import re
+
+import pytest
+
+from graphreact_ray.errors import InputError
+from tests.datasets.reading import read, write
+
+BASE = {"nodes_csv": "id,text\n0,w\n1,x\n2,y\n3,z\n", "classes_txt": "Books\nToys\n"}
+STAR = [("0", "3"), ("1", "3"), ("2", "3")]
+
+
+def read_with(folder, *settings, **files):
+    return read(write(folder, **BASE | files), *settings)
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        ",paper,reference\n0,2,3\n1,3,1\n2,3,0\n",
+        ",0,1\n0,2,3\n1,3,1\n2,3,0\n",
+        "paper,reference\n2,3\n3,1\n3,0\n",
+        "src,dst\n2.0,3.0\n3.0,1.0\n3.0,0.0\n",
+        "2.000e+00 3.000e+00\n3.000e+00 1.000e+00\n3.000e+00 0.000e+00\n",
+        "2,cites,3\n3,cites,1\n3,cites,0\n",
+        "0,3,1\n1,3,1\n2,3,1\n",
+        "2,3,2\n3,1,1\n3,0,3\n",
+        "2 3 {}\n3 1 {'weight': 2}\n3 0 {}\n",
+        "0,2,3\n1,3,1\n2,3,0\n3,0,3\n4,1,3\n",
+        ":START_ID(Product),:END_ID(Product),:TYPE\n2,3,WITH\n3,1,WITH\n3,0,WITH\n",
+    ],
+)
+def test_the_columns_of_edges_are_found_by_the_node_ids(edges, tmp_path):
+    assert read_with(tmp_path, edges_csv=edges).edges == STAR
+
+
+@pytest.mark.parametrize(
+    ("edges", "expected"),
+    [
+        ("0,2,3\n1,3,1\n2,3,0\n", STAR),
+        ("2,3,3\n3,1,0\n", STAR),
+        ("0 1 2 3\n1 2 3\n", [("0", "1"), ("0", "2"), ("0", "3"), ("1", "2"), ("1", "3")]),
+        ("# adjacency\n2\n3 0 1 2\n0\n1\n", STAR),
+    ],
+)
+def test_an_open_question_is_asked_and_its_first_answer_is_the_likeliest(edges, expected, tmp_path):
+    with pytest.raises(InputError, match=r"edges\.csv has node ids in more than two columns") as raised:
+        read_with(tmp_path, "source.drop_bad_rows=true", edges_csv=edges)
+    assert read(tmp_path, re.search(r"source\.\w+=\w+", str(raised.value))[0]).edges == expected
+
+
+def test_pandas_default_header_is_an_edge_with_a_warning(tmp_path):
+    graph = read_with(tmp_path, edges_csv="0,1\n2,3\n3,1\n3,0\n")
+    assert (graph.edges, "source.src=0 source.dst=1" in graph.warnings[0]) == ([("0", "1"), *STAR], True)
+    assert read(tmp_path, "source.src=0", "source.dst=1").edges == STAR
+
+
+def test_quotes_that_would_swallow_rows_are_asked_about(tmp_path):
+    with pytest.raises(InputError, match=r"source\.quotes=false"):
+        read_with(tmp_path, nodes_csv='id\ttext\n0\t"a book\n1\ta toy\n2\ta nail of 2"\n3\ta drum\n')
+    assert read(tmp_path, "source.quotes=false").texts == ['"a book', "a toy", 'a nail of 2"', "a drum"]
+    assert read(tmp_path, "source.quotes=true").ids == ["0", "3"]
+
+
+def test_a_text_may_start_like_a_comment(tmp_path):
+    texts = ["#win", "# 1 seller", "## Heading", "% off", "plain"]
+    rows = "".join(f"{text},{at}\n" for at, text in enumerate(texts))
+    graph = read_with(tmp_path, nodes_csv=f"text,id\n{rows}# exported today, by hand\n")
+    assert (graph.texts, graph.skipped) == (texts, {"comments": 1})
+
+
+def test_a_number_matches_with_or_without_its_point_and_what_is_typed_wins(tmp_path):
+    nodes = "id,text,label\n2,a,1.0\n2.0,b,\n3,c,2.0\n4.0,d,2"
+    graph = read_with(tmp_path, nodes_csv=nodes, edges_csv="src,dst\n2.0,3.0\n2,4", classes_txt="1\n2")
+    assert (graph.labels, graph.edges) == (["1", None, "2", "2"], [("2", "4.0"), ("2.0", "3")])
+
+
+def test_an_unnamed_first_column_is_the_id_only_if_there_is_no_other(tmp_path):
+    assert read_with(tmp_path, nodes_csv=",text\n0,a\n1,b", edges_csv="src,dst\n0,1").edges == [("0", "1")]
+    assert read_with(tmp_path, nodes_csv=",uid,text\n0,p,a\n1,q,b", edges_csv="p,q").ids == ["p", "q"]
+
+
+def test_neo4j_headers(tmp_path):
+    nodes = "sku:ID(Product),title:string,:LABEL\n1,a,Product\n2,b,Product"
+    graph = read_with(tmp_path, nodes_csv=nodes, edges_csv=":START_ID(Product),:END_ID(Product),:TYPE\n1,2,WITH")
+    assert (graph.titles, graph.labels, graph.edges) == (["a", "b"], [None, None], [("1", "2")])
+    nodes = "sku:ID,name,category:string,:LABEL\n1,a,Books,Product\n2,b,Toys,Product"
+    assert read_with(tmp_path, "source.id=sku", nodes_csv=nodes).labels == ["Books", "Toys"]
+
+
+def test_doubtful_classes_are_warned_of(tmp_path):
+    assert "'label' is read as a class" in read_with(tmp_path, classes_txt="label\nBooks\nToys").warnings[0]
+    twins = write(tmp_path / "twins", nodes_csv="id,text,label\n0,a,Books\n1,b,books\n2,c,Toys")
+    assert "'Books' and 'books'" in read(twins).warnings[0]
+
+
+@pytest.mark.parametrize(("name", "content"), [("links.csv", "2,3\n3,1\n3,0"), ("more.csv", "from,to\n2,3\n3,1\n3,0")])
+def test_a_file_that_looks_like_edges_is_not_ignored(name, content, tmp_path):
+    with pytest.raises(InputError, match=f"source.edges={name}"):
+        read_with(tmp_path, **{name: content})
+    assert read(tmp_path, f"source.edges={name}").edges == STAR
+    assert read(tmp_path, "source.edges=-").edges == []
+    assert name in read(tmp_path / "nodes.csv").warnings[0]
+    assert name in read_with(tmp_path, edges_csv="src,dst\n0,1").warnings[0]
+
+
+def test_other_files_are_left_alone(tmp_path):
+    graph = read_with(tmp_path, edges_csv="src,dst\n0,1", notes_txt="Read me.", prices_csv="id,price\n0,9.5\n1,20")
+    assert graph.warnings == []
+
+
+def test_a_line_above_edges_with_no_header_is_named_in_a_warning(tmp_path, caplog):
+    assert read_with(tmp_path, edges_csv="# links\n4\n0,3\n1,3\n2,3\n").edges == STAR
+    assert "its edges start on line 3. What comes before is skipped: '4'." in caplog.text
