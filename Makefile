@@ -1,6 +1,9 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet -c constraints.txt
 
+# The tests start hundreds of processes, and without cached bytecode each compiles what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-vllm lint
 
 demo: .venv/.installed
@@ -13,7 +16,7 @@ test-slow: .venv/.installed-dev
 	.venv/bin/pytest -n 2 --dist loadfile -m slow
 
 test-vllm: .venv-vllm/.installed
-	.venv-vllm/bin/pytest -m vllm
+	.venv-vllm/bin/pytest -n 2 --dist loadfile -m vllm
 
 lint: .venv/.installed-dev
 	.venv/bin/ruff check .
@@ -32,7 +35,7 @@ lint: .venv/.installed-dev
 
 .venv-vllm/.installed: pyproject.toml constraints.txt tests/vllm/requirements.txt
 	$(PYTHON) -m venv .venv-vllm
-	.venv-vllm/bin/python $(PIP_INSTALL) --no-deps --require-hashes -r tests/vllm/requirements.txt
+	.venv-vllm/bin/python $(PIP_INSTALL) --no-compile --no-deps --require-hashes -r tests/vllm/requirements.txt
 	.venv-vllm/bin/python tests/vllm/list_requirements.py > .venv-vllm/vllm-requirements.txt
-	.venv-vllm/bin/python $(PIP_INSTALL) --no-warn-conflicts -e ".[cpu,test]" -r .venv-vllm/vllm-requirements.txt
+	.venv-vllm/bin/python $(PIP_INSTALL) --no-compile --no-warn-conflicts -e ".[cpu,test]" -r .venv-vllm/vllm-requirements.txt
 	touch $@

@@ -87,6 +87,7 @@ def test_products_with_pyg_text_and_the_real_class_names(tmp_path):
     assert (len(graph.classes), graph.classes[45]) == (47, "Furniture & Décor")
 
 
+@pytest.mark.slow
 def test_the_products_job_prepares_a_missing_graph(mirror, tmp_path):
     words = [
         f"graph={tmp_path}/graph",
@@ -99,6 +100,7 @@ def test_the_products_job_prepares_a_missing_graph(mirror, tmp_path):
     assert "node-text.csv.gz" in done.stderr
 
 
+@pytest.mark.slow
 def test_arxiv_from_the_real_mapping_files_twice_with_no_standard_input(cluster, mirror, tmp_path):
     served, address, requests = mirror
     root = shutil.copytree(

@@ -72,6 +72,7 @@ def test_an_engine_that_cannot_download_does_not_end_a_healthy_run(colours, tmp_
     assert (tmp_path / "failed").exists()
 
 
+@pytest.mark.slow
 def test_doctor_tries_storage_and_a_real_engine(colours, s3, capsys):
     assert main(["doctor", str(colours.folder), "--out", s3("doctor"), f"llm.model={MODEL}"]) == 0
     said = capsys.readouterr()
