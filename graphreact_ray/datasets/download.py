@@ -15,7 +15,7 @@ from typing import Any
 from graphreact_ray.errors import InputError
 from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.tables.files import DAMAGE
-from graphreact_ray.tables.limits import check_inflation
+from graphreact_ray.tables.limits import check_inflation, check_zip_inflation
 
 _ATTEMPTS_WITHOUT_PROGRESS = 3
 _MB = 10**6
@@ -67,7 +67,7 @@ def _check_size(archive: Path) -> None:
     stored = archive.stat().st_size
     if archive.suffix == ".zip":
         with zipfile.ZipFile(archive) as zipped:
-            check_inflation(sum(member.file_size for member in zipped.infolist()), stored, str(archive))
+            check_zip_inflation(zipped, stored, str(archive))
         return
     with tarfile.open(archive) as packed:
         for inflated in itertools.accumulate(member.size for member in packed):

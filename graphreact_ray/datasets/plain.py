@@ -13,7 +13,7 @@ from graphreact_ray.datasets.stray_edges import check_for_stray_edges
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.reader import ENDINGS, Reader
+from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, Reader
 from graphreact_ray.tables.rows import Rows
 
 _NO_EDGES = "-"
@@ -71,7 +71,7 @@ def _rows(folder: Folder, names: list[str], wanted: Wanted, reader: Reader) -> I
 
 
 def _only_graphml(folder: Folder) -> list[str]:
-    names = [name for name in folder.names() if re.search(r"\.graphml(\.\w+)?$", name, re.IGNORECASE)]
+    names = [name for name in folder.names() if GRAPHML_NAME.search(name)]
     return names if len(names) == 1 else []
 
 

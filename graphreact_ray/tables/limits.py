@@ -1,5 +1,7 @@
 """How large an input may be. Each limit is met before the memory is spent."""
 
+import zipfile
+
 from graphreact_ray.errors import InputError
 
 MAX_TEXT_BYTES = 16_000_000
@@ -15,6 +17,10 @@ def check_inflation(inflated: int, stored: int, name: str) -> None:
             f"{name} is over the inflation limit: its {stored:,} bytes hold more than {ALWAYS_INFLATED_BYTES:,}, and "
             f"over {MAX_INFLATION} times their size. {_TEXT_LIMIT} Shorten its texts, or give it as a plain CSV."
         )
+
+
+def check_zip_inflation(archive: zipfile.ZipFile, stored: int, name: str) -> None:
+    check_inflation(sum(member.file_size for member in archive.infolist()), stored, name)
 
 
 def check_row_length(chars: int, place: str) -> None:

@@ -26,6 +26,7 @@ from graphreact_ray.tables.workbook import is_workbook, sheet_as_csv
 
 _FORMATS = "csv|tsv|tab|txt|edgelist|adjlist|jsonl|ndjson|json|parquet|pq|xlsx|graphml"
 ENDINGS = rf"(\.({_FORMATS}))({COMPRESSIONS})?|{COMPRESSIONS}"
+GRAPHML_NAME = re.compile(r"\.graphml(\.\w+)?$", re.IGNORECASE)
 _START_BYTES = 4096
 
 
@@ -111,7 +112,7 @@ def _format_of(path: Path, name: str) -> _Format:
     if start.startswith(b"PAR1") or re.search(r"\.(parquet|pq)$", name, re.IGNORECASE):
         return _Format.PARQUET
     letters = bytes(byte for byte in start if 32 < byte < 127)  # These are the same in every encoding.
-    if re.match(rb"(<[?!][^>]*>)*<graphml", letters) or re.search(r"\.graphml(\.\w+)?$", name, re.IGNORECASE):
+    if re.match(rb"(<[?!][^>]*>)*<graphml", letters) or GRAPHML_NAME.search(name):
         return _Format.GRAPHML
     is_json = re.match(rb'\[?\{"', letters) or re.search(r"\.(nd)?jsonl?(\.\w+)?$", name, re.IGNORECASE)
     return _Format.JSON if is_json else _Format.DELIMITED

@@ -12,7 +12,7 @@ from typing import Any
 from graphreact_ray.errors import InputError
 from graphreact_ray.tables.columns import Wanted, simplified
 from graphreact_ray.tables.files import DAMAGE, damaged
-from graphreact_ray.tables.limits import check_document_length, check_inflation
+from graphreact_ray.tables.limits import check_document_length, check_zip_inflation
 from graphreact_ray.tables.rows import Problems, quoted
 
 _EDGE_SHEETS = ("edges", "links", "relationships")
@@ -24,7 +24,7 @@ def is_workbook(path: Path, name: str) -> bool:
         return False
     try:
         with zipfile.ZipFile(path) as archive:
-            check_inflation(sum(member.file_size for member in archive.infolist()), path.stat().st_size, name)
+            check_zip_inflation(archive, path.stat().st_size, name)
             return "xl/workbook.xml" in archive.namelist()
     except DAMAGE as error:
         raise damaged(name, error) from error
