@@ -19,7 +19,6 @@ from graphreact_ray.strategies.student.constants import CascadeConstants, Studen
 from graphreact_ray.strategies.student.features import FeatureReader
 from graphreact_ray.strategies.student.fitting import fit_student
 from graphreact_ray.strategies.student.model import Examples
-from graphreact_ray.strategies.student.noise import remove_class_bias
 from graphreact_ray.strategies.student.prior_stage import find_prior, sample_nodes
 from graphreact_ray.strategies.student.smoothing import smoothed_store
 
@@ -31,11 +30,11 @@ def accuracies(graph: gr.Graph, run: gr.Run) -> list[float]:
     """One for each option."""
     defaults = CascadeConstants()
     compute = DriverCompute(graph)
-    prior, summary = find_prior(compute, {}, defaults, run.folder)
+    prior, summary = find_prior(compute, run.manifest.classes, {}, defaults, run.folder)
     smoothed = smoothed_store(compute, graph, summary["smoothing"], defaults.smoothing.hops, run.folder)
     read = FeatureReader(compute.client, smoothed, prior).read
     answers = Answers.of_rows(run.asked().predictions, len(graph.manifest.classes))
-    taught = Examples(read(answers.nodes), remove_class_bias(answers.probabilities))
+    taught = Examples(read(answers.nodes), answers.probabilities)
     nothing = Examples(read(answers.nodes[:0]), answers.probabilities[:0])
     nodes = sample_nodes(graph, defaults.prior)
     sample = read(nodes)

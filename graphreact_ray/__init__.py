@@ -8,11 +8,15 @@ if TYPE_CHECKING:
     from graphreact_ray.analysis.export import export as export
     from graphreact_ray.analysis.report.page import report as report
     from graphreact_ray.analysis.review.command import review as review
+    from graphreact_ray.analysis.saved_student import SavedStudent as SavedStudent
     from graphreact_ray.commands.demo.command import demo as demo
     from graphreact_ray.commands.doctor import doctor as doctor
     from graphreact_ray.commands.estimate import estimate as estimate
     from graphreact_ray.commands.learn import learn as learn
+    from graphreact_ray.commands.predict import predict as predict
+    from graphreact_ray.commands.prune import prune as prune
     from graphreact_ray.commands.run import run as run
+    from graphreact_ray.commands.student import student as student
     from graphreact_ray.commands.sweep.command import sweep as sweep
     from graphreact_ray.config.loading import load_config as load_config
     from graphreact_ray.config.schema import Config as Config
@@ -49,6 +53,7 @@ _HOMES = {
     "Node": "reasoning.ports",
     "Reply": "llm.protocol",
     "Run": "runs.stored_run",
+    "SavedStudent": "analysis.saved_student",
     "Trajectory": "reasoning.trajectory",
     "demo": "commands.demo.command",
     "doctor": "commands.doctor",
@@ -58,11 +63,14 @@ _HOMES = {
     "info": "graph.summary",
     "learn": "commands.learn",
     "load_config": "config.loading",
+    "predict": "commands.predict",
     "prepare": "datasets.prepare",
+    "prune": "commands.prune",
     "register_policy": "reasoning.policies",
     "report": "analysis.report.page",
     "review": "analysis.review.command",
     "run": "commands.run",
+    "student": "commands.student",
     "sweep": "commands.sweep.command",
     "train": "training.pipeline",
 }

@@ -83,7 +83,7 @@ class Folder:
         """The address without credentials or options, fit for messages and stored files."""
         if "://" not in self._root:
             return self._root + self._below
-        return re.sub(r"://[^/]*@", "://", self._root.split("?")[0]).rstrip("/") + self._below
+        return self.public_address.split("?")[0]
 
     def __repr__(self) -> str:
         return f"Folder({str(self)!r})"
@@ -95,6 +95,11 @@ class Folder:
             return self._root + self._below
         base, mark, options = self._root.partition("?")
         return base.rstrip("/") + self._below + mark + options
+
+    @property
+    def public_address(self) -> str:
+        """The address without credentials."""
+        return re.sub(r"://[^/]*@", "://", self.address)
 
     @property
     def filesystem(self) -> pafs.FileSystem:
@@ -126,6 +131,12 @@ class Folder:
     def size(self, name: str) -> int:
         with self._explained("read", name):
             return int(self._file_info(name).size)
+
+    def total_size(self) -> int:
+        """The bytes of all files in the folder and below it."""
+        with self._explained("list", ""):
+            entries = self.filesystem.get_file_info(pafs.FileSelector(self.path(), True, recursive=True))
+        return sum(entry.size or 0 for entry in entries)
 
     def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
         """Call a function that uses this folder on each item, in order. A few run at once, to hide a store's delay."""

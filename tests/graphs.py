@@ -30,7 +30,7 @@ def store_graph(folder, network, shards=1, vectors=None, **index):
     graph = Graph(Folder(folder), prepare._plan(checked, "", config))
     prepare._write_shards(graph, checked)
     if vectors is not None:
-        graph.manifest.width = prepare._write_vectors(graph, checked, graph.folder)
+        graph.manifest.width = prepare._write_vectors(graph, prepare._supplied(checked.vectors))
         trained = train_index(graph.text_space) if graph.manifest.index_kind == "ivf" else None
         for shard in range(graph.manifest.index_shards):
             build_shard(graph.text_space, shard, trained)

@@ -62,7 +62,7 @@ def diagnose(scored_run: ScoredRun) -> Diagnostics:
         numbers = iter(find_nodes(graph, [other for step in steps for other in step["retrieved"]]).tolist())
         for step in steps:
             step["retrieved"] = [next(numbers) for _ in step["retrieved"]]
-        turns = _turns(traces, labels, graph.manifest.classes)
+        turns = _turns(traces, labels, scored_run.run.manifest.classes)
         if not graph.manifest.labelled:
             labels = np.full_like(labels, UNLABELLED)
             labels[scored_run.rows["node"]] = scored_run.rows["predicted"]  # A failed node stays unlabelled.

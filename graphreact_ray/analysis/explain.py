@@ -63,6 +63,8 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
                 yield title
                 yield from (f"  {_mention(other)}" for other in others)
     yield from ["", *(f"{share:>7.1%}  {name}" for name, share in explanation.likeliest)]
+    for level, (name, share) in enumerate(explanation.parents, 1):
+        yield f"{share:>7.1%}  {name}, with all below it (level {level})"
 
 
 def _mention(other: Mention) -> str:

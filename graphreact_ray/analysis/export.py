@@ -15,7 +15,8 @@ from graphreact_ray.analysis.acceptance import Acceptance
 from graphreact_ray.analysis.opening import graph_of
 from graphreact_ray.analysis.reasons import Reasons
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.runs.parts import PREDICTIONS, probability_matrix
+from graphreact_ray.runs.levels import Level, Levels
+from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, probabilities_of, probability_matrix
 from graphreact_ray.runs.spreadsheet import cell
 from graphreact_ray.runs.stored_run import ANSWERS, Run
 from graphreact_ray.storage import Folder, Location
@@ -28,6 +29,7 @@ def export(run: Location, out: Location, precision: float | None = None, graph: 
     """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number.
 
     With `precision`, the column `accepted` marks the labels of which that share can be promised to be right.
+    With `policy.levels`, a label may then be a parent. The last columns give the likeliest name at each level.
     """
     opened = Run.open(run)
     folder, name = Folder.of_file(out)
@@ -40,6 +42,9 @@ def export(run: Location, out: Location, precision: float | None = None, graph: 
     classes = opened.manifest.classes
     parts = opened.parts()
     added = {"reason": pa.string(), "runner_up": pa.string()} | ({"accepted": pa.bool_()} if acceptance else {})
+    levels = Levels.of(opened).all if Levels.of(opened).parents else []
+    for number in range(1, len(levels) + 1):
+        added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
     schema = pa.schema([*parts.schemas[PREDICTIONS], *added.items()], {"classes": json.dumps(classes)})
     count = 0
     accepted = 0
@@ -47,10 +52,12 @@ def export(run: Location, out: Location, precision: float | None = None, graph: 
     def tables() -> Iterator[pa.Table]:
         nonlocal count, accepted
         for number, rows in parts.map(lambda number: (number, parts.table(PREDICTIONS, number))):
-            columns = [*rows.columns, reasons.of(number, rows), _runners_up(rows, classes)]
+            columns = [reasons.of(number, rows), _runners_up(rows, classes)]
             if acceptance:
-                columns.append(acceptance.accepts(rows))
-                accepted += int(np.sum(columns[-1]))
+                rows, is_accepted = acceptance.applied_to(rows)
+                columns.append(is_accepted)
+                accepted += int(is_accepted.sum())
+            columns = [*rows.columns, *columns, *_level_columns(rows, levels)]
             count += len(rows)
             yield pa.table(columns, schema=schema)
 
@@ -73,6 +80,13 @@ def _runners_up(rows: pa.Table, classes: list[str]) -> pa.Array:
     second = np.full(len(rows), -1)
     second[np.asarray(rows["probabilities"].is_valid())] = np.where(probabilities.any(1), probabilities.argmax(1), -1)
     return pc.take(pa.array(classes), pa.array(second, mask=second < 0))
+
+
+def _level_columns(rows: pa.Table, levels: list[Level]) -> Iterator[pa.Array]:
+    for level in levels:
+        places, sums = level.likeliest(probabilities_of(np.asarray(rows["node_index"]), rows, len(level.of_class)))
+        yield pc.take(pa.array(level.names), pa.array(places, mask=places == NO_ANSWER))
+        yield pa.array(sums, mask=places == NO_ANSWER)
 
 
 def _write_parquet(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

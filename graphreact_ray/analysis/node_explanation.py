@@ -13,6 +13,7 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import full_text
+from graphreact_ray.runs.levels import Level, Levels
 from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.event_loop import block_on
@@ -41,6 +42,7 @@ class NodeExplanation:
     row: dict[str, Any]  # the node's prediction
     steps: list[dict[str, Any]]  # its trace, with `retrieved` as mentions
     likeliest: list[tuple[str, float]]
+    parents: list[tuple[str, float]] = field(default_factory=list)  # the likeliest at each of `policy.levels`
     text: str = ""
     reason: str = ""
     overruled: str | None = None  # the teacher's answer, if the label is another
@@ -60,7 +62,8 @@ class NodeExplanation:
 
 def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int]]) -> list[NodeExplanation]:
     """Each node is given as its part's number and its own."""
-    explanations = [_from_part(run, part, node) for part, node in places]
+    parents = Levels.of(run).parents
+    explanations = [_from_part(run, parents, part, node) for part, node in places]
     reasons = Reasons(run, graph)
     schema = run.parts().schemas[PREDICTIONS]
     for explanation, (part, node) in zip(explanations, places, strict=True):
@@ -74,15 +77,18 @@ def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int
     return explanations
 
 
-def _from_part(run: Run, number: int, node: int) -> NodeExplanation:
+def _from_part(run: Run, parents: list[Level], number: int, node: int) -> NodeExplanation:
     part = run.parts().read(number).only(np.array([node]))
     (row,) = part.predictions.to_pylist()
-    probabilities = zip(run.manifest.classes, row.pop("probabilities") or (), strict=False)
-    ranked = sorted(probabilities, key=lambda pair: -pair[1])
+    probabilities = row.pop("probabilities") or []
+    ranked = sorted(zip(run.manifest.classes, probabilities, strict=False), key=lambda pair: -pair[1])
+    best = [(level, *level.likeliest(np.array([probabilities]))) for level in parents if probabilities]
     steps = part.traces.to_pylist()
     for step in steps:
         step["retrieved"] = [Mention(other) for other in step["retrieved"]]
-    return NodeExplanation(row, steps, ranked[:_CLASSES_SHOWN])
+    return NodeExplanation(
+        row, steps, ranked[:_CLASSES_SHOWN], [(level.names[place[0]], float(total[0])) for level, place, total in best]
+    )
 
 
 def _add_origins(origins: Origins, classes: list[str], explanations: list[NodeExplanation]) -> None:

@@ -25,17 +25,29 @@ class Promise:
 
 
 def promise(population: np.ndarray, confidence: np.ndarray, is_right: np.ndarray, precision: float) -> Promise:
-    """`population` has the confidence of every label, and the other two are for a uniform sample of them."""
+    """`population` has the confidence of every label, and the other two are for a uniform sample of them.
+
+    Where classes have levels, those two have a row for each level from the top down, and `population` is for the top.
+    A node is then judged at the deepest level whose confidence reaches the threshold.
+    """
     if not len(population):
         return Promise(None)
     thresholds = np.quantile(population, 1 - _COVERAGES, method="lower")
-    inside = confidence >= thresholds[:, None]
+    confidence, is_right = np.atleast_2d(confidence, is_right)
+    audited = confidence.shape[1]
+    levels = np.array([deepest_level(confidence, threshold) for threshold in thresholds])
+    inside = levels >= 0
     counts = inside.sum(1)
-    errors = (inside & ~is_right).sum(1)
-    passed = _largest_passed(counts, errors, len(confidence), precision)
+    errors = (inside & ~is_right[levels, np.arange(audited)]).sum(1)
+    passed = _largest_passed(counts, errors, audited, precision)
     if passed is not None:
         return Promise(float(thresholds[passed]))
-    return Promise(None, _more_labels(counts, errors, len(confidence), precision))
+    return Promise(None, _more_labels(counts, errors, audited, precision))
+
+
+def deepest_level(confidence: np.ndarray, threshold: float) -> np.ndarray:
+    """For each node, the last row of `confidence` that reaches the threshold, or -1. No row exceeds the one above."""
+    return np.asarray((confidence >= threshold).sum(0) - 1)
 
 
 def _largest_passed(counts: np.ndarray, errors: np.ndarray, audited: int, precision: float) -> int | None:

@@ -115,9 +115,13 @@ class Reasons:
         if agreeing:
             who = "a person" if origins.by_person[agreeing[0]] else "the teacher"
             return f"it resembles node {self._taught_ids[agreeing[0]]}, which {who} called {name}"
+        if label == self._run.other:
+            return f"it resembles no class enough, so it is {name}"
         if nearest:
             before = "" if guess == NO_ANSWER else f" from {self._classes[guess]}"
             return f"the answers for other nodes, taken together, turn it{before} to {name}"
+        if self._run.is_predicted:
+            return f"what the student learned on the earlier graph makes it {name}"
         if guess == NO_ANSWER:
             return f"the class names say nothing about it, so {name} is the student's guess"
         return f"the student ranks {name} above {self._classes[guess]}, which the class names suggest"

@@ -1,11 +1,17 @@
-"""A finished run's metrics, as the console shows them."""
+"""What the console shows of a command's result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphreact_ray.runtime.console import show_fields
+from graphreact_ray.runtime.console import show, show_fields
 
 _UNKNOWN = "unknown; to find out, label the sample from `graphreact review RUN --audit`, and give it to `learn`"
+_BY_STATE = {
+    "deleted": "Freed {}.",
+    "unused": "Add --delete to free {}.",
+    "untracked": "An earlier release made {}, and its runs are unknown. Name them with --keep, and add --force.",
+    "unfinished": "A `prepare` is writing {}, or was interrupted. If none is running, add --force.",
+}
 
 
 def _accuracies(metrics: Mapping[str, Any]) -> dict[str, str]:
@@ -16,6 +22,12 @@ def _accuracies(metrics: Mapping[str, Any]) -> dict[str, str]:
         fields["audited accuracy"] = _with_interval(audit, audit["nodes"])
     if metrics["accuracy"] is not None:
         fields["accuracy"] = _with_interval(metrics, metrics["scored"])
+    for level in metrics.get("levels", [])[:-1]:
+        figures = level["audit"] or level
+        if figures["accuracy"] is not None:
+            fields[f"accuracy at level {level['level']}"] = _with_interval(
+                figures, figures.get("nodes", level["scored"])
+            )
     return fields or {"accuracy": _UNKNOWN}
 
 
@@ -40,6 +52,10 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     fields = {"nodes": metrics["nodes"], "failed": metrics["failed"], **_accuracies(metrics)}
     if metrics["accuracy"] is not None:
         fields["macro F1"] = metrics["macro_f1"]
+    predicted = metrics.get("predicted")
+    if predicted:
+        fields["new or changed nodes"] = "unknown" if predicted["new_nodes"] is None else predicted["new_nodes"]
+        fields["people's labels kept"] = predicted["people_labels"]
     cascade = metrics.get("cascade", {})
     if cascade.get("asked", 0) > cascade.get("answered", 0):
         fields["failed questions"] = f"{cascade['asked'] - cascade['answered']:,} of {cascade['asked']:,}"
@@ -47,3 +63,17 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     fields["LLM calls"] = metrics["llm_calls"]
     fields["prompt tokens"] = f"{metrics['prompt_tokens']:,} ({cached:.0%} from the cache)"
     show_fields(fields | {"generated tokens": metrics["generated_tokens"], "seconds": round(metrics["seconds"])})
+
+
+def show_versions(rows: Sequence[Mapping[str, Any]]) -> None:
+    for row in rows:
+        nodes = "" if row["nodes"] is None else f"  {row['nodes']:,} nodes"
+        show(f"{row['folder']:<26}  {row['state']:<10}  {row['bytes'] / 1e6:,.1f} MB{nodes}")
+        for run in row["runs"]:
+            show(f"  needed by {run}")
+        for run in row["missing_runs"]:
+            show(f"  was used by {run}, which is not there; if it has moved, add --keep RUN")
+    for state, advice in _BY_STATE.items():
+        sizes = [row["bytes"] for row in rows if row["state"] == state]
+        if sizes:
+            show(advice.format(f"{sum(sizes) / 1e6:,.1f} MB"))

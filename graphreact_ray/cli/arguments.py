@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 import graphreact_ray as api
-from graphreact_ray.analysis.summary import show_learned, show_metrics
+from graphreact_ray.analysis.summary import show_learned, show_metrics, show_versions
 from graphreact_ray.cli.terminal import run_command
 from graphreact_ray.config.layers import is_override
 from graphreact_ray.errors import ConfigError
@@ -89,6 +89,21 @@ def _export(arguments: Arguments) -> None:
     show(f"Wrote {count:,} predictions to {Folder(arguments.out)}")
 
 
+def _predict(arguments: Arguments) -> None:
+    run = api.predict(arguments.run, arguments.graph, arguments.out, *arguments.settings, old_graph=arguments.old_graph)
+    show_metrics(run.metrics)
+    show(f"Predictions are in {run.folder}/predictions")
+
+
+def _student(arguments: Arguments) -> None:
+    saved = api.student(arguments.run, arguments.out, arguments.graph)
+    show(f"Wrote {saved.folder}. In Python: graphreact_ray.SavedStudent(FOLDER).label(TEXTS)")
+
+
+def _prune(arguments: Arguments) -> None:
+    show_versions(api.prune(arguments.graph, arguments.delete, arguments.keep, arguments.force))
+
+
 def _show_facts(facts: dict[str, object], arguments: Arguments) -> None:
     if arguments.json:
         print(json.dumps(facts, indent=2))
@@ -134,8 +149,15 @@ def _parser() -> argparse.ArgumentParser:
     learn = add(_learn, "take people's labels, and refit with no LLM", "RUN", "FILE...", settings=False)
     export = add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
     export.add_argument("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")
-    for command in (explain, report, review, learn, export):
+    student = add(_student, "save a run's student, to label texts from Python", "RUN", out="FOLDER", settings=False)
+    for command in (explain, report, review, learn, export, student):
         command.add_argument("--graph", help="the run's graph, if it has moved")
+    predict = add(_predict, "label a grown graph with what a run learned, and no LLM", "RUN", "GRAPH", out="NEW_RUN")
+    predict.add_argument("--old-graph", metavar="GRAPH", help="the graph that RUN labelled, if it has moved")
+    prune = add(_prune, "list a graph's versions, and the runs that need each", "GRAPH", settings=False)
+    prune.add_argument("--delete", action="store_true", help="delete the versions that are unused")
+    prune.add_argument("--keep", action="append", default=[], metavar="RUN", help="a run that has moved")
+    prune.add_argument("--force", action="store_true", help="count untracked and unfinished ones as unused")
     add(_sweep, "run ablations over seeds; the same command again resumes", "GRAPH...", out="FOLDER")
     add(_train, "train graph tokens on labelled graphs; the same command again resumes", "GRAPH...", out="CHECKPOINT")
     doctor = add(_doctor, "try the storage, the model and one engine, as a job would use them")

@@ -17,7 +17,7 @@ from graphreact_ray.runs.scoring import score_run
 from graphreact_ray.runs.stored_run import METRICS, Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Location
-from graphreact_ray.strategies.choice import strategy_of
+from graphreact_ray.strategies.choice import refit
 
 logger = logging.getLogger(__name__)
 _MOVES_SHOWN = 5
@@ -42,7 +42,7 @@ def learn(run: Location, *files: Any, graph: Location | None = None) -> dict[str
         if len(reviews) > len(before):
             with drafting(opened) as draft, open_student(draft, labelled_graph, nodes) as stage:
                 reviews.write(draft)
-                of_strategy = strategy_of(opened).refit(stage)
+                of_strategy = refit(stage)
                 draft.current.write_json(METRICS, score_run(draft, labelled_graph, of_strategy))
         changes = _changes(before, reviews, nodes, old_labels, _labels(opened)[1])
     metrics = opened.metrics

@@ -6,7 +6,7 @@ from ray import cloudpickle
 
 from graphreact_ray.config.layers import PRESETS, Layer
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.config.schema import Config
+from graphreact_ray.config.schema import Config, PolicyConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint, describe_vectors
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import Graph
@@ -14,15 +14,19 @@ from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.backends import check_backend
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
-from graphreact_ray.runs.evidence_reader import read_evidence, without_unread_columns
+from graphreact_ray.runs.evidence_reader import read_evidence
+from graphreact_ray.runs.levels import Levels
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.storage import Location
+from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
+from graphreact_ray.runs.starting import version_to_resume
+from graphreact_ray.storage import Folder, Location
 from graphreact_ray.strategies.choice import strategy_for
 
 
-def plan_command(graph: Location, *settings: Layer) -> Plan:
+def plan_command(graph: Location, *settings: Layer, out: Folder | None = None) -> Plan:
+    """`out` is the run's folder, if it has one."""
     config = load_config(*settings)  # A mistyped setting is reported before a missing graph.
-    opened = Graph.open(graph)
+    opened = version_to_resume(out, Graph.open(graph)) if out else Graph.open(graph)
     wording = benchmark_wording(opened)
     return plan_run(opened, load_config(*wording, *settings) if wording else config)
 
@@ -41,13 +45,16 @@ def plan_run(graph: Graph, config: Config) -> Plan:
     if not graph.manifest.classes:
         raise InputError(f"{graph.folder} is a corpus and has no classes. Prepare it with a classes.txt to label it.")
     templates = user_templates(config.prompts.folder)
-    Prompts(built_in_templates() | templates, config, graph.manifest.classes).check()
-    evidence = read_evidence(graph, config.evidence)
+    classes = config.policy.classes_for(graph.manifest.classes)
+    _check_classes(classes, config.policy)
+    Prompts(built_in_templates() | templates, config, classes).check()
+    evidence = read_evidence(graph, classes, config.evidence)
+    listed = listed_nodes(graph, config.select.ids)
     strategy.check(config.evidence, evidence)
     return Plan(
         graph=graph,
         config=without_unread_columns(config),
-        nodes=select_nodes(graph, config.select),
+        nodes=select_nodes(graph, config.select, listed),
         policy=policy,
         asks_llm=strategy.asks_llm,
         only_chooses=strategy.only_chooses,
@@ -55,7 +62,21 @@ def plan_run(graph: Graph, config: Config) -> Plan:
         user_templates=templates,
         checkpoint=_open_checkpoint(graph, config),
         corpus=_open_corpus(graph, config),
+        listed=listed,
     )
+
+
+def _check_classes(classes: list[str], policy: PolicyConfig) -> None:
+    if policy.other and len(classes) < 3:
+        raise ConfigError(f"policy.other needs two classes besides {policy.other!r}. Leave it out, or list more.")
+    twins = [name for name in classes if name.casefold() == str(policy.other).casefold() and name != policy.other]
+    if policy.other and twins:
+        raise ConfigError(f"policy.other={policy.other} is nearly the class {twins[0]!r}. Spell it so, or use another.")
+    if policy.levels and Levels(classes, policy.levels).depth == 1:
+        raise ConfigError(
+            f"No class name holds policy.levels={policy.levels!r}. "
+            "Give what separates the levels, such as > for `Media > Sound`."
+        )
 
 
 def _send_with_its_module(policy: Policy) -> None:

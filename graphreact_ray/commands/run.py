@@ -10,7 +10,9 @@ from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import dump_config
 from graphreact_ray.errors import RunError, StorageError
 from graphreact_ray.execution.session import Session, open_session
+from graphreact_ray.graph.versions import add_user
 from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.runs.carrying import record_answered_texts
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import score_run
@@ -28,8 +30,8 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
 
     `engine` builds a custom engine inside each engine actor, in place of `llm.backend`.
     """
-    plan = plan_command(graph, *settings)
     folder = Folder(out)
+    plan = plan_command(graph, *settings, out=folder)
     check_is_own_or_empty(folder, MANIFEST, "run")
     with open_session(plan.config, engine, is_for_one_run=True) as session:
         return run_in_session(session, plan, folder)
@@ -40,14 +42,17 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
     config = plan.config
     with lease(folder) as session.guard:
         stored = start_or_resume(folder, plan)
+        for used in filter(None, [plan.graph, plan.corpus]):
+            add_user(used, folder)
         folder.write_text(CONFIG, dump_config(config))
         plan.evidence.save(folder)
         llm = f"{config.llm.model} on {config.llm.backend}" if plan.asks_llm else "no LLM"
         logger.info("Policy %s, with %s", config.policy.name, llm)
-        with _timed(stored):
+        with timed(stored):
             strategy_metrics = strategy_for(config.policy).label(session, plan, stored)
         metrics = score_run(stored, plan.graph, strategy_metrics)
         metrics["warnings"] += plan.evidence.warnings
+        record_answered_texts(stored, plan.graph)
         folder.write_json(METRICS, metrics)
     for warning in metrics["warnings"]:
         logger.warning("%s", warning)
@@ -60,7 +65,7 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
 
 
 @contextmanager
-def _timed(stored: Run) -> Iterator[None]:
+def timed(stored: Run) -> Iterator[None]:
     """Add the block's time to the run's, however the block ends."""
     started = time.monotonic()
     try:

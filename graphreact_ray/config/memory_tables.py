@@ -26,6 +26,13 @@ def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
     }
 
 
+def as_id_column(ids: Any) -> Columns:
+    """A table's columns, or the one column of a sequence of ids."""
+    is_table = isinstance(ids, Mapping) or hasattr(ids, "columns")
+    values = ids.to_pylist() if hasattr(ids, "to_pylist") and not is_table else ids
+    return as_columns(values if is_table else {"id": list(values)}, "id", "value")
+
+
 def _text(cell: Any) -> str:
     """pandas turns whole numbers into floats if their column has a gap."""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

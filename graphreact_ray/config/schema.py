@@ -1,6 +1,8 @@
 """Every setting, with its type and default. `docs/configuration.md` explains them."""
 
 import sys
+import unicodedata
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import (
@@ -16,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from graphreact_ray.config.memory_tables import Columns, as_columns
+from graphreact_ray.config.memory_tables import Columns, as_columns, as_id_column
 
 CASCADE = "cascade"
 ENGLISH_ONLY = (
@@ -151,6 +153,17 @@ class PolicyConfig(Section):
     teacher: str = "direct"
     rounds: PositiveInt = 4
     shortlist: NonNegativeInt | None = None
+    other: str | None = None
+    levels: str | None = Field(default=None, min_length=1)
+
+    @field_validator("other")
+    @classmethod
+    def _as_a_class_name(cls, value: str | None) -> str | None:
+        return unicodedata.normalize("NFC", value or "").strip() or None
+
+    def classes_for(self, listed: Sequence[str]) -> list[str]:
+        """A run's classes: the graph's, and then `other`, unless that is among them."""
+        return [*listed, self.other] if self.other and self.other not in listed else list(listed)
 
     @property
     def node_budget(self) -> int:
@@ -206,8 +219,14 @@ class CalibrationConfig(Section):
 
 class SelectConfig(Section):
     split: str | None = None
+    ids: str | Columns | None = None
     limit: PositiveInt | None = None
     seed: NonNegativeInt = 0
+
+    @field_validator("ids", mode="before")
+    @classmethod
+    def _table_in_memory(cls, value: Any) -> Any:
+        return value if isinstance(value, str | int | float | None) else as_id_column(value)
 
 
 class RunConfig(Section):

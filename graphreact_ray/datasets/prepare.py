@@ -3,10 +3,10 @@
 import hashlib
 import logging
 import math
-import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,15 @@ from graphreact_ray.datasets.checks import Checked, check
 from graphreact_ray.datasets.embedding import embed_nodes, read_parts
 from graphreact_ray.datasets.objects import read_edges
 from graphreact_ray.datasets.opening import benchmark_name, open_source
+from graphreact_ray.datasets.reuse import Reuse
 from graphreact_ray.datasets.statistics import describe
-from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import MANIFEST, Graph, Manifest
 from graphreact_ray.graph.ids import write_ids
 from graphreact_ray.graph.labels import UNLABELLED, write_labels
 from graphreact_ray.graph.selection import write_splits
 from graphreact_ray.graph.shard import write_shard
 from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.versions import make_current, unfinished_folders, versions_in
 from graphreact_ray.retrieval.index_build import build_index, plan_index
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.storage import Folder, Location, fingerprint
@@ -39,7 +40,7 @@ from graphreact_ray.tables.rows import Problems
 logger = logging.getLogger(__name__)
 _NODES_A_SHARD = 625_000
 _BLOCK = 65_536
-_OWN_FOLDER = re.compile(r"(data|embedding)-[0-9a-f]{16}")
+Vectors = Callable[[int, int], Iterator[np.ndarray]]  # the unit vectors of a range of nodes, in blocks
 
 
 def prepare(
@@ -52,11 +53,11 @@ def prepare(
 ) -> Graph:
     """Turn a source into a graph that `run` can label. The same call again resumes the embedding.
 
-    `source` is a path, a benchmark's name, a pandas or Arrow table of nodes, a networkx graph or a PyG `Data`.
-    `edges` (a table, or pairs of ids), `classes` and `embeddings` take the place of the source's own.
+    `source` is a path, a benchmark's name, a pandas or Arrow table of nodes, a Ray Dataset, a networkx graph or a PyG
+    `Data`. `edges` (a table, a Dataset or pairs of ids), `classes` and `embeddings` replace the source's own.
 
-    The data goes in a folder named after its content, and the manifest that points to it is written
-    last. So a graph that is already in `out` stays whole until the new one is.
+    A graph that is already in `out` lends its vectors to the texts that are unchanged. It stays whole as an earlier
+    version, for the runs that rest on it.
     """
     config = load_config(*settings)
     folder = Folder(out)
@@ -73,25 +74,25 @@ def prepare(
         logger.info("Read %s nodes and %s edges", f"{len(checked.nodes):,}", f"{len(checked.pairs):,}")
         texts = _digest(checked.nodes.select(["title", "text"]))
         graph = Graph(folder, _plan(checked, texts, config))
-        if _is_prepared(graph):
-            logger.info("%s is already prepared from this source", folder)
-            return Graph.open(out)
+        for version in versions_in(folder):
+            if version.manifest.data == graph.manifest.data:
+                return _taken_up(version)
         graph.manifest.benchmark = benchmark_name(source, config.source)
         graph.manifest.statistics = describe(checked) | reader.problems.summary()
-        parts = folder / f"embedding-{fingerprint(texts, config.embedding.model, *_text_settings(config))}"
         with connect(config.ray):
-            if checked.vectors is None:
-                if config.embedding.model == EmbeddingConfig().model:
-                    logger.info(ENGLISH_ONLY)
-                embed_nodes(checked.nodes, parts, config)
-            graph.manifest.width = _write_vectors(graph, checked, parts)
+            vectors = (
+                _embedded(graph, checked, texts, config) if checked.vectors is None else _supplied(checked.vectors)
+            )
+            graph.manifest.width = _write_vectors(graph, vectors)
             _write_shards(graph, checked)
             logger.info("Building the %s index", graph.manifest.index_kind)
             build_index(graph.text_space)
-    folder.write_json(MANIFEST, graph.manifest.model_dump())
-    for name in folder.names():
-        if _OWN_FOLDER.fullmatch(name) and name != graph.manifest.data:
-            folder.delete(name)
+    make_current(graph)
+    for name in unfinished_folders(folder):
+        folder.delete(name)
+    earlier = len(versions_in(folder)) - 1
+    if earlier:
+        logger.info("Earlier versions kept: %d. To see what no run needs: graphreact prune %s", earlier, folder)
     return graph
 
 
@@ -102,11 +103,11 @@ def prepare_if_missing(source: str, out: Location, *settings: Layer) -> Graph:
     return prepare(source, out, *settings)
 
 
-def _is_prepared(graph: Graph) -> bool:
-    try:
-        return Graph.open(graph.folder).manifest.data == graph.manifest.data
-    except InputError:
-        return False
+def _taken_up(version: Graph) -> Graph:
+    logger.info("%s is already prepared from this source", version.folder)
+    if Graph.open(version.folder).manifest.data != version.manifest.data:
+        make_current(version)
+    return version
 
 
 def _plan(checked: Checked, texts: str, config: Config) -> Manifest:
@@ -138,6 +139,7 @@ def _plan(checked: Checked, texts: str, config: Config) -> Manifest:
         embedder=embedder,
         embedder_tokens=config.embedding.max_tokens,
         embedder_prefix=config.embedding.prefix,
+        supplied=supplied,
         width=0,
     )
 
@@ -159,18 +161,32 @@ def _digest(data: pa.Table | np.ndarray) -> str:
     return digest.hexdigest()
 
 
-def _write_vectors(graph: Graph, checked: Checked, parts: Folder) -> int:
-    """Store unit vectors by shard, a block at a time, and return their width."""
+def _supplied(vectors: np.ndarray) -> Vectors:
+    return lambda start, end: (unit_rows(vectors[at : min(at + _BLOCK, end)]) for at in range(start, end, _BLOCK))
 
-    def blocks(start: int, end: int) -> Iterator[np.ndarray]:
-        vectors = checked.vectors
-        if vectors is None:
-            return read_parts(parts, start, end)
-        return (vectors[at : min(at + _BLOCK, end)] for at in range(start, end, _BLOCK))
 
-    width: int = next(blocks(0, 1)).shape[1]
+def _embedded(graph: Graph, checked: Checked, texts: str, config: Config) -> Vectors:
+    """Embed the texts that no earlier version of the graph holds."""
+    key = [texts, config.embedding.model, *_text_settings(config)]
+    reuse = Reuse.find(graph, checked.nodes)
+    if reuse is None or reuse.is_new.all():
+        if config.embedding.model == EmbeddingConfig().model:
+            logger.info(ENGLISH_ONLY)
+        parts = graph.folder / f"embedding-{fingerprint(*key)}"
+        embed_nodes(checked.nodes, parts, config)
+        return lambda start, end: map(unit_rows, read_parts(parts, start, end))
+    new = checked.nodes.filter(reuse.is_new)
+    logger.info("Texts that are new or changed: %s of %s", f"{len(new):,}", f"{len(checked.nodes):,}")
+    parts = graph.folder / f"embedding-{fingerprint(*key, _digest(reuse.is_new))}"
+    embed_nodes(new, parts, config)
+    return partial(reuse.blocks, parts)
+
+
+def _write_vectors(graph: Graph, vectors: Vectors) -> int:
+    """Store them by shard, a block at a time, and return their width."""
+    width: int = next(vectors(0, 1)).shape[1]
     for shard in range(graph.manifest.shards):
-        graph.text_space.write_vectors(shard, width, map(unit_rows, blocks(*graph.bounds[shard : shard + 2].tolist())))
+        graph.text_space.write_vectors(shard, width, vectors(*graph.bounds[shard : shard + 2].tolist()))
     return width
 
 

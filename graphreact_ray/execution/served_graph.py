@@ -54,7 +54,8 @@ class ShardPorts:
         self._served = served
         self._limits = config.prompts
         self._graph_tokens = config.policy.graph_tokens
-        self._known = {node: served.graph.manifest.classes[label] for node, label in (known or {}).items()}
+        classes = config.policy.classes_for(served.graph.manifest.classes)
+        self._known = {node: classes[label] for node, label in (known or {}).items()}
         self._client = GraphClient(served.graph, served.graph_shards)
         self._corpus = ShardPorts(served.corpus, config) if served.corpus else None
         self._near = Batcher(self.breadth_first_batch)

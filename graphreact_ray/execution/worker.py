@@ -89,7 +89,7 @@ class Worker:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
         key = (str(job.parts.folder), job.parts.stamp)
         if key != self._job:
-            classes = tuple(job.plan.graph.manifest.classes)
+            classes = tuple(job.plan.classes)
             prompts = Prompts(job.templates, job.plan.config, classes, job.plan.evidence.descriptions)
             self._job = key
             self._ports = ShardPorts(served, job.plan.config, job.plan.evidence.labels)

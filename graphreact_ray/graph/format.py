@@ -33,9 +33,15 @@ class Manifest(BaseModel):
     embedder: str | None
     embedder_tokens: int
     embedder_prefix: str = ""
+    supplied: bool = False  # whether the vectors came with the source, even if `embedder` is said to have made them
     width: int
     benchmark: str | None = None
     statistics: dict[str, Any] = {}
+
+    @property
+    def embedding(self) -> dict[str, Any]:
+        """The settings that turned a text into a vector."""
+        return {"model": self.embedder, "max_tokens": self.embedder_tokens, "prefix": self.embedder_prefix}
 
 
 def even_bounds(nodes: int, shards: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import GraphTokens, Passage, Prompt, PromptPiece
 from graphreact_ray.reasoning.ports import Node, full_text
 
+NO_FIT = "none of the other classes fits"  # describes `policy.other`, unless the user does
 _BUILT_IN = Path(__file__).parent / "templates"
 # Unicode noncharacters, which are reserved for this kind of use and are removed from all other text.
 _OPEN = "\ufdd0"
@@ -82,7 +83,8 @@ class Prompts:
         )
         self._shared: dict[str, Any] = {"domain": config.domain.model_dump()}
         self._shared["classes"] = [_MARKS.sub("", name) for name in classes]
-        self._shared["descriptions"] = {name: _MARKS.sub("", text) for name, text in (descriptions or {}).items()}
+        described = ({config.policy.other: NO_FIT} if config.policy.other else {}) | dict(descriptions or {})
+        self._shared["descriptions"] = {name: _MARKS.sub("", text) for name, text in described.items()}
         self._shared["instructions"] = self._render("instructions", {})
 
     def build(

@@ -1,14 +1,17 @@
 """A run judged on a random sample. In the predictions these nodes have the person's label, so the run's own is here."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.runs.levels import Level
+from graphreact_ray.runs.parts import probability_matrix, probability_rows
 from graphreact_ray.runs.stored_run import Run
 
 AUDITED = "reviews/audit.parquet"
+_COLUMNS = ("nodes", "truth", "predicted", "confidence")
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +20,7 @@ class Audit:
     truth: np.ndarray  # the person's class
     predicted: np.ndarray  # the run's, or `NO_ANSWER`
     confidence: np.ndarray  # the run's, recalibrated like every other node's
+    probabilities: np.ndarray | None = None  # likewise, for every class
 
     @classmethod
     def read(cls, run: Run) -> "Audit":
@@ -25,10 +29,21 @@ class Audit:
             none = np.zeros(0, np.int64)
             return cls(none, none, none, np.zeros(0, np.float32))
         table = folder.read_table(AUDITED)
-        return cls(*(np.asarray(table[field.name]) for field in fields(cls)))
+        columns = {name: np.asarray(table[name]) for name in _COLUMNS}
+        if "probabilities" in table.column_names:
+            columns["probabilities"] = probability_matrix(table, len(run.manifest.classes))
+        return cls(**columns)
 
     def write(self, run: Run) -> None:
-        run.current.write_table(AUDITED, pa.table(vars(self)))
+        assert self.probabilities is not None
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        run.current.write_table(AUDITED, pa.table(columns | {"probabilities": probability_rows(self.probabilities)}))
+
+    def at_level(self, level: Level) -> "Audit | None":
+        """The same audit for the classes' parents, if it holds probabilities to add up."""
+        if self.probabilities is None:
+            return None
+        return Audit(self.nodes, level.above(self.truth), *level.likeliest(self.probabilities))
 
     def __len__(self) -> int:
         return len(self.nodes)

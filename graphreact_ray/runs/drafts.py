@@ -11,7 +11,7 @@ from dataclasses import replace
 from graphreact_ray.runs.answers import SUMMARY
 from graphreact_ray.runs.audit import AUDITED
 from graphreact_ray.runs.parts import PREDICTIONS
-from graphreact_ray.runs.stored_run import DRAFT, METRICS, REVIEWED, Run
+from graphreact_ray.runs.stored_run import DRAFT, METRICS, REVIEWED, STUDENT, Run
 
 
 @contextmanager
@@ -26,7 +26,8 @@ def settle_draft(run: Run) -> None:
     """Put a complete draft in place, and drop any other."""
     draft = run.folder / DRAFT
     if draft.exists(METRICS):
-        run.folder.copy_folder(PREDICTIONS, draft / PREDICTIONS)
+        for name in filter(draft.exists, (PREDICTIONS, STUDENT)):
+            run.folder.copy_folder(name, draft / name)
         for name in filter(draft.exists, (REVIEWED, AUDITED, SUMMARY, METRICS)):
             run.folder.copy_file(name, draft)
         draft.delete(METRICS)

@@ -1,7 +1,7 @@
 """Reading the tables and runs that the `evidence` settings name."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,21 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.memory_tables import Columns
-from graphreact_ray.config.schema import EVIDENCE_COLUMNS, Config, EvidenceConfig
+from graphreact_ray.config.schema import EvidenceConfig
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.ids import find_nodes, read_ids
+from graphreact_ray.graph.ids import read_ids
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs.answers import Answers
+from graphreact_ray.runs.carrying import carried_answers
 from graphreact_ray.runs.evidence import EVIDENCE, Evidence
-from graphreact_ray.runs.parts import probability_matrix
+from graphreact_ray.runs.setting_tables import read_table
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.matching import positions
-from graphreact_ray.tables.naming import rows_in_memory
-from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, quoted
+from graphreact_ray.tables.rows import TEXT, quoted
 
 
 class _Entry(NamedTuple):
@@ -33,16 +31,17 @@ class _Entry(NamedTuple):
     confidence: str = ""
 
 
-def read_evidence(graph: Graph, config: EvidenceConfig) -> Evidence:
+def read_evidence(graph: Graph, classes: list[str], config: EvidenceConfig) -> Evidence:
+    """`classes` are those of the run."""
     descriptions = {}
     for place, name, description, _ in _entries("descriptions", config.descriptions):
-        _class_number(name, graph.manifest.classes, place)
+        _class_number(name, classes, place)
         descriptions[name] = " ".join(description.split())
-    labelled = _by_node(graph, _entries("labels", config.labels))
-    labels = {node: graph.manifest.classes.index(entry.value) for node, entry in labelled.items()}
-    answers = _answers(graph, config.answers) if config.answers else None
+    labelled = _by_node(graph, classes, _entries("labels", config.labels))
+    labels = {node: classes.index(entry.value) for node, entry in labelled.items()}
+    answers, warnings = _answers(graph, classes, config.answers)
     found = {"descriptions": descriptions, "labels": labels, "answers": answers}
-    warnings = [
+    warnings += [
         f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
         for setting, table in config
         if table is not None and table != "" and not found[setting]
@@ -54,50 +53,31 @@ def evidence_of(run: Run, graph: Graph) -> Evidence:
     """The descriptions and known labels that a run was made with. Release 0328a70 kept only their files' names."""
     if run.folder.exists(EVIDENCE):
         return Evidence.load(run.folder)
-    evidence = read_evidence(graph, run.config().evidence.replace(answers=None))
+    evidence = read_evidence(graph, run.manifest.classes, run.config().evidence.replace(answers=None))
     for key in ("evidence.descriptions", "evidence.labels"):
         if evidence.digests[key] != run.manifest.identity[key]:
             raise InputError(f"{key} has changed since {run.folder} was made. Give `run` again first.")
     return evidence
 
 
-def without_unread_columns(config: Config) -> Config:
-    """Tables from memory are stored with the settings, and the user's other columns must not be."""
-    tables: dict[str, Columns] = {}
-    for setting, table in config.evidence:
-        if isinstance(table, dict) and table:
-            header = list(table)
-            found = _wanted(setting).match(header, f"evidence.{setting}")
-            tables[setting] = {name: table[header[positions[0]]] for name, positions in found.items() if positions}
-    trimmed: Config = config.replace(evidence=config.evidence.replace(**tables))
-    return trimmed
-
-
-def _answers(graph: Graph, source: str | Columns) -> Answers | None:
-    if isinstance(source, str) and Folder(source).is_folder():
-        answers = _answers_of_run(graph, Run.open(source))
+def _answers(graph: Graph, classes: list[str], source: str | Columns | None) -> tuple[Answers | None, list[str]]:
+    """The answers, if there are any, and warnings about them."""
+    warnings: list[str] = []
+    if isinstance(source, str) and source and Folder(source).is_folder():
+        earlier = Run.open(source)
+        for name in earlier.manifest.classes:
+            if name == earlier.manifest.identity.get("policy.other") and name not in classes:
+                raise InputError(f"{earlier.folder} could answer that no class fits. Add policy.other={name}.")
+            _class_number(name, classes, str(earlier.folder))
+        answers, warnings = carried_answers(earlier, graph, classes)
     else:
-        answers = _answers_of_table(graph, source)
-    return answers if len(answers.nodes) else None
+        answers = _answers_of_table(graph, classes, source)
+    return answers if len(answers.nodes) else None, warnings
 
 
-def _answers_of_run(graph: Graph, run: Run) -> Answers:
-    """Nodes are matched by id and classes by name, so the graph may have changed since."""
-    classes = graph.manifest.classes
-    columns = [_class_number(name, classes, str(run.folder)) for name in run.manifest.classes]
-    rows = run.answers()
-    probabilities = np.zeros((len(rows), len(classes)), np.float32)
-    probabilities[:, columns] = probability_matrix(rows, len(columns))
-    nodes = find_nodes(graph, rows["node_id"].to_pylist())
-    order = np.argsort(nodes)
-    order = order[nodes[order] != NO_NODE]
-    return Answers(nodes[order], probabilities[order])
-
-
-def _answers_of_table(graph: Graph, table: str | Columns) -> Answers:
+def _answers_of_table(graph: Graph, classes: list[str], table: str | Columns | None) -> Answers:
     """What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest."""
-    classes = graph.manifest.classes
-    entries = dict(sorted(_by_node(graph, _entries("answers", table)).items()))
+    entries = dict(sorted(_by_node(graph, classes, _entries("answers", table)).items()))
     confidences = np.array([_confidence(entry) for entry in entries.values()], np.float32)
     probabilities = np.repeat((1 - confidences[:, None]) / len(classes), len(classes), axis=1)
     probabilities[range(len(entries)), [classes.index(entry.value) for entry in entries.values()]] += confidences
@@ -116,12 +96,11 @@ def _confidence(entry: _Entry) -> float:
     return max(value, 1e-3)
 
 
-def _by_node(graph: Graph, entries: list[_Entry]) -> dict[int, _Entry]:
+def _by_node(graph: Graph, classes: list[str], entries: list[_Entry]) -> dict[int, _Entry]:
     """Each entry is checked to name a node and a class."""
     found: dict[int, _Entry] = {}
     if not entries:
         return found
-    classes = graph.manifest.classes
     nodes = positions(pa.array([entry.key for entry in entries], TEXT), read_ids(graph))
     numbers = positions(pa.array([entry.value for entry in entries], TEXT), pa.array(classes, TEXT))
     for typed, node, number in zip(entries, nodes.tolist(), numbers.tolist(), strict=True):
@@ -143,24 +122,7 @@ def _class_number(name: str, classes: Sequence[str], place: str) -> int:
 def _entries(setting: str, table: str | Columns | None) -> list[_Entry]:
     """A row whose value is empty says nothing."""
     entries = []
-    for rows in _batches(setting, table):
+    for rows in read_table(f"evidence.{setting}", table):
         columns = [column.cast(TEXT).fill_null("").to_pylist() for column in rows.table.columns]
         entries += [_Entry(rows.place(row), *cells) for row, cells in enumerate(zip(*columns, strict=True)) if cells[1]]
     return entries
-
-
-def _wanted(setting: str) -> Wanted:
-    return Wanted(EVIDENCE_COLUMNS[setting], ("confidence",) if setting == "answers" else ())
-
-
-def _batches(setting: str, table: str | Columns | None) -> Iterable[Rows]:
-    if not table:
-        return []
-    wanted = _wanted(setting)
-    if not isinstance(table, str):
-        return rows_in_memory(pa.table(table), f"evidence.{setting}", wanted)
-    folder, name = Folder.of_file(table)
-    if not folder.exists(name):
-        columns = " and ".join(wanted.required)
-        raise InputError(f"{folder}/{name} is not there. Give a table with the columns {columns}.")
-    return Reader().rows(folder, name, wanted)

@@ -26,7 +26,13 @@ class Plan:
     user_templates: dict[str, str]
     checkpoint: Checkpoint | None
     corpus: Graph | None
+    listed: np.ndarray | None = None  # the nodes that `select.ids` names
+
+    @property
+    def classes(self) -> list[str]:
+        return self.config.policy.classes_for(self.graph.manifest.classes)
 
     def with_seed(self, seed: int) -> "Plan":
         select = self.config.select.replace(seed=seed)
-        return replace(self, config=self.config.replace(select=select), nodes=select_nodes(self.graph, select))
+        nodes = select_nodes(self.graph, select, self.listed)
+        return replace(self, config=self.config.replace(select=select), nodes=nodes)

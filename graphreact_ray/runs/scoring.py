@@ -12,7 +12,17 @@ from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.graph.selection import read_splits
 from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.audit import Audit
-from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, TRACES, Parts, class_numbers
+from graphreact_ray.runs.levels import Levels
+from graphreact_ray.runs.parts import (
+    CALIBRATION,
+    COSTS,
+    NO_ANSWER,
+    PREDICTIONS,
+    TRACES,
+    Parts,
+    class_numbers,
+    probabilities_of,
+)
 from graphreact_ray.runs.reviews import Reviews
 from graphreact_ray.runs.stored_run import Run
 
@@ -72,10 +82,39 @@ def score_run(run: Run, graph: Graph, of_strategy: dict[str, Any]) -> dict[str, 
         **of_strategy,
         "warnings": [*of_strategy["warnings"], *Reviews.read(run).warnings()],
     }
+    if Levels.of(run).parents:
+        metrics["levels"] = score_levels(run, graph)
     if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
         splits = read_splits(graph).take(rows["node_index"])
         metrics["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
     return metrics
+
+
+def score_levels(run: Run, graph: Graph | None) -> list[dict[str, Any]]:
+    """Accuracy at each of `policy.levels`, from the top down, on true labels and on the audit."""
+    levels = Levels.of(run).all
+    parts = run.parts()
+    labels = read_labels(graph) if graph else None
+
+    def of_part(number: int) -> np.ndarray:
+        """The true classes, and then a row of predictions for each level."""
+        rows = parts.table(PREDICTIONS, number, ["node_index", "stop_reason", "probabilities"])
+        rows = rows.filter(pc.field("stop_reason") != KNOWN)
+        nodes = np.asarray(rows["node_index"])
+        probabilities = probabilities_of(nodes, rows, len(parts.classes))
+        truth = np.full(len(nodes), UNLABELLED) if labels is None else labels[nodes]
+        return np.array([truth, *(level.likeliest(probabilities)[0] for level in levels)])
+
+    truth, *predictions = np.hstack([np.zeros((len(levels) + 1, 0), int), *parts.map(of_part)])
+    audit = Audit.read(run)
+    figures = []
+    for number, (level, predicted) in enumerate(zip(levels, predictions, strict=True), 1):
+        audited = audit.at_level(level)
+        scores = score(level.above(truth), predicted)
+        figures.append(
+            {"level": number, "classes": len(level.names), **scores, "audit": audited.summary() if audited else None}
+        )
+    return figures
 
 
 def _ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray, splits: pa.ChunkedArray) -> dict[str, float]:

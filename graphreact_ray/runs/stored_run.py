@@ -17,6 +17,7 @@ from graphreact_ray.storage import Folder, Location
 
 if TYPE_CHECKING:
     import pandas as pd
+    import ray.data
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -25,6 +26,8 @@ CONFIG = "config.yaml"
 DRAFT = "learning"
 REVIEWED = "reviews/labels.parquet"
 ANSWERS = "answers"
+STUDENT = "student"
+INHERITED = "predicted_from"  # in the identity of a run that `predict` made
 _ANSWER_COLUMNS = ("node_id", "label", "confidence", "probabilities", "node_index")
 
 
@@ -58,7 +61,8 @@ class Run:
             raise InputError(f"{folder}/{MANIFEST} is damaged. Restore it, or start a run in another folder.") from None
 
     def __repr__(self) -> str:
-        facts = [f"policy {self.manifest.identity['policy.name']}", f"{self.manifest.nodes:,} nodes"]
+        maker = "predicted" if self.is_predicted else f"policy {self.manifest.identity['policy.name']}"
+        facts = [maker, f"{self.manifest.nodes:,} nodes"]
         facts += _headline(self.metrics) if self.folder.exists(METRICS) else ["unfinished"]
         return f"<Run {self.folder}: {', '.join(facts)}>"
 
@@ -71,6 +75,17 @@ class Run:
     @property
     def is_cascade(self) -> bool:
         return bool(self.manifest.identity["policy.name"] == CASCADE)
+
+    @property
+    def is_predicted(self) -> bool:
+        """Whether `predict` made it, with another run's student."""
+        return INHERITED in self.manifest.identity
+
+    @property
+    def other(self) -> int | None:
+        """The number of the class for nodes that fit no other, if the run has one."""
+        name = self.manifest.identity.get("policy.other")
+        return None if name is None else self.manifest.classes.index(name)
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -92,6 +107,19 @@ class Run:
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """The predictions as a data frame."""
         return self.predictions(columns).to_pandas()
+
+    def to_dataset(self, columns: Sequence[str] | None = None) -> "ray.data.Dataset":
+        """The predictions as a Ray Dataset. Its tasks read the parts, so none passes through this process."""
+        import ray.data
+
+        parts = self.parts()
+        numbers = list(parts.map(lambda number: number)) or [0]
+
+        def read(batch: pa.Table) -> pa.Table:
+            return parts.table(PREDICTIONS, batch["id"][0].as_py(), columns).replace_schema_metadata()
+
+        part_numbers = ray.data.from_items([{"id": number} for number in numbers])
+        return part_numbers.map_batches(read, batch_size=1, batch_format="pyarrow")
 
     def traces(self, columns: Sequence[str] | None = None) -> pa.Table:
         """One row a step."""

@@ -62,6 +62,11 @@ class EveryNode:
         bias = calibration.class_bias(session, plan, run, upcoming=0)
         return run_sample(session, plan, run, candidates, len(plan.nodes), lambda job, _: replace(job, bias=bias))
 
+    def fit(self, stage: StudentStage) -> Predictor:
+        parts = stage.run.answer_parts()
+        some = np.random.default_rng(0).permutation(stage.nodes)[:_ANSWERS_IMITATED]
+        return stage.fit(Answers.of_rows(parts.rows_of(some, stage.nodes), stage.classes), parts)
+
     def refit(self, stage: StudentStage) -> dict[str, Any]:
         """The answers stand until a review teaches something. An audit alone changes only confidence."""
         run = stage.run
@@ -71,8 +76,7 @@ class EveryNode:
         predictor = Predictor(stage.classes)
         if stage.reviews.labels(TEACH):
             stage.store_prior()
-            some = np.random.default_rng(0).permutation(stage.nodes)[:_ANSWERS_IMITATED]
-            predictor = stage.fit(Answers.of_rows(parts.rows_of(some, stage.nodes), stage.classes), parts)
+            predictor = self.fit(stage)
             run.current.write_json(SUMMARY, stage.summary)
         stage.spread(predictor, parts)
         return {"warnings": []}

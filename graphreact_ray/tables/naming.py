@@ -11,13 +11,14 @@ from graphreact_ray.tables.columns import Wanted, is_index
 from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Problems, Rows
 
 
-def rows_in_memory(table: pa.Table, name: str, wanted: Wanted) -> Iterator[Rows]:
+def rows_in_memory(table: pa.Table, name: str, wanted: Wanted, first: int = 1) -> Iterator[Rows]:
+    """`first` is the number of the table's first row."""
     header = table.column_names
     found = wanted.match(header, name)
     table = table.rename_columns([str(at) for at in range(table.num_columns)])
     for start in range(0, len(table), BATCH_ROWS):
         batch = table.slice(start, BATCH_ROWS)
-        yield named_rows(Rows(batch, name, range(start + 1, start + 1 + len(batch))), found, header, Problems())
+        yield named_rows(Rows(batch, name, range(start + first, start + first + len(batch))), found, header, Problems())
 
 
 def named_rows(rows: Rows, found: dict[str, list[int]], header: Sequence[str], problems: Problems) -> Rows:

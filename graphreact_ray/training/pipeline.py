@@ -19,6 +19,7 @@ from graphreact_ray.execution.engine_settings import resolve_on_cluster
 from graphreact_ray.execution.shard_actors import start_graph_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore
+from graphreact_ray.graph.versions import add_user
 from graphreact_ray.llm.protocol import GraphTokens
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
@@ -53,6 +54,7 @@ def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer
             return Checkpoint.open(folder)
         clients = []
         for graph in sources:
+            add_user(graph, folder)
             shards = start_graph_shards(graph)
             stack.callback(shards.stop)
             clients.append(GraphClient(graph, shards))

@@ -63,7 +63,7 @@ def test_embedding_resumes_from_its_parts(cluster, tmp_path, monkeypatch):
     assert graph.folder.names() == [graph.manifest.data, "graph.json"]
 
 
-def test_a_failed_prepare_leaves_the_old_graph_and_a_good_one_replaces_it(cluster, tmp_path):
+def test_a_failed_prepare_leaves_the_old_graph_and_a_good_one_follows_it(cluster, tmp_path):
     old = gr.prepare(colour_source(tmp_path / "a", 20), tmp_path / "graph")
     with pytest.raises(GraphReActError, match=r"embedding\.model"):
         gr.prepare(
@@ -72,7 +72,8 @@ def test_a_failed_prepare_leaves_the_old_graph_and_a_good_one_replaces_it(cluste
     assert gr.Graph.open(old.folder).manifest == old.manifest
     assert asyncio.run(GraphClient(old).records([19], 99))[0, 0] == "n19"
     new = gr.prepare(colour_source(tmp_path / "c", 30), old.folder)
-    assert new.folder.names() == [new.manifest.data, "graph.json"]
+    assert new.folder.names() == [*sorted([old.manifest.data, new.manifest.data]), "graph.json"]
+    assert gr.info(old.folder)["nodes"] == 30
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

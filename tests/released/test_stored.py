@@ -52,6 +52,20 @@ def test_a_finished_run_is_reviewed_and_learns(stored, policy):
     assert run.to_pandas().set_index("node_id").loc[list(labels), "label"].tolist() == ["green"] * 5
 
 
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_finished_run_predicts_and_outlives_a_new_prepare(cluster, stored, policy):
+    explained = gr.explain(policy, "008", "graph")
+    nodes = {"id": ["008", "new"], "text": ["Changed.", "It is red."]}
+    width = gr.info("graph")["width"]
+    gr.prepare(
+        nodes, "graph", "embedding.made_supplied=true", classes=["red", "green", "blue"], embeddings=np.eye(2, width)
+    )
+    assert [row["state"] for row in gr.prune("graph", delete=True)] == ["current", "untracked"]
+    assert gr.explain(policy, "008", "graph") == explained
+    new = gr.predict(policy, "graph", "predicted")
+    assert (new.metrics["nodes"], new.metrics["predicted"]["new_nodes"], len(new.answers())) == (2, 2, 0)
+
+
 def test_a_half_finished_run_is_explained_exported_and_reported(stored):
     done = gr.Run.open("paper-half").predictions()["node_id"].to_pylist()
     assert 0 < gr.export("paper-half", "half.csv") == len(done) < NODES

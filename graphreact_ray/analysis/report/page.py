@@ -11,14 +11,16 @@ from graphreact_ray.analysis.node_explanation import explain_nodes
 from graphreact_ray.analysis.opening import graph_of
 from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.report import figures
+from graphreact_ray.analysis.report.candidates import candidates
 from graphreact_ray.analysis.report.drawing import draw
 from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.audit import Audit
+from graphreact_ray.runs.levels import Levels
 from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, spent_tokens
-from graphreact_ray.runs.scoring import costs, score
+from graphreact_ray.runs.scoring import costs, score, score_levels
 from graphreact_ray.runs.stored_run import METRICS, Run
 from graphreact_ray.storage import Folder, Location, as_list
 
@@ -69,11 +71,15 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     calibration = costs(run.parts(CALIBRATION))
     total = {name: calibration[name] + sum(cost[name] for cost in actions.values()) for name in COSTS}
     audit = Audit.read(run).summary()
+    metrics = run.metrics if run.folder.exists(METRICS) else {}
     ranked = figures.by_class(rows, classes)
     return {
         "title": title,
         "manifest": run.manifest,
-        "warnings": run.metrics.get("warnings", []) if run.folder.exists(METRICS) else [],
+        "warnings": metrics.get("warnings", []),
+        "predicted": metrics.get("predicted"),
+        "levels": score_levels(run, scored_run.graph) if Levels.of(run).parents else [],
+        "candidates": [] if run.other is None else candidates(scored_run),
         "nodes": len(rows),
         "failed": int((rows["predicted"] == NO_ANSWER).sum()),
         "by_llm": int(rows["by_llm"].sum()),

@@ -10,6 +10,7 @@ from graphreact_ray.analysis.review.cards import Card, cards_of
 from graphreact_ray.analysis.review.choice import for_audit, for_teaching
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.reasoning.ports import full_text
+from graphreact_ray.reasoning.prompts import NO_FIT
 from graphreact_ray.runs.evidence_reader import evidence_of
 from graphreact_ray.runs.review_reader import labelled_ids
 from graphreact_ray.runs.reviews import AUDIT, TEACH, Reviews, record_draw
@@ -93,6 +94,8 @@ def _write_page(
     folder: Folder, name: str, cards: list[Card], run: Run, is_audit: bool, descriptions: dict[str, str]
 ) -> None:
     classes = run.manifest.classes
+    if run.other is not None:
+        descriptions = {classes[run.other]: NO_FIT} | descriptions
     stem = name.rsplit(".", 1)[0]
     data = {
         "key": fingerprint(run.manifest.identity["graph"], classes, [card.ref for card in cards]),

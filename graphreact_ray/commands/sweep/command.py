@@ -20,10 +20,10 @@ from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import MANIFEST, Graph
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.runs.evidence_reader import without_unread_columns
 from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
+from graphreact_ray.runs.setting_tables import without_unread_columns
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, Location, as_list
 from graphreact_ray.strategies.baseline import baseline_classes

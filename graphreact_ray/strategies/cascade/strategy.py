@@ -9,6 +9,7 @@ from graphreact_ray.config.schema import RECORDED, EvidenceConfig, PolicyConfig
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.execution.session import Session
 from graphreact_ray.reasoning.policies import Policy, direct, find_policy
+from graphreact_ray.runs.answers import Answers
 from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.runs.plan import Plan
@@ -16,6 +17,7 @@ from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder
 from graphreact_ray.strategies.cascade.labelling import CascadeLabelling, refit
 from graphreact_ray.strategies.forecast import Forecast, run_sample
+from graphreact_ray.strategies.student.spreading import Predictor
 from graphreact_ray.strategies.student.stage import StudentStage
 
 
@@ -60,6 +62,9 @@ class Cascade:
             return forecast
         affordable = int(self._config.token_budget / max(1, spent_tokens(forecast.node_costs)))
         return replace(forecast, llm_nodes=min(forecast.llm_nodes, affordable))
+
+    def fit(self, stage: StudentStage) -> Predictor:
+        return stage.fit(Answers.of_rows(stage.run.asked().predictions, stage.classes))
 
     def refit(self, stage: StudentStage) -> dict[str, Any]:
         return refit(stage)

@@ -55,7 +55,11 @@ class TrajectoryTeacher:
         size = self._shortlist_size()
         if not 0 < size < len(self.plan.graph.manifest.classes):
             return job
-        likeliest = np.sort(np.argsort(-self.prior(nodes), axis=1, kind="stable")[:, :size])
+        odds = self.prior(nodes)
+        if self.run.other is not None:  # It is always offered, besides the others.
+            odds[:, self.run.other] = np.inf
+            size += 1
+        likeliest = np.sort(np.argsort(-odds, axis=1, kind="stable")[:, :size])
         return replace(job, shortlists=dict(zip(nodes.tolist(), likeliest.tolist(), strict=True)))
 
     def _shortlist_size(self) -> int:

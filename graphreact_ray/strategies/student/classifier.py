@@ -1,6 +1,6 @@
 """The form that the prior takes: a linear classifier over smoothed vectors."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import safetensors.numpy
@@ -9,6 +9,8 @@ from scipy.special import softmax
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.vectors import unit_rows
 from graphreact_ray.storage import Folder
+
+_NEVER = -1e4  # a score
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class LinearClassifier:
         """
         kept = self.reliability[probabilities.argmax(1), None] ** weight
         return np.asarray(kept * probabilities + (1 - kept) / probabilities.shape[1])
+
+    def with_unused_class(self, column: int) -> "LinearClassifier":
+        """With one more class, which it never gives."""
+        return replace(
+            self,
+            linear=np.insert(self.linear, column, 0, axis=1),
+            angular=np.insert(self.angular, column, 0, axis=1),
+            bias=np.insert(self.bias, column, _NEVER),
+            reliability=np.insert(self.reliability, column, 1),
+        )
 
     def save(self, folder: Folder, name: str) -> None:
         with folder.writing(name) as path:

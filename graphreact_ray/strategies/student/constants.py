@@ -61,6 +61,18 @@ class StudentConstants(_Constants):
     twin_cosine: float = 0.85  # between two texts' centred vectors; above it a reviewer would see the same thing twice
 
 
+class OtherConstants(_Constants):
+    """For finding nodes that fit no class. All but the last two are in log-odds."""
+
+    typical_odds: float = -1.5  # of a node before any evidence; about a fifth of the nodes then fit no class
+    unfamiliar_slope: float = 1.3  # for each standard deviation that a node lies further from every class name
+    odds_variance: float = 1.0  # how far evidence may move `typical_odds`
+    slope_variance: float = 0.5  # and `unfamiliar_slope`
+    vector_variance: float = 32.0  # and a node by its vector; large, so that two or three labels turn a cluster
+    smoothed_share: float = 0.7  # of that variance; a missing class is a community as much as a vocabulary
+    rate_pseudo_count: float = 2.0  # answers of a good teacher, which steady the estimates of this one's error rates
+
+
 class RoundConstants(_Constants):
     growth: int = 8  # under a token budget, a round is at most this many times the nodes whose cost is known
     token_margin: float = 0.9  # of the tokens left that a round may plan to use, as costs vary
@@ -71,4 +83,5 @@ class CascadeConstants(_Constants):
     prior: PriorConstants = PriorConstants()
     smoothing: SmoothingConstants = SmoothingConstants()
     student: StudentConstants = StudentConstants()
+    other: OtherConstants = OtherConstants()
     rounds: RoundConstants = RoundConstants()

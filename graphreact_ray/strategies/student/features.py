@@ -18,5 +18,9 @@ class FeatureReader:
     prior: LinearClassifier
 
     def read(self, nodes: np.ndarray) -> Features:
+        return Features.of(self.prior, *self.vectors(nodes))
+
+    def vectors(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes' own, and their smoothed ones."""
         own = block_on(self.client.vectors(nodes, self.client.graph.text_space))
-        return Features.of(self.prior, own, block_on(self.client.vectors(nodes, self.smoothed)))
+        return own, block_on(self.client.vectors(nodes, self.smoothed))

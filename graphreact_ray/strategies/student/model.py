@@ -1,9 +1,9 @@
 """The student: the prior and the teacher's answers, mixed, settled into clusters, and corrected by known labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from graphreact_ray.strategies.student.classifier import LinearClassifier
 from graphreact_ray.strategies.student.constants import StudentConstants
@@ -28,6 +28,14 @@ class Features:
 
     def __len__(self) -> int:
         return len(self.vectors)
+
+    def take(self, rows: np.ndarray) -> "Features":
+        answers = None if self.answers is None else self.answers[rows]
+        return Features(self.vectors[rows], self.prior[rows], self.own_guess[rows], answers)
+
+    @property
+    def smoothed_directions(self) -> np.ndarray:
+        return np.asarray(self.vectors[:, : self.vectors.shape[1] // 2] * np.float32(np.sqrt(2)))
 
     @property
     def own_directions(self) -> np.ndarray:
@@ -77,6 +85,30 @@ class Taught:
 
 
 @dataclass(frozen=True)
+class OtherDetector:
+    """Logistic regression for `policy.other`: whether a node fits none of the classes."""
+
+    column: int  # of that label among the run's classes
+    names: Affine  # a score for each class from a smoothed direction, scaled so that the best is a z-score
+    weights: np.ndarray  # on `inputs`
+    hit_rate: float = 0.5  # how often the teacher says so of a node that fits no class
+    false_rate: float = 0.5  # and of one that fits some class
+
+    def inputs(self, nodes: Features) -> np.ndarray:
+        """A constant, how far each node is from every class name, and its vectors."""
+        unfamiliar = -self.names(nodes.smoothed_directions).max(1)
+        return np.column_stack([np.ones_like(unfamiliar), unfamiliar, nodes.vectors])
+
+    def probability(self, nodes: Features) -> np.ndarray:
+        odds = self.inputs(nodes) @ self.weights
+        if nodes.answers is not None:
+            said = nodes.answers[:, self.column]
+            odds += said * np.log(self.hit_rate / self.false_rate)
+            odds += (nodes.answers.sum(1) - said) * np.log((1 - self.hit_rate) / (1 - self.false_rate))
+        return np.asarray(expit(odds), dtype=np.float32)
+
+
+@dataclass(frozen=True)
 class Student:
     untaught: Taught
     taught: Taught
@@ -84,12 +116,24 @@ class Student:
     own_share: float = 1.0  # of a node's own answer, where every node has one; known labels lower it likewise
     correction: np.ndarray | None = None  # weights that predict what is left of the errors on known labels
     exponent: float = 1.0  # restores the confidence that a correction scatters over the classes
+    other: OtherDetector | None = None
 
     @property
     def teacher_weight(self) -> float:
         return self.taught_share * self.taught.teacher_weight
 
     def probabilities(self, nodes: Features) -> np.ndarray:
+        if self.other is None:
+            return self._if_a_class_fits(nodes)
+        column = self.other.column
+        answers = None if nodes.answers is None else without_class(nodes.answers, column)
+        other = self.other.probability(nodes)
+        probabilities = without_class(self._if_a_class_fits(replace(nodes, answers=answers)), column)
+        probabilities *= 1 - other[:, None]
+        probabilities[:, column] = other
+        return probabilities
+
+    def _if_a_class_fits(self, nodes: Features) -> np.ndarray:
         probabilities = self.taught.probabilities(nodes)
         if self.taught_share < 1:
             probabilities += (1 - self.taught_share) * (self.untaught.probabilities(nodes) - probabilities)
@@ -103,3 +147,9 @@ class Student:
 def sharpened(estimates: np.ndarray, exponent: float) -> np.ndarray:
     """Probabilities from a regression's estimates of them."""
     return normalised(np.maximum(estimates, _LEAST) ** exponent)
+
+
+def without_class(probabilities: np.ndarray, column: int) -> np.ndarray:
+    """The probabilities if one class is ruled out. A row that has no other becomes zeros."""
+    rest = probabilities * (np.arange(probabilities.shape[1]) != column)
+    return np.asarray(rest / np.maximum(rest.sum(1, keepdims=True), 1e-30))

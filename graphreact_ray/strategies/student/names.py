@@ -42,7 +42,7 @@ def _distinctive_pieces(classes: Sequence[str], embed: Embed) -> np.ndarray:
 
 def _typical_words(texts: Sequence[str], centre: np.ndarray, embed: Embed, constants: NameConstants) -> str:
     """Of the words that most texts hold, those nearest to the mean text."""
-    counts = Counter(word for text in texts[: constants.texts_counted] for word in dict.fromkeys(_words(text)))
+    counts = Counter(word for text in texts[: constants.texts_counted] for word in dict.fromkeys(words_in(text)))
     common = [word for word, _ in counts.most_common(constants.common_words)]
     if not common:
         return ""
@@ -64,11 +64,11 @@ def word_matches(classes: Sequence[str], descriptions: Mapping[str, str], texts:
     return np.asarray((found @ wanted.T).toarray() / np.maximum(lengths, 1e-9), dtype=np.float32)
 
 
-def _words(text: str) -> list[str]:
+def words_in(text: str) -> list[str]:
     return [word for word in re.findall(r"[^\W_]{2,}", text.lower()) if word not in ENGLISH_STOP_WORDS]
 
 
 def _terms(text: str) -> list[str]:
     """Crude stems, and pairs of them."""
-    stems = [re.sub(r"(ies|ing|s)$", "", word)[:6] for word in _words(text)]
+    stems = [re.sub(r"(ies|ing|s)$", "", word)[:6] for word in words_in(text)]
     return stems + [f"{one} {other}" for one, other in itertools.pairwise(stems)]

@@ -22,13 +22,16 @@ _METHOD_VERSION = 1  # Raise it when the same constants would give another prior
 
 
 def find_prior(
-    compute: Compute, descriptions: dict[str, str], constants: CascadeConstants, run: Folder
+    compute: Compute, classes: list[str], descriptions: dict[str, str], constants: CascadeConstants, run: Folder
 ) -> tuple[LinearClassifier, dict[str, Any]]:
     """The prior, and a summary with `edge_agreement` and `smoothing`. Reusing one saves loading the embedder."""
-    key = fingerprint(_METHOD_VERSION, constants.model_dump(exclude={"student", "rounds"}), descriptions)
+    descriptions = {name: text for name, text in descriptions.items() if name in classes}
+    fewer_classes = [] if classes == compute.client.graph.manifest.classes else [classes]
+    numbers = constants.model_dump(include={"names", "prior", "smoothing"})
+    key = fingerprint(_METHOD_VERSION, numbers, descriptions, *fewer_classes)
     folder = derived_folder(compute.client.graph, f"prior-{key}", "policy cascade", run)
     if not folder.exists(_SUMMARY):
-        classifier, summary = _fit(compute, descriptions, constants, run)
+        classifier, summary = _fit(compute, classes, descriptions, constants, run)
         classifier.save(folder, stored.PRIOR)
         folder.write_json(_SUMMARY, summary)
     return LinearClassifier.load(folder, stored.PRIOR), folder.read_json(_SUMMARY)
@@ -41,13 +44,12 @@ def sample_nodes(graph: Graph, constants: PriorConstants) -> np.ndarray:
 
 
 def _fit(
-    compute: Compute, descriptions: dict[str, str], constants: CascadeConstants, run: Folder
+    compute: Compute, classes: list[str], descriptions: dict[str, str], constants: CascadeConstants, run: Folder
 ) -> tuple[LinearClassifier, dict[str, Any]]:
     from graphreact_ray.strategies.student import names  # It imports scikit-learn, which takes a second.
 
     client = compute.client
     graph = client.graph
-    classes = graph.manifest.classes
     sample = sample_nodes(graph, constants.prior)
     vectors = block_on(client.vectors(sample, graph.text_space))
     texts = _texts(client, sample, constants.prior.text_chars)

@@ -37,11 +37,12 @@ class Predictor:
     classes: int
     features: FeatureReader | None = None
     student: Student | None = None
+    uses_own_answers: bool = True  # In a cascade an answer counts only through the student, which errs less often.
 
     def __call__(self, nodes: np.ndarray, rows: pa.Table) -> np.ndarray:
         """`rows` has the teacher's rows for some of the nodes. A node with no class gets zeros."""
         answers = None
-        if "probabilities" in rows.column_names:
+        if self.uses_own_answers:
             answers = probabilities_of(nodes, rows.filter(IS_ANSWER), self.classes)
         if self.features and self.student:
             return self.student.probabilities(replace(self.features.read(nodes), answers=answers))
@@ -58,12 +59,9 @@ class Spreader:
     recalibration: Recalibration = field(default_factory=Recalibration)
 
     def spread(self, compute: Compute, nodes: np.ndarray, asked: Part | Parts) -> None:
-        """`asked` holds a cascade's teacher's rows in node order, or is where every node's row is stored.
-
-        In a cascade a node's own answer counts only through the student, which is right more often than its teacher.
-        """
+        """`asked` holds a cascade's teacher's rows in node order, or is where every node's row is stored."""
         unfinished = list(self.parts.unfinished(nodes, retry_failed=False))
-        if isinstance(asked, Part):
+        if isinstance(asked, Part) and not self.predictor.uses_own_answers:
             asked = Part(asked.predictions.drop_columns("probabilities"), asked.traces)
         step = max(1, _NODES_A_TASK // self.parts.size)
         groups = [unfinished[at : at + step] for at in range(0, len(unfinished), step)]

@@ -7,9 +7,11 @@ import numpy as np
 
 from graphreact_ray.config.schema import ENGLISH_ONLY, EmbeddingConfig
 from graphreact_ray.graph.format import Manifest
+from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.student.classifier import LinearClassifier
 
 _FEWEST_ANSWERS = 10  # Fewer show no pattern.
+_FEWEST_LABELS = 20  # About one round of review.
 _IGNORED_WEIGHT = 0.25  # Under this the teacher changes almost no label.
 _NEARLY_ALWAYS = 0.9
 _SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
@@ -51,6 +53,16 @@ def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, we
     if ((said == expected).mean() - chance) / (1 - chance) < _SLIGHT_AGREEMENT:
         warnings.append(_disagreement(graph, said, expected))
     return warnings
+
+
+def other_warnings(run: Run, known: int) -> list[str]:
+    """`known` counts the labels that teach."""
+    if run.other is None or known >= _FEWEST_LABELS:
+        return []
+    return [
+        f"Until a person has labelled some nodes, {run.manifest.classes[run.other]!r} is a rough guess, which "
+        "supposes that some nodes fit no class. Label about 100, with `graphreact review`."
+    ]
 
 
 def _disagreement(graph: Manifest, said: np.ndarray, expected: np.ndarray) -> str:

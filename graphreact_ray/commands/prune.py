@@ -1,0 +1,63 @@
+"""`prune`: see and free the versions of a graph that no run needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphreact_ray.errors import InputError
+from graphreact_ray.graph import versions
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.runs.stored_run import MANIFEST, Run
+from graphreact_ray.runtime import lease
+from graphreact_ray.storage import Folder, Location, as_list
+
+
+def prune(
+    graph: Location, delete: bool = False, keep: Location | Sequence[Location] = (), force: bool = False
+) -> list[dict[str, Any]]:
+    """A row for each version of a graph, the current one first. With `delete`, those that are `unused` go.
+
+    `keep` names runs that the graph does not know of, since they have moved or could not write to it. With `force`,
+    `untracked` versions and `unfinished` folders count as unused.
+    """
+    folder = Graph.open(graph).folder
+    for run in map(Run.open, as_list(keep)):
+        version = versions.find_version(folder, run.manifest.identity["graph"])
+        if version is None:
+            raise InputError(f"{run.folder} labelled no version of {folder}. Correct --keep. Nothing was deleted.")
+        versions.add_user(version, run.folder)
+    current, *earlier = versions.versions_in(folder)
+    rows = [_version_row(version, current, force) for version in (current, *earlier)]
+    rows += [_row(folder, name, "unused" if force else "unfinished") for name in versions.unfinished_folders(folder)]
+    for row in rows:
+        if delete and row["state"] == "unused":
+            versions.delete_version(folder, row["folder"])
+            row["state"] = "deleted"
+    return rows
+
+
+def _version_row(version: Graph, current: Graph, force: bool) -> dict[str, Any]:
+    users = versions.users_of(version)
+    needing = [str(user) for user in users if user.exists(lease.FILE) or _rests_on(user, version)]
+    if version is current:
+        state = "current"
+    elif needing:
+        state = "needed"
+    elif versions.is_untracked(version) and not force:
+        state = "untracked"
+    else:
+        state = "unused"
+    missing = [str(user) for user in users if not user.exists()]
+    facts = {"nodes": version.manifest.nodes, "runs": needing, "missing_runs": missing}
+    return _row(version.folder, version.manifest.data, state) | facts
+
+
+def _rests_on(user: Folder, version: Graph) -> bool:
+    if not user.exists(MANIFEST):
+        return False
+    identity = Run.open(user).manifest.identity
+    return version.manifest.fingerprint in (identity["graph"], identity.get("policy.corpus"))
+
+
+def _row(folder: Folder, name: str, state: str) -> dict[str, Any]:
+    size = (folder / name).total_size()
+    return {"folder": name, "state": state, "bytes": size, "nodes": None, "runs": [], "missing_runs": []}

@@ -1,0 +1,68 @@
+import asyncio
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+import graphreact_ray as gr
+from graphreact_ray.cli import main
+from graphreact_ray.errors import InputError
+from tests.growing import KINDS, NODES, prepare
+from tests.scripted import ScriptedEngine
+from tests.support import wait_until
+
+
+class WaitingEngine(ScriptedEngine):
+    def __init__(self, signal, config):
+        super().__init__()
+        self.signal = signal
+
+    async def answer(self, request):
+        while not self.signal.exists():
+            await asyncio.sleep(0.05)
+        return await super().answer(request)
+
+
+def states(*arguments, **options):
+    return {row["nodes"]: row["state"] for row in gr.prune(*arguments, **options)}
+
+
+def test_versions_stay_until_no_run_needs_them(cluster, tmp_path, capsys):
+    graph = tmp_path / "graph"
+    run = gr.run(prepare(graph, NODES[:20]), tmp_path / "run", "policy.budget=0")
+    explained = gr.explain(run, "n3")
+    prepare(graph, NODES[5:35], [*KINDS, "pink"])
+    prepare(graph, NODES[5:45])
+    (graph / f"embedding-{'0' * 16}").mkdir()
+    assert main(["prune", str(graph)]) == 0
+    assert f"needed by {run.folder}" in capsys.readouterr().out
+    assert states(graph) == {40: "current", 20: "needed", 30: "unused", None: "unfinished"}
+    assert states(graph, delete=True)[30] == "deleted"
+    assert gr.explain(run, "n3") == explained
+    with pytest.raises(InputError, match=r"evidence\.answers="):
+        gr.run(graph, run, "policy.budget=0")
+
+    moved = shutil.move(tmp_path / "run", tmp_path / "moved")
+    assert states(graph)[20] == "unused"
+    assert states(graph, delete=True, keep=moved, force=True) == {40: "current", 20: "needed", None: "deleted"}
+    assert prepare(graph, NODES[:20]).manifest.nodes == gr.info(graph)["nodes"] == 20
+    assert states(graph, delete=True) == {20: "current", 40: "deleted"}
+    assert len(list(graph.iterdir())) == 2
+
+
+def test_a_run_in_progress_goes_on_and_resumes_on_its_own_version(cluster, tmp_path):
+    graph = prepare(tmp_path / "graph", NODES[:20])
+    settings = ("policy.steps=1", "policy.name=paper", "calibration.nodes=0")
+    with ThreadPoolExecutor(1) as threads:
+        engine = partial(WaitingEngine, tmp_path / "go")
+        running = threads.submit(gr.run, graph, tmp_path / "run", *settings, engine=engine)
+        wait_until((tmp_path / "run" / "config.yaml").exists)
+        prepare(graph.folder, NODES[100:130])
+        assert states(graph, delete=True) == {30: "current", 20: "needed"}
+        (tmp_path / "go").touch()
+        run = running.result()
+    assert run.to_pandas()["node_id"].tolist() == NODES["id"][:20].tolist()
+    assert run.metrics["failed"] == 0
+    (tmp_path / "run" / "metrics.json").unlink()
+    assert gr.run(graph, run, *settings, engine=ScriptedEngine).metrics["nodes"] == 20

@@ -1,0 +1,57 @@
+"""Preparing over an existing graph. The embedder is the real one, called in this process."""
+
+import numpy as np
+import pytest
+
+import graphreact_ray as gr
+from graphreact_ray.datasets import embedding, reuse
+from graphreact_ray.graph.scanning import scattered_vectors
+from tests.support import CLASSES
+
+WORDS = ["cat", "dog", "tax", "law", "tent", "knife", "piano", "river", "soup", "moon"]
+
+
+@pytest.fixture
+def embedded(cluster, embed, monkeypatch):
+    """The texts that `prepare` has embedded."""
+    texts = []
+
+    def embed_nodes(nodes, parts, config):
+        for start in range(0, len(nodes), embedding.PART_ROWS):
+            batch = nodes["text"].slice(start, embedding.PART_ROWS).to_pylist()
+            parts.write_array(embedding._name(start), embed(batch))
+            texts.extend(batch)
+
+    monkeypatch.setattr("graphreact_ray.datasets.prepare.embed_nodes", embed_nodes)
+    monkeypatch.setattr("graphreact_ray.datasets.prepare.build_index", lambda store: None)
+    monkeypatch.setattr(embedding, "PART_ROWS", 3)
+    monkeypatch.setattr(reuse, "_BLOCK", 7)
+    return texts
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_only_new_texts_are_embedded_and_the_vectors_are_a_fresh_graphs(embedded, embed, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    before = set()
+    for _ in range(4):
+        texts = [" ".join(pair) for pair in rng.choice(WORDS[:6], (rng.integers(1, 40), 2))]
+        embedded.clear()
+        nodes = {"id": rng.permutation(len(texts)).tolist(), "text": texts}
+        graph = gr.prepare(nodes, tmp_path, f"graph.shards={rng.integers(1, 5)}", classes=CLASSES)
+        assert embedded == [text for text in texts if text not in before]
+        stored = scattered_vectors(graph, np.arange(len(texts)), graph.text_space)
+        np.testing.assert_allclose(stored, embed(texts), atol=1e-5)
+        before = set(texts)
+
+
+def test_edges_labels_and_classes_embed_nothing_and_other_settings_everything(embedded, tmp_path):
+    nodes = {"id": list(range(10)), "text": WORDS}
+    gr.prepare(nodes, tmp_path, "embedding.made_supplied=true", classes=CLASSES, embeddings=np.eye(10))
+    gr.prepare(nodes, tmp_path, classes=CLASSES)
+    assert embedded == WORDS
+    gr.prepare(nodes, tmp_path, classes=CLASSES, edges=[(0, 1)])
+    gr.prepare(nodes | {"label": ["red"] * 10}, tmp_path, classes=CLASSES)
+    assert gr.prepare(nodes, tmp_path, classes=[*CLASSES, "pink"]).manifest.classes[-1] == "pink"
+    assert embedded == WORDS
+    gr.prepare(nodes, tmp_path, "embedding.max_tokens=64", classes=CLASSES)
+    assert embedded == WORDS * 2
