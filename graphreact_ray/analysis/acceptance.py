@@ -46,7 +46,7 @@ class Acceptance:
         """
         threshold = math.inf if self.promise.threshold is None else self.promise.threshold
         is_accepted = np.asarray(pc.equal(rows["stop_reason"], KNOWN))
-        confidence = np.array(rows["confidence"].fill_null(-1))
+        confidence = np.asarray(rows["confidence"].fill_null(-1)).copy()
         is_accepted = is_accepted | (confidence >= threshold)
         if len(self._levels) == 1:
             return rows, is_accepted

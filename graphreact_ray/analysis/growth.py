@@ -5,16 +5,71 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from graphreact_ray.encoder.checkpoint import describe_vectors
+from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.ids import read_ids
+from graphreact_ray.graph.ids import find_nodes, read_ids
 from graphreact_ray.graph.scanning import scattered_vectors
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.graph.texts import digests_of_nodes
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.student.drift import measure_drift
-from graphreact_ray.tables.rows import TEXT
+from graphreact_ray.strategies.student.lessons import Lessons
+from graphreact_ray.strategies.student.trained import TrainedStudent
+from graphreact_ray.tables.rows import TEXT, quoted
 
 _SAMPLE = 3000  # old nodes, and as many new ones
+_NAMES_SHOWN = 10
+
+
+def check_same_classes(earlier: Run, graph: Graph, classes: list[str]) -> None:
+    differences = {
+        "lacks": [name for name in earlier.manifest.classes if name not in classes],
+        "adds": [name for name in classes if name not in earlier.manifest.classes],
+    }
+    said = [f"it {verb} {_listed(names)}" for verb, names in differences.items() if names]
+    if said:
+        raise InputError(
+            f"{graph.folder} has other classes than {earlier.folder}: {', and '.join(said)}. "
+            f"Prepare it with the run's classes, or start a `run` on it with evidence.answers={earlier.folder}."
+        )
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + more
+
+
+def check_same_vectors(earlier: Run, graph: Graph, trained: TrainedStudent) -> None:
+    learned = trained.manifest
+    ours = graph.manifest
+    remedy = "Prepare the graph with the run's embedder, or start a `run` on it."
+    if (ours.embedder, ours.width) != (learned.embedding["model"], learned.width):
+        raise InputError(
+            f"{graph.folder} has another embedder: it has {describe_vectors(ours.embedder, ours.width)}, and "
+            f"the run's graph has {describe_vectors(learned.embedding['model'], learned.width)}. {remedy}"
+        )
+    for name, value in ours.embedding.items():
+        if ours.embedder and value != learned.embedding[name]:
+            raise InputError(
+                f"{graph.folder} was prepared with embedding.{name}={value!r}, and the graph of {earlier.folder} "
+                f"with {learned.embedding[name]!r}. {remedy}"
+            )
+
+
+def peoples_labels(lessons: Lessons, classes: list[str], graph: Graph) -> tuple[dict[int, int], list[str]]:
+    """A class number by node number, and warnings."""
+    nodes = find_nodes(graph, lessons.ids)
+    lessons = lessons.only(nodes != NO_NODE)
+    nodes = nodes[nodes != NO_NODE]
+    labels = dict(zip(nodes.tolist(), lessons.classes(len(classes)).tolist(), strict=True))
+    changed = lessons.only(pc.not_equal(lessons.table["digest"], digests_of_nodes(graph, nodes))).ids
+    if not changed:
+        return labels, []
+    return labels, [
+        f"People's labels are kept by id, and {len(changed):,} of them are for nodes whose text has changed: "
+        f"{_listed(changed)}. Give `learn` the right labels. If these are other nodes, give them ids of their own."
+    ]
 
 
 def describe_growth(run: Run, graph: Graph, nodes: np.ndarray, old: Graph | None) -> dict[str, Any]:

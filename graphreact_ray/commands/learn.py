@@ -10,6 +10,7 @@ from graphreact_ray.analysis.opening import open_student, require_graph
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.runs.drafts import drafting, settle_draft
+from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.parts import NO_ANSWER, class_numbers
 from graphreact_ray.runs.review_reader import read_reviewed
 from graphreact_ray.runs.reviews import AUDIT, TEACH, Reviews, drawn_for_audit
@@ -61,6 +62,13 @@ def _with_sources(reviews: Reviews, sources: list[Any], run: Run, graph: Graph, 
             raise InputError(
                 f"{row.file} audits node {row.id!r}, which {run.folder} did not select. "
                 "Draw an audit from this run with `graphreact review --audit`. Nothing was learned."
+            )
+    inherited = Evidence.load(run.folder).labels if run.is_predicted else {}
+    for row in audited:
+        if row.node in inherited:
+            raise InputError(
+                f"{row.file} is an earlier run's audit, whose labels {run.folder} has already. It says nothing about "
+                "new nodes: draw another with `graphreact review --audit`. Nothing was learned."
             )
     return reviews.with_rows(rows)
 

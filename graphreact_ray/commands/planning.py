@@ -46,7 +46,7 @@ def plan_run(graph: Graph, config: Config) -> Plan:
         raise InputError(f"{graph.folder} is a corpus and has no classes. Prepare it with a classes.txt to label it.")
     templates = user_templates(config.prompts.folder)
     classes = config.policy.classes_for(graph.manifest.classes)
-    _check_classes(classes, config.policy)
+    check_classes(classes, config.policy)
     Prompts(built_in_templates() | templates, config, classes).check()
     evidence = read_evidence(graph, classes, config.evidence)
     listed = listed_nodes(graph, config.select.ids)
@@ -66,7 +66,7 @@ def plan_run(graph: Graph, config: Config) -> Plan:
     )
 
 
-def _check_classes(classes: list[str], policy: PolicyConfig) -> None:
+def check_classes(classes: list[str], policy: PolicyConfig) -> None:
     if policy.other and len(classes) < 3:
         raise ConfigError(f"policy.other needs two classes besides {policy.other!r}. Leave it out, or list more.")
     twins = [name for name in classes if name.casefold() == str(policy.other).casefold() and name != policy.other]

@@ -4,22 +4,18 @@ import logging
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
-from graphreact_ray.analysis.growth import describe_growth
+from graphreact_ray.analysis.growth import check_same_classes, check_same_vectors, describe_growth, peoples_labels
 from graphreact_ray.analysis.opening import require_graph, student_of
+from graphreact_ray.commands.planning import check_classes
 from graphreact_ray.commands.run import timed
 from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.config.schema import CASCADE, RECORDED, Config, EvidenceConfig
-from graphreact_ray.encoder.checkpoint import describe_vectors
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.selection import select_nodes
-from graphreact_ray.graph.shard import NO_NODE
-from graphreact_ray.graph.texts import digests_of_nodes
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.runs.carrying import carried_answers, earlier_graph, record_answered_texts
 from graphreact_ray.runs.evidence import EVIDENCE, Evidence
@@ -33,13 +29,10 @@ from graphreact_ray.runs.stored_run import CONFIG, INHERITED, MANIFEST, METRICS,
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.strategies.choice import label_with
-from graphreact_ray.strategies.student.lessons import Lessons
 from graphreact_ray.strategies.student.stage import StudentStage
 from graphreact_ray.strategies.student.trained import TrainedStudent
-from graphreact_ray.tables.rows import quoted
 
 logger = logging.getLogger(__name__)
-_NAMES_SHOWN = 10
 
 
 def predict(run: Location, graph: Location, out: Location, *settings: Layer, old_graph: Location | None = None) -> Run:
@@ -55,12 +48,13 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
     opened = version_to_resume(folder, Graph.open(graph))
     config = _config(earlier, given)
     classes = config.policy.classes_for(opened.manifest.classes)
-    _check_classes(earlier, opened, classes)
+    check_same_classes(earlier, opened, classes)
+    check_classes(classes, config.policy)
     listed = listed_nodes(opened, config.select.ids)
     nodes = select_nodes(opened, config.select, listed)
     old = require_graph(earlier, old_graph) if old_graph else earlier_graph(earlier, opened)
     trained, lessons = student_of(earlier, old)
-    _check_vectors(earlier, opened, trained)
+    check_same_vectors(earlier, opened, trained)
     lessons = lessons.reordered([trained.manifest.classes.index(name) for name in classes])
     trained = trained.with_classes(classes)
 
@@ -71,7 +65,7 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
         if folder.exists(METRICS):
             logger.info("%s is finished already", folder)
             return stored
-        labels, warnings = _peoples_labels(lessons.of_people, trained, opened)
+        labels, warnings = peoples_labels(lessons.of_people, classes, opened)
         evidence = Evidence(_descriptions(earlier), labels)
         evidence.save(folder)
         with timed(stored):
@@ -102,41 +96,6 @@ def _config(earlier: Run, given: Config) -> Config:
     return without_unread_columns(
         before.replace(policy=policy, evidence=given.evidence, select=given.select, run=given.run, ray=given.ray)
     )
-
-
-def _check_classes(earlier: Run, graph: Graph, classes: list[str]) -> None:
-    differences = {
-        "lacks": [name for name in earlier.manifest.classes if name not in classes],
-        "adds": [name for name in classes if name not in earlier.manifest.classes],
-    }
-    said = [f"it {verb} {_listed(names)}" for verb, names in differences.items() if names]
-    if said:
-        raise InputError(
-            f"{graph.folder} has other classes than {earlier.folder}: {', and '.join(said)}. "
-            f"Prepare it with the run's classes, or start a `run` on it with evidence.answers={earlier.folder}."
-        )
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + more
-
-
-def _check_vectors(earlier: Run, graph: Graph, trained: TrainedStudent) -> None:
-    learned = trained.manifest
-    ours = graph.manifest
-    remedy = "Prepare the graph with the run's embedder, or start a `run` on it."
-    if (ours.embedder, ours.width) != (learned.embedding["model"], learned.width):
-        raise InputError(
-            f"{graph.folder} has another embedder: it has {describe_vectors(ours.embedder, ours.width)}, and "
-            f"the run's graph has {describe_vectors(learned.embedding['model'], learned.width)}. {remedy}"
-        )
-    for name, value in ours.embedding.items():
-        if ours.embedder and value != learned.embedding[name]:
-            raise InputError(
-                f"{graph.folder} was prepared with embedding.{name}={value!r}, and the graph of {earlier.folder} "
-                f"with {learned.embedding[name]!r}. {remedy}"
-            )
 
 
 def _start_or_resume(
@@ -171,18 +130,3 @@ def _start_or_resume(
 def _descriptions(earlier: Run) -> dict[str, str]:
     """Only a review's page shows them."""
     return Evidence.load(earlier.folder).descriptions if earlier.folder.exists(EVIDENCE) else {}
-
-
-def _peoples_labels(lessons: Lessons, trained: TrainedStudent, graph: Graph) -> tuple[dict[int, int], list[str]]:
-    """A class number by node number, and warnings."""
-    nodes = find_nodes(graph, lessons.ids)
-    lessons = lessons.only(nodes != NO_NODE)
-    nodes = nodes[nodes != NO_NODE]
-    labels = dict(zip(nodes.tolist(), lessons.examples(trained.prior).classes.tolist(), strict=True))
-    changed = lessons.only(pc.not_equal(lessons.table["digest"], digests_of_nodes(graph, nodes))).ids
-    if not changed:
-        return labels, []
-    return labels, [
-        f"People's labels are kept by id, and {len(changed):,} of them are for nodes whose text has changed: "
-        f"{_listed(changed)}. Give `learn` the right labels. If these are other nodes, give them ids of their own."
-    ]

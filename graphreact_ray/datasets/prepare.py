@@ -90,7 +90,7 @@ def prepare(
     make_current(graph)
     for name in unfinished_folders(folder):
         folder.delete(name)
-    earlier = len(versions_in(folder)) - 1
+    earlier = len(list(versions_in(folder))) - 1
     if earlier:
         logger.info("Earlier versions kept: %d. To see what no run needs: graphreact prune %s", earlier, folder)
     return graph

@@ -4,7 +4,10 @@ A version is a data folder with a copy of its manifest. `graph.json` names the c
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+
+from pydantic import ValidationError
 
 from graphreact_ray.errors import InputError, StorageError
 from graphreact_ray.graph.format import MANIFEST, Graph, Manifest
@@ -16,15 +19,20 @@ _UNTRACKED = "untracked.txt"
 _OWN_FOLDER = re.compile(r"(data|embedding)-[0-9a-f]{16}")
 
 
-def versions_in(folder: Folder) -> list[Graph]:
+def versions_in(folder: Folder) -> Iterator[Graph]:
     """The current version comes first. A folder that is no graph has none."""
     try:
         current = Graph.open(folder)
     except InputError:
-        return []
-    others = [name for name in _own_folders(folder) if name != current.manifest.data]
-    manifests = [(folder / name).read_json(_VERSION) for name in others if (folder / name).exists(_VERSION)]
-    return [current, *(Graph(folder, Manifest(**manifest)) for manifest in manifests)]
+        return
+    yield current
+    for name in _own_folders(folder):
+        if name != current.manifest.data and (folder / name).exists(_VERSION):
+            try:
+                manifest = Manifest.model_validate_json((folder / name).read_bytes(_VERSION))
+            except ValidationError:
+                raise InputError(f"{folder}/{name}/{_VERSION} is damaged. Restore it, or delete its folder.") from None
+            yield Graph(folder, manifest)
 
 
 def find_version(folder: Folder, wanted: str) -> Graph | None:
@@ -34,10 +42,10 @@ def find_version(folder: Folder, wanted: str) -> Graph | None:
 
 def make_current(graph: Graph) -> None:
     """Its data must be complete."""
-    for before in versions_in(graph.folder)[:1]:
-        if is_untracked(before):
-            before.data.write_text(_UNTRACKED, "An earlier release made this version, and did not note its runs.\n")
-            before.data.write_json(_VERSION, before.manifest.model_dump())
+    before = next(versions_in(graph.folder), None)
+    if before and is_untracked(before):
+        before.data.write_text(_UNTRACKED, "An earlier release made this version, and did not note its runs.\n")
+        before.data.write_json(_VERSION, before.manifest.model_dump())
     graph.data.write_json(_VERSION, graph.manifest.model_dump())
     graph.folder.write_json(MANIFEST, graph.manifest.model_dump())
 

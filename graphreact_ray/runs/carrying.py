@@ -1,4 +1,7 @@
-"""Carrying a run's answers to another graph. Nodes are matched by id, and an answer holds for the text that it saw."""
+"""Carrying a run's answers and people's labels to another graph. Nodes are matched by id, and classes by name.
+
+An answer holds for the text that it saw. That no class fits holds for the classes that there were.
+"""
 
 import logging
 from contextlib import suppress
@@ -13,8 +16,9 @@ from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.graph.texts import digests_of_nodes
 from graphreact_ray.graph.versions import find_version
+from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.answers import Answers
-from graphreact_ray.runs.parts import probability_matrix
+from graphreact_ray.runs.parts import class_numbers, probability_matrix
 from graphreact_ray.runs.stored_run import METRICS, Run
 from graphreact_ray.storage import Folder
 
@@ -31,7 +35,7 @@ def record_answered_texts(run: Run, graph: Graph) -> None:
 
 def carried_answers(run: Run, graph: Graph, classes: list[str]) -> tuple[Answers, list[str]]:
     """The answers that hold on `graph`, and warnings. `classes` include the run's, in any order."""
-    rows = run.answers()
+    rows = _still_true(run.answers(), run, classes)
     nodes = find_nodes(graph, rows["node_id"].to_pylist())
     kept = np.flatnonzero(nodes != NO_NODE)
     warnings = []
@@ -54,12 +58,29 @@ def carried_answers(run: Run, graph: Graph, classes: list[str]) -> tuple[Answers
     return Answers(nodes[kept], probabilities), warnings
 
 
+def carried_labels(run: Run, graph: Graph, classes: list[str]) -> dict[int, int]:
+    """A class number by node number, for the run's selected nodes that a person labelled."""
+    rows = run.predictions(["node_id", "label", "stop_reason"]).filter(pc.field("stop_reason") == KNOWN)
+    rows = _still_true(rows, run, classes)
+    nodes = find_nodes(graph, rows["node_id"].to_pylist())
+    numbers = class_numbers(rows["label"], classes)
+    return dict(sorted(zip(nodes[nodes != NO_NODE].tolist(), numbers[nodes != NO_NODE].tolist(), strict=True)))
+
+
 def earlier_graph(run: Run, later: Graph) -> Graph | None:
     """The graph that a run labelled: among the versions of a later one, or where the run left it."""
     wanted = run.manifest.identity["graph"]
     with suppress(StorageError):
         return find_version(later.folder, wanted) or find_version(Folder(run.manifest.graph), wanted)
     return None
+
+
+def _still_true(rows: pa.Table, run: Run, classes: list[str]) -> pa.Table:
+    if run.other is None or set(classes) <= set(run.manifest.classes):
+        return rows
+    name = run.manifest.classes[run.other]
+    logger.info("There are new classes, so what %s called %r is left out", run.folder, name)
+    return rows.filter(pc.field("label") != name)
 
 
 def _answered_texts(run: Run, nodes: np.ndarray, later: Graph) -> pa.Array | None:

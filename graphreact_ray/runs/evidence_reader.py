@@ -15,7 +15,7 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import read_ids
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs.answers import Answers
-from graphreact_ray.runs.carrying import carried_answers
+from graphreact_ray.runs.carrying import carried_answers, carried_labels
 from graphreact_ray.runs.evidence import EVIDENCE, Evidence
 from graphreact_ray.runs.setting_tables import read_table
 from graphreact_ray.runs.stored_run import Run
@@ -37,8 +37,7 @@ def read_evidence(graph: Graph, classes: list[str], config: EvidenceConfig) -> E
     for place, name, description, _ in _entries("descriptions", config.descriptions):
         _class_number(name, classes, place)
         descriptions[name] = " ".join(description.split())
-    labelled = _by_node(graph, classes, _entries("labels", config.labels))
-    labels = {node: classes.index(entry.value) for node, entry in labelled.items()}
+    labels = _labels(graph, classes, config.labels)
     answers, warnings = _answers(graph, classes, config.answers)
     found = {"descriptions": descriptions, "labels": labels, "answers": answers}
     warnings += [
@@ -60,19 +59,34 @@ def evidence_of(run: Run, graph: Graph) -> Evidence:
     return evidence
 
 
+def _labels(graph: Graph, classes: list[str], source: str | Columns | None) -> dict[int, int]:
+    earlier = _earlier_run(source, classes)
+    if earlier:
+        earlier.check_finished("its labels may be incomplete")
+        return carried_labels(earlier, graph, classes)
+    labelled = _by_node(graph, classes, _entries("labels", source))
+    return {node: classes.index(entry.value) for node, entry in labelled.items()}
+
+
 def _answers(graph: Graph, classes: list[str], source: str | Columns | None) -> tuple[Answers | None, list[str]]:
     """The answers, if there are any, and warnings about them."""
-    warnings: list[str] = []
-    if isinstance(source, str) and source and Folder(source).is_folder():
-        earlier = Run.open(source)
-        for name in earlier.manifest.classes:
-            if name == earlier.manifest.identity.get("policy.other") and name not in classes:
-                raise InputError(f"{earlier.folder} could answer that no class fits. Add policy.other={name}.")
-            _class_number(name, classes, str(earlier.folder))
-        answers, warnings = carried_answers(earlier, graph, classes)
-    else:
-        answers = _answers_of_table(graph, classes, source)
+    earlier = _earlier_run(source, classes)
+    answers, warnings = (
+        carried_answers(earlier, graph, classes) if earlier else (_answers_of_table(graph, classes, source), [])
+    )
     return answers if len(answers.nodes) else None, warnings
+
+
+def _earlier_run(source: str | Columns | None, classes: list[str]) -> Run | None:
+    """The run that a setting names, if it names one. Its classes must all be there still."""
+    if not (source and isinstance(source, str) and Folder(source).is_folder()):
+        return None
+    run = Run.open(source)
+    for number, name in enumerate(run.manifest.classes):
+        if number == run.other and name not in classes:
+            raise InputError(f"{run.folder} could say that no class fits. Add policy.other={name}.")
+        _class_number(name, classes, str(run.folder))
+    return run
 
 
 def _answers_of_table(graph: Graph, classes: list[str], table: str | Columns | None) -> Answers:

@@ -19,7 +19,7 @@ from graphreact_ray.runs.stored_run import ANSWERS, METRICS, REVIEWED, Run
 from graphreact_ray.strategies import calibration
 from graphreact_ray.strategies.forecast import Forecast, run_sample, sample_size
 from graphreact_ray.strategies.student.spreading import Predictor
-from graphreact_ray.strategies.student.stage import StudentStage
+from graphreact_ray.strategies.student.stage import Fitted, StudentStage
 
 logger = logging.getLogger(__name__)
 _ANSWERS_IMITATED = 20_000  # More teach a linear student nothing.
@@ -62,7 +62,7 @@ class EveryNode:
         bias = calibration.class_bias(session, plan, run, upcoming=0)
         return run_sample(session, plan, run, candidates, len(plan.nodes), lambda job, _: replace(job, bias=bias))
 
-    def fit(self, stage: StudentStage) -> Predictor:
+    def fit(self, stage: StudentStage) -> Fitted:
         parts = stage.run.answer_parts()
         some = np.random.default_rng(0).permutation(stage.nodes)[:_ANSWERS_IMITATED]
         return stage.fit(Answers.of_rows(parts.rows_of(some, stage.nodes), stage.classes), parts)
@@ -73,10 +73,10 @@ class EveryNode:
         if not run.folder.exists(REVIEWED):
             run.folder.copy_folder(ANSWERS, run.folder / PREDICTIONS)
         parts = run.answer_parts()
-        predictor = Predictor(stage.classes)
+        fitted = Fitted(Predictor(stage.classes))
         if stage.reviews.labels(TEACH):
             stage.store_prior()
-            predictor = self.fit(stage)
+            fitted = self.fit(stage)
             run.current.write_json(SUMMARY, stage.summary)
-        stage.spread(predictor, parts)
+        stage.spread(fitted, parts)
         return {"warnings": []}

@@ -9,8 +9,7 @@ from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.forecast import Forecast
-from graphreact_ray.strategies.student.spreading import Predictor
-from graphreact_ray.strategies.student.stage import StudentStage
+from graphreact_ray.strategies.student.stage import Fitted, StudentStage
 
 
 class Strategy(Protocol):
@@ -38,7 +37,7 @@ class Strategy(Protocol):
         """What `label` would ask of the LLM, from a sample that is really run in a scratch run."""
         ...
 
-    def fit(self, stage: StudentStage) -> Predictor:
+    def fit(self, stage: StudentStage) -> Fitted:
         """A student from the run's answers and people's labels, with no LLM. Nothing is written to the run."""
         ...
 

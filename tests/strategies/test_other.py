@@ -62,6 +62,15 @@ def test_a_reviewer_overrules_a_teacher_that_never_says_so(graph, tmp_path):
     assert (by_id(run)[OTHER == "other"] == "other").mean() > 0.9
 
 
+def test_a_new_class_takes_its_nodes_and_the_other_evidence_stays(graph, tmp_path):
+    settings = {"policy.teacher": "recorded", "policy.other": "other"}
+    run = gr.run(graph, tmp_path / "run", settings, {"evidence.answers": OTHER[30:90], "evidence.labels": OTHER[:30]})
+    evidence = {"evidence.answers": run, "evidence.labels": run}
+    after = gr.run(prepare(tmp_path / "graph"), tmp_path / "after", settings, evidence)
+    named = OTHER[:90][OTHER != "other"]
+    assert by_id(after)[by_id(after, "source") != "spread"].equals(named)
+
+
 def test_it_may_be_on_the_class_list_already(cluster, tmp_path):
     graph = prepare(tmp_path / "graph", classes=["red", "other", "green", "blue"])
     run = gr.run(graph, tmp_path / "run", "policy.budget=0", "policy.other=other", {"evidence.labels": OTHER[:30]})

@@ -41,14 +41,14 @@ class CascadeLabelling:
         if self._is_finished() and counts.items() <= before.items():
             return _metrics(before, asked)
         folder.delete(METRICS)
-        predictor = stage.fit(answers)
+        fitted = stage.fit(answers)
         inputs = fingerprint(_STUDENT_VERSION, stage.constants.model_dump(), self._plan.evidence.digests, counts)
         if before.get("inputs") != inputs:
             folder.delete(PREDICTIONS)
             folder.delete(TRACES)
         summary = stage.summary | counts | {"inputs": inputs}
         folder.write_json(SUMMARY, summary)
-        stage.spread(predictor, asked)
+        stage.spread(fitted, asked)
         return _metrics(summary, asked)
 
     def llm_teacher(self) -> TrajectoryTeacher:

@@ -17,8 +17,7 @@ from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder
 from graphreact_ray.strategies.cascade.labelling import CascadeLabelling, refit
 from graphreact_ray.strategies.forecast import Forecast, run_sample
-from graphreact_ray.strategies.student.spreading import Predictor
-from graphreact_ray.strategies.student.stage import StudentStage
+from graphreact_ray.strategies.student.stage import Fitted, StudentStage
 
 
 class Cascade:
@@ -63,7 +62,7 @@ class Cascade:
         affordable = int(self._config.token_budget / max(1, spent_tokens(forecast.node_costs)))
         return replace(forecast, llm_nodes=min(forecast.llm_nodes, affordable))
 
-    def fit(self, stage: StudentStage) -> Predictor:
+    def fit(self, stage: StudentStage) -> Fitted:
         return stage.fit(Answers.of_rows(stage.run.asked().predictions, stage.classes))
 
     def refit(self, stage: StudentStage) -> dict[str, Any]:

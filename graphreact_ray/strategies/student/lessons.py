@@ -1,6 +1,6 @@
 """The nodes that a run's student learned from, with their vectors. They let it go on learning on another graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from graphreact_ray.strategies.student.features import FeatureReader
 from graphreact_ray.strategies.student.model import Examples, Features
 
 _FILE = "lessons.parquet"
+_MOST_VECTORS = 5000  # Further rows have none, so that a long list of known labels stays a small file.
 _SCHEMA = pa.schema(
     {"id": pa.string(), "by_person": pa.bool_(), "digest": DIGEST}
     | dict.fromkeys(("probabilities", "own", "smoothed"), pa.list_(pa.float32()))
@@ -25,14 +26,18 @@ _SCHEMA = pa.schema(
 class Lessons:
     """A row for each of people's labels, and for some of the teacher's answers."""
 
-    table: pa.Table
+    table: pa.Table = field(default_factory=_SCHEMA.empty_table)
 
     @classmethod
     def of(cls, reader: FeatureReader, nodes: np.ndarray, probabilities: np.ndarray, by_person: bool) -> "Lessons":
         ids = list(map(str, block_on(reader.client.ids(nodes))))
         digests = digests_of_nodes(reader.client.graph, nodes)
-        matrices = map(probability_rows, (probabilities, *reader.vectors(nodes)))
-        return cls(pa.table([ids, [by_person] * len(nodes), digests, *matrices], schema=_SCHEMA))
+        places = np.random.default_rng(0).permutation(len(nodes))
+        with_vectors = nodes[np.argsort(places)[:_MOST_VECTORS]]
+        rows = pa.array(places, mask=places >= _MOST_VECTORS)
+        vectors = [probability_rows(matrix).take(rows) for matrix in reader.vectors(with_vectors)]
+        columns = [ids, [by_person] * len(nodes), digests, probability_rows(probabilities), *vectors]
+        return cls(pa.table(columns, schema=_SCHEMA))
 
     @classmethod
     def load(cls, folder: Folder) -> "Lessons":
@@ -62,9 +67,15 @@ class Lessons:
     def ids(self) -> list[str]:
         return list(self.table["id"].to_pylist())
 
+    def classes(self, count: int) -> np.ndarray:
+        """Each row's likeliest, of so many."""
+        return np.asarray(self._matrix("probabilities", count).argmax(1))
+
     def examples(self, prior: LinearClassifier) -> Examples:
-        own, smoothed = (self._matrix(name, len(prior.centre)) for name in ("own", "smoothed"))
-        return Examples(Features.of(prior, own, smoothed), self._matrix("probabilities", len(prior.bias)))
+        """Of the rows that have vectors."""
+        rows = self.only(pc.field("own").is_valid())
+        own, smoothed = (rows._matrix(name, len(prior.centre)) for name in ("own", "smoothed"))
+        return Examples(Features.of(prior, own, smoothed), rows._matrix("probabilities", len(prior.bias)))
 
     def reordered(self, order: list[int]) -> "Lessons":
         """`order` has the present number of each class."""

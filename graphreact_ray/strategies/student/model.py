@@ -53,6 +53,18 @@ class Examples:
     def classes(self) -> np.ndarray:
         return np.asarray(self.probabilities.argmax(1))
 
+    def __add__(self, more: "Examples") -> "Examples":
+        """The nodes of `more` have no answers of their own."""
+        one = self.nodes
+        other = more.nodes
+        nodes = Features(
+            np.vstack([one.vectors, other.vectors]),
+            np.vstack([one.prior, other.prior]),
+            np.append(one.own_guess, other.own_guess),
+            None if one.answers is None else np.vstack([one.answers, np.zeros_like(more.probabilities)]),
+        )
+        return Examples(nodes, np.vstack([self.probabilities, more.probabilities]))
+
 
 @dataclass(frozen=True)
 class Taught:

@@ -9,8 +9,6 @@ import pyarrow as pa
 
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.ids import find_nodes
-from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs.answers import CASCADE_FOLDER, IS_ANSWER, Answers
 from graphreact_ray.runs.audit import Audit
 from graphreact_ray.runs.evidence import Evidence
@@ -22,7 +20,7 @@ from graphreact_ray.strategies.student.classifier import LinearClassifier
 from graphreact_ray.strategies.student.confidence import Recalibration
 from graphreact_ray.strategies.student.constants import CascadeConstants
 from graphreact_ray.strategies.student.features import FeatureReader
-from graphreact_ray.strategies.student.fitting import fit_student, some_of, with_labels
+from graphreact_ray.strategies.student.fitting import fit_student, some_of
 from graphreact_ray.strategies.student.lessons import Lessons
 from graphreact_ray.strategies.student.model import Examples, Features
 from graphreact_ray.strategies.student.prior_stage import find_prior, sample_nodes
@@ -32,6 +30,13 @@ from graphreact_ray.strategies.student.trained import StudentManifest, TrainedSt
 from graphreact_ray.strategies.student.verdict import other_warnings, prior_warnings, teacher_warnings
 
 
+@dataclass(frozen=True)
+class Fitted:
+    predictor: Predictor
+    lessons: Lessons = field(default_factory=Lessons)  # all but people's labels on this graph
+    recalibration: Recalibration = field(default_factory=Recalibration)  # until an audit gives another
+
+
 @dataclass
 class StudentStage:
     compute: Compute
@@ -39,8 +44,6 @@ class StudentStage:
     evidence: Evidence
     nodes: np.ndarray  # the selected ones
     summary: dict[str, Any] = field(default_factory=dict)  # what the metrics say of the student
-    _other_lessons: Lessons | None = field(default=None, init=False)  # all but people's labels on this graph
-    _recalibration: Recalibration = field(default_factory=Recalibration, init=False)
 
     @property
     def graph(self) -> Graph:
@@ -94,16 +97,16 @@ class StudentStage:
         folder.write_json(stored.CONSTANTS, self.constants.model_dump())
         self.features.prior.save(folder, stored.PRIOR)
 
-    def fit(self, answers: Answers, own: Parts | None = None) -> Predictor:
+    def fit(self, answers: Answers, own: Parts | None = None) -> Fitted:
         """With `own`, a node's own answer in those parts counts beside the student."""
         prior = self.features.prior
         taught = Examples(self.features.read(answers.nodes), answers.probabilities)
-        known = self._known_examples(own)
+        known = self.known_examples(own)
         has_work = len(answers.nodes) or self.known or self.run.other is not None
-        sample = self._sample() if has_work else taught.nodes
+        sample = self.sample() if has_work else taught.nodes
         student = fit_student(prior, sample, taught, known, self.constants, self.run.other)
         some = some_of(len(answers.nodes))
-        self._other_lessons = Lessons.of(self.features, answers.nodes[some], answers.probabilities[some], False)
+        lessons = Lessons.of(self.features, answers.nodes[some], answers.probabilities[some], by_person=False)
 
         named = taught.classes != self.run.other
         weight = student.teacher_weight
@@ -113,65 +116,49 @@ class StudentStage:
             *teacher_warnings(self.graph.manifest, taught.classes[named], taught.nodes.prior.argmax(1)[named], weight),
             *other_warnings(self.run, len(self.known)),
         ]
-        return Predictor(self.classes, self.features, student, own is not None)
+        return Fitted(Predictor(self.classes, self.features, student, own is not None), lessons)
 
-    def inherit(self, trained: TrainedStudent, lessons: Lessons, asked: Part) -> Predictor:
-        """Another run's student. Once this run's reviews teach, it learns from them and from its earlier lessons."""
-        earlier = lessons.of_people
-        absent = earlier.only(find_nodes(self.graph, earlier.ids) == NO_NODE)
-        self._other_lessons = lessons.of_teacher + absent
-        student = trained.student
-        uses_own_answers = trained.manifest.uses_own_answers
-        if self.reviews.labels(TEACH):
-            known = self._known_examples(asked if uses_own_answers else None, absent)
-            answers = lessons.of_teacher.examples(trained.prior)
-            student = with_labels(student, self._sample(), answers, known, self.constants)
-        else:
-            self._recalibration = trained.manifest.recalibration
-        return Predictor(self.classes, self.features, student, uses_own_answers)
+    def sample(self) -> Features:
+        return self.features.read(sample_nodes(self.graph, self.constants.prior))
 
-    def trained(self, predictor: Predictor) -> tuple[TrainedStudent, Lessons]:
-        """What `predict` needs of a predictor from `fit` or `inherit`."""
-        assert predictor.student and self._other_lessons is not None
+    def known_examples(self, own: Part | Parts | None) -> Examples:
+        """With the nodes' `own` answers, if those count."""
+        nodes = np.array(list(self.known), int)
+        features = self.features.read(nodes)
+        if own:
+            rows = self._rows(own, nodes).filter(IS_ANSWER)
+            features = replace(features, answers=probabilities_of(nodes, rows, self.classes))
+        return Examples(features, self._one_hot(self.known))
+
+    def trained(self, fitted: Fitted) -> tuple[TrainedStudent, Lessons]:
+        """What `predict` needs."""
+        assert fitted.predictor.student
         manifest = StudentManifest(
             classes=self.run.manifest.classes,
             embedding=self.graph.manifest.embedding,
             width=self.graph.manifest.width,
             smoothing=self.summary["smoothing"],
-            uses_own_answers=predictor.uses_own_answers,
+            uses_own_answers=fitted.predictor.uses_own_answers,
             constants=self.constants,
-            recalibration=self._recalibration,
+            recalibration=fitted.recalibration,
         )
-        return TrainedStudent(manifest, predictor.student), self._other_lessons + self._lessons_of(self.people)
+        people = Lessons.of(self.features, np.array(list(self.people), int), self._one_hot(self.people), by_person=True)
+        return TrainedStudent(manifest, fitted.predictor.student), fitted.lessons + people
 
-    def spread(self, predictor: Predictor, asked: Part | Parts) -> None:
+    def spread(self, fitted: Fitted, asked: Part | Parts) -> None:
         """Judge the predictor on the audit, store its student, and write the parts that the run lacks."""
+        predictor = fitted.predictor
         audited = self.reviews.labels(AUDIT)
         if audited:
-            self._recalibration = self._judge(predictor, audited, asked)
+            fitted = replace(fitted, recalibration=self._judge(predictor, audited, asked))
         if predictor.student:
-            for piece in self.trained(predictor):
+            for piece in self.trained(fitted):
                 piece.save(self.run.current / STUDENT)
-        spreader = Spreader(self.compute.client, predictor, self.run.parts(), self.people, self._recalibration)
+        spreader = Spreader(self.compute.client, predictor, self.run.parts(), self.people, fitted.recalibration)
         spreader.spread(self.compute, self.nodes, asked)
 
-    def _sample(self) -> Features:
-        return self.features.read(sample_nodes(self.graph, self.constants.prior))
-
-    def _lessons_of(self, labels: dict[int, int]) -> Lessons:
-        one_hot = np.array(list(labels.values()), int)[:, None] == np.arange(self.classes)
-        return Lessons.of(self.features, np.array(list(labels), int), one_hot, by_person=True)
-
-    def _known_examples(self, own: Part | Parts | None, absent: Lessons | None = None) -> Examples:
-        """With the nodes' `own` answers, if those count. `absent` are labels of nodes that this graph lacks."""
-        lessons = self._lessons_of(self.known)
-        known = (lessons + absent if absent else lessons).examples(self.features.prior)
-        if own is None:
-            return known
-        nodes = np.array(list(self.known), int)
-        answers = np.zeros_like(known.probabilities)
-        answers[: len(nodes)] = probabilities_of(nodes, self._rows(own, nodes).filter(IS_ANSWER), self.classes)
-        return Examples(replace(known.nodes, answers=answers), known.probabilities)
+    def _one_hot(self, labels: dict[int, int]) -> np.ndarray:
+        return np.asarray(np.array(list(labels.values()), int)[:, None] == np.arange(self.classes), dtype=np.float32)
 
     def _rows(self, asked: Part | Parts, nodes: np.ndarray) -> pa.Table:
         return asked.rows_of(nodes, self.nodes) if isinstance(asked, Parts) else asked.only(nodes).predictions
