@@ -118,8 +118,10 @@ def _promised(run: gr.Run, truth: pd.Series, separator: str) -> dict[str, float]
     accepted = rows[rows["accepted"]]
     pairs = zip(accepted["truth"], accepted["label"], strict=True)
     right = [f"{true}{separator}".startswith(f"{label}{separator}") for true, label in pairs]
-    whole = accepted["label"].isin(run.manifest.classes).sum() / len(rows)
-    return {"accepted": len(accepted) / len(rows), "as classes": whole, "right": np.mean(right) if right else np.nan}
+    right = pd.Series(right, accepted.index, float)
+    is_class = accepted["label"].isin(run.manifest.classes)
+    shares = {"accepted": len(accepted) / len(rows), "as classes": is_class.sum() / len(rows)}
+    return shares | {"right": right.mean(), "classes right": right[is_class].mean()}
 
 
 def _many_audits(run: gr.Run, graph: gr.Graph, separator: str, seed: int) -> dict[str, float]:

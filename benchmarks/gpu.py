@@ -34,7 +34,7 @@ from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.runtime.gpu_driver import check_driver
 from graphreact_ray.storage import Folder
 from graphreact_ray.training.contrastive import ContrastiveStage
-from graphreact_ray.training.examples import Examples, LabelledGraph
+from graphreact_ray.training.examples import ExampleGroups, LabelledGraph
 from graphreact_ray.training.loop import Stage, Trainer, WorkerRank
 from graphreact_ray.training.tuning import TuningStage
 
@@ -90,7 +90,7 @@ def train(client: GraphClient, config: Config, folder: Path) -> np.ndarray:
     store = VectorStore(Folder(folder / "encoded"), graph.manifest)
     for shard, rows in enumerate(np.split(encoded, graph.bounds[1:-1])):
         store.write_vectors(shard, width, [rows])
-    examples = Examples([LabelledGraph(client, store, TRAINING)], built_in_templates(), config)
+    examples = ExampleGroups([LabelledGraph(client, store, TRAINING)], built_in_templates(), config)
     fit("projector and LoRA", TuningStage(examples, config), folder)
     manifest = CheckpointManifest(
         fingerprint=folder.name,

@@ -82,13 +82,16 @@ def _from_part(run: Run, parents: list[Level], number: int, node: int) -> NodeEx
     (row,) = part.predictions.to_pylist()
     probabilities = row.pop("probabilities") or []
     ranked = sorted(zip(run.manifest.classes, probabilities, strict=False), key=lambda pair: -pair[1])
-    best = [(level, *level.likeliest(np.array([probabilities]))) for level in parents if probabilities]
+    above = [_likeliest_at(level, probabilities) for level in parents if probabilities]
     steps = part.traces.to_pylist()
     for step in steps:
         step["retrieved"] = [Mention(other) for other in step["retrieved"]]
-    return NodeExplanation(
-        row, steps, ranked[:_CLASSES_SHOWN], [(level.names[place[0]], float(total[0])) for level, place, total in best]
-    )
+    return NodeExplanation(row, steps, ranked[:_CLASSES_SHOWN], above)
+
+
+def _likeliest_at(level: Level, probabilities: list[float]) -> tuple[str, float]:
+    (place,), (total,) = level.likeliest(np.array([probabilities]))
+    return level.names[place], float(total)
 
 
 def _add_origins(origins: Origins, classes: list[str], explanations: list[NodeExplanation]) -> None:

@@ -64,11 +64,9 @@ class SavedStudent:
             wanted = "text" if has_embedder else "embedding"
             raise InputError(f"The batch has no column `{wanted}` among {', '.join(map(str, columns))}. Rename one.")
         cells = [_cells(columns, name) for name in names]
-        return (
-            [full_text(_text(title), _text(text)) for title, text in zip(*cells, strict=True)]
-            if len(cells) > 1
-            else cells[0]
-        )
+        if len(cells) == 1:
+            return list(cells[0])
+        return [full_text(_text(title), _text(text)) for title, text in zip(*cells, strict=True)]
 
     def _smoothed(self, own: np.ndarray, neighbours: list[list[Any]]) -> np.ndarray:
         """One hop of the graph's smoothing. A text with no neighbours is like an isolated node."""

@@ -24,10 +24,9 @@ def _accuracies(metrics: Mapping[str, Any]) -> dict[str, str]:
         fields["accuracy"] = _with_interval(metrics, metrics["scored"])
     for level in metrics.get("levels", [])[:-1]:
         figures = level["audit"] or level
-        if figures["accuracy"] is not None:
-            fields[f"accuracy at level {level['level']}"] = _with_interval(
-                figures, figures.get("nodes", level["scored"])
-            )
+        nodes = level["audit"]["nodes"] if level["audit"] else level["scored"]
+        if nodes:
+            fields[f"accuracy at level {level['level']}"] = _with_interval(figures, nodes)
     return fields or {"accuracy": _UNKNOWN}
 
 

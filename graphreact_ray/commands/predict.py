@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.analysis.growth import check_same_classes, check_same_vectors, describe_growth, peoples_labels
+from graphreact_ray.analysis.differences import check_same_classes, check_same_vectors, describe_growth, peoples_labels
 from graphreact_ray.analysis.opening import require_graph, student_of
 from graphreact_ray.commands.planning import check_classes
-from graphreact_ray.commands.run import timed
 from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.config.schema import CASCADE, RECORDED, Config, EvidenceConfig
@@ -68,7 +67,7 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
         labels, warnings = peoples_labels(lessons.of_people, classes, opened)
         evidence = Evidence(_descriptions(earlier), labels)
         evidence.save(folder)
-        with timed(stored):
+        with stored.timed():
             answers, _ = carried_answers(earlier, opened, classes)
             label_with(StudentStage(session.compute(opened), stored, evidence, nodes), trained, lessons, answers)
             growth = describe_growth(earlier, opened, nodes, old)

@@ -1,14 +1,11 @@
 """`run`: label the selected nodes of a graph."""
 
 import logging
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 from graphreact_ray.commands.planning import plan_command
 from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import dump_config
-from graphreact_ray.errors import RunError, StorageError
+from graphreact_ray.errors import RunError
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.llm.backends import EngineFactory
@@ -48,7 +45,7 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
         plan.evidence.save(folder)
         llm = f"{config.llm.model} on {config.llm.backend}" if plan.asks_llm else "no LLM"
         logger.info("Policy %s, with %s", config.policy.name, llm)
-        with timed(stored):
+        with stored.timed():
             strategy_metrics = strategy_for(config.policy).label(session, plan, stored)
         metrics = score_run(stored, plan.graph, strategy_metrics)
         metrics["warnings"] += plan.evidence.warnings
@@ -62,15 +59,3 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
             f"Every node failed. The first error: {error}. Remove the cause, then add run.retry_failed=true."
         )
     return stored
-
-
-@contextmanager
-def timed(stored: Run) -> Iterator[None]:
-    """Add the block's time to the run's, however the block ends."""
-    started = time.monotonic()
-    try:
-        yield
-    finally:
-        stored.manifest.seconds += time.monotonic() - started
-        with suppress(StorageError):
-            stored.save()

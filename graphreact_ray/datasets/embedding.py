@@ -71,8 +71,8 @@ def _plan_actors(nodes: int, config: Config) -> tuple[float, int]:
     if not gpus:
         return 0, min(parts, settings.replicas or max(1, cluster.cpus() // 4))
     work_seconds = nodes / _NODES_A_GPU_SECOND
-    worth = sizing.worth_having(int(cluster.gpus() / gpus), work_seconds, start_seconds)
-    replicas = min(parts, settings.replicas or worth)
+    useful = sizing.worth_having(int(cluster.gpus() / gpus), work_seconds, start_seconds)
+    replicas = min(parts, settings.replicas or useful)
     logger.info(
         "Plan: embedding is about %s of one GPU's work. GPU actors: %d", sizing.spell_seconds(work_seconds), replicas
     )

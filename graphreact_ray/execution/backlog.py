@@ -29,9 +29,8 @@ class Backlog:
 
     def take(self, held: Collection[Task], capacity: int) -> Task | None:
         """The next task for an engine that holds `held`. Its queue is about as long as its batch."""
-        if any(task.alone for task in held) or (
-            len(held) > 1 and sum(len(task.nodes) for task in held) >= 2 * capacity
-        ):
+        is_full = len(held) > 1 and sum(len(task.nodes) for task in held) >= 2 * capacity
+        if is_full or any(task.alone for task in held):
             return None
         task = next((task for task in self._waiting if task.part not in self._open_parts), None)
         if task is None or (task.alone and held):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.execution.shard_actors import start_embedder
+from graphreact_ray.execution.shard_kinds import start_embedder
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.scanning import scanning_client

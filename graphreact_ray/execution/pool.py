@@ -105,8 +105,8 @@ class EnginePool:
         """The engines for nodes that would take one engine so long."""
         if not self._config.gpus:
             return self._wanted(nodes)
-        worth = worth_having(self._present(), work_seconds, self._growth.start_seconds)
-        return min(self._wanted(nodes), max(self._least, worth))
+        useful = worth_having(self._present(), work_seconds, self._growth.start_seconds)
+        return min(self._wanted(nodes), max(self._least, useful))
 
     def first_engine(self, nodes: int = 1) -> Replica:
         """Wait until one is ready."""

@@ -5,7 +5,7 @@ from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.execution.placement import Hosts
 from graphreact_ray.execution.served_graph import ServedGraph
-from graphreact_ray.execution.shard_actors import start_embedder, start_graph_shards, start_index_shards
+from graphreact_ray.execution.shard_kinds import start_embedder, start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.derived import derived_folder
 from graphreact_ray.graph.format import Graph, VectorStore

@@ -12,8 +12,8 @@ from graphreact_ray.llm.chat_scores import scores_from_logprobs, scores_from_tex
 from graphreact_ray.llm.completion import BYTES_A_TOKEN, Completion
 from graphreact_ray.llm.endpoint import Endpoint, has_own_limit
 from graphreact_ray.llm.final_answer import without_thinking
-from graphreact_ray.llm.fitting import fit
 from graphreact_ray.llm.protocol import Choose, Generate, Prompt, Reply, Request
+from graphreact_ray.llm.trimming import fit
 
 logger = logging.getLogger(__name__)
 _FRAME_TOKENS = 64

@@ -9,8 +9,8 @@ import numpy as np
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, loading_model
-from graphreact_ray.llm.fitting import fit
 from graphreact_ray.llm.protocol import GraphTokens, Prompt
+from graphreact_ray.llm.trimming import fit
 
 _MESSAGE = "{message}"
 _OPENERS = ('"', "'", "(", "[", "*", ">")

@@ -10,7 +10,7 @@ _NOTES_TO_REFINE = 6
 async def adaptive(trajectory: Trajectory) -> Answer:
     """Retrieved nodes go into the notes as they are: a few titles cost less to read than to summarise."""
     policy = trajectory.policy
-    evidence = _Evidence(trajectory)
+    notebook = _Notebook(trajectory)
     answers = [await trajectory.predict()]
     for turn in range(policy.steps):
         answer = Answer.mean(answers)
@@ -21,19 +21,19 @@ async def adaptive(trajectory: Trajectory) -> Answer:
         if turn == policy.steps - 1:
             break
         while True:
-            actions = evidence.actions()
+            actions = notebook.actions()
             if not actions:
                 return answer.because("no_actions_left")
-            action = await trajectory.decide([*actions, "answer"] if turn else actions, evidence.notes)
+            action = await trajectory.decide([*actions, "answer"] if turn else actions, notebook.notes)
             if action == "answer":
                 return answer.because("chose_to_answer")
-            if await evidence.take(action):
+            if await notebook.take(action):
                 break
-        answers.append(await trajectory.predict(evidence.notes))
+        answers.append(await trajectory.predict(notebook.notes))
     return answer.because("step_limit")
 
 
-class _Evidence:
+class _Notebook:
     """The notes so far, and the actions that could still add to them."""
 
     def __init__(self, trajectory: Trajectory) -> None:

@@ -43,9 +43,8 @@ async def glimpse(trajectory: Trajectory) -> Answer:
 
 async def cot(trajectory: Trajectory) -> Answer:
     """Chain of thought, with no retrieval."""
-    return await trajectory.predict(
-        thought=await trajectory.write("think", "reason", trajectory.policy.reasoning_tokens)
-    )
+    thought = await trajectory.write("think", "reason", trajectory.policy.reasoning_tokens)
+    return await trajectory.predict(thought=thought)
 
 
 async def paper(trajectory: Trajectory) -> Answer:

@@ -28,9 +28,7 @@ class TrajectoryContext:
     policy: PolicyConfig
     classes: tuple[str, ...]
     bias: np.ndarray  # subtracted from the classes' log-probabilities
-    shortlists: Mapping[int, Sequence[int]] = field(
-        default_factory=dict
-    )  # by node: the only classes that it is offered
+    shortlists: Mapping[int, Sequence[int]] = field(default_factory=dict)  # by node: the classes that it is offered
     measures_bias: bool = False
 
 

@@ -53,9 +53,9 @@ def version_to_resume(folder: Folder, graph: Graph) -> Graph:
 
 def start_or_resume(folder: Folder, plan: Plan) -> Run:
     """A resumed run keeps the built-in templates that it began with, also after an upgrade."""
-    identity = run_identity(plan)
+    identity = _identity(plan)
     if not folder.exists(MANIFEST):
-        return start(folder, plan, identity)
+        return _start(folder, plan, identity)
     run = Run.open(folder)
     if run.is_predicted:
         raise InputError(f"{folder} was made by `predict`. Give --out a new folder, and evidence.answers={folder}.")
@@ -77,7 +77,7 @@ def start_or_resume(folder: Folder, plan: Plan) -> Run:
         logger.info("%s holds no answers, so it starts again with the new %s", folder, ", ".join(changed))
         for name in (METRICS, PREDICTIONS, ANSWERS, TRACES, CALIBRATION, CASCADE_FOLDER, STUDENT):
             folder.delete(name)
-        return start(folder, plan, run_identity(plan))
+        return _start(folder, plan, _identity(plan))
     if changed:
         free: tuple[str, ...] = _REFITTED if before["policy.name"] == CASCADE else ()
         if before["llm.model"] is None:  # Its answers were all recorded ones.
@@ -92,7 +92,7 @@ def start_or_resume(folder: Folder, plan: Plan) -> Run:
     return run
 
 
-def start(folder: Folder, plan: Plan, identity: dict[str, Any]) -> Run:
+def _start(folder: Folder, plan: Plan, identity: dict[str, Any]) -> Run:
     graph = plan.graph
     manifest = RunManifest(
         fingerprint=fingerprint(identity),
@@ -117,7 +117,7 @@ def _holds_answers(run: Run) -> bool:
     return any(map(any_in, [*map(round_name, round_numbers(run.folder)), CALIBRATION, None]))
 
 
-def run_identity(plan: Plan) -> dict[str, Any]:
+def _identity(plan: Plan) -> dict[str, Any]:
     """What a resume must match. Inputs count by their content, so they may move."""
     settings = identity_of(plan.config, _DECISIVE, plan.user_templates)
     del settings["policy.levels"]  # It changes how predictions are read, and none of them.

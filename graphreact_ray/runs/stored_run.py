@@ -1,7 +1,9 @@
 """A stored run: what made it, and how to read it."""
 
 import functools
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from graphreact_ray.config.schema import CASCADE, Config
-from graphreact_ray.errors import InputError
+from graphreact_ray.errors import InputError, StorageError
 from graphreact_ray.runs.answers import IS_ANSWER, round_name, round_numbers, with_round
 from graphreact_ray.runs.parts import PREDICTIONS, TRACES, Part, Parts, part_size
 from graphreact_ray.storage import Folder, Location
@@ -155,6 +157,17 @@ class Run:
 
     def save(self) -> None:
         self.folder.write_json(MANIFEST, self.manifest.model_dump())
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Add the block's time to the run's, however the block ends."""
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.manifest.seconds += time.monotonic() - started
+            with suppress(StorageError):
+                self.save()
 
 
 def _headline(metrics: dict[str, Any]) -> list[str]:

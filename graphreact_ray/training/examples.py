@@ -67,7 +67,7 @@ class Example:
     answer: int
 
 
-class Examples:
+class ExampleGroups:
     """Examples come in groups that share one class list, so that its tokens are computed once a group."""
 
     def __init__(self, graphs: Sequence[LabelledGraph], templates: dict[str, str], config: Config) -> None:

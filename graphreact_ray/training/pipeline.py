@@ -16,7 +16,7 @@ from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, En
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError, InputError, loading_model
 from graphreact_ray.execution.engine_settings import resolve_on_cluster
-from graphreact_ray.execution.shard_actors import start_graph_shards
+from graphreact_ray.execution.shard_kinds import start_graph_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.versions import add_user
@@ -29,7 +29,7 @@ from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, as_list, fingerprint
 from graphreact_ray.training import ray_train
 from graphreact_ray.training.contrastive import ContrastiveStage
-from graphreact_ray.training.examples import Examples, LabelledGraph, split_labelled
+from graphreact_ray.training.examples import ExampleGroups, LabelledGraph, split_labelled
 from graphreact_ray.training.tuning import TuningStage
 
 _PLAN = "training.json"
@@ -72,7 +72,7 @@ def _tuning_stage(
     clients: list[GraphClient], stores: list[VectorStore], templates: dict[str, str], config: Config
 ) -> TuningStage:
     graphs = [LabelledGraph(client, store, config.train) for client, store in zip(clients, stores, strict=True)]
-    return TuningStage(Examples(graphs, templates, config), config)
+    return TuningStage(ExampleGroups(graphs, templates, config), config)
 
 
 def _check(sources: list[Graph], templates: dict[str, str], config: Config) -> None:

@@ -17,7 +17,7 @@ from graphreact_ray.encoder.checkpoint import ADAPTER, PROJECTOR
 from graphreact_ray.llm.choices import LEAST_MASS, ChoiceTree, Fork
 from graphreact_ray.llm.loading import load_model
 from graphreact_ray.llm.tokens import Tokenizer
-from graphreact_ray.training.examples import Example, Examples
+from graphreact_ray.training.examples import Example, ExampleGroups
 from graphreact_ray.training.loop import WorkerRank
 from graphreact_ray.training.warm_start import from_classes, from_words
 
@@ -25,7 +25,7 @@ _WARM_STARTS = {"classes": from_classes, "words": from_words}
 
 
 class TuningStage:
-    def __init__(self, examples: Examples, config: Config) -> None:
+    def __init__(self, examples: ExampleGroups, config: Config) -> None:
         self._examples = examples
         self._settings = config.train
         settings = config.train
@@ -66,9 +66,8 @@ class TuningStage:
 
     def validate(self, worker: WorkerRank) -> float:
         groups = self._examples.validation_groups()[worker.rank :: worker.workers]
-        return sum(self.loss(group()).item() for group in groups) / sum(
-            len(g.validation) for g in self._examples.graphs
-        )
+        nodes = sum(len(graph.validation) for graph in self._examples.graphs)
+        return sum(self.loss(group()).item() for group in groups) / nodes
 
     def export(self, folder: Path) -> None:
         save_file(

@@ -15,7 +15,7 @@ import graphreact_ray as gr
 from graphreact_ray.config.schema import IndexConfig, RunConfig
 from graphreact_ray.errors import RunError
 from graphreact_ray.execution.placement import Placement
-from graphreact_ray.execution.shard_actors import start_index_shards
+from graphreact_ray.execution.shard_kinds import start_index_shards
 from graphreact_ray.reasoning.policies import direct, paper
 from graphreact_ray.runtime import tasks
 from tests.execution import driver

@@ -4,7 +4,7 @@ from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.storage import Folder
-from graphreact_ray.training.examples import Examples, LabelledGraph
+from graphreact_ray.training.examples import ExampleGroups, LabelledGraph
 from graphreact_ray.training.tuning import TuningStage
 
 
@@ -16,5 +16,5 @@ def encode(graph, checkpoint, folder):
 
 def tuning_stage(graph, encoded, *settings):
     config = gr.load_config(*settings)
-    examples = Examples([LabelledGraph(GraphClient(graph), encoded, config.train)], built_in_templates(), config)
+    examples = ExampleGroups([LabelledGraph(GraphClient(graph), encoded, config.train)], built_in_templates(), config)
     return TuningStage(examples, config), examples

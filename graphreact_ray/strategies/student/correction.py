@@ -19,7 +19,7 @@ def corrected(
     student: Student, sample: Features, answers: Examples, known: Examples, constants: StudentConstants
 ) -> Student:
     """The process's likelihood also says how much of the teaching to undo, and of each node's own answer."""
-    process = _Process.of(student, sample, known, constants)
+    process = _ErrorProcess.of(student, sample, known, constants)
     spread = replace(student, own_share=0.0)
     student = replace(student, taught_share=process.share_kept(spread, replace(spread, taught_share=0.0), sample))
     if known.nodes.answers is not None and len(answers.nodes):
@@ -33,14 +33,14 @@ def corrected(
 
 
 @dataclass(frozen=True)
-class _Process:
+class _ErrorProcess:
     nodes: Features
     targets: np.ndarray
     ridge: Ridge
     selectiveness: float  # 1 if every label contradicts the student, 0 if it is right about as often as it expects
 
     @classmethod
-    def of(cls, student: Student, sample: Features, known: Examples, constants: StudentConstants) -> "_Process":
+    def of(cls, student: Student, sample: Features, known: Examples, constants: StudentConstants) -> "_ErrorProcess":
         expected = student.probabilities(known.nodes)
         right = (expected.argmax(1) == known.classes).sum()
         selectiveness = float(max(0, 1 - right / (constants.corrections_below * expected.max(1).sum())))

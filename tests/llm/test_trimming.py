@@ -2,7 +2,7 @@ import pytest
 
 from graphreact_ray.config.loading import load_config
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.llm.fitting import fit
+from graphreact_ray.llm.trimming import fit
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 
