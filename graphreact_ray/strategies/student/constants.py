@@ -62,7 +62,7 @@ class StudentConstants(_Constants):
 
 
 class OtherConstants(_Constants):
-    """For finding nodes that fit no class. All but the last two are in log-odds."""
+    """For finding nodes that fit no class. Odds are in natural logarithms."""
 
     typical_odds: float = -1.5  # of a node before any evidence; about a fifth of the nodes then fit no class
     unfamiliar_slope: float = 1.3  # for each standard deviation that a node lies further from every class name
@@ -70,6 +70,8 @@ class OtherConstants(_Constants):
     slope_variance: float = 0.5  # and `unfamiliar_slope`
     vector_variance: float = 32.0  # and a node by its vector; large, so that two or three labels turn a cluster
     smoothed_share: float = 0.7  # of that variance; a missing class is a community as much as a vocabulary
+    reluctant_share: float = 0.02  # a teacher that says so less often may be biased against the answer
+    most_raise: float = 5.0  # of such a teacher's odds; flan-t5-large needs 2 to 5
     rate_pseudo_count: float = 2.0  # answers of a good teacher, which steady the estimates of this one's error rates
 
 

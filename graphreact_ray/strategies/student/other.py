@@ -7,7 +7,7 @@ teacher's answers count by its two error rates, which are estimated from predict
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from graphreact_ray.strategies.student.classifier import LinearClassifier
 from graphreact_ray.strategies.student.constants import OtherConstants
@@ -17,6 +17,7 @@ from graphreact_ray.strategies.student.model import Examples, Features, OtherDet
 _GOOD_TEACHER = np.array([0.8, 0.05])  # its hit rate and false rate; assumed
 _CERTAIN = np.array([1 - 1e-4, 1e-4])
 _FOLDS = 4
+_RAISES = 25  # that are tried
 _RATE_ROUNDS = 3
 _RATE_STEPS = 50
 
@@ -35,7 +36,7 @@ def fit_detector(
 ) -> OtherDetector:
     asked = detector.inputs(answers.nodes)
     labelled = detector.inputs(known.nodes)
-    said = answers.probabilities[:, detector.column]
+    said = _said(answers, detector.column, constants)
     truth = known.probabilities[:, detector.column]
 
     def fitted(used: np.ndarray, rates: np.ndarray) -> np.ndarray:
@@ -52,6 +53,19 @@ def fit_detector(
         rates = _error_rates(unseen, said, constants)
     weights = fitted(np.ones(len(said), bool), rates)
     return replace(detector, weights=weights, hit_rate=float(rates[0]), false_rate=float(rates[1]))
+
+
+def _said(answers: Examples, column: int, constants: OtherConstants) -> np.ndarray:
+    """The teacher's probability that no class fits.
+
+    A small model hardly ever puts that first, though it ranks the nodes well. Its odds are then raised towards the
+    typical ones, by a bounded factor, so that a teacher which is sure that classes fit is still heard.
+    """
+    said = answers.probabilities[:, column]
+    if not len(said) or (answers.classes == column).mean() >= constants.reluctant_share:
+        return said
+    raised = expit(logit(said) + np.linspace(0, constants.most_raise, _RAISES)[:, None])
+    return np.asarray(raised[np.abs(raised.mean(1) - expit(constants.typical_odds)).argmin()])
 
 
 def _start(width: int, constants: OtherConstants) -> np.ndarray:
