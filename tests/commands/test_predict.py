@@ -55,7 +55,7 @@ def test_new_nodes_get_labels_and_people_keep_theirs(days, tmp_path, capsys):
 
 def test_on_its_own_graph_a_run_predicts_itself_in_any_order_of_classes(days, tmp_path):
     run, _ = days
-    new = gr.predict(run, prepare(tmp_path / "graph", OLD, KINDS[::-1]), tmp_path / "new")
+    new = gr.predict(run, prepare(tmp_path / "graph", OLD, KINDS[::-1]), tmp_path / "new", "run.driver_nodes=0")
     before, after = (np.stack(by_id(each, "probabilities")) for each in (run, new))
     np.testing.assert_allclose(after[:, ::-1], before, atol=1e-5)
 

@@ -6,7 +6,8 @@ import pytest
 
 from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.errors import GraphReActError
-from graphreact_ray.runs.evidence_reader import read_evidence, without_unread_columns
+from graphreact_ray.runs.evidence_reader import read_evidence
+from graphreact_ray.runs.setting_tables import without_unread_columns
 from tests.graphs import store_graph
 
 LARGE = 2**53 + 1
@@ -29,7 +30,7 @@ def graph(tmp_path_factory):
 
 
 def read(graph, **tables):
-    return read_evidence(graph, load_config({"evidence": tables}).evidence)
+    return read_evidence(graph, graph.manifest.classes, load_config({"evidence": tables}).evidence)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -43,7 +44,7 @@ def test_a_table_in_memory_says_what_a_file_does_and_is_stored_without_its_other
     )
     stored = load_config(tmp_path / "config.yaml").evidence
     assert list(stored.labels) == ["id", "label"]
-    assert read_evidence(graph, stored) == from_file
+    assert read_evidence(graph, graph.manifest.classes, stored) == from_file
 
 
 def test_ids_that_pandas_made_floats_still_match(graph):
