@@ -56,7 +56,7 @@ def test_mistakes_and_damage_are_named(run, tmp_path):
     with pytest.raises(InputError, match="is not a student"):
         gr.student(run, run.folder)
     manifest = json.loads((tmp_path / "student.json").read_text())
-    for change in ({"width": 3}, {"classes": ["a"]}, {"numbers": {}}, {"smoothing": "x"}):
+    for change in ({"width": 3}, {"classes": ["a"]}, {"numbers": {}}, {"embedding": {}}, {"smoothing": "x"}):
         (tmp_path / "student.json").write_text(json.dumps(manifest | change))
         with pytest.raises(InputError, match="is damaged"):
             gr.SavedStudent(tmp_path)

@@ -8,7 +8,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.errors import InputError
-from tests.growing import KINDS, NODES, prepare
+from tests.growing import KINDS, NODES, TRUTH, prepare
 from tests.scripted import ScriptedEngine
 from tests.support import wait_until
 
@@ -49,6 +49,16 @@ def test_versions_stay_until_no_run_needs_them(cluster, tmp_path, capsys):
     assert prepare(graph, NODES[:20]).manifest.nodes == gr.info(graph)["nodes"] == 20
     assert states(graph, delete=True) == {20: "current", 40: "deleted"}
     assert len(list(graph.iterdir())) == 2
+
+
+def test_new_true_labels_score_an_earlier_run_and_change_no_explanation(cluster, tmp_path):
+    run = gr.run(prepare(tmp_path / "graph"), tmp_path / "run", "policy.budget=0")
+    explained = gr.explain(run, "n3")
+    assert "mixed the node's text" in explained
+    prepare(tmp_path / "graph", NODES.assign(label=TRUTH.to_numpy()))
+    assert gr.explain(run, "n3") == explained
+    gr.report(run, tmp_path / "report.html")
+    assert "on 300 nodes" in (tmp_path / "report.html").read_text()
 
 
 def test_a_run_in_progress_goes_on_and_resumes_on_its_own_version(cluster, tmp_path):

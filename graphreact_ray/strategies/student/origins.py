@@ -1,5 +1,6 @@
 """Where a student's labels came from."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 from graphreact_ray.graph.derived import find_derived_store
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.scanning import scanning_client, scattered_vectors
+from graphreact_ray.graph.versions import versions_in
 from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.answers import CASCADE_FOLDER, SUMMARY
 from graphreact_ray.runs.audit import Audit
@@ -37,9 +39,10 @@ class Origins:
         if not run.current.exists(SUMMARY):
             return None
         weight = run.current.read_json(SUMMARY)["smoothing"]
-        store = _smoothed_store(run, graph, weight)
-        if store is None:
+        found = _with_smoothed(run, graph, weight)
+        if found is None:
             return None
+        graph, store = found
         prior = LinearClassifier.load(run.folder / CASCADE_FOLDER, stored.PRIOR)
         nodes, classes, by_person = _taught(run)
         directions = prior.directions(scattered_vectors(graph, nodes, store))
@@ -55,11 +58,17 @@ class Origins:
         return np.take_along_axis(best, np.argsort(-np.take_along_axis(cosines, best, 1), axis=1), 1)
 
 
-def _smoothed_store(run: Run, graph: Graph, weight: float) -> VectorStore | None:
+def _with_smoothed(run: Run, graph: Graph, weight: float) -> tuple[Graph, VectorStore] | None:
+    """The vectors may be beside an earlier version, which differs only in its true labels or its shards."""
     if not weight:
-        return graph.text_space
-    hops = stored.read_constants(run.folder / CASCADE_FOLDER).smoothing.hops
-    return find_derived_store(graph, stored.smoothed_name(weight, hops), run.folder)
+        return graph, graph.text_space
+    name = stored.smoothed_name(weight, stored.read_constants(run.folder / CASCADE_FOLDER).smoothing.hops)
+    for version in itertools.chain([graph], versions_in(graph.folder)):
+        if version.manifest.fingerprint == graph.manifest.fingerprint:
+            store = find_derived_store(version, name, run.folder)
+            if store:
+                return version, store
+    return None
 
 
 def _taught(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

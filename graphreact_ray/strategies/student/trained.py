@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder, fingerprint
@@ -31,6 +31,11 @@ class StudentManifest(BaseModel):
     uses_own_answers: bool  # whether a node's own answer counts beside the student
     constants: CascadeConstants
     recalibration: Recalibration = Recalibration()
+
+    @field_validator("embedding")
+    @classmethod
+    def _complete(cls, value: dict[str, Any]) -> dict[str, Any]:
+        return {name: value[name] for name in ("model", "max_tokens", "prefix")}
 
 
 @dataclass(frozen=True)
