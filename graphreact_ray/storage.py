@@ -26,6 +26,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 _REQUEST_BYTES = 64 * 2**20  # An object store is read with one request for each chunk.
 _READ_AHEAD = 64
+_PLACE_OPTIONS = ("endpoint_override", "scheme", "region")
 
 
 def fingerprint(*values: Any) -> str:
@@ -80,7 +81,7 @@ class Folder:
         return Folder(self, f"/{name}")
 
     def __str__(self) -> str:
-        """The address without credentials or options, fit for messages and stored files."""
+        """The address without credentials or options, fit for messages."""
         if "://" not in self._root:
             return self._root + self._below
         return self.public_address.split("?")[0]
@@ -98,8 +99,12 @@ class Folder:
 
     @property
     def public_address(self) -> str:
-        """The address without credentials."""
-        return re.sub(r"://[^/]*@", "://", self.address)
+        """The address with no credential, and only those options that say where the store is. It can be stored."""
+        if "://" not in self._root:
+            return self.address
+        base, _, options = re.sub(r"://[^/]*@", "://", self.address).partition("?")
+        kept = "&".join(option for option in options.split("&") if option.split("=")[0] in _PLACE_OPTIONS)
+        return f"{base}?{kept}" if kept else base
 
     @property
     def filesystem(self) -> pafs.FileSystem:

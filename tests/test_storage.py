@@ -88,3 +88,9 @@ def test_a_silent_driver_elsewhere_is_replaced_and_a_replaced_one_stops(tmp_path
             folder.write_json(lease.FILE, rival)
             check()
     assert folder.exists(lease.FILE)
+
+
+def test_a_stored_address_keeps_the_endpoint_and_no_secret():
+    folder = Folder("s3://key:secret@bucket/a?endpoint_override=127.0.0.1:9&token=secret&scheme=http") / "b"
+    assert folder.public_address == "s3://bucket/a/b?endpoint_override=127.0.0.1:9&scheme=http"
+    assert str(folder) == "s3://bucket/a/b"

@@ -114,7 +114,7 @@ def _start_or_resume(
     manifest = RunManifest(
         fingerprint=fingerprint(identity),
         identity=identity,
-        graph=str(graph.folder),
+        graph=graph.folder.public_address,
         classes=trained.manifest.classes,
         id_type=graph.manifest.id_type,
         nodes=len(nodes),

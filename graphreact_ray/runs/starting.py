@@ -87,7 +87,7 @@ def start_or_resume(folder: Folder, plan: Plan) -> Run:
         folder.delete(METRICS)
         run.manifest.identity = identity
     run.manifest.templates = built_in_templates() | run.manifest.templates
-    run.manifest.graph = str(plan.graph.folder)
+    run.manifest.graph = plan.graph.folder.public_address
     run.save()
     return run
 
@@ -97,7 +97,7 @@ def _start(folder: Folder, plan: Plan, identity: dict[str, Any]) -> Run:
     manifest = RunManifest(
         fingerprint=fingerprint(identity),
         identity=identity,
-        graph=str(graph.folder),
+        graph=graph.folder.public_address,
         classes=plan.classes,
         id_type=graph.manifest.id_type,
         nodes=len(plan.nodes),

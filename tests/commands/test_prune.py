@@ -61,6 +61,19 @@ def test_new_true_labels_score_an_earlier_run_and_change_no_explanation(cluster,
     assert "on 300 nodes" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
+def test_a_graph_grows_in_an_object_store(cluster, s3):
+    run = gr.run(prepare(s3("growing/graph"), NODES[:50]), s3("growing/run"), "policy.budget=0")
+    assert "endpoint_override=127.0.0.1" in run.manifest.graph
+    prepare(s3("growing/graph"), NODES[:55])
+    graph = prepare(s3("growing/graph"), NODES[:60])
+    gr.learn(run, {"n1": "red"})
+    new = gr.predict(run, graph, s3("growing/new"))
+    assert (new.metrics["predicted"]["new_nodes"], new.metrics["predicted"]["people_labels"]) == (10, 1)
+    assert states(graph, delete=True) == {60: "current", 55: "deleted", 50: "needed"}
+    assert states(graph) == {60: "current", 50: "needed"}
+
+
 def test_a_run_in_progress_goes_on_and_resumes_on_its_own_version(cluster, tmp_path):
     graph = prepare(tmp_path / "graph", NODES[:20])
     settings = ("policy.steps=1", "policy.name=paper", "calibration.nodes=0")
