@@ -93,6 +93,7 @@ def test_mistakes_are_refused_before_anything_is_written(colours, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_poisonous_node_fails_alone(cluster, tmp_path):
     graph = small_graph(tmp_path, ["red", "red", "POISON", "red"])
     rows = by_node(gr.run(graph, tmp_path / "run", DIRECT, engine=ScriptedEngine))

@@ -72,6 +72,7 @@ def test_networkx_pandas_and_arrow_agree():
     assert graphs[0].edges == [("a", "2")]
 
 
+@pytest.mark.slow
 def test_a_long_text_a_hub_and_many_classes(cluster, tmp_path):
     count, classes = 1_000_001, [f"kind {number}." for number in range(1000)]
     nodes = pa.table({"id": np.arange(count), "text": ["kind 7. " * 125_000] + ["x"] * (count - 1)})

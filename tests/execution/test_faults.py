@@ -118,6 +118,7 @@ def test_a_signal_commits_what_is_done_and_a_rival_is_refused(cluster, colours, 
     assert [row["node_id"] for row in stored(tmp_path)] == [f"n{i}" for i in range(1, 120)]
 
 
+@pytest.mark.slow
 def test_a_full_disk_ends_the_job_with_the_reason(cluster, colours, tmp_path):
     (disk := tmp_path / "run").mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", disk], capture_output=True).returncode:

@@ -57,6 +57,7 @@ def test_the_measured_pace_replaces_the_assumed_one():
     assert (growth.work_seconds(20_000), growth.start_seconds) == (40_000, 123)
 
 
+@pytest.mark.slow
 def test_an_engine_that_cannot_download_does_not_end_a_healthy_run(colours, tmp_path):
     def engine(config):
         try:

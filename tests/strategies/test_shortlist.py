@@ -18,6 +18,7 @@ def graphs(cluster, tmp_path_factory):
     return {count: prepare(count) for count in (10, 1000)}
 
 
+@pytest.mark.slow
 def test_a_question_costs_the_same_with_a_thousand_classes_as_with_ten(graphs, tmp_path):
     few, many = (gr.run(g, tmp_path / str(n), "policy.budget=20", engine=ScriptedEngine) for n, g in graphs.items())
     assert few.metrics["prompt_tokens"] == many.metrics["prompt_tokens"]
