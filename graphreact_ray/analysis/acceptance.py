@@ -27,9 +27,8 @@ class Acceptance:
         self._run = run
         self._precision = precision
         self._audit = Audit.read(run)
-        levels = Levels.of(run)
-        can_fall_back = bool(levels.parents) and (self._audit.probabilities is not None or not len(self._audit))
-        self._levels = levels.all if can_fall_back else levels.all[-1:]
+        levels = Levels.of(run).all
+        self._levels = levels[-1:] if self._audit.probabilities is None else levels  # Parents are judged by their sums.
         self._at_parents = 0
         others = self._top_confidences()
         self._has_others = len(others) > 0

@@ -42,7 +42,7 @@ def export(run: Location, out: Location, precision: float | None = None, graph: 
     classes = opened.manifest.classes
     parts = opened.parts()
     added = {"reason": pa.string(), "runner_up": pa.string()} | ({"accepted": pa.bool_()} if acceptance else {})
-    levels = Levels.of(opened).all if Levels.of(opened).parents else []
+    levels = Levels.of(opened).if_layered
     for number in range(1, len(levels) + 1):
         added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
     schema = pa.schema([*parts.schemas[PREDICTIONS], *added.items()], {"classes": json.dumps(classes)})
@@ -83,8 +83,11 @@ def _runners_up(rows: pa.Table, classes: list[str]) -> pa.Array:
 
 
 def _level_columns(rows: pa.Table, levels: list[Level]) -> Iterator[pa.Array]:
+    if not levels:
+        return
+    probabilities = probabilities_of(np.asarray(rows["node_index"]), rows, len(levels[-1].names))
     for level in levels:
-        places, sums = level.likeliest(probabilities_of(np.asarray(rows["node_index"]), rows, len(level.of_class)))
+        places, sums = level.likeliest(probabilities)
         yield pc.take(pa.array(level.names), pa.array(places, mask=places == NO_ANSWER))
         yield pa.array(sums, mask=places == NO_ANSWER)
 

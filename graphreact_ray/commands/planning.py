@@ -72,7 +72,7 @@ def check_classes(classes: list[str], policy: PolicyConfig) -> None:
     twins = [name for name in classes if name.casefold() == str(policy.other).casefold() and name != policy.other]
     if policy.other and twins:
         raise ConfigError(f"policy.other={policy.other} is nearly the class {twins[0]!r}. Spell it so, or use another.")
-    if policy.levels and Levels(classes, policy.levels).depth == 1:
+    if policy.levels and not Levels(classes, policy.levels).parents:
         raise ConfigError(
             f"No class name holds policy.levels={policy.levels!r}. "
             "Give what separates the levels, such as > for `Media > Sound`."

@@ -18,13 +18,12 @@ from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.runs.carrying import carried_answers, earlier_graph, record_answered_texts
 from graphreact_ray.runs.evidence import EVIDENCE, Evidence
-from graphreact_ray.runs.parts import part_size
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
 from graphreact_ray.runs.reviews import Reviews
 from graphreact_ray.runs.scoring import score_run
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
-from graphreact_ray.runs.starting import version_to_resume
-from graphreact_ray.runs.stored_run import CONFIG, INHERITED, MANIFEST, METRICS, Run, RunManifest
+from graphreact_ray.runs.starting import new_run, version_to_resume
+from graphreact_ray.runs.stored_run import CONFIG, INHERITED, MANIFEST, METRICS, Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.strategies.choice import label_with
@@ -111,19 +110,7 @@ def _start_or_resume(
         check_same(folder, {key: stored.manifest.identity[key] for key in own}, own)
         return stored
     identity = earlier.manifest.identity | own | {"policy.name": CASCADE, "policy.teacher": RECORDED}
-    manifest = RunManifest(
-        fingerprint=fingerprint(identity),
-        identity=identity,
-        graph=graph.folder.public_address,
-        classes=trained.manifest.classes,
-        id_type=graph.manifest.id_type,
-        nodes=len(nodes),
-        part_size=part_size(len(nodes), for_engines=False),
-        templates={},
-    )
-    stored = Run(folder, manifest)
-    stored.save()
-    return stored
+    return new_run(folder, identity, graph, trained.manifest.classes, len(nodes), templates={})
 
 
 def _descriptions(earlier: Run) -> dict[str, str]:

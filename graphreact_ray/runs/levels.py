@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
 
 from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.stored_run import CONFIG, Run
@@ -17,6 +16,8 @@ class Level:
     of_class: np.ndarray  # each class's place in `names`; one with fewer levels stands for itself
 
     def summed(self, probabilities: np.ndarray) -> np.ndarray:
+        import scipy.sparse
+
         classes = len(self.of_class)
         members = scipy.sparse.csr_array((np.ones(classes, np.float32), (np.arange(classes), self.of_class)))
         return np.asarray(np.minimum(probabilities @ members, 1))
@@ -41,8 +42,9 @@ class Levels:
         return cls(run.manifest.classes, run.config().policy.levels if run.folder.exists(CONFIG) else None)
 
     @property
-    def depth(self) -> int:
-        return len(self.all)
+    def if_layered(self) -> list[Level]:
+        """All levels, or none where the classes are the only one."""
+        return self.all if self.parents else []
 
     @property
     def parents(self) -> list[Level]:

@@ -82,8 +82,9 @@ def score_run(run: Run, graph: Graph, of_strategy: dict[str, Any]) -> dict[str, 
         **of_strategy,
         "warnings": [*of_strategy["warnings"], *Reviews.read(run).warnings()],
     }
-    if Levels.of(run).parents:
-        metrics["levels"] = score_levels(run, graph)
+    levels = score_levels(run, graph)
+    if levels:
+        metrics["levels"] = levels
     if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
         splits = read_splits(graph).take(rows["node_index"])
         metrics["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
@@ -92,7 +93,9 @@ def score_run(run: Run, graph: Graph, of_strategy: dict[str, Any]) -> dict[str, 
 
 def score_levels(run: Run, graph: Graph | None) -> list[dict[str, Any]]:
     """Accuracy at each of `policy.levels`, from the top down, on true labels and on the audit."""
-    levels = Levels.of(run).all
+    levels = Levels.of(run).if_layered
+    if not levels:
+        return []
     parts = run.parts()
     labels = read_labels(graph) if graph else None
 

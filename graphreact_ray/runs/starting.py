@@ -92,21 +92,27 @@ def start_or_resume(folder: Folder, plan: Plan) -> Run:
     return run
 
 
-def _start(folder: Folder, plan: Plan, identity: dict[str, Any]) -> Run:
-    graph = plan.graph
+def new_run(
+    folder: Folder, identity: dict[str, Any], graph: Graph, classes: list[str], nodes: int, templates: dict[str, str]
+) -> Run:
     manifest = RunManifest(
         fingerprint=fingerprint(identity),
         identity=identity,
         graph=graph.folder.public_address,
-        classes=plan.classes,
+        classes=classes,
         id_type=graph.manifest.id_type,
-        nodes=len(plan.nodes),
-        part_size=part_size(len(plan.nodes), for_engines=plan.config.policy.name != CASCADE),
-        templates=built_in_templates() | plan.user_templates,
+        nodes=nodes,
+        part_size=part_size(nodes, for_engines=identity["policy.name"] != CASCADE),
+        templates=templates,
     )
     run = Run(folder, manifest)
     run.save()
     return run
+
+
+def _start(folder: Folder, plan: Plan, identity: dict[str, Any]) -> Run:
+    templates = built_in_templates() | plan.user_templates
+    return new_run(folder, identity, plan.graph, plan.classes, len(plan.nodes), templates)
 
 
 def _holds_answers(run: Run) -> bool:

@@ -56,13 +56,13 @@ def _groups(vectors: np.ndarray) -> np.ndarray:
     from scipy.cluster.hierarchy import fcluster, ward
     from sklearn.metrics import pairwise_distances, silhouette_score
 
+    whole = np.zeros(len(vectors), int)
     sizes = range(2, min(_MOST_GROUPS, len(vectors) // _NODES_A_GROUP) + 1)
     if not sizes or not np.ptp(vectors, axis=0).any():
-        return np.zeros(len(vectors), int)
+        return whole
     distances = pairwise_distances(vectors)
     tree = ward(distances[np.triu_indices(len(vectors), 1)])
     cuts = [cut for cut in (fcluster(tree, size, "maxclust") for size in sizes) if cut.max() > 1]
-    whole = np.zeros(len(vectors), int)
     return max(cuts, key=lambda cut: silhouette_score(distances, cut, metric="precomputed"), default=whole)
 
 

@@ -18,7 +18,6 @@ from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.audit import Audit
-from graphreact_ray.runs.levels import Levels
 from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, spent_tokens
 from graphreact_ray.runs.scoring import costs, score, score_levels
 from graphreact_ray.runs.stored_run import METRICS, Run
@@ -78,7 +77,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "manifest": run.manifest,
         "warnings": metrics.get("warnings", []),
         "predicted": metrics.get("predicted"),
-        "levels": score_levels(run, scored_run.graph) if Levels.of(run).parents else [],
+        "levels": score_levels(run, scored_run.graph),
         "candidates": [] if run.other is None else candidates(scored_run),
         "nodes": len(rows),
         "failed": int((rows["predicted"] == NO_ANSWER).sum()),

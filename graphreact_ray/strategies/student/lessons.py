@@ -46,9 +46,6 @@ class Lessons:
     def save(self, folder: Folder) -> None:
         folder.write_table(_FILE, self.table)
 
-    def __len__(self) -> int:
-        return len(self.table)
-
     def __add__(self, more: "Lessons") -> "Lessons":
         return Lessons(pa.concat_tables([self.table, more.table]))
 
