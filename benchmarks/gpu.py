@@ -59,7 +59,7 @@ def embed(client: GraphClient, model: str) -> None:
     texts = [f"{title}\n{text}" for _, title, text in block_on(client.records(np.arange(manifest.nodes), 10_000))]
     vectors = []
     for device, repeats in ((GPU, 10 if GPU == "cuda" else 1), ("cpu", 1)):
-        embedder = Embedder(model, manifest.embedder_tokens, device=device)
+        embedder = Embedder({"model": model, "max_tokens": manifest.embedder_tokens, "prefix": ""}, device=device)
         embedder.embed(texts[:256])
         with measured(f"embedding on {device}", repeats * len(texts), "nodes"):
             vectors.append(embedder.embed(repeats * texts)[: len(texts)])

@@ -12,6 +12,11 @@ ENV HF_HUB_DISABLE_PROGRESS_BARS=1 \
     VLLM_NO_USAGE_STATS=1 \
     VLLM_USE_FLASHINFER_SAMPLER=0
 
+# vLLM's imports need conda's libstdc++, and the system's older one would load first. The rest of conda's libraries
+# stay off the path: its OpenSSL breaks the ssh with which the head starts workers.
+RUN mkdir /home/ray/lib && ln -s /home/ray/anaconda3/lib/libstdc++.so.6 /home/ray/lib/
+ENV LD_LIBRARY_PATH=/home/ray/lib:${LD_LIBRARY_PATH}
+
 WORKDIR /home/ray/graphreact
 COPY --chown=ray pyproject.toml constraints.txt README.md LICENSE ./
 COPY --chown=ray graphreact_ray graphreact_ray
@@ -20,3 +25,4 @@ COPY --chown=ray jobs jobs
 RUN pip install --no-cache-dir -c constraints.txt ".[gpu]" \
     && pip uninstall -y faiss-cpu \
     && pip install --no-cache-dir -c constraints.txt faiss-gpu
+RUN python -c "import torch, sqlite3, vllm" && python -c "import faiss"

@@ -2,7 +2,7 @@
 cluster_name: graphreact
 max_workers: 8
 upscaling_speed: 8
-idle_timeout_minutes: 3
+idle_timeout_minutes: 20  # A GPU machine outlasts the CPU work between the check, the embedding and the LLM.
 
 docker:
   image: REGISTRY/graphreact:latest

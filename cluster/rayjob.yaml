@@ -19,7 +19,7 @@ spec:
     enableInTreeAutoscaling: true
     autoscalerOptions:
       version: v2  # It tells a job which GPUs it can start.
-      idleTimeoutSeconds: 180
+      idleTimeoutSeconds: 1200  # A GPU machine outlasts the CPU work between two stages.
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams: {}

@@ -9,6 +9,8 @@ from typing import Any
 class GraphReActError(Exception):
     """The root of every error that the command line prints without a traceback."""
 
+    spent: Any = None  # where a request raised it: a `Reply` with the tokens that were billed all the same
+
 
 class ConfigError(GraphReActError):
     """A setting, template or model cannot be used."""
@@ -26,10 +28,18 @@ class RunError(GraphReActError):
     """A job ended early. What it committed is kept, and the same command resumes it."""
 
 
+class BudgetSpent(RunError):
+    """`policy.token_budget` has no room for the nodes that are left."""
+
+
 class RequestError(GraphReActError):
     """One request to the LLM failed. Its node fails, and the run goes on."""
 
-    spent: Any = None  # a `Reply` with the tokens that were billed all the same
+
+class NeedsTokens(GraphReActError):
+    """An engine cannot go on within a request's allowance. The request is made again with a larger one."""
+
+    needed: int
 
 
 class EngineLost(GraphReActError):

@@ -34,6 +34,13 @@ def fingerprint(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def without_credentials(address: str) -> str:
+    """A URI with no user or password, and only those options that say where the store is."""
+    base, _, options = re.sub(r"://([^/:@]*:[^@?]*|[^/?]*)@", "://", address, count=1).partition("?")
+    kept = "&".join(option for option in options.split("&") if option.split("=")[0] in _PLACE_OPTIONS)
+    return f"{base}?{kept}" if kept else base
+
+
 def cache_folder() -> Path:
     """Where this machine keeps copies of remote files."""
     return Path(os.environ.get("GRAPHREACT_CACHE") or Path.home() / ".cache" / "graphreact")
@@ -99,12 +106,8 @@ class Folder:
 
     @property
     def public_address(self) -> str:
-        """The address with no credential, and only those options that say where the store is. It can be stored."""
-        if "://" not in self._root:
-            return self.address
-        base, _, options = re.sub(r"://[^/]*@", "://", self.address).partition("?")
-        kept = "&".join(option for option in options.split("&") if option.split("=")[0] in _PLACE_OPTIONS)
-        return f"{base}?{kept}" if kept else base
+        """The address in a form that can be stored."""
+        return without_credentials(self.address) if "://" in self._root else self.address
 
     @property
     def filesystem(self) -> pafs.FileSystem:
@@ -128,10 +131,15 @@ class Folder:
             return bool(self.filesystem.get_file_info(self.path()).type == pafs.FileType.Directory)
 
     def names(self) -> list[str]:
-        """The entries of the folder in order, without hidden ones."""
+        """The entries of the folder in order, without hidden ones.
+
+        On GCS, Arrow lists a subfolder that is only a prefix of names by its files alone (apache/arrow#35993).
+        """
         with self._explained("list", ""):
-            entries = self.filesystem.get_file_info(pafs.FileSelector(self.path(), allow_not_found=True))
-        return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
+            selector = pafs.FileSelector(self.path(), True, recursive=self.filesystem.type_name == "gcs")
+            entries = self.filesystem.get_file_info(selector)
+        names = {entry.path.removeprefix(self.path()).lstrip("/").partition("/")[0] for entry in entries}
+        return sorted(name for name in names if name and not name.startswith("."))
 
     def size(self, name: str) -> int:
         with self._explained("read", name):
@@ -152,6 +160,10 @@ class Folder:
     def read_bytes(self, name: str) -> bytes:
         with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
             return bytes(file.read())
+
+    def digest(self, name: str) -> str:
+        with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def read_json(self, name: str) -> Any:
         with self._explained("read", name):
@@ -305,7 +317,8 @@ class Folder:
             if verb == "write":
                 raise
             remedy = "Check the address, and restore or remake the file if it is damaged."
-            raise StorageError(f"Cannot {verb} {place}: {error}. {remedy}") from error
+            reason = str(error).replace(self._root.partition("?")[0], str(Folder(self._root)))
+            raise StorageError(f"Cannot {verb} {place}: {reason}. {remedy}") from None
 
 
 @runtime_checkable

@@ -4,6 +4,7 @@ import pytest
 import ray
 
 import graphreact_ray as gr
+from graphreact_ray.config.schema import ENGLISH_EMBEDDER
 from graphreact_ray.retrieval.embedder import Embedder
 from tests.reviewing import prepare_graph
 from tests.s3_server import s3_server
@@ -49,7 +50,7 @@ def cluster():
 @pytest.fixture(scope="session")
 def embed():
     """The real embedder, in this process: an actor takes ten seconds to load it."""
-    return Embedder(gr.Config().embedding.model, 128).embed
+    return Embedder({"model": ENGLISH_EMBEDDER, "max_tokens": 128, "prefix": ""}).embed
 
 
 @pytest.fixture(scope="session")

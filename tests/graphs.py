@@ -27,7 +27,7 @@ def store_graph(folder, network, shards=1, vectors=None, **index):
     config = load_config({"graph.shards": shards, "index": {k.removeprefix("index_"): v for k, v in index.items()}})
     folder.mkdir(exist_ok=True)
     checked = check(source, folder, Problems())
-    graph = Graph(Folder(folder), prepare._plan(checked, "", config))
+    graph = Graph(Folder(folder), prepare._plan(checked, "", config, {"embedder": None}))
     prepare._write_shards(graph, checked)
     if vectors is not None:
         graph.manifest.width = prepare._write_vectors(graph, prepare._supplied(checked.vectors))

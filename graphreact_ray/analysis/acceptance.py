@@ -5,15 +5,13 @@ import math
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from graphreact_ray.analysis.promise import RISK, Promise, promise, weak_classes
+from graphreact_ray.analysis.promise import RISK, Design, Promise, promise, weak_classes
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.audit import Audit
 from graphreact_ray.runs.levels import Levels
 from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, probabilities_of
-from graphreact_ray.runs.reviews import Reviews
+from graphreact_ray.runs.people import People
 from graphreact_ray.runs.stored_run import Run
 
 logger = logging.getLogger(__name__)
@@ -26,34 +24,40 @@ class Acceptance:
         run.check_finished("nothing can be promised about it")
         self._run = run
         self._precision = precision
-        self._audit = Audit.read(run)
-        levels = Levels.of(run).all
-        self._levels = levels[-1:] if self._audit.probabilities is None else levels  # Parents are judged by their sums.
+        self._people = people = People.of(run)
+        self._audit = audit = Audit.read(run)
+        self._levels = Levels.of(run).all
         self._at_parents = 0
+        self._checked = np.array(sorted(people.checked), np.int64)
+        draw = people.audit
+        self._changed = people.changed_since(draw) if draw else set()
+        # Nodes in the audit are left out too: they have the person's label, or count as wrong.
+        self._uncovered = np.union1d([*self._checked, *self._changed, *(draw.outside if draw else ())], audit.nodes)
         others = self._top_confidences()
-        self._has_others = len(others) > 0
-        judged = self._audit.predicted != NO_ANSWER
-        audits = [self._audit.at_level(level) or self._audit for level in self._levels[:-1]] + [self._audit]
-        confidence = np.array([audit.confidence[judged] for audit in audits])
-        is_right = np.array([audit.is_right[judged] for audit in audits])
-        self.promise: Promise = promise(np.append(others, confidence[0]), confidence, is_right, precision)
+        self._others = len(others)
+        judged = audit.predicted != NO_ANSWER
+        audits = [*map(audit.at_level, self._levels[:-1]), audit]
+        confidence = np.array([level.confidence[judged] for level in audits])
+        is_right = np.array([level.is_right[judged] for level in audits])
+        design = Design(precision)
+        if draw:
+            design = Design(precision, draw.planned, people.audits.index(draw.seed) + 1, len(self._changed))
+        self.promise: Promise = promise(np.append(others, confidence[0]), confidence, is_right, design)
 
     def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
-        """The rows, with a parent for a label where only that is promised, and whether each is accepted.
-
-        A person's own labels are taken to be right.
-        """
+        """The rows, with a parent for a label where only that is promised, and whether each is accepted."""
         threshold = math.inf if self.promise.threshold is None else self.promise.threshold
-        is_accepted = np.asarray(pc.equal(rows["stop_reason"], KNOWN))
         confidence = np.asarray(rows["confidence"].fill_null(-1)).copy()
-        is_accepted = is_accepted | (confidence >= threshold)
+        is_covered = self._is_covered(rows)
+        is_checked = np.isin(rows["node_index"], self._checked) & (confidence >= 0)
+        is_accepted = is_checked | (is_covered & (confidence >= threshold))
         if len(self._levels) == 1:
             return rows, is_accepted
         labels = np.array(rows["label"].to_pylist(), object)
         probabilities = self._probabilities(rows)
         for level in reversed(self._levels[:-1]):
             parents, sums = level.likeliest(probabilities)
-            falls_back = ~is_accepted & (sums >= threshold)
+            falls_back = is_covered & ~is_accepted & (sums >= threshold)
             labels[falls_back] = np.array(level.names, object)[parents[falls_back]]
             confidence[falls_back] = sums[falls_back]
             is_accepted |= falls_back
@@ -63,17 +67,20 @@ class Acceptance:
             rows = rows.set_column(rows.schema.names.index(name), field, pa.array(values, field.type))
         return rows, is_accepted
 
+    def _is_covered(self, rows: pa.Table) -> np.ndarray:
+        return np.asarray(rows["confidence"].is_valid()) & ~np.isin(rows["node_index"], self._uncovered)
+
     def _probabilities(self, rows: pa.Table) -> np.ndarray:
         return probabilities_of(np.asarray(rows["node_index"]), rows, len(self._run.manifest.classes))
 
     def _top_confidences(self) -> np.ndarray:
-        """Of every label that no person gave, at the top level."""
+        """Of every label that the audit speaks for, at the top level."""
         parts = self._run.parts()
-        columns = ["node_index", "stop_reason", "confidence", *["probabilities"] * (len(self._levels) > 1)]
+        columns = ["node_index", "confidence", *["probabilities"] * (len(self._levels) > 1)]
 
         def of_part(number: int) -> np.ndarray:
             rows = parts.table(PREDICTIONS, number, columns)
-            rows = rows.filter((pc.field("stop_reason") != KNOWN) & pc.field("confidence").is_valid())
+            rows = rows.filter(self._is_covered(rows))
             if len(self._levels) == 1:
                 return np.asarray(rows["confidence"])
             return self._levels[0].likeliest(self._probabilities(rows))[1]
@@ -83,9 +90,18 @@ class Acceptance:
     def log(self, accepted: int, nodes: int) -> None:
         wanted = f"{100 * self._precision:g}%"
         audit = self._audit
-        if self.promise.threshold is None and self._has_others:
+        for warning in audit.warnings():
+            logger.warning("%s", warning)
+        if self._changed:
             logger.warning(
-                "Nothing can be promised at %s, so only people's own labels are accepted. %s", wanted, self._remedy()
+                "Labels that were given after the audit was drawn are not accepted: %s. A fresh audit would cover "
+                "them: graphreact review %s --audit --seed %d --out audit.html",
+                *(f"{len(self._changed):,}", self._run.folder, max(self._people.draws) + 1),
+            )
+        if self.promise.threshold is None and self._others:
+            logger.warning(
+                "Nothing can be promised at %s, so only reviewed and audited labels are accepted. %s",
+                *(wanted, self._remedy()),
             )
             return
         logger.info(
@@ -100,12 +116,13 @@ class Acceptance:
         if weak:
             listed = "; ".join(f"{classes[number]} ({hits} of {count} right)" for number, hits, count in weak)
             logger.warning("The promise is for all accepted labels together. These classes look worse: %s.", listed)
-        for warning in Reviews.read(self._run).warnings():
-            logger.warning("%s", warning)
 
     def _remedy(self) -> str:
         audited = len(self._audit)
         more = self.promise.more_labels
+        command = f"graphreact review {self._run.folder} --audit --out audit.html --count"
+        if len(self._audit.unanswered):
+            return f"First label the nodes that were skipped: {command} {len(self._audit.unanswered)}"
         if more is None:
             return (
                 f"Among the {audited:,} audited nodes even the most confident labels are too often wrong, so a larger "
@@ -114,7 +131,6 @@ class Acceptance:
         state = f"The audit has {audited:,} nodes, and needs" if audited else "There is no audit. It needs"
         if self._run.is_predicted and not audited:
             state = "The earlier run's audit was a sample of other nodes. This run's own needs"
-        return (
-            f"{state} about {more:,} more labels, or more still if they show errors: "
-            f"graphreact review {self._run.folder} --audit --count {more} --out audit.html"
-        )
+        if more >= self._others:
+            return f"{state} a label for each of the {self._others:,} nodes that are left: {command} {self._others}"
+        return f"{state} about {more:,} more labels, or more still if they show errors: {command} {more}"

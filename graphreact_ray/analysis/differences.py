@@ -7,19 +7,19 @@ import pyarrow.compute as pc
 
 from graphreact_ray.encoder.checkpoint import describe_vectors
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import Graph, embedding_differences
 from graphreact_ray.graph.ids import find_nodes, read_ids
 from graphreact_ray.graph.scanning import scattered_vectors
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.graph.texts import digests_of_nodes
+from graphreact_ray.runs.carrying import changed_text_warnings
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.student.drift import measure_drift
 from graphreact_ray.strategies.student.lessons import Lessons
 from graphreact_ray.strategies.student.trained import TrainedStudent
-from graphreact_ray.tables.rows import TEXT, quoted
+from graphreact_ray.tables.rows import TEXT, listed
 
 _SAMPLE = 3000  # old nodes, and as many new ones
-_NAMES_SHOWN = 10
 
 
 def check_same_classes(earlier: Run, graph: Graph, classes: list[str]) -> None:
@@ -27,17 +27,12 @@ def check_same_classes(earlier: Run, graph: Graph, classes: list[str]) -> None:
         "lacks": [name for name in earlier.manifest.classes if name not in classes],
         "adds": [name for name in classes if name not in earlier.manifest.classes],
     }
-    said = [f"it {verb} {_listed(names)}" for verb, names in differences.items() if names]
+    said = [f"it {verb} {listed(names)}" for verb, names in differences.items() if names]
     if said:
         raise InputError(
             f"{graph.folder} has other classes than {earlier.folder}: {', and '.join(said)}. "
             f"Prepare it with the run's classes, or start a `run` on it with evidence.answers={earlier.folder}."
         )
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + more
 
 
 def check_same_vectors(earlier: Run, graph: Graph, trained: TrainedStudent) -> None:
@@ -49,27 +44,20 @@ def check_same_vectors(earlier: Run, graph: Graph, trained: TrainedStudent) -> N
             f"{graph.folder} has another embedder: it has {describe_vectors(ours.embedder, ours.width)}, and "
             f"the run's graph has {describe_vectors(learned.embedding['model'], learned.width)}. {remedy}"
         )
-    for name, value in ours.embedding.items():
-        if ours.embedder and value != learned.embedding[name]:
-            raise InputError(
-                f"{graph.folder} was prepared with embedding.{name}={value!r}, and the graph of {earlier.folder} "
-                f"with {learned.embedding[name]!r}. {remedy}"
-            )
+    for name in embedding_differences(ours.embedding, learned.embedding) if ours.embedder else ():
+        raise InputError(
+            f"{graph.folder} was prepared with embedding.{name}={ours.embedding.get(name)!r}, and the graph of "
+            f"{earlier.folder} with {learned.embedding.get(name)!r}. {remedy}"
+        )
 
 
 def peoples_labels(lessons: Lessons, classes: list[str], graph: Graph) -> tuple[dict[int, int], list[str]]:
     """A class number by node number, and warnings."""
-    nodes = find_nodes(graph, lessons.ids)
-    lessons = lessons.only(nodes != NO_NODE)
-    nodes = nodes[nodes != NO_NODE]
-    labels = dict(zip(nodes.tolist(), lessons.classes(len(classes)).tolist(), strict=True))
-    changed = lessons.only(pc.not_equal(lessons.table["digest"], digests_of_nodes(graph, nodes))).ids
-    if not changed:
-        return labels, []
-    return labels, [
-        f"People's labels are kept by id, and {len(changed):,} of them are for nodes whose text has changed: "
-        f"{_listed(changed)}. Give `learn` the right labels. If these are other nodes, give them ids of their own."
-    ]
+    nodes = lessons.nodes_in(graph)
+    holds = nodes != NO_NODE
+    labels = dict(zip(nodes[holds].tolist(), lessons.classes(len(classes))[holds].tolist(), strict=True))
+    changed = lessons.only(~np.isin(find_nodes(graph, lessons.ids), [NO_NODE, *labels])).ids
+    return labels, changed_text_warnings(list(dict.fromkeys(changed)))
 
 
 def describe_growth(run: Run, graph: Graph, nodes: np.ndarray, old: Graph | None) -> dict[str, Any]:

@@ -37,7 +37,8 @@ def explain(run: Location, node_id: str | int, graph: Location | None = None) ->
 
 def _lines(explanation: NodeExplanation) -> Iterator[str]:
     row = explanation.row
-    yield f"Node {row['node_id']}: " + (f"{row['label']} ({row['confidence']:.0%})" if row["label"] else "failed")
+    no_label = "no class" if row["status"] == "ok" else "failed"
+    yield f"Node {row['node_id']}: " + (f"{row['label']} ({row['confidence']:.0%})" if row["label"] else no_label)
     yield from filter(None, [explanation.text, row["error"] and f"Error: {row['error']}"])
     yield ""
     for step in explanation.steps:
@@ -45,7 +46,8 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
         yield from (_INDENT + _mention(other) for other in step["retrieved"])
         yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
     if explanation.overruled:
-        yield f"The final label, {row['label']}, differs from the teacher's answer, {explanation.overruled}."
+        final = row["label"] or no_label
+        yield f"The final label, {final}, differs from the teacher's answer, {explanation.overruled}."
     if row["stop_reason"] not in (KNOWN, "spread", "completed"):
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
     elif row["stop_reason"] == "spread":

@@ -15,33 +15,43 @@ from graphreact_ray.analysis.acceptance import Acceptance
 from graphreact_ray.analysis.opening import graph_of
 from graphreact_ray.analysis.reasons import Reasons
 from graphreact_ray.errors import ConfigError
+from graphreact_ray.outputs import Output
 from graphreact_ray.runs.levels import Level, Levels
 from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, probabilities_of, probability_matrix
-from graphreact_ray.runs.spreadsheet import cell
+from graphreact_ray.runs.refs import export_ref
+from graphreact_ray.runs.spreadsheet import CSV_ENCODING, cell
 from graphreact_ray.runs.stored_run import ANSWERS, Run
-from graphreact_ray.storage import Folder, Location
+from graphreact_ray.storage import Location
 
 logger = logging.getLogger(__name__)
 _CSV_COLUMNS = ("node_id", "label", "confidence", "source", "status", "error")
 
 
-def export(run: Location, out: Location, precision: float | None = None, graph: Location | None = None) -> int:
+def export(
+    run: Location, out: Location, precision: float | None = None, graph: Location | None = None, partial: bool = False
+) -> int:
     """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number.
 
     With `precision`, the column `accepted` marks the labels of which that share can be promised to be right.
     With `policy.levels`, a label may then be a parent. The last columns give the likeliest name at each level.
+    An unfinished run is exported only with `partial`.
     """
     opened = Run.open(run)
-    folder, name = Folder.of_file(out)
-    if not name.lower().endswith((".csv", ".parquet")):
-        raise ConfigError(f"Cannot tell a format from {name}. End the name with .csv or .parquet.")
-    if f"{folder}/".startswith(tuple(f"{opened.folder}/{own}/" for own in (PREDICTIONS, ANSWERS, "reviews"))):
-        raise ConfigError(f"{folder} holds the run's own files. Give --out a file elsewhere.")
+    output = Output.at(out, "export")
+    if not output.has_ending(".csv", ".parquet"):
+        raise ConfigError(f"Cannot tell a format from {output.name}. End the name with .csv or .parquet.")
+    if f"{output.folder}/".startswith(tuple(f"{opened.folder}/{own}/" for own in (PREDICTIONS, ANSWERS, "reviews"))):
+        raise ConfigError(f"{output.folder} holds the run's own files. Give --out a file elsewhere.")
+    if not partial:
+        opened.check_finished("it is exported only with --partial")
+    output.check()
     acceptance = None if precision is None else Acceptance(opened, precision)
     reasons = Reasons(opened, graph_of(opened, graph))
     classes = opened.manifest.classes
     parts = opened.parts()
-    added = {"reason": pa.string(), "runner_up": pa.string()} | ({"accepted": pa.bool_()} if acceptance else {})
+    added = dict.fromkeys(("ref", "reason", "runner_up"), pa.string()) | (
+        {"accepted": pa.bool_()} if acceptance else {}
+    )
     levels = Levels.of(opened).if_layered
     for number in range(1, len(levels) + 1):
         added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
@@ -57,12 +67,13 @@ def export(run: Location, out: Location, precision: float | None = None, graph: 
                 rows, is_accepted = acceptance.applied_to(rows)
                 columns.append(is_accepted)
                 accepted += int(is_accepted.sum())
-            columns = [*rows.columns, *columns, *_level_columns(rows, levels)]
+            refs = list(map(export_ref, rows["node_id"].to_pylist(), rows["label"].to_pylist()))
+            columns = [*rows.columns, refs, *columns, *_level_columns(rows, levels)]
             count += len(rows)
             yield pa.table(columns, schema=schema)
 
-    with folder.writing(name) as path:
-        if name.lower().endswith(".parquet"):
+    with output.writing() as path:
+        if output.has_ending(".parquet"):
             _write_parquet(path, schema, tables())
         else:
             _write_csv(path, [*_CSV_COLUMNS, *added], tables())
@@ -99,7 +110,7 @@ def _write_parquet(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) ->
 
 
 def _write_csv(path: Path, columns: list[str], tables: Iterable[pa.Table]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding=CSV_ENCODING, newline="") as file:
         rows = csv.writer(file)
         rows.writerow(columns)
         for table in tables:

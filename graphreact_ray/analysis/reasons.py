@@ -42,7 +42,7 @@ class Reasons:
             answer = self.answer_for(node)
             teacher = "A recorded answer says" if node in is_recorded else "The LLM answered"
             if stop_reason == KNOWN:
-                sentence = "A person gave this label"
+                sentence = "A person gave this label" if label else "A person found that no class fits"
             elif label is None:
                 sentence = f"It has no label, since its trajectory failed: {' '.join(error.split()).rstrip('.')}"
             elif answer is None:

@@ -22,8 +22,7 @@ class SavedStudent:
         self.folder = Folder(folder)
         self._trained = TrainedStudent.load(self.folder)
         self.classes = self._trained.manifest.classes
-        settings = self._trained.manifest.embedding
-        self._embedder = Embedder(settings["model"], settings["max_tokens"], prefix=settings["prefix"])
+        self._embedder = Embedder(self._trained.manifest.embedding)
 
     def __repr__(self) -> str:
         return f"<SavedStudent {self.folder}: {len(self.classes):,} classes>"

@@ -13,6 +13,7 @@ from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.audit import Audit
 from graphreact_ray.runs.parts import PREDICTIONS, class_numbers
+from graphreact_ray.runs.people import UNANSWERED
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.tables.rows import TEXT
 
@@ -50,7 +51,7 @@ class ScoredRun:
         audit = Audit.read(self.run)
         rows = self.rows.copy()
         rows["truth"] = UNLABELLED
-        is_there = np.isin(audit.nodes, rows["node"])
+        is_there = np.isin(audit.nodes, rows["node"]) & (audit.truth != UNANSWERED)
         places = np.searchsorted(np.ascontiguousarray(rows["node"]), audit.nodes[is_there])
         for name in ("truth", "predicted", "confidence"):
             rows[name][places] = getattr(audit, name)[is_there]

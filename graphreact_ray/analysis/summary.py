@@ -9,6 +9,7 @@ _UNKNOWN = "unknown; to find out, label the sample from `graphreact review RUN -
 _BY_STATE = {
     "deleted": "Freed {}.",
     "unused": "Add --delete to free {}.",
+    "missing": "Runs that are no longer where they were used {}. If they have been deleted, add --force.",
     "untracked": "An earlier release made {}, and its runs are unknown. Name them with --keep, and add --force.",
     "unfinished": "A `prepare` is writing {}, or was interrupted. If none is running, add --force.",
 }

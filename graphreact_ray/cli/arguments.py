@@ -75,7 +75,11 @@ def _review(arguments: Arguments) -> None:
     count = api.review(arguments.run, arguments.out, arguments.count, arguments.audit, arguments.seed, arguments.graph)
     is_table = arguments.out.lower().endswith(".csv")
     show(f"Wrote {count:,} nodes to {Folder(arguments.out)}")
-    show("Fill in the column `label`." if is_table else "Open it in a browser, label the nodes, and save the CSV.")
+    show(
+        "Fill in the column `label`, with (none) where no class fits."
+        if is_table
+        else "Open it in a browser, label the nodes, and save the CSV."
+    )
     show(f"Then: graphreact learn {arguments.run} {arguments.out if is_table else 'FILE.csv'}")
 
 
@@ -85,7 +89,7 @@ def _learn(arguments: Arguments) -> None:
 
 
 def _export(arguments: Arguments) -> None:
-    count = api.export(arguments.run, arguments.out, arguments.precision, arguments.graph)
+    count = api.export(arguments.run, arguments.out, arguments.precision, arguments.graph, arguments.partial)
     show(f"Wrote {count:,} predictions to {Folder(arguments.out)}")
 
 
@@ -145,10 +149,12 @@ def _parser() -> argparse.ArgumentParser:
     review = add(_review, "choose nodes for a person to label", "RUN", out="FILE.csv|FILE.html", settings=False)
     review.add_argument("--count", type=int, metavar="N", help="how many; 25, or 300 for an audit")
     review.add_argument("--audit", action="store_true", help="a random sample, which measures and never teaches")
-    review.add_argument("--seed", type=int, help="another audit sample; the default is the run's select.seed")
+    review.add_argument("--seed", type=int, help="start a fresh audit; by default the last one goes on")
     learn = add(_learn, "take people's labels, and refit with no LLM", "RUN", "FILE...", settings=False)
+    learn.epilog = "Add source.encoding=NAME, or another setting for reading files, if a message asks for it."
     export = add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
     export.add_argument("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")
+    export.add_argument("--partial", action="store_true", help="export a run that is unfinished")
     student = add(_student, "save a run's student, to label texts from Python", "RUN", out="FOLDER", settings=False)
     for command in (explain, report, review, learn, export, student):
         command.add_argument("--graph", help="the run's graph, if it has moved")
@@ -157,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     prune = add(_prune, "list a graph's versions, and the runs that need each", "GRAPH", settings=False)
     prune.add_argument("--delete", action="store_true", help="delete the versions that are unused")
     prune.add_argument("--keep", action="append", default=[], metavar="RUN", help="a run that has moved")
-    prune.add_argument("--force", action="store_true", help="count untracked and unfinished ones as unused")
+    prune.add_argument("--force", action="store_true", help="count missing, untracked and unfinished ones as unused")
     add(_sweep, "run ablations over seeds; the same command again resumes", "GRAPH...", out="FOLDER")
     add(_train, "train graph tokens on labelled graphs; the same command again resumes", "GRAPH...", out="CHECKPOINT")
     doctor = add(_doctor, "try the storage, the model and one engine, as a job would use them")

@@ -48,8 +48,8 @@ def plan_run(graph: Graph, config: Config) -> Plan:
     classes = config.policy.classes_for(graph.manifest.classes)
     check_classes(classes, config.policy)
     Prompts(built_in_templates() | templates, config, classes).check()
-    evidence = read_evidence(graph, classes, config.evidence)
-    listed = listed_nodes(graph, config.select.ids)
+    evidence = read_evidence(graph, classes, config)
+    listed = listed_nodes(graph, config)
     strategy.check(config.evidence, evidence)
     return Plan(
         graph=graph,

@@ -16,7 +16,7 @@ from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.graph.versions import add_user
-from graphreact_ray.runs.carrying import carried_answers, earlier_graph, record_answered_texts
+from graphreact_ray.runs.carrying import carried_answers, checked_among, earlier_graph, record_texts
 from graphreact_ray.runs.evidence import EVIDENCE, Evidence
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
 from graphreact_ray.runs.reviews import Reviews
@@ -31,6 +31,7 @@ from graphreact_ray.strategies.student.stage import StudentStage
 from graphreact_ray.strategies.student.trained import TrainedStudent
 
 logger = logging.getLogger(__name__)
+_OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")
 
 
 def predict(run: Location, graph: Location, out: Location, *settings: Layer, old_graph: Location | None = None) -> Run:
@@ -48,7 +49,7 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
     classes = config.policy.classes_for(opened.manifest.classes)
     check_same_classes(earlier, opened, classes)
     check_classes(classes, config.policy)
-    listed = listed_nodes(opened, config.select.ids)
+    listed = listed_nodes(opened, config)
     nodes = select_nodes(opened, config.select, listed)
     old = require_graph(earlier, old_graph) if old_graph else earlier_graph(earlier, opened)
     trained, lessons = student_of(earlier, old)
@@ -64,14 +65,14 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
             logger.info("%s is finished already", folder)
             return stored
         labels, warnings = peoples_labels(lessons.of_people, classes, opened)
-        evidence = Evidence(_descriptions(earlier), labels)
+        evidence = Evidence(_descriptions(earlier), labels, checked_among(labels, earlier, opened))
         evidence.save(folder)
         with stored.timed():
             answers, _ = carried_answers(earlier, opened, classes)
             label_with(StudentStage(session.compute(opened), stored, evidence, nodes), trained, lessons, answers)
             growth = describe_growth(earlier, opened, nodes, old)
         growth["warnings"] += warnings
-        record_answered_texts(stored, opened)
+        record_texts(stored, opened)
         facts = {"run": str(earlier.folder), "people_labels": len(labels), "answers": len(answers.nodes), **growth}
         folder.write_json(METRICS, score_run(stored, opened, {"predicted": facts, "warnings": growth["warnings"]}))
     for warning in growth["warnings"]:
@@ -92,7 +93,7 @@ def _config(earlier: Run, given: Config) -> Config:
     levels = given.policy.levels or before.policy.levels
     policy = before.policy.replace(name=CASCADE, teacher=RECORDED, levels=levels)
     return without_unread_columns(
-        before.replace(policy=policy, evidence=given.evidence, select=given.select, run=given.run, ray=given.ray)
+        before.replace(policy=policy, **{name: getattr(given, name) for name in _OWN_SECTIONS})
     )
 
 

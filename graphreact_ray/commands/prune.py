@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from graphreact_ray.encoder import checkpoint
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph import versions
 from graphreact_ray.graph.format import Graph
@@ -17,7 +18,7 @@ def prune(
     """A row for each version of a graph, the current one first. With `delete`, those that are `unused` go.
 
     `keep` names runs that the graph does not know of, since they have moved or could not write to it. With `force`,
-    `untracked` versions and `unfinished` folders count as unused.
+    `missing` and `untracked` versions and `unfinished` folders count as unused.
     """
     folder = Graph.open(graph).folder
     for run in map(Run.open, as_list(keep)):
@@ -38,15 +39,17 @@ def prune(
 def _version_row(version: Graph, current: Graph, force: bool) -> dict[str, Any]:
     users = versions.users_of(version)
     needing = [str(user) for user in users if user.exists(lease.FILE) or _rests_on(user, version)]
+    missing = [str(user) for user in users if str(user) not in needing and not user.exists(checkpoint.MANIFEST)]
     if version is current:
         state = "current"
     elif needing:
         state = "needed"
+    elif missing and not force:  # A run that is not where it was may have moved, even if another has taken its place.
+        state = "missing"
     elif versions.is_untracked(version) and not force:
         state = "untracked"
     else:
         state = "unused"
-    missing = [str(user) for user in users if not user.exists()]
     facts = {"nodes": version.manifest.nodes, "runs": needing, "missing_runs": missing}
     return _row(version.folder, version.manifest.data, state) | facts
 

@@ -9,11 +9,11 @@ from graphreact_ray.errors import RunError
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.runs.carrying import record_answered_texts
+from graphreact_ray.runs.carrying import record_texts
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import score_run
-from graphreact_ray.runs.starting import model_of, start_or_resume
+from graphreact_ray.runs.starting import llm_of, start_or_resume
 from graphreact_ray.runs.stored_run import CONFIG, MANIFEST, METRICS, Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location
@@ -35,7 +35,7 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
 
 
 def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
-    plan = session.admit(plan, model_of(folder))
+    plan = session.admit(plan, llm_of(folder))
     config = plan.config
     with lease(folder) as session.guard:
         stored = start_or_resume(folder, plan)
@@ -49,7 +49,7 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
             strategy_metrics = strategy_for(config.policy).label(session, plan, stored)
         metrics = score_run(stored, plan.graph, strategy_metrics)
         metrics["warnings"] += plan.evidence.warnings
-        record_answered_texts(stored, plan.graph)
+        record_texts(stored, plan.graph)
         folder.write_json(METRICS, metrics)
     for warning in metrics["warnings"]:
         logger.warning("%s", warning)

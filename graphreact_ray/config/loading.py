@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from graphreact_ray.config import keys
 from graphreact_ray.config.layers import Layer, read_layer
 from graphreact_ray.config.schema import Config, Section
+from graphreact_ray.config.secrets import check_key_variable, without_secrets
 from graphreact_ray.errors import ConfigError
 
 
@@ -36,15 +37,17 @@ def load_config(*layers: Layer) -> Config:
         origins |= dict.fromkeys(values, origin)
     merged = OmegaConf.to_container(OmegaConf.unsafe_merge(*trees))
     try:
-        return Config.model_validate(_unwrapped(merged))
+        config = Config.model_validate(_unwrapped(merged))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"][:2]))
         raise ConfigError(f"{origins.get(key, '')}{key} cannot be {problem['input']!r}: {problem['msg']}.") from None
+    check_key_variable(config)
+    return config
 
 
 def dump_config(config: Section) -> str:
-    return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(without_secrets(config.model_dump()), sort_keys=False, allow_unicode=True)
 
 
 def _tree(values: Mapping[str, Any]) -> DictConfig:

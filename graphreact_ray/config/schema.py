@@ -21,10 +21,8 @@ from pydantic import (
 from graphreact_ray.config.memory_tables import Columns, as_columns, as_id_column
 
 CASCADE = "cascade"
-ENGLISH_ONLY = (
-    "The default embedder is for English. For other languages, prepare with "
-    "embedding.model=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
-)
+ENGLISH_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RECORDED = "recorded"
 EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "label"), "answers": ("id", "label")}
 
@@ -51,7 +49,10 @@ class SourceConfig(Section):
     encoding: str | None = None
     delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
     quotes: bool | None = None
-    edge_layout: Literal["pairs", "indexed", "adjacency", "two_rows"] | None = None
+    comments: bool | None = None
+    edge_layout: Literal["pairs", "indexed", "adjacency", "two_rows", "matrix"] | None = None
+    edge_header: bool | None = None
+    class_header: bool | None = None
     drop_bad_rows: bool = False
     corpus: bool = False
     folder: str | None = None
@@ -73,7 +74,8 @@ class SourceConfig(Section):
 
 
 class EmbeddingConfig(Section):
-    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    model: str | None = None
+    revision: str | None = None
     max_tokens: PositiveInt = 128
     prefix: str = ""
     made_supplied: bool = False
@@ -99,6 +101,7 @@ class IndexConfig(Section):
 class LLMConfig(Section):
     backend: Literal["auto", "vllm", "transformers", "openai"] = "auto"
     model: str | None = None
+    revision: str | None = None
     checkpoint: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
     context: int = Field(default=16384, ge=64)
@@ -167,8 +170,10 @@ class PolicyConfig(Section):
 
     @property
     def node_budget(self) -> int:
-        """How many nodes the LLM may see in a cascade. A token budget alone does not limit them."""
-        return self.budget if self.budget is not None else 200 if self.token_budget is None else sys.maxsize
+        """How many nodes the teacher may see in a cascade. A token budget alone, or a recording, sets no limit."""
+        if self.budget is not None:
+            return self.budget
+        return 200 if self.token_budget is None and self.teacher != RECORDED else sys.maxsize
 
 
 class EvidenceConfig(Section):
@@ -231,6 +236,7 @@ class SelectConfig(Section):
 
 class RunConfig(Section):
     retry_failed: bool = False
+    allow_change: list[Literal["llm.base_url", "llm.backend", "llm.revision", "policy.code"]] = []
     commit_seconds: PositiveFloat = 10
     max_attempts: PositiveInt = 3
     max_failure_rate: float = Field(default=0.5, ge=0, le=1)
@@ -265,7 +271,7 @@ class TrainConfig(Section):
     groups_a_step: PositiveInt = 2
     extra_classes: PositiveInt = 24
     learning_rate: PositiveFloat = 0.02
-    warm_start: Literal["classes", "words", "random"] = "classes"
+    warm_start: Literal["classes", "words", "random"] = "words"
     lora_rank: int = Field(default=0, ge=0, le=256)
     lora_learning_rate: PositiveFloat = 0.001
     reword: float = Field(default=0, ge=0, le=1)

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import simplified
 from graphreact_ray.tables.rows import Problems, Rows, quoted
 
 MAX_CLASSES = 10_000
-_HEADER = re.compile("(label|class|category)(name)?|labels|classes|categories|names?|0")
 
 
 def check_classes(rows: Rows, problems: Problems) -> list[str]:
@@ -30,9 +28,6 @@ def check_classes(rows: Rows, problems: Problems) -> list[str]:
             problems.report("repeated classes", rows.place(row), message)
     if len(classes) < 2:
         raise InputError(f"{rows.file} needs at least two classes. Write one name on each line.")
-    first_name, second_name, *_ = classes
-    if _HEADER.fullmatch(simplified(first_name)) and not (first_name + second_name).isdigit():
-        problems.warn(f"{rows.place(0)}: {quoted(first_name)} is read as a class. If it is a header, remove it.")
     return list(classes)
 
 

@@ -51,8 +51,8 @@ def unpack(archive: Path, folder: Path) -> Path:
         draft = folder.with_name(f".{folder.name}.part")
         shutil.rmtree(draft, ignore_errors=True)
         try:
-            _check_size(archive)
-            shutil.unpack_archive(archive, draft, filter=None if archive.suffix == ".zip" else "data")
+            extract = _unzip if archive.suffix == ".zip" else _untar
+            extract(archive, draft)
         except (*DAMAGE, tarfile.TarError, zipfile.LargeZipFile) as error:
             shutil.rmtree(draft, ignore_errors=True)
             raise InputError(
@@ -63,15 +63,26 @@ def unpack(archive: Path, folder: Path) -> Path:
     return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
 
 
-def _check_size(archive: Path) -> None:
-    stored = archive.stat().st_size
-    if archive.suffix == ".zip":
-        with zipfile.ZipFile(archive) as zipped:
-            check_zip_inflation(zipped, stored, str(archive))
-        return
+def _unzip(archive: Path, folder: Path) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        check_zip_inflation(zipped, archive.stat().st_size, str(archive))
+        zipped.extractall(folder)
+
+
+def _untar(archive: Path, folder: Path) -> None:
+    """Only the content of plain files is taken. tarfile's safe filter needs a later Python than Debian 12's."""
     with tarfile.open(archive) as packed:
         for inflated in itertools.accumulate(member.size for member in packed):
-            check_inflation(inflated, stored, str(archive))
+            check_inflation(inflated, archive.stat().st_size, str(archive))
+        folder.mkdir(parents=True)
+        for member in packed:
+            target = (folder / member.name).resolve()
+            if not (target.is_relative_to(folder.resolve()) and (member.isfile() or member.isdir())):
+                raise tarfile.TarError(f"{member.name!r} is a link or a device, or lies outside the archive")
+            if content := packed.extractfile(member):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
 
 
 def _size(path: Path) -> int:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from graphreact_ray.config.schema import Config
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.retrieval.embedder import MAX_CHARS_A_TOKEN, Embedder
 from graphreact_ray.runtime import cluster, sizing, tasks
+from graphreact_ray.runtime.autoscaler import obtainable_gpus
 from graphreact_ray.runtime.progress import Progress
 from graphreact_ray.storage import Folder
 
@@ -28,21 +30,19 @@ class EmbeddingActor(Embedder):
         return len(texts)
 
 
-def embed_nodes(nodes: pa.Table, parts: Folder, config: Config) -> None:
-    """Embed the parts that are not in the folder yet."""
+def embed_nodes(nodes: pa.Table, parts: Folder, settings: dict[str, Any], config: Config) -> None:
+    """Embed the parts that are not in the folder yet. `settings` are the graph's `Manifest.embedding`."""
     committed = set(parts.names())
     missing = [start for start in range(0, len(nodes), PART_ROWS) if _name(start) not in committed]
     if not missing:
         return
-    settings = config.embedding
     done = len(nodes) - sum(min(PART_ROWS, len(nodes) - start) for start in missing)
     gpus, replicas = _plan_actors(len(nodes) - done, config)
     actor = ray.remote(EmbeddingActor).options(num_gpus=gpus, max_restarts=-1)
     threads = cluster.threads_for(replicas)
-    actors = [
-        actor.remote(settings.model, settings.max_tokens, threads, prefix=settings.prefix) for _ in range(replicas)
-    ]
-    chars = settings.max_tokens * MAX_CHARS_A_TOKEN
+    # Ray hides no card from an actor that asks for none.
+    actors = [actor.remote(settings, threads, None if gpus else "cpu") for _ in range(replicas)]
+    chars = settings["max_tokens"] * MAX_CHARS_A_TOKEN
 
     def submit(embedder: ray.actor.ActorHandle, start: int) -> ray.ObjectRef:
         rows = nodes.slice(start, PART_ROWS).select(["title", "text"]).to_pylist()
@@ -66,7 +66,7 @@ def _plan_actors(nodes: int, config: Config) -> tuple[float, int]:
     gpus = settings.gpus
     if gpus is None:
         is_slow_on_cpus = nodes / _NODES_A_CPU_SECOND / max(1, cluster.cpus()) > start_seconds
-        gpus = min(1, cluster.obtainable_gpus() if is_slow_on_cpus else cluster.gpus())
+        gpus = min(1, obtainable_gpus() if is_slow_on_cpus else cluster.gpus())
     parts = math.ceil(nodes / PART_ROWS)
     if not gpus:
         return 0, min(parts, settings.replicas or max(1, cluster.cpus() // 4))

@@ -12,11 +12,12 @@ from graphreact_ray.datasets.source import Source, class_rows, edge_columns, nod
 from graphreact_ray.datasets.stray_edges import check_for_stray_edges
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.columns import Wanted
+from graphreact_ray.tables.columns import Wanted, simplified
 from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, Reader
-from graphreact_ray.tables.rows import Rows
+from graphreact_ray.tables.rows import Rows, quoted
 
 _NO_EDGES = "-"
+_CLASS_HEADER = re.compile("(label|class|category)(name)?|labels|classes|categories|names?|0")
 
 
 def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source: bool = True) -> Source:
@@ -86,7 +87,20 @@ def read_classes(folder: Folder, config: SourceConfig, reader: Reader) -> Rows |
         raise InputError(f"source.classes={config.classes} is not there. Name a file with one class on each line.")
     lines = enumerate((line.strip() for line in reader.lines(folder, name)), 1)
     kept = {number: line for number, line in lines if line and not line.startswith("# ")}
+    if kept and _has_header(kept, f"{folder}/{name}", config):
+        del kept[min(kept)]
     return Rows(class_rows(list(kept.values()), name).table, f"{folder}/{name}", list(kept))
+
+
+def _has_header(lines: dict[int, str], file: str, config: SourceConfig) -> bool:
+    first, *rest = lines.values()
+    could_be = _CLASS_HEADER.fullmatch(simplified(first)) and not "".join([first, *rest[:1]]).isdigit()
+    if could_be and config.class_header is None:
+        raise InputError(
+            f"{file}, row {min(lines)}: if {quoted(first)} is a header, set source.class_header=true. "
+            "If it is a class, set source.class_header=false."
+        )
+    return bool(config.class_header)
 
 
 def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:

@@ -17,13 +17,15 @@ from numpy.typing import ArrayLike
 
 from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.config.schema import ENGLISH_ONLY, Config, EmbeddingConfig
+from graphreact_ray.config.schema import Config
 from graphreact_ray.datasets.checks import Checked, check
+from graphreact_ray.datasets.embedder_choice import choose_embedder
 from graphreact_ray.datasets.embedding import embed_nodes, read_parts
 from graphreact_ray.datasets.objects import read_edges
 from graphreact_ray.datasets.opening import benchmark_name, open_source
 from graphreact_ray.datasets.reuse import Reuse
 from graphreact_ray.datasets.statistics import describe
+from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import MANIFEST, Graph, Manifest
 from graphreact_ray.graph.ids import write_ids
 from graphreact_ray.graph.labels import UNLABELLED, write_labels
@@ -61,6 +63,9 @@ def prepare(
     """
     config = load_config(*settings)
     folder = Folder(out)
+    earlier = list(versions_in(folder))
+    if not earlier and folder.exists(MANIFEST) and not unfinished_folders(folder):
+        raise InputError(f"{folder}/{MANIFEST} is there, and `prepare` did not write it. Give --out another folder.")
     with tempfile.TemporaryDirectory(prefix="graphreact-") as scratch:
         reader = Reader(Problems(config.source.drop_bad_rows), config.source)
         opened = open_source(source, config.source, reader, Path(scratch), classes)
@@ -73,8 +78,11 @@ def prepare(
             logger.warning("Dropped for %s: %s", kind, f"{count:,}")
         logger.info("Read %s nodes and %s edges", f"{len(checked.nodes):,}", f"{len(checked.pairs):,}")
         texts = _digest(checked.nodes.select(["title", "text"]))
-        graph = Graph(folder, _plan(checked, texts, config))
-        for version in versions_in(folder):
+        embedder = {"embedder": None}
+        if checked.vectors is None or config.embedding.made_supplied:
+            embedder = choose_embedder(checked.nodes, config.embedding, [version.manifest for version in earlier])
+        graph = Graph(folder, _plan(checked, texts, config, embedder))
+        for version in earlier:
             if version.manifest.data == graph.manifest.data:
                 return _taken_up(version)
         graph.manifest.benchmark = benchmark_name(source, config.source)
@@ -90,9 +98,8 @@ def prepare(
     make_current(graph)
     for name in unfinished_folders(folder):
         folder.delete(name)
-    earlier = len(list(versions_in(folder))) - 1
     if earlier:
-        logger.info("Earlier versions kept: %d. To see what no run needs: graphreact prune %s", earlier, folder)
+        logger.info("Earlier versions kept: %d. To see what no run needs: graphreact prune %s", len(earlier), folder)
     return graph
 
 
@@ -110,18 +117,18 @@ def _taken_up(version: Graph) -> Graph:
     return version
 
 
-def _plan(checked: Checked, texts: str, config: Config) -> Manifest:
+def _plan(checked: Checked, texts: str, config: Config, embedder: dict[str, Any]) -> Manifest:
     nodes = checked.nodes
     count = len(checked.nodes)
     kind, lists = plan_index(count, config.index)
     shards = [asked or math.ceil(count / _NODES_A_SHARD) for asked in (config.graph.shards, config.index.shards)]
-    supplied = checked.vectors is not None
-    embedder = None if supplied and not config.embedding.made_supplied else config.embedding.model
     vectors = _digest(checked.vectors) if checked.vectors is not None else None
     labels = np.asarray(nodes["label"])
     # Labels and shard counts change no prediction, so they stay out of the fingerprint that runs compare.
     content = [texts, _digest(nodes.select(["id", "split"])), _digest(checked.pairs), checked.classes]
-    identity = fingerprint(content, vectors, embedder, *_text_settings(config), kind, lists)
+    # Without a prefix or prompts, a graph has the fingerprint that every release gave it.
+    wording = filter(None, [config.embedding.prefix, embedder.get("embedder_prompts")])
+    identity = fingerprint(content, vectors, embedder["embedder"], config.embedding.max_tokens, *wording, kind, lists)
     splits = {row["values"]: row["counts"] for row in pc.value_counts(nodes["split"]).to_pylist() if row["values"]}
     return Manifest(
         fingerprint=identity,
@@ -136,17 +143,12 @@ def _plan(checked: Checked, texts: str, config: Config) -> Manifest:
         index_shards=shards[1],
         index_kind=kind,
         index_lists=lists,
-        embedder=embedder,
+        **embedder,
         embedder_tokens=config.embedding.max_tokens,
         embedder_prefix=config.embedding.prefix,
-        supplied=supplied,
+        supplied=checked.vectors is not None,
         width=0,
     )
-
-
-def _text_settings(config: Config) -> list[int | str]:
-    """Without a prefix, a graph has the fingerprint that every release gave it."""
-    return [config.embedding.max_tokens, *filter(None, [config.embedding.prefix])]
 
 
 def _digest(data: pa.Table | np.ndarray) -> str:
@@ -167,18 +169,16 @@ def _supplied(vectors: np.ndarray) -> Vectors:
 
 def _embedded(graph: Graph, checked: Checked, texts: str, config: Config) -> Vectors:
     """Embed the texts that no earlier version of the graph holds."""
-    key = [texts, config.embedding.model, *_text_settings(config)]
+    settings = graph.manifest.embedding
     reuse = Reuse.find(graph, checked.nodes)
-    if reuse is None or reuse.is_new.all():
-        if config.embedding.model == EmbeddingConfig().model:
-            logger.info(ENGLISH_ONLY)
-        parts = graph.folder / f"embedding-{fingerprint(*key)}"
-        embed_nodes(checked.nodes, parts, config)
+    if reuse is None:
+        parts = graph.folder / f"embedding-{fingerprint(texts, settings)}"
+        embed_nodes(checked.nodes, parts, settings, config)
         return lambda start, end: map(unit_rows, read_parts(parts, start, end))
     new = checked.nodes.filter(reuse.is_new)
     logger.info("Texts that are new or changed: %s of %s", f"{len(new):,}", f"{len(checked.nodes):,}")
-    parts = graph.folder / f"embedding-{fingerprint(*key, _digest(reuse.is_new))}"
-    embed_nodes(new, parts, config)
+    parts = graph.folder / f"embedding-{fingerprint(texts, settings, _digest(reuse.is_new))}"
+    embed_nodes(new, parts, settings, config)
     return partial(reuse.blocks, parts)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from graphreact_ray.datasets.embedding import read_parts
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import Graph, embedding_differences
 from graphreact_ray.graph.scanning import scattered_vectors
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.graph.texts import digests_of_nodes, digests_of_table
@@ -18,6 +19,8 @@ from graphreact_ray.graph.versions import versions_in
 from graphreact_ray.storage import Folder
 
 _BLOCK = 65_536
+_PROBES = 4
+_SAME_COSINE = 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,33 +32,41 @@ class Reuse:
     def find(cls, graph: Graph, nodes: pa.Table) -> "Reuse | None":
         """Texts are matched by content, so nodes may be reordered or renamed."""
         for earlier in versions_in(graph.folder):
-            if earlier.manifest.embedding == graph.manifest.embedding and not earlier.manifest.supplied:
+            differences = embedding_differences(earlier.manifest.embedding, graph.manifest.embedding)
+            if not (differences or earlier.manifest.supplied):
                 known = digests_of_nodes(earlier, np.arange(earlier.manifest.nodes))
-                return cls(earlier, np.asarray(pc.index_in(digests_of_table(nodes), known).fill_null(NO_NODE)))
+                places = np.asarray(pc.index_in(digests_of_table(nodes), known).fill_null(NO_NODE))
+                return cls(earlier, places) if (places != NO_NODE).any() else None
         return None
 
-    @property
+    @cached_property
     def is_new(self) -> np.ndarray:
-        return np.asarray(self.places == NO_NODE)
+        """Which texts to embed. If the earlier revision is unknown, a few old texts show that it still holds."""
+        is_new = np.asarray(self.places == NO_NODE)
+        if not self.earlier.manifest.embedder_revision:
+            is_new[np.flatnonzero(~is_new)[:_PROBES]] = True
+        return is_new
 
     def blocks(self, parts: Folder, start: int, end: int) -> Iterator[np.ndarray]:
         """The vectors of the nodes from `start` up to `end`. `parts` holds those of the new texts, in order."""
         new_nodes = np.flatnonzero(self.is_new)
         for at in range(start, end, _BLOCK):
-            places = self.places[at : min(at + _BLOCK, end)]
-            is_new = places == NO_NODE
+            block = slice(at, min(at + _BLOCK, end))
+            places = self.places[block]
+            is_old = places != NO_NODE
+            is_new = self.is_new[block]
             vectors = np.empty((len(places), self.earlier.manifest.width), np.float32)
-            vectors[~is_new] = scattered_vectors(self.earlier, places[~is_new], self.earlier.text_space)
+            vectors[is_old] = scattered_vectors(self.earlier, places[is_old], self.earlier.text_space)
             if is_new.any():
                 first, last = np.searchsorted(new_nodes, [at, at + len(places)]).tolist()
-                vectors[is_new] = self._checked(np.concatenate(list(read_parts(parts, first, last))))
+                fresh = unit_rows(np.concatenate(list(read_parts(parts, first, last))))
+                self._check_same(vectors[is_new & is_old], fresh[is_old[is_new]])
+                vectors[~is_old] = fresh[~is_old[is_new]]
             yield vectors
 
-    def _checked(self, vectors: np.ndarray) -> np.ndarray:
-        manifest = self.earlier.manifest
-        if vectors.shape[1] != manifest.width:
+    def _check_same(self, before: np.ndarray, now: np.ndarray) -> None:
+        if before.shape != now.shape or ((before * now).sum(1) < _SAME_COSINE * (before * before).sum(1)).any():
             raise InputError(
-                f"{manifest.embedder} is no longer the model that embedded {self.earlier.folder}: its vectors were "
-                f"{manifest.width} wide, and are {vectors.shape[1]}. Give --out a new folder."
+                f"{self.earlier.manifest.embedder} is no longer the model that embedded {self.earlier.folder}. "
+                "Set embedding.revision to the one that did, or give --out a new folder."
             )
-        return unit_rows(vectors)

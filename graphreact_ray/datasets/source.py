@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.matching import positions
-from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Rows
+from graphreact_ray.tables.rows import BATCH_ROWS, Rows
 
 _NODE_COLUMNS = ("title", "text", "label", "split", "embedding")
 
@@ -29,11 +28,7 @@ def node_columns(config: SourceConfig) -> Wanted:
 
 def edge_columns(config: SourceConfig, ids: pa.Array | None = None) -> Wanted:
     """With the nodes' ids, the columns can be found in a file that does not name them."""
-
-    def are_nodes(texts: list[str]) -> np.ndarray:
-        return positions(pa.array(texts, TEXT), ids) >= 0
-
-    return Wanted(("src", "dst"), (), _named(config, ("src", "dst")), None if ids is None else are_nodes)
+    return Wanted(("src", "dst"), (), _named(config, ("src", "dst")), ids)
 
 
 def class_rows(names: Sequence[str], file: str) -> Rows:

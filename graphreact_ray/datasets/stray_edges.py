@@ -46,7 +46,8 @@ def _header_if_edges(folder: Folder, name: str, ids: pa.Array) -> list[str] | No
     if (folder / name).is_folder() or folder.size(name) > _LARGEST_OPENED:
         return None
     try:
-        rows = next(Reader(Problems(True, is_quiet=True)).rows(folder, name, edge_columns(SourceConfig(), ids)), None)
+        reader = Reader(Problems(True, is_quiet=True), SourceConfig(edge_header=False))
+        rows = next(reader.rows(folder, name, edge_columns(reader.config, ids)), None)
     except InputError:
         return None
     if rows is None or np.mean([positions(column, ids) >= 0 for column in rows.table.columns]) <= 0.5:

@@ -31,6 +31,7 @@ class CheckpointManifest(BaseModel):
     format: int = FORMAT
     fingerprint: str
     base_model: str
+    base_revision: str | None = None
     embedder: str | None
     encoder: EncoderShape
     graph_tokens: int

@@ -22,6 +22,7 @@ class Backlog:
         self._recent: deque[tuple[int, int]] = deque()
         self.nodes = sum(len(task.nodes) for task in self._waiting)  # waiting or held
         self.failed = 0
+        self.is_out_of_tokens = False
 
     @property
     def waiting(self) -> int:
@@ -43,7 +44,11 @@ class Backlog:
         self._open_parts.remove(task.part)
         self.nodes -= len(task.nodes) - len(result.unfinished)
         self.failed += len(result.errors)
-        if len(result.unfinished):
+        self.is_out_of_tokens |= result.is_out_of_tokens
+        if self.is_out_of_tokens:
+            self.nodes -= len(result.unfinished) + sum(len(task.nodes) for task in self._waiting)
+            self._waiting.clear()
+        elif len(result.unfinished):
             self._waiting.extendleft(reversed(self._retries(task, result)))
         self._check_failure_rate(result)
 

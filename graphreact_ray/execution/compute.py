@@ -26,7 +26,7 @@ class Compute(Protocol):
         ...
 
     def embedder(self) -> AbstractContextManager[Embed]:
-        """A function that embeds a few texts as the graph's were."""
+        """A function that embeds a few queries to match the graph's texts."""
         ...
 
 
@@ -42,10 +42,8 @@ class DriverCompute:
     @contextmanager
     def embedder(self) -> Iterator[Embed]:
         graph = self.client.graph
-        manifest = graph.manifest
-        # A GPU here may be an engine's.
-        embedder = Embedder(str(manifest.embedder), manifest.embedder_tokens, None, "cpu", manifest.embedder_prefix)
-        yield lambda texts: _checked(embedder.embed(texts), graph)
+        embedder = Embedder(graph.manifest.embedding, device="cpu")  # A GPU here may be an engine's.
+        yield lambda texts: _checked(embedder.embed(texts, "query"), graph)
 
 
 class ClusterCompute:
@@ -62,7 +60,7 @@ class ClusterCompute:
     def embedder(self) -> Iterator[Embed]:
         embedder = start_embedder(self._graph)
         try:
-            yield lambda texts: _checked(tasks.get(embedder.actors[0].embed.remote(texts)), self._graph)
+            yield lambda texts: _checked(tasks.get(embedder.actors[0].embed.remote(texts, "query")), self._graph)
         finally:
             embedder.stop()
 

@@ -38,8 +38,9 @@ def drain(
             placed_at = time.monotonic()
         _hand_out(backlog, pool, job_ref, served_ref)
         pool.resize(backlog.nodes + upcoming, bool(backlog.waiting or upcoming))
-        working_seconds += _collect(backlog, pool)
-        _show_progress(backlog, pool, progress)
+        working_seconds += _collect(backlog, pool, job)
+        if not backlog.is_out_of_tokens:
+            _show_progress(backlog, pool, progress)
     return working_seconds
 
 
@@ -54,11 +55,13 @@ def _hand_out(backlog: Backlog, pool: EnginePool, job: ray.ObjectRef, served: ra
             takers.append(replica)
 
 
-def _collect(backlog: Backlog, pool: EnginePool) -> float:
+def _collect(backlog: Backlog, pool: EnginePool, job: Job) -> float:
     """Settle the tasks that end in one wait. Returns its length, or 0 if no engine was ready."""
     was_working = bool(pool.ready)
     started = time.monotonic()
     for task, result in pool.wait():
+        if job.purse:
+            job.purse.close.remote(task.ticket)
         backlog.settle(task, result)
     return time.monotonic() - started if was_working else 0.0
 

@@ -1,6 +1,8 @@
 """A job is one policy over a list of nodes. A task is the piece of it that a worker takes."""
 
+import uuid
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,7 @@ class Job:
     bias: np.ndarray
     shortlists: dict[int, list[int]] = field(default_factory=dict)  # by node: the only classes that it is offered
     measures_bias: bool = False
+    purse: Any = None  # under a cap, the actor that holds the tokens
 
     @classmethod
     def of(cls, title: str, plan: Plan, run: Run, subfolder: str | None = None) -> "Job":
@@ -38,6 +41,7 @@ class Task:
     nodes: np.ndarray
     losses: int = 0  # how often an engine or a worker died while it held these nodes
     give_up: str | None = None  # when set, the nodes are recorded as failed for this reason
+    ticket: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def alone(self) -> bool:
@@ -51,3 +55,4 @@ class TaskResult:
     finished: int = 0
     errors: list[str] = field(default_factory=list)
     lost: str | None = None  # why the engine died, if it did
+    is_out_of_tokens: bool = False

@@ -14,6 +14,7 @@ from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.retrieval.merge import nearest_nodes
+from graphreact_ray.runs.parts import NO_CLASS, NO_CLASS_NAME
 from graphreact_ray.runtime.batching import Batcher
 
 
@@ -55,7 +56,8 @@ class ShardPorts:
         self._limits = config.prompts
         self._graph_tokens = config.policy.graph_tokens
         classes = config.policy.classes_for(served.graph.manifest.classes)
-        self._known = {node: classes[label] for node, label in (known or {}).items()}
+        names = {NO_CLASS: NO_CLASS_NAME, **dict(enumerate(classes))}
+        self._known = {node: names[label] for node, label in (known or {}).items()}
         self._client = GraphClient(served.graph, served.graph_shards)
         self._corpus = ShardPorts(served.corpus, config) if served.corpus else None
         self._near = Batcher(self.breadth_first_batch)
@@ -102,7 +104,9 @@ class ShardPorts:
         if self._served.embedder is None:
             raise ConfigError("A text query needs index.space=text and a graph whose text was embedded by `prepare`.")
         nodes, texts, counts = zip(*asks, strict=True)
-        return await self.nearest(await self._served.embedder.call(0, "embed", texts), max(counts), np.array(nodes))
+        return await self.nearest(
+            await self._served.embedder.call(0, "embed", texts, "query"), max(counts), np.array(nodes)
+        )
 
     async def _documents_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
         if self._corpus is None:

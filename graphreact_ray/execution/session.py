@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphreact_ray.config.schema import Config, LLMConfig
+from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution import serving
 from graphreact_ray.execution.backlog import Backlog
 from graphreact_ray.execution.compute import ClusterCompute, Compute, DriverCompute
@@ -15,6 +16,7 @@ from graphreact_ray.execution.engine_settings import resolve_on_cluster
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.placement import Placement
 from graphreact_ray.execution.pool import EnginePool
+from graphreact_ray.execution.purse import open_purse
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
@@ -41,17 +43,17 @@ class Session:
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
         self.working_seconds = 0.0  # time spent on jobs while an engine was ready
 
-    def admit(self, plan: Plan, began_with: str | None = None) -> Plan:
+    def admit(self, plan: Plan, began_with: LLMConfig | None = None) -> Plan:
         """The plan with the engines' settings, whose defaults depend on the cluster's hardware.
 
-        `began_with` is the model of a run that is being resumed.
+        `began_with` has those of a run that is being resumed. They outrank a default.
         """
         if not plan.asks_llm:
             return plan
         if self.llm is None:
             self._connect()
-            llm = self._config.llm.replace(model=self._config.llm.model or began_with)
-            self.llm = resolve_on_cluster(llm, plan.checkpoint, plan.only_chooses)
+            llm = backends.resumed(self._config.llm, began_with) if began_with else self._config.llm
+            self.llm = resolve_on_cluster(llm, plan.checkpoint, plan.only_chooses, not self.has_custom_engine)
             if self.llm.gpus and not self.has_custom_engine:
                 check_access(str(self.llm.model))
             placement = Placement.of(plan.config.replace(llm=self.llm), plan.policy)
@@ -88,8 +90,16 @@ class Session:
             if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
                 self._start_engines(backlog.nodes + upcoming)
             served = self.serve(job.plan, job.run)
-            with Progress(job.title, len(nodes), len(nodes) - backlog.nodes) as progress:
-                self.working_seconds += drain(backlog, self.pool, job, served, upcoming, self.guard, progress)
+            cap = job.plan.config.policy.token_budget
+            with open_purse(job.run, cap) as purse, Progress(job.title, len(nodes), len(nodes) - backlog.nodes) as bar:
+                paid = replace(job, purse=purse)
+                self.working_seconds += drain(backlog, self.pool, paid, served, upcoming, self.guard, bar)
+            if backlog.is_out_of_tokens:
+                left = sum(map(len, job.parts.unfinished(nodes, False).values()))
+                raise BudgetSpent(
+                    f"{job.title} stopped at policy.token_budget={cap}, with {left:,} of {len(nodes):,} nodes left. "
+                    "The answers are kept: raise the budget to go on. A cascade labels every node within any budget."
+                )
             limits = limits.replace(retry_failed=False)
 
     def done_asking(self) -> None:

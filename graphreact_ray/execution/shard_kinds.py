@@ -48,6 +48,5 @@ def start_index_shards(store: VectorStore, config: IndexConfig, hosts: Hosts = L
 
 def start_embedder(graph: Graph, hosts: Hosts = LASTING) -> ActorShards:
     """One actor that embeds texts as the graph's were. It loads its model when first called."""
-    manifest = graph.manifest
-    arguments = (manifest.embedder, manifest.embedder_tokens, 1, "cpu", manifest.embedder_prefix)
+    arguments = (graph.manifest.embedding, 1, "cpu")
     return ActorShards(Embedder, "embedder", [ShardSpec(arguments, _EMBEDDER_BYTES)], hosts)

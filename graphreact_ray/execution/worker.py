@@ -1,7 +1,8 @@
 """The actor that drives one engine: it runs trajectories and commits their parts."""
 
 import asyncio
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestEr
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
 from graphreact_ray.execution.live_metrics import LiveMetrics
+from graphreact_ray.execution.purse import OutOfTokens, paying
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.reasoning.ports import Node
@@ -75,15 +77,14 @@ class Worker:
                     part = part.updated(job.parts.tabulate(fresh))
                     await asyncio.to_thread(job.parts.commit, task.part, part)
                     self._metrics.record(fresh)
-            if work.done():
-                work.result()
+            is_out_of_tokens = work.done() and work.result()
         finally:
             work.cancel()
             halt.cancel()
             del self._held[task.part]
         unfinished = np.setdiff1d(nodes, [result.node.index for result in results[:committed]])
         errors = [result.error for result in results[:committed] if result.error]
-        return TaskResult(unfinished, committed, errors, self._engine.lost)
+        return TaskResult(unfinished, committed, errors, self._engine.lost, is_out_of_tokens)
 
     def _adopt(self, job: Job, served: ServedGraph) -> None:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
@@ -105,30 +106,37 @@ class Worker:
                 job.measures_bias,
             )
 
-    async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> None:
+    async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> bool:
+        """Returns whether the cap left any node out."""
         targets = await self._ports.targets(nodes)
         if task.give_up:
             results += [NodeResult(node, [], None, task.give_up) for node in targets]
-            return
+            return False
         try:
             async with asyncio.TaskGroup() as group:
                 for node in targets:
-                    group.create_task(self._label_one(job, node, results))
+                    group.create_task(self._label_one(job, task, node, results))
         except ExceptionGroup as errors:
             if not isinstance(errors.exceptions[0], EngineLost):
                 raise errors.exceptions[0] from None
+            return False
+        return len(results) < len(targets)
 
-    async def _label_one(self, job: Job, node: Node, results: list[NodeResult]) -> None:
-        async with self._slots:
-            self._in_flight += 1
-            trajectory = Trajectory(node, self._context)
-            try:
-                results.append(NodeResult(node, trajectory.steps, await trajectory.follow(job.policy)))
-            except (EngineLost, *_ENDS_THE_JOB):
-                raise
-            except Exception as error:
-                reason = str(error) if isinstance(error, RequestError) else f"{type(error).__name__}: {error}"
-                results.append(NodeResult(node, trajectory.steps, None, reason))
-            finally:
-                self._in_flight -= 1
-                self._finished += 1
+    async def _label_one(self, job: Job, task: Task, node: Node, results: list[NodeResult]) -> None:
+        with suppress(OutOfTokens):
+            async with self._slots, paying(self._engine, job.purse, task.ticket) as engine:
+                context = self._context if engine is self._engine else replace(self._context, llm=engine)
+                results.append(await self._follow(Trajectory(node, context), job))
+
+    async def _follow(self, trajectory: Trajectory, job: Job) -> NodeResult:
+        self._in_flight += 1
+        try:
+            return NodeResult(trajectory.node, trajectory.steps, await trajectory.follow(job.policy))
+        except (EngineLost, *_ENDS_THE_JOB):
+            raise
+        except Exception as error:
+            reason = str(error) if isinstance(error, RequestError) else f"{type(error).__name__}: {error}"
+            return NodeResult(trajectory.node, trajectory.steps, None, reason)
+        finally:
+            self._in_flight -= 1
+            self._finished += 1

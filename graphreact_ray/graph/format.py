@@ -33,6 +33,8 @@ class Manifest(BaseModel):
     embedder: str | None
     embedder_tokens: int
     embedder_prefix: str = ""
+    embedder_revision: str | None = None
+    embedder_prompts: dict[str, str] = {}  # the model's own, for a `query` and a `document`
     supplied: bool = False  # whether the vectors came with the source, even if `embedder` is said to have made them
     width: int
     benchmark: str | None = None
@@ -41,7 +43,15 @@ class Manifest(BaseModel):
     @property
     def embedding(self) -> dict[str, Any]:
         """The settings that turned a text into a vector."""
-        return {"model": self.embedder, "max_tokens": self.embedder_tokens, "prefix": self.embedder_prefix}
+        settings = {"model": self.embedder, "max_tokens": self.embedder_tokens, "prefix": self.embedder_prefix}
+        optional = {"revision": self.embedder_revision, "prompts": self.embedder_prompts}
+        return settings | {name: value for name, value in optional.items() if value}
+
+
+def embedding_differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    """The settings in which two `Manifest.embedding` differ. A revision that was not noted may be any."""
+    unknown = set() if "revision" in one and "revision" in other else {"revision"}
+    return sorted(name for name in (one | other).keys() - unknown if one.get(name) != other.get(name))
 
 
 def even_bounds(nodes: int, shards: int) -> np.ndarray:

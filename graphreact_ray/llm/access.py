@@ -1,14 +1,25 @@
-"""Whether the model hub will hand over a model. It is asked before a GPU machine is paid for."""
+"""Getting a model from the hub."""
 
 from pathlib import Path
+from typing import Any
 
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.config.schema import LLMConfig
+from graphreact_ray.errors import ConfigError, loading_model
 
 _REFUSALS = (401, 403, 404)
 
 
+def pretrained(kind: Any, config: LLMConfig, **options: Any) -> Any:
+    """The model, tokenizer or configuration that one of transformers' classes loads."""
+    with loading_model("llm.model", config.model):
+        return kind.from_pretrained(str(config.model), revision=config.revision, trust_remote_code=False, **options)
+
+
 def check_access(model: str) -> str:
-    """Returns the finding in words. Only a refusal is an error: the engines' machines may have the files already."""
+    """Whether the hub will hand it over, in words. This is asked before a GPU machine is paid for.
+
+    Only a refusal is an error: the engines' machines may have the files already.
+    """
     import huggingface_hub
 
     if Path(model).is_absolute():

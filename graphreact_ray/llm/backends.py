@@ -24,7 +24,7 @@ def resolve(
 ) -> LLMConfig:
     """Fill in the settings whose defaults depend on the hardware, or on the opened `llm.checkpoint`."""
     if config.backend == "openai":
-        config = config.replace(gpus=0, cpus=0)
+        config = config.replace(gpus=0, cpus=0, base_url=_endpoint(config))
     gpus = config.gpus if config.gpus is not None else (config.tensor_parallel if cluster_gpus else 0)
     backend = config.backend
     if backend == "auto":
@@ -36,6 +36,7 @@ def resolve(
     if checkpoint:  # Actors need an absolute path.
         place = checkpoint.folder.path() if checkpoint.folder.is_local else config.checkpoint
         config = config.replace(checkpoint=place, model=config.model or checkpoint.manifest.base_model)
+        config = config.replace(revision=config.revision or checkpoint.manifest.base_revision)
     resolved: LLMConfig = config.replace(
         backend=backend,
         gpus=gpus,
@@ -44,6 +45,18 @@ def resolve(
         concurrency=config.concurrency or (512 if serious else 32),
     )
     return resolved
+
+
+def resumed(config: LLMConfig, began_with: LLMConfig) -> LLMConfig:
+    """What the settings leave open stays as it was, whatever the release, the machine or the hub would choose now."""
+    if config.model and model_identity(config.model) != began_with.model:
+        return config
+    keeps_backend = config.backend == "auto" and began_with.backend != "openai"
+    return config.replace(
+        model=began_with.model,
+        revision=config.revision or began_with.revision,
+        backend=began_with.backend if keeps_backend else config.backend,
+    )
 
 
 def check_backend(config: LLMConfig) -> None:
@@ -58,15 +71,21 @@ def check_backend(config: LLMConfig) -> None:
         raise ConfigError("llm.backend=openai cannot take graph tokens. Use vllm or transformers with llm.checkpoint.")
     if not config.model:
         raise ConfigError("llm.backend=openai needs llm.model, the model's name at the endpoint.")
-    if config.base_url and not re.fullmatch(r"https?://[^@?\s]+", config.base_url):
+    base_url = _endpoint(config)
+    if base_url and not re.fullmatch(r"https?://[^@?\s]+", base_url):
         raise ConfigError(
             "llm.base_url must look like https://host/v1. It is stored with the run, so it cannot hold credentials: "
             "put the key in the variable that llm.api_key_env names."
         )
-    if not (config.base_url or os.environ.get(config.api_key_env)):
+    if not (base_url or os.environ.get(config.api_key_env)):
         raise ConfigError(
             "Set llm.base_url to the endpoint, or put OpenAI's key in the variable that llm.api_key_env names."
         )
+
+
+def _endpoint(config: LLMConfig) -> str | None:
+    """OpenAI's client would follow this variable unseen."""
+    return config.base_url or os.environ.get("OPENAI_BASE_URL") or None
 
 
 def engine_factory(config: LLMConfig) -> EngineFactory:

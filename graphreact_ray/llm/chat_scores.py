@@ -1,20 +1,31 @@
 """Class scores from a chat reply, where the whole tree of names cannot be queried."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graphreact_ray.llm.final_answer import ANSWER_FIELD, final_choice
+from graphreact_ray.llm.final_answer import ANSWER_FIELD, final_choice, without_thinking
 
-_STATED = 0.9  # the probability given to the named class when there is nothing better to go on
+_CONFIDENCE = re.compile(r'"confidence"\s*:\s*"?(\d+(?:\.\d+)?)')
+_LEAST_LEAD = 0.01  # so that the named class stays the likeliest
 _UNSEEN = 1e-4
 
 
+def stated_confidence(text: str) -> float | None:
+    """From 0 to 1, where a model may have written a percentage."""
+    value = float([-1, *_CONFIDENCE.findall(without_thinking(text))][-1])
+    return value / 100 if 1 < value <= 100 else value if 0 <= value <= 1 else None
+
+
 def scores_from_text(text: str, choices: Sequence[str]) -> np.ndarray:
-    """For servers without log-probabilities."""
-    probabilities = np.full(len(choices), (1 - _STATED) / max(1, len(choices) - 1))
-    probabilities[final_choice(text, choices)] = _STATED
+    """For servers without log-probabilities. A reply that states no confidence is halfway between a guess and sure."""
+    even = 1 / len(choices)
+    stated = stated_confidence(text)
+    confidence = min(1 - _UNSEEN, max(even + _LEAST_LEAD, (1 + even) / 2 if stated is None else stated))
+    probabilities = np.full(len(choices), (1 - confidence) / max(1, len(choices) - 1))
+    probabilities[final_choice(text, choices)] = confidence
     return np.log(probabilities)
 
 

@@ -18,6 +18,7 @@ class Completion:
     has_reasoned: bool
     refusal: str | None
     cost: Reply
+    counted_prompt: int = 0  # its tokens, if the server says
 
     @classmethod
     def of(cls, body: dict[str, Any], prompt_bytes: int) -> "Completion":
@@ -44,7 +45,13 @@ class Completion:
             has_reasoned=bool(hidden or reasoning or shows_thinking(text) or not all(map(_is_answer, parts))),
             refusal=refusal,
             cost=_cost(usage, hidden, prompt_bytes, len((reasoning + text).encode())),
+            counted_prompt=usage.get("prompt_tokens") or 0,
         )
+
+    @classmethod
+    def withheld(cls, prompt_bytes: int, max_tokens: int) -> "Completion":
+        """A reply that ran out of tokens, and that the server reports as an error, with no usage."""
+        return cls("", [], True, True, None, Reply("", None, prompt_bytes // BYTES_A_TOKEN, 0, max_tokens))
 
 
 def _is_answer(part: dict[str, Any]) -> bool:

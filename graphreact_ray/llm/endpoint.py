@@ -1,8 +1,10 @@
 """Sending requests to an endpoint, and what each of its errors means for a run."""
 
 import asyncio
+import math
 import os
 import re
+import time
 from typing import Any
 
 import openai
@@ -15,8 +17,12 @@ from graphreact_ray.llm.rate_limit import RateLimit
 
 _TIMEOUT_SECONDS = 300  # A reasoning model may think for minutes, and sends nothing meanwhile.
 _NO_QUOTA = re.compile(
-    r"insufficient[_ ](quota|balance|credit|funds)|billing_(hard_limit|not_active)|credit balance", re.I
+    r"insufficient[_ ](quota|balance|credit|funds)|billing_(hard_limit|not_active)|credit balance|quotaId\W+\w*PerDay",
+    re.I,
 )
+_RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(\.\d+)?)s")  # Gemini's, which is in the body
+_BAD_KEY = re.compile(r"API[_ ]key[_ ](not valid|invalid|expired)|valid API key", re.I)
+_NO_ROOM = re.compile(r"could not finish the message because max_tokens", re.I)
 _FILTERED = re.compile(r"content[_ ](filter|policy|management)", re.I)
 _PAYMENT_REQUIRED = 402
 
@@ -30,15 +36,17 @@ class Endpoint:
             base_url=config.base_url,
             api_key=self._key or "none",
             max_retries=config.retries,
-            timeout=_TIMEOUT_SECONDS,
-            http_client=openai.DefaultAsyncHttpxClient(event_hooks={"response": [_never_retry_without_quota]}),
+            timeout=openai.Timeout(_TIMEOUT_SECONDS, read=None),  # `_post` watches the wait for a reply.
+            http_client=openai.DefaultAsyncHttpxClient(event_hooks={"response": [self._hear, _steer_retries]}),
         )
         engines = config.max_replicas or 1
         self._requests = RateLimit(config.requests_per_minute and config.requests_per_minute / engines)
         self._tokens = RateLimit(config.tokens_per_minute and config.tokens_per_minute / engines)
         self.allowances = Allowances(config.top_logprobs)
+        self._ignores_completion_limit = False  # as Ollama does
         self._no_quota: str | None = None
         self._open_requests = 0
+        self._last_heard = 0.0
         self._is_idle = asyncio.Event()
 
     async def complete(self, message: bytes, options: dict[str, Any], max_tokens: int) -> Completion:
@@ -47,9 +55,15 @@ class Endpoint:
             await self._requests.take(1)
             sent = self._with_users_fields(self.allowances.applied(options, max_tokens))
             try:
-                return self._read(await self._post(message.decode(), sent), len(message))
+                completion = self._read(await self._post(message.decode(), sent), len(message))
             except openai.APIError as error:
+                if _NO_ROOM.search(str(error)):
+                    return Completion.withheld(len(message), own_limit(self._config) or max_tokens)
                 self._handle(error, sent)
+            else:
+                if completion.cost.generated_tokens > sent.get("max_completion_tokens", math.inf):
+                    self._ignores_completion_limit = True
+                return completion
         await self._is_idle.wait()  # Answers that are on their way have been paid for.
         raise RunError(
             f"The endpoint's quota or credit is used up: {self._no_quota} The answers so far are kept. "
@@ -59,22 +73,40 @@ class Endpoint:
     def _with_users_fields(self, options: dict[str, Any]) -> dict[str, Any]:
         """`llm.request_args` have the last word, and a null removes a field."""
         given = self._config.request_args
-        if has_own_limit(self._config):
+        if own_limit(self._config):
             options = {name: value for name, value in options.items() if not name.startswith("max_")}
         fields = {name: value for name, value in (options | given).items() if value is not None}
+        if self._ignores_completion_limit and "max_completion_tokens" in fields:
+            fields.setdefault("max_tokens", fields["max_completion_tokens"])
         return fields if fields.get("logprobs") else {k: v for k, v in fields.items() if k != "top_logprobs"}
 
     async def _post(self, message: str, fields: dict[str, Any]) -> Any:
+        """A request times out only if the server is silent to all. Some answer one at a time."""
         self._open_requests += 1
         self._is_idle.clear()
+        messages: Any = [{"role": "user", "content": message}]
+        create = self._client.chat.completions.with_raw_response.create
         try:
-            messages: Any = [{"role": "user", "content": message}]
-            create = self._client.chat.completions.with_raw_response.create
-            return (await create(model=str(self._config.model), messages=messages, extra_body=fields)).http_response
+            for _ in range(1 + self._config.retries):
+                sent_at = time.monotonic()
+                call = asyncio.ensure_future(
+                    create(model=str(self._config.model), messages=messages, extra_body=fields)
+                )
+                try:
+                    while (wait := max(sent_at, self._last_heard) + _TIMEOUT_SECONDS - time.monotonic()) > 0:
+                        await asyncio.wait([call], timeout=wait)
+                        if call.done():
+                            return call.result().http_response
+                finally:
+                    call.cancel()
+            raise ConfigError(f"{self._client.base_url} does not reply. Check llm.base_url, and the server's log.")
         finally:
             self._open_requests -= 1
             if not self._open_requests:
                 self._is_idle.set()
+
+    async def _hear(self, _: Any) -> None:
+        self._last_heard = time.monotonic()
 
     def _read(self, response: Any, prompt_bytes: int) -> Completion:
         try:
@@ -93,7 +125,7 @@ class Endpoint:
             return
         if _FILTERED.search(details):
             raise RequestError(f"The server's content filter refused the prompt: {reason}") from None
-        if status in (400, 403, 422):
+        if status in (400, 403, 422) and not _BAD_KEY.search(details):
             said = re.sub(r"^Error code: \d+ - |'code': \d+", "", reason) + (f" ({error.param})" if error.param else "")
             own = [
                 name
@@ -107,7 +139,7 @@ class Endpoint:
             ours = {name: value for name, value in sent.items() if name not in self._config.request_args}
             if self.allowances.give_way(ours, said):
                 return
-        if status in (401, 403, 404) or isinstance(error, openai.APIConnectionError):
+        if status in (401, 403, 404) or _BAD_KEY.search(details) or isinstance(error, openai.APIConnectionError):
             remedy = f"Check llm.base_url, llm.model and the key in {self._config.api_key_env}."
             raise ConfigError(f"{self._client.base_url} failed: {reason} {remedy}") from None
         raise RequestError(reason) from None
@@ -116,12 +148,18 @@ class Endpoint:
         return text.replace(self._key, "[key]") if self._key else text
 
 
-def has_own_limit(config: LLMConfig) -> bool:
-    """Whether the user has set the length of replies."""
-    return any(config.request_args.get(name) for name in ("max_tokens", "max_completion_tokens"))
+def own_limit(config: LLMConfig) -> int | None:
+    """The length of replies, if the user has set it."""
+    limit: int | None = config.request_args.get("max_tokens") or config.request_args.get("max_completion_tokens")
+    return limit
 
 
-async def _never_retry_without_quota(response: Any) -> None:
-    """The client obeys this header. It would otherwise take such a 429 for a passing rate limit."""
-    if response.status_code == 429 and _NO_QUOTA.search((await response.aread()).decode(errors="replace")):
+async def _steer_retries(response: Any) -> None:
+    """The client obeys these headers. It would otherwise take every 429 for a rate limit that passes in seconds."""
+    if response.status_code != 429:
+        return
+    body = (await response.aread()).decode(errors="replace")
+    if _NO_QUOTA.search(body):
         response.headers["x-should-retry"] = "false"
+    elif delay := _RETRY_DELAY.search(body):
+        response.headers.setdefault("retry-after", delay[1])

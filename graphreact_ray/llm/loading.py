@@ -6,12 +6,11 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import loading_model
+from graphreact_ray.llm.access import pretrained
 
 
 def is_encoder_decoder(config: LLMConfig) -> bool:
-    with loading_model("llm.model", config.model):
-        return bool(AutoConfig.from_pretrained(str(config.model), trust_remote_code=False).is_encoder_decoder)
+    return bool(pretrained(AutoConfig, config).is_encoder_decoder)
 
 
 def load_model(config: LLMConfig, kind: Any = AutoModelForCausalLM, **options: Any) -> Any:
@@ -23,6 +22,5 @@ def load_model(config: LLMConfig, kind: Any = AutoModelForCausalLM, **options: A
     dtype = config.dtype
     if dtype in ("auto", "int8"):
         dtype = "float32" if not on_gpu else "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
-    with loading_model("llm.model", config.model):
-        model = kind.from_pretrained(str(config.model), dtype=dtype, trust_remote_code=False, **options)
+    model = pretrained(kind, config, dtype=dtype, **options)
     return model.to("cuda" if on_gpu else "cpu").eval()

@@ -7,18 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import RequestError
-from graphreact_ray.llm.chat_scores import scores_from_logprobs, scores_from_text
+from graphreact_ray.errors import ConfigError, GraphReActError, NeedsTokens, RequestError
+from graphreact_ray.llm.chat_scores import scores_from_logprobs, scores_from_text, stated_confidence
 from graphreact_ray.llm.completion import BYTES_A_TOKEN, Completion
-from graphreact_ray.llm.endpoint import Endpoint, has_own_limit
+from graphreact_ray.llm.endpoint import Endpoint, own_limit
 from graphreact_ray.llm.final_answer import without_thinking
-from graphreact_ray.llm.protocol import Choose, Generate, Prompt, Reply, Request
+from graphreact_ray.llm.protocol import FRAME_TOKENS, Choose, Generate, Reply, Request
 from graphreact_ray.llm.trimming import fit
 
 logger = logging.getLogger(__name__)
-_FRAME_TOKENS = 64
 _MOST_CHARS_A_TOKEN = 8
+_USUAL_BYTES_A_TOKEN = 6  # at most
+_FEWEST_TOKENS = 16  # that every provider lets a reply have
 _ROOMS_TO_THINK = (0, 1024, 4096, 16384)  # tokens beyond the answer's own; only those that are used are billed
+_SMALLEST_CONTEXT = 2000  # to which a server might cut prompts
+_PADDING = b"\nThis line only tests whether the whole prompt is read." * 8
 _CONTROL = re.compile(r"(<(?=[|\uff5c]|/?s>|\w+_of_turn>)|\[(?=/?INST\]))")
 
 
@@ -27,12 +30,14 @@ class OpenAIEngine:
         self._config = config
         self._endpoint = Endpoint(config, key)
         self._room_to_think = 0  # the most that a finished reply has needed
+        self._longest_read = _SMALLEST_CONTEXT  # No prompt of up to so many tokens is cut.
+        self._has_warned = False
 
     async def answer(self, request: Request) -> Reply:
         spent = Reply()
         try:
             await (self._choose(request, spent) if isinstance(request, Choose) else self._generate(request, spent))
-        except RequestError as error:
+        except GraphReActError as error:
             error.spent = spent
             raise
         return spent
@@ -51,13 +56,13 @@ class OpenAIEngine:
                 return "\n" in text or len(text) >= chars
             return bool(text) or bool(room and not completion.is_cut)
 
-        completion = await self._complete(request.prompt, ask, max_tokens, options, is_finished, reply)
+        completion = await self._complete(request, ask, max_tokens, options, is_finished, reply)
         line = without_thinking(completion.text).split("\n")[0].strip('"')[:chars]
         reply.text = " " + line.removeprefix(start).strip()
 
     async def _choose(self, request: Choose, reply: Reply) -> None:
-        field = {"answer": {"type": "string", "enum": list(request.choices)}}
-        schema = {"type": "object", "properties": field, "required": ["answer"], "additionalProperties": False}
+        fields = {"answer": {"type": "string", "enum": list(request.choices)}, "confidence": {"type": "number"}}
+        schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
         options = {
             "temperature": 0,
             "logprobs": True,
@@ -66,20 +71,25 @@ class OpenAIEngine:
                 "json_schema": {"name": "choice", "strict": True, "schema": schema},
             },
         }
-        ask = '\nReply with JSON, copying one name from the list: {"answer": "..."}'
-        max_tokens = 24 + max(len(json.dumps(name)) for name in request.choices) // 2
+        ask = '\nReply with JSON, copying one name from the list: {"answer": "...", "confidence": 0 to 1}'
+        max_tokens = 40 + max(len(json.dumps(name)) for name in request.choices) // 2
 
         def is_finished(completion: Completion, room: int) -> bool:
             """Some servers pad a whole object with white space up to the limit."""
             return not completion.is_cut or bool(re.fullmatch(r"\{[^{}]*\}", without_thinking(completion.text)))
 
-        completion = await self._complete(request.prompt, ask, max_tokens, options, is_finished, reply)
+        completion = await self._complete(request, ask, max_tokens, options, is_finished, reply)
         stated = scores_from_text(completion.text, request.choices)
         reply.scores = scores_from_logprobs(completion.steps, request.choices, stated)
+        if reply.scores is stated and stated_confidence(completion.text) is None and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "The endpoint gave neither log-probabilities nor a confidence, so its answers count as unsure."
+            )
 
     async def _complete(
         self,
-        prompt: Prompt,
+        request: Request,
         ask: str,
         max_tokens: int,
         options: dict[str, Any],
@@ -87,14 +97,17 @@ class OpenAIEngine:
         spent: Reply,
     ) -> Completion:
         """An unfinished reply is asked for again with more room. Every attempt is added to `spent`."""
-        free = self._config.context - max_tokens - _FRAME_TOKENS
-        message = fit(prompt, lambda fitted: defuse(fitted.text + ask).encode(), free * BYTES_A_TOKEN, BYTES_A_TOKEN)
+        free = self._config.context - max_tokens - FRAME_TOKENS
+        limit = free * BYTES_A_TOKEN
+        message = fit(request.prompt, lambda fitted: defuse(fitted.text + ask).encode(), limit, BYTES_A_TOKEN)
         for room in self._rooms(max_tokens, free - len(message) // BYTES_A_TOKEN):
             sent = {name: value for name, value in options.items() if name != "stop" or not room}  # It ends reasoning.
-            completion = await self._endpoint.complete(message, sent, max_tokens + room)
-            spent.prompt_tokens += completion.cost.prompt_tokens
-            spent.cached_tokens += completion.cost.cached_tokens
-            spent.generated_tokens += completion.cost.generated_tokens
+            try:
+                completion = await self._send(message, sent, max_tokens + room, request, spent)
+            except NeedsTokens:
+                self._remember(room)  # The next try starts here.
+                raise
+            await self._check_read_whole(message, completion.counted_prompt, request, spent)
             if completion.refusal:
                 raise RequestError(completion.refusal)
             if is_finished(completion, room):
@@ -105,14 +118,40 @@ class OpenAIEngine:
             "llm.request_args raise max_completion_tokens or lower the model's effort, such as reasoning_effort=low."
         )
 
+    async def _send(
+        self, message: bytes, options: dict[str, Any], max_tokens: int, request: Request, spent: Reply
+    ) -> Completion:
+        schema = json.dumps(options.get("response_format", ""), ensure_ascii=False).encode()
+        most = FRAME_TOKENS + len(message) + len(schema) + (own_limit(self._config) or max_tokens)
+        if request.allowance is not None and spent.spent_tokens + most > request.allowance:
+            error = NeedsTokens()
+            error.needed = spent.spent_tokens + most
+            raise error
+        completion = await self._endpoint.complete(message, options, max_tokens)
+        spent.add_cost(completion.cost)
+        return completion
+
+    async def _check_read_whole(self, message: bytes, counted: int, request: Request, spent: Reply) -> None:
+        """Ollama cuts a prompt to its context in silence. A count like a limit is tested with a longer prompt."""
+        is_round = min(counted % 1024, -counted % 1024) <= 8
+        if counted <= self._longest_read or not (is_round or len(message) > counted * _USUAL_BYTES_A_TOKEN):
+            return
+        longer = await self._send(message + _PADDING, {}, _FEWEST_TOKENS, request, spent)
+        if 0 < longer.counted_prompt <= counted:
+            raise ConfigError(
+                f"The endpoint cuts prompts to {counted:,} tokens. Raise its context, on Ollama with "
+                f"OLLAMA_CONTEXT_LENGTH, or set llm.context={counted}, so that only nodes' texts are shortened."
+            )
+        self._longest_read = max(self._longest_read, counted)
+
     def _rooms(self, max_tokens: int, free: int) -> list[int]:
-        if has_own_limit(self._config):
+        if own_limit(self._config):
             return [free]
         most = min(free, (self._endpoint.allowances.most_tokens or self._config.context) - max_tokens)
         return sorted({max(0, min(max(room, self._room_to_think), most)) for room in _ROOMS_TO_THINK})
 
     def _remember(self, room: int) -> None:
-        if room > self._room_to_think and not has_own_limit(self._config):
+        if room > self._room_to_think and not own_limit(self._config):
             self._room_to_think = room
             logger.warning("The model needs room before it answers, so a reply may now take %d more tokens.", room)
 

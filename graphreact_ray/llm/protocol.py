@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+FRAME_TOKENS = 64  # that a chat template may add
+
 
 class _Message:
     """Thousands cross between processes each second, and a dataclass with slots pickles slowly by itself."""
@@ -57,6 +59,7 @@ class Generate(_Message):
     max_tokens: int
     temperature: float = 0.0
     seed: int = 0
+    allowance: int | None = None  # under a cap: the most tokens that it may cost
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +70,16 @@ class Choose(_Message):
     choices: tuple[str, ...]
     bias: np.ndarray | None = field(default=None, compare=False)  # that the caller will subtract; a hint for searches
     exact: bool = False  # whether even the least likely choices need their own scores
+    allowance: int | None = None
 
 
 Request = Generate | Choose
+
+
+def most_tokens(request: Request) -> int:
+    """What one attempt can cost. No token is shorter than a byte."""
+    reply = request.max_tokens if isinstance(request, Generate) else len(" ".join(request.choices).encode())
+    return FRAME_TOKENS + len((request.prompt.text + request.prompt.reply_start).encode()) + reply
 
 
 @dataclass(slots=True)
@@ -81,6 +91,15 @@ class Reply(_Message):
     prompt_tokens: int = 0
     cached_tokens: int = 0
     generated_tokens: int = 0
+
+    @property
+    def spent_tokens(self) -> int:
+        return self.prompt_tokens - self.cached_tokens + self.generated_tokens
+
+    def add_cost(self, other: "Reply") -> None:
+        self.prompt_tokens += other.prompt_tokens
+        self.cached_tokens += other.cached_tokens
+        self.generated_tokens += other.generated_tokens
 
 
 class Engine(Protocol):

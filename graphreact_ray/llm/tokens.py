@@ -3,12 +3,12 @@
 import os
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import ConfigError, loading_model
+from graphreact_ray.errors import ConfigError
+from graphreact_ray.llm.access import pretrained
 from graphreact_ray.llm.protocol import GraphTokens, Prompt
 from graphreact_ray.llm.trimming import fit
 
@@ -34,12 +34,9 @@ class Tokenizer:
     def __init__(self, config: LLMConfig, graph_tokens: int = 0) -> None:
         from transformers import AutoConfig, AutoTokenizer
 
-        with loading_model("llm.model", config.model):
-            # Mistral's own tokenizer class has no chat template, and does not read control tokens from text.
-            self._inner: Any = AutoTokenizer.from_pretrained(
-                config.model, trust_remote_code=False, mistral_format=False
-            )
-            shape = AutoConfig.from_pretrained(str(config.model), trust_remote_code=False).get_text_config()
+        # Mistral's own tokenizer class has no chat template, and does not read control tokens from text.
+        self._inner = pretrained(AutoTokenizer, config, mistral_format=False)
+        shape = pretrained(AutoConfig, config).get_text_config()
         self._graph_tokens = graph_tokens
         self.context: int = min(config.context, getattr(shape, "max_position_embeddings", config.context))
         frame = self._chat_frame(config.chat_template)

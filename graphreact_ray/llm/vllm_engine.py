@@ -33,6 +33,8 @@ def engine_arguments(config: LLMConfig, context: int) -> dict[str, Any]:
 
     arguments: dict[str, Any] = {
         "model": config.model,
+        "revision": config.revision,
+        "tokenizer_revision": config.revision,
         "dtype": config.dtype,
         "max_model_len": context,
         "enable_prefix_caching": True,

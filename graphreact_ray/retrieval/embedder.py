@@ -1,6 +1,7 @@
 """Text to unit vectors, with a sentence-transformers model."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -8,20 +9,18 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.errors import loading_model
+from graphreact_ray.models import check_unchanged
 from graphreact_ray.runtime.garbage import collector_paused
 
 MAX_CHARS_A_TOKEN = 16
 
 
 class Embedder:
-    def __init__(
-        self, model: str, max_tokens: int, threads: int | None = None, device: str | None = None, prefix: str = ""
-    ) -> None:
-        self._prefix = prefix
-        self._device = device
-        self._name = model
-        self._max_tokens = max_tokens
+    def __init__(self, settings: Mapping[str, Any], threads: int | None = None, device: str | None = None) -> None:
+        """`settings` are a graph's `Manifest.embedding`."""
+        self._settings = settings
         self._threads = threads
+        self._device = device
 
     @cached_property
     def _model(self) -> Any:
@@ -31,15 +30,24 @@ class Embedder:
 
         if self._threads:
             torch.set_num_threads(self._threads)
-        with loading_model("embedding.model", self._name), _without_progress_bars():
-            model: Any = SentenceTransformer(self._name, device=self._device, trust_remote_code=False)
-        model.max_seq_length = min(self._max_tokens, model.max_seq_length or self._max_tokens)
+        name, revision = self._settings["model"], self._settings.get("revision")
+        check_unchanged("embedding.model", name, revision)
+        with loading_model("embedding.model", name), _without_progress_bars():
+            model: Any = SentenceTransformer(name, device=self._device, revision=revision, trust_remote_code=False)
+        if model.max_seq_length != math.inf:  # Static vectors have no limit, and take none.
+            model.max_seq_length = min(self._settings["max_tokens"], model.max_seq_length or math.inf)
         return model
 
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        cut = [self._prefix + text[: self._max_tokens * MAX_CHARS_A_TOKEN] for text in texts]
-        batch = 32 if self._model.device.type == "cpu" else 256
-        vectors = self._model.encode(cut, batch_size=batch, normalize_embeddings=True, show_progress_bar=False)
+    def embed(self, texts: Sequence[str], kind: str = "document") -> np.ndarray:
+        """A node is a `document`. A class name, or what the LLM searches for, is a `query`."""
+        chars = self._settings["max_tokens"] * MAX_CHARS_A_TOKEN
+        vectors = self._model.encode(
+            [self._settings["prefix"] + text[:chars] for text in texts],
+            prompt=self._settings.get("prompts", {}).get(kind),
+            batch_size=32 if self._model.device.type == "cpu" else 256,
+            normalize_embeddings=True,
+            show_progress_bar=False,
+        )
         return np.asarray(vectors, dtype=np.float32)
 
 

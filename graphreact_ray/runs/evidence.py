@@ -11,18 +11,20 @@ EVIDENCE = "evidence.json"
 @dataclass(frozen=True)
 class Evidence:
     descriptions: dict[str, str] = field(default_factory=dict)  # by class name
-    labels: dict[int, int] = field(default_factory=dict)  # a class number, by node number
+    labels: dict[int, int] = field(default_factory=dict)  # a class number or `NO_CLASS`, by node number
+    checked: list[int] = field(default_factory=list)  # those of the nodes that an earlier run had asked a person about
     answers: Answers | None = None
     warnings: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
     def load(cls, run: Folder) -> "Evidence":
         stored = run.read_json(EVIDENCE)
-        return cls(stored["descriptions"], {int(node): label for node, label in stored["labels"].items()})
+        labels = {int(node): label for node, label in stored["labels"].items()}
+        return cls(stored["descriptions"], labels, stored.get("checked", []))
 
     def save(self, run: Folder) -> None:
         """For `learn`, which may come after the user's files have gone. The answers are in the run already."""
-        run.write_json(EVIDENCE, {"descriptions": self.descriptions, "labels": self.labels})
+        run.write_json(EVIDENCE, {"descriptions": self.descriptions, "labels": self.labels, "checked": self.checked})
 
     @property
     def digests(self) -> dict[str, str | None]:

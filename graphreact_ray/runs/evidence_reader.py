@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.memory_tables import Columns
-from graphreact_ray.config.schema import EvidenceConfig
+from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import read_ids
@@ -17,10 +18,12 @@ from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs.answers import Answers
 from graphreact_ray.runs.carrying import carried_answers, carried_labels
 from graphreact_ray.runs.evidence import EVIDENCE, Evidence
+from graphreact_ray.runs.parts import NO_CLASS, NO_CLASS_NAME
 from graphreact_ray.runs.setting_tables import read_table
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.matching import positions
+from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, quoted
 
 
@@ -31,49 +34,58 @@ class _Entry(NamedTuple):
     confidence: str = ""
 
 
-def read_evidence(graph: Graph, classes: list[str], config: EvidenceConfig) -> Evidence:
+def read_evidence(graph: Graph, classes: list[str], config: Config) -> Evidence:
     """`classes` are those of the run."""
+    reader = Reader(config=config.source)
     descriptions = {}
-    for place, name, description, _ in _entries("descriptions", config.descriptions):
+    for place, name, description, _ in _entries("descriptions", config.evidence.descriptions, reader):
         _class_number(name, classes, place)
         descriptions[name] = " ".join(description.split())
-    labels = _labels(graph, classes, config.labels)
-    answers, warnings = _answers(graph, classes, config.answers)
-    found = {"descriptions": descriptions, "labels": labels, "answers": answers}
+    known = _labels(graph, classes, config, reader)
+    answers, warnings = _answers(graph, classes, config.evidence.answers, reader)
+    found = {"descriptions": descriptions, "labels": known.labels, "answers": answers}
     warnings += [
         f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
-        for setting, table in config
+        for setting, table in config.evidence
         if table is not None and table != "" and not found[setting]
     ]
-    return Evidence(descriptions, labels, answers, warnings)
+    return replace(known, descriptions=descriptions, answers=answers, warnings=known.warnings + warnings)
 
 
 def evidence_of(run: Run, graph: Graph) -> Evidence:
     """The descriptions and known labels that a run was made with. Release 0328a70 kept only their files' names."""
     if run.folder.exists(EVIDENCE):
         return Evidence.load(run.folder)
-    evidence = read_evidence(graph, run.manifest.classes, run.config().evidence.replace(answers=None))
+    config = run.config()
+    evidence = read_evidence(
+        graph, run.manifest.classes, config.replace(evidence=config.evidence.replace(answers=None))
+    )
     for key in ("evidence.descriptions", "evidence.labels"):
         if evidence.digests[key] != run.manifest.identity[key]:
             raise InputError(f"{key} has changed since {run.folder} was made. Give `run` again first.")
     return evidence
 
 
-def _labels(graph: Graph, classes: list[str], source: str | Columns | None) -> dict[int, int]:
-    earlier = _earlier_run(source, classes)
+def _labels(graph: Graph, classes: list[str], config: Config, reader: Reader) -> Evidence:
+    other = config.policy.other
+    earlier = _earlier_run(config.evidence.labels, classes)
     if earlier:
         earlier.check_finished("its labels may be incomplete")
-        return carried_labels(earlier, graph, classes)
-    labelled = _by_node(graph, classes, _entries("labels", source))
-    return {node: classes.index(entry.value) for node, entry in labelled.items()}
+        return carried_labels(earlier, graph, classes, other)
+    numbers = {NO_CLASS_NAME: classes.index(other) if other else NO_CLASS} | {c: at for at, c in enumerate(classes)}
+    labelled = _by_node(graph, list(numbers), _entries("labels", config.evidence.labels, reader))
+    return Evidence(labels={node: numbers[entry.value] for node, entry in labelled.items()})
 
 
-def _answers(graph: Graph, classes: list[str], source: str | Columns | None) -> tuple[Answers | None, list[str]]:
+def _answers(
+    graph: Graph, classes: list[str], source: str | Columns | None, reader: Reader
+) -> tuple[Answers | None, list[str]]:
     """The answers, if there are any, and warnings about them."""
     earlier = _earlier_run(source, classes)
-    answers, warnings = (
-        carried_answers(earlier, graph, classes) if earlier else (_answers_of_table(graph, classes, source), [])
-    )
+    if earlier:
+        answers, warnings = carried_answers(earlier, graph, classes)
+    else:
+        answers, warnings = _answers_of_table(graph, classes, _entries("answers", source, reader)), []
     return answers if len(answers.nodes) else None, warnings
 
 
@@ -89,9 +101,9 @@ def _earlier_run(source: str | Columns | None, classes: list[str]) -> Run | None
     return run
 
 
-def _answers_of_table(graph: Graph, classes: list[str], table: str | Columns | None) -> Answers:
+def _answers_of_table(graph: Graph, classes: list[str], rows: list[_Entry]) -> Answers:
     """What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest."""
-    entries = dict(sorted(_by_node(graph, classes, _entries("answers", table)).items()))
+    entries = dict(sorted(_by_node(graph, classes, rows).items()))
     confidences = np.array([_confidence(entry) for entry in entries.values()], np.float32)
     probabilities = np.repeat((1 - confidences[:, None]) / len(classes), len(classes), axis=1)
     probabilities[range(len(entries)), [classes.index(entry.value) for entry in entries.values()]] += confidences
@@ -133,10 +145,10 @@ def _class_number(name: str, classes: Sequence[str], place: str) -> int:
     return classes.index(name)
 
 
-def _entries(setting: str, table: str | Columns | None) -> list[_Entry]:
+def _entries(setting: str, table: str | Columns | None, reader: Reader) -> list[_Entry]:
     """A row whose value is empty says nothing."""
     entries = []
-    for rows in read_table(f"evidence.{setting}", table):
+    for rows in read_table(f"evidence.{setting}", table, reader):
         columns = [column.cast(TEXT).fill_null("").to_pylist() for column in rows.table.columns]
         entries += [_Entry(rows.place(row), *cells) for row, cells in enumerate(zip(*columns, strict=True)) if cells[1]]
     return entries

@@ -22,8 +22,10 @@ from graphreact_ray.storage import Folder
 PREDICTIONS = "predictions"
 TRACES = "traces"
 CALIBRATION = "calibration"  # the subfolder for the job that measures the class bias
+NO_CLASS_NAME = "(none)"  # what a person writes where no class fits
 PERSON = "person"  # the source of a known or reviewed label
 NO_ANSWER = -1  # in place of a class number, for a node whose trajectory failed
+NO_CLASS = -2  # and for one of which a person said that no class fits, in a run without `policy.other`
 COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
 Value = TypeVar("Value")
 _STAMP = b"graphreact.run"
@@ -118,14 +120,16 @@ class Parts:
         }
 
     def tabulate(self, results: Sequence[NodeResult]) -> Part:
-        predictions = []
+        predictions: list[dict[str, Any]] = []
         traces = []
         names = [field.name for field in dataclasses.fields(Step)]
         for result in results:
             node = {"node_id": result.node.id, "node_index": result.node.index}
             row = {"source": "llm", "status": "failed", "error": result.error, "stop_reason": "failed"}
             answer = result.answer
-            if answer is not None:
+            if answer is not None and answer.stop_reason == KNOWN and not answer.probabilities.any():
+                predictions.append({**node, "source": PERSON, "status": "ok", "stop_reason": KNOWN})
+            elif answer is not None:
                 label = self.classes[int(answer.probabilities.argmax())]
                 probabilities = answer.probabilities.tolist()
                 row |= {"status": "ok", "label": label, "stop_reason": answer.stop_reason}

@@ -1,7 +1,8 @@
 """Reading the tables that people filled in. Every row is checked before any is used."""
 
+import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +16,20 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import find_nodes, read_ids
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs import spreadsheet
-from graphreact_ray.runs.reviews import AUDIT, TEACH, Reviewed, parse_ref
-from graphreact_ray.storage import Folder
+from graphreact_ray.runs.parts import NO_CLASS_NAME, PERSON
+from graphreact_ray.runs.refs import AUDIT, EXPORT, GIVEN, REVIEW, Ref, checksum, parse_ref
+from graphreact_ray.runs.reviews import IN_MEMORY, Reviewed
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.naming import rows_in_memory
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Rows, quoted
 
-_WANTED = Wanted(("id", "label"), ("ref",))
-_IN_MEMORY = "the table"
+logger = logging.getLogger(__name__)
+_WANTED = Wanted(("id", "label"), ("ref", "source", "confidence"))
+_SOURCES = (PERSON, "llm", "spread")
+_ROUNDING = 1e-5  # of an exported confidence
 
 
 @dataclass
@@ -31,46 +37,51 @@ class _Row:
     place: str
     id: str
     label: str
-    purpose: str | None
+    ref: Ref
+    source: str
+    confidence: str
+
+    @property
+    def is_prediction(self) -> bool:
+        """Whether the run wrote the row with its own label in it."""
+        return self.ref.purpose == EXPORT or self.source in _SOURCES
 
 
-def read_reviewed(source: Any, graph: Graph, classes: list[str], awaited: set[int]) -> list[Reviewed]:
-    """`source` is a file or a table in memory. `awaited` has the nodes that an audit drew, and that lack a label."""
-    name, batches = _open(source)
-    rows = [row for batch in batches for row in _rows(batch)]
-    if not any(row.label for row in rows):
+def read_reviewed(source: Any, run: Run, graph: Graph, reader: Reader) -> list[Reviewed]:
+    """`source` is a file or a table in memory. Of the run's own predictions, only the changed ones are returned."""
+    name, batches = _open(source, reader)
+    names = [*run.manifest.classes, NO_CLASS_NAME]
+    rows = []
+    has_labels = False
+    for row in _rows(batches):
+        has_labels |= bool(row.label)
+        if not _is_as_exported(row, names):
+            rows.append(row)
+    if not has_labels:
         raise InputError(f"{name} has no label in any row. Fill in its column `label`, and save it.")
-    nodes = _find(graph, rows)
-    labels = [_class_name(row, classes) for row in rows]
-    is_audit = _is_audit(set(nodes), awaited)
+    _restore_ids(graph, rows)
+    found = [(row, node, _class_name(row, names)) for row, node in zip(rows, _find(graph, rows), strict=True)]
+    found = _without_predictions([entry for entry in found if entry[1] != NO_NODE], run)
+    if not found:
+        logger.warning("%s holds the run's own predictions, and none has been changed.", name)
+    digest = fingerprint(sorted((node, label) for _, node, label in found if label))
     return [
-        Reviewed(node, row.id, label, row.purpose or (AUDIT if is_audit and node in awaited else TEACH), name)
-        for row, node, label in zip(rows, nodes, labels, strict=True)
-        if node != NO_NODE
+        Reviewed(
+            *(node, row.id, label, GIVEN if row.is_prediction else row.ref.purpose, name, digest),
+            place=row.place,
+            has_ref=row.ref.purpose in (REVIEW, AUDIT),
+        )
+        for row, node, label in found
     ]
 
 
-def labelled_ids(folder: Folder, name: str) -> set[str]:
-    """The ids that have a label in a file from `review`. Any other file has none."""
-    try:
-        rows = [row for batch in Reader().rows(folder, name, Wanted(_WANTED.names)) for row in _rows(batch)]
-    except InputError:
-        return set()
-    return {row.id for row in rows if row.label and row.purpose}
-
-
-def _is_audit(nodes: set[int], awaited: set[int]) -> bool:
-    """For rows with no `ref`. A list of corrections that meets the sample by chance must not count as part of it."""
-    return 2 * len(nodes & awaited) > min(len(nodes), len(awaited))
-
-
-def _open(source: Any) -> tuple[str, Iterable[Rows]]:
+def _open(source: Any, reader: Reader) -> tuple[str, Iterable[Rows]]:
     if not isinstance(source, str | os.PathLike | Folder):
         try:
             table = pa.table(as_columns(source, *_WANTED.required))
         except ValueError as error:
             raise InputError(f"Cannot learn from {type(source).__name__}: {error}.") from None
-        return _IN_MEMORY, rows_in_memory(table, _IN_MEMORY, _WANTED)
+        return IN_MEMORY, rows_in_memory(table, IN_MEMORY, _WANTED)
     folder, name = Folder.of_file(source)
     if not folder.exists(name):
         raise InputError(f"{folder}/{name} is not there. Give a table with the columns id and label.")
@@ -78,18 +89,56 @@ def _open(source: Any) -> tuple[str, Iterable[Rows]]:
         raise InputError(
             f"{folder}/{name} is the page itself. Open it, press Save, and give the CSV file that it saves."
         )
-    return f"{folder}/{name}", Reader().rows(folder, name, _WANTED)
+    return f"{folder}/{name}", reader.rows(folder, name, _WANTED)
 
 
-def _rows(batch: Rows) -> Iterable[_Row]:
-    columns = [column.cast(TEXT).fill_null("").to_pylist() for column in batch.table.columns]
-    for at, (node_id, label, ref) in enumerate(zip(*columns, strict=True)):
-        purpose, written = parse_ref(ref)
-        if written is not None and spreadsheet.could_become(written, node_id):
-            node_id = written
-        elif written is not None:  # The person typed another id, which no audit drew.
-            purpose = None
-        yield _Row(batch.place(at), node_id, label, purpose)
+def _rows(batches: Iterable[Rows]) -> Iterator[_Row]:
+    for batch in batches:
+        columns = [column.cast(TEXT).fill_null("").to_pylist() for column in batch.table.columns]
+        for at, (node_id, label, ref, *rest) in enumerate(zip(*columns, strict=True)):
+            yield _Row(batch.place(at), node_id, label, parse_ref(ref), *rest)
+
+
+def _is_as_exported(row: _Row, names: list[str]) -> bool:
+    if row.ref.purpose != EXPORT:
+        return False
+    spellings = (row.label, spreadsheet.unescaped(row.label), spreadsheet.meant_name(row.label, names))
+    return any(checksum(text) == row.ref.checksum for text in spellings if text) or not row.label
+
+
+def _without_predictions(found: list[tuple[_Row, int, str | None]], run: Run) -> list[tuple[_Row, int, str | None]]:
+    """Predictions with no `ref` are compared with the run. A row's confidence shows whether the run has moved on."""
+    nodes = [node for row, node, _ in found if row.is_prediction and not row.ref.purpose]
+    if not nodes:
+        return found
+    table = run.predictions(["node_index", "label", "confidence"]).filter(pc.field("node_index").isin(nodes))
+    now = {row["node_index"]: row for row in table.to_pylist()}
+    kept = []
+    for row, node, label in found:
+        if node in now:
+            if label in (None, now[node]["label"]):
+                continue
+            if abs((spreadsheet.number_in(row.confidence) or 0) - (now[node]["confidence"] or 0)) > _ROUNDING:
+                raise InputError(
+                    f"{row.place} is a prediction that the run has changed since, and it has no `ref` to show whether "
+                    "a person changed it too. Give the corrected rows alone, as id and label. Nothing was learned."
+                )
+        kept.append((row, node, label))
+    return kept
+
+
+def _restore_ids(graph: Graph, rows: list[_Row]) -> None:
+    """`ref` has the id as it was written. Only what a spreadsheet does to an id is undone."""
+    changed = [row for row in rows if row.ref.id and row.id != row.ref.id]
+    for row, typed in zip(changed, find_nodes(graph, [row.id for row in changed]), strict=True):
+        written = str(row.ref.id)
+        is_mangled = typed == NO_NODE and spreadsheet.could_become(written, row.id)
+        if row.label and not (is_mangled or spreadsheet.is_same_value(written, row.id)):
+            raise InputError(
+                f"{row.place}: the id is {quoted(row.id)}, and the row was written for {quoted(written)}. Put that id "
+                "back, or clear the row's `ref` if the label is for the other node. Nothing was learned."
+            )
+        row.id = written
 
 
 def _find(graph: Graph, rows: list[_Row]) -> list[int]:
@@ -120,11 +169,11 @@ def _numeric_ids(graph: Graph, texts: list[str]) -> dict[float | None, str]:
     return dict(zip(values[counts == 1].tolist(), ids.take(matching[first[counts == 1]]).to_pylist(), strict=True))
 
 
-def _class_name(row: _Row, classes: list[str]) -> str | None:
-    name = spreadsheet.meant_name(row.label, classes)
+def _class_name(row: _Row, names: list[str]) -> str | None:
+    name = spreadsheet.meant_name(row.label, names)
     if row.label and name is None:
         raise InputError(
-            f"{row.place}: {quoted(row.label)} is not a class of the run. "
-            f"Did you mean {nearest(row.label, classes)!r}? Nothing was learned."
+            f"{row.place}: {quoted(row.label)} is not a class of the run. Did you mean {nearest(row.label, names)!r}? "
+            f"If no class fits, write {NO_CLASS_NAME}. Nothing was learned."
         )
     return name

@@ -11,19 +11,19 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.graph.selection import read_splits
 from graphreact_ray.reasoning.trace import KNOWN
+from graphreact_ray.runs.answers import round_name, round_numbers
 from graphreact_ray.runs.audit import Audit
 from graphreact_ray.runs.levels import Levels
 from graphreact_ray.runs.parts import (
     CALIBRATION,
     COSTS,
-    NO_ANSWER,
     PREDICTIONS,
     TRACES,
     Parts,
     class_numbers,
     probabilities_of,
+    spent_tokens,
 )
-from graphreact_ray.runs.reviews import Reviews
 from graphreact_ray.runs.stored_run import Run
 
 
@@ -58,6 +58,12 @@ def costs(parts: Parts) -> dict[str, int]:
     return dict(zip(COSTS, totals.tolist(), strict=True))
 
 
+def tokens_in_traces(run: Run) -> int:
+    """What a run has committed of its token budget, even if it is unfinished."""
+    below = [round_name(number) for number in round_numbers(run.folder)] if run.is_cascade else [None, CALIBRATION]
+    return sum(spent_tokens(costs(run.parts(name))) for name in below)
+
+
 def true_labels(rows: pa.Table, graph: Graph) -> np.ndarray:
     """The true class of each prediction. A label that a person gave is never scored."""
     given = np.asarray(pc.equal(rows["stop_reason"], KNOWN))
@@ -66,21 +72,22 @@ def true_labels(rows: pa.Table, graph: Graph) -> np.ndarray:
 
 def score_run(run: Run, graph: Graph, of_strategy: dict[str, Any]) -> dict[str, Any]:
     """What `metrics.json` holds. The token counts include calibration, whose share is also given."""
-    rows = run.predictions(["node_index", "label", "stop_reason"])
+    rows = run.predictions(["node_index", "label", "stop_reason", "status"])
+    audit = Audit.read(run)
     predicted = class_numbers(rows["label"], run.manifest.classes)
     truth = true_labels(rows, graph)
     labelling = costs(run.parts())
     calibration = costs(run.parts(CALIBRATION))
     metrics = {
         "nodes": len(rows),
-        "failed": int((predicted == NO_ANSWER).sum()),
+        "failed": len(rows.filter(pc.field("status") == "failed")),
         **score(truth, predicted),
         **{name: labelling[name] + calibration[name] for name in COSTS},
         "seconds": round(run.manifest.seconds, 2),
         "calibration": calibration,
-        "audit": Audit.read(run).summary(),
+        "audit": audit.summary(),
         **of_strategy,
-        "warnings": [*of_strategy["warnings"], *Reviews.read(run).warnings()],
+        "warnings": [*of_strategy["warnings"], *audit.warnings(), *run.manifest.changes],
     }
     levels = score_levels(run, graph)
     if levels:
@@ -112,10 +119,9 @@ def score_levels(run: Run, graph: Graph | None) -> list[dict[str, Any]]:
     audit = Audit.read(run)
     figures = []
     for number, (level, predicted) in enumerate(zip(levels, predictions, strict=True), 1):
-        audited = audit.at_level(level)
         scores = score(level.above(truth), predicted)
         figures.append(
-            {"level": number, "classes": len(level.names), **scores, "audit": audited.summary() if audited else None}
+            {"level": number, "classes": len(level.names), **scores, "audit": audit.at_level(level).summary()}
         )
     return figures
 

@@ -26,7 +26,7 @@ _WANTED = {
 }
 
 
-def read_table(key: str, table: str | Columns | None) -> Iterable[Rows]:
+def read_table(key: str, table: str | Columns | None, reader: Reader) -> Iterable[Rows]:
     if not table:
         return []
     wanted = _WANTED[key]
@@ -36,7 +36,7 @@ def read_table(key: str, table: str | Columns | None) -> Iterable[Rows]:
     if not folder.exists(name):
         columns = f"column{'s' * (len(wanted.required) > 1)} {' and '.join(wanted.required)}"
         raise InputError(f"{folder}/{name} is not there. Give a table with the {columns}.")
-    return Reader().rows(folder, name, wanted)
+    return reader.rows(folder, name, wanted)
 
 
 def without_unread_columns(config: Config) -> Config:
@@ -51,13 +51,14 @@ def without_unread_columns(config: Config) -> Config:
     return config
 
 
-def listed_nodes(graph: Graph, table: str | Columns | None) -> np.ndarray | None:
+def listed_nodes(graph: Graph, config: Config) -> np.ndarray | None:
     """The nodes of `select.ids`, ascending. An id may be repeated, and an empty cell says nothing."""
+    table = config.select.ids
     if table is None:
         return None
     known = read_ids(graph)
     found = [np.zeros(0, np.int64)]
-    for rows in read_table("select.ids", table):
+    for rows in read_table("select.ids", table, Reader(config=config.source)):
         ids = rows.table["id"].cast(TEXT).fill_null("")
         nodes = positions(ids, known)
         for row in np.flatnonzero(nodes == NO_NODE).tolist():

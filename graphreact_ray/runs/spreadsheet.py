@@ -4,12 +4,13 @@ import math
 import re
 from collections.abc import Sequence
 
+CSV_ENCODING = "utf-8-sig"  # Without the byte order mark, Excel would not read a file as UTF-8.
 _FORMULA = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
 # Some spreadsheets split at semicolons and tabs whatever the quotes, so a cell can also start after one.
 _CELL_START = re.compile(rf"^(?=[\t\r\n]|\s*{_FORMULA})|(?<=[;\t\r\n])(?=[ \"]*{_FORMULA})")
 _APOSTROPHE = re.compile(r"(?:^|(?<=[;\t\r\n]))'")
 NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
-_DATE = re.compile(r"(?:[\d\W]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|am|pm)+", re.IGNORECASE)
+_DATE = re.compile(r"(?:[\d\W]|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+|am|pm)++", re.IGNORECASE)
 _SHOWN_DIGITS = 1e-2  # A long number may be saved as it is shown: 1.23E+17.
 
 
@@ -30,17 +31,30 @@ def number_in(text: str) -> float | None:
     return float(text.replace(",", ".")) if re.match(NUMBER, text) else None
 
 
+def is_same_value(written: str, saved: str) -> bool:
+    """Whether the texts are two spellings of what a cell holds."""
+    before, after = unescaped(written), unescaped(saved)
+    if before.casefold() in ("true", "false"):
+        return before.casefold() == after.casefold()
+    number = number_in(before)
+    return before == after or (number is not None and abs(number) < 1e15 and number == number_in(after))
+
+
 def could_become(written: str, saved: str) -> bool:
-    """Whether opening and saving a file could have turned the one text into the other."""
-    if unescaped(written).casefold() == unescaped(saved).casefold() or not written.isascii():
-        return True
+    """Whether opening and saving a file could have turned the one text into the other, at some loss."""
     before = number_in(written)
     after = number_in(saved)
     if before is not None and after is not None:
-        is_rounded = "e" in saved.lower() or len(written) > 10
-        return math.isclose(before, after, rel_tol=_SHOWN_DIGITS if is_rounded else 0)
-    is_error = re.fullmatch(r"#[A-Z/0]+[?!]|Err:\d+", saved)
-    return bool(is_error or (re.search(r"\d", written) and not written.isdigit() and _DATE.fullmatch(saved)))
+        return math.isclose(before, after, rel_tol=_SHOWN_DIGITS if "e" in saved.lower() else 1e-14)
+    is_lost = not saved or re.fullmatch(r"#[A-Z/0]+[?!]|Err:\d+", saved)
+    is_recoded = not written.isascii() and _plain_letters(written) == _plain_letters(saved)
+    is_date = before is None and _DATE.fullmatch(written) and _DATE.fullmatch(saved)
+    return bool(is_lost or is_recoded or is_date)
+
+
+def _plain_letters(text: str) -> str:
+    """What survives any encoding."""
+    return re.sub(r"[^A-Za-z0-9]", "", text)
 
 
 def meant_name(text: str, names: Sequence[str]) -> str | None:

@@ -1,38 +1,45 @@
 """Starting a run in a folder, or taking up the one that is there."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
-from graphreact_ray.config.schema import CASCADE, Config
+from graphreact_ray.config.schema import CASCADE, LLMConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import find_version
 from graphreact_ray.reasoning.prompts import built_in_templates
+from graphreact_ray.runs import migrations
 from graphreact_ray.runs.answers import CASCADE_FOLDER, IS_ANSWER, round_name, round_numbers
 from graphreact_ray.runs.drafts import settle_draft
 from graphreact_ray.runs.parts import CALIBRATION, PREDICTIONS, TRACES, part_size
+from graphreact_ray.runs.people import People
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.resume import check_same, identity_of
-from graphreact_ray.runs.reviews import AUDIT, Reviews, drawn_for_audit
+from graphreact_ray.runs.resume import check_same, code_digest, identity_of
 from graphreact_ray.runs.stored_run import ANSWERS, MANIFEST, METRICS, STUDENT, Run, RunManifest
 from graphreact_ray.storage import Folder, fingerprint
 
 logger = logging.getLogger(__name__)
+# Who answers. A resume with another is refused, unless `run.allow_change` names it.
+_TEACHER = ("llm.base_url", "llm.backend", "llm.revision", "policy.code")
+# How it is asked. These must be free to mend a failure, so a change is allowed, and the run tells of it.
+_MANNER = ("llm.dtype", "llm.request_args", "llm.engine_args", "llm.top_logprobs")
 # The settings that can change a prediction. All others may differ when a run resumes.
 _DECISIVE = (
     *("llm.model", "llm.context", "llm.chat_template", "prompts.node_chars", "prompts.retrieved_chars"),
-    *("policy.", "domain.", "calibration.", "select.", "index.probes", "index.space"),
+    *("policy.", "domain.", "calibration.", "select.", "index.probes", "index.space", *_TEACHER, *_MANNER),
 )
 # Of those, the ones that leave a cascade's answers good. It fits its student again.
-_REFITTED = ("policy.budget", "policy.token_budget", "policy.rounds", "evidence.labels", "evidence.descriptions")
+_REFITTED = ("policy.budget", "policy.rounds", "evidence.labels", "evidence.descriptions")
 
 
-def model_of(folder: Folder) -> str | None:
-    """The model whose answers the folder holds. It outranks a default, which depends on release and machine."""
-    if not folder.exists(MANIFEST):
+def llm_of(folder: Folder) -> LLMConfig | None:
+    """The model, revision and backend whose answers the folder holds."""
+    if not folder.exists(MANIFEST) or not _holds_answers(run := Run.open(folder)):
         return None
-    run = Run.open(folder)
-    return run.manifest.identity["llm.model"] if _holds_answers(run) else None
+    keys = {f"llm.{name}": name for name in ("model", "revision", "backend")}
+    identity = migrations.identity(run, dict.fromkeys(keys))
+    return LLMConfig(**{name: identity[key] for key, name in keys.items()}) if identity["llm.model"] else None
 
 
 def version_to_resume(folder: Folder, graph: Graph) -> Graph:
@@ -60,36 +67,51 @@ def start_or_resume(folder: Folder, plan: Plan) -> Run:
     if run.is_predicted:
         raise InputError(f"{folder} was made by `predict`. Give --out a new folder, and evidence.answers={folder}.")
     settle_draft(run)
-    before = identity_of(Config(), _DECISIVE, {}) | run.manifest.identity  # An earlier release lacked some settings.
+    before = migrations.identity(run, identity)
     if before["graph"] != identity["graph"]:
         raise InputError(
             f"Cannot resume {folder}: graph was {before['graph']!r} and is {identity['graph']!r}. Give --out a new "
             f"folder. With evidence.answers={folder} it reuses the answers, and `graphreact predict` needs no LLM."
         )
     if not plan.asks_llm:  # The default model depends on the machine, and decides nothing where it is not asked.
-        identity["llm.model"] = before["llm.model"]
+        identity |= {key: before[key] for key in ("llm.model", *_TEACHER, *_MANNER)}
     changed = [key for key, value in identity.items() if before.get(key) != value]
     if changed and not _holds_answers(run):
-        if len(drawn_for_audit(run)) or Reviews.read(run).labels(AUDIT):  # An audit speaks for one selection.
+        people = People.of(run)
+        if people.draws:  # An audit speaks for one selection.
             check_same(folder, {key: before.get(key) for key in changed if key.startswith("select.")}, identity)
-        if len(Reviews.read(run)) and before["policy.other"]:  # A person may have given that label.
+        if len(people.reviews) and before["policy.other"]:  # A person may have given that label.
             check_same(folder, {"policy.other": before["policy.other"]}, identity)
         logger.info("%s holds no answers, so it starts again with the new %s", folder, ", ".join(changed))
         for name in (METRICS, PREDICTIONS, ANSWERS, TRACES, CALIBRATION, CASCADE_FOLDER, STUDENT):
             folder.delete(name)
         return _start(folder, plan, _identity(plan))
     if changed:
-        free: tuple[str, ...] = _REFITTED if before["policy.name"] == CASCADE else ()
-        if before["llm.model"] is None:  # Its answers were all recorded ones.
-            free = (*free, "llm.model")
-        check_same(folder, {key: before.get(key) for key in changed if key not in free}, identity)
-        logger.info("Keeping the answers in %s, and refitting for the new %s", folder, ", ".join(changed))
+        run.manifest.changes += _check_changes(folder, before, identity, plan.config.run.allow_change)
+        logger.info("Keeping the answers in %s, and going on with the new %s", folder, ", ".join(changed))
         folder.delete(METRICS)
-        run.manifest.identity = identity
+    run.manifest.identity = identity
     run.manifest.templates = built_in_templates() | run.manifest.templates
     run.manifest.graph = plan.graph.folder.public_address
     run.save()
     return run
+
+
+def _check_changes(folder: Folder, before: dict[str, Any], now: dict[str, Any], allowed: Sequence[str]) -> list[str]:
+    """Refuse what the run's answers would not survive, and return a warning for each change that they must bear."""
+    free = ["policy.token_budget", *(_REFITTED if before["policy.name"] == CASCADE else ())]
+    if before["llm.model"] is None:  # Its answers were all recorded ones.
+        free += ["llm.model", *_TEACHER, *_MANNER]
+    if before["llm.backend"] == "auto":  # The last `run` asked nothing, so it chose none.
+        free += ["llm.backend", "llm.revision"]
+    changed = [key for key, value in now.items() if before.get(key) != value and key not in free]
+    refused = [key for key in changed if key not in (*_MANNER, *allowed)]
+    may_allow = f" To mix their answers, add run.allow_change={','.join(refused)}."
+    check_same(folder, {key: before.get(key) for key in refused}, now, may_allow * (set(refused) <= set(_TEACHER)))
+    return [
+        f"The first answers were given with {key} {before[key]!r}, and any later ones with {now[key]!r}."
+        for key in changed
+    ]
 
 
 def new_run(
@@ -131,6 +153,9 @@ def _identity(plan: Plan) -> dict[str, Any]:
         **settings,
         "select.ids": None if plan.listed is None else fingerprint(plan.listed.tolist()),
         "graph": plan.graph.manifest.fingerprint,
+        "embedding.revision": plan.graph.manifest.embedder_revision,
+        "policy.code": code_digest(plan.policy),
+        "llm.base_url": plan.config.llm.base_url and plan.config.llm.base_url.rstrip("/"),
         "llm.checkpoint": plan.checkpoint and plan.checkpoint.manifest.fingerprint,
         **plan.evidence.digests,
         "policy.corpus": plan.corpus and plan.corpus.manifest.fingerprint,

@@ -44,6 +44,7 @@ class RunManifest(BaseModel):
     part_size: int
     templates: dict[str, str]
     seconds: float = 0.0
+    changes: list[str] = []  # in how the LLM was asked, after it had given answers
 
 
 @dataclass(frozen=True)

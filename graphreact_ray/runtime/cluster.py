@@ -1,5 +1,6 @@
 """What the cluster has, and where to place things on it."""
 
+import re
 from typing import Any
 
 import psutil
@@ -8,6 +9,7 @@ import ray
 from graphreact_ray.runtime import ray_internals
 
 PRIVATE_LABEL = "graphreact-private"
+_APPLE_SILICON = re.compile(r"accelerator_type:M\d\b")
 
 
 def is_private() -> bool:
@@ -16,12 +18,13 @@ def is_private() -> bool:
 
 
 def gpus() -> float:
-    return float(ray.cluster_resources().get("GPU", 0))
+    """Ray counts Apple silicon as a GPU, which neither vLLM nor training can use."""
+    resources = [node["Resources"] for node in _alive()]
+    return float(sum(has.get("GPU", 0) for has in resources if not any(map(_APPLE_SILICON.match, has))))
 
 
-def obtainable_gpus() -> float:
-    """Defaults rest on these, so that they are the same whichever workers happen to be up."""
-    return max(gpus(), ray_internals.autoscaler_gpus())
+def head() -> str:
+    return str(next(node["NodeID"] for node in _alive() if ray_internals.is_head(node)))
 
 
 def cpus() -> int:

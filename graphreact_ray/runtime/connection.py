@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import signal
 import threading
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from ray.exceptions import RayError
 from graphreact_ray.config.schema import RayConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.runtime import cluster, ray_internals
+from graphreact_ray.runtime.gpu_driver import can_use_gpus
 from graphreact_ray.runtime.local_ray import private_environment
 
 logger = logging.getLogger(__name__)
@@ -61,12 +63,15 @@ def _join(address: str) -> None:
 
 
 def _start_local(config: RayConfig) -> None:
+    if platform.system() == "Windows":
+        raise ConfigError("graphreact runs on Linux and macOS. On Windows, install and run it inside WSL 2.")
     variables = {name: os.environ.get(name, value) for name, value in _QUIET_LIBRARIES.items()}
     variables["HOME"] = str(Path.home())  # Actors find the user's models and credentials.
     with private_environment():
         token = os.environ.get("RAY_AUTH_TOKEN_PATH", "RAY_AUTH_TOKEN")
         context = ray.init(
             address="local",
+            num_gpus=None if can_use_gpus() else 0,
             include_dashboard=config.dashboard,
             object_store_memory=_OBJECT_STORE_BYTES,
             logging_level=logging.ERROR,

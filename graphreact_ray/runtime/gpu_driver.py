@@ -1,10 +1,13 @@
 """Whether this machine's NVIDIA driver can run the installed torch."""
 
+import logging
 import shutil
 import subprocess
+import sys
 
 from graphreact_ray.errors import ConfigError
 
+logger = logging.getLogger(__name__)
 _OLDEST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
 
 
@@ -22,9 +25,23 @@ def check_driver() -> str:
     if int(driver.split(".")[0]) < oldest:
         raise ConfigError(
             f"This machine has NVIDIA driver {driver}, and torch's CUDA {cuda} needs {oldest} or later. "
-            "Use a newer machine image."
+            "Update the driver, or use a newer machine image."
         )
     return f"driver {driver}, CUDA {cuda}"
+
+
+def can_use_gpus() -> bool:
+    """Whether this machine's own Ray should offer its GPUs. Without them, a laptop's job runs on its CPU."""
+    if _driver_version() is None:
+        return sys.platform != "darwin"
+    import torch
+
+    try:
+        check_driver()
+    except ConfigError as error:
+        logger.warning("The GPU is not used. %s", error)
+        return False
+    return torch.version.cuda is not None
 
 
 def _driver_version() -> str | None:

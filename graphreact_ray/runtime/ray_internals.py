@@ -5,12 +5,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, state
+from ray._private import ray_constants, worker
 
 LOOPBACK_INIT_OPTIONS = {"_node_ip_address": "127.0.0.1"}
+AUTOSCALER_CONFIG_RECORD = "Using Autoscaling Config:"  # Only version 2 of the autoscaler logs it.
 
 
 @contextmanager
@@ -29,9 +31,9 @@ def is_head(node: Mapping[str, Any]) -> bool:
     return "node:__internal_head__" in node["Resources"]
 
 
-def autoscaler_gpus() -> float:
-    """The GPUs that the autoscaler may start. Only its version 2 says; with no other, there are none."""
-    return float((state.state.get_max_resources_from_cluster_config() or {}).get("GPU", 0))
+def autoscaler_logs() -> list[Path]:
+    """On the head. KubeRay's autoscaler shares this folder with it."""
+    return list(Path(worker._global_node.get_logs_dir_path()).glob("monitor.log*"))
 
 
 def actor_started(actor: Any) -> ray.ObjectRef:

@@ -14,7 +14,6 @@ from graphreact_ray.runs.answers import SUMMARY, Answers
 from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.reviews import TEACH
 from graphreact_ray.runs.stored_run import ANSWERS, METRICS, REVIEWED, Run
 from graphreact_ray.strategies import calibration
 from graphreact_ray.strategies.forecast import Forecast, run_sample, sample_size
@@ -74,7 +73,7 @@ class EveryNode:
             run.folder.copy_folder(ANSWERS, run.folder / PREDICTIONS)
         parts = run.answer_parts()
         fitted = Fitted(Predictor(stage.classes))
-        if stage.reviews.labels(TEACH):
+        if stage.people.has_taught:
             stage.store_prior()
             fitted = self.fit(stage)
             run.current.write_json(SUMMARY, stage.summary)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.runs.parts import COSTS, PREDICTIONS
@@ -43,7 +44,12 @@ def run_sample(
     sample = np.sort(np.random.default_rng(2).permutation(candidates)[:size])
     job = complete(Job.of("Sampling", plan, run, _FOLDER), sample)
     seconds_before = session.working_seconds
-    session.execute(job, sample)
+    try:
+        session.execute(job, sample)
+    except BudgetSpent:
+        size = len(job.parts.whole(PREDICTIONS, ["label"]))
+        if not size:
+            raise
     return Forecast(
         llm_nodes=llm_nodes,
         sampled=size,

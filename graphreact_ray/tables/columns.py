@@ -1,13 +1,15 @@
 """Finding the wanted columns among those of a table."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.rows import quoted
+from graphreact_ray.tables.matching import positions
+from graphreact_ray.tables.rows import TEXT, quoted
 
 # The usual names of each column, without case, spaces or punctuation.
 _USUAL = {
@@ -22,6 +24,7 @@ _USUAL = {
     "description": "description text",
     "confidence": "confidence probability",
     "ref": "ref",
+    "source": "source",
     "neighbours": "neighbour neighbor neighbours neighbors neighborids",
 }
 
@@ -61,7 +64,11 @@ class Wanted:
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
     named: Mapping[str, Sequence[str]] | None = None  # from settings; None where none apply
-    are_nodes: Callable[[list[str]], np.ndarray] | None = None  # for edges: which of some texts are node ids
+    ids: pa.Array | None = None  # for edges: those of the nodes
+
+    def are_nodes(self, texts: list[str]) -> np.ndarray:
+        assert self.ids is not None
+        return positions(pa.array(texts, TEXT), self.ids) >= 0
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -83,15 +90,15 @@ class Wanted:
         if self.named is not None and found.get("id") == []:
             found["id"] = [at for at, column in enumerate(header) if is_index(column)][:1]
         listed = ", ".join(map(quoted, header[:20]))
-        for name, positions in found.items():
+        for name, places in found.items():
             setting = f", or name it with source.{name}=COLUMN" if self.named is not None else ""
             for asked in (self.named or {}).get(name, ()):
                 if not any(_is_called(column, asked) for column in header):
                     raise InputError(f"{file} has no column {asked!r} for source.{name}. Its columns are: {listed}.")
-            if not positions and name in self.required:
+            if not places and name in self.required:
                 raise InputError(f"{file} has no column for `{name}` among {listed}. Call that column {name}{setting}.")
-            if len(positions) > 1 and name != "text":
-                rivals = " and ".join(quoted(header[position]) for position in positions)
+            if len(places) > 1 and name != "text":
+                rivals = " and ".join(quoted(header[position]) for position in places)
                 raise InputError(f"{file}: {rivals} could each be `{name}`. Call only the right one {name}{setting}.")
         return found
 

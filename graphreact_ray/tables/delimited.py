@@ -1,10 +1,9 @@
 """CSV and its kin. Every value stays the text that was typed."""
 
-import functools
 import itertools
-import re
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -14,18 +13,17 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.blocks import Blocks, QuoteError
 from graphreact_ray.tables.columns import Wanted
+from graphreact_ray.tables.csv_rows import CsvRows, QuoteError
 from graphreact_ray.tables.dialect import Dialect, find_dialect, holds_data, split
-from graphreact_ray.tables.edge_layout import ADJACENCY, TWO_ROWS, find_edge_layout
+from graphreact_ray.tables.doubts import Doubts
+from graphreact_ray.tables.edge_layout import ADJACENCY, MATRIX, TWO_ROWS, find_edge_layout, is_number
 from graphreact_ray.tables.files import read_lines
 from graphreact_ray.tables.naming import named_rows
-from graphreact_ray.tables.parsing import BlockParser
-from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows, quoted
+from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows
 
 Opener = Callable[[], AbstractContextManager[IO[str]]]
 _LINES_TO_SEARCH = 100
-_FREE_TEXT = ("title", "text", "label", "description")
 
 
 def read_delimited(
@@ -35,38 +33,37 @@ def read_delimited(
     dialect = find_dialect(start, wanted, config.delimiter)
     if not dialect:
         return
-    found = wanted.match(dialect.header, name) if dialect.header else {}
+    dialect = replace(dialect, has_quotes=config.quotes is not False)
+    found = wanted.match(dialect.header, name) if dialect.header else {"src": [0], "dst": [1]}
+    table = _Table(opener, name, dialect, wanted, found, config, problems)
     above = start[: dialect.skipped - bool(dialect.header)]
-    kind = None
     if not dialect.header:
-        assert wanted.are_nodes is not None
-        sample = [split(line, dialect.delimiter) for line in start[dialect.skipped :] if holds_data(line)]
-        layout = find_edge_layout(sample, wanted.are_nodes, config.edge_layout, name, problems)
-        found = {"src": [layout.columns[0]], "dst": [layout.columns[1]]}
-        kind = layout.kind
-        if kind == ADJACENCY and not layout.has_header:  # A first node may have no neighbours.
-            dialect = replace(dialect, skipped=0)
-            above = []
-        if layout.has_header:
-            problems.skip("headers with unknown names")
-            dialect = replace(dialect, skipped=dialect.skipped + 1)
-    problems.skip("lines above the data", sum(bool(line.strip()) for line in above))
-    passed_over = next(filter(holds_data, above), None)
-    if passed_over and not dialect.header:
-        problems.warn(
-            f"{name} has no header, and its edges start on line {dialect.skipped + 1}. "
-            f"What comes before is skipped: {quoted(passed_over.strip())}."
-        )
-    table = _Table(opener, name, dialect, found, problems)
-    if kind in (ADJACENCY, TWO_ROWS):
-        yield from table.adjacency() if kind == ADJACENCY else table.two_rows()
+        yield from _edges_without_header(table, above, start[dialect.skipped :])
         return
-    if config.quotes is not None:
-        table = table.with_quotes(config.quotes)
-    elif dialect.delimiter == "\t" and not wanted.is_edges:
-        table = table.with_quotes(table.has_quotes())
-    for rows in table.rows():
-        yield named_rows(rows, found, dialect.header or (), problems)
+    table.doubts().check_above(above, start[dialect.skipped :], name)
+    problems.skip("lines above the data", sum(bool(line.strip()) for line in above))
+    if dialect.delimiter == "\t" and config.quotes is None and not table.quotes_pair_up():
+        table = replace(table, dialect=replace(dialect, has_quotes=False))  # Many programs write TSV with no quoting.
+    yield from table.rows()
+
+
+def _edges_without_header(table: "_Table", above: list[str], below: list[str]) -> Iterator[Rows]:
+    dialect = table.dialect
+    sample = [split(line, dialect.delimiter) for line in below if holds_data(line)]
+    may_be_pandas = not above and dialect.delimiter != " "
+    is_header_above = table.config.edge_header and any(map(holds_data, above))
+    config = table.config.replace(edge_header=None) if is_header_above else table.config
+    layout = find_edge_layout(sample, table.wanted, config, table.name, may_be_pandas)
+    if layout.kind == MATRIX:
+        return table.matrix()
+    if layout.kind == ADJACENCY and not layout.has_header:  # A first node may have no neighbours.
+        return replace(table, dialect=replace(dialect, skipped=0)).adjacency()
+    table.doubts().check_before_edges(above, table.name)
+    table.problems.skip("lines above the data", sum(bool(line.strip()) for line in above))
+    table.problems.skip("headers with unknown names", layout.has_header)
+    found = {"src": [layout.columns[0]], "dst": [layout.columns[1]]}
+    table = replace(table, dialect=replace(dialect, skipped=dialect.skipped + layout.has_header), found=found)
+    return {ADJACENCY: table.adjacency, TWO_ROWS: table.two_rows}.get(layout.kind, table.rows)()
 
 
 def _first_lines(opener: Opener, name: str) -> list[str]:
@@ -79,64 +76,34 @@ def _first_lines(opener: Opener, name: str) -> list[str]:
     return lines
 
 
-def _shape(cell: str) -> str:
-    """`B07x` and `item12a` have the same one."""
-    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", cell))
-
-
 @dataclass(frozen=True)
 class _Table:
     opener: Opener
     name: str
     dialect: Dialect
+    wanted: Wanted
     found: dict[str, list[int]]
+    config: SourceConfig
     problems: Problems
 
-    @functools.cached_property
-    def least_width(self) -> int:
-        """How many fields a row must have."""
-        used = [at for positions in self.found.values() for at in positions]
-        return 1 + max(used + [at for at, column in enumerate(self.dialect.header or ()) if column])
+    def doubts(self) -> Doubts:
+        return Doubts(self.dialect, self.wanted, self.found, self.config)
 
-    def with_quotes(self, has_quotes: bool) -> "_Table":
-        return replace(self, dialect=replace(self.dialect, has_quotes=has_quotes))
-
-    def has_quotes(self) -> bool:
-        """Many programs write TSV with no quoting at all, so a quote counts only if all of them pair up."""
-        rows = 0
-        lines = 0
-        widths: set[int] = set()
-        id_shapes = set()
-        id_at = self.found.get("id", [0])[0]
+    def quotes_pair_up(self) -> bool:
         try:
-            for numbers, block in replace(self, problems=Problems(is_quiet=True))._blocks():
-                rows += len(numbers)
-                lines += block.count("\n")
-                if '"' in block and len(widths) < 2:
-                    unquoted = [line.split("\t") for line in block.split("\n") if line]
-                    widths |= set(map(len, unquoted))
-                    id_shapes |= {_shape("".join(row[id_at:][:1])) for row in unquoted}
+            with replace(self, problems=Problems(True, is_quiet=True))._parser() as parser:
+                deque(parser.tables(), 0)
         except QuoteError:
             return False
-        if lines == rows or widths != {len(self.dialect.header or ())} or self.least_width == 1:
-            return True
-        question = (
-            f"{self.name} has {lines:,} rows if its quotes are part of the text, and {rows:,} if they enclose texts "
-            "of several lines. Set source.quotes=false for the first, or source.quotes=true for the second."
-        )
-        if lines > rows + 1 or len(id_shapes) == 1:
-            raise InputError(question)
-        self.problems.warn(f"{question} It is read the second way, since the extra row has an unusual id.")
         return True
 
     def rows(self) -> Iterator[Rows]:
-        """Batches whose columns are named by their positions."""
-        parser = BlockParser(self.dialect, self.name, self.least_width, self.problems)
-        for numbers, block in self._blocks():
-            rows = parser.parse(block, numbers)
-            size = BATCH_ROWS if "src" not in self.found else max(1, len(rows.table))
-            for start in range(0, len(rows.table), size):
-                yield Rows(rows.table.slice(start, size), self.name, rows.numbers[start : start + size])
+        with self._parser() as parser:
+            for rows in parser.tables():
+                size = max(1, len(rows.table)) if self.wanted.is_edges else BATCH_ROWS
+                for start in range(0, len(rows.table), size):
+                    batch = Rows(rows.table.slice(start, size), self.name, rows.numbers[start : start + size])
+                    yield named_rows(batch, self.found, self.dialect.header or (), self.problems)
 
     def adjacency(self) -> Iterator[Rows]:
         for numbers, lists in self._lists():
@@ -151,34 +118,40 @@ class _Table:
             raise InputError(f"{self.name} is not two rows of one length. Set another source.edge_layout.")
         yield Rows(pa.table({"src": rows[0][1], "dst": rows[1][1]}), self.name, np.full(len(rows[0][1]), rows[0][0]))
 
+    def matrix(self) -> Iterator[Rows]:
+        """Its rows and columns are the nodes in their order, unless a header and a first column name them."""
+        assert self.wanted.ids is not None
+        ids = self.wanted.ids.cast(TEXT).to_pylist()
+        with self._parser() as parser:
+            rows = [(number, list(map(str.strip, row))) for batch in parser.records() for number, row in batch.items()]
+        has_header = len(rows) == len(ids) + 1
+        columns = rows[0][1][-len(ids) :] if has_header else ids
+        for at, (number, row) in enumerate(rows[has_header:]):
+            names, cells = row[: -len(ids)], row[-len(ids) :]
+            is_square = len(rows) - has_header == len(ids) == len(cells) and len(names) <= 1
+            if not (is_square and all(map(is_number, filter(None, cells)))):
+                raise InputError(
+                    f"{self.name}, row {number}: a matrix needs a row and a column of numbers for each of the "
+                    f"{len(ids):,} nodes. Correct it, or set another source.edge_layout."
+                )
+            linked = [column for column, cell in zip(columns, cells, strict=True) if float(cell or 0)]
+            edges = {"src": [names[0] if names else columns[at]] * len(linked), "dst": linked}
+            if linked:
+                table = pa.table({name: pa.array(ends, TEXT) for name, ends in edges.items()})
+                yield Rows(table, self.name, [number] * len(linked))
+
     def _lists(self) -> Iterator[tuple[list[int], pa.Array]]:
         """For rows that are lists of ids, of any length."""
-        for numbers, block in self._blocks():
-            fields = ([cell for cell in split(line, self.dialect.delimiter) if cell] for line in block.split("\n"))
-            rows = {number: cells for number, cells in zip(numbers, fields, strict=False) if cells}
-            if rows:
-                yield list(rows), pa.array(rows.values(), pa.list_(TEXT))
+        with self._parser() as parser:
+            for records in filter(None, parser.records()):
+                lists = [list(filter(None, map(str.strip, fields))) for fields in records.values()]
+                yield list(records), pa.array(lists, pa.list_(TEXT))
 
-    def _blocks(self) -> Iterator[tuple[range, str]]:
+    @contextmanager
+    def _parser(self) -> Iterator[CsvRows]:
+        used = [at for positions in self.found.values() for at in positions]
+        least_width = 1 + max(used + [at for at, column in enumerate(self.dialect.header or ()) if column])
+        doubts = self.doubts()
         with self.opener() as file:
-            yield from Blocks(self.dialect, self.name, self._is_comment).read(file)
-
-    def _is_comment(self, line: str) -> bool:
-        """For a line that starts with # or %. It is data if it has every column, and does not read like a remark."""
-        delimiter = self.dialect.delimiter
-        width = len(self.dialect.header or ()) or self.least_width
-        fields = split(line, delimiter, self.dialect.has_quotes)
-        is_whole = len(fields) == width or (1 < len(fields) < width and line.count('"') % 2 == 1)
-        is_whole = is_whole and (width == 1 or any(fields[1:]))
-        if any(0 in self.found.get(name, ()) for name in _FREE_TEXT):
-            is_remark = line[1:2] in " #%\n" and line.partition(delimiter)[2].startswith(" ")
-        else:
-            is_remark = line[1:2] in " #%\n"
-        if is_remark or not is_whole:
-            self.problems.skip("comments")
-        if is_remark and is_whole and delimiter != " ":
-            self.problems.warn(
-                f"{self.name} has lines that start like comments and yet have every column. They are skipped. "
-                "To keep one, put quotes around its first field."
-            )
-        return is_remark or not is_whole
+            yield CsvRows(file, self.name, self.dialect, least_width, doubts, self.problems)
+        doubts.settle(self.name)

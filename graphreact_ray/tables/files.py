@@ -20,10 +20,8 @@ from graphreact_ray.tables.limits import MAX_ROW_CHARS, check_inflation, check_r
 
 COMPRESSIONS = r"\.(gz|bz2|xz|zst|zip)"
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
-WESTERN = "Windows-1252"
-# Among more candidates, a few Western words are too often taken for another script.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WESTERN)
-_SAMPLE_BYTES = 2**17
+_DETECTED_BYTES = 2**26
+_SURE = 0.2  # chardet's confidence in a wrong guess, which it makes on a few words, is far lower.
 _OPENERS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"BZh9": bz2.open,
@@ -85,17 +83,23 @@ def _only_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
 
 
 def encoding_of(path: Path, name: str) -> str:
-    """What chardet makes of the first block that is not plain ASCII."""
+    """What chardet says. A weak guess stands only if it reads the file as a Western spreadsheet would have meant it."""
     with open_bytes(path, name) as file:
-        blocks = iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES), b"")
-        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    return chardet.detect(sample, max_bytes=2 * _SAMPLE_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+        content = file.read(_DETECTED_BYTES + 1)
+    guess = chardet.detect(content, max_bytes=_DETECTED_BYTES)
+    encoding = guess["encoding"] or "ascii"
+    if guess["confidence"] < _SURE and content.decode(encoding, "replace") != content.decode("cp1252", "replace"):
+        raise InputError(
+            f"{name} is not UTF-8, and has too little text to tell its encoding. Save it as UTF-8, or name the "
+            f"encoding, such as source.encoding=cp1252 for Western Europe. The likeliest is {encoding}."
+        )
+    return encoding
 
 
 @contextmanager
 def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
     """Every kind of line ending is read as a line feed."""
-    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    codec = "utf-8-sig" if codecs.lookup(encoding).name in ("ascii", "utf-8") else encoding
     try:
         with open_bytes(path, name) as file:
             yield io.TextIOWrapper(file, codec)
@@ -103,8 +107,9 @@ def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
         with open_bytes(path, name) as file, suppress(UnicodeError):
             lines = enumerate(read_lines(io.TextIOWrapper(file, codec, "replace"), name), 1)
             name += next((f", row {number}" for number, line in lines if "\ufffd" in line), "")
+        expected = codec.upper().removesuffix("-SIG")
         raise InputError(
-            f"{name}: this is not {encoding.upper()}. Save the whole file as UTF-8, or set source.encoding."
+            f"{name}: this is not {expected}. Save the whole file as UTF-8, or set source.encoding."
         ) from None
 
 

@@ -16,7 +16,7 @@ from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.delimited import Opener, read_delimited
-from graphreact_ray.tables.files import COMPRESSIONS, WESTERN, encoding_of, open_bytes, open_text, read_lines
+from graphreact_ray.tables.files import COMPRESSIONS, encoding_of, open_bytes, open_text, read_lines
 from graphreact_ray.tables.graphml import graphml_records
 from graphreact_ray.tables.json_tables import json_records
 from graphreact_ray.tables.parquet import read_parquet
@@ -82,13 +82,7 @@ class Reader:
             yield from read_lines(file, shown)
 
     def _opener(self, path: Path, name: str) -> Opener:
-        encoding = self.config.encoding or encoding_of(path, name)
-        if encoding == WESTERN and not self.config.encoding:
-            self.problems.warn(
-                f"{name} is not UTF-8, so it is read as {WESTERN}. Text in another encoding would be garbled: "
-                "save it as UTF-8, or name its encoding, such as source.encoding=cp1251."
-            )
-        return partial(open_text, path, name, encoding)
+        return partial(open_text, path, name, self.config.encoding or encoding_of(path, name))
 
     def _parquet(self, path: Path, name: str, wanted: Wanted) -> Iterator[Rows]:
         with open_bytes(path, name) as file:

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 BATCH_ROWS = 65_536
 BATCH_CHARS = 2**26
 TEXT = pa.large_string()
+_LISTED = 10
 _LAYOUT = " Most rows are like this one, so check the header, the separator and the `source` settings for columns."
 
 
@@ -70,6 +71,12 @@ class Problems:
         if sentence not in self.warnings and not self._is_quiet:
             self.warnings.append(sentence)
             logger.warning("%s", sentence)
+
+
+def listed(values: Sequence[object]) -> str:
+    """The first few, as a message shows them."""
+    more = f" and {len(values) - _LISTED:,} more" if len(values) > _LISTED else ""
+    return ", ".join(map(quoted, values[:_LISTED])) + more
 
 
 def quoted(value: object) -> str:

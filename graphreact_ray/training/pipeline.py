@@ -14,12 +14,13 @@ from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder import checkpoint as files
 from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape, describe_vectors
 from graphreact_ray.encoder.encoding import encode_graph
-from graphreact_ray.errors import ConfigError, InputError, loading_model
+from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.execution.engine_settings import resolve_on_cluster
 from graphreact_ray.execution.shard_kinds import start_graph_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.versions import add_user
+from graphreact_ray.llm.access import pretrained
 from graphreact_ray.llm.protocol import GraphTokens
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
@@ -93,16 +94,16 @@ def _check(sources: list[Graph], templates: dict[str, str], config: Config) -> N
 
 
 def _encoder_shape(graph: Graph, config: Config) -> EncoderShape:
-    with loading_model("llm.model", config.llm.model):
-        width = AutoConfig.from_pretrained(config.llm.model, trust_remote_code=False).get_text_config().hidden_size
+    width = pretrained(AutoConfig, config.llm).get_text_config().hidden_size
     hidden = [config.train.encoder_width] * (len(config.train.fanouts) - 1)
     return EncoderShape(widths=[graph.manifest.width, *hidden, width], fanouts=config.train.fanouts)
 
 
 def _start_or_resume(folder: Folder, sources: list[Graph], config: Config, templates: dict[str, str]) -> None:
     """Ray Train resumes whatever it finds in its folder, so first make sure that it is the same training."""
-    decisive = ("train.", "domain.", "llm.model", "llm.chat_template", "llm.context", "prompts.node_chars")
-    identity = {key: value for key, value in identity_of(config, decisive, templates).items() if key not in _FREE}
+    decisive = ("train.", "domain.", "llm.model", "llm.revision", "llm.chat_template", "llm.context")
+    settings = identity_of(config, (*decisive, "prompts.node_chars"), templates)
+    identity = {key: value for key, value in settings.items() if key not in _FREE}
     identity["graphs"] = [graph.manifest.data for graph in sources]
     if folder.exists(_PLAN):
         check_same(folder, folder.read_json(_PLAN), identity)
@@ -129,6 +130,7 @@ def _finish(
     manifest = CheckpointManifest(
         fingerprint=fingerprint(digests, shape.model_dump()),
         base_model=str(config.llm.model),
+        base_revision=config.llm.revision,
         embedder=sources[0].manifest.embedder,
         encoder=shape,
         graph_tokens=config.train.graph_tokens,

@@ -17,6 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 from graphreact_ray.config.schema import Config, TrainConfig
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.autoscaler import obtainable_gpus
 from graphreact_ray.storage import Folder
 from graphreact_ray.training.loop import Stage, Trainer, WorkerRank
 
@@ -76,7 +77,7 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
 
 def _gpu_workers(settings: TrainConfig) -> int:
     """The GPUs that are up. More machines are started only for workers that would get a group in each step."""
-    return int(max(1, cluster.gpus(), min(cluster.obtainable_gpus(), settings.groups_a_step)))
+    return int(max(1, cluster.gpus(), min(obtainable_gpus(), settings.groups_a_step)))
 
 
 def _start_timeout() -> float:

@@ -17,11 +17,12 @@ from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.outputs import Output
 from graphreact_ray.runs.audit import Audit
 from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, spent_tokens
 from graphreact_ray.runs.scoring import costs, score, score_levels
 from graphreact_ray.runs.stored_run import METRICS, Run
-from graphreact_ray.storage import Folder, Location, as_list
+from graphreact_ray.storage import Location, as_list
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _RANDOM = 100
@@ -33,9 +34,10 @@ _FAILED = 10
 def report(runs: Location | Sequence[Location], out: Location, graph: Location | None = None) -> None:
     """Write one page about one or more runs. Give `graph` if theirs has moved."""
     opened = [Run.open(run) for run in as_list(runs)]
-    folder, name = Folder.of_file(out)
-    if not opened or not name.lower().endswith((".html", ".htm")):
+    output = Output.at(out, "report")
+    if not opened or not output.has_ending(".html", ".htm"):
         raise ConfigError("Give at least one run, and an --out file whose name ends with .html.")
+    output.check()
     everything = [ScoredRun(run, graph_of(run, graph)) for run in opened]
     sections = [_section(scored_run, title) for scored_run, title in zip(everything, _titles(opened), strict=True)]
     pairs = [
@@ -44,7 +46,7 @@ def report(runs: Location | Sequence[Location], out: Location, graph: Location |
         for first in range(second if len(opened) <= 4 else min(second, 1))
         for comparison in _comparisons(everything[first], everything[second])
     ]
-    folder.write_text(name, render(_TEMPLATES, "report", runs=sections, pairs=pairs))
+    output.write_text(render(_TEMPLATES, "report", runs=sections, pairs=pairs))
 
 
 def _comparisons(first: ScoredRun, second: ScoredRun) -> list[Comparison]:
@@ -80,7 +82,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "levels": score_levels(run, scored_run.graph),
         "candidates": [] if run.other is None else candidates(scored_run),
         "nodes": len(rows),
-        "failed": int((rows["predicted"] == NO_ANSWER).sum()),
+        "failed": int(_has_failed(rows).sum()),
         "by_llm": int(rows["by_llm"].sum()),
         "by_person": int(rows["by_person"].sum()),
         "audit": audit,
@@ -101,14 +103,20 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     }
 
 
+def _has_failed(rows: np.ndarray) -> np.ndarray:
+    return np.asarray((rows["predicted"] == NO_ANSWER) & ~rows["by_person"])
+
+
 def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
     """The least certain nodes, some that failed, some that the LLM saw, and some of all."""
     rows = scored_run.rows
     classes = scored_run.run.manifest.classes
     labels = scored_run.labels
-    failed = rows["predicted"] == NO_ANSWER
+    failed = _has_failed(rows)
     shuffled = np.random.default_rng(0).permutation(len(rows))
-    unsure = np.argsort(rows["confidence"] + 2 * failed, kind="stable")[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
+    unsure = np.argsort(rows["confidence"] + 2 * (rows["predicted"] == NO_ANSWER), kind="stable")[
+        : min(_LEAST_CERTAIN, len(rows) // 4 + 1)
+    ]
     groups = [
         unsure,
         shuffled[failed[shuffled]][:_FAILED],

@@ -10,7 +10,7 @@ from graphreact_ray.graph.scanning import scanning_client
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.parts import probabilities_of
-from graphreact_ray.runs.reviews import AUDIT, ref_of
+from graphreact_ray.runs.refs import AUDIT, ref_of
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.event_loop import block_on
 

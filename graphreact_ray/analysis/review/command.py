@@ -1,27 +1,36 @@
 """`review`: choose nodes, and write them out."""
 
 import csv
+import io
 import logging
+from contextlib import suppress
 from pathlib import Path
+
+import numpy as np
 
 from graphreact_ray.analysis.opening import require_graph
 from graphreact_ray.analysis.pages import render
+from graphreact_ray.analysis.promise import LARGEST_AUDIT, USUAL_AUDIT
 from graphreact_ray.analysis.review.cards import Card, cards_of
-from graphreact_ray.analysis.review.choice import for_audit, for_teaching
-from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.analysis.review.choice import for_teaching
+from graphreact_ray.errors import ConfigError, InputError, StorageError
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.outputs import Output
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.reasoning.prompts import NO_FIT
+from graphreact_ray.runs.draws import record_offer
 from graphreact_ray.runs.evidence_reader import evidence_of
-from graphreact_ray.runs.review_reader import labelled_ids
-from graphreact_ray.runs.reviews import AUDIT, TEACH, Reviews, record_draw
-from graphreact_ray.runs.spreadsheet import cell
+from graphreact_ray.runs.parts import NO_CLASS_NAME
+from graphreact_ray.runs.people import People
+from graphreact_ray.runs.refs import AUDIT, REVIEW
+from graphreact_ray.runs.review_reader import read_reviewed
+from graphreact_ray.runs.spreadsheet import CSV_ENCODING, cell
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.storage import Folder, Location, fingerprint
+from graphreact_ray.storage import Location, fingerprint
+from graphreact_ray.tables.reader import Reader
 
 logger = logging.getLogger(__name__)
-MOST_NODES = 10_000
 _TEACHING_NODES = 25
-_AUDIT_NODES = 300
 _TEMPLATES = Path(__file__).parent / "templates"
 _COLUMNS = ("id", "text", "suggested", "label", "ref")
 
@@ -39,68 +48,90 @@ def review(
     They are those that would teach most, or with `audit` a uniform sample. Give `graph` if it has moved.
     """
     if count is None:
-        count = _AUDIT_NODES if audit else _TEACHING_NODES
-    if not 0 < count <= MOST_NODES or (seed or 0) < 0:
-        raise ConfigError(f"Give a --count from 1 to {MOST_NODES:,}, and no negative --seed.")
+        count = USUAL_AUDIT if audit else _TEACHING_NODES
+    if not 0 < count <= LARGEST_AUDIT or not 0 <= (seed or 0) < 2**63:
+        raise ConfigError(f"Give a --count from 1 to {LARGEST_AUDIT:,}, and no negative --seed.")
     opened = Run.open(run)
     opened.check_finished("it cannot be reviewed yet")
-    folder, name = Folder.of_file(out)
-    is_table = name.lower().endswith(".csv")
-    if not is_table and not name.lower().endswith((".html", ".htm")):
-        raise ConfigError(f"Cannot tell a format from {name}. End the name with .csv or .html.")
-    if is_table:
-        _check_holds_no_work(opened, folder, name)
+    output = Output.at(out, "review")
+    if not output.has_ending(".csv", ".html", ".htm"):
+        raise ConfigError(f"Cannot tell a format from {output.name}. End the name with .csv or .html.")
+    is_table = output.has_ending(".csv")
     labelled_graph = require_graph(opened, graph)
-    seed = opened.manifest.identity["select.seed"] if seed is None else seed
-    nodes = for_audit(opened, count, seed) if audit else for_teaching(opened, labelled_graph, count, seed)
+    people = People.of(opened)
+    if is_table and not output.is_free:
+        _release_if_learned(output, people, labelled_graph)
+    output.check()
+    if audit:
+        draw, nodes = people.drawn(count, seed)
+        draw.save(opened)
+    else:
+        seed = opened.manifest.identity["select.seed"] if seed is None else seed
+        nodes = for_teaching(opened, labelled_graph, count, seed)
+        with suppress(StorageError):  # A run that cannot be written to cannot learn the answers either.
+            record_offer(opened, nodes)
     if not len(nodes):
         raise InputError(f"{opened.folder} has no node left to review: each has a person's label, or awaits an audit.")
     if len(nodes) < count:
         logger.info("Only %s nodes are left to review", f"{len(nodes):,}")
-    cards = cards_of(opened, labelled_graph, nodes, AUDIT if audit else TEACH, with_neighbours=not is_table)
-    if audit:
-        record_draw(opened, nodes)
+    cards = cards_of(opened, labelled_graph, nodes, AUDIT if audit else REVIEW, with_neighbours=not is_table)
     if is_table:
-        _write_table(folder, name, cards, opened.manifest.classes)
+        _write_table(output, cards, opened.manifest.classes)
     else:
-        _write_page(folder, name, cards, opened, audit, evidence_of(opened, labelled_graph).descriptions)
+        _write_page(output, cards, opened, audit, evidence_of(opened, labelled_graph).descriptions)
     return len(nodes)
 
 
-def _check_holds_no_work(run: Run, folder: Folder, name: str) -> None:
-    """A file that a person has filled in may be replaced only once the run has its labels."""
-    if not folder.exists(name):
+def _release_if_learned(output: Output, people: People, graph: Graph) -> None:
+    """A filled-in review may make way for the next, once the run has all that the person added to it."""
+    try:
+        rows = read_reviewed(output.folder / output.name, people.run, graph, Reader())
+    except InputError:
         return
-    learned = {row.id for row in Reviews.read(run).latest.values() if row.label}
-    if labelled_ids(folder, name) - learned:
+    if not rows or not all(row.has_ref for row in rows):
+        return
+    learned = {(row.node, row.label) for row in people.reviews.labelled}
+    if any(row.label and (row.node, row.label) not in learned for row in rows):
         raise InputError(
-            f"{folder}/{name} holds labels that {run.folder} has not learned. "
+            f"{output} holds labels that {people.run.folder} has not learned. "
             "Give it to `graphreact learn` first, or give --out another file."
         )
+    if _is_as_written(output, cards_of(people.run, graph, np.array([row.node for row in rows]), AUDIT, False)):
+        output.release()
 
 
-def _write_table(folder: Folder, name: str, cards: list[Card], classes: list[str]) -> None:
-    """Without the byte order mark, Excel would not read it as UTF-8."""
-    with folder.writing(name) as path, path.open("w", encoding="utf-8-sig", newline="") as file:
+def _is_as_written(output: Output, cards: list[Card]) -> bool:
+    """But for its labels. A note in a cell or in a column of its own would be lost."""
+    header, *rows = csv.reader(io.StringIO(output.folder.read_bytes(output.name).decode("utf-8-sig", "replace")))
+    return set(header) <= set(_COLUMNS) and all(
+        len(row) <= len(header) and dict(zip(header, row, strict=False)).get("text") in (None, cell(_text(card)))
+        for row, card in zip(rows, cards, strict=False)
+    )
+
+
+def _text(card: Card) -> str:
+    return " ".join(full_text(card.title, card.text).split())
+
+
+def _write_table(output: Output, cards: list[Card], classes: list[str]) -> None:
+    with output.writing() as path, path.open("w", encoding=CSV_ENCODING, newline="") as file:
         rows = csv.writer(file)
         rows.writerow(_COLUMNS)
         for card in cards:
-            text = " ".join(full_text(card.title, card.text).split())
             suggested = classes[card.likeliest[0][0]] if card.likeliest else ""
-            rows.writerow(map(cell, (card.id, text, suggested, "", card.ref)))
+            rows.writerow(map(cell, (card.id, _text(card), suggested, "", card.ref)))
 
 
-def _write_page(
-    folder: Folder, name: str, cards: list[Card], run: Run, is_audit: bool, descriptions: dict[str, str]
-) -> None:
-    classes = run.manifest.classes
-    if run.other is not None:
-        descriptions = {classes[run.other]: NO_FIT} | descriptions
-    stem = name.rsplit(".", 1)[0]
+def _write_page(output: Output, cards: list[Card], run: Run, is_audit: bool, descriptions: dict[str, str]) -> None:
+    classes = run.manifest.classes if run.other is not None else [*run.manifest.classes, NO_CLASS_NAME]
+    no_fit = len(classes) - 1 if run.other is None else run.other
+    descriptions = {classes[no_fit]: NO_FIT} | descriptions
+    stem = output.name.rsplit(".", 1)[0]
     data = {
-        "key": fingerprint(run.manifest.identity["graph"], classes, [card.ref for card in cards]),
+        "key": fingerprint(run.manifest.identity["graph"], run.manifest.classes, [card.ref for card in cards]),
         "file": f"{stem}.csv",
         "classes": [{"name": c, "cell": cell(c), "description": descriptions.get(c, "")} for c in classes],
+        "noFit": no_fit,
         "cards": [vars(card) | {"cell": cell(card.id)} for card in cards],
     }
-    folder.write_text(name, render(_TEMPLATES, "review", data=data, title=stem, is_audit=is_audit))
+    output.write_text(render(_TEMPLATES, "review", data=data, title=stem, is_audit=is_audit))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import yaml
 
 from graphreact_ray.analysis.explain import explain
@@ -12,6 +13,7 @@ from graphreact_ray.commands.run import run
 from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import load_config
 from graphreact_ray.datasets.prepare import prepare
+from graphreact_ray.outputs import Output
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.console import show
@@ -27,9 +29,10 @@ def write_sample(folder: Folder) -> None:
     products = [(label, *product) for label, products in catalogue.items() for product in products]
     nodes = [{"id": node, "title": title, "text": text, "label": label} for label, node, title, text, _ in products]
     edges = [{"src": node, "dst": other} for _, node, _, _, others in products for other in others]
-    folder.write_table("nodes.parquet", pa.Table.from_pylist(nodes))
-    folder.write_table("edges.parquet", pa.Table.from_pylist(edges))
-    folder.write_text("classes.txt", "".join(f"{label}\n" for label in catalogue))
+    for name, rows in (("nodes.parquet", nodes), ("edges.parquet", edges)):
+        with Output(folder, name, "demo").writing() as path:
+            pq.write_table(pa.Table.from_pylist(rows), path)
+    Output(folder, "classes.txt", "demo").write_text("".join(f"{label}\n" for label in catalogue))
 
 
 def demo(out: Location = "graphreact-demo", *settings: Layer) -> Run:

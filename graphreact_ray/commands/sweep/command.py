@@ -20,10 +20,12 @@ from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import MANIFEST, Graph
 from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.outputs import Output
 from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.setting_tables import without_unread_columns
+from graphreact_ray.runs.spreadsheet import CSV_ENCODING
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, Location, as_list
 from graphreact_ray.strategies.baseline import baseline_classes
@@ -44,6 +46,9 @@ def sweep(
     folder = Folder(out)
     check_is_own_or_empty(folder, _SETTINGS, "sweep")
     variants_of(config)  # A mistyped experiment is reported before a graph is prepared.
+    table, page = (Output(folder, name, "sweep") for name in ("results.csv", "results.md"))
+    table.check()
+    page.check()
     folder.write_text(_SETTINGS, dump_config(without_unread_columns(config)))
     opened = _open(as_list(graphs), folder, settings)
     strays = [name for name in config.sweep.presets if name not in opened]
@@ -56,8 +61,8 @@ def sweep(
             for experiment_rows in _run_experiments(session, name, plans, folder / name):
                 rows += experiment_rows
                 model = str(session.llm.model) if session.llm else "no LLM"
-                folder.write_text("results.csv", tables.as_csv(rows))
-                folder.write_text("results.md", tables.as_markdown(rows, model))
+                table.write_text(tables.as_csv(rows), CSV_ENCODING)
+                page.write_text(tables.as_markdown(rows, model))
     return rows
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import RECORDED
+from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.runs.answers import round_name, round_numbers, with_round
 from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.runs.plan import Plan
@@ -45,16 +46,24 @@ class Asking:
             if size <= 0:
                 return
             is_last = size == len(fresh) or len(costs) + size >= policy.node_budget
-            self._round(teacher, fresh[:size], upcoming=0 if is_last else size)
+            if not self._round(teacher, fresh[:size], upcoming=0 if is_last else size):
+                return
 
     def _fresh(self, teacher: Teacher) -> np.ndarray:
         return teacher.can_answer(self._order[~np.isin(self._order, self.asked.predictions["node_index"])])
 
-    def _round(self, teacher: Teacher, nodes: np.ndarray, upcoming: int = 0) -> None:
-        if len(nodes):
-            subfolder = round_name(max(round_numbers(self._run.folder), default=0) + 1)
+    def _round(self, teacher: Teacher, nodes: np.ndarray, upcoming: int = 0) -> bool:
+        """Returns whether the token budget had room for all of it."""
+        if not len(nodes):
+            return True
+        subfolder = round_name(max(round_numbers(self._run.folder), default=0) + 1)
+        try:
             teacher.answer(np.sort(nodes), subfolder, upcoming)
+        except BudgetSpent:
+            return False
+        finally:
             self.asked = with_round(self.asked, self._run.parts(subfolder))
+        return True
 
     def _costs(self) -> np.ndarray:
         """The tokens spent on each node that counts towards the budget. Beside an LLM, recorded answers do not."""

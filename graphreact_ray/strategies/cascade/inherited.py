@@ -3,11 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.runs.answers import SUMMARY, Answers, round_name
 from graphreact_ray.runs.parts import Part
-from graphreact_ray.runs.reviews import AUDIT, TEACH
 from graphreact_ray.runs.stored_run import METRICS, STUDENT
 from graphreact_ray.strategies.cascade.teachers import RecordedTeacher
 from graphreact_ray.strategies.student.fitting import with_labels
@@ -38,9 +36,9 @@ def _fitted(stage: StudentStage, asked: Part) -> Fitted:
     """The student is as it came, until this run's reviews teach. Then it learns from all of people's labels."""
     trained = TrainedStudent.load(stage.run.folder / STUDENT)
     lessons = Lessons.load(stage.run.folder / STUDENT)
-    absent = lessons.of_people.only(find_nodes(stage.graph, lessons.of_people.ids) == NO_NODE)
+    absent = lessons.of_people.only(lessons.of_people.nodes_in(stage.graph) == NO_NODE)
     predictor = Predictor(stage.classes, stage.features, trained.student, trained.manifest.uses_own_answers)
-    if not stage.reviews.labels(TEACH):
+    if not stage.people.has_taught:
         return Fitted(predictor, lessons.of_teacher + absent, trained.manifest.recalibration)
     known = stage.known_examples(asked if predictor.uses_own_answers else None) + absent.examples(trained.prior)
     answers = lessons.of_teacher.examples(trained.prior)
@@ -52,4 +50,4 @@ def refit_inherited(stage: StudentStage) -> dict[str, Any]:
     """Returns entries for `metrics.json`. What `predict` said of the new nodes holds until they are audited."""
     spread_inherited(stage)
     before = stage.run.folder.read_json(METRICS)["predicted"]
-    return {"predicted": before, "warnings": [] if stage.reviews.labels(AUDIT) else before["warnings"]}
+    return {"predicted": before, "warnings": [] if stage.people.audit else before["warnings"]}

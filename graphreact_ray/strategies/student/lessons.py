@@ -6,8 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import find_nodes
+from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.graph.texts import DIGEST, digests_of_nodes
-from graphreact_ray.runs.parts import probability_rows
+from graphreact_ray.runs.parts import NO_CLASS, probability_rows
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.storage import Folder
 from graphreact_ray.strategies.student.classifier import LinearClassifier
@@ -64,13 +67,22 @@ class Lessons:
     def ids(self) -> list[str]:
         return list(self.table["id"].to_pylist())
 
+    def nodes_in(self, graph: Graph) -> np.ndarray:
+        """Each row's node, or `NO_NODE` unless the graph has its id with the same text."""
+        nodes = find_nodes(graph, self.ids).copy()
+        found = np.flatnonzero(nodes != NO_NODE)
+        is_same = pc.equal(self.table["digest"].take(found), digests_of_nodes(graph, nodes[found]))
+        nodes[found[~np.asarray(is_same)]] = NO_NODE
+        return nodes
+
     def classes(self, count: int) -> np.ndarray:
         """Each row's likeliest, of so many."""
-        return np.asarray(self._matrix("probabilities", count).argmax(1))
+        probabilities = self._matrix("probabilities", count)
+        return np.where(probabilities.any(1), probabilities.argmax(1), NO_CLASS)
 
     def examples(self, prior: LinearClassifier) -> Examples:
-        """Of the rows that have vectors."""
-        rows = self.only(pc.field("own").is_valid())
+        """Of the rows that have vectors and a class."""
+        rows = self.only(self.classes(len(prior.bias)) != NO_CLASS).only(pc.field("own").is_valid())
         own, smoothed = (rows._matrix(name, len(prior.centre)) for name in ("own", "smoothed"))
         return Examples(Features.of(prior, own, smoothed), rows._matrix("probabilities", len(prior.bias)))
 

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.graph.derived import find_derived_store
@@ -12,8 +13,8 @@ from graphreact_ray.graph.scanning import scanning_client, scattered_vectors
 from graphreact_ray.graph.versions import versions_in
 from graphreact_ray.reasoning.trace import KNOWN
 from graphreact_ray.runs.answers import CASCADE_FOLDER, SUMMARY
-from graphreact_ray.runs.audit import Audit
 from graphreact_ray.runs.parts import class_numbers
+from graphreact_ray.runs.people import People
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.student import stored
 from graphreact_ray.strategies.student.classifier import LinearClassifier
@@ -76,7 +77,7 @@ def _taught(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     node = pc.field("node_index")
     known = run.predictions(["node_index", "label", "stop_reason"]).filter(pc.field("stop_reason") == KNOWN)
     answers = run.answers(["node_index", "label"]).filter(~node.isin(known["node_index"]))
-    known = known.filter(~node.isin(Audit.read(run).nodes))
+    known = known.filter(node.isin(pa.array(People.of(run).teaching, pa.int64())) & pc.field("label").is_valid())
     rng = np.random.default_rng(0)
     tables = [table.take(np.sort(rng.permutation(len(table))[:_ANSWERS_SEARCHED])) for table in (known, answers)]
     nodes = np.concatenate([np.asarray(table["node_index"]) for table in tables])

@@ -93,11 +93,12 @@ class Spreader:
             source[at] = PERSON
             stop_reason[at] = KNOWN
             failed[at] = False
+        has_no_label = failed | ~probabilities.any(1)
         columns = {
             "node_id": block_on(self.client.ids(nodes)),
-            "label": pc.take(pa.array(self.parts.classes), pa.array(probabilities.argmax(1), mask=failed)),
-            "confidence": pa.array(probabilities.max(1).astype(np.float32), mask=failed),
-            "probabilities": probability_rows(probabilities).take(pa.array(np.arange(len(nodes)), mask=failed)),
+            "label": pc.take(pa.array(self.parts.classes), pa.array(probabilities.argmax(1), mask=has_no_label)),
+            "confidence": pa.array(probabilities.max(1).astype(np.float32), mask=has_no_label),
+            "probabilities": probability_rows(probabilities).take(pa.array(np.arange(len(nodes)), mask=has_no_label)),
             "source": source,
             "status": np.where(failed, "failed", "ok"),
             "error": error,

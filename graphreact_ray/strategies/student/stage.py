@@ -1,5 +1,6 @@
 """From a run's answers and labels to its predictions. Every policy shares this, and it asks no LLM."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,11 @@ from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.runs.answers import CASCADE_FOLDER, IS_ANSWER, Answers
 from graphreact_ray.runs.audit import Audit
+from graphreact_ray.runs.draws import Draw
 from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.parts import NO_ANSWER, Part, Parts, probabilities_of
-from graphreact_ray.runs.reviews import AUDIT, TEACH, Reviews
+from graphreact_ray.runs.people import People
+from graphreact_ray.runs.reviews import Reviews
 from graphreact_ray.runs.stored_run import STUDENT, Run
 from graphreact_ray.strategies.student import stored
 from graphreact_ray.strategies.student.classifier import LinearClassifier
@@ -58,20 +61,13 @@ class StudentStage:
         return stored.read_constants(self.run.folder / CASCADE_FOLDER)
 
     @cached_property
-    def reviews(self) -> Reviews:
-        return Reviews.read(self.run)
+    def people(self) -> People:
+        return People(self.run, self.evidence, Reviews.read(self.run))
 
-    @cached_property
+    @property
     def known(self) -> dict[int, int]:
-        """The labels that teach. A node in an audit is never among them."""
-        audited = self.reviews.labels(AUDIT)
-        labels = self.evidence.labels | self.reviews.labels(TEACH)
-        return {node: label for node, label in sorted(labels.items()) if node not in audited}
-
-    @cached_property
-    def people(self) -> dict[int, int]:
-        """Every label that a person gave."""
-        return self.known | self.reviews.labels(AUDIT)
+        """The labels that teach."""
+        return self.people.teaching
 
     @cached_property
     def features(self) -> FeatureReader:
@@ -128,7 +124,7 @@ class StudentStage:
         if own:
             rows = self._rows(own, nodes).filter(IS_ANSWER)
             features = replace(features, answers=probabilities_of(nodes, rows, self.classes))
-        return Examples(features, self._one_hot(self.known))
+        return Examples(features, self._one_hot(self.known.values()))
 
     def trained(self, fitted: Fitted) -> tuple[TrainedStudent, Lessons]:
         """What `predict` needs."""
@@ -142,34 +138,37 @@ class StudentStage:
             constants=self.constants,
             recalibration=fitted.recalibration,
         )
-        people = Lessons.of(self.features, np.array(list(self.people), int), self._one_hot(self.people), by_person=True)
+        labels = self.people.labels
+        people = Lessons.of(self.features, np.array(list(labels), int), self._one_hot(labels.values()), by_person=True)
         return TrainedStudent(manifest, fitted.predictor.student), fitted.lessons + people
 
     def spread(self, fitted: Fitted, asked: Part | Parts) -> None:
         """Judge the predictor on the audit, store its student, and write the parts that the run lacks."""
         predictor = fitted.predictor
-        audited = self.reviews.labels(AUDIT)
-        if audited:
-            fitted = replace(fitted, recalibration=self._judge(predictor, audited, asked))
+        if self.people.audit:
+            fitted = replace(fitted, recalibration=self._judge(predictor, self.people.audit, asked))
         if predictor.student:
             for piece in self.trained(fitted):
                 piece.save(self.run.current / STUDENT)
-        spreader = Spreader(self.compute.client, predictor, self.run.parts(), self.people, fitted.recalibration)
+        spreader = Spreader(self.compute.client, predictor, self.run.parts(), self.people.labels, fitted.recalibration)
         spreader.spread(self.compute, self.nodes, asked)
 
-    def _one_hot(self, labels: dict[int, int]) -> np.ndarray:
-        return np.asarray(np.array(list(labels.values()), int)[:, None] == np.arange(self.classes), dtype=np.float32)
+    def _one_hot(self, labels: Iterable[int]) -> np.ndarray:
+        """`NO_CLASS` becomes a row of zeros."""
+        return np.asarray(np.array(list(labels), int)[:, None] == np.arange(self.classes), dtype=np.float32)
 
     def _rows(self, asked: Part | Parts, nodes: np.ndarray) -> pa.Table:
         return asked.rows_of(nodes, self.nodes) if isinstance(asked, Parts) else asked.only(nodes).predictions
 
-    def _judge(self, predictor: Predictor, audited: dict[int, int], asked: Part | Parts) -> Recalibration:
-        nodes = np.array(list(audited))
-        truth = np.array(list(audited.values()))
-        probabilities = predictor(nodes, self._rows(asked, nodes))
-        answered = np.asarray(probabilities.any(1))
-        predicted = np.where(answered, probabilities.argmax(1), NO_ANSWER)
-        recalibration = Recalibration.fit(probabilities.max(1)[answered], (predicted == truth)[answered])
-        recalibrated = recalibration(probabilities).astype(np.float32) * answered[:, None]
-        Audit(nodes, truth, predicted, recalibrated.max(1), recalibrated).write(self.run)
+    def _judge(self, predictor: Predictor, draw: Draw, asked: Part | Parts) -> Recalibration:
+        """A node that had a given label at the draw is judged by that label."""
+        answers = self.people.answers(draw)
+        nodes = np.array(sorted(answers), int)
+        own = Audit.of(answers, predictor(nodes, self._rows(asked, nodes))[np.searchsorted(nodes, list(answers))])
+        is_given = np.isin(own.nodes, list(draw.given))
+        has_class = own.predicted != NO_ANSWER
+        recalibration = Recalibration.fit(own.confidence[has_class & ~is_given], own.is_right[has_class & ~is_given])
+        probabilities = recalibration(own.probabilities).astype(np.float32) * has_class[:, None]
+        probabilities[is_given] = self._one_hot(draw.given[node] for node in own.nodes[is_given].tolist())
+        Audit.of(answers, probabilities).write(self.run)
         return recalibration

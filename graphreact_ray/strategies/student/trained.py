@@ -35,7 +35,7 @@ class StudentManifest(BaseModel):
     @field_validator("embedding")
     @classmethod
     def _complete(cls, value: dict[str, Any]) -> dict[str, Any]:
-        return {name: value[name] for name in ("model", "max_tokens", "prefix")}
+        return value | {name: value[name] for name in ("model", "max_tokens", "prefix")}
 
 
 @dataclass(frozen=True)

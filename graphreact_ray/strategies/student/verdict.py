@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphreact_ray.config.schema import ENGLISH_ONLY, EmbeddingConfig
+from graphreact_ray.config.schema import ENGLISH_EMBEDDER, MULTILINGUAL_EMBEDDER
 from graphreact_ray.graph.format import Manifest
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.student.classifier import LinearClassifier
@@ -72,6 +72,6 @@ def _disagreement(graph: Manifest, said: np.ndarray, expected: np.ndarray) -> st
         f"The teacher and the prior disagree on {(said != expected).mean():.0%} of the answered nodes, most often "
         f"{teacher!r} against {prior!r}. A person should look at some, with `graphreact review`."
     )
-    if graph.embedder == EmbeddingConfig().model:
-        warning += f" {ENGLISH_ONLY}"
+    if graph.embedder == ENGLISH_EMBEDDER:
+        warning += f" If the text is not English, prepare it with embedding.model={MULTILINGUAL_EMBEDDER}."
     return warning

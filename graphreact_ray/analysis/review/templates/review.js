@@ -1,5 +1,5 @@
 const $ = (id) => document.getElementById(id);
-const { key, file, classes, cards } = JSON.parse($("data").textContent);
+const { key, file, classes, noFit, cards } = JSON.parse($("data").textContent);
 const STORE = `graphreact-${key}`;
 const SKIPPED = -1;
 const MOST_LISTED = 60;
@@ -127,6 +127,7 @@ function show() {
   $("last").textContent = last ? `Last: ${classes[last[1]]?.name ?? "skipped"}` : "";
   $("undo").disabled = !last;
   $("skip").disabled = isDone;
+  $("none").disabled = isDone;
   $("node").hidden = isDone;
   $("choice").hidden = isDone;
   $("done").hidden = !isDone;
@@ -147,6 +148,7 @@ function actionFor({ key, ctrlKey, metaKey, altKey, target }) {
   if (at >= cards.length) return null;
   if (/^[1-9]$/.test(key) && !isTyping) return () => decide(listed[key - 1]);
   return {
+    0: !isTyping && (() => decide(noFit)),
     ArrowRight: isEmpty && (() => decide(SKIPPED)),
     ArrowDown: () => mark(marked + 1),
     ArrowUp: () => mark(Math.max(0, marked - 1)),
@@ -171,6 +173,7 @@ for (const kind of ["input", "focus", "blur"]) {
 }
 $("undo").addEventListener("click", undo);
 $("skip").addEventListener("click", () => decide(SKIPPED));
+$("none").addEventListener("click", () => decide(noFit));
 $("revisit").addEventListener("click", () => moveTo(nextOpen(0)));
 for (const button of [$("save"), $("finish")]) {
   button.addEventListener("click", () => {
