@@ -18,7 +18,7 @@ from sklearn.metrics import f1_score
 import graphreact_ray as gr
 from benchmarks.reviewing import AUDITED, REVIEWED, ROUNDS, SEEDS, fill_in, truth_of
 from benchmarks.sources import Tables
-from graphreact_ray.analysis.promise import deepest_level, promise
+from graphreact_ray.analysis.promise import Design, deepest_level, promise
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.runs.levels import Levels
 from graphreact_ray.runs.parts import probability_matrix
@@ -141,7 +141,7 @@ def _many_audits(run: gr.Run, graph: gr.Graph, separator: str, seed: int) -> dic
         is_right = names == [level.above(truth) for level in every_level]
         outcome = {}
         for kind, used in (("without", slice(-1, None)), ("with", slice(None))):
-            found = promise(confidence[used][0], confidence[used, audited], is_right[used, audited], PRECISION)
+            found = promise(confidence[used][0], confidence[used, audited], is_right[used, audited], Design(PRECISION))
             depths = deepest_level(confidence[used], found.threshold or np.inf)
             right = is_right[used][depths, np.arange(len(raw))][depths >= 0]
             outcome[f"many: accepted {kind}"] = len(right) / len(raw)

@@ -2,6 +2,7 @@
 
 python -m benchmarks.reviewing loop GRAPH...                     # four reviews, an audit and a promise
 python -m benchmarks.reviewing errors GRAPH [DESCRIPTIONS]       # fifty corrections of errors alone
+python -m benchmarks.reviewing classes GRAPH...                  # sixty labels, all of one class
 python -m benchmarks.reviewing time GRAPH                        # the whole commands, from a shell
 """
 
@@ -18,7 +19,7 @@ import pandas as pd
 
 import graphreact_ray as gr
 from benchmarks.measures import calibration_error, true_table, with_interval
-from graphreact_ray.analysis.promise import promise
+from graphreact_ray.analysis.promise import Design, promise
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.runs.audit import Audit
@@ -29,6 +30,7 @@ REVIEWED = 25
 AUDITED = 300
 AUDITS = 200
 CORRECTIONS = 50
+ONE_CLASS = 60
 PRECISION = 0.9
 
 
@@ -73,10 +75,10 @@ def many_audits(rows: np.ndarray, seed: int) -> dict[str, int]:
     missed = 0
     for _ in range(AUDITS // len(SEEDS)):
         audited = rng.permutation(len(rows))[:AUDITED]
-        threshold = promise(confidence, confidence[audited], is_right[audited], PRECISION).threshold
+        threshold = promise(confidence, confidence[audited], is_right[audited], Design(PRECISION)).threshold
         broken += threshold is not None and is_right[confidence >= threshold].mean() < PRECISION
-        summary = Audit(*(rows[name][audited] for name in ("node", "truth", "predicted", "confidence"))).summary()
-        low, high = summary["accuracy_ci"]
+        columns = (rows[name][audited] for name in ("node", "truth", "predicted", "confidence"))
+        low, high = Audit(*columns, np.zeros((AUDITED, 0))).summary()["accuracy_ci"]
         missed += not low <= is_right.mean() <= high
     return {"broken": broken, "missed": missed}
 
@@ -116,6 +118,27 @@ def errors(location: str, descriptions: str | None = None) -> None:
     print(f"| `{Path(location).name}` | {before['is_right'].mean():.3f} |", " | ".join(cells), "|")
 
 
+def classes(*graphs: str) -> None:
+    """The change in accuracy on the other nodes, for each class that is large enough."""
+    for location in graphs:
+        graph = gr.Graph.open(location)
+        truth = truth_of(graph)
+        changes = []
+        with tempfile.TemporaryDirectory() as folder:
+            before = labels_of(gr.run(graph, f"{folder}/run", "policy.budget=0"))[truth.index] == truth
+            for number, (_, of_class) in enumerate(truth.groupby(truth)):
+                if len(of_class) > ONE_CLASS:
+                    copy = shutil.copytree(f"{folder}/run", f"{folder}/{number}")
+                    gr.learn(copy, given := of_class.sample(ONE_CLASS, random_state=1))
+                    after = labels_of(gr.Run.open(copy))[truth.index] == truth
+                    changes.append((after.astype(int) - before).drop(given.index).mean())
+        print(f"| `{Path(location).name}` | {len(changes)} | {np.mean(changes):+.3f} | {min(changes):+.3f} |")
+
+
+def labels_of(run: gr.Run) -> pd.Series:
+    return run.to_pandas(["node_id", "label"]).astype({"node_id": str}).set_index("node_id")["label"]
+
+
 def times(location: str) -> None:
     """Beside `run` on a graph whose prior is stored, which is mostly Python's imports."""
     graph = gr.Graph.open(location)
@@ -136,4 +159,4 @@ def times(location: str) -> None:
 
 
 if __name__ == "__main__":
-    {"loop": loop, "errors": errors, "time": times}[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]
+    {"loop": loop, "errors": errors, "classes": classes, "time": times}[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

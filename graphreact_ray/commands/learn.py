@@ -51,6 +51,7 @@ def learn(run: Location, *files: Any, graph: Location | None = None) -> dict[str
         nodes, old_labels = _labels(opened)
         reviews = _with_sources(before, sources, labelled_graph, reader)
         if len(reviews) > len(before.reviews):
+            before.settle_draws()
             with drafting(opened) as draft, open_student(draft, labelled_graph, nodes) as stage:
                 reviews.write(draft)
                 of_strategy = refit(stage)

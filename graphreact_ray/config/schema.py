@@ -219,6 +219,7 @@ class PromptsConfig(Section):
 class CalibrationConfig(Section):
     nodes: NonNegativeInt = 64
     strength: float | None = Field(default=None, ge=0, le=1)
+    shares: Literal["prior", "equal"] = "prior"
     policy: Literal["direct", "same"] = "direct"
 
 

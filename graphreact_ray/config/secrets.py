@@ -9,7 +9,7 @@ from graphreact_ray.errors import ConfigError
 from graphreact_ray.storage import without_credentials
 
 _SECRET_NAME = re.compile(r"(^|[-_])(api[-_]?key|token|secret|password|authorization)$", re.IGNORECASE)
-_VARIABLE = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,16})*")
+_VARIABLE = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,16})*|[a-z]{1,16}(_[a-z]{1,16})*")
 
 
 def check_key_variable(config: Config) -> None:

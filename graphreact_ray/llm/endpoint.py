@@ -57,7 +57,7 @@ class Endpoint:
             try:
                 completion = self._read(await self._post(message.decode(), sent), len(message))
             except openai.APIError as error:
-                if _NO_ROOM.search(str(error)):
+                if _NO_ROOM.search(str(error.body)):
                     return Completion.withheld(len(message), own_limit(self._config) or max_tokens)
                 self._handle(error, sent)
             else:
@@ -118,15 +118,15 @@ class Endpoint:
     def _handle(self, error: openai.APIError, sent: dict[str, Any]) -> None:
         """Return if the request may be sent again in another form, or if the quota is used up."""
         status = getattr(error, "status_code", None)
-        reason = self._without_key(str(error))[:400]
-        details = f"{error} {error.code} {error.type}"
+        details = self._without_key(f"{error.body or error}")  # The client's message leaves out a body that is a list.
+        reason = f"{f'Error code: {status} - ' if status else ''}{details[:400]}"
         if status == _PAYMENT_REQUIRED or _NO_QUOTA.search(details):
             self._no_quota = reason
             return
         if _FILTERED.search(details):
             raise RequestError(f"The server's content filter refused the prompt: {reason}") from None
         if status in (400, 403, 422) and not _BAD_KEY.search(details):
-            said = re.sub(r"^Error code: \d+ - |'code': \d+", "", reason) + (f" ({error.param})" if error.param else "")
+            said = re.sub(r"^Error code: \d+ - |'code': \d+", "", reason)
             own = [
                 name
                 for name in self._config.request_args

@@ -35,7 +35,14 @@ class Draw:
         return replace(self, nodes=self.nodes + more.tolist())
 
     def save(self, run: Run) -> None:
-        (run.folder / _FOLDER).write_json(f"draw-{self.seed}.json", vars(self))
+        run.folder.write_json(self._name, vars(self))
+
+    def is_stored(self, run: Run) -> bool:
+        return run.folder.exists(self._name)
+
+    @property
+    def _name(self) -> str:
+        return f"{_FOLDER}/draw-{self.seed}.json"
 
 
 def read_draws(run: Run, log: pa.Table, known: Collection[int]) -> dict[int, Draw]:

@@ -35,13 +35,14 @@ def log(run: Run, stored: pa.Table) -> pa.Table:
 def draws(run: Run, log: pa.Table, known: Collection[int]) -> list[dict[str, Any]]:
     """Release cfef17e kept the drawn nodes as one set, and drew none that had a label.
 
-    They are put in the order of the default seed. For nodes that another seed drew, it is as fair as any.
+    They are put in the order of the default seed. For nodes that another seed drew, it is as fair as any. That order
+    takes the predictions, so a command that will replace them must `settle_draws` first.
     """
     drawn = _drawn(run)
     if not len(drawn):
         return []
     seed = run.manifest.identity["select.seed"]
-    selected = np.asarray(run.predictions(["node_index"])["node_index"])
+    selected = np.union1d(run.predictions(["node_index"])["node_index"], drawn)
     order = np.random.default_rng([seed, _STREAM]).permutation(selected)
     earlier = log.filter(pc.field("digest").is_null() & pc.field("label").is_valid() & pc.field("audit").is_null())
     outside = sorted({*earlier["node_index"].to_pylist(), *known})

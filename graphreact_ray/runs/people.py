@@ -72,6 +72,12 @@ class People:
         """The draw that was answered last. It alone speaks for the run."""
         return next((self.draws[row.audit] for row in self.reviews.labelled[::-1] if row.audit is not None), None)
 
+    def settle_draws(self) -> None:
+        """Store an earlier release's draw in today's form."""
+        for draw in self.draws.values():
+            if not draw.is_stored(self.run):
+                draw.save(self.run)
+
     def sample(self, draw: Draw) -> list[int]:
         """The drawn nodes, but for those that a review had been offered before, and has labelled since."""
         reviewed = self.learned(REVIEW)

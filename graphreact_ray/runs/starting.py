@@ -67,6 +67,8 @@ def start_or_resume(folder: Folder, plan: Plan) -> Run:
     if run.is_predicted:
         raise InputError(f"{folder} was made by `predict`. Give --out a new folder, and evidence.answers={folder}.")
     settle_draft(run)
+    people = People.of(run)
+    people.settle_draws()
     before = migrations.identity(run, identity)
     if before["graph"] != identity["graph"]:
         raise InputError(
@@ -77,7 +79,6 @@ def start_or_resume(folder: Folder, plan: Plan) -> Run:
         identity |= {key: before[key] for key in ("llm.model", *_TEACHER, *_MANNER)}
     changed = [key for key, value in identity.items() if before.get(key) != value]
     if changed and not _holds_answers(run):
-        people = People.of(run)
         if people.draws:  # An audit speaks for one selection.
             check_same(folder, {key: before.get(key) for key in changed if key.startswith("select.")}, identity)
         if len(people.reviews) and before["policy.other"]:  # A person may have given that label.
@@ -103,7 +104,9 @@ def _check_changes(folder: Folder, before: dict[str, Any], now: dict[str, Any], 
     if before["llm.model"] is None:  # Its answers were all recorded ones.
         free += ["llm.model", *_TEACHER, *_MANNER]
     if before["llm.backend"] == "auto":  # The last `run` asked nothing, so it chose none.
-        free += ["llm.backend", "llm.revision"]
+        free.append("llm.backend")
+    if before["llm.revision"] is None:  # It was not known.
+        free.append("llm.revision")
     changed = [key for key, value in now.items() if before.get(key) != value and key not in free]
     refused = [key for key in changed if key not in (*_MANNER, *allowed)]
     may_allow = f" To mix their answers, add run.allow_change={','.join(refused)}."

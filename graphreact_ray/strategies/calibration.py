@@ -1,5 +1,6 @@
 """Measuring the model's class bias: each class's mean log-probability over a fixed sample of the graph.
 
+Removing all of it would even out the classes, so the part that their sizes explain is left in.
 The sample depends on the graph alone, so a node's answer does not depend on which nodes are labelled with it.
 """
 
@@ -14,6 +15,7 @@ from graphreact_ray.reasoning.policies import direct
 from graphreact_ray.runs.parts import CALIBRATION, PREDICTIONS, Parts, probability_matrix
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.strategies.student.stage import StudentStage
 
 _FILE = "bias.json"
 _FEWEST_NODES = 8  # The mean of fewer says more about those nodes than about the model.
@@ -35,8 +37,11 @@ def class_bias(session: Session, plan: Plan, run: Run, upcoming: int) -> np.ndar
         return np.zeros(len(run.manifest.classes))
     job = _calibration_job(plan, run)
     if not job.parts.folder.exists(_FILE):
+        log_shares = 0
+        if plan.config.calibration.shares == "prior":  # This comes first, so that no engine waits for it.
+            log_shares = np.log(StudentStage(session.compute(plan.graph), run, plan.evidence, plan.nodes).class_shares())
         session.execute(job, nodes, upcoming)
-        job.parts.folder.write_json(_FILE, _mean_log_probabilities(job.parts).tolist())
+        job.parts.folder.write_json(_FILE, (_mean_log_probabilities(job.parts) - log_shares).tolist())
     return _strength(plan) * np.array(job.parts.folder.read_json(_FILE))
 
 

@@ -48,6 +48,7 @@ def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer
     check_is_own_or_empty(folder, _PLAN, "checkpoint")
     # Ray Train watches its controller through the dashboard, and complains each second without one.
     with connect(config.ray.replace(dashboard=True)), lease(folder), ExitStack() as stack:
+        config = _as_begun(folder, config)
         config = config.replace(llm=resolve_on_cluster(config.llm.replace(checkpoint=None)))
         shape = _encoder_shape(sources[0], config)
         _start_or_resume(folder, sources, config, own_templates)
@@ -67,6 +68,18 @@ def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer
             encode_graph(client, folder, shape, store)
         best = ray_train.fit("projector", partial(_tuning_stage, clients, stores, templates, config), folder, config)
         return _finish(folder, best, sources, shape, config)
+
+
+def _as_begun(folder: Folder, config: Config) -> Config:
+    """What the settings leave open stays as it was, whatever the release or the hub would choose now."""
+    if not folder.exists(_PLAN):
+        return config
+    began = folder.read_json(_PLAN)
+    llm = config.llm.replace(revision=config.llm.revision or began.get("llm.revision"))
+    is_given = "warm_start" in config.train.model_fields_set
+    train = config.train if is_given else config.train.replace(warm_start=began["train.warm_start"])
+    resumed: Config = config.replace(llm=llm, train=train)
+    return resumed
 
 
 def _tuning_stage(

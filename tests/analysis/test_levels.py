@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.promise import RISK, deepest_level, promise
+from graphreact_ray.analysis.promise import RISK, Design, deepest_level, promise
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.runs.levels import Levels
 from tests.growing import NODES, TRUTH, prepare
@@ -30,7 +30,7 @@ def test_promises_with_parents_hold_at_the_stated_risk():
     precisions = []
     for _ in range(100):
         audited = rng.permutation(5000)[:300]
-        threshold = promise(confidence[0], confidence[:, audited], is_right[:, audited], 0.7).threshold
+        threshold = promise(confidence[0], confidence[:, audited], is_right[:, audited], Design(0.7)).threshold
         levels = deepest_level(confidence, threshold or np.inf)
         precisions += [is_right[levels, np.arange(5000)][levels >= 0].mean()] if threshold else []
     assert len(precisions) > 80

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from graphreact_ray.analysis.promise import RISK, promise, weak_classes
+from graphreact_ray.analysis.promise import RISK, Design, _boundary, promise, weak_classes
 
 NODES = 20_000
+DESIGN = Design(0.9)
 CONFIDENCE = np.linspace(0, 1, NODES)
 
 
@@ -15,38 +16,58 @@ CONFIDENCE = np.linspace(0, 1, NODES)
     ids=["just short", "rising", "falling", "a step"],
 )
 @pytest.mark.parametrize("audited", [40, 300])
-def test_it_is_broken_no_more_often_than_it_says(chances, audited):
+def test_it_is_broken_no_more_often_than_it_says_even_if_the_audit_grows(chances, audited):
     rng = np.random.default_rng(0)
     is_right = rng.random(NODES) < chances
     broken = []
-    for sample in rng.integers(NODES, size=(200, audited)):
-        threshold = promise(CONFIDENCE[::20], CONFIDENCE[sample], is_right[sample], 0.9).threshold
+    for sample in rng.integers(NODES, size=(100, 3 * audited)):
+        threshold = promise(CONFIDENCE[::20], CONFIDENCE[sample], is_right[sample], Design(0.9, audited)).threshold
         broken.append(threshold is not None and is_right[threshold <= CONFIDENCE].mean() < 0.9)
     assert np.mean(broken) <= RISK
 
 
+@pytest.mark.parametrize(("risk", "allowed", "planned"), [(0.08, 0.1, 300), (0.01, 0.3, 40), (0.05, 0.02, 500)])
+def test_the_chance_of_ever_passing_is_the_risk(risk, allowed, planned):
+    errors = (np.random.default_rng(0).random((10_000, 1024)) < allowed).cumsum(1)
+    passes = (errors < _boundary(risk, allowed, planned, 1024)).any(1).mean()
+    assert 0.7 * risk < passes < risk + 2 * np.sqrt(risk / 10_000)
+
+
+def test_all_of_a_runs_audits_share_the_risk():
+    assert sum(Design(0.9, number=number).risk for number in range(1, 1000)) == pytest.approx(RISK, abs=1e-4)
+
+
+def sample_of(count):
+    return np.random.default_rng(0).permutation(np.linspace(0, 1, count))
+
+
 def test_it_accepts_most_of_what_can_be():
-    sample = CONFIDENCE[:: NODES // 400]
-    assert 0.2 < promise(CONFIDENCE, sample, sample > 0.3, 0.9).threshold <= 0.3
+    sample = sample_of(400)
+    assert 0.2 < promise(CONFIDENCE, sample, sample > 0.3, DESIGN).threshold <= 0.3
 
 
 def test_a_good_run_is_accepted_even_if_its_confidence_says_nothing():
-    assert promise(CONFIDENCE, np.linspace(0, 1, 300), np.arange(300) % 20 > 0, 0.9).threshold == 0
+    assert promise(CONFIDENCE, sample_of(300), np.arange(300) % 20 > 0, DESIGN).threshold == 0
+
+
+def test_nodes_that_left_the_sampled_set_are_taken_for_its_best():
+    is_right = np.arange(300) % 20 > 0
+    assert promise(CONFIDENCE, sample_of(300), is_right, Design(0.9, removed=NODES)).threshold is None
 
 
 @pytest.mark.parametrize("audited", [0, 5, 20])
 def test_a_small_audit_is_told_how_many_more_labels_will_do(audited):
     def on(count):
-        return promise(CONFIDENCE, np.linspace(0, 1, count), np.ones(count, bool), 0.9)
+        return promise(CONFIDENCE, sample_of(count), np.ones(count, bool), Design(0.9, audited or 300))
 
     small = on(audited)
     assert small.threshold is None
-    assert 0 < small.more_labels < 200
+    assert 0 < small.more_labels <= 300
     assert on(audited + small.more_labels).threshold == 0
 
 
 def test_more_labels_are_not_asked_for_when_they_cannot_help():
-    hopeless = promise(CONFIDENCE, CONFIDENCE[::21], np.arange(len(CONFIDENCE[::21])) % 2 == 0, 0.9)
+    hopeless = promise(CONFIDENCE, sample_of(900), np.arange(900) % 2 == 0, DESIGN)
     assert (hopeless.threshold, hopeless.more_labels) == (None, None)
 
 

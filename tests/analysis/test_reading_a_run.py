@@ -60,8 +60,8 @@ def test_export(runs, tmp_path):
         assert main(["export", str(runs[0].folder), "--out", str(tmp_path / name)]) == 0
     table = pq.read_table(tmp_path / "labels.parquet")
     assert table.column_names[-2:] == ["reason", "runner_up"]
-    assert table.drop_columns(["reason", "runner_up"]) == runs[0].predictions()
-    rows = list(csv.DictReader((tmp_path / "labels.csv").read_text().splitlines()))
+    assert table.drop_columns(["ref", "reason", "runner_up"]) == runs[0].predictions()
+    rows = list(csv.DictReader((tmp_path / "labels.csv").read_text("utf-8-sig").splitlines()))
     assert [row["node_id"] for row in rows] == ["'=1+1", *IDS[1:]]
     assert (rows[1]["label"], rows[3]["status"]) == ("'@green", "failed")
     assert [cell(text) for text in ("-5", "-5+2", " =a", "a;=b", "a-b")] == ["-5", "'-5+2", "' =a", "a;'=b", "a-b"]

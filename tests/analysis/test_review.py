@@ -119,3 +119,7 @@ def test_an_audit_of_a_thousand_classes_shows_no_suggestion(cluster, tmp_path, b
     page.keyboard.press("Enter")
     assert gr.learn(run, saved(page, tmp_path / "audit.csv"))["audit"]["nodes"] == 1
     assert labels_of(run)[node_id] == "Kind 99"
+    node_id = page.inner_text("#id")
+    page.keyboard.press("0")
+    assert gr.learn(run, saved(page, tmp_path / "audit.csv"))["audit"]["nodes"] == 2
+    assert labels_of(run)[node_id] is None

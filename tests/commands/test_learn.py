@@ -9,6 +9,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.cli import main
+from graphreact_ray.runs.refs import ref_of
 from graphreact_ray.storage import Folder
 from tests.reviewing import accuracy_of_others, filled_review, labels_of, read_rows, write_rows
 from tests.scripted import ScriptedEngine, read_log
@@ -38,9 +39,48 @@ def test_the_same_file_twice_changes_nothing_and_a_later_label_wins(fresh_run, t
     before = files_of(fresh_run)
     assert gr.learn(fresh_run, path)["new_labels"] == 0
     assert files_of(fresh_run) == before
-    later = pd.DataFrame({"id": ["n1", "n1"], "label": ["green", "Blue"]})
+    later = pd.DataFrame({"id": ["n1", "n1"], "label": ["blue", "Blue"]})
     assert gr.learn(fresh_run, later)["replaced_labels"] == 1
     assert labels_of(fresh_run)["n1"] == "blue"
+
+
+@pytest.mark.parametrize("columns", [("id", "label", "ref"), ("id", "label")])
+def test_an_earlier_file_never_undoes_a_correction(fresh_run, truth, tmp_path, columns):
+    rows = read_rows(filled_review(fresh_run, tmp_path / "review.csv", truth))
+    rows = [{name: row[name] for name in columns} for row in rows if row["id"].startswith("n")]
+    path = write_rows(tmp_path / "first.csv", rows)
+    node_id, label = rows[0]["id"], rows[0]["label"]
+    other = "green" if label == "red" else "red"
+    gr.learn(fresh_run, path)
+    gr.learn(fresh_run, {node_id: other})
+    gr.learn(fresh_run, path, shutil.copy(path, tmp_path / "first (1).csv"))
+    assert labels_of(fresh_run)[node_id] == other
+    for meant in (label, other, label):  # A new file takes it back, and so does a change in that file.
+        gr.learn(fresh_run, write_rows(tmp_path / "second.csv", [{"id": node_id, "label": meant}]))
+        assert labels_of(fresh_run)[node_id] == meant
+
+
+@pytest.mark.parametrize(("written", "typed"), [("n12", "n13"), ("n12", "999"), ("é ü", "n1"), ("MAR1", "7")])
+def test_a_retyped_id_is_refused(fresh_run, tmp_path, written, typed):
+    path = write_rows(tmp_path / "review.csv", [{"id": typed, "label": "red", "ref": ref_of("review", written)}])
+    with pytest.raises(gr.GraphReActError, match=rf"review\.csv, row 2: the id is '{typed}'.*'{written}'"):
+        gr.learn(fresh_run, path)
+
+
+def test_the_encoding_can_be_named(fresh_run, tmp_path):
+    (tmp_path / "known.csv").write_bytes("id,label\né ü,red\n".encode("cp850"))
+    assert main(["learn", str(fresh_run.folder), str(tmp_path / "known.csv"), "source.encoding=cp850"]) == 0
+    settings = ["policy.budget=0", "source.encoding=cp850", f"evidence.labels={tmp_path}/known.csv"]
+    run = gr.run(fresh_run.manifest.graph, tmp_path / "new", *settings, f"select.ids={tmp_path}/known.csv")
+    assert labels_of(run) == {"é ü": labels_of(fresh_run)["é ü"]} == {"é ü": "red"}
+
+
+def test_labels_of_one_class_do_not_swell_it(fresh_run, truth):
+    before = pd.Series(labels_of(fresh_run))
+    given = [node_id for node_id, label in truth.items() if label == "green"][:60]
+    gr.learn(fresh_run, dict.fromkeys(given, "green"))
+    is_right = [(labels == pd.Series(truth)).drop(given).mean() for labels in (before, pd.Series(labels_of(fresh_run)))]
+    assert is_right[1] > is_right[0] - 0.01
 
 
 @pytest.mark.parametrize(
@@ -48,6 +88,10 @@ def test_the_same_file_twice_changes_nothing_and_a_later_label_wins(fresh_run, t
     [
         ("id,label\nn1,red\nnobody,red\n", r"bad\.csv.* 3: no node has the id 'nobody'"),
         ("id,label\nn1,red\nn2,gren\n", r"bad\.csv.* 3: 'gren' is not a class.*'green'"),
+        ("id,label\nn1,red\nn1,blue\n", r"'n1' is 'red' in .*bad\.csv, row 2, and 'blue' in .*bad\.csv, row 3"),
+        ("id,label\nn5,blue\n", r"'n5' is 'red' in the table, row 1, and 'blue' in .*bad\.csv, row 2"),
+        ('id,note,label\nn1,"big,red\nn2,a 12",blue\n', r"bad\.csv, row 2: quotes enclose.*source\.quotes"),
+        ("id,label\nn1,none\n", r"write \(none\)"),
         ("id,label\nn1,\n", "no label in any row"),
         ("id,suggested\nn1,red\n", "label"),
     ],
@@ -66,7 +110,7 @@ def test_an_audit_is_known_without_its_ref_column_and_corrections_are_not_taken_
     drawn = {row["id"] for row in rows}
     corrections = [rows[0]["id"], *(node_id for node_id in ("n1", "n2", "n3", "n4", "n5") if node_id not in drawn)]
     assert gr.learn(fresh_run, {node_id: truth[node_id] for node_id in corrections})["audit"] is None
-    assert gr.learn(fresh_run, write_rows(tmp_path / "plain.csv", rows))["audit"]["nodes"] == len(rows) - 1
+    assert gr.learn(fresh_run, write_rows(tmp_path / "plain.csv", rows))["audit"]["nodes"] == len(rows)
 
 
 @pytest.mark.slow
@@ -156,3 +200,4 @@ def test_the_loop_on_debian(cluster, tmp_path):
     assert figures["after"] >= 0.85 > figures["before"]
     assert figures["accepted"] >= 0.6
     assert figures["ece"] <= 0.05
+    assert figures["broken"] <= 4

@@ -47,9 +47,9 @@ def test_new_nodes_get_labels_and_people_keep_theirs(days, tmp_path, capsys):
     gr.report([run, new], tmp_path / "report.html")
     assert "Predicted with the student of" in (tmp_path / "report.html").read_text()
     gr.export(new, tmp_path / "labels.parquet", 0.5)
-    assert pd.read_parquet(tmp_path / "labels.parquet")["accepted"].sum() == len(people_of(run))
+    assert pd.read_parquet(tmp_path / "labels.parquet")["accepted"].sum() == len(people_of(run)) - len(PEOPLE)
     audit = Path(run.folder.path()).with_name("audit.csv")
-    with pytest.raises(InputError, match="an earlier run's audit"):
+    with pytest.raises(InputError, match="did not draw"):
         gr.learn(new, write_rows(tmp_path / "old.csv", [row | {"label": "red"} for row in read_rows(audit)]))
 
 
@@ -81,7 +81,11 @@ def test_unlike_nodes_and_changed_texts_are_warned_of(days, tmp_path):
     drift, changed = new.metrics["warnings"]
     assert "look unlike" in drift
     assert "'n1'" in changed
-    assert by_id(new)["n1"] == PEOPLE["n1"]
+    again = gr.run(tmp_path / "graph", tmp_path / "again", "policy.budget=0", {"evidence.labels": run})
+    assert "'n1'" in again.metrics["warnings"][-1]
+    for later in (new, again):
+        assert people_of(later).keys() == people_of(run).keys() - {"n1"}
+        assert by_id(later, "confidence")["n1"] < 1
 
 
 def test_other_classes_vectors_and_folders_are_refused(days, tmp_path):

@@ -44,10 +44,13 @@ def test_versions_stay_until_no_run_needs_them(cluster, tmp_path, capsys):
         gr.run(graph, run, "policy.budget=0")
 
     moved = shutil.move(tmp_path / "run", tmp_path / "moved")
-    assert states(graph)[20] == "unused"
+    assert states(graph, delete=True)[20] == "missing"
+    gr.run(graph, tmp_path / "run", "policy.budget=0")  # Another run takes its place.
+    assert states(graph, delete=True)[20] == "missing"
+    shutil.rmtree(tmp_path / "run")
     assert states(graph, delete=True, keep=moved, force=True) == {40: "current", 20: "needed", None: "deleted"}
     assert prepare(graph, NODES[:20]).manifest.nodes == gr.info(graph)["nodes"] == 20
-    assert states(graph, delete=True) == {20: "current", 40: "deleted"}
+    assert states(graph, delete=True, force=True) == {20: "current", 40: "deleted"}
     assert len(list(graph.iterdir())) == 2
 
 

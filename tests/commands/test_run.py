@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 import pyarrow.parquet as pq
+import numpy as np
 import pytest
 
 import graphreact_ray as gr
@@ -141,3 +142,21 @@ def test_a_worker_that_cannot_start_ends_the_job(colours, tmp_path, monkeypatch)
     monkeypatch.setattr("graphreact_ray.execution.replica.Worker", DyingWorker)
     with pytest.raises(RunError, match=r"No engine could start.*worker died while starting"):
         gr.run(colours.folder, tmp_path, DIRECT, "run.max_attempts=1", engine=ScriptedEngine)
+
+
+class UnbiasedEngine(ScriptedEngine):
+    """It leans to the class that the text names, and to the commonest class exactly as much as it should."""
+
+    async def answer(self, request):
+        own = request.prompt.text.rpartition("Item")[2]
+        scores = np.log([0.8, 0.1, 0.1]) + [2.5 * (choice in own) for choice in request.choices]
+        return gr.Reply(scores=scores - np.logaddexp.reduce(scores))
+
+
+def test_calibration_leaves_in_the_sizes_of_uneven_classes(cluster, tmp_path):
+    truth = np.repeat([0, 1, 2], [64, 8, 8])
+    texts = ["Item" if node % 4 == 0 else f"Item that is {CLASSES[label]}" for node, label in enumerate(truth)]
+    vectors = np.eye(3, 8)[truth] + np.random.default_rng(0).normal(0, 0.1, (80, 8))
+    graph = gr.prepare({"id": range(80), "text": texts}, tmp_path / "graph", classes=CLASSES, embeddings=vectors)
+    run = gr.run(graph, tmp_path / "run", "policy.name=direct", engine=UnbiasedEngine)
+    assert set(run.to_pandas()["label"][::4]) == {"red"}  # Equal shares would give these to the small classes.

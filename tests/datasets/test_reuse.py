@@ -1,5 +1,7 @@
 """Preparing over an existing graph. The embedder is the real one, called in this process."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -16,7 +18,7 @@ def embedded(cluster, embed, monkeypatch):
     """The texts that `prepare` has embedded."""
     texts = []
 
-    def embed_nodes(nodes, parts, config):
+    def embed_nodes(nodes, parts, settings, config):
         for start in range(0, len(nodes), embedding.PART_ROWS):
             batch = nodes["text"].slice(start, embedding.PART_ROWS).to_pylist()
             parts.write_array(embedding._name(start), embed(batch))
@@ -55,3 +57,17 @@ def test_edges_labels_and_classes_embed_nothing_and_other_settings_everything(em
     assert embedded == WORDS
     gr.prepare(nodes, tmp_path, "embedding.max_tokens=64", classes=CLASSES)
     assert embedded == WORDS * 2
+
+
+def test_vectors_of_an_unknown_revision_are_reused_only_if_the_model_still_makes_them(embedded, tmp_path):
+    graph = gr.prepare({"id": list(range(9)), "text": WORDS[:9]}, tmp_path, classes=CLASSES)
+    assert len(graph.manifest.embedder_revision) == 40
+    (tmp_path / "graph.json").write_text(json.dumps(graph.manifest.model_dump(exclude={"embedder_revision"})))
+    vectors = graph.text_space.folder.fetch("vectors-0000.npy")
+    stored = np.load(vectors)
+    np.save(vectors, stored[::-1])
+    with pytest.raises(gr.GraphReActError, match="no longer the model"):
+        gr.prepare({"id": list(range(10)), "text": WORDS}, tmp_path, classes=CLASSES)
+    np.save(vectors, stored)
+    grown = gr.prepare({"id": list(range(10)), "text": WORDS}, tmp_path, classes=CLASSES)
+    assert np.array_equal(grown.text_space.vectors(0)[:9], stored)

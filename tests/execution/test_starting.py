@@ -1,6 +1,9 @@
 """What happens between a job's start and its first answer."""
 
 import logging
+import os
+import subprocess
+import sys
 from http.server import BaseHTTPRequestHandler
 
 import pytest
@@ -15,8 +18,8 @@ from graphreact_ray.execution.growth import Growth
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.access import check_access
 from graphreact_ray.reasoning.policies import direct
-from graphreact_ray.runtime import ray_internals
 from graphreact_ray.storage import Folder
+from tests.execution.autoscaled import autoscaled_cluster
 from tests.scripted import ScriptedEngine
 from tests.support import MODEL, http_server, wait_until
 
@@ -29,11 +32,23 @@ def test_a_cluster_with_no_gpus_says_how_to_ask_for_them(cluster, caplog, monkey
     assert "add llm.gpus=1" in caplog.text
 
 
-def test_gpus_that_the_autoscaler_can_start_decide_the_model(cluster, monkeypatch):
-    assert ray_internals.autoscaler_gpus() == 0
-    monkeypatch.setattr(ray_internals, "autoscaler_gpus", lambda: 8)
-    config = resolve_on_cluster(LLMConfig(backend="vllm"))
-    assert (config.model, config.gpus, config.max_replicas) == (backends.GPU_MODEL, 1, 8)
+RESOLVING = """
+import sys, ray
+from graphreact_ray.config.schema import LLMConfig
+from graphreact_ray.execution.engine_settings import resolve_on_cluster
+ray.init(address=sys.argv[1])
+config = resolve_on_cluster(LLMConfig(backend="vllm"), loads_model=False)
+print(ray.cluster_resources().get("GPU", 0), config.model, config.gpus, config.max_replicas)
+"""
+
+
+@pytest.mark.slow
+def test_a_cluster_that_is_scaled_to_zero_gets_the_gpu_model():
+    with autoscaled_cluster() as autoscaled:
+        variables = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        said = subprocess.check_output([sys.executable, "-c", RESOLVING, autoscaled.address], env=variables, text=True)
+        assert said.split()[-4:] == ["0", backends.GPU_MODEL, "1", "2"]
+        assert autoscaled.workers() == []
 
 
 def test_a_model_that_the_hub_refuses_is_found_before_any_engine(monkeypatch):

@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import json
+import threading
+import time
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
@@ -160,6 +162,97 @@ def test_an_exhausted_quota_is_not_retried(server):
     with pytest.raises(RunError, match=r"quota.*same command"):
         ask(server, lambda _: refuses("Out", 429, "insufficient_quota"))
     assert len(server.requests) == 1
+
+
+def gemini(code, message, *details):
+    return code, [{"error": {"code": code, "message": message, "details": details}}]
+
+
+def quota(period, delay):
+    violation = {"quotaId": f"GenerateRequestsPer{period}PerProjectPerModel-FreeTier"}
+    return gemini(429, "You exceeded your current quota.", {"violations": [violation]}, {"retryDelay": delay})
+
+
+def test_geminis_daily_quota_and_bad_key_end_the_run_and_its_delay_is_kept(server):
+    with pytest.raises(RunError, match="quota"):
+        ask(server, lambda _: quota("Day", "1s"))
+    with pytest.raises(ConfigError, match="the key in OPENAI_API_KEY"):
+        ask(server, lambda _: gemini(400, "API key not valid. Please pass a valid API key."))
+    assert len(server.requests) == 2
+    times = []
+    ask(server, lambda _: times.append(time.monotonic()) or (says(GARDEN) if times[1:] else quota("Minute", "1.2s")))
+    assert times[1] - times[0] >= 1.2
+
+
+def test_a_refusal_for_want_of_room_gets_room_and_is_counted(server):
+    no_room = refuses("Could not finish the message because max_tokens or model output limit was reached.")
+    (reply,) = ask(server, lambda body: no_room if body["max_tokens"] < 1000 else says(GARDEN))
+    assert (reply.scores.argmax(), reply.generated_tokens) == (2, server.requests[0]["max_tokens"] + 5)
+
+
+@pytest.mark.parametrize(("stated", "confidence"), [("0.97", 0.97), ("55", 0.55), ("0.1", 0.26), ("null", 0.625)])
+def test_without_log_probabilities_the_confidence_is_the_stated_one(server, stated, confidence):
+    (reply,) = ask(server, lambda _: says(f'{{"answer": "Garden", "confidence": {stated}}}'))
+    assert "confidence" in server.requests[0]["messages"][0]["content"]
+    assert (reply.scores.argmax(), np.exp(reply.scores.max())) == (2, pytest.approx(confidence))
+
+
+def test_a_server_that_cuts_prompts_is_found_out_and_a_round_count_is_not_mistaken(server):
+    def counts(limit):
+        return lambda body: says(GARDEN, usage={"prompt_tokens": min(limit, len(body["messages"][0]["content"]) // 4)})
+
+    long = [Choose(Prompt(("word " * 3262,)), CHOOSE.choices)] * 2
+    with pytest.raises(ConfigError, match=r"cuts prompts to 4,096 tokens.*llm\.context=4096"):
+        ask(server, counts(4096), requests=long)
+    server.requests.clear()
+    assert len(ask(server, counts(10**6), requests=long)) == 2 == len(server.requests) - 1
+
+
+def test_a_limit_that_the_server_ignores_is_sent_under_its_other_name(server):
+    def ignores(body):
+        return says(GARDEN, usage={"completion_tokens": body.get("max_tokens", 900)})
+
+    replies = ask(server, ignores, "llm.request_args.max_completion_tokens=50", requests=[CHOOSE] * 2)
+    assert [reply.generated_tokens for reply in replies] == [900, 50]
+
+
+def test_a_server_that_answers_one_at_a_time_is_waited_for_and_a_silent_one_is_not(server, monkeypatch):
+    monkeypatch.setattr("graphreact_ray.llm.endpoint._TIMEOUT_SECONDS", 1.5)
+    turn = threading.Lock()
+
+    def slowly(_):
+        with turn:
+            return time.sleep(0.4) or says(GARDEN)
+
+    async def together():
+        engine = OpenAIEngine(gr.load_config(*server.settings).llm)
+        return await asyncio.gather(*(engine.answer(CHOOSE) for _ in range(5)))
+
+    server.script = slowly
+    assert len(asyncio.run(together())) == len(server.requests) == 5
+    with turn, pytest.raises(ConfigError, match="does not reply"):
+        ask(server, slowly, "llm.retries=0")
+
+
+def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, cluster, colours, tmp_path):
+    billed = []
+
+    def script(body):
+        status, reply = thinks_in_secret(body)
+        billed.append(10 + reply["usage"]["completion_tokens"])
+        return status, json.loads(json.dumps(reply).replace("Garden", "red"))
+
+    server.script = script
+    settings = [*server.settings, "policy.name=direct", "select.limit=16"]
+    with pytest.raises(RunError, match=r"policy\.token_budget=3000"):
+        gr.run(colours, tmp_path, *settings, "policy.token_budget=3000")
+    assert 1000 < sum(billed) <= 3000
+    elsewhere = server.settings[-1].replace("/v1", "/v2")
+    with pytest.raises(gr.GraphReActError, match=r"llm\.base_url was .*run\.allow_change=llm\.base_url"):
+        gr.run(colours, tmp_path, *settings, elsewhere)
+    run = gr.run(colours, tmp_path, *settings, elsewhere, "run.allow_change=llm.base_url", "llm.request_args.user=me")
+    assert [key in " ".join(run.metrics["warnings"]) for key in ("llm.base_url", "llm.request_args")] == [True, True]
+    assert run.metrics["prompt_tokens"] + run.metrics["generated_tokens"] == sum(billed)
 
 
 def test_a_run_stops_with_its_answers_and_failures_never_look_like_success(server, cluster, colours, tmp_path):

@@ -11,13 +11,13 @@ from graphreact_ray.cli import job, main
 from tests.released.conftest import RELEASE
 from tests.released.write import NODES, TRAINING, surface
 from tests.scripted import ScriptedEngine
-from tests.support import colour_source
+from tests.support import ROOT, colour_source
 
 RELEASED = json.loads((RELEASE / "surface.json").read_text())
 EVERY_SETTING = RELEASE.with_name("every_setting.yaml")
 
 
-def test_no_name_parameter_flag_or_default_is_gone():
+def test_no_name_parameter_or_flag_is_gone_and_the_changelog_has_each_new_default():
     now = surface()
     for name, before in RELEASED["callables"].items():
         assert now["callables"][name][: len(before)] == before, name
@@ -25,7 +25,8 @@ def test_no_name_parameter_flag_or_default_is_gone():
     for kind in ("members", "flags"):
         for name, before in RELEASED[kind].items():
             assert set(before) <= set(now[kind][name]), name
-    assert {key: now["settings"][key] for key in RELEASED["settings"]} == RELEASED["settings"]
+    changed = [key for key, default in RELEASED["settings"].items() if now["settings"][key] != default]
+    assert [key for key in changed if f"`{key}`" not in (ROOT / "CHANGELOG.md").read_text()] == []
 
 
 def test_every_setting_takes_a_value_in_every_way():

@@ -68,11 +68,11 @@ def test_a_finished_run_predicts_and_outlives_a_new_prepare(cluster, stored, pol
 
 def test_a_half_finished_run_is_explained_exported_and_reported(stored):
     done = gr.Run.open("paper-half").predictions()["node_id"].to_pylist()
-    assert 0 < gr.export("paper-half", "half.csv") == len(done) < NODES
+    assert 0 < gr.export("paper-half", "half.csv", partial=True) == len(done) < NODES
     assert gr.explain("paper-half", done[0], "graph") == gr.explain("paper", done[0], "graph")
     gr.report("paper-half", "report.html", "graph")
     assert f"unfinished: {len(done)} of {NODES}" in (stored / "report.html").read_text()
-    assert gr.export("cascade-half", "half.csv") == 0
+    assert gr.export("cascade-half", "half.csv", partial=True) == 0
     with pytest.raises(gr.GraphReActError, match="no predictions yet"):
         gr.report("cascade-half", "report.html", "graph")
 
@@ -104,7 +104,7 @@ def test_a_cascade_keeps_its_answers_and_its_model(cluster, stored, folder, budg
 
 
 def test_a_new_run_gives_the_same_predictions(cluster, stored):
-    gr.run("graph", "new", *SETTINGS["paper"], engine=ScriptedEngine)
+    gr.run("graph", "new", *SETTINGS["paper"], "calibration.shares=equal", engine=ScriptedEngine)
     assert_same_predictions("new", "paper")
 
 

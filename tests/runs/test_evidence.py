@@ -30,7 +30,7 @@ def graph(tmp_path_factory):
 
 
 def read(graph, **tables):
-    return read_evidence(graph, graph.manifest.classes, load_config({"evidence": tables}).evidence)
+    return read_evidence(graph, graph.manifest.classes, load_config({"evidence": tables}))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -42,8 +42,8 @@ def test_a_table_in_memory_says_what_a_file_does_and_is_stored_without_its_other
     (tmp_path / "config.yaml").write_text(
         dump_config(without_unread_columns(load_config({"evidence.labels": FORMS[form]})))
     )
-    stored = load_config(tmp_path / "config.yaml").evidence
-    assert list(stored.labels) == ["id", "label"]
+    stored = load_config(tmp_path / "config.yaml")
+    assert list(stored.evidence.labels) == ["id", "label"]
     assert read_evidence(graph, graph.manifest.classes, stored) == from_file
 
 

@@ -50,17 +50,78 @@ def test_an_open_question_is_asked_and_its_first_answer_is_the_likeliest(edges, 
     assert read(tmp_path, re.search(r"source\.\w+=\w+", str(raised.value))[0]).edges == expected
 
 
-def test_pandas_default_header_is_an_edge_with_a_warning(tmp_path):
-    graph = read_with(tmp_path, edges_csv="0,1\n2,3\n3,1\n3,0\n")
-    assert (graph.edges, "source.src=0 source.dst=1" in graph.warnings[0]) == ([("0", "1"), *STAR], True)
-    assert read(tmp_path, "source.src=0", "source.dst=1").edges == STAR
+SIX = ["Tent", '"Big tent', "Stove", 'Snare drum 12"', "Strings", "Jazz"]
+MATRIX = "0,0,0,1\n0,0,0,1\n0,0,0,1\n1,1,1,0\n"
 
 
-def test_quotes_that_would_swallow_rows_are_asked_about(tmp_path):
-    with pytest.raises(InputError, match=r"source\.quotes=false"):
-        read_with(tmp_path, nodes_csv='id\ttext\n0\t"a book\n1\ta toy\n2\ta nail of 2"\n3\ta drum\n')
-    assert read(tmp_path, "source.quotes=false").texts == ['"a book', "a toy", 'a nail of 2"', "a drum"]
-    assert read(tmp_path, "source.quotes=true").ids == ["0", "3"]
+@pytest.mark.parametrize(
+    ("files", "answers"),
+    [
+        (
+            {"edges_csv": "0,1\n2,3\n3,1\n3,0\n"},
+            {"source.edge_header=true": {"edges": STAR}, "source.edge_header=false": {"edges": [("0", "1"), *STAR]}},
+        ),
+        ({"edges_csv": "1;2\n0,3\n1,3\n2,3\n"}, {"source.edge_header=true": {"edges": STAR}}),
+        ({"edges_csv": "2,3,1\n1,3,2\n0,3,2\n"}, {"source.edge_layout=pairs": {"edges": STAR}}),
+        ({"edges_csv": MATRIX}, {"source.edge_layout=matrix": {"edges": STAR}}),
+        (
+            {"edges_txt": MATRIX.replace(",", " ").replace("1", "1.0e+00")},
+            {"source.edge_layout=matrix": {"edges": STAR}},
+        ),
+        (
+            {"edges_csv": ",3,2,1,0\n3,0,1,1,1\n2,1,0,0,0\n1,1,0,0,0\n0,1,0,0,0\n"},
+            {"source.edge_layout=matrix": {"edges": STAR}},
+        ),
+        (
+            {"classes_txt": "label\nBooks\nToys"},
+            {
+                "source.class_header=true": {"classes": ["Books", "Toys"]},
+                "source.class_header=false": {"classes": ["label", "Books", "Toys"]},
+            },
+        ),
+        *(
+            (
+                {"nodes_csv": f"id{mark}text\n" + "".join(f"{at}{mark}{text}\n" for at, text in enumerate(SIX))},
+                {"source.quotes=false": {"texts": SIX}, "source.quotes=true": {"ids": ["0", "1", "4", "5"]}},
+            )
+            for mark in ",\t;"
+        ),
+        (
+            {"nodes_csv": 'id,text\n0,"a, b"\n1,"big\n2,a 12"\n'},
+            {"source.quotes=true": {"texts": ["a, b", "big\n2,a 12"]}},
+        ),
+        (
+            {"nodes_csv": "id,text\n0,a\n# 1,b\n"},
+            {"source.comments=true": {"ids": ["0"]}, "source.comments=false": {"ids": ["0", "# 1"]}},
+        ),
+        ({"nodes_csv": "id,text\n#1\n#2,b\n3,c\n"}, {"source.comments=true": {"ids": ["3"]}}),
+    ],
+)
+def test_a_guess_that_could_lose_or_invent_a_row_is_a_question(files, answers, tmp_path):
+    with pytest.raises(InputError, match=next(iter(files)).replace("_", ".")) as raised:
+        read_with(tmp_path, "source.drop_bad_rows=true", **files)
+    for setting, expected in answers.items():
+        assert setting in str(raised.value)
+        assert expected.items() <= vars(read(tmp_path, setting)).items()
+
+
+def test_a_file_can_settle_the_question_itself(tmp_path):
+    for edges in ("0,1\n2,3\n1,0\n", "0 1\n2 3\n", "# links\n4\n0,1\n2,3\n"):
+        assert read_with(tmp_path, edges_csv=edges).edges == [("0", "1"), ("2", "3")]
+    prose = 'id,text\n0,"Hello\nworld, again"\n1,b\n2,c\n3,d'
+    assert read_with(tmp_path, nodes_csv=prose).texts[0] == "Hello\nworld, again"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "words"),
+    [
+        ("id,text\n#1,a\n#2,b, c\n#3,d\n", "row 3: it has 3 fields"),
+        ("1,a\n2,b\nid,text\n3,c\n", "row 1 looks like data"),
+    ],
+)
+def test_a_row_is_not_taken_for_a_comment_or_a_title(nodes, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        read_with(tmp_path, nodes_csv=nodes)
 
 
 def test_a_text_may_start_like_a_comment(tmp_path):
@@ -89,8 +150,7 @@ def test_neo4j_headers(tmp_path):
     assert read_with(tmp_path, "source.id=sku", nodes_csv=nodes).labels == ["Books", "Toys"]
 
 
-def test_doubtful_classes_are_warned_of(tmp_path):
-    assert "'label' is read as a class" in read_with(tmp_path, classes_txt="label\nBooks\nToys").warnings[0]
+def test_classes_that_differ_only_in_case_are_warned_of(tmp_path):
     twins = write(tmp_path / "twins", nodes_csv="id,text,label\n0,a,Books\n1,b,books\n2,c,Toys")
     assert "'Books' and 'books'" in read(twins).warnings[0]
 
@@ -108,8 +168,3 @@ def test_a_file_that_looks_like_edges_is_not_ignored(name, content, tmp_path):
 def test_other_files_are_left_alone(tmp_path):
     graph = read_with(tmp_path, edges_csv="src,dst\n0,1", notes_txt="Read me.", prices_csv="id,price\n0,9.5\n1,20")
     assert graph.warnings == []
-
-
-def test_a_line_above_edges_with_no_header_is_named_in_a_warning(tmp_path, caplog):
-    assert read_with(tmp_path, edges_csv="# links\n4\n0,3\n1,3\n2,3\n").edges == STAR
-    assert "its edges start on line 3. What comes before is skipped: '4'." in caplog.text

@@ -1,4 +1,5 @@
 import gzip
+import re
 import subprocess
 import sys
 import zipfile
@@ -33,7 +34,9 @@ def test_a_small_file_that_inflates_to_gigabytes_is_refused_in_little_memory(tmp
     pq.write_table(table, tmp_path / "repeats.parquet", store_schema=False, dictionary_pagesize_limit=10**7)
     files = sorted(tmp_path.iterdir())
     messages = subprocess.check_output([sys.executable, "-c", CAPPED, *files], text=True).splitlines()
-    assert [message.split(" is over the inflation limit")[0] for message in messages] == list(map(str, files))
+    assert [re.split("(, row .)? is over the (inflation|row) limit", text)[0] for text in messages] == list(
+        map(str, files)
+    )
 
 
 @pytest.mark.parametrize("name", ["nodes.csv", "nodes.json", "nodes.parquet"])

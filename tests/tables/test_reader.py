@@ -128,14 +128,30 @@ def test_two_tables_of_nodes_are_ambiguous(tmp_path):
         read(write(tmp_path, nodes_csv="", nodes_tsv=""))
 
 
-def test_another_encoding_is_warned_of_and_can_be_named(tmp_path):
-    write(tmp_path, nodes_csv="id,text\n1,привет".encode("cp1251"), classes_txt="p\nq")
-    assert "source.encoding=cp1251" in read(tmp_path).warnings[0]
-    assert read(tmp_path, "source.encoding=cp1251").texts == ["привет"]
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [
+        ("cp1251", ["Палатка для двух человек с тамбуром", "Газовая горелка для похода"]),  # noqa: RUF001
+        ("shift_jis", ["二人用のテント", "キャンプ用のガスコンロ"]),
+        ("gbk", ["两人用的帐篷", "野营用的燃气炉"]),
+        ("cp1252", ["Zelt für zwei", "Große Gitarre"]),
+    ],
+)
+def test_an_encoding_is_detected(encoding, texts, tmp_path):
+    rows = table([["id", "text"], *enumerate(texts)]).encode(encoding)
+    assert read(write(tmp_path, nodes_csv=rows, classes_txt="p\nq")).texts == texts
+
+
+def test_an_encoding_that_is_in_doubt_is_asked_for(tmp_path):
+    texts = ["Tent \u2013 big", "5 € only"]
+    write(tmp_path, nodes_csv=table([["id", "text"], *enumerate(texts, 1)]).encode("cp1252"), classes_txt="p\nq")
+    with pytest.raises(InputError, match=r"nodes\.csv is not UTF-8.*source\.encoding=cp1252"):
+        read(tmp_path)
+    assert read(tmp_path, "source.encoding=cp1252").texts == texts
 
 
 def test_the_encoding_may_show_late_and_rows_may_cross_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr("graphreact_ray.tables.blocks._BLOCK_CHARS", 7000)
+    monkeypatch.setattr("graphreact_ray.tables.csv_rows._BLOCK_CHARS", 7000)
     texts = ["x" * 200 + "\n" * 30 + '# "y"'] * 2000 + ["café"]
     rows = table([["id", "text"], *enumerate(texts)])
     assert read(write(tmp_path, nodes_csv=rows.encode("cp1252"), classes_txt="p\nq")).texts == texts

@@ -57,6 +57,7 @@ class StudentConstants(_Constants):
     label_inertia: float = 6.0  # typical nodes that count as needing no correction, so one label cannot turn a class
     label_target: float = 1.6  # in place of a probability of 1, so that a label can overturn a sure mistake nearby
     corrections_below: float = 0.4  # of the agreement that confidence foretells; under it, labels look like corrections
+    absent_classes_above: float = 0.25  # of the nodes; labels that miss the classes of more were chosen by class
     correction_inertia: float = 6.0  # rightly labelled nodes that a person is taken to have passed for each correction
     twin_cosine: float = 0.85  # between two texts' centred vectors; above it a reviewer would see the same thing twice
 

@@ -1,7 +1,7 @@
 """Learning from people's labels: a Gaussian process on the student's errors.
 
-A person who sends corrections alone has passed over the nodes that were right. Those must not move, so such labels
-count for less.
+A person who sends corrections alone has passed over the nodes that were right, and one who sends a few classes alone
+has passed over the others. Those nodes must not move, so such labels count for less.
 """
 
 from dataclasses import dataclass, replace
@@ -37,13 +37,16 @@ class _ErrorProcess:
     nodes: Features
     targets: np.ndarray
     ridge: Ridge
-    selectiveness: float  # 1 if every label contradicts the student, 0 if it is right about as often as it expects
+    selectiveness: float  # from 0, for labels that might be a fair sample, to 1
 
     @classmethod
     def of(cls, student: Student, sample: Features, known: Examples, constants: StudentConstants) -> "_ErrorProcess":
         expected = student.probabilities(known.nodes)
         right = (expected.argmax(1) == known.classes).sum()
-        selectiveness = float(max(0, 1 - right / (constants.corrections_below * expected.max(1).sum())))
+        of_errors = 1 - right / (constants.corrections_below * expected.max(1).sum())
+        slack = constants.absent_classes_above
+        of_classes = (_absent_share(student.probabilities(sample), known.classes) - slack) / (1 - slack)
+        selectiveness = float(max(0, of_errors, of_classes))
         unmoved = constants.label_inertia + selectiveness * constants.correction_inertia * len(known.nodes)
         inertia = unmoved * sample.vectors.T @ sample.vectors / len(sample)
         targets = constants.label_target * known.probabilities - (constants.label_target - 1) / expected.shape[1]
@@ -62,3 +65,9 @@ class _ErrorProcess:
             differs = start.probabilities(typical).argmax(1) != other.probabilities(typical).argmax(1)
             moved *= 1 - self.selectiveness * (1 - differs.mean() ** 2)
         return float(1 - moved)
+
+
+def _absent_share(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The share of nodes whose class has no label, beyond what a random sample of as many would miss."""
+    shares = np.bincount(probabilities.argmax(1), minlength=probabilities.shape[1]) / len(probabilities)
+    return float(np.delete(shares, labels).sum() - shares @ (1 - shares) ** len(labels))

@@ -114,6 +114,13 @@ class StudentStage:
         ]
         return Fitted(Predictor(self.classes, self.features, student, own is not None), lessons)
 
+    def class_shares(self) -> np.ndarray:
+        """Of the whole graph, as the student guesses them before any answer or label."""
+        sample = self.sample()
+        nothing = Examples(sample.take(np.arange(0)), self._one_hot([]))
+        student = fit_student(self.features.prior, sample, nothing, nothing, self.constants, self.run.other)
+        return np.asarray(student.probabilities(sample).mean(0))
+
     def sample(self) -> Features:
         return self.features.read(sample_nodes(self.graph, self.constants.prior))
 
