@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -164,6 +165,7 @@ def _show(case: str, precision: float, outcomes: list[tuple[float, bool]]) -> No
     print(f"| {case} |", " | ".join(map(str, cells)), "|", flush=True)
 
 
+@mock.patch("graphreact_ray.runs.starting.part_size", lambda nodes, for_engines: nodes)  # One file is far quicker.
 def main(source: str, location: str, *names: str) -> None:
     logging.disable(logging.WARNING)
     graph = gr.Graph.open(location)

@@ -18,7 +18,7 @@ spec:
       mode: token
     enableInTreeAutoscaling: true
     autoscalerOptions:
-      version: v2  # It tells a job which GPUs it can start.
+      version: v2  # Its log tells a job which GPUs it can start.
       idleTimeoutSeconds: 1200  # A GPU machine outlasts the CPU work between two stages.
     headGroupSpec:
       serviceType: ClusterIP

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from graphreact_ray.analysis.acceptance import Acceptance
 from graphreact_ray.analysis.opening import graph_of
 from graphreact_ray.analysis.reasons import Reasons
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.outputs import Output
 from graphreact_ray.runs.levels import Level, Levels
 from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, probabilities_of, probability_matrix
@@ -77,8 +77,11 @@ def export(
             _write_parquet(path, schema, tables())
         else:
             _write_csv(path, [*_CSV_COLUMNS, *added], tables())
-    if count < opened.manifest.nodes:
-        logger.warning("The run is unfinished: it has %s of %s nodes", f"{count:,}", f"{opened.manifest.nodes:,}")
+        if count < opened.manifest.nodes:
+            state = f"{opened.folder} is unfinished: it has {count:,} of {opened.manifest.nodes:,} nodes."
+            if not partial:
+                raise InputError(f"{state} Give `run` again to resume it, or add --partial.")
+            logger.warning("%s", state)
     if acceptance:
         acceptance.log(accepted, count)
     return count

@@ -112,6 +112,15 @@ class Purse:
         self._noted = tokens
 
 
+def note_exhausted(run: Folder, cap: int) -> None:
+    run.write_json(_FILE, run.read_json(_FILE) | {"exhausted": cap})
+
+
+def is_exhausted(run: Folder, cap: int) -> bool:
+    """Whether a job has stopped at this cap. Another would start an engine only to stop too."""
+    return run.exists(_FILE) and bool(cap <= run.read_json(_FILE).get("exhausted", -1))
+
+
 @contextmanager
 def open_purse(run: Folder, cap: int | None) -> Iterator[Any]:
     """The actor, or None where there is no cap."""

@@ -16,7 +16,7 @@ from graphreact_ray.execution.engine_settings import resolve_on_cluster
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.placement import Placement
 from graphreact_ray.execution.pool import EnginePool
-from graphreact_ray.execution.purse import open_purse
+from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
@@ -84,22 +84,23 @@ class Session:
     def execute(self, job: Job, nodes: np.ndarray, upcoming: int = 0) -> None:
         """Give each node a row. Engines for `upcoming` more nodes start now and stay warm."""
         limits = job.plan.config.run
+        cap = job.plan.config.policy.token_budget
         while unfinished := job.parts.unfinished(nodes, limits.retry_failed):  # The stored parts have the last word.
             backlog = Backlog(unfinished, limits)
+            if cap is not None and is_exhausted(job.run, cap):
+                raise BudgetSpent(
+                    f"{job.title} stopped at policy.token_budget={cap}, with {backlog.nodes:,} of {len(nodes):,} nodes "
+                    "left. The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
+                )
             self.pool.begin_job(job, backlog.nodes + upcoming)
             if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
                 self._start_engines(backlog.nodes + upcoming)
             served = self.serve(job.plan, job.run)
-            cap = job.plan.config.policy.token_budget
             with open_purse(job.run, cap) as purse, Progress(job.title, len(nodes), len(nodes) - backlog.nodes) as bar:
                 paid = replace(job, purse=purse)
                 self.working_seconds += drain(backlog, self.pool, paid, served, upcoming, self.guard, bar)
-            if backlog.is_out_of_tokens:
-                left = sum(map(len, job.parts.unfinished(nodes, False).values()))
-                raise BudgetSpent(
-                    f"{job.title} stopped at policy.token_budget={cap}, with {left:,} of {len(nodes):,} nodes left. "
-                    "The answers are kept: raise the budget to go on. A cascade labels every node within any budget."
-                )
+            if cap is not None and backlog.is_out_of_tokens:
+                note_exhausted(job.run, cap)
             limits = limits.replace(retry_failed=False)
 
     def done_asking(self) -> None:

@@ -102,7 +102,8 @@ def _release_if_learned(output: Output, people: People, graph: Graph) -> None:
 
 def _is_as_written(output: Output, cards: list[Card]) -> bool:
     """But for its labels. A note in a cell or in a column of its own would be lost."""
-    header, *rows = csv.reader(io.StringIO(output.folder.read_bytes(output.name).decode("utf-8-sig", "replace")))
+    content = output.folder.read_bytes(output.name).decode(CSV_ENCODING, "replace")
+    header, *rows = csv.reader(io.StringIO(content, newline=""))
     return set(header) <= set(_COLUMNS) and all(
         len(row) <= len(header) and dict(zip(header, row, strict=False)).get("text") in (None, cell(_text(card)))
         for row, card in zip(rows, cards, strict=False)

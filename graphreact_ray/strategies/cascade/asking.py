@@ -1,5 +1,6 @@
 """Asking a teacher, in rounds. No node is asked about twice, unless its trajectory failed."""
 
+import logging
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,6 +15,8 @@ from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.strategies.cascade.budget import round_size
 from graphreact_ray.strategies.cascade.teachers import Teacher
 from graphreact_ray.strategies.student.constants import RoundConstants
+
+logger = logging.getLogger(__name__)
 
 
 class Asking:
@@ -60,6 +63,7 @@ class Asking:
         try:
             teacher.answer(np.sort(nodes), subfolder, upcoming)
         except BudgetSpent:
+            logger.info("policy.token_budget has no room for another question")
             return False
         finally:
             self.asked = with_round(self.asked, self._run.parts(subfolder))
