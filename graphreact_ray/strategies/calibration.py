@@ -39,7 +39,9 @@ def class_bias(session: Session, plan: Plan, run: Run, upcoming: int) -> np.ndar
     if not job.parts.folder.exists(_FILE):
         log_shares = 0
         if plan.config.calibration.shares == "prior":  # This comes first, so that no engine waits for it.
-            log_shares = np.log(StudentStage(session.compute(plan.graph), run, plan.evidence, plan.nodes).class_shares())
+            log_shares = np.log(
+                StudentStage(session.compute(plan.graph), run, plan.evidence, plan.nodes).class_shares()
+            )
         session.execute(job, nodes, upcoming)
         job.parts.folder.write_json(_FILE, (_mean_log_probabilities(job.parts) - log_shares).tolist())
     return _strength(plan) * np.array(job.parts.folder.read_json(_FILE))

@@ -3,8 +3,8 @@ import os
 import time
 from functools import partial
 
-import pyarrow.parquet as pq
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
