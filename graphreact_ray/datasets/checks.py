@@ -16,7 +16,7 @@ from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.labels import UNLABELLED
 from graphreact_ray.tables.columns import NEO4J_LABEL
 from graphreact_ray.tables.limits import MAX_TEXT_BYTES
-from graphreact_ray.tables.matching import positions
+from graphreact_ray.tables.matching import class_positions, positions
 from graphreact_ray.tables.rows import TEXT, Problems, Rows, quoted
 
 _NODES = pa.schema(dict.fromkeys(("id", "title", "text", "split", "label"), TEXT))
@@ -85,12 +85,11 @@ def _as_listed(labels: pa.ChunkedArray, rows: Rows, classes: list[str] | None, p
     """The labels as the class list spells them."""
     if classes is None:
         return labels
-    listed = pa.array(classes, TEXT)
-    found = positions(labels, listed)
+    found = class_positions(labels, classes)
     if rows.header.get("label") == NEO4J_LABEL and (found < 0).all():
         problems.warn(f"{rows.file}: {NEO4J_LABEL} names no listed class, so it is not read as the label.")
         return pa.repeat(pa.scalar("", TEXT), len(labels))
-    return pc.coalesce(listed.take(pa.array(found, mask=found < 0)), labels)
+    return pc.coalesce(pa.array(classes, TEXT).take(pa.array(found, mask=found < 0)), labels)
 
 
 def _bad_content(

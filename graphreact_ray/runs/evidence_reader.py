@@ -22,7 +22,7 @@ from graphreact_ray.runs.parts import NO_CLASS, NO_CLASS_NAME
 from graphreact_ray.runs.setting_tables import read_table
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.matching import positions
+from graphreact_ray.tables.matching import class_positions, positions
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, quoted
 
@@ -37,10 +37,9 @@ class _Entry(NamedTuple):
 def read_evidence(graph: Graph, classes: list[str], config: Config) -> Evidence:
     """`classes` are those of the run."""
     reader = Reader(config=config.source)
-    descriptions = {}
-    for place, name, description, _ in _entries("descriptions", config.evidence.descriptions, reader):
-        _class_number(name, classes, place)
-        descriptions[name] = " ".join(description.split())
+    described = _entries("descriptions", config.evidence.descriptions, reader)
+    names = _class_names([(entry.key, entry.place) for entry in described], classes)
+    descriptions = {name: " ".join(entry.value.split()) for name, entry in zip(names, described, strict=True)}
     known = _labels(graph, classes, config, reader)
     answers, warnings = _answers(graph, classes, config.evidence.answers, reader)
     found = {"descriptions": descriptions, "labels": known.labels, "answers": answers}
@@ -97,7 +96,8 @@ def _earlier_run(source: str | Columns | None, classes: list[str]) -> Run | None
     for number, name in enumerate(run.manifest.classes):
         if number == run.other and name not in classes:
             raise InputError(f"{run.folder} could say that no class fits. Add policy.other={name}.")
-        _class_number(name, classes, str(run.folder))
+        if name not in classes:
+            raise _unknown_class(name, classes, str(run.folder))
     return run
 
 
@@ -128,21 +128,26 @@ def _by_node(graph: Graph, classes: list[str], entries: list[_Entry]) -> dict[in
     if not entries:
         return found
     nodes = positions(pa.array([entry.key for entry in entries], TEXT), read_ids(graph))
-    numbers = positions(pa.array([entry.value for entry in entries], TEXT), pa.array(classes, TEXT))
-    for typed, node, number in zip(entries, nodes.tolist(), numbers.tolist(), strict=True):
-        entry = typed._replace(value=classes[number]) if number >= 0 else typed
+    names = _class_names([(entry.value, entry.place) for entry in entries], classes)
+    for typed, node, name in zip(entries, nodes.tolist(), names, strict=True):
+        entry = typed._replace(value=name)
         if node == NO_NODE:
             raise InputError(f"{entry.place}: no node has the id {entry.key!r}. Correct or remove the row.")
-        _class_number(entry.value, classes, entry.place)
         if found.setdefault(node, entry).value != entry.value:
             raise InputError(f"{entry.place}: {entry.key!r} already has another label. Keep one row for each node.")
     return found
 
 
-def _class_number(name: str, classes: Sequence[str], place: str) -> int:
-    if name not in classes:
-        raise InputError(f"{place}: {name!r} is not a class of the graph. Did you mean {nearest(name, classes)!r}?")
-    return classes.index(name)
+def _class_names(cells: list[tuple[str, str]], classes: Sequence[str]) -> list[str]:
+    """For each text and its place, the class as the list spells it."""
+    numbers = class_positions(pa.array([text for text, _ in cells], TEXT), classes)
+    for at in np.flatnonzero(numbers < 0):
+        raise _unknown_class(cells[at][0], classes, cells[at][1])
+    return [classes[number] for number in numbers]
+
+
+def _unknown_class(name: str, classes: Sequence[str], place: str) -> InputError:
+    return InputError(f"{place}: {name!r} is not a class of the graph. Did you mean {nearest(name, classes)!r}?")
 
 
 def _entries(setting: str, table: str | Columns | None, reader: Reader) -> list[_Entry]:

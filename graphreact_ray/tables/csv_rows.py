@@ -20,6 +20,7 @@ from graphreact_ray.tables.limits import MAX_ROW_CHARS, check_row_length
 from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Problems, Rows
 
 _BLOCK_CHARS = 2**22
+_FENCE = "```"  # ends a table that was copied from a chat
 Records = dict[int, list[str]]  # fields, by row number
 
 
@@ -106,7 +107,7 @@ class CsvRows:
         try:
             for fields in parser:
                 self._number += 1
-                if any(map(str.strip, fields)):
+                if any(map(str.strip, fields)) and fields != [_FENCE]:
                     self.doubts.see(fields, taken, self._number)
                     records[self._number] = fields
                 taken.clear()

@@ -1,5 +1,8 @@
 """Finding ids and labels among the known ones. A column with a gap turns 2 into 2.0, which still means 2."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +27,16 @@ def positions(values: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray
         without_zero = pc.replace_substring_regex(known, r"^(-?\d+)\.0$", r"\1")
         found[lost] = pc.index_in(whole_numbers(values.take(lost)), without_zero).fill_null(-1)
     return found
+
+
+def class_positions(labels: pa.Array | pa.ChunkedArray, classes: Sequence[str]) -> np.ndarray:
+    """Like `positions`, but in any case, unless two classes differ only in that."""
+    listed = pa.array(classes, TEXT)
+    found = positions(labels, listed)
+    lower = pc.utf8_lower(listed).to_pylist()
+    counts = Counter(lower)
+    distinct = pa.array([name if counts[name] == 1 else None for name in lower], TEXT)
+    return np.where(found < 0, pc.index_in(pc.utf8_lower(labels), distinct, skip_nulls=True).fill_null(-1), found)
 
 
 def _are_plain_integers(texts: pa.Array | pa.ChunkedArray) -> bool:

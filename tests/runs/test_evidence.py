@@ -79,3 +79,9 @@ def test_an_empty_table_is_warned_of(graph, setting, content, tmp_path):
     (tmp_path / "empty.csv").write_text(content)
     assert f"evidence.{setting} holds no" in read(graph, **{setting: tmp_path / "empty.csv"}).warnings[0]
     assert read(graph).warnings == []
+
+
+def test_a_class_may_be_in_any_case_in_a_table_that_was_copied_from_a_chat(graph, tmp_path):
+    (tmp_path / "described.csv").write_text("```csv\nlabel,description\nB,the second\n```\n")
+    evidence = read(graph, descriptions=tmp_path / "described.csv", labels={7: "A"})
+    assert (evidence.descriptions, evidence.labels) == ({"b": "the second"}, {1: 0})

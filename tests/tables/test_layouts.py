@@ -155,6 +155,14 @@ def test_classes_that_differ_only_in_case_are_warned_of(tmp_path):
     assert "'Books' and 'books'" in read(twins).warnings[0]
 
 
+def test_a_label_may_be_in_any_case_unless_that_leaves_a_doubt(tmp_path):
+    classes = "Books\nbooks\nToys"
+    upper = write(tmp_path / "upper", nodes_csv="id,text,label\n0,a,books\n1,b,TOYS", classes_txt=classes)
+    assert read(upper).labels == ["books", "Toys"]
+    with pytest.raises(InputError, match="row 2: the label 'BOOKS'"):
+        read(write(tmp_path / "doubt", nodes_csv="id,text,label\n0,a,BOOKS", classes_txt=classes))
+
+
 @pytest.mark.parametrize(("name", "content"), [("links.csv", "2,3\n3,1\n3,0"), ("more.csv", "from,to\n2,3\n3,1\n3,0")])
 def test_a_file_that_looks_like_edges_is_not_ignored(name, content, tmp_path):
     with pytest.raises(InputError, match=f"source.edges={name}"):
