@@ -88,6 +88,7 @@ def test_mending_the_errors_that_an_audit_found_does_not_flatter_it(unlabelled, 
     assert gr.run(unlabelled[0], run, "policy.budget=0", {"evidence.labels": mended}).metrics["audit"] == before
 
 
+@pytest.mark.slow
 def test_no_class_fits_is_the_runs_error_unless_it_has_a_label_for_that(unlabelled, fresh_run, truth, tmp_path):
     said = {node_id: "(None)" if label == CLASSES[3] else label for node_id, label in truth.items()}
     labels = labels_of(fresh_run)

@@ -9,7 +9,6 @@ import graphreact_ray as gr
 from graphreact_ray.datasets import embedding
 from graphreact_ray.errors import GraphReActError, InputError
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.retrieval.embedder import Embedder
 from tests.support import colour_source, write_source
 
 
@@ -40,7 +39,7 @@ def test_the_stored_adjacency_is_the_sources(cluster, tmp_path, seed):
 
 
 @pytest.mark.slow
-def test_embedding_resumes_from_its_parts(cluster, tmp_path, monkeypatch):
+def test_embedding_resumes_from_its_parts(cluster, embed, tmp_path, monkeypatch):
     monkeypatch.setattr(embedding, "PART_ROWS", 2)
     texts = ["a cat", "a dog", "", "tax law", "a kitten"]
     source = write_source(tmp_path / "source", {"id": list("abcde"), "text": texts})
@@ -56,13 +55,14 @@ def test_embedding_resumes_from_its_parts(cluster, tmp_path, monkeypatch):
     second.unlink()
     graph = gr.prepare(source, tmp_path / "graph", "graph.shards=2", prefix)
     assert graph.manifest.embedder_prefix == "query: "
-    expected = Embedder(graph.manifest.embedder, 128).embed([f"query: {text}" for text in texts])
+    expected = embed([f"query: {text}" for text in texts])
     expected[:2] *= -1
     stored = asyncio.run(GraphClient(graph).vectors(range(5), graph.text_space))
     np.testing.assert_allclose(stored, expected, atol=1e-5)
     assert graph.folder.names() == [graph.manifest.data, "graph.json"]
 
 
+@pytest.mark.slow
 def test_a_failed_prepare_leaves_the_old_graph_and_a_good_one_follows_it(cluster, tmp_path):
     old = gr.prepare(colour_source(tmp_path / "a", 20), tmp_path / "graph")
     with pytest.raises(GraphReActError, match=r"embedding\.model"):

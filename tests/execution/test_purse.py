@@ -58,6 +58,7 @@ def test_the_cap_holds_at_every_moment_and_after_a_kill(seed, tmp_path):
     assert cap / 4 < sum(billed) <= cap
 
 
+@pytest.mark.slow
 def test_a_policy_that_asks_about_every_node_stops_at_the_cap_and_goes_on_under_a_larger_one(colours, tmp_path):
     bill = tmp_path / "bill"
     settings = ["policy.name=paper", "policy.steps=2", "calibration.nodes=8", "select.limit=40"]

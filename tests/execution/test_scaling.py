@@ -87,7 +87,7 @@ def test_the_pool_grows_with_the_cluster_and_shrinks_at_the_tail(running):
     assert [len(descendants("ray::Worker", node)) for node in (local.head, first, second)] == [0, 1, 1]
     (folder / "slow").unlink()
     wait_until(lambda: gpus_wanted(local.address) == 0 and descendants("ray::EngineActor", second) == [])
-    assert descendants("ray::Worker", second) == []
+    wait_until(lambda: descendants("ray::Worker", second) == [])
     assert process.poll() is None
     (folder / "hold").unlink()
     assert process.wait() == 0

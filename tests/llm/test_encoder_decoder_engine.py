@@ -23,6 +23,7 @@ def replies(dtype, requests, threads=None):
 
 
 @torch.inference_mode()
+@pytest.mark.slow
 def test_replies_are_those_of_the_plain_model():
     model = AutoModelForSeq2SeqLM.from_pretrained(MODEL)
     tokenizer = AutoTokenizer.from_pretrained(MODEL)

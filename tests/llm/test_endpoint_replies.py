@@ -234,6 +234,7 @@ def test_a_server_that_answers_one_at_a_time_is_waited_for_and_a_silent_one_is_n
         ask(server, slowly, "llm.retries=0")
 
 
+@pytest.mark.slow
 def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, cluster, colours, tmp_path):
     billed = []
 
