@@ -114,6 +114,8 @@ class LocalCluster:
         self.address = self._cluster.address
 
     def add_node(self, **options):
+        # A node unpacks a job's folder anew. In a shared place, that would delete the driver's working directory.
+        options["runtime_env_dir_name"] = f"runtime_resources_{secrets.token_hex(4)}"
         with private_environment():
             return self._cluster.add_node(node_ip_address="127.0.0.1", object_store_memory=150 * 2**20, **options)
 
