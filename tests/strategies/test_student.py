@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.strategies.student import noise
+from graphreact_ray.strategies.student.fitting import with_labels
 from graphreact_ray.strategies.student.linear import CentredRidge, Ridge, normalised
 from graphreact_ray.strategies.student.model import Examples
 from graphreact_ray.strategies.student.teaching import teach
@@ -125,3 +126,14 @@ def test_warnings(said, weight, expected):
     graph = SimpleNamespace(classes=["a", "b", "c"], embedder=None)
     warnings = teacher_warnings(graph, np.array(said, int), np.arange(len(said)) % 3, weight)
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
+
+
+def test_labels_of_few_classes_count_in_full_where_a_review_asked_for_them():
+    world = World(0, name_noise=1.0)
+    rows = np.flatnonzero(world.truth < 2)[:25]
+    labels = Examples(world.features(rows), np.eye(CLASSES, dtype=np.float32)[world.truth[rows]])
+    nothing = Examples(world.features(rows[:0]), labels.probabilities[:0])
+    given, reviewed = (
+        with_labels(world.student(), world.nodes, nothing, replace(labels, asked=asked), CONSTANTS) for asked in (0, 25)
+    )
+    assert np.linalg.norm(reviewed.correction) > 2 * np.linalg.norm(given.correction)

@@ -46,7 +46,8 @@ class _ErrorProcess:
         of_errors = 1 - right / (constants.corrections_below * expected.max(1).sum())
         slack = constants.absent_classes_above
         of_classes = (_absent_share(student.probabilities(sample), known.classes) - slack) / (1 - slack)
-        selectiveness = float(max(0, of_errors, of_classes))
+        is_review = 2 * known.asked >= len(known.nodes)  # It leaves out the classes that are not in doubt.
+        selectiveness = float(max(0, of_errors, 0 if is_review else of_classes))
         unmoved = constants.label_inertia + selectiveness * constants.correction_inertia * len(known.nodes)
         inertia = unmoved * sample.vectors.T @ sample.vectors / len(sample)
         targets = constants.label_target * known.probabilities - (constants.label_target - 1) / expected.shape[1]

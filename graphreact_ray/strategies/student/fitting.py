@@ -65,4 +65,4 @@ def _with_a_class(examples: Examples, other: int | None) -> Examples:
     nodes = examples.nodes.take(fits)
     if nodes.answers is not None:
         nodes = replace(nodes, answers=without_class(nodes.answers, other))
-    return Examples(nodes, without_class(examples.probabilities[fits], other))
+    return Examples(nodes, without_class(examples.probabilities[fits], other), examples.asked)

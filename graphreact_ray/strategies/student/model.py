@@ -48,6 +48,7 @@ class Examples:
 
     nodes: Features
     probabilities: np.ndarray
+    asked: int = 0  # how many of the labels the run chose itself, so that a person did not
 
     @property
     def classes(self) -> np.ndarray:
@@ -63,7 +64,7 @@ class Examples:
             np.append(one.own_guess, other.own_guess),
             None if one.answers is None else np.vstack([one.answers, np.zeros_like(more.probabilities)]),
         )
-        return Examples(nodes, np.vstack([self.probabilities, more.probabilities]))
+        return Examples(nodes, np.vstack([self.probabilities, more.probabilities]), self.asked + more.asked)
 
 
 @dataclass(frozen=True)

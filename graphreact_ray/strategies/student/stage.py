@@ -131,7 +131,8 @@ class StudentStage:
         if own:
             rows = self._rows(own, nodes).filter(IS_ANSWER)
             features = replace(features, answers=probabilities_of(nodes, rows, self.classes))
-        return Examples(features, self._one_hot(self.known.values()))
+        asked = len(self.known.keys() & self.people.checked) - len(self.people.reviews.skipped)
+        return Examples(features, self._one_hot(self.known.values()), max(0, asked))
 
     def trained(self, fitted: Fitted) -> tuple[TrainedStudent, Lessons]:
         """What `predict` needs."""
