@@ -31,12 +31,11 @@ class Output:
 
     @property
     def is_free(self) -> bool:
-        return self._present() in [None, *self._noted()]
+        return self._may_replace(self._present())
 
     def check(self) -> None:
-        if not self.is_free:
-            state = "has been changed since `{}` wrote it" if self._noted() else "is there, and `{}` did not write it"
-            raise InputError(f"{self} {state.format(self.command)}. Move or delete it, or give --out another name.")
+        """Refuse early, before the work of making the content."""
+        self._check(self._present())
 
     def release(self) -> None:
         """Let the file be replaced as it is now, since all that it holds is kept elsewhere."""
@@ -45,16 +44,24 @@ class Output:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """The note comes first and names both contents, so that a kill between the two writes blocks nothing."""
-        self.check()
         with self.folder.writing(self.name) as path:
             yield path
-            self.check()
+            present = self._present()
+            self._check(present)
             with path.open("rb") as file:
-                self._note(self._present(), hashlib.file_digest(file, "sha256").hexdigest())
+                self._note(present, hashlib.file_digest(file, "sha256").hexdigest())
 
     def write_text(self, text: str, encoding: str = "utf-8") -> None:
         with self.writing() as path:
             path.write_text(text, encoding=encoding, newline="")
+
+    def _check(self, present: str | None) -> None:
+        if not self._may_replace(present):
+            state = "has been changed since `{}` wrote it" if self._noted() else "is there, and `{}` did not write it"
+            raise InputError(f"{self} {state.format(self.command)}. Move or delete it, or give --out another name.")
+
+    def _may_replace(self, present: str | None) -> bool:
+        return present in [None, *self._noted()]
 
     @property
     def _note_name(self) -> str:

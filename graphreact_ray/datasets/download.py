@@ -71,13 +71,15 @@ def _unzip(archive: Path, folder: Path) -> None:
 
 def _untar(archive: Path, folder: Path) -> None:
     """Only the content of plain files is taken. tarfile's safe filter needs a later Python than Debian 12's."""
+    stored = archive.stat().st_size
+    folder = folder.resolve()
     with tarfile.open(archive) as packed:
         for inflated in itertools.accumulate(member.size for member in packed):
-            check_inflation(inflated, archive.stat().st_size, str(archive))
+            check_inflation(inflated, stored, str(archive))
         folder.mkdir(parents=True)
         for member in packed:
             target = (folder / member.name).resolve()
-            if not (target.is_relative_to(folder.resolve()) and (member.isfile() or member.isdir())):
+            if not (target.is_relative_to(folder) and (member.isfile() or member.isdir())):
                 raise tarfile.TarError(f"{member.name!r} is a link or a device, or lies outside the archive")
             if content := packed.extractfile(member):
                 target.parent.mkdir(parents=True, exist_ok=True)
