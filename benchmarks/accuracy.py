@@ -10,10 +10,10 @@ from pathlib import Path
 
 import graphreact_ray as gr
 from benchmarks.measures import answered_rightly, calibration_error, with_interval
-from graphreact_ray.execution.compute import DriverCompute
+from graphreact_ray.commands.sweep.baseline import baseline_classes
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.runs.parts import spent_tokens
-from graphreact_ray.strategies.baseline import baseline_classes
 
 
 def main(out: str, *graphs: str) -> None:
@@ -21,7 +21,7 @@ def main(out: str, *graphs: str) -> None:
         graph = gr.Graph.open(location)
         name = Path(location).name
         truth = read_labels(graph)
-        baseline = (baseline_classes(graph, DriverCompute(graph)) == truth)[truth != UNLABELLED]
+        baseline = (baseline_classes(graph, Compute(graph)) == truth)[truth != UNLABELLED]
         free = gr.run(graph, f"{out}/{name}-0", "policy.budget=0").metrics
         run = gr.run(graph, f"{out}/{name}")
         metrics = run.metrics

@@ -11,20 +11,19 @@ import sys
 import numpy as np
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.opening import open_student, require_graph
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
-from graphreact_ray.runs.parts import probability_matrix
+from graphreact_ray.strategies.choice import open_learner
 
 
 def main(*runs: str) -> None:
     for run in map(gr.Run.open, runs):
-        graph = require_graph(run)
+        graph = run.graph()
         answers = run.answers()
         nodes = np.asarray(answers["node_index"])
-        scores = np.log(np.maximum(probability_matrix(answers, len(run.manifest.classes)), 1e-38))
+        scores = np.log(np.maximum(run.space.matrix(answers), 1e-38))
         truth = read_labels(graph)[nodes]
-        with open_student(run, graph, nodes) as stage:
-            log_shares = np.log(stage.class_shares())
+        with open_learner(run.store, graph, run.store.people()) as learner:
+            log_shares = np.log(learner.class_shares())
         accuracies = []
         for seed in range(10):
             bias = np.random.default_rng(seed).permutation(scores)[: gr.Config().calibration.nodes].mean(0)

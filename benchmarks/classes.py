@@ -18,12 +18,11 @@ from sklearn.metrics import f1_score
 import graphreact_ray as gr
 from benchmarks.reviewing import AUDITED, REVIEWED, ROUNDS, SEEDS, fill_in, truth_of
 from benchmarks.sources import Tables
-from graphreact_ray.analysis.promise import Design, deepest_level, promise
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
-from graphreact_ray.runs.levels import Levels
-from graphreact_ray.runs.parts import probability_matrix
+from graphreact_ray.labels.promise import Design, deepest_level, promise
+from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runtime.connection import connect
-from graphreact_ray.strategies.student.confidence import Recalibration
 
 OTHER = "other"
 PRECISION = 0.8
@@ -130,14 +129,14 @@ def _many_audits(run: gr.Run, graph: gr.Graph, separator: str, seed: int) -> dic
     truth = read_labels(graph)[np.asarray(rows["node_index"])]
     is_scored = (truth != UNLABELLED) & (np.asarray(rows["source"]) != "person")
     truth = truth[is_scored]
-    raw = probability_matrix(rows, len(run.manifest.classes))[is_scored]
-    every_level = Levels(run.manifest.classes, separator).all
+    raw = run.space.matrix(rows)[is_scored]
+    every_level = LabelSpace(run.manifest.classes, separator=separator).levels
     rng = np.random.default_rng(seed)
     outcomes = []
     for _ in range(AUDITS):
         audited = rng.permutation(len(raw))[:AUDITED]
         probabilities = Recalibration.fit(raw[audited].max(1), raw[audited].argmax(1) == truth[audited])(raw)
-        names, confidence = np.array([level.likeliest(probabilities) for level in every_level]).transpose(1, 0, 2)
+        names, confidence = np.array([level.decide(probabilities) for level in every_level]).transpose(1, 0, 2)
         is_right = names == [level.above(truth) for level in every_level]
         outcome = {}
         for kind, used in (("without", slice(-1, None)), ("with", slice(None))):

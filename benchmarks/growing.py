@@ -18,10 +18,10 @@ import pandas as pd
 import graphreact_ray as gr
 from benchmarks.measures import with_interval
 from benchmarks.sources import Tables
+from graphreact_ray.analysis.drift import measure_drift
 from graphreact_ray.graph.labels import read_labels
-from graphreact_ray.graph.scanning import scattered_vectors
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.runtime.connection import connect
-from graphreact_ray.strategies.student.drift import measure_drift
 
 SEEDS = range(5)
 HELD_BACK = 0.05
@@ -86,7 +86,7 @@ def prepare(source: str) -> None:
 
 
 def _vectors(graph: gr.Graph) -> np.ndarray:
-    return scattered_vectors(graph, np.arange(graph.manifest.nodes), graph.text_space)
+    return GraphReader(graph).vectors(np.arange(graph.manifest.nodes), graph.text_space)
 
 
 def _nearest(graph: gr.Graph, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

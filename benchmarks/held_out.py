@@ -12,15 +12,13 @@ from pathlib import Path
 import numpy as np
 
 import graphreact_ray as gr
-from graphreact_ray.execution.compute import DriverCompute
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
-from graphreact_ray.runs.answers import Answers
-from graphreact_ray.strategies.student.constants import CascadeConstants, StudentConstants
-from graphreact_ray.strategies.student.features import FeatureReader
-from graphreact_ray.strategies.student.fitting import fit_student
-from graphreact_ray.strategies.student.model import Examples
-from graphreact_ray.strategies.student.prior_stage import find_prior, sample_nodes
-from graphreact_ray.strategies.student.smoothing import smoothed_store
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.students.constants import CascadeConstants, StudentConstants
+from graphreact_ray.students.features import FeatureReader, find_prior, sample_nodes, smoothed_store
+from graphreact_ray.students.interface import Examples, TrainingSet
+from graphreact_ray.students.linear.student import LinearStudent
 
 GRID = {"prior_odds": (0.3, 0.55, 1.1), "exponent": (1, 2), "components": (24, 64), "anchor": (2, 8)}
 OPTIONS = [dict(zip(GRID, values, strict=True)) for values in itertools.product(*GRID.values())]
@@ -29,20 +27,20 @@ OPTIONS = [dict(zip(GRID, values, strict=True)) for values in itertools.product(
 def accuracies(graph: gr.Graph, run: gr.Run) -> list[float]:
     """One for each option."""
     defaults = CascadeConstants()
-    compute = DriverCompute(graph)
-    prior, summary = find_prior(compute, run.manifest.classes, {}, defaults, run.folder)
-    smoothed = smoothed_store(compute, graph, summary["smoothing"], defaults.smoothing.hops, run.folder)
-    read = FeatureReader(compute.client, smoothed, prior).read
-    answers = Answers.of_rows(run.asked().predictions, len(graph.manifest.classes))
-    taught = Examples(read(answers.nodes), answers.probabilities)
-    nothing = Examples(read(answers.nodes[:0]), answers.probabilities[:0])
+    compute = Compute(graph)
+    prior, summary = find_prior(compute, run.space, {}, defaults, run.folder)
+    smoothed = smoothed_store(compute, summary["smoothing"], defaults.smoothing.hops, run.folder)
+    read = FeatureReader(GraphReader(graph), smoothed, prior).read
+    answers = run.answers()
+    taught = Examples(read(np.asarray(answers["node_index"])), run.space.matrix(answers))
     nodes = sample_nodes(graph, defaults.prior)
     sample = read(nodes)
     truth = read_labels(graph)[nodes]
     scores = []
     for option in OPTIONS:
-        constants = CascadeConstants(student=StudentConstants.model_validate(option))
-        predicted = fit_student(prior, sample, taught, nothing, constants).probabilities(sample).argmax(1)
+        student = LinearStudent(prior, CascadeConstants(student=StudentConstants.model_validate(option)))
+        student.fit(TrainingSet(taught, taught.take(nodes[:0]), lambda: sample))
+        predicted = student.probabilities(sample).argmax(1)
         scores.append(float((predicted == truth)[truth != UNLABELLED].mean()))
     return scores
 

@@ -5,10 +5,9 @@ import pandas as pd
 
 import graphreact_ray as gr
 from graphreact_ray.analysis.scored_run import ScoredRun
-from graphreact_ray.graph.ids import read_ids
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
-from graphreact_ray.runs.parts import class_numbers
-from graphreact_ray.runs.scoring import wilson_interval
+from graphreact_ray.graph.reader import read_ids
+from graphreact_ray.labels.scores import wilson_interval
 
 BINS = 10
 
@@ -26,7 +25,7 @@ def answered_rightly(run: gr.Run, graph: gr.Graph) -> np.ndarray:
     """For each of the teacher's answers whose node has a true label."""
     answers = run.answers()
     truth = read_labels(graph)[np.asarray(answers["node_index"])]
-    return np.asarray(class_numbers(answers["label"], graph.manifest.classes) == truth)[truth != UNLABELLED]
+    return np.asarray(run.space.numbers(answers["label"]) == truth)[truth != UNLABELLED]
 
 
 def true_table(graph: gr.Graph) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from pathlib import Path
 import graphreact_ray as gr
 from graphreact_ray.graph.format import VectorStore
 from graphreact_ray.graph.smoothing import smooth
-from graphreact_ray.strategies.student.constants import SmoothingConstants
+from graphreact_ray.students.constants import SmoothingConstants
 from tests.s3_server import read_requests, s3_server
 from tests.scripted import ScriptedEngine
 

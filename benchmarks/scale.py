@@ -26,8 +26,8 @@ from benchmarks.memory import peak, watch_memory
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.execution.shard_kinds import start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.labels import read_labels
+from graphreact_ray.graph.reader import find_nodes
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.retrieval.merge import nearest_nodes
 from graphreact_ray.runtime.connection import connect

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -19,11 +19,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
+import safetensors.numpy
+from pydantic import BaseModel, ValidationError
 
 from graphreact_ray.errors import InputError, StorageError
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Parsed = TypeVar("Parsed", bound=BaseModel)
 _REQUEST_BYTES = 64 * 2**20  # An object store is read with one request for each chunk.
 _READ_AHEAD = 64
 _PLACE_OPTIONS = ("endpoint_override", "scheme", "region")
@@ -174,19 +177,27 @@ class Folder:
             source = file if self.is_local else pa.BufferReader(file.read_buffer())
             return pq.ParquetFile(source).read(columns, use_threads=False)
 
-    def read_manifest(self, name: str, kind: str, newest: int, made_by: str) -> dict[str, Any]:
-        """The JSON file that makes this folder a graph, a run or a checkpoint."""
+    def read_manifest(self, name: str, fields: type[Parsed], made_by: str) -> Parsed:
+        """The JSON file that makes this folder a graph, a run, a student or a checkpoint, and is named for it."""
+        kind = name.removesuffix(".json")
         if not self.exists(name):
             raise InputError(f"{self} is not a {kind}: it has no {name}. Make one with `graphreact {made_by}`.")
-        manifest = self.read_json(name)
-        if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
-            raise InputError(f"{self}/{name} is damaged. Make the {kind} again with `graphreact {made_by}`.")
-        if manifest["format"] > newest:
-            raise InputError(
-                f"{self} is a {kind} in format {manifest['format']}, and this release reads up to format {newest}. "
-                "Upgrade graphreact-ray."
-            )
-        return manifest
+        stored = self.read_json(name)
+        newest = fields.model_fields["format"].default
+        with suppress(LookupError, TypeError, ValidationError):
+            if stored["format"] > newest:
+                raise InputError(
+                    f"{self} is a {kind} in format {stored['format']}, and this release reads up to format {newest}. "
+                    "Upgrade graphreact-ray."
+                )
+            return fields(**stored)
+        raise InputError(f"{self}/{name} is damaged. Restore it, or make the {kind} again with `graphreact {made_by}`.")
+
+    def read_tensors(self, name: str) -> dict[str, np.ndarray]:
+        try:
+            return safetensors.numpy.load(self.read_bytes(name))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{self}/{name} is damaged ({error}). Restore it, or make it again.") from None
 
     def map_array(self, name: str) -> np.ndarray:
         with self._explained("read", name):
@@ -235,9 +246,15 @@ class Folder:
             if cached:
                 _publish(draft, Path(self._cache_for(name).path(name)))
 
-    def write_text(self, name: str, text: str) -> None:
+    def write_bytes(self, name: str, content: bytes) -> None:
         with self.writing(name) as path:
-            path.write_text(text, encoding="utf-8")
+            path.write_bytes(content)
+
+    def write_text(self, name: str, text: str) -> None:
+        self.write_bytes(name, text.encode())
+
+    def write_tensors(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        self.write_bytes(name, safetensors.numpy.save({key: np.ascontiguousarray(arrays[key]) for key in arrays}))
 
     def write_json(self, name: str, value: Any) -> None:
         self.write_text(name, json.dumps(value, indent=2) + "\n")
@@ -251,8 +268,7 @@ class Folder:
             np.save(path, array, allow_pickle=False)
 
     def copy_file(self, name: str, source: "Folder") -> None:
-        with self.writing(name) as path:
-            path.write_bytes(source.read_bytes(name))
+        self.write_bytes(name, source.read_bytes(name))
 
     def copy_folder(self, name: str, source: "Folder") -> None:
         """Make a subfolder hold the files of `source`. A disk never shows a mixture of old and new ones."""

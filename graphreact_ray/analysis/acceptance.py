@@ -6,12 +6,12 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.analysis.promise import RISK, Design, Promise, promise, weak_classes
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.runs.audit import Audit
-from graphreact_ray.runs.levels import Levels
-from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, probabilities_of
-from graphreact_ray.runs.people import People
+from graphreact_ray.labels.annotations import tabulate
+from graphreact_ray.labels.promise import RISK, Design, Promise, promise, weak_classes
+from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.runs.parts import PREDICTIONS
+from graphreact_ray.runs.store import APPLY
 from graphreact_ray.runs.stored_run import Run
 
 logger = logging.getLogger(__name__)
@@ -24,9 +24,9 @@ class Acceptance:
         run.check_finished("nothing can be promised about it")
         self._run = run
         self._precision = precision
-        self._people = people = People.of(run)
-        self._audit = audit = Audit.read(run)
-        self._levels = Levels.of(run).all
+        self._people = people = run.store.people()
+        self._audit = audit = run.store.audit(people)
+        self._levels = run.space.levels
         self._at_parents = 0
         self._checked = np.array(sorted(people.checked), np.int64)
         draw = people.audit
@@ -36,12 +36,14 @@ class Acceptance:
         others = self._top_confidences()
         self._others = len(others)
         judged = audit.predicted != NO_ANSWER
-        audits = [*map(audit.at_level, self._levels[:-1]), audit]
+        audits = list(map(audit.at, self._levels))
         confidence = np.array([level.confidence[judged] for level in audits])
         is_right = np.array([level.is_right[judged] for level in audits])
         design = Design(precision)
         if draw:
-            design = Design(precision, draw.planned, people.audits.index(draw.seed) + 1, len(self._changed))
+            design = Design(
+                precision, draw.planned, list(dict.fromkeys(people.audits)).index(draw.seed) + 1, len(self._changed)
+            )
         self.promise: Promise = promise(np.append(others, confidence[0]), confidence, is_right, design)
 
     def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
@@ -54,38 +56,29 @@ class Acceptance:
         if len(self._levels) == 1:
             return rows, is_accepted
         labels = np.array(rows["label"].to_pylist(), object)
-        probabilities = self._probabilities(rows)
+        probabilities = self._run.space.matrix(rows)
         for level in reversed(self._levels[:-1]):
-            parents, sums = level.likeliest(probabilities)
+            parents, sums = level.decide(probabilities)
             falls_back = is_covered & ~is_accepted & (sums >= threshold)
-            labels[falls_back] = np.array(level.names, object)[parents[falls_back]]
+            labels[falls_back] = np.array(level.classes, object)[parents[falls_back]]
             confidence[falls_back] = sums[falls_back]
             is_accepted |= falls_back
             self._at_parents += int(falls_back.sum())
-        for name, values in (("label", labels), ("confidence", pa.array(confidence, mask=confidence < 0))):
-            field = rows.schema.field(name)
-            rows = rows.set_column(rows.schema.names.index(name), field, pa.array(values, field.type))
+        rows = tabulate(rows.schema, rows, label=labels, confidence=pa.array(confidence, mask=confidence < 0))
         return rows, is_accepted
 
     def _is_covered(self, rows: pa.Table) -> np.ndarray:
         return np.asarray(rows["confidence"].is_valid()) & ~np.isin(rows["node_index"], self._uncovered)
 
-    def _probabilities(self, rows: pa.Table) -> np.ndarray:
-        return probabilities_of(np.asarray(rows["node_index"]), rows, len(self._run.manifest.classes))
-
     def _top_confidences(self) -> np.ndarray:
         """Of every label that the audit speaks for, at the top level."""
-        parts = self._run.parts()
-        columns = ["node_index", "confidence", *["probabilities"] * (len(self._levels) > 1)]
-
-        def of_part(number: int) -> np.ndarray:
-            rows = parts.table(PREDICTIONS, number, columns)
+        space = self._run.space
+        found = [np.zeros(0, np.float32)]
+        columns = ["node_index", "confidence", *["probabilities"] * bool(space.parents)]
+        for _, rows in self._run.store.parts().each(PREDICTIONS, columns):
             rows = rows.filter(self._is_covered(rows))
-            if len(self._levels) == 1:
-                return np.asarray(rows["confidence"])
-            return self._levels[0].likeliest(self._probabilities(rows))[1]
-
-        return np.concatenate([np.zeros(0, np.float32), *parts.map(of_part)])
+            found.append(space.parents[0].decide(space.matrix(rows))[1] if space.parents else rows["confidence"])
+        return np.concatenate(found)
 
     def log(self, accepted: int, nodes: int) -> None:
         wanted = f"{100 * self._precision:g}%"
@@ -129,7 +122,7 @@ class Acceptance:
                 "audit would not help. Ask for a lower precision, or improve the run with `graphreact review`."
             )
         state = f"The audit has {audited:,} nodes, and needs" if audited else "There is no audit. It needs"
-        if self._run.is_predicted and not audited:
+        if self._run.manifest.strategy == APPLY and not audited:
             state = "The earlier run's audit was a sample of other nodes. This run's own needs"
         if more >= self._others:
             return f"{state} a label for each of the {self._others:,} nodes that are left: {command} {self._others}"

@@ -3,18 +3,18 @@
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from graphreact_ray.analysis.scored_run import ScoredRun
-from graphreact_ray.graph.derived import find_derived_store
+from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.ids import find_nodes
 from graphreact_ray.graph.labels import UNLABELLED
-from graphreact_ray.graph.scanning import scattered_vectors
+from graphreact_ray.graph.reader import GraphReader, find_nodes
+from graphreact_ray.graph.versions import find_derived_store
 from graphreact_ray.runs.parts import COSTS, TRACES, Parts
-from graphreact_ray.strategies.choice import strategy_of
 
 Trace = list[dict[str, Any]]
 _TRAJECTORIES = 4000
@@ -36,15 +36,13 @@ class Diagnostics:
 def costs_by_action(parts: Parts) -> dict[str, dict[str, float]]:
     names = [*COSTS, "seconds"]
 
-    def of_part(number: int) -> list[dict[str, Any]]:
-        grouped = parts.table(TRACES, number, ["action", *names]).group_by("action", use_threads=False)
-        return list(grouped.aggregate([*((name, "sum") for name in names), ([], "count_all")]).to_pylist())
-
     totals: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(["steps", *names], 0))
-    for row in itertools.chain.from_iterable(parts.map(of_part)):
-        totals[row["action"]]["steps"] += row["count_all"]
-        for name in names:
-            totals[row["action"]][name] += row[f"{name}_sum"]
+    for _, steps in parts.each(TRACES, ["action", *names]):
+        sums = [*((name, "sum") for name in names), ([], "count_all")]
+        for row in steps.group_by("action", use_threads=False).aggregate(sums).to_pylist():
+            totals[row["action"]]["steps"] += row["count_all"]
+            for name in names:
+                totals[row["action"]][name] += row[f"{name}_sum"]
     return dict(totals)
 
 
@@ -74,11 +72,11 @@ def diagnose(scored_run: ScoredRun) -> Diagnostics:
 
 
 def _sample(scored_run: ScoredRun) -> list[Trace]:
-    parts = scored_run.run.parts()
+    parts = scored_run.run.store.parts()
     traces: list[Trace] = []
     for number in np.random.default_rng(0).permutation(np.unique(scored_run.rows["part"][scored_run.rows["by_llm"]])):
-        steps = parts.table(TRACES, int(number), ["node_index", "action", "retrieved", "output"]).to_pylist()
-        traces += [list(trace) for _, trace in itertools.groupby(steps, lambda step: step["node_index"])]
+        steps = parts.table(TRACES, int(number), ["node_index", "round", "action", "retrieved", "output"]).to_pylist()
+        traces += [list(trace) for _, trace in itertools.groupby(steps, itemgetter("node_index", "round"))]
         if len(traces) >= _TRAJECTORIES:
             break
     return traces
@@ -137,19 +135,19 @@ def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
     store: VectorStore | None = graph.text_space
     if identity["index.space"] == "encoder":
         store = find_derived_store(graph, f"encoder-{identity['llm.checkpoint']}", scored_run.run.folder)
-    policy = strategy_of(scored_run.run).policy_name
+    policy = identity["policy.teacher" if identity["policy.name"] == CASCADE else "policy.name"]
     if store is None or policy != "paper":  # Other policies filter what they retrieve, or search by text.
         return None
     steps = steps[:: max(1, len(steps) // _RECALL_QUERIES)]
     k = min(identity["policy.similar"], graph.manifest.nodes - 1)
-    queries = scattered_vectors(graph, np.array([step["node_index"] for step in steps]), store)
+    queries = GraphReader(graph).vectors(np.array([step["node_index"] for step in steps]), store)
     best = np.full((len(steps), k + 1), -np.inf, np.float32)  # The best of all is the node itself.
     for shard, size in enumerate(np.diff(graph.bounds)):
         for start in range(0, size, _BLOCK):
             scores = np.hstack([best, queries @ store.vectors(shard)[start : start + _BLOCK].T])
             best = np.partition(scores, -k - 1, axis=1)[:, -k - 1 :]
     hits = [
-        (scattered_vectors(graph, np.array(step["retrieved"]), store) @ query >= least - 1e-5).sum()
+        (GraphReader(graph).vectors(np.array(step["retrieved"]), store) @ query >= least - 1e-5).sum()
         for step, query, least in zip(steps, queries, best.min(1), strict=True)
     ]
     return float(np.mean(hits) / k)

@@ -5,18 +5,13 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from graphreact_ray.encoder.checkpoint import describe_vectors
+from graphreact_ray.analysis.drift import measure_drift
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import Graph, embedding_differences
-from graphreact_ray.graph.ids import find_nodes, read_ids
-from graphreact_ray.graph.scanning import scattered_vectors
+from graphreact_ray.graph.format import Graph, describe_vectors, embedding_differences
+from graphreact_ray.graph.reader import GraphReader, read_ids
 from graphreact_ray.graph.shard import NO_NODE
-from graphreact_ray.graph.texts import digests_of_nodes
-from graphreact_ray.runs.carrying import changed_text_warnings
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.strategies.student.drift import measure_drift
-from graphreact_ray.strategies.student.lessons import Lessons
-from graphreact_ray.strategies.student.trained import TrainedStudent
+from graphreact_ray.students.saved import StudentManifest
 from graphreact_ray.tables.rows import TEXT, listed
 
 _SAMPLE = 3000  # old nodes, and as many new ones
@@ -35,13 +30,12 @@ def check_same_classes(earlier: Run, graph: Graph, classes: list[str]) -> None:
         )
 
 
-def check_same_vectors(earlier: Run, graph: Graph, trained: TrainedStudent) -> None:
-    learned = trained.manifest
+def check_same_vectors(earlier: Run, graph: Graph, learned: StudentManifest) -> None:
     ours = graph.manifest
     remedy = "Prepare the graph with the run's embedder, or start a `run` on it."
     if (ours.embedder, ours.width) != (learned.embedding["model"], learned.width):
         raise InputError(
-            f"{graph.folder} has another embedder: it has {describe_vectors(ours.embedder, ours.width)}, and "
+            f"{graph.folder} has another embedder: it has {ours.vector_kind}, and "
             f"the run's graph has {describe_vectors(learned.embedding['model'], learned.width)}. {remedy}"
         )
     for name in embedding_differences(ours.embedding, learned.embedding) if ours.embedder else ():
@@ -49,15 +43,6 @@ def check_same_vectors(earlier: Run, graph: Graph, trained: TrainedStudent) -> N
             f"{graph.folder} was prepared with embedding.{name}={ours.embedding.get(name)!r}, and the graph of "
             f"{earlier.folder} with {learned.embedding.get(name)!r}. {remedy}"
         )
-
-
-def peoples_labels(lessons: Lessons, classes: list[str], graph: Graph) -> tuple[dict[int, int], list[str]]:
-    """A class number by node number, and warnings."""
-    nodes = lessons.nodes_in(graph)
-    holds = nodes != NO_NODE
-    labels = dict(zip(nodes[holds].tolist(), lessons.classes(len(classes))[holds].tolist(), strict=True))
-    changed = lessons.only(~np.isin(find_nodes(graph, lessons.ids), [NO_NODE, *labels])).ids
-    return labels, changed_text_warnings(list(dict.fromkeys(changed)))
 
 
 def describe_growth(run: Run, graph: Graph, nodes: np.ndarray, old: Graph | None) -> dict[str, Any]:
@@ -86,9 +71,9 @@ def _is_new(graph: Graph, nodes: np.ndarray, old: Graph) -> np.ndarray:
     ids = read_ids(graph).take(nodes).cast(TEXT)
     before = np.asarray(pc.index_in(ids, read_ids(old).cast(TEXT)).fill_null(NO_NODE))
     is_new = before == NO_NODE
-    is_new[~is_new] = pc.not_equal(digests_of_nodes(graph, nodes[~is_new]), digests_of_nodes(old, before[~is_new]))
+    is_new[~is_new] = GraphReader(graph).digests(nodes[~is_new]) != GraphReader(old).digests(before[~is_new])
     return np.asarray(is_new)
 
 
 def _sample(graph: Graph, nodes: np.ndarray) -> np.ndarray:
-    return scattered_vectors(graph, np.random.default_rng(0).permutation(nodes)[:_SAMPLE], graph.text_space)
+    return GraphReader(graph).vectors(np.random.default_rng(0).permutation(nodes)[:_SAMPLE])

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import pyarrow.compute as pc
 
 from graphreact_ray.analysis.node_explanation import Mention, NodeExplanation, explain_nodes
-from graphreact_ray.analysis.opening import graph_of
 from graphreact_ray.errors import InputError
-from graphreact_ray.reasoning.trace import KNOWN
+from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
@@ -19,20 +18,14 @@ _INDENT = " " * 18
 def explain(run: Location, node_id: str | int, graph: Location | None = None) -> str:
     """Why a node got its label. Give `graph` if it has moved since the run."""
     opened = Run.open(run)
-    parts = opened.parts()
-
-    def find(number: int) -> list[tuple[int, int]]:
-        rows = parts.table(PREDICTIONS, number, ["node_id", "node_index"])
-        found = rows["node_index"].filter(pc.equal(rows["node_id"].cast(TEXT), str(node_id)))
-        return [(number, node) for node in found.to_pylist()]
-
-    place = next(filter(None, parts.map(find)), None)
-    if not place:
-        some = next(parts.map(lambda number: parts.table(PREDICTIONS, number, ["node_id"])[0].to_pylist()[:3]), None)
-        known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
-        raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
-    (explanation,) = explain_nodes(opened, graph_of(opened, graph), place)
-    return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
+    some: list[object] = []
+    for part, rows in opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]):
+        some = some or rows["node_id"][:3].to_pylist()
+        for node in rows["node_index"].filter(pc.equal(rows["node_id"].cast(TEXT), str(node_id))).to_pylist():
+            (explanation,) = explain_nodes(opened, opened.graph_if_there(graph), [(part, node)])
+            return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
+    known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
+    raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
 
 
 def _lines(explanation: NodeExplanation) -> Iterator[str]:
@@ -48,12 +41,12 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
     if explanation.overruled:
         final = row["label"] or no_label
         yield f"The final label, {final}, differs from the teacher's answer, {explanation.overruled}."
-    if row["stop_reason"] not in (KNOWN, "spread", "completed"):
+    if row["stop_reason"] not in (BY_PERSON, "spread", "completed"):
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
     elif row["stop_reason"] == "spread":
         yield "The label was spread: it is not the LLM's answer for this node."
     yield f"Reason: {explanation.reason}"
-    if explanation.prior and row["stop_reason"] != KNOWN:
+    if explanation.prior and row["stop_reason"] != BY_PERSON:
         yield "Before any LLM answer, the prior said {} ({:.0%}).".format(*explanation.prior)
         agrees = any(other.answer == row["label"] for other in explanation.similar_answers)
         similar = "The most similar nodes with an answer" + (":" if agrees else ", none of which has this label:")

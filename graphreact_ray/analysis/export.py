@@ -8,20 +8,19 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphreact_ray.analysis.acceptance import Acceptance
-from graphreact_ray.analysis.opening import graph_of
 from graphreact_ray.analysis.reasons import Reasons
+from graphreact_ray.analysis.refs import export_ref
 from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.outputs import Output
-from graphreact_ray.runs.levels import Level, Levels
-from graphreact_ray.runs.parts import NO_ANSWER, PREDICTIONS, probabilities_of, probability_matrix
-from graphreact_ray.runs.refs import export_ref
-from graphreact_ray.runs.spreadsheet import CSV_ENCODING, cell
-from graphreact_ray.runs.stored_run import ANSWERS, Run
+from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES
+from graphreact_ray.runs.store import REVIEWS
+from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
+from graphreact_ray.tables.spreadsheet import CSV_ENCODING, cell
 
 logger = logging.getLogger(__name__)
 _CSV_COLUMNS = ("node_id", "label", "confidence", "source", "status", "error")
@@ -40,37 +39,42 @@ def export(
     output = Output.at(out, "export")
     if not output.has_ending(".csv", ".parquet"):
         raise ConfigError(f"Cannot tell a format from {output.name}. End the name with .csv or .parquet.")
-    if f"{output.folder}/".startswith(tuple(f"{opened.folder}/{own}/" for own in (PREDICTIONS, ANSWERS, "reviews"))):
+    if f"{output.folder}/".startswith(
+        tuple(f"{opened.folder}/{own}/" for own in (PREDICTIONS, ANNOTATIONS, TRACES, REVIEWS))
+    ):
         raise ConfigError(f"{output.folder} holds the run's own files. Give --out a file elsewhere.")
     if not partial:
         opened.check_finished("it is exported only with --partial")
     output.check()
     acceptance = None if precision is None else Acceptance(opened, precision)
-    reasons = Reasons(opened, graph_of(opened, graph))
-    classes = opened.manifest.classes
-    parts = opened.parts()
+    reasons = Reasons(opened, opened.graph_if_there(graph))
+    space = opened.space
     added = dict.fromkeys(("ref", "reason", "runner_up"), pa.string()) | (
         {"accepted": pa.bool_()} if acceptance else {}
     )
-    levels = Levels.of(opened).if_layered
+    levels = space.levels if space.parents else []
     for number in range(1, len(levels) + 1):
         added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
-    schema = pa.schema([*parts.schemas[PREDICTIONS], *added.items()], {"classes": json.dumps(classes)})
+    schema = pa.schema([*reasons.parts.schema(PREDICTIONS), *added.items()], {"classes": json.dumps(space.classes)})
     count = 0
     accepted = 0
 
     def tables() -> Iterator[pa.Table]:
         nonlocal count, accepted
-        for number, rows in parts.map(lambda number: (number, parts.table(PREDICTIONS, number))):
-            columns = [reasons.of(number, rows), _runners_up(rows, classes)]
+        for number, rows in reasons.parts.each(PREDICTIONS):
+            probabilities = space.matrix(rows)
+            sentences = list(reasons.of(rows, *reasons.answers(number, np.asarray(rows["node_index"]))))
+            columns = [sentences, space.names(space.ranked(probabilities, 2)[:, 1])]
             if acceptance:
                 rows, is_accepted = acceptance.applied_to(rows)
                 columns.append(is_accepted)
                 accepted += int(is_accepted.sum())
             refs = list(map(export_ref, rows["node_id"].to_pylist(), rows["label"].to_pylist()))
-            columns = [*rows.columns, refs, *columns, *_level_columns(rows, levels)]
+            for level in levels:
+                places, sums = level.decide(probabilities)
+                columns += [level.names(places), pa.array(sums, mask=places == NO_ANSWER)]
             count += len(rows)
-            yield pa.table(columns, schema=schema)
+            yield pa.table([*rows.columns, refs, *columns], schema=schema)
 
     with output.writing() as path:
         if output.has_ending(".parquet"):
@@ -85,25 +89,6 @@ def export(
     if acceptance:
         acceptance.log(accepted, count)
     return count
-
-
-def _runners_up(rows: pa.Table, classes: list[str]) -> pa.Array:
-    """The second likeliest class, where another has any probability."""
-    probabilities = probability_matrix(rows, len(classes)).copy()
-    probabilities[range(len(probabilities)), probabilities.argmax(1)] = 0
-    second = np.full(len(rows), -1)
-    second[np.asarray(rows["probabilities"].is_valid())] = np.where(probabilities.any(1), probabilities.argmax(1), -1)
-    return pc.take(pa.array(classes), pa.array(second, mask=second < 0))
-
-
-def _level_columns(rows: pa.Table, levels: list[Level]) -> Iterator[pa.Array]:
-    if not levels:
-        return
-    probabilities = probabilities_of(np.asarray(rows["node_index"]), rows, len(levels[-1].names))
-    for level in levels:
-        places, sums = level.likeliest(probabilities)
-        yield pc.take(pa.array(level.names), pa.array(places, mask=places == NO_ANSWER))
-        yield pa.array(sums, mask=places == NO_ANSWER)
 
 
 def _write_parquet(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

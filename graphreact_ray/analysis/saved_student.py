@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import unit_rows
+from graphreact_ray.labels.space import LabelSpace, likeliest
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.storage import Folder, Location
-from graphreact_ray.strategies.student.trained import TrainedStudent
+from graphreact_ray.students.interface import Features
+from graphreact_ray.students.saved import Fitted
 
 
 class SavedStudent:
@@ -20,9 +22,9 @@ class SavedStudent:
 
     def __init__(self, folder: Location) -> None:
         self.folder = Folder(folder)
-        self._trained = TrainedStudent.load(self.folder)
-        self.classes = self._trained.manifest.classes
-        self._embedder = Embedder(self._trained.manifest.embedding)
+        self._fitted = Fitted.load(self.folder)
+        self.classes = self._fitted.manifest.classes
+        self._embedder = Embedder(self._fitted.manifest.embedding)
 
     def __repr__(self) -> str:
         return f"<SavedStudent {self.folder}: {len(self.classes):,} classes>"
@@ -40,11 +42,12 @@ class SavedStudent:
             raise InputError(
                 f"There are {len(own):,} texts and {len(around):,} lists of neighbours. Give one for each."
             )
-        return self._trained.probabilities(own, self._smoothed(own, around))
+        nodes = Features.of(self._fitted.prior, own, self._smoothed(own, around))
+        return self._fitted.manifest.recalibration(self._fitted.probabilities(nodes, self.classes))
 
     def label(self, texts: Any, neighbours: Any = None) -> list[str]:
         """The likeliest class of each text."""
-        return [self.classes[number] for number in self.probabilities(texts, neighbours).argmax(1)]
+        return [self.classes[number] for number in likeliest(self.probabilities(texts, neighbours))]
 
     def __call__(self, batch: Any) -> Any:
         """Add `label` and `confidence` to a batch with `text`, `title` or `embedding`, and optionally `neighbours`.
@@ -53,11 +56,11 @@ class SavedStudent:
         """
         columns = {name: batch[name] for name in getattr(batch, "column_names", batch)}
         probabilities = self.probabilities(self._texts_in(columns), _cells(columns, "neighbours"))
-        labels = np.array(self.classes, object)[probabilities.argmax(1)]
-        return columns | {"label": labels, "confidence": probabilities.max(1)}
+        labels, confidence = LabelSpace(self.classes).decide(probabilities)
+        return columns | {"label": np.array(self.classes, object)[labels], "confidence": confidence}
 
     def _texts_in(self, columns: Mapping[str, Any]) -> Sequence[Any]:
-        has_embedder = bool(self._trained.manifest.embedding["model"])
+        has_embedder = bool(self._fitted.manifest.embedding["model"])
         names = [name for name in (("title", "text") if has_embedder else ("embedding",)) if name in columns]
         if not names:
             wanted = "text" if has_embedder else "embedding"
@@ -69,7 +72,7 @@ class SavedStudent:
 
     def _smoothed(self, own: np.ndarray, neighbours: list[list[Any]]) -> np.ndarray:
         """One hop of the graph's smoothing. A text with no neighbours is like an isolated node."""
-        weight = self._trained.manifest.smoothing
+        weight = self._fitted.manifest.smoothing
         counts = np.array(list(map(len, neighbours)), int)
         if not weight or not counts.any():
             return own
@@ -78,7 +81,7 @@ class SavedStudent:
         return np.asarray((1 - weight) * own + weight * sums / (counts[:, None] + 1), dtype=np.float32)
 
     def _vectors(self, items: list[Any]) -> np.ndarray:
-        manifest = self._trained.manifest
+        manifest = self._fitted.manifest
         if not items:
             return np.zeros((0, manifest.width), np.float32)
         if all(np.shape(item) == (manifest.width,) for item in items):

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
-from graphreact_ray.reasoning.trace import KNOWN
-from graphreact_ray.runs.audit import Audit
-from graphreact_ray.runs.parts import PREDICTIONS, class_numbers
-from graphreact_ray.runs.people import UNANSWERED
+from graphreact_ray.labels.audit import UNANSWERED, Audit
+from graphreact_ray.labels.resolve import BY_PERSON
+from graphreact_ray.labels.scores import paired_p_value
+from graphreact_ray.runs.parts import PREDICTIONS
+from graphreact_ray.runs.scoring import true_labels
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.tables.rows import TEXT
 
@@ -31,13 +32,10 @@ class ScoredRun:
         self.labels = read_labels(graph) if graph else None
         self.stop_reasons: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
-        parts = run.parts()
         pieces = [np.empty(0, _ROW)]
-        for number, table in parts.map(lambda number: (number, parts.table(PREDICTIONS, number, _COLUMNS))):
+        for number, table in run.store.parts().each(PREDICTIONS, _COLUMNS):
             pieces.append(self._records(number, table))
-            self.stop_reasons.update(
-                {c["values"]: c["counts"] for c in table["stop_reason"].value_counts().to_pylist()}
-            )
+            self.stop_reasons.update(table["stop_reason"].to_pylist())
             self.errors.update(error[:200] for error in table["error"].drop_null().to_pylist())
         self.rows = np.concatenate(pieces)
 
@@ -46,9 +44,14 @@ class ScoredRun:
         return self.run.predictions(["node_id"])["node_id"].cast(TEXT)
 
     @cached_property
+    def audit(self) -> Audit:
+        store = self.run.store
+        return store.audit(store.people())
+
+    @cached_property
     def audited(self) -> np.ndarray:
         """Like `rows`, with the audit's labels as `truth`, and the run's own label for the nodes in it."""
-        audit = Audit.read(self.run)
+        audit = self.audit
         rows = self.rows.copy()
         rows["truth"] = UNLABELLED
         is_there = np.isin(audit.nodes, rows["node"]) & (audit.truth != UNANSWERED)
@@ -62,12 +65,11 @@ class ScoredRun:
         rows = np.empty(len(table), _ROW)
         rows["node"] = table["node_index"]
         rows["part"] = number
-        rows["predicted"] = class_numbers(table["label"], self.run.manifest.classes)
+        rows["predicted"] = self.run.space.numbers(table["label"])
         rows["confidence"] = table["confidence"].fill_null(0)
         rows["by_llm"] = pc.equal(table["source"], "llm")
-        rows["truth"] = UNLABELLED if self.labels is None else self.labels[rows["node"]]
-        rows["by_person"] = pc.equal(table["stop_reason"], KNOWN)
-        rows["truth"][rows["by_person"]] = UNLABELLED
+        rows["truth"] = true_labels(table, self.labels)
+        rows["by_person"] = pc.equal(table["stop_reason"], BY_PERSON)
         return rows
 
 
@@ -84,13 +86,6 @@ class Comparison:
     @property
     def p_value(self) -> float:
         return paired_p_value(self.only_first, self.only_second)
-
-
-def paired_p_value(only_first: int, only_second: int) -> float:
-    """McNemar's exact test, two-sided."""
-    from scipy.stats import binomtest
-
-    return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0
 
 
 def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comparison | None:

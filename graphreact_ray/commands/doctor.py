@@ -4,6 +4,7 @@ import logging
 import uuid
 from collections.abc import Callable, Iterator
 
+from graphreact_ray.commands.planning import policy_of
 from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import load_config
 from graphreact_ray.config.schema import Config, LLMConfig
@@ -20,7 +21,6 @@ from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.gpu_driver import check_driver
 from graphreact_ray.storage import Folder, Location
-from graphreact_ray.strategies.choice import strategy_for
 
 logger = logging.getLogger(__name__)
 _QUESTION = Choose(Prompt(("Is a violin an instrument or a fruit?",), "It is"), ("an instrument", "a fruit"))
@@ -45,7 +45,7 @@ def prepare_for_run(source: str, graph: Location, out: Location, *settings: Laye
         return
     config = load_config(*settings)
     with connect(config.ray):
-        if strategy_for(config.policy).asks_llm and not cluster.is_private():
+        if policy_of(config.policy) and not cluster.is_private():
             llm = _engine_settings(config)
             if llm.gpus:
                 _logged(_checks(config, llm, graph, out, None))
@@ -54,7 +54,7 @@ def prepare_for_run(source: str, graph: Location, out: Location, *settings: Laye
 
 def _engine_settings(config: Config) -> LLMConfig:
     checkpoint = Checkpoint.open(config.llm.checkpoint) if config.llm.checkpoint else None
-    return resolve_on_cluster(config.llm, checkpoint, strategy_for(config.policy).only_chooses)
+    return resolve_on_cluster(config.llm, checkpoint, config.policy.only_chooses)
 
 
 def _logged(checks: Iterator[tuple[str, str]]) -> dict[str, str]:

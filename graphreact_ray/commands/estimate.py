@@ -4,46 +4,87 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from graphreact_ray.commands.planning import plan_command
 from graphreact_ray.config.layers import Layer
-from graphreact_ray.config.schema import PriceConfig
-from graphreact_ray.errors import StorageError
+from graphreact_ray.config.schema import CASCADE, PriceConfig
+from graphreact_ray.errors import BudgetSpent, StorageError
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.runs.parts import CALIBRATION, COSTS
-from graphreact_ray.runs.scoring import costs
+from graphreact_ray.runs.parts import ANNOTATIONS, spent_tokens
+from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.starting import start_or_resume
+from graphreact_ray.runs.store import CALIBRATION, SIDE_PART, Store
 from graphreact_ray.storage import Folder, Location, cache_folder
-from graphreact_ray.strategies.choice import strategy_for
-from graphreact_ray.strategies.forecast import Forecast
+from graphreact_ray.strategies.choice import STRATEGIES
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.teachers.asking import Asking
+from graphreact_ray.teachers.calibration import calibration_nodes
+
+_FEWEST_NODES = 48
 
 
 def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = None) -> dict[str, Any]:
     """What `run` would use with the same settings. It spends the calibration and `estimate.nodes` trajectories."""
     plan = plan_command(graph, *settings)
+    policy = plan.config.policy
     with _scratch_folder(plan.graph) as folder, open_session(plan.config, engine) as session:
         plan = session.admit(plan)
-        run = start_or_resume(folder, plan)
+        store = start_or_resume(folder, plan)
         started = time.monotonic()
-        forecast = strategy_for(plan.config.policy).estimate(session, plan, run)
-        start_up = time.monotonic() - started - forecast.seconds
-        engines, labelling_seconds = _engines_and_seconds(session, forecast)
-        calibration = costs(run.parts(CALIBRATION))
-    seconds = start_up + labelling_seconds
-    total = {name: calibration[name] + forecast.llm_nodes * forecast.node_costs[name] for name in COSTS}
+        llm_nodes, sample_seconds = _run_sample(session, plan, store)
+        seconds = time.monotonic() - started - sample_seconds
+        labels = store.parts().whole(ANNOTATIONS, ["label"])["label"]
+        each = {name: total / max(1, len(labels)) for name, total in store.parts().costs().items()}
+        if policy.name == CASCADE and policy.token_budget is not None:
+            llm_nodes = min(llm_nodes, int(policy.token_budget / max(1, spent_tokens(each))))
+        engines = 0
+        if len(labels):  # The engines that the pool would ask for, and their time if they scaled perfectly.
+            work_seconds = llm_nodes * sample_seconds * max(1, len(session.pool.ready)) / len(labels)
+            engines = session.pool.planned(llm_nodes, work_seconds)
+            seconds += work_seconds / engines
+        total = {name: cost + llm_nodes * each[name] for name, cost in store.parts(CALIBRATION).costs().items()}
     return {
         "nodes": len(plan.nodes),
-        "llm_nodes": forecast.llm_nodes,
-        "sampled": forecast.sampled,
-        "failed_in_sample": forecast.failed,
+        "llm_nodes": llm_nodes,
+        "sampled": len(labels),
+        "failed_in_sample": labels.null_count,
         **{name: round(value) for name, value in total.items()},
         "engines": engines,
         "seconds": round(seconds),
         "cost": _money(total, engines * seconds / 3600, plan.config.price),
     }
+
+
+def _run_sample(session: Session, plan: Plan, store: Store) -> tuple[int, float]:
+    """Returns the nodes that the LLM would see in a run, and the sample's seconds once an engine was ready."""
+    nodes = np.setdiff1d(plan.nodes, plan.evidence.labels["node_index"])
+    count = len(nodes)
+    if plan.config.policy.name == CASCADE:
+        nodes = np.setdiff1d(nodes, plan.evidence.answers["node_index"])
+        count = min(len(nodes), plan.config.policy.node_budget)
+    if not (plan.policy and count):
+        return 0, 0.0
+    # By default enough to fill an engine's batch, so that the sample runs at full speed.
+    size = min(count, plan.config.estimate.nodes or max(_FEWEST_NODES, session.pool.capacity))
+    nodes = np.random.default_rng(2).permutation(nodes)
+    # Nodes from the calibration would be found in the prefix cache, and look cheaper than they are.
+    sample = np.sort(nodes[np.argsort(np.isin(nodes, calibration_nodes(plan)), kind="stable")][:size])
+    learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
+    teacher = STRATEGIES[store.manifest.strategy].trajectories(session, plan, learner, "Sampling")
+    asking = Asking(plan.graph, plan.space, replace(store.parts(), size=SIDE_PART), sample)
+    before = session.working_seconds
+    try:
+        asking.ask(teacher, sample)
+    except BudgetSpent:
+        if not asking.asked():
+            raise
+    return count, session.working_seconds - before
 
 
 @contextmanager
@@ -59,16 +100,6 @@ def _scratch_folder(graph: Graph) -> Iterator[Folder]:
     finally:
         with suppress(StorageError):
             parent.delete(name)
-
-
-def _engines_and_seconds(session: Session, forecast: Forecast) -> tuple[int, float]:
-    """The engines that the pool would ask for, and their time if they scaled perfectly."""
-    if not forecast.sampled:
-        return 0, 0.0
-    pool = session.pool
-    work_seconds = forecast.llm_nodes * forecast.seconds * max(1, len(pool.ready)) / forecast.sampled
-    engines = pool.planned(forecast.llm_nodes, work_seconds)
-    return engines, work_seconds / engines
 
 
 def _money(tokens: dict[str, float], engine_hours: float, price: PriceConfig) -> float | None:

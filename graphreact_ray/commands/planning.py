@@ -1,26 +1,27 @@
 """From settings to a plan. Each input is opened once, and each mistake is found before Ray or an engine starts."""
 
-import sys
-
-from ray import cloudpickle
+import logging
 
 from graphreact_ray.config.layers import PRESETS, Layer
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.config.schema import Config, PolicyConfig
-from graphreact_ray.encoder.checkpoint import Checkpoint, describe_vectors
+from graphreact_ray.config.schema import CASCADE, RECORDED, Config, PolicyConfig
+from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
+from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.llm.backends import check_backend
-from graphreact_ray.reasoning.policies import Policy
+from graphreact_ray.reasoning.policies import POLICIES, Policy
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
-from graphreact_ray.runs.evidence_reader import read_evidence
-from graphreact_ray.runs.levels import Levels
+from graphreact_ray.runs.evidence import Evidence, read_evidence
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
 from graphreact_ray.runs.starting import version_to_resume
 from graphreact_ray.storage import Folder, Location
-from graphreact_ray.strategies.choice import strategy_for
+from graphreact_ray.students.saved import STUDENTS
+from graphreact_ray.teachers.interface import TEACHERS
+
+logger = logging.getLogger(__name__)
 
 
 def plan_command(graph: Location, *settings: Layer, out: Folder | None = None) -> Plan:
@@ -38,26 +39,24 @@ def benchmark_wording(graph: Graph) -> list[Layer]:
 
 
 def plan_run(graph: Graph, config: Config) -> Plan:
-    strategy = strategy_for(config.policy)
-    policy = strategy.policy()
-    _send_with_its_module(policy)
+    policy = policy_of(config.policy)
+    STUDENTS.find(config.policy.student, "policy.student")
     check_backend(config.llm)
     if not graph.manifest.classes:
         raise InputError(f"{graph.folder} is a corpus and has no classes. Prepare it with a classes.txt to label it.")
     templates = user_templates(config.prompts.folder)
-    classes = config.policy.classes_for(graph.manifest.classes)
-    check_classes(classes, config.policy)
-    Prompts(built_in_templates() | templates, config, classes).check()
-    evidence = read_evidence(graph, classes, config)
+    space = LabelSpace.of(graph.manifest.classes, config.policy)
+    Prompts(built_in_templates() | templates, config, space.classes).check()
+    evidence = read_evidence(graph, space, config)
     listed = listed_nodes(graph, config)
-    strategy.check(config.evidence, evidence)
+    _check_answers(config, evidence)
     return Plan(
         graph=graph,
         config=without_unread_columns(config),
         nodes=select_nodes(graph, config.select, listed),
+        space=space,
         policy=policy,
-        asks_llm=strategy.asks_llm,
-        only_chooses=strategy.only_chooses,
+        only_chooses=config.policy.only_chooses,
         evidence=evidence,
         user_templates=templates,
         checkpoint=_open_checkpoint(graph, config),
@@ -66,23 +65,25 @@ def plan_run(graph: Graph, config: Config) -> Plan:
     )
 
 
-def check_classes(classes: list[str], policy: PolicyConfig) -> None:
-    if policy.other and len(classes) < 3:
-        raise ConfigError(f"policy.other needs two classes besides {policy.other!r}. Leave it out, or list more.")
-    twins = [name for name in classes if name.casefold() == str(policy.other).casefold() and name != policy.other]
-    if policy.other and twins:
-        raise ConfigError(f"policy.other={policy.other} is nearly the class {twins[0]!r}. Spell it so, or use another.")
-    if policy.levels and not Levels(classes, policy.levels).parents:
-        raise ConfigError(
-            f"No class name holds policy.levels={policy.levels!r}. "
-            "Give what separates the levels, such as > for `Media > Sound`."
-        )
+def policy_of(config: PolicyConfig) -> Policy | None:
+    """What trajectories follow, if the LLM is asked."""
+    if config.name != CASCADE:
+        return POLICIES.find(config.name, "policy.name", [CASCADE])
+    if config.teacher in (*TEACHERS, RECORDED):
+        return None
+    policy = POLICIES.find(config.teacher, "policy.teacher", [*TEACHERS, RECORDED])
+    return policy if config.asks else None
 
 
-def _send_with_its_module(policy: Policy) -> None:
-    """Workers may not be able to import the module of a user's policy."""
-    if not policy.__module__.startswith("graphreact_ray."):
-        cloudpickle.register_pickle_by_value(sys.modules[policy.__module__])
+def _check_answers(config: Config, evidence: Evidence) -> None:
+    source = config.evidence.answers
+    if config.policy.name != CASCADE and source:
+        logger.warning("Policy %s asks about every node. Only a cascade uses evidence.answers.", config.policy.name)
+    if config.policy.followed == RECORDED and not evidence.answers:
+        if not source:
+            raise ConfigError("policy.teacher=recorded needs evidence.answers: a table with id and label, or a run.")
+        name = Folder(source) if isinstance(source, str) else "evidence.answers"
+        raise InputError(f"{name} holds no answer for a node of this graph, and policy.teacher=recorded needs some.")
 
 
 def _open_checkpoint(graph: Graph, config: Config) -> Checkpoint | None:
@@ -99,8 +100,8 @@ def _open_corpus(graph: Graph, config: Config) -> Graph | None:
     if not config.policy.corpus:
         return None
     corpus = Graph.open(config.policy.corpus)
-    ours = describe_vectors(graph.manifest.embedder, graph.manifest.width)
-    theirs = describe_vectors(corpus.manifest.embedder, corpus.manifest.width)
+    ours = graph.manifest.vector_kind
+    theirs = corpus.manifest.vector_kind
     if ours != theirs:
         raise ConfigError(
             f"policy.corpus has {theirs}, and the graph has {ours}. Prepare both with one embedding.model."

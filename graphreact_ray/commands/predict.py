@@ -1,37 +1,43 @@
 """`predict`: label a grown graph, or another one, with what a run learned. It asks no LLM."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from graphreact_ray.analysis.differences import check_same_classes, check_same_vectors, describe_growth, peoples_labels
-from graphreact_ray.analysis.opening import require_graph, student_of
-from graphreact_ray.commands.planning import check_classes
+from graphreact_ray.analysis.differences import check_same_classes, check_same_vectors, describe_growth
 from graphreact_ray.config.layers import Layer
-from graphreact_ray.config.loading import dump_config, load_config
-from graphreact_ray.config.schema import CASCADE, RECORDED, Config, EvidenceConfig
-from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.schema import Config, EvidenceConfig
+from graphreact_ray.errors import ConfigError, GraphReActError, InputError
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
-from graphreact_ray.graph.versions import add_user
-from graphreact_ray.runs.carrying import carried_answers, checked_among, earlier_graph, record_texts
-from graphreact_ray.runs.evidence import EVIDENCE, Evidence
+from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.labels.annotations import KNOWN, PERSON, latest
+from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace
+from graphreact_ray.runs.evidence import Carrier, Evidence, earlier_graph
+from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
-from graphreact_ray.runs.reviews import Reviews
-from graphreact_ray.runs.scoring import score_run
-from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
-from graphreact_ray.runs.starting import new_run, version_to_resume
-from graphreact_ray.runs.stored_run import CONFIG, INHERITED, MANIFEST, METRICS, Run
-from graphreact_ray.runtime.lease import lease
+from graphreact_ray.runs.scoring import write_metrics
+from graphreact_ray.runs.setting_tables import annotate, listed_nodes, without_unread_columns
+from graphreact_ray.runs.starting import new_run, record_inputs, version_to_resume
+from graphreact_ray.runs.store import APPLY, MANIFEST, METRICS, Store
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runtime.lease import LEASE, lease
 from graphreact_ray.storage import Folder, Location, fingerprint
-from graphreact_ray.strategies.choice import label_with
-from graphreact_ray.strategies.student.stage import StudentStage
-from graphreact_ray.strategies.student.trained import TrainedStudent
+from graphreact_ray.strategies import apply
+from graphreact_ray.strategies.choice import student_of
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.students.memory import people_in
+from graphreact_ray.students.saved import student_digest
 
 logger = logging.getLogger(__name__)
+
 _OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")
+_ORIGIN = "predicted_from"
 
 
 def predict(run: Location, graph: Location, out: Location, *settings: Layer, old_graph: Location | None = None) -> Run:
@@ -46,38 +52,32 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
     check_is_own_or_empty(folder, MANIFEST, "run")
     opened = version_to_resume(folder, Graph.open(graph))
     config = _config(earlier, given)
-    classes = config.policy.classes_for(opened.manifest.classes)
-    check_same_classes(earlier, opened, classes)
-    check_classes(classes, config.policy)
-    listed = listed_nodes(opened, config)
-    nodes = select_nodes(opened, config.select, listed)
-    old = require_graph(earlier, old_graph) if old_graph else earlier_graph(earlier, opened)
-    trained, lessons = student_of(earlier, old)
-    check_same_vectors(earlier, opened, trained)
-    lessons = lessons.reordered([trained.manifest.classes.index(name) for name in classes])
-    trained = trained.with_classes(classes)
-
+    space = LabelSpace.of(opened.manifest.classes, config.policy)
+    check_same_classes(earlier, opened, space.classes)
+    nodes = select_nodes(opened, config.select, listed_nodes(opened, config))
+    old = earlier.graph(old_graph) if old_graph else earlier_graph(earlier, opened)
+    fitted, memory = student_of(earlier, old)
+    check_same_vectors(earlier, opened, fitted.manifest)
     with lease(folder), open_session(config) as session:
-        stored = _start_or_resume(folder, earlier, opened, config, nodes, trained)
-        add_user(opened, folder)
-        folder.write_text(CONFIG, dump_config(config))
+        identity = _identity(folder, earlier.store, opened, config, nodes)
         if folder.exists(METRICS):
             logger.info("%s is finished already", folder)
-            return stored
-        labels, warnings = peoples_labels(lessons.of_people, classes, opened)
-        evidence = Evidence(_descriptions(earlier), labels, checked_among(labels, earlier, opened))
-        evidence.save(folder)
-        with stored.timed():
-            answers, _ = carried_answers(earlier, opened, classes)
-            label_with(StudentStage(session.compute(opened), stored, evidence, nodes), trained, lessons, answers)
+            return Run.open(folder)
+        for name in set(folder.names()) - {MANIFEST, LEASE}:  # An unfinished one holds nothing that was paid for.
+            folder.delete(name)
+        carrier = Carrier(earlier, opened, space, [], old)
+        labels = _with_remembered(carrier, carrier.labels(), memory, fitted.manifest.classes)
+        evidence = Evidence(_descriptions(earlier), labels, carrier.answers(), carrier.warnings)
+        store = new_run(folder, APPLY, identity, opened, space, len(nodes))
+        record_inputs(store, opened, config, evidence)
+        with store.timed():
+            learner = Learner(session.compute(opened), store, nodes, store.people(), fitted)
+            apply.predict(learner, memory, evidence.answers)
             growth = describe_growth(earlier, opened, nodes, old)
-        growth["warnings"] += warnings
-        record_texts(stored, opened)
-        facts = {"run": str(earlier.folder), "people_labels": len(labels), "answers": len(answers.nodes), **growth}
-        folder.write_json(METRICS, score_run(stored, opened, {"predicted": facts, "warnings": growth["warnings"]}))
-    for warning in growth["warnings"]:
-        logger.warning("%s", warning)
-    return stored
+        growth["warnings"] += evidence.warnings
+        facts = {"run": str(earlier.folder), "people_labels": len(labels), "answers": len(evidence.answers)}
+        write_metrics(store, opened, {"predicted": facts | growth})
+    return Run.open(folder)
 
 
 def _config(earlier: Run, given: Config) -> Config:
@@ -89,31 +89,41 @@ def _config(earlier: Run, given: Config) -> Config:
         logger.warning(
             "`predict` keeps the policy of %s. Of the policy's settings, only levels applies.", earlier.folder
         )
-    before = earlier.config()
-    levels = given.policy.levels or before.policy.levels
-    policy = before.policy.replace(name=CASCADE, teacher=RECORDED, levels=levels)
+    before = earlier.store.config()
+    policy = before.policy.replace(levels=given.policy.levels or before.policy.levels)
     return without_unread_columns(
         before.replace(policy=policy, **{name: getattr(given, name) for name in _OWN_SECTIONS})
     )
 
 
-def _start_or_resume(
-    folder: Folder, earlier: Run, graph: Graph, config: Config, nodes: np.ndarray, trained: TrainedStudent
-) -> Run:
+def _identity(folder: Folder, earlier: Store, graph: Graph, config: Config, nodes: np.ndarray) -> dict[str, Any]:
+    """A run that is in the folder already must have the same."""
     own: dict[str, Any] = {f"select.{name}": value for name, value in config.select if name != "ids"}
     own["select.ids"] = config.select.ids and fingerprint(nodes.tolist())
     own["graph"] = graph.manifest.fingerprint
-    own[INHERITED] = fingerprint(earlier.manifest.fingerprint, len(Reviews.read(earlier)), trained.digest)
+    own[_ORIGIN] = fingerprint(
+        earlier.manifest.fingerprint, len(earlier.people().log), student_digest(earlier.student())
+    )
     if folder.exists(MANIFEST):
-        stored = Run.open(folder)
-        if stored.manifest.identity.get(INHERITED) != own[INHERITED]:
+        began = open_store(folder).manifest.identity
+        if _ORIGIN not in began or (folder.exists(METRICS) and began[_ORIGIN] != own[_ORIGIN]):
             raise InputError(f"{folder} was not predicted from {earlier.folder} as it is now. Give --out a new folder.")
-        check_same(folder, {key: stored.manifest.identity[key] for key in own}, own)
-        return stored
-    identity = earlier.manifest.identity | own | {"policy.name": CASCADE, "policy.teacher": RECORDED}
-    return new_run(folder, identity, graph, trained.manifest.classes, len(nodes), templates={})
+        check_same(folder, {key: began[key] for key in own if key != _ORIGIN}, own)
+    return earlier.manifest.identity | own
+
+
+def _with_remembered(carrier: Carrier, labels: pa.Table, memory: pa.Table, classes: list[str]) -> pa.Table:
+    """The student remembers people's labels of nodes that the earlier graph lacked, and this one may have."""
+    nodes = people_in(memory, carrier.graph)
+    is_back = ~np.isin(nodes, [NO_NODE, *labels["node_index"].to_pylist()])
+    theirs = LabelSpace(classes)
+    names = theirs.names(theirs.decide(theirs.matrix(memory.filter(is_back)))[0]).fill_null(NO_CLASS_NAME)
+    columns = {"label": names, "confidence": 1.0, "by": str(carrier.run.folder), "kind": PERSON, "purpose": KNOWN}
+    return latest(pa.concat_tables([labels, annotate(carrier.graph, carrier.space, nodes[is_back], **columns)]))
 
 
 def _descriptions(earlier: Run) -> dict[str, str]:
     """Only a review's page shows them."""
-    return Evidence.load(earlier.folder).descriptions if earlier.folder.exists(EVIDENCE) else {}
+    with suppress(GraphReActError):
+        return earlier.store.descriptions()
+    return {}

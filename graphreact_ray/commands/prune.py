@@ -7,8 +7,10 @@ from graphreact_ray.encoder import checkpoint
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph import versions
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.runs.stored_run import MANIFEST, Run
-from graphreact_ray.runtime import lease
+from graphreact_ray.runs.migrations import is_untracked
+from graphreact_ray.runs.store import MANIFEST
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder, Location, as_list
 
 
@@ -38,7 +40,7 @@ def prune(
 
 def _version_row(version: Graph, current: Graph, force: bool) -> dict[str, Any]:
     users = versions.users_of(version)
-    needing = [str(user) for user in users if user.exists(lease.FILE) or _rests_on(user, version)]
+    needing = [str(user) for user in users if user.exists(LEASE) or _rests_on(user, version)]
     missing = [str(user) for user in users if str(user) not in needing and not user.exists(checkpoint.MANIFEST)]
     if version is current:
         state = "current"
@@ -46,7 +48,7 @@ def _version_row(version: Graph, current: Graph, force: bool) -> dict[str, Any]:
         state = "needed"
     elif missing and not force:  # A run that is not where it was may have moved, even if another has taken its place.
         state = "missing"
-    elif versions.is_untracked(version) and not force:
+    elif is_untracked(version) and not force:
         state = "untracked"
     else:
         state = "unused"

@@ -2,7 +2,6 @@
 
 import sys
 import unicodedata
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import (
@@ -154,6 +153,7 @@ class PolicyConfig(Section):
     budget: NonNegativeInt | None = None
     token_budget: NonNegativeInt | None = None
     teacher: str = "direct"
+    student: str = "linear"
     rounds: PositiveInt = 4
     shortlist: NonNegativeInt | None = None
     other: str | None = None
@@ -164,9 +164,20 @@ class PolicyConfig(Section):
     def _as_a_class_name(cls, value: str | None) -> str | None:
         return unicodedata.normalize("NFC", value or "").strip() or None
 
-    def classes_for(self, listed: Sequence[str]) -> list[str]:
-        """A run's classes: the graph's, and then `other`, unless that is among them."""
-        return [*listed, self.other] if self.other and self.other not in listed else list(listed)
+    @property
+    def followed(self) -> str:
+        """The name of the teacher, or of the policy that its trajectories follow."""
+        return self.teacher if self.name == CASCADE else self.name
+
+    @property
+    def asks(self) -> bool:
+        """Whether any question may be put to the teacher."""
+        return self.name != CASCADE or (self.node_budget > 0 and self.token_budget != 0)
+
+    @property
+    def only_chooses(self) -> bool:
+        """Whether the LLM's whole work is to choose a class for a few nodes."""
+        return self.name == CASCADE and self.teacher in ("direct", "glimpse")
 
     @property
     def node_budget(self) -> int:

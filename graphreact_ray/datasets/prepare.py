@@ -26,14 +26,14 @@ from graphreact_ray.datasets.opening import benchmark_name, open_source
 from graphreact_ray.datasets.reuse import Reuse
 from graphreact_ray.datasets.statistics import describe
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import MANIFEST, Graph, Manifest
-from graphreact_ray.graph.ids import write_ids
-from graphreact_ray.graph.labels import UNLABELLED, write_labels
-from graphreact_ray.graph.selection import write_splits
+from graphreact_ray.graph.format import MANIFEST, Graph, Manifest, unit_rows
+from graphreact_ray.graph.labels import LABELS, UNLABELLED
+from graphreact_ray.graph.reader import IDS
+from graphreact_ray.graph.selection import SPLITS
 from graphreact_ray.graph.shard import write_shard
-from graphreact_ray.graph.vectors import unit_rows
-from graphreact_ray.graph.versions import make_current, unfinished_folders, versions_in
+from graphreact_ray.graph.versions import VERSION, unfinished_folders, versions_in
 from graphreact_ray.retrieval.index_build import build_index, plan_index
+from graphreact_ray.runs.migrations import migrate_graph
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.tables.reader import Reader
@@ -95,7 +95,7 @@ def prepare(
             _write_shards(graph, checked)
             logger.info("Building the %s index", graph.manifest.index_kind)
             build_index(graph.text_space)
-    make_current(graph)
+    _make_current(graph)
     for name in unfinished_folders(folder):
         folder.delete(name)
     if earlier:
@@ -110,10 +110,17 @@ def prepare_if_missing(source: str, out: Location, *settings: Layer) -> Graph:
     return prepare(source, out, *settings)
 
 
+def _make_current(graph: Graph) -> None:
+    """Its data must be complete."""
+    migrate_graph(graph.folder)
+    graph.data.write_json(VERSION, graph.manifest.model_dump())
+    graph.folder.write_json(MANIFEST, graph.manifest.model_dump())
+
+
 def _taken_up(version: Graph) -> Graph:
     logger.info("%s is already prepared from this source", version.folder)
     if Graph.open(version.folder).manifest.data != version.manifest.data:
-        make_current(version)
+        _make_current(version)
     return version
 
 
@@ -126,7 +133,6 @@ def _plan(checked: Checked, texts: str, config: Config, embedder: dict[str, Any]
     labels = np.asarray(nodes["label"])
     # Labels and shard counts change no prediction, so they stay out of the fingerprint that runs compare.
     content = [texts, _digest(nodes.select(["id", "split"])), _digest(checked.pairs), checked.classes]
-    # Without a prefix or prompts, a graph has the fingerprint that every release gave it.
     wording = filter(None, [config.embedding.prefix, embedder.get("embedder_prompts")])
     identity = fingerprint(content, vectors, embedder["embedder"], config.embedding.max_tokens, *wording, kind, lists)
     splits = {row["values"]: row["counts"] for row in pc.value_counts(nodes["split"]).to_pylist() if row["values"]}
@@ -200,6 +206,5 @@ def _write_shards(graph: Graph, checked: Checked) -> None:
     del both_ways
     for shard in range(graph.manifest.shards):
         write_shard(graph, shard, checked.nodes, indptr, indices)
-    write_labels(graph, np.asarray(checked.nodes["label"]))
-    write_ids(graph, checked.nodes["id"])
-    write_splits(graph, checked.nodes["split"])
+    for name, column in ((LABELS, "label"), (IDS, "id"), (SPLITS, "split")):
+        graph.data.write_table(name, checked.nodes.select([column]))

@@ -10,11 +10,9 @@ import pyarrow.compute as pc
 
 from graphreact_ray.datasets.embedding import read_parts
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import Graph, embedding_differences
-from graphreact_ray.graph.scanning import scattered_vectors
-from graphreact_ray.graph.shard import NO_NODE
-from graphreact_ray.graph.texts import digests_of_nodes, digests_of_table
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import Graph, embedding_differences, unit_rows
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.shard import DIGEST, NO_NODE, text_digests
 from graphreact_ray.graph.versions import versions_in
 from graphreact_ray.storage import Folder
 
@@ -34,8 +32,8 @@ class Reuse:
         for earlier in versions_in(graph.folder):
             differences = embedding_differences(earlier.manifest.embedding, graph.manifest.embedding)
             if not (differences or earlier.manifest.supplied):
-                known = digests_of_nodes(earlier, np.arange(earlier.manifest.nodes))
-                places = np.asarray(pc.index_in(digests_of_table(nodes), known).fill_null(NO_NODE))
+                known = pa.array(GraphReader(earlier).digests(np.arange(earlier.manifest.nodes)), DIGEST)
+                places = np.asarray(pc.index_in(pa.array(text_digests(nodes), DIGEST), known).fill_null(NO_NODE))
                 return cls(earlier, places) if (places != NO_NODE).any() else None
         return None
 
@@ -56,7 +54,7 @@ class Reuse:
             is_old = places != NO_NODE
             is_new = self.is_new[block]
             vectors = np.empty((len(places), self.earlier.manifest.width), np.float32)
-            vectors[is_old] = scattered_vectors(self.earlier, places[is_old], self.earlier.text_space)
+            vectors[is_old] = GraphReader(self.earlier).vectors(places[is_old])
             if is_new.any():
                 first, last = np.searchsorted(new_nodes, [at, at + len(places)]).tolist()
                 fresh = unit_rows(np.concatenate(list(read_parts(parts, first, last))))

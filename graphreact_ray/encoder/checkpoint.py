@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file
+from pydantic import BaseModel
+from safetensors import safe_open
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import Graph, describe_vectors
 from graphreact_ray.storage import Folder, Location, cache_folder
 
 FORMAT = 1
@@ -41,13 +40,12 @@ class CheckpointManifest(BaseModel):
     validation_loss: float
 
 
-def read_weights(path: Path) -> dict[str, np.ndarray]:
-    try:
-        weights = load_file(path)
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"{path} is damaged ({error}). Copy the checkpoint again.") from error
+def read_weights(folder: Folder, name: str) -> dict[str, np.ndarray]:
+    weights = folder.read_tensors(name)
     if not all(np.isfinite(array).all() for array in weights.values()):
-        raise InputError(f"{path} holds values that are not finite. Train again with a lower train.learning_rate.")
+        raise InputError(
+            f"{folder}/{name} holds values that are not finite. Train again with a lower train.learning_rate."
+        )
     return weights
 
 
@@ -64,10 +62,7 @@ class Checkpoint:
     @classmethod
     def open(cls, location: Location) -> "Checkpoint":
         folder = Folder(location)
-        try:
-            return cls(folder, CheckpointManifest(**folder.read_manifest(MANIFEST, "checkpoint", FORMAT, "train")))
-        except ValidationError:
-            raise InputError(f"{folder}/{MANIFEST} is damaged. Copy the checkpoint again.") from None
+        return cls(folder, folder.read_manifest(MANIFEST, CheckpointManifest, "train"))
 
     def __repr__(self) -> str:
         trained = self.manifest
@@ -87,15 +82,15 @@ class Checkpoint:
         if (graph.manifest.embedder, graph.manifest.width) != (trained.embedder, trained.encoder.widths[0]):
             raise ConfigError(
                 f"{self.folder} was trained on {describe_vectors(trained.embedder, trained.encoder.widths[0])}, and "
-                f"{graph.folder} has {describe_vectors(graph.manifest.embedder, graph.manifest.width)}. "
+                f"{graph.folder} has {graph.manifest.vector_kind}. "
                 "Prepare the graph with the same embedding.model."
             )
         self.projector()
         if trained.lora_rank:
-            read_weights((self.folder / ADAPTER).fetch(_ADAPTER_WEIGHTS))
+            read_weights(self.folder / ADAPTER, _ADAPTER_WEIGHTS)
 
     def projector(self) -> "Projector":
-        weights = read_weights(self.folder.fetch(PROJECTOR))
+        weights = read_weights(self.folder, PROJECTOR)
         width = self.manifest.encoder.widths[-1]
         rows = self.manifest.graph_tokens * width
         if {name: array.shape for name, array in weights.items()} != {"weight": (rows, width), "bias": (rows,)}:
@@ -110,8 +105,7 @@ class Checkpoint:
             return None
         local = Folder(cache_folder()) / f"adapter-{self.manifest.fingerprint}"
         for name in ADAPTER_FILES:
-            with local.writing(name) as path:
-                path.write_bytes((self.folder / ADAPTER).read_bytes(name))
+            local.copy_file(name, self.folder / ADAPTER)
         return local.path()
 
     def adapted_layers(self) -> list[str]:
@@ -129,7 +123,3 @@ class Projector:
     def __call__(self, vector: np.ndarray) -> np.ndarray:
         """A node's graph tokens, one a row, from the encoder's output."""
         return np.asarray((self.weight @ vector + self.bias).reshape(-1, len(vector)), dtype=np.float32)
-
-
-def describe_vectors(embedder: str | None, width: int) -> str:
-    return f"vectors from {embedder}" if embedder else f"supplied vectors of width {width}"

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
+from graphreact_ray.encoder.checkpoint import EncoderShape
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import VectorStore
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import VectorStore, unit_rows
 from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.storage import Folder
@@ -53,7 +52,7 @@ def encode_layer(
     from graphreact_ray.encoder.sage import GraphEncoder, sample_block
 
     torch.set_num_threads(threads)
-    encoder = GraphEncoder.load(shape, weights.fetch(ENCODER))
+    encoder = GraphEncoder.load(shape, weights)
     start, end = client.graph.bounds[shard : shard + 2].tolist()
 
     def blocks() -> Iterator[np.ndarray]:

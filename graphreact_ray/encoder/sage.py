@@ -2,17 +2,17 @@
 
 import itertools
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 from torch_geometric.nn import SAGEConv
 
-from graphreact_ray.encoder.checkpoint import EncoderShape, read_weights
+from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape, read_weights
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.storage import Folder
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,13 @@ class GraphEncoder(nn.Module):
         self.activations.append(nn.BatchNorm1d(shape.widths[-1], affine=False))  # Centred vectors have useful cosines.
 
     @classmethod
-    def load(cls, shape: EncoderShape, path: Path) -> "GraphEncoder":
+    def load(cls, shape: EncoderShape, folder: Folder) -> "GraphEncoder":
         encoder = cls(shape)
+        weights = read_weights(folder, ENCODER)
         try:
-            encoder.load_state_dict({name: torch.from_numpy(array) for name, array in read_weights(path).items()})
+            encoder.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
         except RuntimeError as error:
-            raise InputError(f"{path} does not belong to this checkpoint. Copy the checkpoint again.") from error
+            raise InputError(f"{folder}/{ENCODER} does not belong to this checkpoint. Copy it again.") from error
         return encoder.eval()
 
     def layer(self, number: int, features: torch.Tensor, block: Block) -> torch.Tensor:

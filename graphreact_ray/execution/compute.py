@@ -2,67 +2,42 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.execution.shard_kinds import start_embedder
-from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.scanning import scanning_client
-from graphreact_ray.graph.vectors import Embed
+from graphreact_ray.graph.format import Embed, Graph
 from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runtime import tasks
 
 
-class Compute(Protocol):
-    @property
-    def client(self) -> GraphClient: ...
+@dataclass(frozen=True)
+class Compute:
+    """In the driver it starts no process. Tasks read the graph's files, which is far faster than through actors."""
+
+    graph: Graph
+    on_cluster: bool = False
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         """Each call's result, in any order."""
-        ...
+        return tasks.map_tasks(function, calls) if self.on_cluster else itertools.starmap(function, calls)
 
-    def embedder(self) -> AbstractContextManager[Embed]:
+    @contextmanager
+    def embedder(self) -> Iterator[Embed]:
         """A function that embeds a few queries to match the graph's texts."""
-        ...
-
-
-class DriverCompute:
-    """It starts no process, and needs no Ray."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.client = scanning_client(graph)
-
-    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-        return itertools.starmap(function, calls)
-
-    @contextmanager
-    def embedder(self) -> Iterator[Embed]:
-        graph = self.client.graph
-        embedder = Embedder(graph.manifest.embedding, device="cpu")  # A GPU here may be an engine's.
-        yield lambda texts: _checked(embedder.embed(texts, "query"), graph)
-
-
-class ClusterCompute:
-    """Tasks read the graph's files themselves, which is far faster than through the shards' actors."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self.client = scanning_client(graph)
-
-    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-        return tasks.map_tasks(function, calls)
-
-    @contextmanager
-    def embedder(self) -> Iterator[Embed]:
-        embedder = start_embedder(self._graph)
+        if not self.on_cluster:
+            embedder = Embedder(self.graph.manifest.embedding, device="cpu")  # A GPU here may be an engine's.
+            yield lambda texts: _checked(embedder.embed(texts, "query"), self.graph)
+            return
+        shards = start_embedder(self.graph)
         try:
-            yield lambda texts: _checked(tasks.get(embedder.actors[0].embed.remote(texts, "query")), self._graph)
+            yield lambda texts: _checked(tasks.get(shards.actors[0].embed.remote(texts, "query")), self.graph)
         finally:
-            embedder.stop()
+            shards.stop()
 
 
 def _checked(vectors: np.ndarray, graph: Graph) -> np.ndarray:

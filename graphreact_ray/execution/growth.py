@@ -24,7 +24,7 @@ class Growth:
     def start_seconds(self) -> float:
         return sizing.ASSUMED_START_SECONDS if self._start_seconds is None else self._start_seconds
 
-    def begin_job(self, policy: Policy, config: PolicyConfig) -> None:
+    def begin_job(self, policy: Policy | None, config: PolicyConfig) -> None:
         self._assumed_pace = config.samples * (_ONE_CALL if policy is direct else _WHOLE_LOOP)
         self._engine_seconds = 0.0
         self._nodes = 0

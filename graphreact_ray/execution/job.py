@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from graphreact_ray.labels.annotations import teacher_name
+from graphreact_ray.labels.space import NO_CLASS_NAME
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.parts import Parts
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runs.store import Store
 from graphreact_ray.storage import Folder
 
 
@@ -18,21 +20,30 @@ class Job:
     title: str
     plan: Plan
     policy: Policy  # the plan's, or a simpler one that can use the same shards
+    by: str  # the teacher's name
     run: Folder
     parts: Parts
     templates: dict[str, str]
+    known: dict[int, str]  # labels that a prompt shows beside a retrieved node
     bias: np.ndarray
+    round: int = 0
     shortlists: dict[int, list[int]] = field(default_factory=dict)  # by node: the only classes that it is offered
     measures_bias: bool = False
+    predicts: bool = False  # whether the answers are the predictions, until the run is finished
     purse: Any = None  # under a cap, the actor that holds the tokens
 
     @classmethod
-    def of(cls, title: str, plan: Plan, run: Run, subfolder: str | None = None) -> "Job":
-        """A job that fills the run's own parts, or those in a subfolder, with no class bias removed."""
-        no_bias = np.zeros(len(run.manifest.classes))
-        plan = replace(plan, evidence=replace(plan.evidence, answers=None))  # Workers do not read them.
-        parts = run.parts(subfolder) if subfolder else run.answer_parts()
-        return cls(title, plan, plan.policy, run.folder, parts, run.manifest.templates, no_bias)
+    def of(cls, title: str, plan: Plan, store: Store) -> "Job":
+        """With no class bias removed."""
+        evidence = plan.evidence
+        labels = plan.space.names(plan.space.numbers(evidence.labels["label"])).fill_null(NO_CLASS_NAME)
+        known = dict(zip(evidence.labels["node_index"].to_pylist(), labels.to_pylist(), strict=True))
+        nothing = evidence.labels.schema.empty_table()  # Workers do not read the tables.
+        plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing))
+        assert plan.policy
+        by = teacher_name(plan.config.llm.model, plan.config.policy.followed)
+        no_bias = np.zeros(len(plan.space))
+        return cls(title, plan, plan.policy, by, store.folder, store.parts(), store.manifest.templates, known, no_bias)
 
 
 @dataclass(frozen=True, eq=False)

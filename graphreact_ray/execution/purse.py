@@ -13,8 +13,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphreact_ray.errors import EngineLost, GraphReActError, NeedsTokens
 from graphreact_ray.llm.protocol import Engine, Reply, Request, most_tokens
-from graphreact_ray.runs.scoring import tokens_in_traces
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runs.migrations import open_store
+from graphreact_ray.runs.parts import spent_tokens
+from graphreact_ray.runs.store import CALIBRATION
 from graphreact_ray.runtime import tasks
 from graphreact_ray.storage import Folder
 
@@ -129,7 +130,8 @@ def open_purse(run: Folder, cap: int | None) -> Iterator[Any]:
         return
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor = ray.remote(Purse).options(num_cpus=0, max_concurrency=_WAITING_CALLS, scheduling_strategy=here)
-    purse = actor.remote(run, cap, tokens_in_traces(Run.open(run)))
+    store = open_store(run)
+    purse = actor.remote(run, cap, sum(spent_tokens(store.parts(below).costs()) for below in (None, CALIBRATION)))
     try:
         yield purse
     finally:

@@ -14,7 +14,6 @@ from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.retrieval.merge import nearest_nodes
-from graphreact_ray.runs.parts import NO_CLASS, NO_CLASS_NAME
 from graphreact_ray.runtime.batching import Batcher
 
 
@@ -51,13 +50,11 @@ class ServedGraph:
 class ShardPorts:
     """The graph port and the index port. Each batches its calls across all the trajectories of a worker."""
 
-    def __init__(self, served: ServedGraph, config: Config, known: Mapping[int, int] | None = None) -> None:
+    def __init__(self, served: ServedGraph, config: Config, known: Mapping[int, str] | None = None) -> None:
         self._served = served
         self._limits = config.prompts
         self._graph_tokens = config.policy.graph_tokens
-        classes = config.policy.classes_for(served.graph.manifest.classes)
-        names = {NO_CLASS: NO_CLASS_NAME, **dict(enumerate(classes))}
-        self._known = {node: names[label] for node, label in (known or {}).items()}
+        self._known = known or {}
         self._client = GraphClient(served.graph, served.graph_shards)
         self._corpus = ShardPorts(served.corpus, config) if served.corpus else None
         self._near = Batcher(self.breadth_first_batch)
@@ -75,6 +72,9 @@ class ShardPorts:
             nodes = (nodes + round(0.618 * count)) % count
         vectors = await self._client.vectors(nodes, self._served.encoded)
         return [replace(node, encoding=vector) for node, vector in zip(targets, vectors, strict=True)]
+
+    async def digests(self, nodes: np.ndarray) -> np.ndarray:
+        return await self._client.gather("digests", nodes)
 
     async def breadth_first(self, node: Node, count: int) -> list[Node]:
         return (await self._near((node.index, count)))[:count]

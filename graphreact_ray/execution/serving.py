@@ -7,8 +7,8 @@ from graphreact_ray.execution.placement import Hosts
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.execution.shard_kinds import start_embedder, start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.derived import derived_folder
 from graphreact_ray.graph.format import Graph, VectorStore
+from graphreact_ray.graph.versions import derived_folder
 from graphreact_ray.reasoning.policies import Service, services_for
 from graphreact_ray.retrieval.index_build import build_index
 from graphreact_ray.runs.plan import Plan

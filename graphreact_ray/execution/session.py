@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-import numpy as np
-
 from graphreact_ray.config.schema import Config, LLMConfig
 from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution import serving
 from graphreact_ray.execution.backlog import Backlog
-from graphreact_ray.execution.compute import ClusterCompute, Compute, DriverCompute
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.execution.dispatch import drain
 from graphreact_ray.execution.engine_settings import resolve_on_cluster
 from graphreact_ray.execution.job import Job
@@ -22,6 +20,7 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.access import check_access
 from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.runs.parts import Members
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.progress import Progress
@@ -48,7 +47,7 @@ class Session:
 
         `began_with` has those of a run that is being resumed. They outrank a default.
         """
-        if not plan.asks_llm:
+        if not plan.policy:
             return plan
         if self.llm is None:
             self._connect()
@@ -67,10 +66,10 @@ class Session:
         return self._pool
 
     def compute(self, graph: Graph) -> Compute:
-        if graph.manifest.nodes <= self._config.run.driver_nodes:
-            return DriverCompute(graph)
-        self._connect()
-        return ClusterCompute(graph)
+        on_cluster = graph.manifest.nodes > self._config.run.driver_nodes
+        if on_cluster:
+            self._connect()
+        return Compute(graph, on_cluster)
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
         """The shards for a plan. They replace those of the plan before, unless they are the same."""
@@ -81,27 +80,28 @@ class Session:
             self._serving_key = key
         return self._served
 
-    def execute(self, job: Job, nodes: np.ndarray, upcoming: int = 0) -> None:
-        """Give each node a row. Engines for `upcoming` more nodes start now and stay warm."""
-        limits = job.plan.config.run
+    def execute(self, job: Job, members: Members, upcoming: int = 0) -> None:
+        """Give each node an annotation of the job's round. Engines for `upcoming` more start now and stay warm."""
         cap = job.plan.config.policy.token_budget
-        while unfinished := job.parts.unfinished(nodes, limits.retry_failed):  # The stored parts have the last word.
-            backlog = Backlog(unfinished, limits)
+        total = sum(map(len, members.values()))
+        unfinished = members
+        while unfinished:
+            backlog = Backlog(unfinished, job.plan.config.run)
             if cap is not None and is_exhausted(job.run, cap):
                 raise BudgetSpent(
-                    f"{job.title} stopped at policy.token_budget={cap}, with {backlog.nodes:,} of {len(nodes):,} nodes "
+                    f"{job.title} stopped at policy.token_budget={cap}, with {backlog.nodes:,} of {total:,} nodes "
                     "left. The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
                 )
             self.pool.begin_job(job, backlog.nodes + upcoming)
             if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
                 self._start_engines(backlog.nodes + upcoming)
             served = self.serve(job.plan, job.run)
-            with open_purse(job.run, cap) as purse, Progress(job.title, len(nodes), len(nodes) - backlog.nodes) as bar:
+            with open_purse(job.run, cap) as purse, Progress(job.title, total, total - backlog.nodes) as bar:
                 paid = replace(job, purse=purse)
                 self.working_seconds += drain(backlog, self.pool, paid, served, upcoming, self.guard, bar)
             if cap is not None and backlog.is_out_of_tokens:
                 note_exhausted(job.run, cap)
-            limits = limits.replace(retry_failed=False)
+            unfinished = job.parts.lacking(members, job.round)  # The stored parts have the last word.
 
     def done_asking(self) -> None:
         """Give the machines back, unless a later run will use them."""

@@ -10,14 +10,13 @@ import numpy as np
 from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestError, RunError, StorageError
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
-from graphreact_ray.execution.live_metrics import LiveMetrics
 from graphreact_ray.execution.purse import OutOfTokens, paying
+from graphreact_ray.execution.results import LiveMetrics, NodeResult, commit_results
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
-from graphreact_ray.runs.parts import NodeResult
 from graphreact_ray.runtime.garbage import collect_rarely
 
 _ENDS_THE_JOB = (ConfigError, InputError, RunError, StorageError)
@@ -40,7 +39,7 @@ class Worker:
         self._halted = asyncio.Event()
         self._in_flight = 0
         self._finished = 0
-        self._job: tuple[str, str] | None = None
+        self._job: tuple[str, str, int] | None = None
         self._context: TrajectoryContext
         self._ports: ShardPorts
 
@@ -58,8 +57,9 @@ class Worker:
 
     async def label(self, job: Job, served: ServedGraph, task: Task) -> TaskResult:
         self._adopt(job, served)
-        part = await asyncio.to_thread(job.parts.read, task.part)
-        nodes = part.missing(task.nodes, job.plan.config.run.retry_failed)
+        lacking = await asyncio.to_thread(job.parts.lacking, {task.part: task.nodes}, job.round)
+        nodes = lacking.get(task.part, task.nodes[:0])
+        digests = dict(zip(nodes.tolist(), await self._ports.digests(nodes), strict=True))
         results = self._held[task.part] = []
         work = asyncio.create_task(self._label_all(job, task, nodes, results))
         halt = asyncio.create_task(self._halted.wait())
@@ -74,8 +74,7 @@ class Worker:
                 fresh = results[committed:]
                 if fresh:
                     committed += len(fresh)
-                    part = part.updated(job.parts.tabulate(fresh))
-                    await asyncio.to_thread(job.parts.commit, task.part, part)
+                    await asyncio.to_thread(commit_results, job, task.part, fresh, digests)
                     self._metrics.record(fresh)
             is_out_of_tokens = work.done() and work.result()
         finally:
@@ -88,12 +87,12 @@ class Worker:
 
     def _adopt(self, job: Job, served: ServedGraph) -> None:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
-        key = (str(job.parts.folder), job.parts.stamp)
+        key = (str(job.parts.folder), job.parts.stamp, job.round)
         if key != self._job:
-            classes = tuple(job.plan.classes)
+            classes = tuple(job.plan.space.classes)
             prompts = Prompts(job.templates, job.plan.config, classes, job.plan.evidence.descriptions)
             self._job = key
-            self._ports = ShardPorts(served, job.plan.config, job.plan.evidence.labels)
+            self._ports = ShardPorts(served, job.plan.config, job.known)
             self._context = TrajectoryContext(
                 self._ports,
                 self._ports,

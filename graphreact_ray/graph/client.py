@@ -39,9 +39,6 @@ class GraphClient:
     async def records(self, nodes: Sequence[int] | np.ndarray, chars: int) -> np.ndarray:
         return await self.gather("records", nodes, chars)
 
-    async def ids(self, nodes: np.ndarray) -> np.ndarray:
-        return await self.gather("ids", nodes)
-
     async def vectors(self, nodes: Sequence[int] | np.ndarray, store: VectorStore) -> np.ndarray:
         return await self.gather("vectors", nodes, store)
 

@@ -1,19 +1,19 @@
 """How a prepared graph is laid out. `docs/formats.md` describes each file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder, Location
 
 FORMAT = 1
 MANIFEST = "graph.json"
 TEXT_STORE = "text"
+Embed = Callable[[list[str]], np.ndarray]  # a unit vector for each text
 
 
 class Manifest(BaseModel):
@@ -41,6 +41,10 @@ class Manifest(BaseModel):
     statistics: dict[str, Any] = {}
 
     @property
+    def vector_kind(self) -> str:
+        return describe_vectors(self.embedder, self.width)
+
+    @property
     def embedding(self) -> dict[str, Any]:
         """The settings that turned a text into a vector."""
         settings = {"model": self.embedder, "max_tokens": self.embedder_tokens, "prefix": self.embedder_prefix}
@@ -57,6 +61,15 @@ def embedding_differences(one: dict[str, Any], other: dict[str, Any]) -> list[st
 def even_bounds(nodes: int, shards: int) -> np.ndarray:
     """Shard `i` holds the nodes from `bounds[i]` up to `bounds[i + 1]`."""
     return np.arange(shards + 1) * nodes // shards
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    vectors = np.asarray(vectors, dtype=np.float32)
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
+
+
+def describe_vectors(embedder: str | None, width: int) -> str:
+    return f"vectors from {embedder}" if embedder else f"supplied vectors of width {width}"
 
 
 @dataclass(frozen=True)
@@ -107,10 +120,7 @@ class Graph:
     @classmethod
     def open(cls, location: Location) -> "Graph":
         folder = Folder(location)
-        try:
-            return cls(folder, Manifest(**folder.read_manifest(MANIFEST, "graph", FORMAT, "prepare")))
-        except ValidationError:
-            raise InputError(f"{folder}/{MANIFEST} is damaged. Run `graphreact prepare` again.") from None
+        return cls(folder, folder.read_manifest(MANIFEST, Manifest, "prepare"))
 
     def __repr__(self) -> str:
         counts = self.manifest

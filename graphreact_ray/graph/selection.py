@@ -8,15 +8,11 @@ from graphreact_ray.config.schema import SelectConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.graph.format import Graph
 
-_FILE = "splits.parquet"
-
-
-def write_splits(graph: Graph, splits: pa.ChunkedArray) -> None:
-    graph.data.write_table(_FILE, pa.table({"split": splits}))
+SPLITS = "splits.parquet"
 
 
 def read_splits(graph: Graph) -> pa.ChunkedArray:
-    return graph.data.read_table(_FILE)["split"]
+    return graph.data.read_table(SPLITS)["split"]
 
 
 def select_nodes(graph: Graph, select: SelectConfig, listed: np.ndarray | None = None) -> np.ndarray:

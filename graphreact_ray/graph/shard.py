@@ -1,5 +1,6 @@
 """One shard of a graph: its edges in CSR form and its text, both memory-mapped."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,17 @@ from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.storage import Folder
 
 NO_NODE = -1
+DIGEST = pa.binary(12)
+
+
+def text_digests(nodes: pa.Table) -> np.ndarray:
+    """For a table with `title` and `text`. They tell what has changed between two graphs."""
+    digests = [
+        hashlib.blake2b(f"{row['title']}\0{row['text']}".encode(), digest_size=DIGEST.byte_width).digest()
+        for batch in nodes.select(["title", "text"]).to_batches(16_384)
+        for row in batch.to_pylist()
+    ]
+    return np.array(digests, object)
 
 
 def write_shard(graph: Graph, shard: int, nodes: pa.Table, indptr: np.ndarray, indices: np.ndarray) -> None:
@@ -49,7 +61,7 @@ class GraphShard:
 
     def unmap(self) -> None:
         """Let go of the pages that have been read."""
-        self._mapped.clear()
+        self._mapped = {}
 
     def load(self) -> int:
         """Open the files now, and return the number of nodes."""
@@ -95,14 +107,18 @@ class GraphShard:
     def ids(self, nodes: np.ndarray) -> np.ndarray:
         return np.asarray(self._table["id"].take(nodes - self._start))
 
+    def digests(self, nodes: np.ndarray) -> np.ndarray:
+        return text_digests(self._table.take(nodes - self._start))
+
     def _map(self, folder: Folder, name: str) -> Any:
         key = f"{folder}/{name}"
+        mapped = self._mapped
         if key not in self._copies:
             self._copies[key] = folder.fetched(name)
-        if key not in self._mapped:
+        if key not in mapped:
             copy = self._copies[key]
-            self._mapped[key] = copy.map_array(name) if name.endswith(".npy") else copy.map_table(name)
-        return self._mapped[key]
+            mapped[key] = copy.map_array(name) if name.endswith(".npy") else copy.map_table(name)
+        return mapped[key]
 
     def _ranges(self, nodes: np.ndarray) -> tuple[Any, Any]:
         indptr = self.csr[0]

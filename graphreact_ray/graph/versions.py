@@ -1,8 +1,10 @@
 """The versions of a graph. `prepare` adds one, and earlier ones stay for the runs that rest on them.
 
-A version is a data folder with a copy of its manifest. `graph.json` names the current one.
+A version is a data folder with a copy of its manifest. `graph.json` names the current one. It also keeps what runs
+compute from it alone, such as smoothed vectors, for every later run.
 """
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,12 +12,14 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from graphreact_ray.errors import InputError, StorageError
-from graphreact_ray.graph.format import MANIFEST, Graph, Manifest
+from graphreact_ray.graph.format import Graph, Manifest, VectorStore
 from graphreact_ray.storage import Folder, fingerprint
 
-_VERSION = "version.json"
+logger = logging.getLogger(__name__)
+
+VERSION = "version.json"
 _USERS = "users"
-_UNTRACKED = "untracked.txt"
+_ORIGIN = "origin.txt"
 _OWN_FOLDER = re.compile(r"(data|embedding)-[0-9a-f]{16}")
 
 
@@ -27,27 +31,17 @@ def versions_in(folder: Folder) -> Iterator[Graph]:
         return
     yield current
     for name in _own_folders(folder):
-        if name != current.manifest.data and (folder / name).exists(_VERSION):
+        if name != current.manifest.data and (folder / name).exists(VERSION):
             try:
-                manifest = Manifest.model_validate_json((folder / name).read_bytes(_VERSION))
+                manifest = Manifest.model_validate_json((folder / name).read_bytes(VERSION))
             except ValidationError:
-                raise InputError(f"{folder}/{name}/{_VERSION} is damaged. Restore it, or delete its folder.") from None
+                raise InputError(f"{folder}/{name}/{VERSION} is damaged. Restore it, or delete its folder.") from None
             yield Graph(folder, manifest)
 
 
 def find_version(folder: Folder, wanted: str) -> Graph | None:
     """The version with a fingerprint."""
     return next((graph for graph in versions_in(folder) if graph.manifest.fingerprint == wanted), None)
-
-
-def make_current(graph: Graph) -> None:
-    """Its data must be complete."""
-    before = next(versions_in(graph.folder), None)
-    if before and is_untracked(before):
-        before.data.write_text(_UNTRACKED, "An earlier release made this version, and did not note its runs.\n")
-        before.data.write_json(_VERSION, before.manifest.model_dump())
-    graph.data.write_json(_VERSION, graph.manifest.model_dump())
-    graph.folder.write_json(MANIFEST, graph.manifest.model_dump())
 
 
 def unfinished_folders(folder: Folder) -> list[str]:
@@ -57,7 +51,7 @@ def unfinished_folders(folder: Folder) -> list[str]:
 
 
 def delete_version(folder: Folder, name: str) -> None:
-    (folder / name).delete(_VERSION)  # First, so that half of a version is never opened.
+    (folder / name).delete(VERSION)  # First, so that half of a version is never opened.
     folder.delete(name)
 
 
@@ -74,9 +68,24 @@ def users_of(graph: Graph) -> list[Folder]:
     return [Folder(notes.read_json(name)) for name in notes.names()]
 
 
-def is_untracked(graph: Graph) -> bool:
-    """Whether runs of release 0328a70, which leave no note, may rest on it."""
-    return graph.data.exists(_UNTRACKED) or not graph.data.exists(_VERSION)
+def derived_folder(graph: Graph, name: str, made_by: str, run: Folder) -> Folder:
+    """A folder beside the graph's data. If the graph is read-only, it is in the run."""
+    folder = graph.data / name
+    try:
+        if not folder.exists(_ORIGIN):
+            folder.write_text(_ORIGIN, f"{made_by}\n")
+    except StorageError:
+        logger.info("%s is read-only, so %s is kept in the run", graph.folder, name)
+        return run / graph.manifest.data / name
+    return folder
+
+
+def find_derived_store(graph: Graph, name: str, run: Folder) -> VectorStore | None:
+    """Vectors that were stored in a `derived_folder`, if they are still there."""
+    for folder in (graph.data / name, run / graph.manifest.data / name):
+        if folder.exists(VectorStore.vectors_name(0)):
+            return VectorStore(folder, graph.manifest)
+    return None
 
 
 def _own_folders(folder: Folder) -> list[str]:

@@ -1,5 +1,6 @@
 """Policy `adaptive`: the model picks each action, and the trajectory stops as soon as the answer is clear."""
 
+from graphreact_ray.labels.space import likeliest
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.trace import Answer
 from graphreact_ray.reasoning.trajectory import Trajectory
@@ -16,7 +17,7 @@ async def adaptive(trajectory: Trajectory) -> Answer:
         answer = Answer.mean(answers)
         if answer.lead >= policy.lead:
             return answer.because("confident")
-        if turn and len({each.probabilities.argmax() for each in (*answers[-2:], answer)}) == 1:
+        if turn and len({int(likeliest(each.probabilities)) for each in (*answers[-2:], answer)}) == 1:
             return answer.because("settled")
         if turn == policy.steps - 1:
             break

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
 from graphreact_ray.config.schema import CASCADE, RECORDED
-from graphreact_ray.errors import ConfigError, nearest
+from graphreact_ray.errors import ConfigError
 from graphreact_ray.reasoning.adaptive import adaptive
 from graphreact_ray.reasoning.trace import Answer
 from graphreact_ray.reasoning.trajectory import Trajectory
+from graphreact_ray.registry import Registry
 
 Policy = Callable[[Trajectory], Awaitable[Answer]]
 
@@ -76,22 +77,12 @@ async def paper(trajectory: Trajectory) -> Answer:
     return await trajectory.predict(notes, "" if refined else thought)
 
 
-POLICIES: dict[str, Policy] = {"paper": paper, "direct": direct, "cot": cot, "adaptive": adaptive}
-_RESERVED = (*POLICIES, CASCADE)
-POLICIES["glimpse"] = glimpse  # Not reserved, since programs may already have a policy of this name.
+POLICIES: Registry[Policy] = Registry(
+    {policy.__name__: policy for policy in (paper, direct, cot, adaptive, glimpse)}, [CASCADE, RECORDED]
+)
 
 
-def find_policy(name: str, key: str = "policy.name") -> Policy:
-    """`key` is the setting that holds the name."""
-    if name not in POLICIES:
-        known = [*POLICIES, CASCADE] if key == "policy.name" else [*POLICIES, RECORDED]
-        raise ConfigError(
-            f"Unknown {key}={name}. Did you mean {nearest(name, known)}? Choose from: {', '.join(known)}."
-        )
-    return POLICIES[name]
-
-
-def services_for(policy: Policy) -> frozenset[Service]:
+def services_for(policy: Policy | None) -> frozenset[Service]:
     """What its trajectories might call, beyond the graph shards. A user's policy may call anything."""
     if policy in (direct, cot):
         return frozenset()
@@ -100,10 +91,6 @@ def services_for(policy: Policy) -> frozenset[Service]:
 
 def register_policy(policy: Policy) -> Policy:
     """A decorator that makes `policy.name=<the function's name>` choose this function."""
-    name = policy.__name__
-    if name in _RESERVED:
-        raise ConfigError(f"{name} is a built-in policy. Give the function another name.")
     if not inspect.iscoroutinefunction(policy):
-        raise ConfigError(f"A policy awaits its actions. Write `async def {name}(trajectory)`.")
-    POLICIES[name] = policy
-    return policy
+        raise ConfigError(f"A policy awaits its actions. Write `async def {policy.__name__}(trajectory)`.")
+    return POLICIES.add(policy)

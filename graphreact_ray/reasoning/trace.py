@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-KNOWN = "known_label"  # the stop reason of a node whose label the user gave
-
 
 @dataclass(slots=True)
 class Step:

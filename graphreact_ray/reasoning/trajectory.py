@@ -9,10 +9,11 @@ import numpy as np
 
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError, RequestError
+from graphreact_ray.labels.space import likeliest
 from graphreact_ray.llm.protocol import Choose, Engine, Generate, Reply, Request
 from graphreact_ray.reasoning.ports import GraphPort, IndexPort, Node
 from graphreact_ray.reasoning.prompts import Prompts
-from graphreact_ray.reasoning.trace import KNOWN, Answer, Step
+from graphreact_ray.reasoning.trace import Answer, Step
 
 _ACTION_WORDS = {"topological": "neighbours", "semantic": "similar"}
 
@@ -43,8 +44,6 @@ class Trajectory:
 
     async def follow(self, policy: Callable[["Trajectory"], Awaitable[Answer]]) -> Answer:
         """Run a policy `policy.samples` times, and average its answers: self-consistency, with soft votes."""
-        if self.node.known_label is not None:
-            return Answer((np.array(self.setting.classes) == self.node.known_label).astype(float), KNOWN)
         answers = []
         for _ in range(self.policy.samples):
             answer = await policy(self)
@@ -53,7 +52,7 @@ class Trajectory:
             answers.append(answer)
         answer = Answer.mean(answers).because(answer.stop_reason)
         if not self.steps:
-            self.record("predict", self.setting.classes[answer.probabilities.argmax()])
+            self.record("predict", self.setting.classes[likeliest(answer.probabilities)])
         return answer
 
     async def think(self, notes: Sequence[str] = (), thought: str = "") -> str:
@@ -98,8 +97,9 @@ class Trajectory:
         scores = np.full(len(classes), -np.inf)
         scores[slice(None) if self._shortlist is None else list(self._shortlist)] = reply.scores
         scores -= self.setting.bias
-        self.record("predict", self.setting.classes[scores.argmax()], reply=reply)
-        return Answer(np.exp(scores - np.logaddexp.reduce(scores)))
+        answer = Answer(np.exp(scores - np.logaddexp.reduce(scores)))
+        self.record("predict", classes[likeliest(answer.probabilities)], reply=reply)
+        return answer
 
     async def probe(self, notes: Sequence[str] = (), thought: str = "") -> None:
         """With `policy.probe`, record what the answer would be now. Nothing later reads it."""

@@ -7,8 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphreact_ray.config.schema import IndexConfig
-from graphreact_ray.graph.format import VectorStore, even_bounds
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import VectorStore, even_bounds, unit_rows
 from graphreact_ray.runtime import tasks
 
 _EXACT_UP_TO = 50_000

@@ -1,1 +1,1 @@
-"""The stored run: its plan, manifest, parts, resume and scoring."""
+"""The stored run: its plan, manifest, parts, evidence, resume, scoring and migrations."""

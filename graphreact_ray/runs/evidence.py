@@ -1,34 +1,153 @@
-"""What the user already knows: descriptions of the classes, a few nodes' labels, and a model's earlier answers."""
+"""What the user already knows: descriptions of the classes, and annotations from tables or from an earlier run.
 
-from dataclasses import dataclass, field
+A run's annotations are carried to another graph by node id and class name. One holds for the text that was seen, and
+that no class fits holds for the classes that there were.
+"""
 
-from graphreact_ray.runs.answers import Answers
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.config.memory_tables import Columns
+from graphreact_ray.config.schema import Config
+from graphreact_ray.errors import InputError, StorageError
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.reader import GraphReader, find_nodes
+from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.graph.versions import find_version
+from graphreact_ray.labels.annotations import CHECKED, KNOWN, PERSON, annotation_schema, tabulate
+from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace, as_lists, reordered
+from graphreact_ray.runs.setting_tables import (
+    digest_of_labels,
+    read_answers,
+    read_descriptions,
+    read_known,
+    unknown_class,
+)
+from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, fingerprint
+from graphreact_ray.tables.rows import listed
 
-EVIDENCE = "evidence.json"
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    descriptions: dict[str, str]  # by class name
+    labels: pa.Table  # people's annotations, one a node, in node order
+    answers: pa.Table  # and models'
+    warnings: list[str]
+
+    def digests(self, space: LabelSpace) -> dict[str, str | None]:
+        """For comparing with a run that is being resumed."""
+        answers = (self.answers["node_index"].to_pylist(), space.numbers(self.answers["label"]).tolist())
+        return {
+            "evidence.descriptions": fingerprint(self.descriptions) if self.descriptions else None,
+            "evidence.labels": digest_of_labels(self.labels, space),
+            "evidence.answers": fingerprint(*answers) if self.answers else None,
+        }
+
+
+def read_evidence(graph: Graph, space: LabelSpace, config: Config) -> Evidence:
+    warnings: list[str] = []
+    descriptions = read_descriptions(config, space)
+    if earlier := _earlier_run(config.evidence.labels, space):
+        earlier.check_finished("its labels may be incomplete")
+        labels = Carrier(earlier, graph, space, warnings).labels()
+    else:
+        labels = read_known(config, graph, space)
+    if earlier := _earlier_run(config.evidence.answers, space):
+        answers = Carrier(earlier, graph, space, warnings).answers()
+    else:
+        answers = read_answers(config, graph, space)
+    evidence = Evidence(descriptions, labels, answers, warnings)
+    warnings += [
+        f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
+        for setting, table in config.evidence
+        if table not in (None, "") and not getattr(evidence, setting)
+    ]
+    return evidence
+
+
+def earlier_graph(run: Run, later: Graph) -> Graph | None:
+    """The graph that a run labelled: among the versions of a later one, or where the run left it."""
+    wanted = run.manifest.identity["graph"]
+    with suppress(StorageError):
+        return find_version(later.folder, wanted) or find_version(Folder(run.manifest.graph), wanted)
+    return None
 
 
 @dataclass(frozen=True)
-class Evidence:
-    descriptions: dict[str, str] = field(default_factory=dict)  # by class name
-    labels: dict[int, int] = field(default_factory=dict)  # a class number or `NO_CLASS`, by node number
-    checked: list[int] = field(default_factory=list)  # those of the nodes that an earlier run had asked a person about
-    answers: Answers | None = None
-    warnings: list[str] = field(default_factory=list, compare=False)
+class Carrier:
+    """Gives a run's annotations as far as they hold on a graph, whose classes include the run's."""
 
-    @classmethod
-    def load(cls, run: Folder) -> "Evidence":
-        stored = run.read_json(EVIDENCE)
-        labels = {int(node): label for node, label in stored["labels"].items()}
-        return cls(stored["descriptions"], labels, stored.get("checked", []))
+    run: Run
+    graph: Graph
+    space: LabelSpace
+    warnings: list[str]  # that it adds to
+    old: Graph | None = None  # the run's own graph, if it has moved
 
-    def save(self, run: Folder) -> None:
-        """For `learn`, which may come after the user's files have gone. The answers are in the run already."""
-        run.write_json(EVIDENCE, {"descriptions": self.descriptions, "labels": self.labels, "checked": self.checked})
+    def answers(self) -> pa.Table:
+        rows, changed = self._holding(self.run.answers(annotation_schema(pa.string()).names), "answers")
+        if changed:
+            logger.info("Answers left out, since their node's text has changed: %s", f"{len(changed):,}")
+        probabilities = reordered(self.run.space.matrix(rows), self.run.space.classes, self.space.classes)
+        return tabulate(rows.schema, rows, probabilities=as_lists(probabilities), stop_reason="completed")
 
-    @property
-    def digests(self) -> dict[str, str | None]:
-        """For comparing with a run that is being resumed."""
-        contents = {"evidence.descriptions": self.descriptions, "evidence.labels": self.labels}
-        digests = {key: fingerprint(content) if content else None for key, content in contents.items()}
-        return digests | {"evidence.answers": self.answers.digest if self.answers else None}
+    def labels(self) -> pa.Table:
+        people = self.run.store.people()
+        purposes = np.where(np.isin(people.standing["node_index"], list(people.checked)), CHECKED, KNOWN)
+        rows = tabulate(people.rows.schema, people.standing, kind=PERSON, purpose=purposes, audit=None)
+        rows, changed = self._holding(rows, "people's labels")
+        if changed:
+            self.warnings.append(
+                f"People's labels are left out for nodes whose text has changed ({len(changed):,}): {listed(changed)}. "
+                "Where one still holds, give it to `learn` again."
+            )
+        return rows
+
+    def _holding(self, rows: pa.Table, what: str) -> tuple[pa.Table, list[object]]:
+        """The rows with the graph's own ids and numbers, and the ids of those whose text has changed."""
+        before = self.run.space
+        rows = rows.filter(pc.field("node_id").is_valid())
+        if any(name not in before.classes and at != self.space.other for at, name in enumerate(self.space.classes)):
+            logger.info("There are new classes, so any %s that say that no class fits are left out", what)
+            rows = rows.filter(before.numbers(rows["label"]) != before.number_of[NO_CLASS_NAME])
+        nodes = find_nodes(self.graph, rows["node_id"].to_pylist())
+        order = np.argsort(nodes)[(nodes == NO_NODE).sum() :]
+        rows, nodes = rows.take(order), nodes[order]
+        reader = GraphReader(self.graph)
+        digests = reader.digests(nodes)
+        seen = self._texts_seen(rows, what)
+        holds = np.ones(len(rows), bool) if seen is None else seen == digests
+        schema = annotation_schema(self.graph.id_type)
+        rows = tabulate(schema, rows, node_id=reader.ids(nodes), node_index=nodes, digest=digests)
+        return rows.filter(holds), rows["node_id"].filter(~holds).to_pylist()
+
+    def _texts_seen(self, rows: pa.Table, what: str) -> np.ndarray | None:
+        if not rows["digest"].null_count:
+            return np.asarray(rows["digest"])
+        if old := self.old or earlier_graph(self.run, self.graph):
+            return GraphReader(old).digests(rows["node_index"])
+        self.warnings.append(
+            f"The graph that {self.run.folder} labelled is no longer at {self.run.manifest.graph}, "
+            f"so its {what} are used even where a node's text has changed."
+        )
+        return None
+
+
+def _earlier_run(source: str | Columns | None, space: LabelSpace) -> Run | None:
+    """The run that a setting names, if it names one. Its classes must all be there still."""
+    if not (source and isinstance(source, str) and Folder(source).is_folder()):
+        return None
+    run = Run.open(source)
+    for number, name in enumerate(run.space.classes):
+        if number == run.space.other and name not in space.classes:
+            raise InputError(f"{run.folder} could say that no class fits. Add policy.other={name}.")
+        if name not in space.classes:
+            raise unknown_class(name, space.classes, str(run.folder))
+    return run

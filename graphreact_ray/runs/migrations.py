@@ -1,72 +1,315 @@
-"""What earlier releases stored about people's labels and a run's engines, converted as it is read."""
+"""The one place that knows what earlier releases stored.
 
-from collections.abc import Collection
+A run of format 1 (releases 0328a70 and cfef17e) is read through `Format1`, which converts what is asked for and writes
+nothing. `migrate` copies that view into today's files, then changes `run.json`, and only then deletes the old ones.
+"""
+
+import fnmatch
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.config.schema import Config
-from graphreact_ray.reasoning.trace import KNOWN
-from graphreact_ray.runs.parts import class_numbers
-from graphreact_ray.runs.resume import identity_of
-from graphreact_ray.runs.stored_run import CONFIG, Run
+from graphreact_ray.config.schema import CASCADE, RECORDED, Config
+from graphreact_ray.errors import GraphReActError, InputError
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.shard import DIGEST
+from graphreact_ray.graph.versions import VERSION, versions_in
+from graphreact_ray.labels.annotations import (
+    ASKED,
+    AUDIT,
+    GIVEN,
+    HAS_LABEL,
+    KNOWN,
+    MODEL,
+    PERSON,
+    aligned,
+    among,
+    annotation_schema,
+    offer,
+    tabulate,
+    teacher_name,
+)
+from graphreact_ray.labels.audit import Draw
+from graphreact_ray.labels.people import People
+from graphreact_ray.labels.resolve import BY_PERSON
+from graphreact_ray.labels.space import NO_CLASS_NAME
+from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts
+from graphreact_ray.runs.resume import DECISIVE, identity_of
+from graphreact_ray.runs.setting_tables import digest_of_labels, read_descriptions, read_known
+from graphreact_ray.runs.store import (
+    APPLY,
+    AUDITED,
+    CALIBRATION,
+    CONFIG,
+    DESCRIPTIONS,
+    EVERY_NODE,
+    FORMAT,
+    MANIFEST,
+    METRICS,
+    REVIEWS,
+    SIDE_PART,
+    STUDENT,
+    RunManifest,
+    Store,
+)
+from graphreact_ray.storage import Folder, cache_folder, fingerprint
 
-_DRAWN = "reviews/drawn.npy"
-_STREAM = 2
-
-
-def log(run: Run, stored: pa.Table) -> pa.Table:
-    """Release cfef17e noted neither which labels `review` had asked for, nor which audits the run had drawn.
-
-    So a label that taught counts as given, and only the answers for drawn nodes make an audit.
-    """
-    if "audit" in stored.column_names:
-        return stored
-    as_given = pc.replace_substring_regex(stored["ref"], "^review:", "given:")
-    refs = pc.if_else(stored["label"].is_valid(), as_given, stored["ref"])
-    is_drawn = np.asarray(pc.starts_with(refs, "audit:")) & np.isin(stored["node_index"], _drawn(run))
-    seeds = pa.array(np.full(len(stored), run.manifest.identity["select.seed"]), mask=~is_drawn)
-    stored = stored.set_column(stored.schema.names.index("ref"), "ref", refs)
-    return stored.append_column("audit", seeds).append_column("digest", pa.nulls(len(stored), pa.string()))
-
-
-def draws(run: Run, log: pa.Table, known: Collection[int]) -> list[dict[str, Any]]:
-    """Release cfef17e kept the drawn nodes as one set, and drew none that had a label.
-
-    They are put in the order of the default seed. For nodes that another seed drew, it is as fair as any. That order
-    takes the predictions, so a command that will replace them must `settle_draws` first.
-    """
-    drawn = _drawn(run)
-    if not len(drawn):
-        return []
-    seed = run.manifest.identity["select.seed"]
-    selected = np.union1d(run.predictions(["node_index"])["node_index"], drawn)
-    order = np.random.default_rng([seed, _STREAM]).permutation(selected)
-    earlier = log.filter(pc.field("digest").is_null() & pc.field("label").is_valid() & pc.field("audit").is_null())
-    outside = sorted({*earlier["node_index"].to_pylist(), *known})
-    nodes = order[np.isin(order, np.setdiff1d(drawn, outside))].tolist()
-    return [{"seed": seed, "planned": len(drawn), "outside": outside, "given": {}, "nodes": nodes}]
-
-
-def known_labels(run: Run, log: pa.Table) -> dict[int, int]:
-    """Release 0328a70 kept `evidence.labels` only in the predictions."""
-    is_known = (pc.field("stop_reason") == KNOWN) & ~pc.field("node_index").isin(log["node_index"].unique())
-    rows = run.predictions(["node_index", "label", "stop_reason"]).filter(is_known)
-    numbers = class_numbers(rows["label"], run.manifest.classes)
-    return dict(zip(rows["node_index"].to_pylist(), numbers.tolist(), strict=True))
-
-
-def identity(run: Run, now: dict[str, Any]) -> dict[str, Any]:
-    """Releases up to cfef17e kept the engines' settings only in `config.yaml`, and noted no revision and no code.
-
-    What they did not note is taken to be as it is `now`. A setting that they lacked had its default.
-    """
-    config = run.config() if run.folder.exists(CONFIG) else Config()
-    unknown = {key: now.get(key) for key in ("llm.revision", "embedding.revision", "policy.code")}
-    return identity_of(Config(llm=config.llm), tuple(now), {}) | unknown | run.manifest.identity
+_CASCADE = "cascade"
+_ANSWERS = "answers"
+_EVIDENCE = "evidence.json"
+_TEXTS = "answered_texts.parquet"
+_LOG = f"{REVIEWS}/labels.parquet"
+_DRAWN = f"{REVIEWS}/drawn.npy"
+_UNTRACKED = "untracked.txt"
 
 
-def _drawn(run: Run) -> np.ndarray:
-    return run.folder.load_array(_DRAWN) if run.folder.exists(_DRAWN) else np.zeros(0, np.int64)
+def open_store(folder: Folder) -> Store:
+    manifest = folder.read_manifest(MANIFEST, RunManifest, "run")
+    if manifest.format == FORMAT:
+        return Store(folder, manifest)
+    # The engines' settings were kept only in `config.yaml`, and a setting that was not there yet had its default.
+    config = Store(folder, manifest).config() if folder.exists(CONFIG) else Config()
+    assumed = identity_of(Config(llm=config.llm), (*DECISIVE, "evidence."), {})
+    manifest.identity = {key: value for key, value in assumed.items() if key != "llm.revision"} | manifest.identity
+    manifest.levels = config.policy.levels
+    if "predicted_from" in manifest.identity:
+        manifest.strategy = APPLY
+    elif manifest.identity["policy.name"] != CASCADE:
+        manifest.strategy = EVERY_NODE
+    return Format1(folder, manifest)
+
+
+def migrate(store: Store, graph: Graph, selected: np.ndarray) -> Store:
+    """The run in today's format, with no draft. The caller holds the lease."""
+    store.settle_draft()
+    if not isinstance(store, Format1):
+        return store
+    old = replace(store, graph=graph, nodes=selected)
+    folder = old.folder
+    new = Store(folder, old.manifest.model_copy(update={"format": FORMAT}))
+    folder.write_json(DESCRIPTIONS, old.descriptions())
+    for parts, target in ((old.parts(below), new.parts(below)) for below in (None, CALIBRATION)):
+        for kind in (TRACES, ANNOTATIONS):
+            for number in {*parts.numbers(kind), *target.numbers(kind)}:
+                target.write(kind, number, parts.table(kind, number))
+    people = old.people()
+    new.write_people(people)
+    for draw in people.draws.values():
+        new.write_draw(draw)
+    if len(audit := old.audit(people)):
+        new.write_audit(audit)
+    if str(old.student()) != str(new.student()):
+        folder.copy_folder(STUDENT, old.student())
+    if folder.exists(METRICS) and folder.exists(f"{_CASCADE}/summary.json") and new.manifest.strategy == CASCADE:
+        metrics = folder.read_json(METRICS)
+        metrics["cascade"]["warnings"] = folder.read_json(f"{_CASCADE}/summary.json").get("warnings", [])
+        folder.write_json(METRICS, metrics)
+    new.save()
+    for name in (_CASCADE, _ANSWERS, _EVIDENCE, _TEXTS, _LOG, _DRAWN, f"{CALIBRATION}/{PREDICTIONS}"):
+        folder.delete(name)
+    return new
+
+
+@dataclass
+class Format1(Store):
+    graph: Graph | None = None  # It gives the digests that were not stored.
+    nodes: np.ndarray | None = None  # the selected ones, which an unfinished run's predictions do not show
+
+    drafted = (_LOG, AUDITED, f"{_CASCADE}/summary.json", METRICS)
+
+    def parts(self, below: str | None = None) -> Parts:
+        return _Format1Parts(**vars(super().parts(below)), store=self, below=below)
+
+    def selected(self) -> np.ndarray:
+        return super().selected() if self.nodes is None else self.nodes
+
+    def student(self) -> Folder:
+        """Release 0328a70 kept only the prior, which explains the labels. It becomes a student that knows no more."""
+        old = self.folder / _CASCADE
+        if super().student().exists("student.json") or not old.exists("summary.json"):
+            return super().student()
+        prior = {f"prior.{name}": array for name, array in old.read_tensors("prior.safetensors").items()}
+        manifest: dict[str, Any] = {
+            "format": 1,
+            "student": None,
+            "smoothing": old.read_json("summary.json")["smoothing"],
+        }
+        manifest |= {"classes": self.manifest.classes, "width": len(prior["prior.centre"])}
+        manifest |= {"embedding": dict.fromkeys(("model", "max_tokens", "prefix")), "uses_own_answers": False}
+        folder = Folder(cache_folder()) / f"student-{fingerprint(str(old), old.digest('prior.safetensors'))}"
+        folder.write_tensors("student.safetensors", prior)
+        folder.write_json("student.json", manifest)
+        return folder
+
+    def descriptions(self) -> dict[str, str]:
+        """Release 0328a70 kept only the name of their file."""
+        if self.folder.exists(DESCRIPTIONS):
+            return super().descriptions()
+        if self.folder.exists(_EVIDENCE):
+            return dict(self.folder.read_json(_EVIDENCE)["descriptions"])
+        found = read_descriptions(self.config(), self.manifest.space)
+        if (fingerprint(found) if found else None) != self.manifest.identity["evidence.descriptions"]:
+            raise InputError(f"evidence.descriptions has changed since {self.folder} was made. Give `run` again first.")
+        return found
+
+    def people(self) -> People:
+        """An audit was one set of nodes, which had no label. The default seed's order of them is as fair as any."""
+        seed = self.manifest.identity["select.seed"]
+        drawn = self.folder.load_array(_DRAWN) if self.folder.exists(_DRAWN) else np.zeros(0, np.int64)
+        log = self._log(drawn, seed)
+        rows = pa.concat_tables([self._known(log), log])
+        draws = {}
+        if len(drawn):
+            outside = np.unique(rows.filter(HAS_LABEL & pc.field("audit").is_null())["node_index"]).tolist()
+            order = np.random.default_rng([seed, 2]).permutation(np.union1d(self.selected(), drawn))
+            nodes = order[np.isin(order, np.setdiff1d(drawn, outside))].tolist()
+            draws[seed] = Draw(seed=seed, planned=len(drawn), outside=outside, given={}, nodes=nodes)
+        return People(self.manifest.space, rows, draws | super().people().draws)
+
+    def audited(self, draw: Draw) -> pa.Table:
+        """Nodes with no answer were left out. Their predictions are the run's own."""
+        rows = self.parts().rows_of(PREDICTIONS, np.array(draw.nodes), self.selected())
+        return pa.concat_tables([rows.select(["node_index", "probabilities"]), super().audited(draw)])
+
+    def annotations(self, rows: pa.Table, **columns: Any) -> pa.Table:
+        """For rows with `node_id` and `node_index`. A digest that cannot be found stays null."""
+        digests = aligned(self._digests, rows["node_index"])["digest"]
+        if self.graph:
+            digests = GraphReader(self.graph).digests(rows["node_index"])
+        schema = annotation_schema(pa.type_for_alias(self.manifest.id_type))
+        return tabulate(schema, rows, **({"digest": digests, "classes": offer(self.manifest.classes)} | columns))
+
+    @cached_property
+    def _digests(self) -> pa.Table:
+        """Those of answers were in a file of their own, and those of people's labels beside the student."""
+        tables = [pa.schema({"node_index": pa.int64(), "digest": DIGEST}).empty_table()]
+        if self.folder.exists(_TEXTS):
+            tables.append(self.folder.read_table(_TEXTS))
+        if self.current.exists(f"{STUDENT}/lessons.parquet"):
+            seen = self.current.read_table(f"{STUDENT}/lessons.parquet", ["id", "digest"])[::-1]
+            rows = self._by_person()
+            found = seen["digest"].take(pc.index_in(rows["node_id"].cast(pa.string()), seen["id"]))
+            tables.append(pa.table({"node_index": rows["node_index"], "digest": found}))
+        return pa.concat_tables(tables)
+
+    def _by_person(self) -> pa.Table:
+        rows = self.parts().whole(PREDICTIONS, ["node_id", "node_index", "label", "stop_reason"])
+        return rows.filter(pc.field("stop_reason") == BY_PERSON).drop_columns("stop_reason")
+
+    def _log(self, drawn: np.ndarray, seed: int) -> pa.Table:
+        """Which labels `review` had asked for was not noted, so all that taught count as given."""
+        if not self.current.exists(_LOG):
+            return super().people().rows[:0]
+        log = self.current.read_table(_LOG, ["id", "label", "ref", "file", "time", "node_index"])
+        is_audit = np.asarray(pc.starts_with(log["ref"], "audit:"))
+        return self.annotations(
+            log,
+            node_id=log["id"].cast(self.manifest.id_type),
+            confidence=pc.if_else(log["label"].is_valid(), 1.0, None),
+            by=[Path(file).name for file in log["file"].to_pylist()],
+            kind=np.where(is_audit, AUDIT, PERSON),
+            purpose=np.where(is_audit, AUDIT, GIVEN),
+            audit=pa.array(np.full(len(log), seed), mask=~(is_audit & np.isin(log["node_index"], drawn))),
+        )
+
+    def _known(self, log: pa.Table) -> pa.Table:
+        """Release 0328a70 kept `evidence.labels` only in the predictions, and both kept ids only there."""
+        rows = self._by_person().filter(~among(log["node_index"].to_pylist()))
+        if self.folder.exists(_EVIDENCE):
+            labels = self.folder.read_json(_EVIDENCE)["labels"]
+            nodes = np.array(list(map(int, labels)), np.int64)
+            ids = GraphReader(self.graph).ids(nodes) if self.graph else aligned(self._by_person(), nodes)["node_id"]
+            names = self.manifest.space.names(np.array(list(labels.values()), int))
+            rows = pa.table({"node_id": ids, "node_index": nodes, "label": names.fill_null(NO_CLASS_NAME)})
+        elif self.graph and self.folder.exists(CONFIG):
+            with suppress(GraphReActError):  # Its file also has the nodes that were not selected.
+                listed = read_known(self.config(), self.graph, self.manifest.space)
+                if digest_of_labels(listed, self.manifest.space) == self.manifest.identity["evidence.labels"]:
+                    rows = listed.select(rows.column_names)
+        return self.annotations(rows, confidence=1.0, by="evidence.labels", kind=PERSON, purpose=KNOWN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Format1Parts(Parts):
+    """Answers were rows like predictions: a cascade's in a folder for each round, and others in the run's own parts."""
+
+    store: Format1
+    below: str | None
+
+    def numbers(self, kind: str) -> list[int]:
+        if kind == PREDICTIONS:
+            return super().numbers(kind)
+        return list(self._members) if self._has_rounds else self._own.numbers(PREDICTIONS)
+
+    def table(self, kind: str, number: int, columns: Sequence[str] | None = None) -> pa.Table:
+        if kind == PREDICTIONS:
+            return super().table(kind, number, columns)
+        if self._has_rounds:
+            rows, steps = (table.filter(among(self._members.get(number, []))) for table in self._rounds)
+        else:
+            rows, steps = self._read(self._own, number, 1)
+        table = steps if kind == TRACES else self._as_annotations(rows, steps)
+        return table.select(columns or table.column_names).replace_schema_metadata(self.schema(kind).metadata)
+
+    @property
+    def _has_rounds(self) -> bool:
+        return not self.below and self.store.manifest.strategy != EVERY_NODE
+
+    @cached_property
+    def _own(self) -> Parts:
+        """From the first `learn` on, they were kept apart from the predictions."""
+        is_apart = not self.below and self.store.current.exists(_LOG)
+        return Parts(self.folder, self.stamp, self.size, self.id_type, self.folder / _ANSWERS if is_apart else None)
+
+    @cached_property
+    def _rounds(self) -> list[pa.Table]:
+        names = fnmatch.filter((self.folder / _CASCADE).names(), "round-*[0-9]")
+        found = [self._read(self._own, -1, 0)]
+        for turn in sorted(int(name.removeprefix("round-")) for name in names):
+            parts = Parts(self.folder / _CASCADE / f"round-{turn}", self.stamp, SIDE_PART, self.id_type)
+            found += [self._read(parts, number, turn) for number in parts.numbers(PREDICTIONS)]
+        return [pa.concat_tables(tables).sort_by("node_index") for tables in zip(*found, strict=True)]
+
+    @cached_property
+    def _members(self) -> Members:
+        return self.split(np.unique(self._rounds[0]["node_index"]), self.store.selected())
+
+    def _read(self, parts: Parts, number: int, turn: int) -> tuple[pa.Table, pa.Table]:
+        rows = parts.table(PREDICTIONS, number).filter(pc.field("stop_reason") != BY_PERSON)
+        steps = tabulate(self.schema(TRACES), parts.table(TRACES, number), round=turn)
+        rows = rows.append_column("round", pa.array(np.full(len(rows), turn, np.int32)))
+        return rows, steps.filter(among(rows["node_index"].to_pylist()))
+
+    def _as_annotations(self, rows: pa.Table, steps: pa.Table) -> pa.Table:
+        """A shortlist shows in the classes that have any probability."""
+        identity, space = self.store.manifest.identity, self.store.manifest.space
+        recorded = np.isin(rows["node_index"], steps.filter(pc.field("action") == RECORDED)["node_index"])
+        policy = identity["policy.teacher" if self._has_rounds else "policy.name"]
+        by = np.where(recorded, "evidence.answers", teacher_name(identity["llm.model"], policy))
+        columns = {"by": by, "kind": MODEL, "purpose": np.where(recorded, RECORDED, ASKED)}
+        if self._has_rounds:
+            offers = (space.matrix(rows) > 0) | (recorded | np.asarray(rows["label"].is_null(), bool))[:, None]
+            columns["classes"] = [offer(itertools.compress(space.classes, row)) for row in offers]
+        return self.store.annotations(rows, **columns)
+
+
+def is_untracked(graph: Graph) -> bool:
+    """Whether release 0328a70 made this version. It wrote no `version.json`, and its runs leave no note."""
+    return graph.data.exists(_UNTRACKED) or not graph.data.exists(VERSION)
+
+
+def migrate_graph(folder: Folder) -> None:
+    """Let the current version outlast `graph.json`."""
+    current = next(versions_in(folder), None)
+    if current and is_untracked(current):
+        current.data.write_text(_UNTRACKED, "An earlier release made this version, and did not note its runs.\n")
+        current.data.write_json(VERSION, current.manifest.model_dump())

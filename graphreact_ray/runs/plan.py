@@ -8,6 +8,7 @@ from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
+from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.evidence import Evidence
 
@@ -19,18 +20,14 @@ class Plan:
     graph: Graph
     config: Config
     nodes: np.ndarray  # the selected ones, ascending
-    policy: Policy  # what trajectories follow
-    asks_llm: bool
+    space: LabelSpace
+    policy: Policy | None  # what trajectories follow, if the LLM is asked
     only_chooses: bool  # whether a model that is good at choosing a class, and poor at writing, would do
     evidence: Evidence
     user_templates: dict[str, str]
     checkpoint: Checkpoint | None
     corpus: Graph | None
     listed: np.ndarray | None = None  # the nodes that `select.ids` names
-
-    @property
-    def classes(self) -> list[str]:
-        return self.config.policy.classes_for(self.graph.manifest.classes)
 
     def with_seed(self, seed: int) -> "Plan":
         select = self.config.select.replace(seed=seed)

@@ -7,8 +7,18 @@ from typing import Any
 from graphreact_ray.config.schema import Config
 from graphreact_ray.config.secrets import without_secrets
 from graphreact_ray.errors import InputError
-from graphreact_ray.runtime import lease
+from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder, fingerprint
+
+# Who answers. A resume with another is refused, unless `run.allow_change` names it.
+TEACHER = ("llm.base_url", "llm.backend", "llm.revision", "policy.code")
+# How it is asked. These must be free to mend a failure, so a change is allowed, and the run tells of it.
+MANNER = ("llm.dtype", "llm.request_args", "llm.engine_args", "llm.top_logprobs")
+# The settings that can change a prediction. All others may differ when a run resumes.
+DECISIVE = (
+    *("llm.model", "llm.context", "llm.chat_template", "prompts.node_chars", "prompts.retrieved_chars"),
+    *("policy.", "domain.", "calibration.", "select.", "index.probes", "index.space", *TEACHER, *MANNER),
+)
 
 
 def identity_of(config: Config, decisive: tuple[str, ...], user_templates: Mapping[str, str]) -> dict[str, Any]:
@@ -28,10 +38,7 @@ def check_same(folder: Folder, before: dict[str, Any], now: dict[str, Any], othe
 
 
 def code_digest(policy: Callable[..., Any]) -> str | None:
-    """Of a user's policy, with the functions and constants of its module that it uses. Comments and layout may change.
-
-    The built-in policies give the same answers in every release.
-    """
+    """Of a user's policy, with what it uses of its module's functions and constants, but not their layout."""
     module = policy.__module__
     seen = set()
 
@@ -60,6 +67,6 @@ def _names_in(code: CodeType) -> list[str]:
 def check_is_own_or_empty(folder: Folder, marker: str, kind: str) -> None:
     if folder.exists(marker):
         return
-    others = [name for name in folder.names() if name != lease.FILE]
+    others = [name for name in folder.names() if name != LEASE]
     if others:
         raise InputError(f"{folder} holds {others[0]} and is not a {kind}. Give --out a new or empty folder.")

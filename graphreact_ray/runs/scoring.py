@@ -1,6 +1,8 @@
-"""The one scorer. A failed node counts as wrong, and a node without a true label is not scored."""
+"""A run's metrics, from true labels and from its audit. A label that a person gave is never scored."""
 
+import logging
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,120 +12,65 @@ import pyarrow.compute as pc
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED, read_labels
 from graphreact_ray.graph.selection import read_splits
-from graphreact_ray.reasoning.trace import KNOWN
-from graphreact_ray.runs.answers import round_name, round_numbers
-from graphreact_ray.runs.audit import Audit
-from graphreact_ray.runs.levels import Levels
-from graphreact_ray.runs.parts import (
-    CALIBRATION,
-    COSTS,
-    PREDICTIONS,
-    TRACES,
-    Parts,
-    class_numbers,
-    probabilities_of,
-    spent_tokens,
-)
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.labels.audit import Audit
+from graphreact_ray.labels.resolve import BY_PERSON
+from graphreact_ray.labels.scores import score
+from graphreact_ray.runs.parts import COSTS, PREDICTIONS
+from graphreact_ray.runs.store import CALIBRATION, METRICS, Store
+
+logger = logging.getLogger(__name__)
 
 
-def wilson_interval(hits: int, total: int) -> list[float]:
-    """The 95% interval of a proportion."""
-    from scipy.stats import binomtest
-
-    return [float(end) for end in binomtest(hits, total).proportion_ci(method="wilson")]
-
-
-def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    predicted = predicted[truth != UNLABELLED]
-    truth = truth[truth != UNLABELLED]
-    if not len(truth):
-        return {"scored": 0, "accuracy": None, "accuracy_ci": None, "macro_f1": None}
-    from sklearn.metrics import f1_score
-
-    hits = int((truth == predicted).sum())
-    return {
-        "scored": len(truth),
-        "accuracy": hits / len(truth),
-        "accuracy_ci": wilson_interval(hits, len(truth)),
-        "macro_f1": float(f1_score(truth, predicted, labels=np.unique(truth), average="macro", zero_division=0)),
-    }
+def true_labels(rows: pa.Table, labels: np.ndarray | None) -> np.ndarray:
+    """The class that each prediction is scored against, given the graph's `labels`."""
+    truth = UNLABELLED if labels is None else labels[np.asarray(rows["node_index"])]
+    return np.where(pc.equal(rows["stop_reason"], BY_PERSON), UNLABELLED, truth)
 
 
-def costs(parts: Parts) -> dict[str, int]:
-    def of_part(number: int) -> list[int]:
-        return [pc.sum(column, min_count=0).as_py() for column in parts.table(TRACES, number, COSTS).columns]
-
-    totals = np.sum([[0] * len(COSTS), *parts.map(of_part)], axis=0)
-    return dict(zip(COSTS, totals.tolist(), strict=True))
-
-
-def tokens_in_traces(run: Run) -> int:
-    """What a run has committed of its token budget, even if it is unfinished."""
-    below = [round_name(number) for number in round_numbers(run.folder)] if run.is_cascade else [None, CALIBRATION]
-    return sum(spent_tokens(costs(run.parts(name))) for name in below)
-
-
-def true_labels(rows: pa.Table, graph: Graph) -> np.ndarray:
-    """The true class of each prediction. A label that a person gave is never scored."""
-    given = np.asarray(pc.equal(rows["stop_reason"], KNOWN))
-    return np.where(given, UNLABELLED, read_labels(graph)[np.asarray(rows["node_index"])])
-
-
-def score_run(run: Run, graph: Graph, of_strategy: dict[str, Any]) -> dict[str, Any]:
-    """What `metrics.json` holds. The token counts include calibration, whose share is also given."""
-    rows = run.predictions(["node_index", "label", "stop_reason", "status"])
-    audit = Audit.read(run)
-    predicted = class_numbers(rows["label"], run.manifest.classes)
-    truth = true_labels(rows, graph)
-    labelling = costs(run.parts())
-    calibration = costs(run.parts(CALIBRATION))
+def write_metrics(store: Store, graph: Graph, of_strategy: dict[str, Any], warnings: Sequence[str] = ()) -> None:
+    """This finishes a run. The token counts include calibration, whose share is also given."""
+    rows = store.parts().whole(PREDICTIONS, ["node_index", "label", "stop_reason", "status"])
+    audit = store.audit(store.people())
+    predicted = store.manifest.space.numbers(rows["label"])
+    labels = read_labels(graph)
+    truth = true_labels(rows, labels)
+    labelling = store.parts().costs()
+    calibration = store.parts(CALIBRATION).costs()
+    own_warnings = [warning for figures in of_strategy.values() for warning in figures.get("warnings", [])]
     metrics = {
         "nodes": len(rows),
         "failed": len(rows.filter(pc.field("status") == "failed")),
         **score(truth, predicted),
         **{name: labelling[name] + calibration[name] for name in COSTS},
-        "seconds": round(run.manifest.seconds, 2),
+        "seconds": round(store.manifest.seconds, 2),
         "calibration": calibration,
         "audit": audit.summary(),
         **of_strategy,
-        "warnings": [*of_strategy["warnings"], *audit.warnings(), *run.manifest.changes],
+        "warnings": [*own_warnings, *audit.warnings(), *store.manifest.changes, *warnings],
     }
-    levels = score_levels(run, graph)
-    if levels:
+    if levels := score_levels(store, labels, audit):
         metrics["levels"] = levels
     if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
         splits = read_splits(graph).take(rows["node_index"])
         metrics["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
-    return metrics
+    store.current.write_json(METRICS, metrics)
+    for warning in metrics["warnings"]:
+        logger.warning("%s", warning)
 
 
-def score_levels(run: Run, graph: Graph | None) -> list[dict[str, Any]]:
+def score_levels(store: Store, labels: np.ndarray | None, audit: Audit) -> list[dict[str, Any]]:
     """Accuracy at each of `policy.levels`, from the top down, on true labels and on the audit."""
-    levels = Levels.of(run).if_layered
-    if not levels:
+    space = store.manifest.space
+    if not space.parents:
         return []
-    parts = run.parts()
-    labels = read_labels(graph) if graph else None
-
-    def of_part(number: int) -> np.ndarray:
-        """The true classes, and then a row of predictions for each level."""
-        rows = parts.table(PREDICTIONS, number, ["node_index", "stop_reason", "probabilities"])
-        rows = rows.filter(pc.field("stop_reason") != KNOWN)
-        nodes = np.asarray(rows["node_index"])
-        probabilities = probabilities_of(nodes, rows, len(parts.classes))
-        truth = np.full(len(nodes), UNLABELLED) if labels is None else labels[nodes]
-        return np.array([truth, *(level.likeliest(probabilities)[0] for level in levels)])
-
-    truth, *predictions = np.hstack([np.zeros((len(levels) + 1, 0), int), *parts.map(of_part)])
-    audit = Audit.read(run)
-    figures = []
-    for number, (level, predicted) in enumerate(zip(levels, predictions, strict=True), 1):
-        scores = score(level.above(truth), predicted)
-        figures.append(
-            {"level": number, "classes": len(level.names), **scores, "audit": audit.at_level(level).summary()}
-        )
-    return figures
+    pieces = [np.zeros((len(space.levels) + 1, 0), int)]
+    for _, rows in store.parts().each(PREDICTIONS, ["node_index", "stop_reason", "probabilities"]):
+        pieces.append(np.array([true_labels(rows, labels), *(at.decide(space.matrix(rows))[0] for at in space.levels)]))
+    truth, *predictions = np.hstack(pieces)
+    return [
+        {"level": number, "classes": len(at), **score(at.above(truth), predicted), "audit": audit.at(at).summary()}
+        for number, (at, predicted) in enumerate(zip(space.levels, predictions, strict=True), 1)
+    ]
 
 
 def _ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray, splits: pa.ChunkedArray) -> dict[str, float]:

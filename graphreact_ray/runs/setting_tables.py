@@ -1,22 +1,35 @@
-"""Reading a table that a setting names, or holds."""
+"""Reading the tables that settings name, or hold: `evidence.*` and `select.ids`."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
-from graphreact_ray.config.memory_tables import Columns
 from graphreact_ray.config.schema import EVIDENCE_COLUMNS, Config
-from graphreact_ray.errors import InputError
+from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.ids import read_ids
+from graphreact_ray.graph.reader import GraphReader, read_ids
 from graphreact_ray.graph.shard import NO_NODE
-from graphreact_ray.storage import Folder
+from graphreact_ray.labels.annotations import (
+    KNOWN,
+    MODEL,
+    PERSON,
+    annotation_schema,
+    answer_columns,
+    just_now,
+    tabulate,
+)
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.matching import positions
-from graphreact_ray.tables.naming import rows_in_memory
+from graphreact_ray.tables.matching import class_positions, positions
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Rows, quoted
+from graphreact_ray.tables.spreadsheet import number_in
 
 _WANTED = {
     "evidence.descriptions": Wanted(EVIDENCE_COLUMNS["descriptions"]),
@@ -26,17 +39,41 @@ _WANTED = {
 }
 
 
-def read_table(key: str, table: str | Columns | None, reader: Reader) -> Iterable[Rows]:
-    if not table:
-        return []
-    wanted = _WANTED[key]
-    if not isinstance(table, str):
-        return rows_in_memory(pa.table(table), key, wanted)
-    folder, name = Folder.of_file(table)
-    if not folder.exists(name):
-        columns = f"column{'s' * (len(wanted.required) > 1)} {' and '.join(wanted.required)}"
-        raise InputError(f"{folder}/{name} is not there. Give a table with the {columns}.")
-    return reader.rows(folder, name, wanted)
+def read_descriptions(config: Config, space: LabelSpace) -> dict[str, str]:
+    described: dict[str, str] = {}
+    for rows in _filled(config, "evidence.descriptions", "description"):
+        texts = [" ".join(text.split()) for text in rows.table["description"].to_pylist()]
+        described |= dict(zip(_class_names(rows, space.classes), texts, strict=True))
+    return described
+
+
+def read_known(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
+    """`evidence.labels`, as annotations."""
+    found = _by_node(config, "evidence.labels", graph, list(space.number_of))
+    columns = {"label": [name for name, _ in found.values()], "by": _giver(config, "evidence.labels")}
+    return annotate(graph, space, list(found), **columns, confidence=1.0, kind=PERSON, purpose=KNOWN)
+
+
+def read_answers(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
+    """What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest."""
+    found = _by_node(config, "evidence.answers", graph, space.classes)
+    confidence = np.array([stated for _, stated in found.values()], np.float32)[:, None]
+    named = space.one_hot(space.number_of[name] for name, _ in found.values())
+    answers = answer_columns(space, (1 - confidence) / len(space) + confidence * named)
+    by = _giver(config, "evidence.answers")
+    return annotate(graph, space, list(found), **answers, by=by, kind=MODEL, stop_reason="completed")
+
+
+def annotate(graph: Graph, space: LabelSpace, nodes: ArrayLike, **columns: Any) -> pa.Table:
+    """Annotations that are made now, of these nodes' texts, with every class on offer."""
+    reader = GraphReader(graph)
+    seen = {"node_id": reader.ids(nodes), "digest": reader.digests(nodes), "node_index": nodes}
+    return tabulate(annotation_schema(graph.id_type), **(seen | just_now(space) | columns))
+
+
+def digest_of_labels(rows: pa.Table, space: LabelSpace) -> str | None:
+    labels = dict(zip(rows["node_index"].to_pylist(), space.numbers(rows["label"]).tolist(), strict=True))
+    return fingerprint(labels) if labels else None
 
 
 def without_unread_columns(config: Config) -> Config:
@@ -52,23 +89,70 @@ def without_unread_columns(config: Config) -> Config:
 
 
 def listed_nodes(graph: Graph, config: Config) -> np.ndarray | None:
-    """The nodes of `select.ids`, ascending. An id may be repeated, and an empty cell says nothing."""
+    """The nodes of `select.ids`, ascending. An id may be repeated."""
     table = config.select.ids
     if table is None:
         return None
-    known = read_ids(graph)
-    found = [np.zeros(0, np.int64)]
-    for rows in read_table("select.ids", table, Reader(config=config.source)):
-        ids = rows.table["id"].cast(TEXT).fill_null("")
-        nodes = positions(ids, known)
-        for row in np.flatnonzero(nodes == NO_NODE).tolist():
-            if ids[row].as_py():
-                raise InputError(
-                    f"{rows.place(row)}: no node has the id {quoted(ids[row])}. Correct or remove the row."
-                )
-        found.append(nodes[nodes != NO_NODE])
-    listed = np.unique(np.concatenate(found))
-    if not len(listed):
+    ids = read_ids(graph)
+    found = [_nodes(rows, ids) for rows in _filled(config, "select.ids", "id")]
+    if not sum(map(len, found)):
         name = Folder(table) if isinstance(table, str) else "select.ids"
         raise InputError(f"{name} lists no node. Give at least one id, or leave select.ids out to label every node.")
-    return listed
+    return np.unique(np.concatenate(found))
+
+
+def _giver(config: Config, key: str) -> str:
+    table = operator.attrgetter(key)(config)
+    return Folder.of_file(table)[1] if table and isinstance(table, str) else key
+
+
+def _filled(config: Config, key: str, column: str) -> Iterator[Rows]:
+    """A setting's rows as text. One whose `column` is empty says nothing."""
+    table = operator.attrgetter(key)(config)
+    for rows in Reader(config=config.source).given(table, key, _WANTED[key]) if table else ():
+        text = pa.table([cells.cast(TEXT).fill_null("") for cells in rows.table.columns], rows.table.column_names)
+        is_filled = np.asarray(pc.not_equal(text[column], ""), bool)
+        yield Rows(text.filter(is_filled), rows.file, np.asarray(rows.numbers)[is_filled])
+
+
+def _by_node(config: Config, key: str, graph: Graph, names: list[str]) -> dict[int, tuple[str, float]]:
+    """Each node's label and confidence, in node order."""
+    found: dict[int, tuple[str, float]] = {}
+    for rows in _filled(config, key, "label"):
+        nodes = _nodes(rows, read_ids(graph)).tolist()
+        for at, (node, name) in enumerate(zip(nodes, _class_names(rows, names), strict=True)):
+            if found.setdefault(node, (name, _confidence(rows, at)))[0] != name:
+                typed = quoted(rows.table["id"][at])
+                raise InputError(f"{rows.place(at)}: {typed} already has another label. Keep one row for each node.")
+    return dict(sorted(found.items()))
+
+
+def _nodes(rows: Rows, ids: pa.Array) -> np.ndarray:
+    nodes = positions(rows.table["id"], ids)
+    for at in np.flatnonzero(nodes == NO_NODE).tolist():
+        typed = quoted(rows.table["id"][at])
+        raise InputError(f"{rows.place(at)}: no node has the id {typed}. Correct or remove the row.")
+    return nodes
+
+
+def _class_names(rows: Rows, names: list[str]) -> list[str]:
+    """The rows' labels as the list spells them."""
+    numbers = class_positions(rows.table["label"], names)
+    for at in np.flatnonzero(numbers < 0).tolist():
+        raise unknown_class(rows.table["label"][at].as_py(), names, rows.place(at))
+    return [names[number] for number in numbers]
+
+
+def unknown_class(name: str, classes: Sequence[str], place: str) -> InputError:
+    return InputError(f"{place}: {name!r} is not a class of the graph. Did you mean {nearest(name, classes)!r}?")
+
+
+def _confidence(rows: Rows, at: int) -> float:
+    text = rows.table["confidence"][at].as_py() if "confidence" in rows.table.column_names else ""
+    value = number_in(text or "1")
+    if value is None or not 0 <= value <= 1:
+        raise InputError(
+            f"{rows.place(at)}: the confidence {quoted(text)} is not a number from 0 to 1. "
+            "Write 85% as 0.85, or leave the cell empty."
+        )
+    return max(value, 1e-3)

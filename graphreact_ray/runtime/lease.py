@@ -16,7 +16,7 @@ from graphreact_ray.errors import RunError, StorageError
 from graphreact_ray.storage import Folder
 
 logger = logging.getLogger(__name__)
-FILE = "driver.json"
+LEASE = "driver.json"
 BEAT_SECONDS = 5.0
 
 
@@ -41,13 +41,13 @@ def lease(folder: Folder) -> Iterator[Callable[[], None]]:
         while not released.wait(BEAT_SECONDS):
             with contextlib.suppress(StorageError):  # The workers report a store that stays broken.
                 if still_mine():
-                    folder.write_json(FILE, me | {"beat": time.time()})
+                    folder.write_json(LEASE, me | {"beat": time.time()})
 
     def check() -> None:
         if rivals:
             raise _busy(folder, rivals[0])
 
-    folder.write_json(FILE, me)
+    folder.write_json(LEASE, me)
     time.sleep(0.2)  # Of two drivers that start together, the later writer stays.
     still_mine()
     check()
@@ -60,11 +60,11 @@ def lease(folder: Folder) -> Iterator[Callable[[], None]]:
         heart.join()
         with contextlib.suppress(StorageError):
             if still_mine():
-                folder.delete(FILE)
+                folder.delete(LEASE)
 
 
 def _holder(folder: Folder) -> Any:
-    return folder.read_json(FILE) if folder.exists(FILE) else None
+    return folder.read_json(LEASE) if folder.exists(LEASE) else None
 
 
 def _is_alive(folder: Folder, holder: dict[str, Any]) -> bool:

@@ -1,35 +1,44 @@
-"""The one place that asks which strategy the settings name."""
+"""A run's strategy, and its student."""
 
-from typing import Any
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
 
-from graphreact_ray.config.schema import CASCADE, PolicyConfig
-from graphreact_ray.runs.answers import Answers
+import pyarrow as pa
+
+from graphreact_ray.config.schema import CASCADE, Config
+from graphreact_ray.execution.session import open_session
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.labels.people import People
+from graphreact_ray.runs.store import APPLY, EVERY_NODE, Store
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.strategies.cascade import inherited
-from graphreact_ray.strategies.cascade.strategy import Cascade
-from graphreact_ray.strategies.every_node import EveryNode
-from graphreact_ray.strategies.interface import Strategy
-from graphreact_ray.strategies.student.lessons import Lessons
-from graphreact_ray.strategies.student.stage import StudentStage
-from graphreact_ray.strategies.student.trained import TrainedStudent
+from graphreact_ray.storage import Location
+from graphreact_ray.strategies import apply, cascade, every_node
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.students.memory import MEMORY, read_memory
+from graphreact_ray.students.saved import Fitted
+
+logger = logging.getLogger(__name__)
+
+# Each has `label`. Those that `run` follows also have `ask`, `trajectories` and `fit`.
+STRATEGIES: dict[str, ModuleType] = {CASCADE: cascade, EVERY_NODE: every_node, APPLY: apply}
 
 
-def strategy_for(policy: PolicyConfig) -> Strategy:
-    return Cascade(policy) if policy.name == CASCADE else EveryNode(policy)
+@contextmanager
+def open_learner(store: Store, graph: Graph, people: People) -> Iterator[Learner]:
+    """For a finished run. A large graph's work goes to Ray, as it did in the run."""
+    with open_session(Config(run=store.config().run)) as session:
+        yield Learner(session.compute(graph), store, store.selected(), people)
 
 
-def strategy_of(run: Run) -> Strategy:
-    stored = run.manifest.identity
-    names = [name for name in PolicyConfig.model_fields if f"policy.{name}" in stored]
-    return strategy_for(PolicyConfig(**{name: stored[f"policy.{name}"] for name in names}))
-
-
-def refit(stage: StudentStage) -> dict[str, Any]:
-    """`Strategy.refit`, for any run."""
-    return inherited.refit_inherited(stage) if stage.run.is_predicted else strategy_of(stage.run).refit(stage)
-
-
-def label_with(stage: StudentStage, trained: TrainedStudent, lessons: Lessons, answers: Answers) -> None:
-    """Give a new run's nodes their rows from another run's student."""
-    inherited.take_over(stage, trained, lessons, answers)
-    inherited.spread_inherited(stage)
+def student_of(run: Run, location: Location | None = None) -> tuple[Fitted, pa.Table]:
+    """What a run learned, with its memory. One that has stored no student gets one now, which takes its graph."""
+    run.check_finished("it has no student yet")
+    store = run.store
+    if store.student().exists(MEMORY):
+        return Fitted.load(store.student()), read_memory(store.student())
+    graph = run.graph(location)
+    logger.info("Fitting a student to the answers in %s", run.folder)
+    with open_learner(store, graph, store.people()) as learner:
+        return STRATEGIES[store.manifest.strategy].fit(learner)

@@ -1,6 +1,7 @@
 """Any table as batches with the wanted columns under their own names."""
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,6 +21,7 @@ from graphreact_ray.tables.delimited import Opener, read_delimited
 from graphreact_ray.tables.files import COMPRESSIONS, encoding_of, open_bytes, open_text, read_lines
 from graphreact_ray.tables.graphml import graphml_records
 from graphreact_ray.tables.json_tables import json_records
+from graphreact_ray.tables.naming import rows_in_memory
 from graphreact_ray.tables.parquet import read_parquet
 from graphreact_ray.tables.records import read_records
 from graphreact_ray.tables.rows import Problems, Rows
@@ -61,6 +64,16 @@ class Reader:
                     yield from read_records(records, shown, wanted, self.problems)
             case _Format.DELIMITED:
                 yield from read_delimited(self._opener(path, shown), shown, wanted, self.problems, self.config)
+
+    def given(self, table: Any, name: str, wanted: Wanted) -> Iterator[Rows]:
+        """From a file's address, or from columns in memory, which messages call by `name`."""
+        if not isinstance(table, str | os.PathLike | Folder):
+            return rows_in_memory(pa.table(table), name, wanted)
+        folder, name = Folder.of_file(table)
+        if not folder.exists(name):
+            columns = f"column{'s' * (len(wanted.required) > 1)} {' and '.join(wanted.required)}"
+            raise InputError(f"{folder}/{name} is not there. Give a table with the {columns}.")
+        return self.rows(folder, name, wanted)
 
     def edges_beside_nodes(self, folder: Folder, name: str, wanted: Wanted) -> Iterator[Rows]:
         """The edges in a file of nodes, where its format can hold both."""

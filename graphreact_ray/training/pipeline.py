@@ -12,7 +12,7 @@ from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder import checkpoint as files
-from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape, describe_vectors
+from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.execution.engine_settings import resolve_on_cluster
@@ -94,7 +94,7 @@ def _check(sources: list[Graph], templates: dict[str, str], config: Config) -> N
         raise InputError("Give at least one graph to train on.")
     if not config.train.steps and (config.train.lora_rank or config.train.warm_start == "random"):
         raise ConfigError("With train.steps=0, LoRA and train.warm_start=random would learn nothing. Add steps.")
-    kinds = {describe_vectors(graph.manifest.embedder, graph.manifest.width): graph for graph in sources}
+    kinds = {graph.manifest.vector_kind: graph for graph in sources}
     if len(kinds) > 1:
         found = " and ".join(f"{graph.folder} has {kind}" for kind, graph in kinds.items())
         raise InputError(f"The graphs must share one embedder, but {found}. Prepare them with one embedding.model.")

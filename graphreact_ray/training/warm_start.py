@@ -15,14 +15,14 @@ from graphreact_ray.llm.tokens import Tokenizer
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.training.examples import LabelledGraph
 
-Embed = Callable[[Sequence[int]], torch.Tensor]
+EmbedTokens = Callable[[Sequence[int]], torch.Tensor]
 _NODES = 20_000
 _CHARS = 1000
 _RIDGE = 1.0
 _WORD_SIZE = 0.75  # of a real token's distance from the mean token
 
 
-def from_classes(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: Embed, count: int) -> torch.Tensor:
+def from_classes(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: EmbedTokens, count: int) -> torch.Tensor:
     """The graph tokens spell the node's class name."""
     moments = []
     inputs = [_inputs(graph) for graph in graphs]
@@ -34,7 +34,7 @@ def from_classes(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: E
     return _solve(torch.cat(inputs), torch.stack(moments).sum(0))
 
 
-def from_words(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: Embed, count: int) -> torch.Tensor:
+def from_words(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: EmbedTokens, count: int) -> torch.Tensor:
     """Each graph token is the TF-IDF mean of the tokens in the node's text, so no class name is learned."""
     records = [block_on(graph.client.records(graph.training[:_NODES], _CHARS)) for graph in graphs]
     texts = [f" {title} {text}".lower() for _, title, text in np.concatenate(records)]

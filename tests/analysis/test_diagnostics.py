@@ -6,7 +6,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.analysis.diagnostics import diagnose
 from graphreact_ray.analysis.scored_run import ScoredRun
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.llm.protocol import Choose, Reply
 
 NODES = 60

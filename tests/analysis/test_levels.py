@@ -3,19 +3,19 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.promise import RISK, Design, deepest_level, promise
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.runs.levels import Levels
+from graphreact_ray.labels.promise import RISK, Design, deepest_level, promise
+from graphreact_ray.labels.space import LabelSpace
 from tests.growing import NODES, TRUTH, prepare
 from tests.reviewing import read_rows
 
 
 def test_probabilities_add_up_to_the_parents():
-    top, middle, classes = Levels(["A > x > 1", "A>x>2", "A > y", "B", "C > x"], ">").all
-    assert (top.names, middle.names) == (["A", "B", "C"], ["A > x", "A > y", "B", "C > x"])
+    top, middle, classes = LabelSpace(["A > x > 1", "A>x>2", "A > y", "B", "C > x"], separator=">").levels
+    assert (top.classes, middle.classes) == (["A", "B", "C"], ["A > x", "A > y", "B", "C > x"])
     probabilities = np.array([[0.2, 0.2, 0.2, 0.3, 0.1], [0] * 5])
-    np.testing.assert_allclose(top.summed(probabilities)[0], [0.6, 0.3, 0.1])
-    assert [level.likeliest(probabilities)[0].tolist() for level in (top, middle, classes)] == [
+    np.testing.assert_allclose(top.decide(probabilities)[1], [0.6, 0])
+    assert [level.decide(probabilities)[0].tolist() for level in (top, middle, classes)] == [
         [0, -1],
         [0, -1],
         [3, -1],

@@ -12,7 +12,7 @@ from graphreact_ray.analysis.diagnostics import diagnose
 from graphreact_ray.analysis.scored_run import ScoredRun, compare
 from graphreact_ray.cli import main
 from graphreact_ray.llm.protocol import Choose
-from graphreact_ray.runs.spreadsheet import cell
+from graphreact_ray.tables.spreadsheet import cell
 from tests.scripted import ScriptedEngine
 
 SCRIPT = '</script><script>window.ran = 1</script><img src="x" onerror="window.ran = 1">'
@@ -83,8 +83,7 @@ def test_diagnostics_and_comparison(runs):
 
 def test_a_report_without_its_graph_shows_no_accuracy(runs, tmp_path):
     moved = gr.Run.open(shutil.copytree(runs[0].folder.path(), tmp_path / "run"))
-    moved.manifest.graph = str(tmp_path / "gone")
-    moved.save()
+    moved.folder.write_json("run.json", moved.manifest.model_dump() | {"graph": str(tmp_path / "gone")})
     gr.report(moved.folder, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "Accuracy is unknown" in page

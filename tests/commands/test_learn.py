@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
+from graphreact_ray.analysis.refs import ref_of
 from graphreact_ray.cli import main
-from graphreact_ray.runs.refs import ref_of
 from graphreact_ray.storage import Folder
 from tests.reviewing import accuracy_of_others, filled_review, labels_of, read_rows, write_rows
 from tests.scripted import ScriptedEngine, read_log
@@ -162,7 +162,7 @@ def test_a_kill_between_any_two_writes_leaves_the_run_before_or_after(unlabelled
 
     before = state_of(run)
     with monkeypatch.context() as patched:
-        patched.setattr("graphreact_ray.strategies.student.spreading._WRITERS", 1)
+        patched.setattr(Folder, "map", lambda _, function, items: map(function, items))
         patched.setattr("os.rename", copying(os.rename))
         for name in ("writing", "delete"):
             patched.setattr(Folder, name, copying(getattr(Folder, name)))

@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.scored_run import paired_p_value
 from graphreact_ray.commands.sweep.variants import variants_of
 from graphreact_ray.errors import ConfigError
+from graphreact_ray.labels.scores import paired_p_value
 from tests.scripted import ScriptedEngine, read_log
 from tests.support import colour_source
 

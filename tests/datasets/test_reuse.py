@@ -7,7 +7,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.datasets import embedding, reuse
-from graphreact_ray.graph.scanning import scattered_vectors
+from graphreact_ray.graph.reader import GraphReader
 from tests.support import CLASSES
 
 WORDS = ["cat", "dog", "tax", "law", "tent", "knife", "piano", "river", "soup", "moon"]
@@ -41,7 +41,7 @@ def test_only_new_texts_are_embedded_and_the_vectors_are_a_fresh_graphs(embedded
         nodes = {"id": rng.permutation(len(texts)).tolist(), "text": texts}
         graph = gr.prepare(nodes, tmp_path, f"graph.shards={rng.integers(1, 5)}", classes=CLASSES)
         assert embedded == [text for text in texts if text not in before]
-        stored = scattered_vectors(graph, np.arange(len(texts)), graph.text_space)
+        stored = GraphReader(graph).vectors(np.arange(len(texts)), graph.text_space)
         np.testing.assert_allclose(stored, embed(texts), atol=1e-5)
         before = set(texts)
 

@@ -2,10 +2,10 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from graphreact_ray.graph import scanning, smoothing
+from graphreact_ray.graph import smoothing
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.runtime.event_loop import block_on
 from graphreact_ray.storage import Folder
 from tests.graphs import store_graph
@@ -62,9 +62,9 @@ def test_smoothing_downloads_each_vector_and_edge_once(shards, s3, s3_log, tmp_p
 
 @pytest.mark.parametrize("seed", range(5))
 def test_scanning_gives_the_rows_of_a_plain_client(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(scanning, "_WINDOW", 4)
+    monkeypatch.setattr("graphreact_ray.graph.reader._WINDOW", 4)
     graph, _, _ = random_graph(tmp_path, seed, 3)
     nodes = np.random.default_rng(seed).integers(30, size=10 * seed)
     for method, *arguments in [("ids",), ("vectors", graph.text_space), ("neighbours", 3), ("records", 9)]:
-        scanned = block_on(scanning.scanning_client(graph).gather(method, nodes, *arguments))
+        scanned = GraphReader(graph).gather(method, nodes, *arguments)
         assert scanned.tolist() == block_on(GraphClient(graph).gather(method, nodes, *arguments)).tolist()

@@ -265,8 +265,7 @@ def test_a_run_stops_with_its_answers_and_failures_never_look_like_success(serve
 
     with pytest.raises(RunError, match="quota"):
         run(refuses("Out", 429, "insufficient_quota"))
-    asked = gr.Run.open(tmp_path).asked().predictions
-    assert asked["status"].to_pylist() == ["ok"] * 10
+    assert gr.Run.open(tmp_path).annotations()["label"].to_pylist() == ["red"] * 10
     with pytest.raises(RunError, match=r"28 of 48 questions failed.*'Sorry'"):
         run(says("Sorry"))
     metrics = run(None, "run.max_failure_rate=1").metrics

@@ -3,7 +3,7 @@ import asyncio
 import numpy as np
 
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.reasoning.policies import find_policy
+from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
@@ -35,4 +35,4 @@ def follow(*settings, node=None, bias=(0, 0, 0), engine=None):
     prompts.check()
     setting = TrajectoryContext(Ports(), Ports(), engine, prompts, config.policy, tuple(CLASSES), np.array(bias))
     trajectory = Trajectory(node or Node(9, "target", "A pea", "It is green."), setting)
-    return asyncio.run(trajectory.follow(find_policy(config.policy.name))), trajectory.steps, engine.requests
+    return asyncio.run(trajectory.follow(POLICIES[config.policy.name])), trajectory.steps, engine.requests

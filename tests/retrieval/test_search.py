@@ -8,7 +8,7 @@ import pytest
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.execution.shard_kinds import start_index_shards
 from graphreact_ray.graph.client import LocalShards
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.retrieval.index_build import plan_index
 from graphreact_ray.retrieval.index_shard import IndexShard
 from graphreact_ray.retrieval.merge import nearest_nodes

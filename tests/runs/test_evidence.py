@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -6,7 +8,8 @@ import pytest
 
 from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.errors import GraphReActError
-from graphreact_ray.runs.evidence_reader import read_evidence
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.runs.evidence import read_evidence
 from graphreact_ray.runs.setting_tables import without_unread_columns
 from tests.graphs import store_graph
 
@@ -30,7 +33,16 @@ def graph(tmp_path_factory):
 
 
 def read(graph, **tables):
-    return read_evidence(graph, graph.manifest.classes, load_config({"evidence": tables}))
+    return evidence_of(graph, load_config({"evidence": tables}))
+
+
+def evidence_of(graph, config):
+    space = LabelSpace(graph.manifest.classes)
+    found = read_evidence(graph, space, config)
+    labels = dict(zip(found.labels["node_index"].to_pylist(), space.numbers(found.labels["label"]), strict=True))
+    return SimpleNamespace(
+        labels=labels, digests=found.digests(space), descriptions=found.descriptions, warnings=found.warnings
+    )
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -44,7 +56,7 @@ def test_a_table_in_memory_says_what_a_file_does_and_is_stored_without_its_other
     )
     stored = load_config(tmp_path / "config.yaml")
     assert list(stored.evidence.labels) == ["id", "label"]
-    assert read_evidence(graph, graph.manifest.classes, stored) == from_file
+    assert evidence_of(graph, stored) == from_file
 
 
 def test_ids_that_pandas_made_floats_still_match(graph):
@@ -55,7 +67,10 @@ def test_descriptions_and_empty_tables(graph):
     text = "costs ${price}"
     assert read(graph, descriptions={"b": text}).descriptions == {"b": text}
     assert read(graph, descriptions=pd.DataFrame({"label": ["b"], "description": [text]})).descriptions == {"b": text}
-    assert read(graph, labels={}, descriptions=pd.DataFrame(columns=["label", "description"])) == read(graph)
+    assert (
+        read(graph, labels={}, descriptions=pd.DataFrame(columns=["label", "description"])).digests
+        == read(graph).digests
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,47 +5,54 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from graphreact_ray.reasoning.ports import Node
-from graphreact_ray.reasoning.trace import Answer, Step
-from graphreact_ray.runs.parts import TRACES, NodeResult, Parts
+from graphreact_ray.labels.annotations import tabulate
+from graphreact_ray.runs.parts import ANNOTATIONS, TRACES, Parts
 from graphreact_ray.storage import Folder
 
 
-def results(nodes):
-    return [
-        NodeResult(Node(n, f"n{n}", "", ""), [Step("predict", "a")], Answer(np.array([0.7, 0.3])))
-        for n in nodes.tolist()
-    ]
+def rows(parts, nodes, turn=1):
+    columns = {"node_id": [f"n{node}" for node in nodes], "node_index": nodes, "round": turn}
+    return tabulate(parts.schema(ANNOTATIONS), label="a", **columns), tabulate(parts.schema(TRACES), step=1, **columns)
+
+
+def pairs(table):
+    return sorted(zip(table["node_index"].to_pylist(), table["round"].to_pylist(), strict=True))
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_rival_writers_and_torn_commits_never_give_a_node_two_rows(tmp_path, seed):
+def test_repeats_and_torn_commits_only_add_and_never_give_a_node_two_rows_in_a_round(tmp_path, seed):
     rng, nodes = np.random.default_rng(seed), np.arange(0, 60, 3)
-    parts = Parts(Folder(tmp_path), "run", 6, pa.string(), ["a", "b"])
-    stale = {}
+    parts = Parts(Folder(tmp_path), "run", 6, pa.string())
+    members = parts.split(nodes, nodes)
+    before = []
     for _ in range(30):
         number = int(rng.integers(4))
-        view = stale.get(number) if number in stale and rng.random() < 0.4 else parts.read(number)
-        own = nodes[number * 6 : number * 6 + 6]
-        part = view.updated(parts.tabulate(results(own[rng.random(len(own)) < 0.4])))
-        stale[number] = view
+        annotations, traces = rows(parts, members[number][rng.random(len(members[number])) < 0.4], int(rng.integers(2)))
         if rng.random() < 0.3:  # The writer dies between the two files.
-            (parts.folder / TRACES).write_table(f"part-{number:06d}.parquet", part.traces)
+            held = parts.table(ANNOTATIONS, number)
+            parts.add(number, annotations, traces)
+            parts.write(ANNOTATIONS, number, held)
         else:
-            (parts if rng.random() < 0.9 else replace(parts, stamp="another run")).commit(number, part)
-            seen = pq.read_table(tmp_path / "predictions")["node_id"].to_pylist()
+            parts.add(number, annotations, traces)
+            seen = pairs(pq.read_table(tmp_path / "annotations"))
             assert len(seen) == len(set(seen))
-    for number, lacking in parts.unfinished(nodes, False).items():
-        parts.commit(number, parts.read(number).updated(parts.tabulate(results(lacking))))
-    assert parts.unfinished(nodes, False) == {}
-    assert parts.whole("predictions")["node_index"].to_pylist() == nodes.tolist()
-    assert parts.whole("traces")["node_index"].to_pylist() == nodes.tolist()
+            assert set(before) <= set(seen)
+            before = seen
+    for turn in range(2):
+        for number, lacking in parts.lacking(members, turn).items():
+            parts.add(number, *rows(parts, lacking, turn))
+        assert parts.lacking(members, turn) == {}
+    assert (
+        pairs(parts.whole(ANNOTATIONS)) == pairs(parts.whole(TRACES)) == [(n, turn) for n in nodes for turn in (0, 1)]
+    )
 
 
 @pytest.mark.parametrize("stray", ["part-000001.parquet.bak", "part-000001 (1).parquet", "part-1.parquet", "part-x"])
-def test_a_stray_file_is_never_counted(tmp_path, stray):
-    parts = Parts(Folder(tmp_path), "run", 2, pa.string(), ["a", "b"])
-    parts.commit(1, parts.tabulate(results(np.array([2, 3]))))
-    (tmp_path / "predictions" / stray).write_bytes((tmp_path / "predictions/part-000001.parquet").read_bytes())
-    assert parts.whole("predictions")["node_index"].to_pylist() == [2, 3]
-    assert list(parts.unfinished(np.arange(4), False)) == [0]
+def test_a_stray_file_or_another_runs_is_never_counted(tmp_path, stray):
+    parts = Parts(Folder(tmp_path), "run", 2, pa.string())
+    parts.add(1, *rows(parts, [2, 3]))
+    other = replace(parts, stamp="another run")
+    other.add(0, *rows(other, [0, 1]))
+    (tmp_path / "annotations" / stray).write_bytes((tmp_path / "annotations/part-000001.parquet").read_bytes())
+    assert parts.whole(ANNOTATIONS)["node_index"].to_pylist() == [2, 3]
+    assert list(parts.lacking(parts.split(np.arange(4), np.arange(4)), 1)) == [0]

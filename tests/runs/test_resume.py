@@ -40,7 +40,7 @@ def resume(unlabelled, truth, tmp_path):
     run = start()
     run.manifest.fingerprint = answered.manifest.fingerprint
     run.save()
-    run.folder.copy_folder("cascade", answered.folder / "cascade")
+    run.folder.copy_folder("annotations", answered.folder / "annotations")
     return start
 
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.strategies.cascade.budget import round_size
-from graphreact_ray.strategies.student import names, prior
-from graphreact_ray.strategies.student.verdict import prior_warnings
+from graphreact_ray.selection.questions import round_size
+from graphreact_ray.students.names import word_matches
+from graphreact_ray.students.prior import edge_agreement, smoothing_for
+from graphreact_ray.students.warnings import prior_warnings
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 
@@ -16,13 +17,13 @@ def test_edges_are_trusted_only_where_neighbours_agree():
 
     def weight(classes):
         neighbours = [vectors[rng.choice(np.flatnonzero(truth == c), 3)].mean(0) for c in classes]
-        return prior.smoothing_for(prior.edge_agreement(text, vectors, np.array(neighbours)), CONSTANTS.smoothing)
+        return smoothing_for(edge_agreement(text, vectors, np.array(neighbours)), CONSTANTS.smoothing)
 
     assert (weight(truth), weight(rng.permutation(truth)), weight((truth + 1) % CLASSES)) == (0.9, 0, 0)
 
 
 def test_descriptions_add_words_to_a_class():
-    matches = names.word_matches(["A1", "B2"], {"B2": "routing of packets"}, ["a packet", "nothing"])
+    matches = word_matches(["A1", "B2"], {"B2": "routing of packets"}, ["a packet", "nothing"])
     assert (matches > 0).tolist() == [[False, True], [False, False]]
 
 
@@ -32,7 +33,7 @@ def test_rounds_keep_to_their_budgets(seed):
     nodes, tokens = rng.integers(300), rng.integers(500, 40_000)
     for policy in (PolicyConfig(budget=nodes), PolicyConfig(token_budget=tokens)):
         costs = np.zeros(0)
-        while (size := round_size(policy, 1000, costs, CONSTANTS.rounds)) > 0:
+        while (size := round_size(policy, 1000, costs)) > 0:
             costs = np.append(costs, rng.integers(50, 150, size) + (0 if len(costs) else 200))
         assert len(costs) == nodes if policy.budget is not None else tokens - 350 < costs.sum() <= tokens
 

@@ -9,8 +9,8 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError
-from graphreact_ray.strategies.student import prior_stage
-from graphreact_ray.strategies.student.constants import CascadeConstants
+from graphreact_ray.students import features
+from graphreact_ray.students.constants import CascadeConstants
 from tests.released.conftest import RELEASE
 from tests.scripted import ScriptedEngine
 from tests.support import ROOT
@@ -54,8 +54,8 @@ def test_a_second_run_starts_no_process_and_loads_no_model(tmp_path):
 def test_a_prior_is_reused_only_for_the_same_descriptions(colours, tmp_path, monkeypatch):
     graph = fresh_copy(colours.folder.path(), tmp_path / "graph")
     fits = []
-    fit = prior_stage._fit
-    monkeypatch.setattr(prior_stage, "_fit", lambda *arguments: fits.append(1) or fit(*arguments))
+    fit = features._fit
+    monkeypatch.setattr(features, "_fit", lambda *arguments: fits.append(1) or fit(*arguments))
     plain = gr.run(graph, tmp_path / "plain", NO_LLM)
     gr.run(graph, tmp_path / "other", NO_LLM, "select.limit=9", {"evidence.labels": {"n3": "red"}})
     assert len(fits) == 1
@@ -67,18 +67,18 @@ def test_a_prior_is_reused_only_for_the_same_descriptions(colours, tmp_path, mon
 def test_a_run_stores_its_constants_and_resumes_with_them(colours, tmp_path):
     settings = (NO_LLM, {"evidence.labels": {"n3": "red", "n4": "red", "n5": "red"}})
     before = gr.run(colours, tmp_path, *settings).predictions()
-    file = tmp_path / "cascade" / "constants.json"
-    constants = json.loads(file.read_text())
-    assert constants == CascadeConstants().model_dump()
+    file = tmp_path / "student" / "student.json"
+    stored = json.loads(file.read_text())
+    assert stored["constants"] == CascadeConstants().model_dump()
 
-    constants["student"]["label_ridge"] = 30
-    file.write_text(json.dumps(constants))
-    (tmp_path / "cascade" / "summary.json").unlink()
+    stored["constants"]["student"]["label_ridge"] = 30
+    file.write_text(json.dumps(stored))
+    (tmp_path / "metrics.json").unlink()
     assert gr.run(colours, tmp_path, *settings).predictions() != before
-    assert json.loads(file.read_text()) == constants
+    assert json.loads(file.read_text())["constants"] == stored["constants"]
 
-    file.write_text('{"student": 3}')
-    with pytest.raises(InputError, match=r"constants\.json is damaged"):
+    file.write_text(json.dumps(stored | {"constants": {"student": 3}}))
+    with pytest.raises(InputError, match=r"student\.json is damaged"):
         gr.run(colours, tmp_path, *settings)
 
 

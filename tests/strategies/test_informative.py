@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from graphreact_ray.strategies.student.confidence import Recalibration
-from graphreact_ray.strategies.student.informative import _Process, most_informative
-from tests.strategies.worlds import CONSTANTS, World
+from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.selection.acquisition import _Process, most_informative
+from tests.strategies.worlds import World
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
 
 def chosen_from(world, rows, count, seen=()):
     pool = world.features(rows)
-    places = most_informative(pool, pool.prior, world.features(list(seen)), count, CONSTANTS.student)
+    places = most_informative(pool, pool.prior, world.features(list(seen)), count)
     return np.asarray(rows)[places]
 
 
@@ -33,10 +33,10 @@ def test_twins_come_last(seed):
 def test_an_update_gives_the_posterior_of_a_fresh_fit():
     vectors = World(0, 1).nodes.vectors[:200]
     weights = np.linspace(0.1, 1, 200, dtype=np.float32)
-    updated = _Process(vectors, weights, vectors[:2], CONSTANTS.student)
+    updated = _Process(vectors, weights, vectors[:2])
     for at in range(2, 30):
         updated.observe(at)
-    fresh = _Process(vectors, weights, vectors[:30], CONSTANTS.student)
+    fresh = _Process(vectors, weights, vectors[:30])
     np.testing.assert_allclose(updated.gains(), fresh.gains(), rtol=1e-3)
 
 

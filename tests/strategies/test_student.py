@@ -4,12 +4,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from graphreact_ray.strategies.student import noise
-from graphreact_ray.strategies.student.fitting import with_labels
-from graphreact_ray.strategies.student.linear import CentredRidge, Ridge, normalised
-from graphreact_ray.strategies.student.model import Examples
-from graphreact_ray.strategies.student.teaching import teach
-from graphreact_ray.strategies.student.verdict import teacher_warnings
+from graphreact_ray.students.interface import Examples
+from graphreact_ray.students.linear.imitation import imitating, remove_class_bias
+from graphreact_ray.students.regression import CentredRidge, Ridge, normalised
+from graphreact_ray.students.warnings import teacher_warnings
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -20,7 +18,7 @@ def test_a_constant_or_random_teacher_is_ignored(seed):
     world = World(seed, 1)
     for answers in (np.full(200, seed), world.rng.integers(CLASSES, size=200)):
         student = world.student(answers)
-        assert student.teacher_weight < 0.1
+        assert student.trust < 0.1
         assert world.accuracy(student) > world.accuracy(world.student()) - 0.01
 
 
@@ -36,7 +34,7 @@ def test_known_labels_overrule_a_teacher_that_is_consistently_wrong(seed):
     world = World(seed, 0.3)
     wrong = (world.truth[:200] + 1) % CLASSES
     student = world.student(wrong, known=30)
-    assert world.student(wrong).teacher_weight > 0.5 > 0.1 > student.teacher_weight
+    assert world.student(wrong).trust > 0.5 > 0.1 > student.trust
     assert world.accuracy(student) > world.accuracy(world.student(known=30)) - 0.01
 
 
@@ -86,17 +84,17 @@ def test_very_little_evidence_gives_probabilities(answers, known):
 def test_a_class_bias_is_removed_but_a_certain_answer_stays():
     truth = np.repeat([0, 1, 2], [40, 30, 30])
     biased = np.exp(np.eye(3)[truth] + [0, 0, 2])
-    assert (noise.remove_class_bias(biased / biased.sum(1, keepdims=True)).argmax(1) == truth).all()
-    np.testing.assert_allclose(noise.remove_class_bias(np.eye(3)[truth]), np.eye(3)[truth])
+    assert (remove_class_bias(biased / biased.sum(1, keepdims=True)).argmax(1) == truth).all()
+    np.testing.assert_allclose(remove_class_bias(np.eye(3)[truth]), np.eye(3)[truth])
 
 
 def test_a_doubtful_answer_leans_to_the_class_that_the_prior_finds_larger():
     world = World(0, 1)
     doubtful = Examples(world.features(slice(200)), 0.1 + 0.4 * np.eye(CLASSES)[world.truth[:200]])
-    untaught = world.student().untaught
+    untaught = world.student().blend.untaught
     skewed = replace(world.nodes, prior=normalised(world.nodes.prior * [9, 1, 1, 1, 1, 1]))
     even, leaning = (
-        (teach(untaught, sample, doubtful, CONSTANTS).imitation(world.nodes.vectors).argmax(1) == 0).mean()
+        (imitating(untaught, sample, doubtful, CONSTANTS).imitation(world.nodes.vectors).argmax(1) == 0).mean()
         for sample in (world.nodes, skewed)
     )
     assert leaning > even + 0.02
@@ -133,7 +131,5 @@ def test_labels_of_few_classes_count_in_full_where_a_review_asked_for_them():
     rows = np.flatnonzero(world.truth < 2)[:25]
     labels = Examples(world.features(rows), np.eye(CLASSES, dtype=np.float32)[world.truth[rows]])
     nothing = Examples(world.features(rows[:0]), labels.probabilities[:0])
-    given, reviewed = (
-        with_labels(world.student(), world.nodes, nothing, replace(labels, asked=asked), CONSTANTS) for asked in (0, 25)
-    )
-    assert np.linalg.norm(reviewed.correction) > 2 * np.linalg.norm(given.correction)
+    given, reviewed = (world.fitted(nothing, replace(labels, asked=asked)) for asked in (0, 25))
+    assert np.linalg.norm(reviewed.blend.correction) > 2 * np.linalg.norm(given.blend.correction)

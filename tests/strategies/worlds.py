@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphreact_ray.graph.vectors import unit_rows
-from graphreact_ray.strategies.student import prior
-from graphreact_ray.strategies.student.constants import CascadeConstants
-from graphreact_ray.strategies.student.fitting import fit_student
-from graphreact_ray.strategies.student.model import Examples, Features
+from graphreact_ray.graph.format import unit_rows
+from graphreact_ray.students.constants import CascadeConstants
+from graphreact_ray.students.interface import Examples, Features, TrainingSet
+from graphreact_ray.students.linear.student import LinearStudent
+from graphreact_ray.students.prior import fit_prior, text_scores
 
 CLASSES, WIDTH = 6, 24
 CONSTANTS = CascadeConstants()
@@ -26,8 +26,8 @@ class World:
         if name_noise is not None:
             meanings = np.roll(unit_rows(centres + rng.normal(0, name_noise, centres.shape)), shift, axis=0)
         no_matches = np.zeros((len(self.truth), CLASSES), np.float32)
-        self.text = prior.text_scores(self.vectors, meanings, no_matches, CONSTANTS.prior)
-        self.prior = prior.fit_prior(self.text, self.vectors, CONSTANTS.prior)
+        self.text = text_scores(self.vectors, meanings, no_matches, CONSTANTS.prior)
+        self.prior = fit_prior(self.text, self.vectors, CONSTANTS.prior)
         self.answers = None
         self.nodes = self.features(slice(None))
 
@@ -45,7 +45,12 @@ class World:
         taught = Examples(self.features(slice(len(answers))), one_hot[list(answers)])
         last = slice(len(self.truth) - known, None) if np.isscalar(known) else known
         labelled = Examples(self.features(last), one_hot[self.truth[last]])
-        return fit_student(self.prior, replace(self.nodes, answers=None), taught, labelled, CONSTANTS)
+        return self.fitted(taught, labelled)
+
+    def fitted(self, answers, labels):
+        student = LinearStudent(self.prior, CONSTANTS)
+        student.fit(TrainingSet(answers, labels, lambda: replace(self.nodes, answers=None)))
+        return student
 
     def accuracy(self, student):
         return (student.probabilities(self.nodes).argmax(1) == self.truth).mean()

@@ -14,7 +14,7 @@ from graphreact_ray.encoder.checkpoint import Projector
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.llm.protocol import Choose
 from graphreact_ray.llm.transformers_engine import TransformersEngine
 from graphreact_ray.storage import Folder
@@ -41,7 +41,7 @@ def test_encoding_by_layer_and_shard_equals_one_sampled_pass(checkpoint, colours
     shape, client, nodes = checkpoint.manifest.encoder, GraphClient(colours), np.array([3, 119, 60])
     blocks = asyncio.run(sample_blocks(client, nodes, shape.fanouts, seed=0))
     features = torch.from_numpy(asyncio.run(client.vectors(blocks[0].sources, colours.text_space)))
-    expected = GraphEncoder.load(shape, checkpoint.folder.fetch("encoder.safetensors"))(features, blocks).detach()
+    expected = GraphEncoder.load(shape, checkpoint.folder)(features, blocks).detach()
     np.testing.assert_allclose(asyncio.run(client.vectors(nodes, encoded)), unit_rows(expected.numpy()), atol=1e-5)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.graph.vectors import unit_rows
+from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.llm.backends import build_engine
 from graphreact_ray.llm.protocol import Choose, Generate
 from tests.llm.prompts import SEVENTY, TEXTS, answer_all, question, with_graph_tokens

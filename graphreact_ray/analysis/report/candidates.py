@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphreact_ray.analysis.scored_run import ScoredRun
-from graphreact_ray.graph.scanning import scanning_client, scattered_vectors
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runtime.event_loop import block_on
-from graphreact_ray.strategies.student.origins import Origins
+from graphreact_ray.students.explanation import Explainer
 
 _SAMPLE = 2000  # nodes that are grouped, and as many others to compare their words with
 _MOST_GROUPS = 8
@@ -31,15 +30,15 @@ def candidates(scored_run: ScoredRun) -> list[Candidate]:
     """The largest first."""
     graph = scored_run.graph
     rows = np.random.default_rng(0).permutation(scored_run.rows)
-    is_other = rows["predicted"] == scored_run.run.other
+    is_other = rows["predicted"] == scored_run.run.space.other
     if graph is None or not is_other.any():
         return []
     others = rows[is_other][:_SAMPLE]
-    origins = Origins.of(scored_run.run, graph)
+    explainer = Explainer.of(scored_run.run, graph)
     nodes = others["node"]
-    vectors = origins.features.read(nodes).vectors if origins else scattered_vectors(graph, nodes, graph.text_space)
+    vectors = explainer.features.read(nodes).vectors if explainer else GraphReader(graph).vectors(nodes)
     groups = _groups(vectors)
-    records = block_on(scanning_client(graph).records(np.append(nodes, rows["node"][~is_other][:_SAMPLE]), _TEXT_CHARS))
+    records = GraphReader(graph).records(np.append(nodes, rows["node"][~is_other][:_SAMPLE]), _TEXT_CHARS)
     texts = [full_text(title, text) for _, title, text in records]
     members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
     found = []
@@ -70,7 +69,7 @@ def _typical_words(texts: list[str], members: list[np.ndarray]) -> list[list[str
     """For each group, the words that many of its texts hold and few others do."""
     from sklearn.feature_extraction.text import CountVectorizer
 
-    from graphreact_ray.strategies.student.names import words_in
+    from graphreact_ray.students.names import words_in
 
     if not any(map(words_in, texts)):
         return [[] for _ in members]

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphreact_ray.analysis.node_explanation import Mention, NodeExplanation
-from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.graph.reader import GraphReader
 
 _MOST_DOTS = 14
 
@@ -26,14 +25,14 @@ class Drawing:
     unlinked: list[Dot]  # found by similarity, with no edge to the explained node
 
 
-def draw(explanation: NodeExplanation, client: GraphClient | None) -> Drawing:
+def draw(explanation: NodeExplanation, reader: GraphReader | None) -> Drawing:
     mentions = list({mention.id: mention for mention in explanation.mentions}.values())[:_MOST_DOTS]
     angles = [2 * math.pi * (at + 0.5) / len(mentions) for at in range(len(mentions))]
     dots = [Dot(mention, -math.sin(angle), -math.cos(angle)) for mention, angle in zip(mentions, angles, strict=True)]
-    if client is None:
+    if reader is None:
         return Drawing(dots, [], dots)
     nodes = np.array([explanation.node, *(mention.index for mention in mentions)])
-    linked = block_on(client.gather("linked", nodes, nodes))
+    linked = reader.gather("linked", nodes, nodes)
     places = [(0.0, 0.0), *((d.x, d.y) for d in dots)]
     walked = {
         mention.id for step in explanation.steps if step["action"] == "topological" for mention in step["retrieved"]

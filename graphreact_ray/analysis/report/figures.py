@@ -5,50 +5,44 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.graph.labels import UNLABELLED
-from graphreact_ray.runs.scoring import wilson_interval
+from graphreact_ray.labels.scores import wilson_interval
 
 _MATRIX_CLASSES = 24
 _BINS = 10
+_SCORES = ("precision", "recall", "f1")
 
 
 def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
     """The classes that occur, largest first."""
+    from sklearn.metrics import precision_recall_fscore_support
 
-    def count(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(values[values >= 0], None if weights is None else weights[values >= 0], len(classes))
-
-    predicted = rows["predicted"]
-    truth = rows["truth"]
-    given = count(predicted)
-    confidence = count(predicted, rows["confidence"])
-    true = count(truth)
-    hits = count(truth[truth == predicted])
-    judged = count(predicted[truth != UNLABELLED])
+    labelled = rows[rows["predicted"] >= 0]
+    given = np.bincount(labelled["predicted"], minlength=len(classes))
+    confidence = np.bincount(labelled["predicted"], labelled["confidence"], len(classes))
+    *scores, true = precision_recall_fscore_support(*_scored(rows), labels=range(len(classes)), zero_division=np.nan)
     return [
-        {
-            "number": int(c),
-            "name": classes[c],
-            "given": given[c],
-            "share": given[c] / len(rows),
-            "confidence": confidence[c] / given[c] if given[c] else None,
-            "true": true[c],
-            "precision": hits[c] / judged[c] if judged[c] else None,
-            "recall": hits[c] / true[c] if true[c] else None,
-            "f1": 2 * hits[c] / (true[c] + judged[c]) if true[c] + judged[c] else None,
-        }
+        {"number": int(c), "name": classes[c], "given": given[c], "share": given[c] / len(rows), "true": int(true[c])}
+        | {"confidence": confidence[c] / given[c] if given[c] else None}
+        | {name: None if np.isnan(of[c]) else of[c] for name, of in zip(_SCORES, scores, strict=True)}
         for c in np.lexsort((-given, -true))
         if given[c] or true[c]
     ]
 
 
-def confusion(rows: np.ndarray, ranked: list[dict[str, Any]], classes: int) -> dict[str, Any]:
+def confusion(rows: np.ndarray, ranked: list[dict[str, Any]]) -> dict[str, Any]:
     """True classes by row and predicted ones by column. The last column is every other outcome."""
-    shown = ranked[:_MATRIX_CLASSES]
-    place = np.full(classes + 1, len(shown))  # The extra slot takes -1: no true label, or no answer.
-    place[[entry["number"] for entry in shown]] = np.arange(len(shown))
-    size = len(shown) + 1
-    counts = np.bincount(place[rows["truth"]] * size + place[rows["predicted"]], minlength=size**2).reshape(size, size)
-    return {"classes": shown, "counts": counts[:-1].tolist(), "has_other": bool(counts[:-1, -1].any())}
+    from sklearn.metrics import confusion_matrix
+
+    shown = [entry["number"] for entry in ranked[:_MATRIX_CLASSES]]
+    truth, predicted = (np.where(np.isin(classes, shown), classes, -1) for classes in _scored(rows))
+    counts = confusion_matrix(truth, predicted, labels=[*shown, -1])[:-1]
+    return {"classes": ranked[:_MATRIX_CLASSES], "counts": counts.tolist(), "has_other": bool(counts[:, -1].any())}
+
+
+def _scored(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """True and predicted classes, with one row of neither, since scikit-learn refuses an empty list."""
+    rows = rows[rows["truth"] != UNLABELLED]
+    return np.append(rows["truth"], -1), np.append(rows["predicted"], -1)
 
 
 def by_confidence(rows: np.ndarray) -> list[dict[str, Any]]:

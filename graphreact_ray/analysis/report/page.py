@@ -8,20 +8,21 @@ import numpy as np
 
 from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
 from graphreact_ray.analysis.node_explanation import explain_nodes
-from graphreact_ray.analysis.opening import graph_of
 from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.report import figures
 from graphreact_ray.analysis.report.candidates import candidates
 from graphreact_ray.analysis.report.drawing import draw
 from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.labels.scores import score
+from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.outputs import Output
-from graphreact_ray.runs.audit import Audit
-from graphreact_ray.runs.parts import CALIBRATION, COSTS, NO_ANSWER, spent_tokens
-from graphreact_ray.runs.scoring import costs, score, score_levels
-from graphreact_ray.runs.stored_run import METRICS, Run
+from graphreact_ray.runs.parts import COSTS, spent_tokens
+from graphreact_ray.runs.scoring import score_levels
+from graphreact_ray.runs.store import CALIBRATION
+from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location, as_list
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -38,7 +39,7 @@ def report(runs: Location | Sequence[Location], out: Location, graph: Location |
     if not opened or not output.has_ending(".html", ".htm"):
         raise ConfigError("Give at least one run, and an --out file whose name ends with .html.")
     output.check()
-    everything = [ScoredRun(run, graph_of(run, graph)) for run in opened]
+    everything = [ScoredRun(run, run.graph_if_there(graph)) for run in opened]
     sections = [_section(scored_run, title) for scored_run, title in zip(everything, _titles(opened), strict=True)]
     pairs = [
         (sections[first], sections[second], comparison)
@@ -64,23 +65,24 @@ def _titles(runs: list[Run]) -> list[str]:
 
 def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     run = scored_run.run
+    store = run.store
     rows = scored_run.rows
-    classes = scored_run.run.manifest.classes
+    classes = run.space.classes
     if not len(rows):
         raise InputError(f"{run.folder} has no predictions yet. Let it run for longer.")
-    actions = costs_by_action(run.parts())
-    calibration = costs(run.parts(CALIBRATION))
+    actions = costs_by_action(store.parts())
+    calibration = store.parts(CALIBRATION).costs()
     total = {name: calibration[name] + sum(cost[name] for cost in actions.values()) for name in COSTS}
-    audit = Audit.read(run).summary()
-    metrics = run.metrics if run.folder.exists(METRICS) else {}
+    audit = scored_run.audit.summary()
+    metrics = run.metrics if run.is_finished else {}
     ranked = figures.by_class(rows, classes)
     return {
         "title": title,
         "manifest": run.manifest,
         "warnings": metrics.get("warnings", []),
         "predicted": metrics.get("predicted"),
-        "levels": score_levels(run, scored_run.graph),
-        "candidates": [] if run.other is None else candidates(scored_run),
+        "levels": score_levels(store, scored_run.labels, scored_run.audit),
+        "candidates": [] if run.space.other is None else candidates(scored_run),
         "nodes": len(rows),
         "failed": int(_has_failed(rows).sum()),
         "by_llm": int(rows["by_llm"].sum()),
@@ -93,7 +95,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "actions": actions,
         "calibration": calibration,
         "classes": ranked,
-        "confusion": figures.confusion(rows, ranked, len(classes)),
+        "confusion": figures.confusion(rows, ranked),
         "bins": figures.by_confidence(rows[~rows["by_person"]]),
         "stop_reasons": scored_run.stop_reasons.most_common(),
         "errors": scored_run.errors.most_common(_FAILED),
@@ -127,7 +129,7 @@ def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
     explanations = explain_nodes(
         scored_run.run, scored_run.graph, [(int(rows["part"][at]), int(rows["node"][at])) for at in chosen]
     )
-    client = GraphClient(scored_run.graph) if scored_run.graph else None
+    reader = GraphReader(scored_run.graph) if scored_run.graph else None
 
     def class_of(node: int) -> str | None:
         """The true class if the graph has labels, else the predicted one."""
@@ -143,7 +145,7 @@ def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
             "record": rows[at],
             "truth": None if rows["truth"][at] == UNLABELLED else classes[rows["truth"][at]],
             "unsure": at in unsure,
-            "drawing": draw(explanation, client),
+            "drawing": draw(explanation, reader),
             "class_of": {node: class_of(node) for node in (explanation.node, *(m.index for m in explanation.mentions))},
         }
         for at, explanation in zip(chosen, explanations, strict=True)

@@ -4,30 +4,31 @@ import csv
 import io
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from graphreact_ray.analysis.opening import require_graph
 from graphreact_ray.analysis.pages import render
-from graphreact_ray.analysis.promise import LARGEST_AUDIT, USUAL_AUDIT
 from graphreact_ray.analysis.review.cards import Card, cards_of
-from graphreact_ray.analysis.review.choice import for_teaching
+from graphreact_ray.analysis.review.reader import read_reviewed
 from graphreact_ray.errors import ConfigError, InputError, StorageError
 from graphreact_ray.graph.format import Graph
+from graphreact_ray.labels.annotations import AUDIT, REVIEW
+from graphreact_ray.labels.people import People
+from graphreact_ray.labels.promise import LARGEST_AUDIT, USUAL_AUDIT
+from graphreact_ray.labels.space import NO_CLASS_NAME
 from graphreact_ray.outputs import Output
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.reasoning.prompts import NO_FIT
-from graphreact_ray.runs.draws import record_offer
-from graphreact_ray.runs.evidence_reader import evidence_of
-from graphreact_ray.runs.parts import NO_CLASS_NAME
-from graphreact_ray.runs.people import People
-from graphreact_ray.runs.refs import AUDIT, REVIEW
-from graphreact_ray.runs.review_reader import read_reviewed
-from graphreact_ray.runs.spreadsheet import CSV_ENCODING, cell
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.selection.acquisition import for_review
+from graphreact_ray.selection.audits import for_audit
 from graphreact_ray.storage import Location, fingerprint
+from graphreact_ray.strategies.choice import open_learner
+from graphreact_ray.students.saved import stored_student
 from graphreact_ray.tables.reader import Reader
+from graphreact_ray.tables.spreadsheet import CSV_ENCODING, cell
 
 logger = logging.getLogger(__name__)
 _TEACHING_NODES = 25
@@ -57,19 +58,22 @@ def review(
     if not output.has_ending(".csv", ".html", ".htm"):
         raise ConfigError(f"Cannot tell a format from {output.name}. End the name with .csv or .html.")
     is_table = output.has_ending(".csv")
-    labelled_graph = require_graph(opened, graph)
-    people = People.of(opened)
+    labelled_graph = opened.graph(graph)
+    store = opened.store
+    people = store.people()
     if is_table and not output.is_free:
-        _release_if_learned(output, people, labelled_graph)
+        _release_if_learned(output, opened, people, labelled_graph)
     output.check()
     if audit:
-        draw, nodes = people.drawn(count, seed)
-        draw.save(opened)
+        draw, nodes = for_audit(store, people, count, seed)
+        store.write_draw(draw)
     else:
         seed = opened.manifest.identity["select.seed"] if seed is None else seed
-        nodes = for_teaching(opened, labelled_graph, count, seed)
+        with open_learner(store, labelled_graph, people) as learner:
+            features = replace(learner, start=stored_student(store, or_prior=True)).features
+            nodes = for_review(store, people, features.read, count, seed)
         with suppress(StorageError):  # A run that cannot be written to cannot learn the answers either.
-            record_offer(opened, nodes)
+            store.record_offer(nodes)
     if not len(nodes):
         raise InputError(f"{opened.folder} has no node left to review: each has a person's label, or awaits an audit.")
     if len(nodes) < count:
@@ -78,25 +82,25 @@ def review(
     if is_table:
         _write_table(output, cards, opened.manifest.classes)
     else:
-        _write_page(output, cards, opened, audit, evidence_of(opened, labelled_graph).descriptions)
+        _write_page(output, cards, opened, audit, store.descriptions())
     return len(nodes)
 
 
-def _release_if_learned(output: Output, people: People, graph: Graph) -> None:
+def _release_if_learned(output: Output, run: Run, people: People, graph: Graph) -> None:
     """A filled-in review may make way for the next, once the run has all that the person added to it."""
     try:
-        rows = read_reviewed(output.folder / output.name, people.run, graph, Reader())
+        rows = read_reviewed(output.folder / output.name, run.store, graph, Reader())
     except InputError:
         return
     if not rows or not all(row.has_ref for row in rows):
         return
-    learned = {(row.node, row.label) for row in people.reviews.labelled}
-    if any(row.label and (row.node, row.label) not in learned for row in rows):
+    learned = {(row.node_index, row.label) for row in people.log}
+    if any(row.label and (row.node_index, row.label) not in learned for row in rows):
         raise InputError(
-            f"{output} holds labels that {people.run.folder} has not learned. "
+            f"{output} holds labels that {run.folder} has not learned. "
             "Give it to `graphreact learn` first, or give --out another file."
         )
-    if _is_as_written(output, cards_of(people.run, graph, np.array([row.node for row in rows]), AUDIT, False)):
+    if _is_as_written(output, cards_of(run, graph, np.array([row.node_index for row in rows]), AUDIT, False)):
         output.release()
 
 
@@ -124,8 +128,8 @@ def _write_table(output: Output, cards: list[Card], classes: list[str]) -> None:
 
 
 def _write_page(output: Output, cards: list[Card], run: Run, is_audit: bool, descriptions: dict[str, str]) -> None:
-    classes = run.manifest.classes if run.other is not None else [*run.manifest.classes, NO_CLASS_NAME]
-    no_fit = len(classes) - 1 if run.other is None else run.other
+    classes = run.space.classes if run.space.other is not None else [*run.space.classes, NO_CLASS_NAME]
+    no_fit = len(classes) - 1 if run.space.other is None else run.space.other
     descriptions = {classes[no_fit]: NO_FIT} | descriptions
     stem = output.name.rsplit(".", 1)[0]
     data = {

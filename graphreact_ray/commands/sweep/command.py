@@ -10,6 +10,7 @@ import numpy as np
 from graphreact_ray.commands.planning import benchmark_wording, plan_run
 from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.commands.sweep import tables
+from graphreact_ray.commands.sweep.baseline import baseline_classes
 from graphreact_ray.commands.sweep.variants import Variant, variants_of
 from graphreact_ray.config.layers import Layer
 from graphreact_ray.config.loading import dump_config, load_config
@@ -19,16 +20,15 @@ from graphreact_ray.errors import ConfigError
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import MANIFEST, Graph
+from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.outputs import Output
-from graphreact_ray.runs.parts import NO_ANSWER
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.setting_tables import without_unread_columns
-from graphreact_ray.runs.spreadsheet import CSV_ENCODING
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, Location, as_list
-from graphreact_ray.strategies.baseline import baseline_classes
+from graphreact_ray.tables.spreadsheet import CSV_ENCODING
 
 logger = logging.getLogger(__name__)
 _SETTINGS = "sweep.yaml"
@@ -69,7 +69,7 @@ def sweep(
 def _plan(graph: Graph, preset: str | None, settings: Sequence[Layer]) -> list[tuple[Variant, Plan]]:
     config = load_config(*benchmark_wording(graph), *filter(None, [preset]), *settings)
     plans = [(variant, plan_run(graph, variant.config)) for variant in variants_of(config)]
-    only_chooses = all(plan.only_chooses for _, plan in plans if plan.asks_llm)  # The variants share one model.
+    only_chooses = all(plan.only_chooses for _, plan in plans if plan.policy)  # The variants share one model.
     return [(variant, replace(plan, only_chooses=only_chooses)) for variant, plan in plans]
 
 

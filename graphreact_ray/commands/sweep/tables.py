@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import yaml
 
-from graphreact_ray.analysis.scored_run import ScoredRun, paired_p_value
+from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.labels import UNLABELLED
-from graphreact_ray.runs.parts import NO_ANSWER
-from graphreact_ray.runs.scoring import costs, wilson_interval
-from graphreact_ray.runs.spreadsheet import cell
+from graphreact_ray.labels.scores import paired_p_value, wilson_interval
+from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.tables.spreadsheet import cell
 
 Row = dict[str, Any]
 PUBLISHED: dict[str, dict[str, float]] = yaml.safe_load((Path(__file__).parent / "published.yaml").read_text())
@@ -48,7 +48,7 @@ def experiment_rows(
         nodes, right = _by_node(seeds)
         _, ours, theirs = np.intersect1d(nodes, first[0], return_indices=True)
         gains = right[ours] - first[1][theirs]
-        used = [costs(run.parts()) for run in variants.get(variant, ())]
+        used = [run.store.parts().costs() for run in variants.get(variant, ())]
         low, high = wilson_interval(round(right.sum()), len(right)) if len(right) else (None, None)
         table.append(
             {

@@ -9,10 +9,9 @@ from typing import Any
 import yaml
 
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.config.schema import Config
+from graphreact_ray.config.schema import CASCADE, Config
 from graphreact_ray.errors import ConfigError, nearest
 from graphreact_ray.storage import fingerprint
-from graphreact_ray.strategies.choice import strategy_for
 
 logger = logging.getLogger(__name__)
 _SEARCH = "Search instead"
@@ -61,7 +60,7 @@ def _runs(base: Config, config: Config) -> dict[str, int]:
     """A seed picks the sample, and a cascade's nodes. Where it can change nothing, one run is enough."""
     if config.llm != base.llm:
         raise ConfigError("A variant cannot change llm settings, since a sweep shares its engines. Run two sweeps.")
-    seed_matters = config.select.limit or strategy_for(config.policy).draws_nodes
+    seed_matters = config.select.limit or (config.policy.name == CASCADE and config.policy.asks)
     seeds = config.sweep.seeds if seed_matters else config.sweep.seeds[:1]
     before = base.model_dump()
     after = config.model_dump()

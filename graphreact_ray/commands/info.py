@@ -1,0 +1,24 @@
+"""`info`: what a prepared graph or a run holds."""
+
+from typing import Any
+
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.labels.annotations import HAS_LABEL
+from graphreact_ray.runs.store import MANIFEST
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.storage import Folder, Location
+
+
+def info(graph: Location) -> dict[str, Any]:
+    """A graph's counts, classes, splits and layout; `edges` counts undirected pairs. Or a run's state and metrics."""
+    if not Folder(graph).exists(MANIFEST):
+        manifest = Graph.open(graph).manifest
+        return manifest.model_dump(exclude={"data", "statistics"}) | manifest.statistics
+    run = Run.open(graph)
+    said = run.annotations(["kind", "by", "label"]).filter(HAS_LABEL).group_by(["kind", "by"], use_threads=False)
+    counts = {
+        f"{row['by']} ({row['kind']})": row["label_count"] for row in said.aggregate([("label", "count")]).to_pylist()
+    }
+    facts = run.manifest.model_dump(include={"format", "strategy", "graph", "classes", "nodes"})
+    facts |= {"policy": run.manifest.identity["policy.name"], "finished": run.is_finished, "annotations": counts}
+    return facts | (run.metrics if run.is_finished else {"predictions": len(run.store.selected())})

@@ -1,0 +1,87 @@
+"""The table of annotations: who said what about which node. `docs/formats.md` describes its columns."""
+
+import datetime
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from graphreact_ray.labels.space import LabelSpace, as_lists
+
+# What kind of annotator spoke. `PERSON` is also the source of a prediction.
+MODEL = "model"
+PERSON = "person"
+AUDIT = "audit"  # This is a purpose too: the run drew the node, and its label measures.
+# Why a row is there.
+ASKED = "asked"  # The run asked a teacher, within its budget.
+REVIEW = "review"  # The run asked a person, and the label teaches.
+GIVEN = "given"  # It came to `learn` unasked, as in a table of old labels. It teaches, and may be wrong.
+KNOWN = "known"  # Likewise, but from `evidence.labels`.
+CHECKED = "checked"  # An earlier run asked a person.
+
+IS_MODEL = pc.field("kind") == MODEL
+HAS_LABEL = pc.field("label").is_valid()
+_REPEATED = pa.dictionary(pa.int32(), pa.string())
+
+
+def annotation_schema(id_type: pa.DataType) -> pa.Schema:
+    text = pa.string()
+    said = {"node_id": id_type, "label": text, "confidence": pa.float32(), "by": text, "kind": text}
+    seen = {"time": pa.timestamp("ms", "UTC"), "purpose": text, "digest": pa.binary(12), "classes": _REPEATED}
+    of_models = {"round": pa.int32(), "probabilities": pa.list_(pa.float32()), "stop_reason": text, "error": text}
+    of_people = {"audit": pa.int64(), "file": text, "file_digest": text}
+    return pa.schema(said | seen | of_models | of_people | {"node_index": pa.int64()})
+
+
+def tabulate(schema: pa.Schema, given: pa.Table | None = None, **columns: Any) -> pa.Table:
+    """The `given` rows, with some columns replaced. A single value stands for every row, and the rest are null."""
+    if given is not None:
+        columns = dict(zip(given.column_names, given.columns, strict=True)) | columns
+    count = len(columns["node_index"])
+
+    def column(field: pa.Field) -> Any:
+        value = columns.get(field.name)
+        is_single = isinstance(value, str | int | float | datetime.datetime | None)
+        return pa.repeat(pa.scalar(value, field.type), count) if is_single else value
+
+    return pa.table({field.name: column(field) for field in schema}, schema=schema)
+
+
+def just_now(space: LabelSpace) -> dict[str, Any]:
+    return {"time": datetime.datetime.now(datetime.UTC), "classes": offer(space.classes)}
+
+
+def answer_columns(space: LabelSpace, probabilities: np.ndarray) -> dict[str, Any]:
+    """For a model's annotations, or for predictions. A row of zeros has no label."""
+    labels, confidence = space.decide(probabilities)
+    confidence = pa.array(confidence.astype(np.float32), mask=labels < 0)
+    return {"label": space.names(labels), "confidence": confidence, "probabilities": as_lists(probabilities)}
+
+
+def offer(classes: Iterable[str]) -> str:
+    """The column `classes`. As JSON, a list is stored once however many rows have it."""
+    return json.dumps(list(classes), ensure_ascii=False)
+
+
+def teacher_name(model: str | None, policy: str) -> str:
+    return str(model) if policy == "direct" else f"{model} ({policy})"
+
+
+def latest(rows: pa.Table) -> pa.Table:
+    """Each node's last row, in node order."""
+    _, from_end = np.unique(np.asarray(rows["node_index"])[::-1], return_index=True)
+    return rows.take(len(rows) - 1 - from_end)
+
+
+def aligned(rows: pa.Table, nodes: ArrayLike) -> pa.Table:
+    """For each of the nodes its last row, or nulls."""
+    rows = latest(rows)
+    return rows.take(pc.index_in(pa.array(nodes, pa.int64()), rows["node_index"]))
+
+
+def among(nodes: Iterable[int]) -> pc.Expression:
+    return pc.field("node_index").isin(pa.array(nodes, pa.int64()))

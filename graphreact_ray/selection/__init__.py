@@ -1,0 +1,1 @@
+"""Which nodes come next: for a teacher, for a review and for an audit."""

@@ -1,0 +1,31 @@
+"""The strategy of `predict`: the student comes from another run, and nothing is asked."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.runs.store import METRICS, Store
+from graphreact_ray.strategies.labelling import label_all
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.students.memory import read_memory
+from graphreact_ray.students.saved import Fitted
+from graphreact_ray.teachers.asking import Asking
+from graphreact_ray.teachers.interface import Recording
+
+
+def label(learner: Learner, out: Store) -> dict[str, Any]:
+    """For `learn`. What `predict` said of the new nodes holds until they are audited."""
+    folder = learner.store.student()
+    learner = replace(learner, start=Fitted.load(folder))
+    label_all(learner, learner.adapt(read_memory(folder)), out)
+    facts = learner.store.folder.read_json(METRICS)["predicted"]
+    return {"predicted": facts | {"warnings": []} if learner.people.audit else facts}
+
+
+def predict(learner: Learner, memory: pa.Table, answers: pa.Table) -> None:
+    """Keep the answers that still hold, and apply `learner.start`."""
+    asking = Asking(learner.compute.graph, learner.space, learner.store.parts(), learner.nodes)
+    asking.ask(Recording(answers), asking.unasked(np.asarray(answers["node_index"])))
+    label_all(learner, learner.adapt(memory), learner.store)

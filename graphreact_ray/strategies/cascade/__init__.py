@@ -1,1 +1,0 @@
-"""Policy `cascade`. `labelling` puts its stages in order, and `docs/method.md` explains them."""

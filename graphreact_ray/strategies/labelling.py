@@ -1,0 +1,97 @@
+"""Giving every selected node its prediction. Tasks apply the student, resolve, and commit their own parts."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.labels.annotations import IS_MODEL, aligned, among, tabulate
+from graphreact_ray.labels.audit import Audit, Draw
+from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.labels.resolve import resolve
+from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, as_matrix
+from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts
+from graphreact_ray.runs.store import Store
+from graphreact_ray.runtime.progress import Progress
+from graphreact_ray.students.features import FeatureReader
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.students.memory import MEMORY
+from graphreact_ray.students.saved import Fitted
+
+_NODES_A_TASK = 65_536
+
+
+@dataclass(frozen=True)
+class _Labeller:
+    reader: GraphReader
+    space: LabelSpace
+    parts: Parts
+    fitted: Fitted | None
+    features: FeatureReader | None
+    recalibration: Recalibration | None = None
+
+    def predict(self, nodes: np.ndarray, annotations: pa.Table) -> dict[str, Any]:
+        probabilities = None
+        if self.fitted and self.features:
+            features = self.features.read(nodes)
+            if self.fitted.manifest.uses_own_answers:
+                features = replace(features, answers=self.space.matrix(aligned(annotations.filter(IS_MODEL), nodes)))
+            probabilities = self.fitted.probabilities(features, self.space.classes)
+        return resolve(self.space, nodes, probabilities, annotations, self.recalibration)
+
+    def commit(self, members: Members, labels: pa.Table) -> int:
+        def of_part(number: int) -> int:
+            nodes = members[number]
+            annotations = pa.concat_tables([self.parts.table(ANNOTATIONS, number), labels])
+            columns = self.predict(nodes, annotations) | {"node_id": self.reader.ids(nodes)}
+            self.parts.write(PREDICTIONS, number, tabulate(self.parts.schema(PREDICTIONS), **columns))
+            return len(nodes)
+
+        return sum(self.parts.folder.map(of_part, list(members)))
+
+
+def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: Store) -> None:
+    """Judge the student on the audit, store it, and write the predictions. With none, the answers stand."""
+    people = learner.people
+    fitted, memory = learned or (None, None)
+    parts = out.parts()
+    labeller = _Labeller(
+        GraphReader(learner.compute.graph), learner.space, parts, fitted, learner.features if fitted else None
+    )
+    recalibration = fitted.manifest.recalibration if fitted else Recalibration()
+    if people.audit:
+        recalibration, audit = _judge(labeller, people.answers(people.audit), people.audit, learner.nodes)
+        out.write_audit(audit)
+    labeller = replace(labeller, recalibration=recalibration)
+    if fitted:
+        fitted.manifest.recalibration = recalibration
+        out.student().write_table(MEMORY, memory)
+        fitted.save(out.student())
+    if not parts.numbers(TRACES):  # The folder can always be read as a table.
+        parts.write(TRACES, 0, parts.schema(TRACES).empty_table())
+
+    members = list(parts.split(learner.nodes, learner.nodes).items())
+    step = max(1, _NODES_A_TASK // parts.size)
+    groups = (dict(members[at : at + step]) for at in range(0, len(members), step))
+    calls = ((labeller, group, people.standing.filter(among(np.concatenate([*group.values()])))) for group in groups)
+    with Progress("Predicting", len(learner.nodes)) as progress:
+        for count in learner.compute.map(_Labeller.commit, calls):
+            progress.update(progress.done + count)
+
+
+def _judge(
+    labeller: _Labeller, answers: dict[int, int], draw: Draw, selected: np.ndarray
+) -> tuple[Recalibration, Audit]:
+    """A node that had a given label at the draw is judged by that label."""
+    space = labeller.space
+    nodes = np.array(list(answers), int)
+    rows = labeller.predict(nodes, labeller.parts.rows_of(ANNOTATIONS, nodes, selected).filter(IS_MODEL))
+    own = Audit.of(space, answers, as_matrix(rows["probabilities"], len(space)))
+    is_given = np.isin(nodes, list(draw.given))
+    judged = (own.predicted != NO_ANSWER) & ~is_given
+    recalibration = Recalibration.fit(own.confidence[judged], own.is_right[judged])
+    probabilities = recalibration(own.probabilities)
+    probabilities[is_given] = space.one_hot(draw.given[node] for node in nodes[is_given].tolist())
+    return recalibration, Audit.of(space, answers, probabilities)

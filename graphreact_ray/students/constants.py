@@ -1,0 +1,83 @@
+"""The numbers that define the prior and the linear student. A run stores them, and resumes with its own.
+
+Each comment says what a number is for. docs/results.md says how the values were chosen.
+"""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Constants(BaseModel):
+    model_config = ConfigDict(extra="ignore", frozen=True)
+
+
+class NameConstants(_Constants):
+    """For turning class names into vectors."""
+
+    texts_counted: int = 5000  # enough to rank a graph's commonest words
+    common_words: int = 50  # candidates for the words that are typical of the graph; each must be embedded
+    context_words: int = 2  # of those, set beside a class name; few, so that the name still leads
+    context_weight: float = 0.5  # that wording's weight, less than the name's own, since all classes share its words
+
+
+class PriorConstants(_Constants):
+    sample_nodes: int = 40_000  # the driver holds their vectors and texts
+    sample_scores: int = 20_000_000  # nodes times classes, which shrinks the sample where classes are many
+    text_chars: int = 600  # searched for a class's words; as much as a prompt shows by default
+    centring: float = 0.6  # the share of a class's mean score that is taken for bias; the rest is its frequency
+    word_weight: float = 0.35  # of shared words against the cosine; few texts hold a class's words
+    ridge: float = 0.3  # times the mean variance, so that it suits any embedder's scale
+    inverse_temperature: float = 3.0  # the spread of the scores from which pseudo-labels are made
+    self_training_rounds: int = 4  # few, as each round also repeats the mistakes of the last
+    class_pseudo_count: float = 3.0  # shrinks the mean of a class with few pseudo-labels towards the graph's
+    discriminant_weight: float = 0.15  # small, so that clusters move a boundary but the names decide the class
+    frequency_weight: float = 0.7  # of a class's log-frequency; under 1, since the frequencies are guesses too
+    max_median_margin: float = 1.8  # self-training breeds confidence; this caps the best class's log-odds lead
+    rarity_exponent: float = 0.25  # a rarely guessed class is more often wrong, but far from in proportion
+
+
+class SmoothingConstants(_Constants):
+    sample_nodes: int = 4000  # on which agreement along edges is measured
+    sample_neighbours: int = 10  # of each, so that a hub costs no more than another node
+    no_agreement: float = 0.05  # at or under this correlation, edges are no better than random ones
+    full_agreement: float = 0.3  # from this correlation on, neighbours get their full weight
+    hops: int = 6  # each is a pass over every edge
+    max_weight: float = 0.9  # so a node keeps a tenth of its own vector, the usual teleport of APPNP
+
+
+class StudentConstants(_Constants):
+    ridge: float = 1.0  # of a regression on unit vectors: a lone answer moves its own node half of the way
+    prior_odds: float = 0.55  # against a teacher that is as predictable as the names' guess; a tie favours the teacher
+    exponent: float = 2.0  # undoes the flattening of a ridge regression's probabilities
+    floor: float = 0.5  # probability shared by all classes, so that a class with no answer stays possible
+    components: int = 24  # in which clusters are sought; with many more, any labelling looks like clusters
+    anchor: float = 2.0  # the weight of the mixture's log-probabilities against the clusters' log-likelihoods
+    cluster_rounds: int = 3  # few, as in the prior's self-training
+    prior_inverse_temperature: float = 1.2  # the prior alone is less sure than it is right
+    label_ridge: float = 0.5  # lower than `ridge`, since a known label has no noise to average out
+    label_inertia: float = 6.0  # typical nodes that count as needing no correction, so one label cannot turn a class
+    label_target: float = 1.6  # in place of a probability of 1, so that a label can overturn a sure mistake nearby
+    corrections_below: float = 0.4  # of the agreement that confidence foretells; under it, labels look like corrections
+    absent_classes_above: float = 0.25  # of the nodes; labels that miss the classes of more were chosen by class
+    correction_inertia: float = 6.0  # rightly labelled nodes that a person is taken to have passed for each correction
+
+
+class OtherConstants(_Constants):
+    """For finding nodes that fit no class. Odds are in natural logarithms."""
+
+    typical_odds: float = -1.5  # of a node before any evidence; about a fifth of the nodes then fit no class
+    unfamiliar_slope: float = 1.3  # for each standard deviation that a node lies further from every class name
+    odds_variance: float = 1.0  # how far evidence may move `typical_odds`
+    slope_variance: float = 0.5  # and `unfamiliar_slope`
+    vector_variance: float = 32.0  # and a node by its vector; large, so that two or three labels turn a cluster
+    smoothed_share: float = 0.7  # of that variance; a missing class is a community as much as a vocabulary
+    reluctant_share: float = 0.02  # a teacher that says so less often may be biased against the answer
+    most_raise: float = 5.0  # of such a teacher's odds; flan-t5-large needs 2 to 5
+    rate_pseudo_count: float = 2.0  # answers of a good teacher, which steady the estimates of this one's error rates
+
+
+class CascadeConstants(_Constants):
+    names: NameConstants = NameConstants()
+    prior: PriorConstants = PriorConstants()
+    smoothing: SmoothingConstants = SmoothingConstants()
+    student: StudentConstants = StudentConstants()
+    other: OtherConstants = OtherConstants()

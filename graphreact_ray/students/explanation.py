@@ -1,0 +1,141 @@
+"""Why a run's student gives a node its label."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.versions import find_derived_store, versions_in
+from graphreact_ray.labels.annotations import among
+from graphreact_ray.labels.space import NO_ANSWER, reordered
+from graphreact_ray.runs.store import APPLY
+from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.students.features import FeatureReader, smoothed_name
+from graphreact_ray.students.saved import Fitted, stored_student
+
+_ANSWERS_SEARCHED = 2000  # of each kind; every exported node is compared with them
+_NEAREST = 5
+_BLANK = 1.05  # A prior whose best class has less than this times even odds has said nothing.
+
+
+class Influence(NamedTuple):
+    """A node that the student learned from."""
+
+    id: str | int
+    node: int
+    label: str
+    by_person: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer:
+    run: Run
+    fitted: Fitted
+    features: FeatureReader
+
+    @classmethod
+    def of(cls, run: Run, graph: Graph) -> "Explainer | None":
+        """There is none without a student, or once the smoothed vectors have been deleted."""
+        fitted = stored_student(run.store, or_prior=True)
+        if not fitted:
+            return None
+        if not fitted.manifest.smoothing:
+            return cls(run, fitted, FeatureReader(GraphReader(graph), graph.text_space, fitted.prior))
+        name = smoothed_name(fitted.manifest.smoothing, fitted.manifest.constants.smoothing.hops)
+        # They may be beside an earlier version, which differs only in its true labels or its shards.
+        for version in itertools.chain([graph], versions_in(graph.folder)):
+            is_same = version.manifest.fingerprint == graph.manifest.fingerprint
+            if is_same and (smoothed := find_derived_store(version, name, run.folder)):
+                return cls(run, fitted, FeatureReader(GraphReader(version), smoothed, fitted.prior))
+        return None
+
+    @property
+    def uses_neighbours(self) -> bool:
+        return bool(self.fitted.manifest.smoothing)
+
+    def guesses(self, nodes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, list[list[Influence]]]:
+        """Each node's class and confidence before any annotation, and the nearest others that taught."""
+        odds, places = self.fitted.student.explain(self.features.read(nodes))
+        influences, their_nodes, their_places = self._taught
+        cosines = np.where(nodes[:, None] == their_nodes, -2, places @ their_places.T)
+        count = min(count, len(influences))
+        best = np.argpartition(-cosines, count - 1, axis=1)[:, :count] if count else np.zeros((len(nodes), 0), int)
+        best = np.take_along_axis(best, np.argsort(-np.take_along_axis(cosines, best, 1), axis=1), 1)
+        nearest = [[influences[at] for at in row if their_nodes[at] != n] for n, row in zip(nodes, best, strict=True)]
+        return *self._decide(odds), nearest
+
+    def clauses(self, nodes: np.ndarray, labels: np.ndarray) -> Iterator[str]:
+        """Why it would give each node that label."""
+        names = self.run.space.classes
+        guesses, confidences, nearest = self.guesses(nodes, _NEAREST)
+        guesses = np.where(confidences * len(names) >= _BLANK, guesses, NO_ANSWER)
+        alone, _ = self._decide(self.fitted.prior.probabilities(self.features.reader.vectors(nodes)))
+        alike = self.features.reader.gather("alike", nodes, self._labels).tolist()
+        for label, guess, own, others, (same, degree) in zip(labels, guesses, alone, nearest, alike, strict=True):
+            if guess != label:
+                clause = self._learned(label, guess, others)
+            elif own == label:
+                clause = f"its text resembles the class {names[label]}"
+            elif degree:
+                clause = f"its neighbours' texts turn it from {names[own]} to {names[label]}"
+            else:
+                clause = f"the class {names[label]} fits it best, with no neighbours to go by"
+            yield clause + (_neighbours(same, degree) if self.uses_neighbours and same else "")
+
+    def _learned(self, label: int, guess: int, nearest: list[Influence]) -> str:
+        """For a label that the class names alone would not have given."""
+        names = self.run.space.classes
+        name = names[label]
+        for other in (other for other in nearest if other.label == name):
+            return (
+                f"it resembles node {other.id}, which {'a person' if other.by_person else 'the teacher'} called {name}"
+            )
+        if label == self.run.space.other:
+            return f"it resembles no class enough, so it is {name}"
+        if nearest:
+            before = "" if guess == NO_ANSWER else f" from {names[guess]}"
+            return f"the answers for other nodes, taken together, turn it{before} to {name}"
+        if self.run.manifest.strategy == APPLY:
+            return f"what the student learned on the earlier graph makes it {name}"
+        if guess == NO_ANSWER:
+            return f"the class names say nothing about it, so {name} is the student's guess"
+        return f"the student ranks {name} above {names[guess]}, which the class names suggest"
+
+    def _decide(self, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.run.space.decide(reordered(odds, self.fitted.manifest.classes, self.run.space.classes))
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        """Of every node of the graph."""
+        rows = self.run.predictions(["node_index", "label"])
+        labels = np.full(self.features.reader.graph.manifest.nodes, NO_ANSWER, np.int32)
+        labels[np.asarray(rows["node_index"])] = self.run.space.numbers(rows["label"])
+        return labels
+
+    @cached_property
+    def _taught(self) -> tuple[list[Influence], np.ndarray, np.ndarray]:
+        """A sample, with their numbers and places. A person's label hides the teacher's answer."""
+        people = self.run.store.people()
+        answers = self.run.answers(["node_index", "label"]).filter(~among(list(people.labels)))
+        rng = np.random.default_rng(0)
+        said: list[tuple[int, str, bool]] = []
+        for by_person, rows in ((True, people.standing.filter(among(list(people.teaching)))), (False, answers)):
+            rows = rows.take(np.sort(rng.permutation(len(rows))[:_ANSWERS_SEARCHED]))
+            names = self.run.space.names(self.run.space.numbers(rows["label"])).to_pylist()
+            said += zip(rows["node_index"].to_pylist(), names, itertools.repeat(by_person), strict=False)
+        nodes = np.array([node for node, *_ in said], np.int64)
+        influences = [
+            Influence(name, *row) for name, row in zip(self.features.reader.ids(nodes).tolist(), said, strict=True)
+        ]
+        return influences, nodes, self.fitted.student.explain(self.features.read(nodes))[1]
+
+
+def _neighbours(same: int, degree: int) -> str:
+    if degree == 1:
+        return ", and its one neighbour has that label"
+    return f", and {same:,} of its {degree:,} neighbours {'has' if same == 1 else 'have'} that label"

@@ -1,0 +1,77 @@
+"""What a person should know about a student's prior and its teacher."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from graphreact_ray.config.schema import ENGLISH_EMBEDDER, MULTILINGUAL_EMBEDDER
+from graphreact_ray.graph.format import Manifest
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.students.prior import Prior
+
+_FEWEST_ANSWERS = 10  # Fewer show no pattern.
+_FEWEST_LABELS = 20  # About one round of review.
+_IGNORED_WEIGHT = 0.25  # Under this the teacher changes almost no label.
+_NEARLY_ALWAYS = 0.9
+_SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
+
+
+def prior_warnings(graph: Manifest, prior: Prior, descriptions: Mapping[str, str]) -> list[str]:
+    """Whether the class names can say anything about the nodes."""
+    wordings = {re.sub(r"[\W\d_]+", "", f"{name}{descriptions.get(name, '')}").lower() for name in graph.classes}
+    if not prior.linear.any():
+        cause = "no text holds a word of a class name, and no embedder could compare their meanings"
+    elif len(wordings) == 1 or all(len(words) < 2 and words.isascii() for words in wordings):
+        cause = "the class names are codes, with no meaning to compare"
+    else:
+        return []
+    return [
+        f"The prior knows nothing: {cause}. Labels are guesses, except as far as answers and known labels teach. "
+        "Give evidence.descriptions or evidence.labels, or label some nodes with `graphreact review`."
+    ]
+
+
+def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, weight: float | None) -> list[str]:
+    """`said` has the teacher's class for each answered node, and `expected` the prior's."""
+    warnings = []
+    if len(said) and weight is not None and weight < _IGNORED_WEIGHT:
+        warnings.append(
+            f"The teacher was all but ignored, with a weight of {weight:.2f}: its answers ({len(said):,}) are too few, "
+            "or fit the graph or the known labels too poorly. Try a larger budget, another model or class descriptions."
+        )
+    if len(said) < _FEWEST_ANSWERS:
+        return warnings
+    shares = np.bincount(said, minlength=len(graph.classes)) / len(said)
+    if shares.max() >= _NEARLY_ALWAYS:
+        warnings.append(
+            f"The teacher nearly always names one class: {graph.classes[shares.argmax()]!r}, in {shares.max():.0%} of "
+            "its answers. Unless that is true of the graph, check the class names, the prompts and the model."
+        )
+        return warnings
+    chance = shares[expected].mean()
+    if ((said == expected).mean() - chance) / (1 - chance) < _SLIGHT_AGREEMENT:
+        warnings.append(_disagreement(graph, said, expected))
+    return warnings
+
+
+def other_warnings(space: LabelSpace, known: int) -> list[str]:
+    """`known` counts the labels that teach."""
+    if space.other is None or known >= _FEWEST_LABELS:
+        return []
+    return [
+        f"Until a person has labelled some nodes, {space.classes[space.other]!r} is a rough guess, which "
+        "supposes that some nodes fit no class. Label about 100, with `graphreact review`."
+    ]
+
+
+def _disagreement(graph: Manifest, said: np.ndarray, expected: np.ndarray) -> str:
+    pairs, counts = np.unique(np.column_stack([said, expected])[said != expected], axis=0, return_counts=True)
+    teacher, prior = (graph.classes[number] for number in pairs[counts.argmax()])
+    warning = (
+        f"The teacher and the prior disagree on {(said != expected).mean():.0%} of the answered nodes, most often "
+        f"{teacher!r} against {prior!r}. A person should look at some, with `graphreact review`."
+    )
+    if graph.embedder == ENGLISH_EMBEDDER:
+        warning += f" If the text is not English, prepare it with embedding.model={MULTILINGUAL_EMBEDDER}."
+    return warning

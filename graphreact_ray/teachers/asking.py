@@ -1,0 +1,74 @@
+"""Putting rounds of questions to teachers, and keeping their answers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.config.schema import RECORDED
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.labels.annotations import HAS_LABEL, among, latest, tabulate
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.runs.parts import ANNOTATIONS, COSTS, TRACES, Parts
+from graphreact_ray.runs.store import METRICS, TICKET
+from graphreact_ray.teachers.interface import Questions, Teacher
+
+
+@dataclass
+class Asking:
+    graph: Graph
+    space: LabelSpace
+    parts: Parts
+    selected: np.ndarray  # the nodes that the parts are cut from
+
+    def asked(self) -> pa.Table:
+        """Each node's last annotation, without its probabilities."""
+        return latest(self.parts.whole(ANNOTATIONS, ["node_index", "label", "error", "purpose", "round"]))
+
+    def unasked(self, nodes: np.ndarray, or_failed: bool = False) -> np.ndarray:
+        asked = self.asked()
+        return nodes[~np.isin(nodes, (asked.filter(HAS_LABEL) if or_failed else asked)["node_index"])]
+
+    def ask(self, teacher: Teacher, nodes: np.ndarray, upcoming: int = 0) -> None:
+        if not len(nodes):
+            return
+        self.parts.folder.delete(METRICS)
+        questions = self._questions(nodes, int(np.asarray(self.asked()["round"]).max(initial=0)) + 1, upcoming)
+        ticket = teacher.submit(questions)
+        if ticket is not None:
+            self.parts.folder.write_json(TICKET, {"round": questions.round, "nodes": nodes.tolist(), "ticket": ticket})
+        self._collect(teacher, questions, ticket)
+
+    def collect_submitted(self, teacher: Teacher) -> None:
+        """What an interrupted run had submitted may have been paid for."""
+        if self.parts.folder.exists(TICKET):
+            left = self.parts.folder.read_json(TICKET)
+            self._collect(teacher, self._questions(np.array(left["nodes"]), left["round"]), left["ticket"])
+
+    def _questions(self, nodes: np.ndarray, turn: int, upcoming: int = 0) -> Questions:
+        return Questions(self.graph, self.space, self.parts, self.parts.split(nodes, self.selected), turn, upcoming)
+
+    def _collect(self, teacher: Teacher, questions: Questions, ticket: Any) -> None:
+        for answers in teacher.collect(questions, ticket):
+            self._commit(teacher, answers.filter(among(questions.nodes)), questions.round)
+        for nodes in self.parts.lacking(questions.members, questions.round).values():
+            self._commit(teacher, questions.answered(np.zeros((len(nodes), len(self.space))), nodes), questions.round)
+        if ticket is not None:
+            self.parts.folder.delete(TICKET)
+
+    def _commit(self, teacher: Teacher, rows: pa.Table, turn: int) -> None:
+        """Such an answer has one step, which costs nothing."""
+        rows = latest(rows)
+        rows = tabulate(rows.schema, rows, round=turn, by=rows["by"].fill_null(type(teacher).__name__))
+        step = {"step": 1, "action": RECORDED, "retrieved": [[]] * len(rows), "documents": [[]] * len(rows)}
+        step |= {"output": rows["label"].fill_null(""), **dict.fromkeys([*COSTS, "seconds"], 0)}
+        steps = tabulate(self.parts.schema(TRACES), rows, **step)
+        nodes = np.asarray(rows["node_index"])
+
+        def commit(part: tuple[int, np.ndarray]) -> None:
+            number, members = part
+            places = slice(start := int(np.searchsorted(nodes, members[0])), start + len(members))
+            self.parts.add(number, rows[places], steps[places])
+
+        list(self.parts.folder.map(commit, list(self.parts.split(nodes, self.selected).items())))
