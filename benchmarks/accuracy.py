@@ -12,7 +12,8 @@ import graphreact_ray as gr
 from benchmarks.measures import answered_rightly, calibration_error, with_interval
 from graphreact_ray.commands.sweep.baseline import baseline_classes
 from graphreact_ray.execution.compute import Compute
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.runs.parts import spent_tokens
 
 

@@ -11,7 +11,8 @@ import sys
 import numpy as np
 
 import graphreact_ray as gr
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.strategies.choice import open_learner
 
 

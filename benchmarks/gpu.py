@@ -29,7 +29,7 @@ from graphreact_ray.llm.protocol import Choose, Generate, Reply, Request
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 from graphreact_ray.retrieval.embedder import Embedder
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.runtime.gpu_driver import check_driver
 from graphreact_ray.storage import Folder
 from graphreact_ray.training.contrastive import ContrastiveStage

@@ -13,7 +13,8 @@ import numpy as np
 
 import graphreact_ray as gr
 from graphreact_ray.execution.compute import Compute
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.students.constants import CascadeConstants, StudentConstants
 from graphreact_ray.students.features import FeatureReader, find_prior, sample_nodes, smoothed_store

@@ -15,8 +15,7 @@ import pandas as pd
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.llm.backends import CPU_MODEL
-from graphreact_ray.llm.choice_search import ChoiceSearch
-from graphreact_ray.llm.choices import ChoiceTree
+from graphreact_ray.llm.choices import ChoiceSearch, ChoiceTree
 from graphreact_ray.llm.protocol import Passage, Prompt
 from graphreact_ray.llm.transformers_engine import TransformersEngine
 

@@ -5,7 +5,8 @@ import pandas as pd
 
 import graphreact_ray as gr
 from graphreact_ray.analysis.scored_run import ScoredRun
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.reader import read_ids
 from graphreact_ray.labels.scores import wilson_interval
 

@@ -24,7 +24,7 @@ import pandas as pd
 import graphreact_ray as gr
 from benchmarks.memory import peak, watch_memory
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
-from graphreact_ray.execution.shard_kinds import start_graph_shards, start_index_shards
+from graphreact_ray.execution.shards import start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.reader import find_nodes

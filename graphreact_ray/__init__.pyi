@@ -2,7 +2,6 @@ from .analysis.explain import explain as explain
 from .analysis.export import export as export
 from .analysis.report.page import report as report
 from .analysis.review.command import review as review
-from .analysis.saved_student import SavedStudent as SavedStudent
 from .commands.demo.command import demo as demo
 from .commands.doctor import doctor as doctor
 from .commands.estimate import estimate as estimate
@@ -11,6 +10,7 @@ from .commands.learn import learn as learn
 from .commands.predict import predict as predict
 from .commands.prune import prune as prune
 from .commands.run import run as run
+from .commands.student import SavedStudent as SavedStudent
 from .commands.student import student as student
 from .commands.sweep.command import sweep as sweep
 from .config.loading import load_config as load_config
@@ -25,8 +25,8 @@ from .llm.protocol import Engine as Engine
 from .llm.protocol import Generate as Generate
 from .llm.protocol import Reply as Reply
 from .reasoning.policies import register_policy as register_policy
+from .reasoning.ports import Answer as Answer
 from .reasoning.ports import Node as Node
-from .reasoning.trace import Answer as Answer
 from .reasoning.trajectory import Trajectory as Trajectory
 from .runs.stored_run import Run as Run
 from .students.interface import Features as Features

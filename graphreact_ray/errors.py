@@ -1,9 +1,11 @@
-"""The errors that users see. Each message says what went wrong and what to do about it."""
+"""What users are told: the log, and errors. Each message says what went wrong and what to do about it."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import logging
+from collections.abc import Iterable
 from typing import Any
+
+logger = logging.getLogger("graphreact_ray")
 
 
 class GraphReActError(Exception):
@@ -51,16 +53,3 @@ def nearest(word: str, known: Iterable[str]) -> str:
     options = list(known)
     same_ending = [option for option in options if option.split(".")[-1] == word.split(".")[-1]]
     return difflib.get_close_matches(word, same_ending or options, n=1, cutoff=0)[0]
-
-
-@contextmanager
-def loading_model(key: str, model: str | None) -> Iterator[None]:
-    """Report a model that cannot be loaded as the setting's fault."""
-    try:
-        yield
-    except (OSError, ValueError, KeyError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise ConfigError(
-            f"Cannot load {key}={model}: {reason} Give a hub name that this machine can download, or a model's folder. "
-            "A gated model needs HF_TOKEN."
-        ) from error

@@ -3,7 +3,6 @@
 A hidden note beside the file holds the command's name and the file's digest, so this works from any run and machine.
 """
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -48,8 +47,7 @@ class Output:
             yield path
             present = self._present()
             self._check(present)
-            with path.open("rb") as file:
-                self._note(present, hashlib.file_digest(file, "sha256").hexdigest())
+            self._note(present, Folder(path.parent).digest(path.name))
 
     def write_text(self, text: str, encoding: str = "utf-8") -> None:
         with self.writing() as path:

@@ -92,12 +92,7 @@ class Folder:
 
     def __str__(self) -> str:
         """The address without credentials or options, fit for messages."""
-        if "://" not in self._root:
-            return self._root + self._below
-        return self.public_address.split("?")[0]
-
-    def __repr__(self) -> str:
-        return f"Folder({str(self)!r})"
+        return self.public_address.split("?")[0] if "://" in self._root else self.address
 
     @property
     def address(self) -> str:
@@ -126,12 +121,10 @@ class Folder:
         return _connect(self._root)[1] + self._below + (f"/{name}" if name else "")
 
     def exists(self, name: str = "") -> bool:
-        with self._explained("read", name):
-            return bool(self.filesystem.get_file_info(self.path(name)).type != pafs.FileType.NotFound)
+        return bool(self._info(name).type != pafs.FileType.NotFound)
 
     def is_folder(self) -> bool:
-        with self._explained("read", ""):
-            return bool(self.filesystem.get_file_info(self.path()).type == pafs.FileType.Directory)
+        return bool(self._info("").type == pafs.FileType.Directory)
 
     def names(self) -> list[str]:
         """The entries of the folder in order, without hidden ones.
@@ -145,8 +138,7 @@ class Folder:
         return sorted(name for name in names if name and not name.startswith("."))
 
     def size(self, name: str) -> int:
-        with self._explained("read", name):
-            return int(self._file_info(name).size)
+        return int(self._info(name, must_be_file=True).size)
 
     def total_size(self) -> int:
         """The bytes of all files in the folder and below it."""
@@ -220,7 +212,7 @@ class Folder:
         """A local folder that holds the file."""
         with self._explained("read", name):
             if self.is_local:
-                self._file_info(name)
+                self._info(name, must_be_file=True)
                 return self
             cache = self._cache_for(name)
             if not cache.exists(name):
@@ -288,20 +280,21 @@ class Folder:
     def delete(self, name: str) -> None:
         """Remove a file or a whole subfolder, if it is there."""
         with self._explained("delete", name), suppress(FileNotFoundError):
-            kind = self.filesystem.get_file_info(self.path(name)).type
+            kind = self._info(name).type
             if kind == pafs.FileType.Directory:
                 self.filesystem.delete_dir(self.path(name))
             elif kind == pafs.FileType.File:
                 self.filesystem.delete_file(self.path(name))
 
-    def _file_info(self, name: str) -> pafs.FileInfo:
-        info = self.filesystem.get_file_info(self.path(name))
-        if info.type != pafs.FileType.File:
-            raise FileNotFoundError("no such file")
-        return info
+    def _info(self, name: str, must_be_file: bool = False) -> pafs.FileInfo:
+        with self._explained("read", name):
+            info = self.filesystem.get_file_info(self.path(name))
+            if must_be_file and info.type != pafs.FileType.File:
+                raise FileNotFoundError("no such file")
+            return info
 
     def _cache_for(self, name: str) -> "Folder":
-        info = self._file_info(name)
+        info = self._info(name, must_be_file=True)
         return Folder(cache_folder()) / fingerprint(str(self), name, info.size, info.mtime_ns)
 
     @contextmanager

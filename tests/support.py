@@ -20,7 +20,7 @@ import pytest
 from ray.cluster_utils import Cluster
 
 from graphreact_ray.runtime import ray_internals
-from graphreact_ray.runtime.local_ray import private_environment
+from graphreact_ray.runtime.connection import private_environment
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("GRAPHREACT_DATA", ROOT.parent / "shared" / "data"))

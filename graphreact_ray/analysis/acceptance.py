@@ -1,20 +1,17 @@
 """A run's promise at one precision, and what the user must hear about it."""
 
-import logging
 import math
 
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.errors import ConfigError, logger
 from graphreact_ray.labels.annotations import tabulate
 from graphreact_ray.labels.promise import RISK, Design, Promise, promise, weak_classes
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.store import APPLY
 from graphreact_ray.runs.stored_run import Run
-
-logger = logging.getLogger(__name__)
 
 
 class Acceptance:

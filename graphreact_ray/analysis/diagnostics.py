@@ -10,8 +10,7 @@ import numpy as np
 
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.config.schema import CASCADE
-from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.graph.format import UNLABELLED, Graph, VectorStore
 from graphreact_ray.graph.reader import GraphReader, find_nodes
 from graphreact_ray.graph.versions import find_derived_store
 from graphreact_ray.runs.parts import COSTS, TRACES, Parts

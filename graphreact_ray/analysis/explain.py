@@ -1,18 +1,33 @@
-"""`explain`: how one node got its label, as text."""
+"""`explain`: everything that a run knows about one node, gathered for the report too, and as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
-from graphreact_ray.analysis.node_explanation import Mention, NodeExplanation, explain_nodes
+from graphreact_ray.analysis.explain import Mention, NodeExplanation
+from graphreact_ray.analysis.reasons import Reasons
 from graphreact_ray.errors import InputError
+from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.reader import GraphReader, find_nodes
+from graphreact_ray.labels.annotations import among
 from graphreact_ray.labels.resolve import BY_PERSON
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
+from graphreact_ray.students.explanation import Explainer
 from graphreact_ray.tables.rows import TEXT
 
 _INDENT = " " * 18
+_NEIGHBOURS_SHOWN = 6
+_ANSWERS_SHOWN = 3
+_TEXT_CHARS = 600
+_TITLE_CHARS = 100
+_CLASSES_SHOWN = 5
 
 
 def explain(run: Location, node_id: str | int, graph: Location | None = None) -> str:
@@ -65,3 +80,89 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
 def _mention(other: Mention) -> str:
     answer = f" -> {other.answer}" if other.answer else ""
     return f"[{other.id}] {other.title}{answer}" + (" (from a person)" if other.by_person else "")
+
+
+@dataclass
+class Mention:
+    """Another node, as an explanation refers to it."""
+
+    id: str | int
+    index: int = NO_NODE
+    answer: str = ""  # what it was called, if it taught the student
+    by_person: bool = False
+    title: str = ""
+
+
+@dataclass
+class NodeExplanation:
+    row: dict[str, Any]  # the node's prediction
+    steps: list[dict[str, Any]]  # its trace, with `retrieved` as mentions
+    likeliest: list[tuple[str, float]]
+    parents: list[tuple[str, float]]  # the likeliest at each of `policy.levels`
+    reason: str
+    overruled: str | None  # the teacher's answer, if the label is another
+    text: str = ""
+    prior: tuple[str, float] | None = None  # the class and confidence from the class names alone
+    neighbours: list[Mention] = field(default_factory=list)  # nodes whose text was mixed in
+    similar_answers: list[Mention] = field(default_factory=list)
+
+    @property
+    def node(self) -> int:
+        return int(self.row["node_index"])
+
+    @property
+    def mentions(self) -> list[Mention]:
+        retrieved = [mention for step in self.steps for mention in step["retrieved"]]
+        return retrieved + self.neighbours + self.similar_answers
+
+
+def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int]]) -> list[NodeExplanation]:
+    """Each node is given as its part's number and its own."""
+    reasons = Reasons(run, graph)
+    explanations = [_from_part(run.space, reasons, part, node) for part, node in places]
+    if reasons.explainer and explanations:
+        _add_influences(reasons.explainer, explanations)
+    if graph is not None and explanations:
+        _add_texts(graph, explanations)
+    return explanations
+
+
+def _from_part(space: LabelSpace, reasons: Reasons, part: int, node: int) -> NodeExplanation:
+    rows = reasons.parts.table(PREDICTIONS, part).filter(among([node]))
+    answers, trace = reasons.answers(part, np.array([node]))
+    (row,) = rows.to_pylist()
+    steps = [step | {"retrieved": list(map(Mention, step["retrieved"]))} for step in trace.to_pylist()]
+    ranked = sorted(zip(space.classes, row["probabilities"] or [], strict=False), key=lambda pair: -pair[1])
+    decided = [(level, *level.decide(space.matrix(rows))) for level in space.parents if ranked]
+    parents = [(level.classes[place], float(total)) for level, (place,), (total,) in decided]
+    (reason,) = reasons.of(rows, answers, trace)
+    answer = answers["label"][0].as_py()
+    return NodeExplanation(
+        row, steps, ranked[:_CLASSES_SHOWN], parents, reason, answer if answer != row["label"] else None
+    )
+
+
+def _add_influences(explainer: Explainer, explanations: list[NodeExplanation]) -> None:
+    nodes = np.array([explanation.node for explanation in explanations])
+    neighbours = explainer.features.reader.gather("neighbours", nodes, _NEIGHBOURS_SHOWN * explainer.uses_neighbours)
+    for explanation, linked, guess, confidence, nearest in zip(
+        explanations, neighbours, *explainer.guesses(nodes, _ANSWERS_SHOWN), strict=True
+    ):
+        explanation.prior = (explainer.run.space.classes[guess], float(confidence))
+        explanation.neighbours = [Mention("", other) for other in linked[linked != NO_NODE].tolist()]
+        explanation.similar_answers = [Mention(*other) for other in nearest]
+
+
+def _add_texts(graph: Graph, explanations: list[NodeExplanation]) -> None:
+    reader = GraphReader(graph)
+    mentions = [mention for explanation in explanations for mention in explanation.mentions]
+    by_id = [mention for mention in mentions if mention.index == NO_NODE]
+    for mention, index in zip(by_id, find_nodes(graph, [mention.id for mention in by_id]).tolist(), strict=True):
+        mention.index = index
+    records = reader.records([mention.index for mention in mentions], _TITLE_CHARS)
+    for mention, (node_id, title, text) in zip(mentions, records, strict=True):
+        mention.id = node_id
+        mention.title = title or text
+    records = reader.records([explanation.node for explanation in explanations], _TEXT_CHARS)
+    for explanation, (_, title, text) in zip(explanations, records, strict=True):
+        explanation.text = full_text(title, text) + ("…" if len(text) == _TEXT_CHARS else "")

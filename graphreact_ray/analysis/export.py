@@ -1,9 +1,8 @@
 """`export`: a run's predictions as one file."""
 
-import csv
 import json
-import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +12,15 @@ import pyarrow.parquet as pq
 from graphreact_ray.analysis.acceptance import Acceptance
 from graphreact_ray.analysis.reasons import Reasons
 from graphreact_ray.analysis.refs import export_ref
-from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.outputs import Output
 from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES
 from graphreact_ray.runs.store import REVIEWS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
-from graphreact_ray.tables.spreadsheet import CSV_ENCODING, cell
+from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
-logger = logging.getLogger(__name__)
 _CSV_COLUMNS = ("node_id", "label", "confidence", "source", "status", "error")
 
 
@@ -49,38 +47,30 @@ def export(
     acceptance = None if precision is None else Acceptance(opened, precision)
     reasons = Reasons(opened, opened.graph_if_there(graph))
     space = opened.space
-    added = dict.fromkeys(("ref", "reason", "runner_up"), pa.string()) | (
-        {"accepted": pa.bool_()} if acceptance else {}
-    )
+    added = dict.fromkeys(("ref", "reason", "runner_up"), pa.string())
+    added |= {"accepted": pa.bool_()} if acceptance else {}
     levels = space.levels if space.parents else []
     for number in range(1, len(levels) + 1):
         added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
     schema = pa.schema([*reasons.parts.schema(PREDICTIONS), *added.items()], {"classes": json.dumps(space.classes)})
     count = 0
     accepted = 0
-
-    def tables() -> Iterator[pa.Table]:
-        nonlocal count, accepted
-        for number, rows in reasons.parts.each(PREDICTIONS):
-            probabilities = space.matrix(rows)
-            sentences = list(reasons.of(rows, *reasons.answers(number, np.asarray(rows["node_index"]))))
-            columns = [sentences, space.names(space.ranked(probabilities, 2)[:, 1])]
-            if acceptance:
-                rows, is_accepted = acceptance.applied_to(rows)
-                columns.append(is_accepted)
-                accepted += int(is_accepted.sum())
-            refs = list(map(export_ref, rows["node_id"].to_pylist(), rows["label"].to_pylist()))
-            for level in levels:
-                places, sums = level.decide(probabilities)
-                columns += [level.names(places), pa.array(sums, mask=places == NO_ANSWER)]
-            count += len(rows)
-            yield pa.table([*rows.columns, refs, *columns], schema=schema)
-
     with output.writing() as path:
-        if output.has_ending(".parquet"):
-            _write_parquet(path, schema, tables())
-        else:
-            _write_csv(path, [*_CSV_COLUMNS, *added], tables())
+        with _writer(path, schema, [*_CSV_COLUMNS, *added], output.has_ending(".csv")) as write:
+            for number, rows in reasons.parts.each(PREDICTIONS):
+                probabilities = space.matrix(rows)
+                sentences = list(reasons.of(rows, *reasons.answers(number, np.asarray(rows["node_index"]))))
+                columns = [sentences, space.names(space.ranked(probabilities, 2)[:, 1])]
+                if acceptance:
+                    rows, is_accepted = acceptance.applied_to(rows)
+                    columns.append(is_accepted)
+                    accepted += int(is_accepted.sum())
+                for level in levels:
+                    places, sums = level.decide(probabilities)
+                    columns += [level.names(places), pa.array(sums, mask=places == NO_ANSWER)]
+                refs = list(map(export_ref, rows["node_id"].to_pylist(), rows["label"].to_pylist()))
+                write(pa.table([*rows.columns, refs, *columns], schema=schema))
+                count += len(rows)
         if count < opened.manifest.nodes:
             state = f"{opened.folder} is unfinished: it has {count:,} of {opened.manifest.nodes:,} nodes."
             if not partial:
@@ -91,15 +81,12 @@ def export(
     return count
 
 
-def _write_parquet(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
-        for table in tables:
-            writer.write_table(table)
-
-
-def _write_csv(path: Path, columns: list[str], tables: Iterable[pa.Table]) -> None:
+@contextmanager
+def _writer(path: Path, schema: pa.Schema, shown: list[str], is_csv: bool) -> Iterator[Callable[[pa.Table], object]]:
+    if not is_csv:
+        with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+            yield writer.write_table
+        return
     with path.open("w", encoding=CSV_ENCODING, newline="") as file:
-        rows = csv.writer(file)
-        rows.writerow(columns)
-        for table in tables:
-            rows.writerows(zip(*(map(cell, table[name].to_pylist()) for name in columns), strict=True))
+        file.write(as_csv([shown]))
+        yield lambda table: file.write(as_csv(zip(*(table[name].to_pylist() for name in shown), strict=True)))

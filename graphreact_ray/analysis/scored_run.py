@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.format import UNLABELLED, Graph
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.labels.audit import UNANSWERED, Audit
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.labels.scores import paired_p_value

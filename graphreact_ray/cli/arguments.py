@@ -1,193 +1,129 @@
-"""The `graphreact` command. Each subcommand is a thin call into the public API."""
+"""The `graphreact` command. Each subcommand calls the public function of its name, and shows the result."""
 
 import argparse
 import json
+import runpy
 import sys
+import traceback
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import graphreact_ray as api
-from graphreact_ray.analysis.summary import show_learned, show_metrics, show_versions
-from graphreact_ray.cli.terminal import run_command
-from graphreact_ray.config.layers import is_override
+from graphreact_ray.cli.terminal import run_command, show_result
+from graphreact_ray.config.keys import FIELDS
+from graphreact_ray.config.loading import is_override
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.runtime.console import show, show_fields
-from graphreact_ray.storage import Folder
 
-Arguments = argparse.Namespace
 _NO_SETTINGS = ("explain", "learn")  # An id or a file's name may look like a setting.
+_SETTINGS = "Add key=value to change a setting, such as select.limit=100. docs/configuration.md has them all."
+_MAIN_SETTINGS = f"""{_SETTINGS}
 
-
-def _demo(arguments: Arguments) -> None:
-    api.demo(arguments.out, *arguments.settings)
-
-
-def _prepare(arguments: Arguments) -> None:
-    graph = api.prepare(arguments.source, arguments.out, *arguments.settings)
-    show(f"Prepared {graph.folder}: {graph.manifest.nodes:,} nodes, {graph.manifest.edges:,} edges")
-
-
-def _info(arguments: Arguments) -> None:
-    _show_facts(api.info(arguments.graph), arguments)
-
-
-def _run(arguments: Arguments) -> None:
-    if arguments.prepare:
-        from graphreact_ray.commands.doctor import prepare_for_run
-
-        prepare_for_run(arguments.prepare, arguments.graph, arguments.out, *arguments.settings)
-    run = api.run(arguments.graph, arguments.out, *arguments.settings)
-    show_metrics(run.metrics)
-    show(f"Predictions are in {run.folder}/predictions")
-
-
-def _doctor(arguments: Arguments) -> None:
-    api.doctor(arguments.graph, arguments.out, *arguments.settings)
-    show("Every check passed")
-
-
-def _train(arguments: Arguments) -> None:
-    trained = api.train(arguments.graph, arguments.out, *arguments.settings)
-    show(f"Kept step {trained.manifest.best_step}, with validation loss {trained.manifest.validation_loss:.3f}")
-    show(f"Use it with llm.checkpoint={trained.folder}")
-
-
-def _estimate(arguments: Arguments) -> None:
-    _show_facts(api.estimate(arguments.graph, *arguments.settings), arguments)
-
-
-def _sweep(arguments: Arguments) -> None:
-    api.sweep(arguments.graph, arguments.out, *arguments.settings)
-    folder = Folder(arguments.out)
-    show(folder.read_bytes("results.md").decode())
-    show(f"The tables are in {folder}/results.md and results.csv")
-
-
-def _explain(arguments: Arguments) -> None:
-    show(api.explain(arguments.run, arguments.node_id, arguments.graph))
-
-
-def _report(arguments: Arguments) -> None:
-    api.report(arguments.run, arguments.out, arguments.graph)
-    show(f"Wrote {Folder(arguments.out)}")
-
-
-def _review(arguments: Arguments) -> None:
-    count = api.review(arguments.run, arguments.out, arguments.count, arguments.audit, arguments.seed, arguments.graph)
-    is_table = arguments.out.lower().endswith(".csv")
-    show(f"Wrote {count:,} nodes to {Folder(arguments.out)}")
-    show(
-        "Fill in the column `label`, with (none) where no class fits."
-        if is_table
-        else "Open it in a browser, label the nodes, and save the CSV."
-    )
-    show(f"Then: graphreact learn {arguments.run} {arguments.out if is_table else 'FILE.csv'}")
-
-
-def _learn(arguments: Arguments) -> None:
-    changes = api.learn(arguments.run, *arguments.file, graph=arguments.graph)
-    show_learned(changes, api.Run.open(arguments.run).metrics)
-
-
-def _export(arguments: Arguments) -> None:
-    count = api.export(arguments.run, arguments.out, arguments.precision, arguments.graph, arguments.partial)
-    show(f"Wrote {count:,} predictions to {Folder(arguments.out)}")
-
-
-def _predict(arguments: Arguments) -> None:
-    run = api.predict(arguments.run, arguments.graph, arguments.out, *arguments.settings, old_graph=arguments.old_graph)
-    show_metrics(run.metrics)
-    show(f"Predictions are in {run.folder}/predictions")
-
-
-def _student(arguments: Arguments) -> None:
-    saved = api.student(arguments.run, arguments.out, arguments.graph)
-    show(f"Wrote {saved.folder}. In Python: graphreact_ray.SavedStudent(FOLDER).label(TEXTS)")
-
-
-def _prune(arguments: Arguments) -> None:
-    show_versions(api.prune(arguments.graph, arguments.delete, arguments.keep, arguments.force))
-
-
-def _show_facts(facts: dict[str, object], arguments: Arguments) -> None:
-    if arguments.json:
-        print(json.dumps(facts, indent=2))
-    else:
-        show_fields(facts)
+  policy.budget=200           nodes that the LLM is asked about; 0 for none
+  policy.token_budget=N       a cap on the LLM's tokens
+  policy.name=cascade         or paper, adaptive, cot, glimpse or direct, which ask about every node
+  policy.teacher=direct       the policy that a cascade asks with, or recorded
+  policy.other=NAME           a label for the nodes that fit no class
+  evidence.descriptions=FILE  a table with label and description
+  evidence.labels=FILE        a table with id and label, or an earlier run
+  evidence.answers=FILE       a model's earlier answers, likewise
+  llm.model=NAME              a model on the hub, in a folder or at an endpoint
+  llm.backend=auto            or vllm, transformers, or openai with llm.base_url=URL
+  select.limit=N              label a random sample; also select.split=NAME and select.ids=FILE"""
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="graphreact", description="Label the nodes of a graph with an LLM.")
     parser.add_argument("--version", action="version", version=api.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
 
-    def add(
-        action: Callable[[Arguments], None], summary: str, *inputs: str, out: str = "", settings: bool = True
-    ) -> argparse.ArgumentParser:
-        epilog = "Add key=value to change a setting, such as select.limit=100." if settings else None
-        command = commands.add_parser(action.__name__[1:], help=summary, description=summary, epilog=epilog)
-        command.set_defaults(action=action)
-        for name in inputs:
-            command.add_argument(name.rstrip(".").lower(), metavar=name.rstrip("."), nargs="+" if "." in name else None)
+    def add(usage: str, purpose: str, out: str = "", epilog: str | None = None) -> Callable[..., Any]:
+        """Inputs follow the name in `usage`. A command with an `epilog` takes settings. Returns a way to add flags."""
+        name, *inputs = usage.split()
+        formatter = argparse.RawDescriptionHelpFormatter
+        command = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, formatter_class=formatter)
+        command.set_defaults(inputs=[word.strip(".[]") for word in inputs] + ["out"] * bool(out))
+        for word in inputs:
+            command.add_argument(word.strip(".[]"), nargs={".": "+", "]": "?"}.get(word[-1]))
         if out:
-            command.add_argument("--out", required=True, metavar=out)
-        if settings:
-            command.add_argument(
-                "-c", "--config", action="append", default=[], metavar="FILE", help="YAML file or preset"
-            )
-        return command
+            command.add_argument("--out", metavar=out, required=name not in ("demo", "doctor"))
+        if epilog and name not in _NO_SETTINGS:
+            command.add_argument("-c", "--config", action="append", default=[], metavar="FILE", help="YAML or a preset")
+        if name in ("run", "estimate", "sweep", "doctor", "learn", "predict", "student", "explain", "report", "export"):
+            command.add_argument("--import", action="append", metavar="FILE.py", help="your policy, teacher or student")
+        if inputs[:1] in (["RUN"], ["RUN..."]) and name != "predict":
+            command.add_argument("--graph", help="the run's graph, if it has moved")
+        return command.add_argument
 
-    add(_demo, "label a small sample catalogue").add_argument("--out", default="graphreact-demo", metavar="FOLDER")
-    add(_prepare, "read, check, embed, shard and index a source", "SOURCE", out="GRAPH")
-    add(_info, "describe a prepared graph", "GRAPH", settings=False).add_argument("--json", action="store_true")
-    add(_estimate, "tokens, time and money for a run, from a sample", "GRAPH").add_argument(
-        "--json", action="store_true"
-    )
-    run = add(_run, "label a graph; the same command again resumes", "GRAPH", out="RUN")
-    run.add_argument("--prepare", metavar="SOURCE", help="prepare GRAPH from this source first, if it is not there")
-    explain = add(_explain, "show how a node got its label", "RUN", "NODE_ID", settings=False)
-    report = add(_report, "write an HTML page about one or more runs", "RUN...", out="FILE.html", settings=False)
-    review = add(_review, "choose nodes for a person to label", "RUN", out="FILE.csv|FILE.html", settings=False)
-    review.add_argument("--count", type=int, metavar="N", help="how many; 25, or 300 for an audit")
-    review.add_argument("--audit", action="store_true", help="a random sample, which measures and never teaches")
-    review.add_argument("--seed", type=int, help="start a fresh audit; by default the last one goes on")
-    learn = add(_learn, "take people's labels, and refit with no LLM", "RUN", "FILE...", settings=False)
-    learn.epilog = "Add source.encoding=NAME, or another setting for reading files, if a message asks for it."
-    export = add(_export, "write the predictions as one CSV or Parquet file", "RUN", out="FILE", settings=False)
-    export.add_argument("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")
-    export.add_argument("--partial", action="store_true", help="export a run that is unfinished")
-    student = add(_student, "save a run's student, to label texts from Python", "RUN", out="FOLDER", settings=False)
-    for command in (explain, report, review, learn, export, student):
-        command.add_argument("--graph", help="the run's graph, if it has moved")
-    predict = add(_predict, "label a grown graph with what a run learned, and no LLM", "RUN", "GRAPH", out="NEW_RUN")
-    predict.add_argument("--old-graph", metavar="GRAPH", help="the graph that RUN labelled, if it has moved")
-    prune = add(_prune, "list a graph's versions, and the runs that need each", "GRAPH", settings=False)
-    prune.add_argument("--delete", action="store_true", help="delete the versions that are unused")
-    prune.add_argument("--keep", action="append", default=[], metavar="RUN", help="a run that has moved")
-    prune.add_argument("--force", action="store_true", help="count missing, untracked and unfinished ones as unused")
-    add(_sweep, "run ablations over seeds; the same command again resumes", "GRAPH...", out="FOLDER")
-    add(_train, "train graph tokens on labelled graphs; the same command again resumes", "GRAPH...", out="CHECKPOINT")
-    doctor = add(_doctor, "try the storage, the model and one engine, as a job would use them")
-    doctor.add_argument("graph", metavar="GRAPH", nargs="?")
-    doctor.add_argument("--out", metavar="RUN")
+    add("demo", "label a small sample catalogue", "FOLDER", _SETTINGS)
+    add("prepare SOURCE", "read, check, embed, shard and index a source", "GRAPH", _SETTINGS)
+    add("info GRAPH|RUN", "describe a prepared graph, or a run")("--json", action="store_true")
+    add("estimate GRAPH", "tokens, time and money for a run", epilog=_MAIN_SETTINGS)("--json", action="store_true")
+    flag = add("run GRAPH", "label a graph; the same command again resumes", "RUN", _MAIN_SETTINGS)
+    flag("--prepare", metavar="SOURCE", help="prepare GRAPH from this source first, if it is not there")
+    add("explain RUN NODE_ID", "show how a node got its label")
+    add("report RUN...", "write an HTML page about one or more runs", "FILE.html")
+    flag = add("review RUN", "choose nodes for a person to label", "FILE.csv|FILE.html")
+    flag("--count", type=int, metavar="N", help="how many; 25, or 300 for an audit")
+    flag("--audit", action="store_true", help="a random sample, which measures and never teaches")
+    flag("--seed", type=int, help="start a fresh audit; by default the last one goes on")
+    reading = "Add source.encoding=NAME, or another setting for reading files, if a message asks for it."
+    add("learn RUN FILE...", "take people's labels, and refit with no LLM", epilog=reading)
+    flag = add("export RUN", "write the predictions as one CSV or Parquet file", "FILE")
+    flag("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")
+    flag("--partial", action="store_true", help="export a run that is unfinished")
+    add("student RUN", "save a run's student, to label texts from Python", "FOLDER")
+    flag = add("predict RUN GRAPH", "label a grown graph with what a run learned, and no LLM", "NEW_RUN", _SETTINGS)
+    flag("--old-graph", metavar="GRAPH", help="the graph that RUN labelled, if it has moved")
+    flag = add("prune GRAPH", "list a graph's versions, and the runs that need each")
+    flag("--delete", action="store_true", help="delete the versions that are unused")
+    flag("--keep", action="append", default=[], metavar="RUN", help="a run that has moved")
+    flag("--force", action="store_true", help="count missing, untracked and unfinished ones as unused")
+    add("sweep GRAPH...", "run ablations over seeds; the same command again resumes", "FOLDER", _SETTINGS)
+    add("train GRAPH...", "train graph tokens on labelled graphs; the same command resumes", "CHECKPOINT", _SETTINGS)
+    add("doctor [GRAPH]", "try the storage, the model and one engine, as a job would use them", "RUN", _SETTINGS)
+    commands.choices["demo"].set_defaults(out="graphreact-demo")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    overrides = [
+    dotted = [
         word for word in words if is_override(word) and "." in word.split("=")[0] and words[0] not in _NO_SETTINGS
     ]
-    arguments, rest = _parser().parse_known_args([word for word in words if word not in overrides])
+    arguments, rest = _parser().parse_known_args([word for word in words if word not in dotted])
+    return run_command(lambda: _call(vars(arguments), [*dotted, *rest]))
 
-    def command() -> None:
-        if "config" in arguments:
-            arguments.settings = [*arguments.config, *overrides, *filter(is_override, rest)]
-        strays = [word for word in (*rest, *overrides) if "config" not in arguments or not is_override(word)]
-        if strays:
-            raise ConfigError(f"Unexpected argument {strays[0]}. Add --help to see what the command takes.")
-        arguments.action(arguments)
 
-    return run_command(command)
+def _call(options: dict[str, Any], rest: list[str]) -> None:
+    for word in (word for word in rest if "config" not in options or not is_override(word)):
+        name = word.lstrip("-").partition("=")[0].replace("-", "_")
+        meant = [f"{key}=VALUE" for key in FIELDS if "config" in options and name in (key, key.partition(".")[2])]
+        hint = f"A setting has no dashes: write {' or '.join(meant)}. " if meant else ""
+        raise ConfigError(f"Unexpected argument {word}. {hint}Add --help to see what the command takes.")
+    for file in options.pop("import", None) or ():
+        _import(file)
+    command = options.pop("command")
+    inputs = [options.pop(name) for name in options.pop("inputs")]
+    settings = [*options.pop("config", []), *rest]
+    as_json = options.pop("json", False)
+    if source := options.pop("prepare", None):
+        from graphreact_ray.commands.doctor import prepare_for_run
+
+        prepare_for_run(source, inputs[0], inputs[1], *settings)
+    result = getattr(api, command)(*inputs, *settings, **options)
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        show_result(command, result, inputs)
+
+
+def _import(file: str) -> None:
+    """The only code of the user's that a command runs, and only because they name it here."""
+    try:
+        runpy.run_path(file, run_name="graphreact_import")
+    except Exception as error:
+        lines = [f", line {at.lineno}" for at in traceback.extract_tb(error.__traceback__) if at.filename == file]
+        raise ConfigError(f"Cannot import {file}{''.join(lines[-1:])}: {error}. Correct it, or --import.") from None
 
 
 def job(

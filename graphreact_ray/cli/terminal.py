@@ -1,4 +1,4 @@
-"""A command's life in a terminal: its log, its errors and its exit status."""
+"""A command's life in a terminal: its log, its errors, its result and its exit status."""
 
 import atexit
 import gc
@@ -6,9 +6,13 @@ import io
 import logging
 import sys
 from collections.abc import Callable
+from typing import Any
 
-from graphreact_ray.errors import GraphReActError
-from graphreact_ray.runtime.console import plain
+import graphreact_ray as api
+from graphreact_ray.analysis.summary import show_learned, show_metrics, show_versions
+from graphreact_ray.errors import GraphReActError, logger
+from graphreact_ray.runtime.console import plain, show, show_fields
+from graphreact_ray.storage import Folder
 
 
 def run_command(command: Callable[[], object]) -> int:
@@ -16,7 +20,6 @@ def run_command(command: Callable[[], object]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack some of the users' characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # With torch loaded, the collector's last pass would delay the exit by over a second.
-    logger = logging.getLogger("graphreact_ray")
     if not logger.handlers:
         logger.addHandler(_Log())
         logger.setLevel(logging.INFO)
@@ -32,6 +35,44 @@ def run_command(command: Callable[[], object]) -> int:
     except BrokenPipeError:
         return 141
     return 0
+
+
+def show_result(command: str, result: Any, inputs: list[Any]) -> None:
+    out = inputs[-1]
+    match command:
+        case "prepare":
+            show(f"Prepared {result.folder}: {result.manifest.nodes:,} nodes, {result.manifest.edges:,} edges")
+        case "info" | "estimate":
+            show_fields(result)
+        case "run" | "predict":
+            show_metrics(result.metrics)
+            show(f"Predictions are in {result.folder}/predictions")
+        case "doctor":
+            show("Every check passed")
+        case "train":
+            show(f"Kept step {result.manifest.best_step}, with validation loss {result.manifest.validation_loss:.3f}")
+            show(f"Use it with llm.checkpoint={result.folder}")
+        case "sweep":
+            show(Folder(out).read_bytes("results.md").decode())
+            show(f"The tables are in {Folder(out)}/results.md and results.csv")
+        case "explain":
+            show(result)
+        case "report":
+            show(f"Wrote {Folder(out)}")
+        case "review":
+            is_table = out.lower().endswith(".csv")
+            by_page = "Open it in a browser, label the nodes, and save the CSV."
+            show(f"Wrote {result:,} nodes to {Folder(out)}")
+            show("Fill in the column `label`, with (none) where no class fits." if is_table else by_page)
+            show(f"Then: graphreact learn {inputs[0]} {out if is_table else 'FILE.csv'}")
+        case "learn":
+            show_learned(result, api.Run.open(inputs[0]).metrics)
+        case "export":
+            show(f"Wrote {result:,} predictions to {Folder(out)}")
+        case "student":
+            show(f"Wrote {result.folder}. In Python: graphreact_ray.SavedStudent(FOLDER).label(TEXTS)")
+        case "prune":
+            show_versions(result)
 
 
 class _Log(logging.Handler):

@@ -1,28 +1,25 @@
 """`doctor`: try what a cluster job needs, the cheapest first, with one engine."""
 
-import logging
 import uuid
 from collections.abc import Callable, Iterator
 
 from graphreact_ray.commands.planning import policy_of
-from graphreact_ray.config.layers import Layer
-from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config, LLMConfig
 from graphreact_ray.datasets.prepare import prepare_if_missing
 from graphreact_ray.encoder.checkpoint import Checkpoint
-from graphreact_ray.execution.engine_settings import resolve_on_cluster
-from graphreact_ray.execution.placement import Placement
+from graphreact_ray.errors import logger
 from graphreact_ray.execution.pool import EnginePool
+from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
 from graphreact_ray.graph.format import MANIFEST
 from graphreact_ray.llm import backends
-from graphreact_ray.llm.access import check_access
 from graphreact_ray.llm.protocol import Choose, Prompt
+from graphreact_ray.models import check_access
 from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.gpu_driver import check_driver
 from graphreact_ray.storage import Folder, Location
 
-logger = logging.getLogger(__name__)
 _QUESTION = Choose(Prompt(("Is a violin an instrument or a fruit?",), "It is"), ("an instrument", "a fruit"))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.commands.planning import plan_command
-from graphreact_ray.config.layers import Layer
+from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE, PriceConfig
 from graphreact_ray.errors import BudgetSpent, StorageError
 from graphreact_ray.execution.session import Session, open_session
@@ -24,7 +24,7 @@ from graphreact_ray.storage import Folder, Location, cache_folder
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.teachers.asking import Asking
-from graphreact_ray.teachers.calibration import calibration_nodes
+from graphreact_ray.teachers.trajectories import calibration_nodes
 
 _FEWEST_NODES = 48
 

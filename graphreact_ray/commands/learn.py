@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.analysis.review.purposes import read_reviews
-from graphreact_ray.config.layers import is_override
-from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.loading import is_override, load_config
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.labels.people import LEARNED, People
 from graphreact_ray.labels.space import NO_ANSWER

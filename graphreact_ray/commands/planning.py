@@ -1,12 +1,9 @@
 """From settings to a plan. Each input is opened once, and each mistake is found before Ray or an engine starts."""
 
-import logging
-
-from graphreact_ray.config.layers import PRESETS, Layer
-from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.loading import PRESETS, Layer, load_config
 from graphreact_ray.config.schema import CASCADE, RECORDED, Config, PolicyConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
-from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.labels.space import LabelSpace
@@ -20,8 +17,6 @@ from graphreact_ray.runs.starting import version_to_resume
 from graphreact_ray.storage import Folder, Location
 from graphreact_ray.students.saved import STUDENTS
 from graphreact_ray.teachers.interface import TEACHERS
-
-logger = logging.getLogger(__name__)
 
 
 def plan_command(graph: Location, *settings: Layer, out: Folder | None = None) -> Plan:

@@ -1,6 +1,5 @@
 """`predict`: label a grown graph, or another one, with what a run learned. It asks no LLM."""
 
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -8,14 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.analysis.differences import check_same_classes, check_same_vectors, describe_growth
-from graphreact_ray.config.layers import Layer
-from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config, EvidenceConfig
-from graphreact_ray.errors import ConfigError, GraphReActError, InputError
+from graphreact_ray.errors import ConfigError, GraphReActError, InputError, logger
 from graphreact_ray.execution.session import open_session
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.selection import select_nodes
-from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.labels.annotations import KNOWN, PERSON, latest
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace
 from graphreact_ray.runs.evidence import Carrier, Evidence, earlier_graph
@@ -33,8 +30,6 @@ from graphreact_ray.strategies.choice import student_of
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.students.memory import people_in
 from graphreact_ray.students.saved import student_digest
-
-logger = logging.getLogger(__name__)
 
 _OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")
 _ORIGIN = "predicted_from"

@@ -1,11 +1,9 @@
 """`run`: label the selected nodes of a graph."""
 
-import logging
-
 from graphreact_ray.commands.planning import plan_command
-from graphreact_ray.config.layers import Layer
+from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
-from graphreact_ray.errors import RunError
+from graphreact_ray.errors import RunError, logger
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.llm.backends import EngineFactory
@@ -20,8 +18,6 @@ from graphreact_ray.storage import Folder, Location
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.teachers.asking import Asking
-
-logger = logging.getLogger(__name__)
 
 
 def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory | None = None) -> Run:

@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -29,7 +29,7 @@ EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    def replace(self, **changes: Any) -> Any:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 

@@ -4,7 +4,9 @@ import os
 import re
 from typing import Any
 
-from graphreact_ray.config.schema import Config
+import yaml
+
+from graphreact_ray.config.schema import Config, Section
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.storage import without_credentials
 
@@ -20,6 +22,10 @@ def check_key_variable(config: Config) -> None:
             "llm.api_key_env names no environment variable, and may be the key itself. "
             "Put the key in a variable, and give that variable's name, such as OPENAI_API_KEY."
         )
+
+
+def dump_config(config: Section) -> str:
+    return yaml.safe_dump(without_secrets(config.model_dump()), sort_keys=False, allow_unicode=True)
 
 
 def without_secrets(value: Any) -> Any:

@@ -1,7 +1,9 @@
-"""Checking a source's rows, and turning them into one node table and one list of edges."""
+"""Checking a source's rows, and turning them into one node table, one list of edges and the classes."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,19 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.datasets.classes import check_classes, classes_of, warn_of_twins
 from graphreact_ray.datasets.source import Source
 from graphreact_ray.datasets.vectors import SuppliedVectors
 from graphreact_ray.errors import InputError, nearest
-from graphreact_ray.graph.labels import UNLABELLED
-from graphreact_ray.tables.columns import NEO4J_LABEL
-from graphreact_ray.tables.limits import MAX_TEXT_BYTES
-from graphreact_ray.tables.matching import class_positions, positions
+from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.tables.columns import NEO4J_LABEL, class_positions, positions
+from graphreact_ray.tables.files import MAX_TEXT_BYTES
 from graphreact_ray.tables.rows import TEXT, Problems, Rows, quoted
 
 _NODES = pa.schema(dict.fromkeys(("id", "title", "text", "split", "label"), TEXT))
 _TEXT_EDGES = pa.schema({"src": TEXT, "dst": TEXT})
 _EDGES_AT_ONCE = 4_000_000  # Each look-up of ids builds a hash table of all the nodes.
+MAX_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -133,14 +134,10 @@ def _joined(batches: Iterable[Rows]) -> Iterator[Rows]:
 
 def _first_rows(batches: Iterator[Rows], count: int) -> Iterator[Rows]:
     for rows in batches:
-        yield Rows(rows.table, rows.file, _array(rows.numbers))
+        yield rows
         count -= len(rows.table)
         if count <= 0:
             return
-
-
-def _array(numbers: Iterable[int]) -> np.ndarray:
-    return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else np.asarray(numbers)
 
 
 def _pairs(rows: Rows, ids: pa.Array, problems: Problems) -> np.ndarray:
@@ -154,3 +151,46 @@ def _pairs(rows: Rows, ids: pa.Array, problems: Problems) -> np.ndarray:
     bad = problems.check("edges to unknown nodes", rows, (src < 0) | (dst < 0), unknown)
     problems.skip("self-loops", int(((src == dst) & ~bad).sum()))
     return np.asarray((np.minimum(src, dst) * len(ids) + np.maximum(src, dst))[(src != dst) & ~bad])
+
+
+def check_classes(rows: Rows, problems: Problems) -> list[str]:
+    if len(rows.table) > MAX_CLASSES:
+        raise InputError(
+            f"{rows.file} lists {len(rows.table):,} classes, and the limit is {MAX_CLASSES:,}. Group them."
+        )
+    classes: dict[str, int] = {}
+    for row, given in enumerate(rows.table["name"].to_pylist()):
+        name = unicodedata.normalize("NFC", given.strip())
+        if not name:
+            raise InputError(f"{rows.place(row)}: the class has no name. Give it one.")
+        first = classes.setdefault(name, row)
+        if first != row:
+            message = f"the class {quoted(name)} is also on row {rows.numbers[first]}. List each class once."
+            problems.report("repeated classes", rows.place(row), message)
+    if len(classes) < 2:
+        raise InputError(f"{rows.file} needs at least two classes. Write one name on each line.")
+    return list(classes)
+
+
+def classes_of(nodes: pa.Table) -> list[str]:
+    classes = sorted(filter(None, nodes["label"].unique().to_pylist()))
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(
+            f"The source has no class list, and {len(classes):,} different labels; a graph needs 2 to {MAX_CLASSES:,} "
+            "classes. Add classes.txt, with one name on each line, or set source.corpus=true for a corpus to search."
+        )
+    return classes
+
+
+def warn_of_twins(classes: Sequence[str], problems: Problems) -> None:
+    first_spellings: dict[str, str] = {}
+    twins = []
+    for name in classes:
+        first = first_spellings.setdefault(re.sub(r"[\s_]+", "", name.casefold()), name)
+        if first != name:
+            twins.append(f"{quoted(first)} and {quoted(name)}")
+    if twins:
+        problems.warn(
+            f"Some classes differ only in case or spacing, and are kept apart: {'; '.join(twins[:10])}. "
+            "If they mean the same, spell them alike."
+        )

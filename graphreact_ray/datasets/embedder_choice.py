@@ -1,7 +1,6 @@
 """Which embedder a graph gets, down to its revision and its prompts."""
 
 import json
-import logging
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.schema import ENGLISH_EMBEDDER, MULTILINGUAL_EMBEDDER, EmbeddingConfig
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.errors import ConfigError, logger
 from graphreact_ray.graph.format import Manifest
 from graphreact_ray.models import check_unchanged, model_file, revision_of
 from graphreact_ray.reasoning.ports import full_text
 
-logger = logging.getLogger(__name__)
 _TEXTS = 400
 _TEXT_CHARS = 200
 _PASSAGE_CHARS = 600  # chardet often mistakes the language of a few words.

@@ -10,7 +10,7 @@ from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.source import Source, edge_columns, node_columns
 from graphreact_ray.errors import InputError
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.naming import column_of, rows_in_memory
+from graphreact_ray.tables.records import column_of, rows_in_memory
 from graphreact_ray.tables.rows import BATCH_ROWS, Rows
 
 

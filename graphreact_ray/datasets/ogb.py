@@ -2,33 +2,42 @@
 
 import csv
 import html
-import logging
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import yaml
 
-from graphreact_ray.datasets import ogb_text
+from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.download import download, unpack
 from graphreact_ray.datasets.source import Source, class_rows
-from graphreact_ray.errors import InputError
-from graphreact_ray.tables.files import open_bytes, open_text
-from graphreact_ray.tables.rows import Rows
+from graphreact_ray.errors import InputError, logger
+from graphreact_ray.storage import Folder
+from graphreact_ray.tables.columns import Wanted
+from graphreact_ray.tables.files import MAX_TEXT_BYTES, open_bytes, open_text
+from graphreact_ray.tables.reader import Reader
+from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Rows
 
-logger = logging.getLogger(__name__)
 _URL = "https://snap.stanford.edu/ogb/data/nodeproppred/{}.zip"
 _REMEDY = "Delete the folder and run the same command again, or restore it from OGB's archive."
+Record = tuple[str, str, str]  # key, title, text
+Batches = Iterator[tuple[np.ndarray, pa.Array, pa.Array]]  # node numbers in order, titles, texts
+_ARXIV_URL = "https://snap.stanford.edu/ogb/data/misc/ogbn_arxiv/titleabs.tsv.gz"
+_PYG_PRODUCTS = "https://drive.google.com/file/d/1I-S176-W4Bm1iPDjQv3hYwQBtxE0v8mt"
+_AMAZON = "http://manikvarma.org/downloads/XC/XMLRepository.html"
 
 
 def read_ogb(name: str, folder: Path, mirror: str | None) -> Source:
     """`name` is `arxiv` or `products`. `folder` is OGB's own folder, one that holds it, or one to download into."""
     places = (folder, folder / f"ogbn_{name}", folder / f"ogbn-{name}", folder / name)
     root = next((place for place in places if (place / "raw" / "node-label.csv.gz").exists()), None)
-    text = ogb_text.find_text(name, [folder, *filter(None, [root, root and root.parent])], mirror)
+    text = find_text(name, [folder, *filter(None, [root, root and root.parent])], mirror)
     root = root or unpack(download(_URL.format(name), folder / f"{name}.zip", mirror), folder / "unpacked")
     classes = _class_names(root)
     labels = _column(root / "raw" / "node-label.csv.gz")
@@ -72,9 +81,7 @@ def _integers(path: Path, names: list[str]) -> Iterator[pa.Table]:
     options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.int64()), null_values=[])
     with open_bytes(path, str(path)) as file:
         while lines := file.read(2**24) + file.readline():
-            yield pyarrow.csv.read_csv(
-                pa.py_buffer(lines), pyarrow.csv.ReadOptions(column_names=names), convert_options=options
-            )
+            yield pyarrow.csv.read_csv(pa.py_buffer(lines), pyarrow.csv.ReadOptions(column_names=names), None, options)
 
 
 def _column(path: Path) -> np.ndarray:
@@ -85,8 +92,102 @@ def _edges(root: Path) -> Iterator[Rows]:
     path = root / "raw" / "edge.csv.gz"
     first = 1
     for table in _integers(path, ["src", "dst"]):
-        yield Rows(table, str(path), range(first, first + len(table)))
+        yield Rows(table, str(path), np.arange(first, first + len(table)))
         first += len(table)
     count = _column(root / "raw" / "num-edge-list.csv.gz")[0]
     if first - 1 != count:
         logger.warning("%s has %d edges, not the published %d. %s", path, first - 1, count, _REMEDY)
+
+
+def find_text(name: str, folders: Sequence[Path], mirror: str | None) -> Callable[[Path, int], Batches]:
+    """A function from OGB's folder and the number of nodes to their text. It fails now if there is none."""
+
+    def find(*names: str) -> Path | None:
+        places = (
+            folder / inner / file for folder in folders for inner in ("", "raw", "Amazon-3M.raw") for file in names
+        )
+        return next((place for place in places if place.is_file()), None)
+
+    in_order = find("node-text.csv.gz")
+    if in_order:
+        return partial(_join, _in_node_order(in_order), None)
+    if name == "arxiv":
+        path = find("titleabs.tsv.gz", "titleabs.tsv") or download(_ARXIV_URL, folders[0] / "titleabs.tsv.gz", mirror)
+        return partial(_join, _arxiv(path), "nodeidx2paperid.csv.gz")
+    train = find("trn.json.gz", "trn.json")
+    test = find("tst.json.gz", "tst.json")
+    if train and test:
+        return partial(_join, _amazon([train, test]), "nodeidx2asin.csv.gz")
+    raise InputError(
+        f"The text of ogbn-products is not part of OGB, and has to be fetched in a browser. Either get "
+        f"node-text.csv.gz from {_PYG_PRODUCTS}, or get Amazon-3M's raw text from {_AMAZON} and take out "
+        f"trn.json.gz and tst.json.gz. Put them in {folders[0]}, or set source.folder to where they are."
+    )
+
+
+def _in_node_order(path: Path) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
+    with open_text(path, str(path), "utf-8") as file:
+        rows = csv.reader(file)
+        header = next(rows, [])
+        if "text" not in header:
+            raise InputError(f"{path} has no column called text. Get the file that PyG's TAGDataset uses.")
+        for number, row in enumerate(rows):  # A blank line is a node without text, so it counts.
+            yield str(number), "", "".join(row[header.index("text") :][:1])
+
+
+def _arxiv(path: Path) -> Iterator[Record]:
+    """The first and last lines are malformed: stray bytes, ending in zeros, come before and after the records."""
+    with open_bytes(path, str(path)) as file:
+        for line in file:
+            fields = line.rsplit(b"\0", 1)[-1].decode(errors="replace").rstrip("\r\n").split("\t", 2)
+            if len(fields) == 3:
+                yield fields[0], fields[1], fields[2]
+
+
+def _amazon(paths: Sequence[Path]) -> Iterator[Record]:
+    wanted = Wanted(("id", "title", "text"), (), {"id": ["uid"], "title": ["title"], "text": ["content"]})
+    for path in paths:
+        for rows in Reader(config=SourceConfig(encoding="utf-8")).rows(Folder(path.parent), path.name, wanted):
+            columns = (column.cast(TEXT).fill_null("").to_pylist() for column in rows.table.columns)
+            for key, title, text in zip(*columns, strict=True):
+                yield key, html.unescape(title), html.unescape(text)
+
+
+def _join(records: Iterator[Record], mapping: str | None, root: Path, count: int) -> Batches:
+    """Records wait on disk, so that the text of millions of nodes is never in memory."""
+    keys = pa.array(np.arange(count)).cast(TEXT) if mapping is None else _keys(root / "mapping" / mapping, count)
+    schema = pa.schema(dict.fromkeys(("key", "title", "text"), TEXT))
+    with tempfile.TemporaryDirectory(prefix="graphreact-", ignore_cleanup_errors=True) as scratch:
+        with pa.ipc.new_file(f"{scratch}/text", schema) as writer:
+            while batch := [record for _, record in zip(range(BATCH_ROWS), records, strict=False)]:
+                writer.write_batch(pa.record_batch(list(map(list, zip(*batch, strict=True))), schema=schema))
+        table = pa.ipc.open_file(pa.memory_map(f"{scratch}/text")).read_all()
+        if mapping is None and len(table) != count:
+            raise InputError(f"node-text.csv.gz has {len(table):,} rows, and {root} has {count:,} nodes. Get it again.")
+        rows = np.asarray(pc.index_in(keys, table["key"]).fill_null(-1))
+        with_text = 0
+        for start in range(0, count, BATCH_ROWS):
+            titles, texts = _take(table, rows[start : start + BATCH_ROWS])
+            with_text += int(np.count_nonzero(pc.add(pc.binary_length(titles), pc.binary_length(texts))))
+            yield np.arange(start, start + len(titles)), titles, texts
+    logger.info("Found text for %s of %s nodes", f"{with_text:,}", f"{count:,}")
+
+
+def _take(table: pa.Table, rows: np.ndarray) -> list[pa.Array]:
+    """Batch by batch, since `Table.take` would first copy each whole column. Row -1 is empty."""
+    batches = table.to_batches()
+    owners = rows // BATCH_ROWS
+    pieces = [batches[at].take(rows[owners == at] % BATCH_ROWS) for at in np.unique(owners[owners >= 0])]
+    places = np.argsort(np.argsort(owners, kind="stable")) - (owners < 0).sum()
+    found = pa.Table.from_batches(pieces, table.schema).take(pa.array(places, mask=places < 0))
+    return [found[name].fill_null("").combine_chunks() for name in ("title", "text")]
+
+
+def _keys(path: Path, count: int) -> pa.Array:
+    """Each node's paper id or ASIN, as text: many ASINs start with zeros."""
+    if not path.exists():
+        raise InputError(f"{path} is missing. Restore it from OGB's archive.")
+    with open_text(path, str(path), "utf-8") as file:
+        keys = dict(line.strip().split(",", 1) for line in file if "," in line)
+    return pa.array([keys.get(str(node)) for node in range(count)], TEXT)

@@ -5,19 +5,24 @@ import itertools
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.source import Source, class_rows, edge_columns, node_columns
-from graphreact_ray.datasets.stray_edges import check_for_stray_edges
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.columns import Wanted, simplified
+from graphreact_ray.tables.columns import Wanted, positions, simplified
 from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, Reader
-from graphreact_ray.tables.rows import Rows, quoted
+from graphreact_ray.tables.rows import Problems, Rows, quoted
 
 _NO_EDGES = "-"
 _CLASS_HEADER = re.compile("(label|class|category)(name)?|labels|classes|categories|names?|0")
+_EDGE_WORDS = re.compile(
+    r"(?<![a-z])(edge|link|relation|rels|cites|citation|adj)|\.(graphml|gml|gexf|mtx)", re.IGNORECASE
+)
+_FILES_OPENED = 20
+_LARGEST_OPENED = 100_000_000  # bytes; a larger file is judged by its name
 
 
 def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source: bool = True) -> Source:
@@ -34,7 +39,7 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source:
         if config.edges == _NO_EDGES:
             return
         wanted = edge_columns(config, ids)
-        beside_nodes = (reader.edges_beside_nodes(folder, name, wanted) for name in nodes if name not in edges)
+        beside_nodes = (reader.rows(folder, name, wanted, beside_nodes=True) for name in nodes if name not in edges)
         has_edges = bool(edges)
         for rows in itertools.chain(_rows(folder, edges, wanted, reader), *([] if config.edges else beside_nodes)):
             has_edges = True
@@ -50,13 +55,8 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source:
             )
 
     vectors = folder.map_array("embeddings.npy") if folder.exists("embeddings.npy") else None
-    return Source(
-        _rows(folder, nodes, node_columns(config), reader),
-        edge_rows,
-        read_classes(folder, config, reader),
-        vectors,
-        f"{folder}/embeddings.npy",
-    )
+    rows = _rows(folder, nodes, node_columns(config), reader)
+    return Source(rows, edge_rows, read_classes(folder, config, reader), vectors, f"{folder}/embeddings.npy")
 
 
 def _rows(folder: Folder, names: list[str], wanted: Wanted, reader: Reader) -> Iterator[Rows]:
@@ -128,3 +128,38 @@ def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:
         inside = (folder / name).names() if (folder / name).is_folder() else None
         files += [name] if inside is None else [f"{name}/{part}" for part in inside if not part.startswith("_")]
     return sorted(files, key=lambda name: [p.zfill(20) if p.isdigit() else p for p in re.split(r"(\d+)", name)])
+
+
+def check_for_stray_edges(
+    folder: Folder, unread: list[str], ids: pa.Array, problems: Problems, must_choose: bool
+) -> None:
+    """With `must_choose` the graph has no edges, and a file that plainly holds some stops the reading."""
+    tables = [name for name in unread if re.search(f"({ENDINGS}|\\.cites)$", name, re.IGNORECASE)]
+    tables.sort(key=lambda name: not _EDGE_WORDS.search(name))
+    headers = {name: _header_if_edges(folder, name, ids) for name in tables[:_FILES_OPENED]}
+    for name in unread:
+        is_named_so = bool(_EDGE_WORDS.search(name))
+        header = headers.get(name)
+        remedy = f"To read it, set source.edges={name}."
+        if must_choose and header is not None and (header or is_named_so):
+            raise InputError(
+                f"{folder}/{name} looks like edges, under another name than `edges`. {remedy} "
+                "For a graph with no edges, set source.edges=-."
+            )
+        if header is not None or is_named_so:
+            remedy = remedy if name in tables else "To read it, save it as edges.csv."
+            problems.warn(f"{folder}/{name} looks like edges, and is not read. {remedy}")
+
+
+def _header_if_edges(folder: Folder, name: str, ids: pa.Array) -> list[str] | None:
+    """The names of its two columns, if any, provided that its first rows mostly link nodes."""
+    if (folder / name).is_folder() or folder.size(name) > _LARGEST_OPENED:
+        return None
+    try:
+        reader = Reader(Problems(True, is_quiet=True), SourceConfig(edge_header=False))
+        rows = next(reader.rows(folder, name, edge_columns(reader.config, ids)), None)
+    except InputError:
+        return None
+    if rows is None or np.mean([positions(column, ids) >= 0 for column in rows.table.columns]) <= 0.5:
+        return None
+    return list(rows.header.values())

@@ -1,7 +1,6 @@
 """`prepare`: read, check, embed, shard and index a source."""
 
 import hashlib
-import logging
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -15,19 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray.config.layers import Layer
-from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config
 from graphreact_ray.datasets.checks import Checked, check
 from graphreact_ray.datasets.embedder_choice import choose_embedder
-from graphreact_ray.datasets.embedding import embed_nodes, read_parts
+from graphreact_ray.datasets.embedding import Reuse, embed_nodes, read_parts
 from graphreact_ray.datasets.objects import read_edges
 from graphreact_ray.datasets.opening import benchmark_name, open_source
-from graphreact_ray.datasets.reuse import Reuse
 from graphreact_ray.datasets.statistics import describe
-from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import MANIFEST, Graph, Manifest, unit_rows
-from graphreact_ray.graph.labels import LABELS, UNLABELLED
+from graphreact_ray.errors import InputError, logger
+from graphreact_ray.graph.format import MANIFEST, UNLABELLED, Graph, Manifest, unit_rows
+from graphreact_ray.graph.labels import LABELS
 from graphreact_ray.graph.reader import IDS
 from graphreact_ray.graph.selection import SPLITS
 from graphreact_ray.graph.shard import write_shard
@@ -39,7 +36,6 @@ from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Problems
 
-logger = logging.getLogger(__name__)
 _NODES_A_SHARD = 625_000
 _BLOCK = 65_536
 Vectors = Callable[[int, int], Iterator[np.ndarray]]  # the unit vectors of a range of nodes, in blocks
@@ -88,9 +84,8 @@ def prepare(
         graph.manifest.benchmark = benchmark_name(source, config.source)
         graph.manifest.statistics = describe(checked) | reader.problems.summary()
         with connect(config.ray):
-            vectors = (
-                _embedded(graph, checked, texts, config) if checked.vectors is None else _supplied(checked.vectors)
-            )
+            supplied = checked.vectors
+            vectors = _embedded(graph, checked, texts, config) if supplied is None else _supplied(supplied)
             graph.manifest.width = _write_vectors(graph, vectors)
             _write_shards(graph, checked)
             logger.info("Building the %s index", graph.manifest.index_kind)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from graphreact_ray.datasets.source import Source, class_rows, in_batches
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.naming import column_of
+from graphreact_ray.tables.records import column_of
 
 _TEXTS = ("raw_texts", "raw_text", "texts", "text")
 _CLASS_NAMES = ("label_name", "label_names", "label_texts")
@@ -38,15 +38,11 @@ def read_data(fields: Mapping[str, Any], name: str, classes: Sequence[str] | Non
     split = np.full(count, "", dtype=object)
     for part in _SPLITS:
         if fields.get(f"{part}_mask") is not None:
-            split[_one_each(fields[f"{part}_mask"], count, f"{part}_mask", name, first_of_many=True).astype(bool)] = (
-                part
-            )
+            mask = _one_each(fields[f"{part}_mask"], count, f"{part}_mask", name, first_of_many=True)
+            split[mask.astype(bool)] = part
     columns["split"] = pa.array(split, pa.string())
-    ends = (
-        np.empty((2, 0), np.int64)
-        if fields.get("edge_index") is None
-        else _numbers(fields["edge_index"], "edge_index", name)
-    )
+    edge_index = fields.get("edge_index")
+    ends = np.empty((2, 0), np.int64) if edge_index is None else _numbers(edge_index, "edge_index", name)
     if ends.ndim != 2 or len(ends) != 2:
         raise InputError(f"{name}: edge_index has shape {ends.shape}. Give it two rows, and a column for each edge.")
     edges = in_batches({"src": ends[0].astype(np.int64), "dst": ends[1].astype(np.int64)}, f"{name} (edge_index)")

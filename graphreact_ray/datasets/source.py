@@ -38,7 +38,7 @@ def class_rows(names: Sequence[str], file: str) -> Rows:
 def in_batches(columns: dict[str, object], file: str) -> list[Rows]:
     table = pa.table(columns)
     batches = ((start, table.slice(start, BATCH_ROWS)) for start in range(0, len(table), BATCH_ROWS))
-    return [Rows(batch, file, range(start + 1, start + 1 + len(batch))) for start, batch in batches]
+    return [Rows(batch, file, np.arange(len(batch)) + start + 1) for start, batch in batches]
 
 
 def _named(config: SourceConfig, names: Sequence[str]) -> dict[str, list[str]]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from graphreact_ray.datasets.checks import Checked
-from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.graph.format import UNLABELLED
 
 _BLOCK = 4_000_000
 

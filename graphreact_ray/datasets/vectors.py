@@ -83,10 +83,8 @@ class SuppliedVectors:
         lengths = np.array([len(value) for value in values])
         self._width = self._width or int(np.bincount(lengths, lengths > 0).argmax()) or 1
 
-        def message(row: int) -> str:
-            return (
-                f"the embedding has {lengths[row]} numbers, and the others have {self._width}. Use one model for all."
-            )
+        def message(at: int) -> str:
+            return f"the embedding has {lengths[at]} numbers, and the others have {self._width}. Use one model for all."
 
         bad = self._problems.check("embeddings of the wrong length", rows, lengths != self._width, message)
         blank = np.zeros(self._width, np.float32)

@@ -1,7 +1,6 @@
 """A checkpoint: safetensors weights, an optional PEFT adapter, and a record of what they were trained with."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
@@ -10,6 +9,7 @@ from safetensors import safe_open
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import Graph, describe_vectors
+from graphreact_ray.models import model_identity
 from graphreact_ray.storage import Folder, Location, cache_folder
 
 FORMAT = 1
@@ -47,11 +47,6 @@ def read_weights(folder: Folder, name: str) -> dict[str, np.ndarray]:
             f"{folder}/{name} holds values that are not finite. Train again with a lower train.learning_rate."
         )
     return weights
-
-
-def model_identity(name: str) -> str:
-    """A hub name as it is, and a folder by its absolute path."""
-    return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
 @dataclass(frozen=True)

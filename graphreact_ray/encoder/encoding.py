@@ -1,19 +1,18 @@
 """Encoding a whole graph, one layer at a time, with a task for each shard."""
 
-import logging
 import uuid
 from collections.abc import Iterator
 
 import numpy as np
 
 from graphreact_ray.encoder.checkpoint import EncoderShape
+from graphreact_ray.errors import logger
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import VectorStore, unit_rows
 from graphreact_ray.runtime import cluster, tasks
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.storage import Folder
 
-logger = logging.getLogger(__name__)
 _BLOCK = 4096
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.execution.shard_kinds import start_embedder
+from graphreact_ray.execution.shards import start_embedder
 from graphreact_ray.graph.format import Embed, Graph
 from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runtime import tasks

@@ -17,7 +17,7 @@ from graphreact_ray.errors import EngineLost, GraphReActError, RequestError
 from graphreact_ray.execution.reaper import watch_this_process
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.llm.protocol import Engine, Reply, Request
-from graphreact_ray.runtime.batching import Batcher, settle
+from graphreact_ray.runtime.coroutines import Batcher, settle
 from graphreact_ray.runtime.garbage import collect_rarely
 
 

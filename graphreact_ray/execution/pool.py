@@ -1,25 +1,26 @@
-"""The elastic pool of engines. Ray's autoscaler follows the actors that it asks for."""
+"""The elastic pool of engines, and the driver's loop over it. Ray's autoscaler follows the actors that it asks for."""
 
 import itertools
-import logging
 import math
 import time
 import uuid
+from collections.abc import Callable
 
 import ray
 
 from graphreact_ray.config.schema import LLMConfig, RunConfig
-from graphreact_ray.errors import ConfigError, RunError
-from graphreact_ray.execution.growth import Growth
-from graphreact_ray.execution.job import Job, Task, TaskResult
-from graphreact_ray.execution.placement import LASTING, Hosts, Placement
+from graphreact_ray.errors import ConfigError, RunError, logger
+from graphreact_ray.execution.job import Backlog, Job, Task, TaskResult
 from graphreact_ray.execution.replica import Replica, State
+from graphreact_ray.execution.served_graph import ServedGraph
+from graphreact_ray.execution.sizing import LASTING, Growth, Hosts, Placement
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.sizing import spell_seconds, worth_having
 
-logger = logging.getLogger(__name__)
 _HALT_SECONDS = 20
+_SECONDS_BETWEEN_PLACINGS = 1
 
 
 class EnginePool:
@@ -183,3 +184,64 @@ class EnginePool:
                     f"run.stall_seconds={limits.stall_seconds:g}. "
                     "Look at its log and the shards' in the Ray dashboard, then run the same command to resume."
                 )
+
+
+def drain(
+    backlog: Backlog,
+    pool: EnginePool,
+    job: Job,
+    served: ServedGraph,
+    upcoming: int,
+    guard: Callable[[], None],
+    progress: Progress,
+) -> float:
+    """Work until the backlog is empty, and return the seconds for which an engine was ready."""
+    job_ref = ray.put(job)
+    served_ref = ray.put(served)
+    working_seconds = 0.0
+    placed_at = -math.inf
+    pool.reset_wait()
+    while backlog.nodes:
+        guard()
+        if time.monotonic() - placed_at > _SECONDS_BETWEEN_PLACINGS:
+            # A move pauses the work. It does not pay at the tail, or while an engine is being replaced.
+            served.place(pool.hosts, evenly=bool(backlog.waiting and pool.ready))
+            placed_at = time.monotonic()
+        _hand_out(backlog, pool, job_ref, served_ref)
+        pool.resize(backlog.nodes + upcoming, bool(backlog.waiting or upcoming))
+        working_seconds += _collect(backlog, pool, job)
+        if not backlog.is_out_of_tokens:
+            _show_progress(backlog, pool, progress)
+    return working_seconds
+
+
+def _hand_out(backlog: Backlog, pool: EnginePool, job: ray.ObjectRef, served: ray.ObjectRef) -> None:
+    """One task to each engine in turn, until none takes another."""
+    takers = pool.ready
+    while takers:
+        replica = takers.pop(0)
+        task = backlog.take(replica.tasks.values(), pool.capacity)
+        if task:
+            replica.give(job, served, task)
+            takers.append(replica)
+
+
+def _collect(backlog: Backlog, pool: EnginePool, job: Job) -> float:
+    """Settle the tasks that end in one wait. Returns its length, or 0 if no engine was ready."""
+    was_working = bool(pool.ready)
+    started = time.monotonic()
+    for task, result in pool.wait():
+        if job.purse:
+            job.purse.close.remote(task.ticket)
+        backlog.settle(task, result)
+    return time.monotonic() - started if was_working else 0.0
+
+
+def _show_progress(backlog: Backlog, pool: EnginePool, progress: Progress) -> None:
+    ready = pool.ready
+    uncommitted = sum(replica.status.finished for replica in ready)
+    done = progress.total - backlog.nodes + uncommitted
+    notes = [f"engines: {len(ready)}" if ready else "waiting for an engine"]
+    if backlog.failed:
+        notes.append(f"{backlog.failed:,} failed")
+    progress.update(min(progress.total, max(progress.done, done)), ", ".join(notes))

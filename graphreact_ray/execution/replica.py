@@ -1,6 +1,5 @@
 """An engine and the worker that drives it, as the driver sees them."""
 
-import logging
 import time
 from dataclasses import replace
 from enum import Enum, auto
@@ -12,7 +11,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import GraphReActError
+from graphreact_ray.errors import GraphReActError, logger
 from graphreact_ray.execution.engine_actor import EngineActor
 from graphreact_ray.execution.job import Task, TaskResult
 from graphreact_ray.execution.worker import Status, Worker
@@ -21,7 +20,6 @@ from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.tasks import get
 
-logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_STATUSES = 0.5
 
 

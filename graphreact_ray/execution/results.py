@@ -11,8 +11,7 @@ from ray.util import metrics
 from graphreact_ray.execution.job import Job
 from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, just_now, latest, offer, tabulate
 from graphreact_ray.labels.resolve import resolve
-from graphreact_ray.reasoning.ports import Node
-from graphreact_ray.reasoning.trace import Answer, Step
+from graphreact_ray.reasoning.ports import Answer, Node, Step
 from graphreact_ray.runs.parts import ANNOTATIONS, COSTS, PREDICTIONS, TRACES
 
 _SECONDS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300]

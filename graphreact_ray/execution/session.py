@@ -6,24 +6,20 @@ from dataclasses import replace
 
 from graphreact_ray.config.schema import Config, LLMConfig
 from graphreact_ray.errors import BudgetSpent
-from graphreact_ray.execution import serving
-from graphreact_ray.execution.backlog import Backlog
 from graphreact_ray.execution.compute import Compute
-from graphreact_ray.execution.dispatch import drain
-from graphreact_ray.execution.engine_settings import resolve_on_cluster
-from graphreact_ray.execution.job import Job
-from graphreact_ray.execution.placement import Placement
-from graphreact_ray.execution.pool import EnginePool
+from graphreact_ray.execution.job import Backlog, Job
+from graphreact_ray.execution.pool import EnginePool, drain
 from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
-from graphreact_ray.execution.served_graph import ServedGraph
+from graphreact_ray.execution.served_graph import ServedGraph, serve, serving_key
+from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
-from graphreact_ray.llm.access import check_access
 from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.models import check_access
 from graphreact_ray.runs.parts import Members
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
-from graphreact_ray.runtime.progress import Progress
+from graphreact_ray.runtime.console import Progress
 from graphreact_ray.storage import Folder
 
 
@@ -73,10 +69,10 @@ class Session:
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
         """The shards for a plan. They replace those of the plan before, unless they are the same."""
-        key = serving.serving_key(plan)
+        key = serving_key(plan)
         if self._served is None or key != self._serving_key:
             self._stop_shards()
-            self._served = serving.serve(plan, run, self.pool.hosts)
+            self._served = serve(plan, run, self.pool.hosts)
             self._serving_key = key
         return self._served
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.shard import NO_NODE, GraphShard
+from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
+from graphreact_ray.graph.shard import GraphShard
 
 
 class Shards(Protocol):

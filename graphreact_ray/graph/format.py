@@ -13,6 +13,8 @@ from graphreact_ray.storage import Folder, Location
 FORMAT = 1
 MANIFEST = "graph.json"
 TEXT_STORE = "text"
+NO_NODE = -1
+UNLABELLED = -1  # in place of a true label
 Embed = Callable[[list[str]], np.ndarray]  # a unit vector for each text
 
 

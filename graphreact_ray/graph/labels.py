@@ -5,7 +5,6 @@ import numpy as np
 from graphreact_ray.graph.format import Graph
 
 LABELS = "labels.parquet"
-UNLABELLED = -1
 
 
 def read_labels(graph: Graph) -> np.ndarray:

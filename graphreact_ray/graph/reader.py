@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.shard import NO_NODE, GraphShard
+from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
+from graphreact_ray.graph.shard import GraphShard
 
 IDS = "ids.parquet"
 _WINDOW = 16_384  # nodes whose pages are mapped at a time

@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.format import Graph, VectorStore
+from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
 from graphreact_ray.storage import Folder
 
-NO_NODE = -1
 DIGEST = pa.binary(12)
 
 

@@ -4,18 +4,15 @@ A version is a data folder with a copy of its manifest. `graph.json` names the c
 compute from it alone, such as smoothed vectors, for every later run.
 """
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 
 from pydantic import ValidationError
 
-from graphreact_ray.errors import InputError, StorageError
+from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.graph.format import Graph, Manifest, VectorStore
 from graphreact_ray.storage import Folder, fingerprint
-
-logger = logging.getLogger(__name__)
 
 VERSION = "version.json"
 _USERS = "users"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.labels.annotations import IS_MODEL, PERSON, aligned, answer_columns
-from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.space import NO_ANSWER, LabelSpace
 
 BY_PERSON = "known_label"  # the stop reason of a prediction that is a person's

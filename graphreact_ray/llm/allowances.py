@@ -1,10 +1,10 @@
 """What an endpoint allows. After a refusal, every request asks for the nearest thing instead."""
 
-import logging
 import re
 from typing import Any
 
-logger = logging.getLogger(__name__)
+from graphreact_ray.errors import logger
+
 _COMMON_TOP_LOGPROBS = 5
 _SCHEMA_WORDS = ("response_format", "schema", "structured", "grammar", "guided", "enum", "json_object", "json mode")
 

@@ -7,9 +7,10 @@ from functools import partial
 from importlib.util import find_spec
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.encoder.checkpoint import Checkpoint, model_identity
+from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Engine
+from graphreact_ray.models import model_identity
 from graphreact_ray.runtime.garbage import collector_paused
 from graphreact_ray.runtime.gpu_driver import check_driver
 
@@ -37,14 +38,13 @@ def resolve(
         place = checkpoint.folder.path() if checkpoint.folder.is_local else config.checkpoint
         config = config.replace(checkpoint=place, model=config.model or checkpoint.manifest.base_model)
         config = config.replace(revision=config.revision or checkpoint.manifest.base_revision)
-    resolved: LLMConfig = config.replace(
+    return config.replace(
         backend=backend,
         gpus=gpus,
         model=model_identity(config.model or (GPU_MODEL if serious else small_model)),
         max_replicas=config.max_replicas or max(config.min_replicas, int(cluster_gpus / gpus) if gpus else 1),
         concurrency=config.concurrency or (512 if serious else 32),
     )
-    return resolved
 
 
 def resumed(config: LLMConfig, began_with: LLMConfig) -> LLMConfig:

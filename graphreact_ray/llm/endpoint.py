@@ -13,7 +13,6 @@ from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, RequestError, RunError
 from graphreact_ray.llm.allowances import Allowances
 from graphreact_ray.llm.completion import BYTES_A_TOKEN, Completion
-from graphreact_ray.llm.rate_limit import RateLimit
 
 _TIMEOUT_SECONDS = 300  # A reasoning model may think for minutes, and sends nothing meanwhile.
 _NO_QUOTA = re.compile(
@@ -163,3 +162,15 @@ async def _steer_retries(response: Any) -> None:
         response.headers["x-should-retry"] = "false"
     elif delay := _RETRY_DELAY.search(body):
         response.headers.setdefault("retry-after", delay[1])
+
+
+class RateLimit:
+    def __init__(self, per_minute: float | None) -> None:
+        self._seconds_each = 60 / per_minute if per_minute else 0.0
+        self._free_at = 0.0
+
+    async def take(self, amount: float) -> None:
+        now = time.monotonic()
+        turn = max(now, self._free_at)
+        self._free_at = turn + amount * self._seconds_each
+        await asyncio.sleep(turn - now)

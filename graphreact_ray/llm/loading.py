@@ -6,7 +6,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.llm.access import pretrained
+from graphreact_ray.models import pretrained
 
 
 def is_encoder_decoder(config: LLMConfig) -> bool:

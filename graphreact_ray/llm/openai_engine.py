@@ -1,21 +1,18 @@
 """An engine for any endpoint that speaks OpenAI's chat API."""
 
 import json
-import logging
 import re
 from collections.abc import Callable
 from typing import Any
 
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.errors import ConfigError, GraphReActError, NeedsTokens, RequestError
+from graphreact_ray.errors import ConfigError, GraphReActError, NeedsTokens, RequestError, logger
 from graphreact_ray.llm.chat_scores import scores_from_logprobs, scores_from_text, stated_confidence
 from graphreact_ray.llm.completion import BYTES_A_TOKEN, Completion
 from graphreact_ray.llm.endpoint import Endpoint, own_limit
 from graphreact_ray.llm.final_answer import without_thinking
-from graphreact_ray.llm.protocol import FRAME_TOKENS, Choose, Generate, Reply, Request
-from graphreact_ray.llm.trimming import fit
+from graphreact_ray.llm.protocol import FRAME_TOKENS, Choose, Generate, Reply, Request, trimmed_to_fit
 
-logger = logging.getLogger(__name__)
 _MOST_CHARS_A_TOKEN = 8
 _USUAL_BYTES_A_TOKEN = 6  # at most
 _FEWEST_TOKENS = 16  # that every provider lets a reply have
@@ -99,7 +96,9 @@ class OpenAIEngine:
         """An unfinished reply is asked for again with more room. Every attempt is added to `spent`."""
         free = self._config.context - max_tokens - FRAME_TOKENS
         limit = free * BYTES_A_TOKEN
-        message = fit(request.prompt, lambda fitted: defuse(fitted.text + ask).encode(), limit, BYTES_A_TOKEN)
+        message = trimmed_to_fit(
+            request.prompt, lambda fitted: defuse(fitted.text + ask).encode(), limit, BYTES_A_TOKEN
+        )
         for room in self._rooms(max_tokens, free - len(message) // BYTES_A_TOKEN):
             sent = {name: value for name, value in options.items() if name != "stop" or not room}  # It ends reasoning.
             try:

@@ -10,8 +10,7 @@ import numpy as np
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import RequestError
-from graphreact_ray.llm.choice_search import ChoiceSearch
-from graphreact_ray.llm.choices import ChoiceTree, Fork
+from graphreact_ray.llm.choices import ChoiceSearch, ChoiceTree, Fork
 from graphreact_ray.llm.protocol import Choose, Generate, Prompt, Reply, Request
 from graphreact_ray.llm.tokens import Tokenizer, Tokens
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.llm.access import pretrained
-from graphreact_ray.llm.protocol import GraphTokens, Prompt
-from graphreact_ray.llm.trimming import fit
+from graphreact_ray.llm.protocol import GraphTokens, Prompt, trimmed_to_fit
+from graphreact_ray.models import pretrained
 
 _MESSAGE = "{message}"
 _OPENERS = ('"', "'", "(", "[", "*", ">")
@@ -48,7 +47,7 @@ class Tokenizer:
 
     def encode(self, prompt: Prompt, reserve: int) -> Tokens:
         """The prompt's tokens, leaving `reserve` tokens of the context free."""
-        return fit(prompt, self._encode, self.context - reserve - 1)
+        return trimmed_to_fit(prompt, self._encode, self.context - reserve - 1)
 
     def spell(self, reply_start: str, choices: tuple[str, ...]) -> list[list[int]]:
         """The tokens of each choice where it follows the start of the reply."""

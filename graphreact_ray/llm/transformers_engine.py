@@ -11,14 +11,13 @@ import torch
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, EngineLost
-from graphreact_ray.llm import int8, packed_attention
+from graphreact_ray.llm import attention, int8
+from graphreact_ray.llm.attention import PrefixCache, Span
 from graphreact_ray.llm.loading import load_model
-from graphreact_ray.llm.packed_attention import Span
-from graphreact_ray.llm.prefix_cache import PrefixCache
 from graphreact_ray.llm.protocol import Generate
 from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
 from graphreact_ray.llm.tokens import Tokens
-from graphreact_ray.runtime.batching import settle
+from graphreact_ray.runtime.coroutines import settle
 
 _MAX_SEQUENCES = 64
 _PROMPT_TOKENS_A_PASS = 512
@@ -47,7 +46,7 @@ class TransformersEngine(TokenEngine):
         super().__init__(config)
         if config.threads:
             torch.set_num_threads(config.threads)
-        self._model = load_model(config, attn_implementation=packed_attention.NAME)
+        self._model = load_model(config, attn_implementation=attention.NAME)
         adapter = self.checkpoint.adapter() if self.checkpoint else None
         if adapter:
             from peft import PeftModel

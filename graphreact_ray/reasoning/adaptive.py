@@ -1,8 +1,7 @@
 """Policy `adaptive`: the model picks each action, and the trajectory stops as soon as the answer is clear."""
 
 from graphreact_ray.labels.space import likeliest
-from graphreact_ray.reasoning.ports import Node
-from graphreact_ray.reasoning.trace import Answer
+from graphreact_ray.reasoning.ports import Answer, Node
 from graphreact_ray.reasoning.trajectory import Trajectory
 
 _NOTES_TO_REFINE = 6

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from graphreact_ray.config.schema import CASCADE, RECORDED
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.reasoning.adaptive import adaptive
-from graphreact_ray.reasoning.trace import Answer
+from graphreact_ray.reasoning.ports import Answer
 from graphreact_ray.reasoning.trajectory import Trajectory
 from graphreact_ray.registry import Registry
 

@@ -11,9 +11,8 @@ from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError, RequestError
 from graphreact_ray.labels.space import likeliest
 from graphreact_ray.llm.protocol import Choose, Engine, Generate, Reply, Request
-from graphreact_ray.reasoning.ports import GraphPort, IndexPort, Node
+from graphreact_ray.reasoning.ports import Answer, GraphPort, IndexPort, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
-from graphreact_ray.reasoning.trace import Answer, Step
 
 _ACTION_WORDS = {"topological": "neighbours", "semantic": "similar"}
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.errors import loading_model
-from graphreact_ray.models import check_unchanged
+from graphreact_ray.models import check_unchanged, loading_model
 from graphreact_ray.runtime.garbage import collector_paused
 
 MAX_CHARS_A_TOKEN = 16

@@ -1,6 +1,5 @@
 """One FAISS shard, which answers with node numbers in the whole graph."""
 
-import logging
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +7,10 @@ import faiss
 import numpy as np
 
 from graphreact_ray.config.schema import IndexConfig
-from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import VectorStore, even_bounds
-from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.errors import InputError, logger
+from graphreact_ray.graph.format import NO_NODE, VectorStore, even_bounds
 from graphreact_ray.retrieval.merge import top_k
 
-logger = logging.getLogger(__name__)
 _GPU_MAX_K = 2048
 _GPU_SCRATCH_BYTES = 128 * 2**20  # By default each process takes 1.5 GB of a card that is mostly an engine's.
 _ROUNDING = 1e-5  # More than float32 rounding can move a cosine.

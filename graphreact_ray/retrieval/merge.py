@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 
 from graphreact_ray.graph.client import Shards
-from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.graph.format import NO_NODE
 
 
 def top_k(scores: np.ndarray, nodes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,6 @@ A run's annotations are carried to another graph by node id and class name. One 
 that no class fits holds for the classes that there were.
 """
 
-import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,10 +13,9 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.memory_tables import Columns
 from graphreact_ray.config.schema import Config
-from graphreact_ray.errors import InputError, StorageError
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.errors import InputError, StorageError, logger
+from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader, find_nodes
-from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.graph.versions import find_version
 from graphreact_ray.labels.annotations import CHECKED, KNOWN, PERSON, annotation_schema, tabulate
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace, as_lists, reordered
@@ -31,8 +29,6 @@ from graphreact_ray.runs.setting_tables import (
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.rows import listed
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)

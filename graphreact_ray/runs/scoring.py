@@ -1,6 +1,5 @@
 """A run's metrics, from true labels and from its audit. A label that a person gave is never scored."""
 
-import logging
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,16 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.errors import logger
+from graphreact_ray.graph.format import UNLABELLED, Graph
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.selection import read_splits
 from graphreact_ray.labels.audit import Audit
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.labels.scores import score
 from graphreact_ray.runs.parts import COSTS, PREDICTIONS
 from graphreact_ray.runs.store import CALIBRATION, METRICS, Store
-
-logger = logging.getLogger(__name__)
 
 
 def true_labels(rows: pa.Table, labels: np.ndarray | None) -> np.ndarray:

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from graphreact_ray.config.schema import EVIDENCE_COLUMNS, Config
 from graphreact_ray.errors import InputError, nearest
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader, read_ids
-from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.labels.annotations import (
     KNOWN,
     MODEL,
@@ -25,8 +24,7 @@ from graphreact_ray.labels.annotations import (
 )
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder, fingerprint
-from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.matching import class_positions, positions
+from graphreact_ray.tables.columns import Wanted, class_positions, positions
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Rows, quoted
 from graphreact_ray.tables.spreadsheet import number_in

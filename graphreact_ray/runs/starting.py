@@ -1,15 +1,14 @@
 """Starting a run in a folder, or taking up the one that is there."""
 
 import fnmatch
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config.loading import dump_config
 from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
-from graphreact_ray.errors import InputError
+from graphreact_ray.config.secrets import dump_config
+from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import add_user, find_version
 from graphreact_ray.labels.annotations import HAS_LABEL
@@ -35,7 +34,6 @@ from graphreact_ray.runs.store import (
 )
 from graphreact_ray.storage import Folder, fingerprint
 
-logger = logging.getLogger(__name__)
 # The settings that leave a cascade's answers good. It fits its student again.
 _REFITTED = ("policy.budget", "policy.rounds", "evidence.labels", "evidence.descriptions")
 

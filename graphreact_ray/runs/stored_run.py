@@ -1,6 +1,5 @@
 """A stored run, as its users read it."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.errors import GraphReActError, InputError
+from graphreact_ray.errors import GraphReActError, InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import find_version
 from graphreact_ray.labels.annotations import HAS_LABEL, latest
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import ray.data
 
-logger = logging.getLogger(__name__)
 
 _IF_MOVED = "If the graph has moved, give --graph."
 _ANSWER_COLUMNS = ("node_id", "label", "confidence", "probabilities", "node_index")

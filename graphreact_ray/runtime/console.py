@@ -1,10 +1,19 @@
-"""Printing. Users' text never reaches a terminal as control codes."""
+"""What the terminal shows: text, and progress with an ETA. Users' text never reaches it as control codes."""
 
+import datetime
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
+from rich import progress as bars
+from rich.console import Console
+
+from graphreact_ray.errors import logger
+
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+console = Console(stderr=True)
+_SECONDS_BETWEEN_LINES = 15
 
 
 def plain(text: object) -> str:
@@ -32,3 +41,51 @@ def _spell(value: Any) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
     return "none" if value is None else str(value)
+
+
+class Progress:
+    def __init__(self, title: str, total: int, done: int = 0, unit: str = "nodes") -> None:
+        self._title = title
+        self.total = total
+        self._unit = unit
+        self.done = done
+        self._done_at_start = done
+        self._started = self._printed = time.monotonic()
+        self._note = ""
+        self._bar = bars.Progress(
+            title,
+            bars.BarColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task(self._summary(), total=total, completed=done)
+
+    def __enter__(self) -> "Progress":
+        if console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if console.is_terminal:
+            self._bar.stop()
+        logger.info("%s: %s", self._title, self._summary())
+
+    def update(self, done: int, note: str = "") -> None:
+        now = time.monotonic()
+        self.done = done
+        self._note = note
+        self._bar.update(self._task, completed=done, description=self._summary())
+        if not console.is_terminal and done < self.total and now - self._printed >= _SECONDS_BETWEEN_LINES:
+            self._printed = now
+            logger.info("%s: %s", self._title, self._summary())
+
+    def _summary(self) -> str:
+        words = [f"{self.done:,}/{self.total:,} {self._unit}"]
+        if self.done > self._done_at_start:
+            rate = (self.done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
+            words.append(f"{rate:,.2f}/s")
+            if self.done < self.total:
+                words.append(f"ETA {datetime.timedelta(seconds=round((self.total - self.done) / rate))}")
+        return ", ".join(filter(None, [*words, self._note]))

@@ -1,13 +1,11 @@
 """Whether this machine's NVIDIA driver can run the installed torch."""
 
-import logging
 import shutil
 import subprocess
 import sys
 
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.errors import ConfigError, logger
 
-logger = logging.getLogger(__name__)
 _OLDEST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
 
 

@@ -1,7 +1,6 @@
 """One driver at a time on a folder. Parts are safe without this; it saves a second driver from wasting GPUs."""
 
 import contextlib
-import logging
 import os
 import socket
 import threading
@@ -12,10 +11,9 @@ from typing import Any
 
 import psutil
 
-from graphreact_ray.errors import RunError, StorageError
+from graphreact_ray.errors import RunError, StorageError, logger
 from graphreact_ray.storage import Folder
 
-logger = logging.getLogger(__name__)
 LEASE = "driver.json"
 BEAT_SECONDS = 5.0
 

@@ -1,6 +1,5 @@
 """Policy `cascade`: a teacher answers for a few nodes, and a student labels all. `docs/method.md` explains it."""
 
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -23,8 +22,6 @@ from graphreact_ray.students.saved import Fitted
 from graphreact_ray.teachers.asking import Asking
 from graphreact_ray.teachers.interface import TEACHERS, Recording, Teacher
 from graphreact_ray.teachers.trajectories import Trajectories
-
-logger = logging.getLogger(__name__)
 
 _RETRY = "Remove the cause and add run.retry_failed=true."
 

@@ -1,6 +1,5 @@
 """A run's strategy, and its student."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -8,6 +7,7 @@ from types import ModuleType
 import pyarrow as pa
 
 from graphreact_ray.config.schema import CASCADE, Config
+from graphreact_ray.errors import logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.people import People
@@ -18,8 +18,6 @@ from graphreact_ray.strategies import apply, cascade, every_node
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.students.memory import MEMORY, read_memory
 from graphreact_ray.students.saved import Fitted
-
-logger = logging.getLogger(__name__)
 
 # Each has `label`. Those that `run` follows also have `ask`, `trajectories` and `fit`.
 STRATEGIES: dict[str, ModuleType] = {CASCADE: cascade, EVERY_NODE: every_node, APPLY: apply}

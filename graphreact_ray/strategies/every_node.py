@@ -16,8 +16,7 @@ from graphreact_ray.strategies.labelling import label_all
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.students.saved import Fitted
 from graphreact_ray.teachers.asking import Asking
-from graphreact_ray.teachers.calibration import class_bias
-from graphreact_ray.teachers.trajectories import Trajectories
+from graphreact_ray.teachers.trajectories import Trajectories, class_bias
 
 _ANSWERS_IMITATED = 20_000  # More teach a linear student nothing.
 

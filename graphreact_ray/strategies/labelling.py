@@ -8,13 +8,12 @@ import pyarrow as pa
 
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import IS_MODEL, aligned, among, tabulate
-from graphreact_ray.labels.audit import Audit, Draw
-from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.labels.audit import Audit, Draw, Recalibration
 from graphreact_ray.labels.resolve import resolve
 from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, as_matrix
 from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts
 from graphreact_ray.runs.store import Store
-from graphreact_ray.runtime.progress import Progress
+from graphreact_ray.runtime.console import Progress
 from graphreact_ray.students.features import FeatureReader
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.students.memory import MEMORY

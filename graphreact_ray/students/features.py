@@ -1,15 +1,14 @@
 """From a graph to what a student sees of its nodes. The prior and the smoothed vectors are kept beside the graph."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from graphreact_ray.errors import logger
 from graphreact_ray.execution.compute import Compute
-from graphreact_ray.graph.format import Graph, VectorStore
+from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.graph.smoothing import smooth
 from graphreact_ray.graph.versions import derived_folder
 from graphreact_ray.labels.space import LabelSpace
@@ -18,8 +17,6 @@ from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.students.constants import CascadeConstants, PriorConstants
 from graphreact_ray.students.interface import Features
 from graphreact_ray.students.prior import Prior, edge_agreement, fit_prior, smoothing_for, text_scores
-
-logger = logging.getLogger(__name__)
 
 _SUMMARY = "summary.json"
 _PRIOR = "prior.safetensors"

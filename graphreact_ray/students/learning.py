@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.execution.compute import Compute
+from graphreact_ray.graph.format import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.graph.shard import NO_NODE
+from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.people import People
-from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.space import likeliest, reordered
 from graphreact_ray.runs.parts import ANNOTATIONS
 from graphreact_ray.runs.store import Store

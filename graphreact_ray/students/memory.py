@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader, find_nodes
-from graphreact_ray.graph.shard import DIGEST, NO_NODE
+from graphreact_ray.graph.shard import DIGEST
 from graphreact_ray.labels.space import as_lists, as_matrix
 from graphreact_ray.storage import Folder
 from graphreact_ray.students.features import FeatureReader

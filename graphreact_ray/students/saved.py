@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, field_validator
 
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.space import reordered
 from graphreact_ray.registry import Registry
 from graphreact_ray.runs.store import Store

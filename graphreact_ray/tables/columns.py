@@ -1,14 +1,15 @@
-"""Finding the wanted columns among those of a table."""
+"""Finding the wanted columns among those of a table, and their ids and labels among the known ones."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.matching import positions
 from graphreact_ray.tables.rows import TEXT, quoted
 
 # The usual names of each column, without case, spaces or punctuation.
@@ -31,24 +32,13 @@ _USUAL = {
 
 _NEO4J = re.compile(r"(?P<property>[^:]*):(?P<kind>\w+)(\[\])?(\(.*\))?(\{.*\})?")
 _NEO4J_ROLES = ("ID", "START_ID", "END_ID", "IGNORE", "TYPE")
-_NEO4J_TYPES = [
-    "string",
-    "int",
-    "long",
-    "short",
-    "byte",
-    "float",
-    "double",
-    "boolean",
-    "char",
-    "date",
-    "datetime",
-    "vector",
-]
+_NEO4J_TYPES = re.compile("string|int|long|short|byte|float|double|boolean|char|date|datetime|vector", re.I)
 _APOC = {"_start": ":START_ID", "_end": ":END_ID"}
 NEO4J_LABEL = ":LABEL"
 _INDEX_NAMES = ("", "unnamed0", "indexlevel0", "index")  # what pandas calls its index in each format
 _PANDAS_PAIR = ["0", "1"]
+_FLOAT = r"^-?\d+(\.\d+|(\.\d+)?[eE]\+\d+)$"
+_EXACT_UP_TO = 2**53
 
 
 def is_index(column: str) -> bool:
@@ -123,7 +113,7 @@ def _neo4j(column: str) -> tuple[str, str]:
     found = _NEO4J.fullmatch(_APOC.get(column, column))
     if found and found["kind"] in _NEO4J_ROLES:
         return found["property"], found["kind"]
-    return found["property"] if found and found["kind"].lower() in _NEO4J_TYPES else column, ""
+    return found["property"] if found and _NEO4J_TYPES.fullmatch(found["kind"]) else column, ""
 
 
 def _meaning(column: str) -> str:
@@ -133,3 +123,44 @@ def _meaning(column: str) -> str:
 
 def _is_called(column: str, asked: str) -> bool:
     return simplified(asked) in (simplified(column), simplified(_neo4j(column)[0]))
+
+
+def positions(values: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:
+    """Each value's position in `known`, or -1. One that is there as typed wins."""
+    if values.type != known.type:
+        values = values.cast(TEXT)
+        known = known.cast(TEXT)
+    if known.type == TEXT and _are_plain_integers(known) and _are_plain_integers(values):  # These hash far faster.
+        values = values.cast(pa.int64())
+        known = known.cast(pa.int64())
+    found = np.array(pc.index_in(values, known).fill_null(-1), np.int64)
+    lost = np.flatnonzero(found < 0)
+    if len(lost) and known.type == TEXT:
+        without_zero = pc.replace_substring_regex(known, r"^(-?\d+)\.0$", r"\1")
+        found[lost] = pc.index_in(whole_numbers(values.take(lost)), without_zero).fill_null(-1)
+    return found
+
+
+def class_positions(labels: pa.Array | pa.ChunkedArray, classes: Sequence[str]) -> np.ndarray:
+    """Like `positions`, but in any case, unless two classes differ only in that."""
+    listed = pa.array(classes, TEXT)
+    found = positions(labels, listed)
+    lower = pc.utf8_lower(listed).to_pylist()
+    counts = Counter(lower)
+    distinct = pa.array([name if counts[name] == 1 else None for name in lower], TEXT)
+    return np.where(found < 0, pc.index_in(pc.utf8_lower(labels), distinct, skip_nulls=True).fill_null(-1), found)
+
+
+def _are_plain_integers(texts: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether each is the one spelling of its number, unlike `007`."""
+    lengths = pc.binary_length(texts)
+    is_padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))
+    is_plain = pc.and_not(pc.and_(pc.ascii_is_decimal(texts), pc.less(lengths, 19)), is_padded)
+    return bool(pc.all(is_plain).as_py())
+
+
+def whole_numbers(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Texts such as `2.0` and `2.000e+00` as `2`. Others stay as they are."""
+    numbers = pc.if_else(pc.match_substring_regex(values, _FLOAT), values, None).cast(pa.float64())
+    is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), float(_EXACT_UP_TO)))
+    return pc.coalesce(pc.if_else(is_whole, numbers, None).cast(pa.int64()).cast(TEXT), values)

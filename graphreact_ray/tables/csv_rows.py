@@ -5,7 +5,7 @@ import functools
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.dialect import COMMENT_MARKS, Dialect, split
-from graphreact_ray.tables.doubts import Doubts
-from graphreact_ray.tables.files import read_line
-from graphreact_ray.tables.limits import MAX_ROW_CHARS, check_row_length
+from graphreact_ray.tables.dialect import COMMENT_MARKS, Dialect, Doubts, parse, split
+from graphreact_ray.tables.files import check_row_length, read_line
 from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Problems, Rows
 
 _BLOCK_CHARS = 2**22
@@ -98,14 +96,9 @@ class CsvRows:
                 taken.append(line)
                 yield line
 
-        csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARS))
-        quoting: Any = csv.QUOTE_MINIMAL if self.dialect.has_quotes else csv.QUOTE_NONE
-        parser = csv.reader(
-            lines(), delimiter=self.dialect.delimiter, quoting=quoting, skipinitialspace=True, strict=True
-        )
         records = {}
         try:
-            for fields in parser:
+            for fields in parse(lines(), self.dialect.delimiter, self.dialect.has_quotes, strict=True):
                 self._number += 1
                 if any(map(str.strip, fields)) and fields != [_FENCE]:
                     self.doubts.see(fields, taken, self._number)

@@ -7,8 +7,7 @@ from typing import IO, Any
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.files import read_lines
-from graphreact_ray.tables.limits import MAX_ROW_CHARS, check_document_length
+from graphreact_ray.tables.files import MAX_ROW_CHARS, check_document_length, read_lines
 from graphreact_ray.tables.records import Record
 from graphreact_ray.tables.rows import Problems
 
@@ -22,7 +21,7 @@ Fields = dict[str, Any]
 def json_records(
     file: IO[str], name: str, wanted: Wanted, problems: Problems, only_node_link: bool = False
 ) -> Iterator[Record]:
-    lines = _without_comments(read_lines(file, name), problems)
+    lines = _without_comments(read_lines(file, name), Problems() if only_node_link else problems)
     start = list(itertools.islice(lines, 2))
     if start and _is_one_value([line for _, line in start]):
         text = "\n" * (start[0][0] - 1) + "".join(line for _, line in start) + file.read(MAX_ROW_CHARS)

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.limits import ALWAYS_INFLATED_BYTES, MAX_ROW_CHARS, check_inflation, check_row_length
-from graphreact_ray.tables.naming import named_rows
+from graphreact_ray.tables.files import ALWAYS_INFLATED_BYTES, MAX_ROW_CHARS, check_inflation, check_row_length
+from graphreact_ray.tables.records import named_rows
 from graphreact_ray.tables.rows import BATCH_ROWS, Problems, Rows
 
 _LEAST_BYTES_A_VALUE = 4

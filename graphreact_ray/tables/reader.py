@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,8 @@ from graphreact_ray.tables.delimited import Opener, read_delimited
 from graphreact_ray.tables.files import COMPRESSIONS, encoding_of, open_bytes, open_text, read_lines
 from graphreact_ray.tables.graphml import graphml_records
 from graphreact_ray.tables.json_tables import json_records
-from graphreact_ray.tables.naming import rows_in_memory
 from graphreact_ray.tables.parquet import read_parquet
-from graphreact_ray.tables.records import read_records
+from graphreact_ray.tables.records import read_records, rows_in_memory
 from graphreact_ray.tables.rows import Problems, Rows
 from graphreact_ray.tables.workbook import is_workbook, sheet_as_csv
 
@@ -33,37 +31,40 @@ GRAPHML_NAME = re.compile(r"\.graphml(\.\w+)?$", re.IGNORECASE)
 _START_BYTES = 4096
 
 
-class _Format(Enum):
-    DELIMITED = auto()
-    JSON = auto()
-    PARQUET = auto()
-    WORKBOOK = auto()
-    GRAPHML = auto()
-
-
 @dataclass(frozen=True)
 class Reader:
     problems: Problems = field(default_factory=Problems)
     config: SourceConfig = field(default_factory=SourceConfig)
 
-    def rows(self, folder: Folder, name: str, wanted: Wanted) -> Iterator[Rows]:
-        """A column that is optional and absent is null. Values are text or integers, and vectors may be lists."""
+    def rows(self, folder: Folder, name: str, wanted: Wanted, beside_nodes: bool = False) -> Iterator[Rows]:
+        """A column that is optional and absent is null. Values are text or integers, and vectors may be lists.
+
+        With `beside_nodes`, these are the edges in a file of nodes, where its format can hold both.
+        """
         path = folder.fetch(name)
         shown = f"{folder}/{name}"
+        problems = self.problems
         match _format_of(path, shown):
-            case _Format.PARQUET:
-                yield from self._parquet(path, shown, wanted)
-            case _Format.WORKBOOK:
-                yield from self._workbook(path, shown, wanted, is_beside_nodes=False)
-            case _Format.GRAPHML:
+            case "workbook":
+                table = sheet_as_csv(path, shown, wanted, problems, beside_nodes)
+                config = self.config.replace(delimiter=",", quotes=True)
+                yield from read_delimited(
+                    lambda: nullcontext(io.StringIO(table, None)), shown, wanted, problems, config
+                )
+            case "graphml":
                 with open_bytes(path, shown) as file:
-                    yield from read_records(graphml_records(file, shown, wanted.is_edges), shown, wanted, self.problems)
-            case _Format.JSON:
+                    yield from read_records(graphml_records(file, shown, wanted.is_edges), shown, wanted, problems)
+            case "json":
                 with self._opener(path, shown)() as text:
-                    records = json_records(text, shown, wanted, self.problems)
-                    yield from read_records(records, shown, wanted, self.problems)
-            case _Format.DELIMITED:
-                yield from read_delimited(self._opener(path, shown), shown, wanted, self.problems, self.config)
+                    yield from read_records(
+                        json_records(text, shown, wanted, problems, beside_nodes), shown, wanted, problems
+                    )
+            case "parquet" if not beside_nodes:
+                with open_bytes(path, shown) as file:
+                    source = path if file.seekable() else pa.py_buffer(file.read())
+                    yield from read_parquet(source, path.stat().st_size, shown, wanted, problems)
+            case "delimited" if not beside_nodes:
+                yield from read_delimited(self._opener(path, shown), shown, wanted, problems, self.config)
 
     def given(self, table: Any, name: str, wanted: Wanted) -> Iterator[Rows]:
         """From a file's address, or from columns in memory, which messages call by `name`."""
@@ -75,20 +76,6 @@ class Reader:
             raise InputError(f"{folder}/{name} is not there. Give a table with the {columns}.")
         return self.rows(folder, name, wanted)
 
-    def edges_beside_nodes(self, folder: Folder, name: str, wanted: Wanted) -> Iterator[Rows]:
-        """The edges in a file of nodes, where its format can hold both."""
-        path = folder.fetch(name)
-        shown = f"{folder}/{name}"
-        kind = _format_of(path, shown)
-        if kind is _Format.WORKBOOK:
-            yield from self._workbook(path, shown, wanted, is_beside_nodes=True)
-        elif kind is _Format.GRAPHML:
-            yield from self.rows(folder, name, wanted)
-        elif kind is _Format.JSON:
-            with self._opener(path, shown)() as text:
-                records = json_records(text, shown, wanted, Problems(is_quiet=True), only_node_link=True)
-                yield from read_records(records, shown, wanted, self.problems)
-
     def lines(self, folder: Folder, name: str) -> Iterator[str]:
         shown = f"{folder}/{name}"
         with self._opener(folder.fetch(name), shown)() as file:
@@ -97,29 +84,19 @@ class Reader:
     def _opener(self, path: Path, name: str) -> Opener:
         return partial(open_text, path, name, self.config.encoding or encoding_of(path, name))
 
-    def _parquet(self, path: Path, name: str, wanted: Wanted) -> Iterator[Rows]:
-        with open_bytes(path, name) as file:
-            source = path if file.seekable() else pa.py_buffer(file.read())
-            yield from read_parquet(source, path.stat().st_size, name, wanted, self.problems)
 
-    def _workbook(self, path: Path, name: str, wanted: Wanted, is_beside_nodes: bool) -> Iterator[Rows]:
-        text = sheet_as_csv(path, name, wanted, self.problems, is_beside_nodes)
-        config = self.config.replace(delimiter=",", quotes=True)
-        return read_delimited(lambda: nullcontext(io.StringIO(text, None)), name, wanted, self.problems, config)
-
-
-def _format_of(path: Path, name: str) -> _Format:
+def _format_of(path: Path, name: str) -> str:
     """By the first bytes where they tell, and otherwise by the name."""
     if is_workbook(path, name):
-        return _Format.WORKBOOK
+        return "workbook"
     with open_bytes(path, name) as file:
         start = file.read(_START_BYTES)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or encrypted workbook. Save it as xlsx with no password, or as CSV.")
     if start.startswith(b"PAR1") or re.search(r"\.(parquet|pq)$", name, re.IGNORECASE):
-        return _Format.PARQUET
+        return "parquet"
     letters = bytes(byte for byte in start if 32 < byte < 127)  # These are the same in every encoding.
     if re.match(rb"(<[?!][^>]*>)*<graphml", letters) or GRAPHML_NAME.search(name):
-        return _Format.GRAPHML
+        return "graphml"
     is_json = re.match(rb'\[?\{"', letters) or re.search(r"\.(nd)?jsonl?(\.\w+)?$", name, re.IGNORECASE)
-    return _Format.JSON if is_json else _Format.DELIMITED
+    return "json" if is_json else "delimited"

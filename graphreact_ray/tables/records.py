@@ -1,13 +1,72 @@
-"""Rows from records, whose keys may differ from one to the next."""
+"""From a table's own columns, or from records, to the wanted ones: text, integers or vectors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from graphreact_ray.tables.columns import Wanted, simplified
-from graphreact_ray.tables.naming import column_of, named_rows
-from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, Problems, Rows
+from graphreact_ray.errors import InputError
+from graphreact_ray.tables.columns import Wanted, is_index, simplified
+from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows
+
+
+def rows_in_memory(table: pa.Table, name: str, wanted: Wanted, first: int = 1) -> Iterator[Rows]:
+    """`first` is the number of the table's first row."""
+    header = table.column_names
+    found = wanted.match(header, name)
+    table = table.rename_columns([str(at) for at in range(table.num_columns)])
+    for start in range(0, len(table), BATCH_ROWS):
+        batch = table.slice(start, BATCH_ROWS)
+        yield named_rows(
+            Rows(batch, name, np.arange(start + first, start + first + len(batch))), found, header, Problems()
+        )
+
+
+def named_rows(rows: Rows, found: dict[str, list[int]], header: Sequence[str], problems: Problems) -> Rows:
+    """The columns of `rows` are named by their positions. A column that is optional and absent is null."""
+    columns = {}
+    for name, positions in found.items():
+        pieces = [_plain(rows.table[str(at)], name, rows.file) for at in positions] or [pa.nulls(len(rows.table))]
+        if len(pieces) > 1:
+            pieces = [pc.binary_join_element_wise(*(p.cast(TEXT).fill_null("") for p in pieces), pa.scalar("\n", TEXT))]
+        columns[name] = pieces[0]
+    own_names = {name: header[positions[0]] for name, positions in found.items() if positions and header}
+    if is_index(own_names.get("id", "id")):
+        problems.warn(
+            f"{rows.file} has no column called id, so its index gives the ids. To use another, set source.id."
+        )
+    return Rows(pa.table(columns), rows.file, rows.numbers, own_names)
+
+
+def column_of(values: Sequence[Any]) -> pa.Array:
+    """Python values as integers if they all are, else as text. A list becomes its items, with spaces between."""
+    if all(type(value) is int and abs(value) < 2**63 for value in values):
+        return pa.array(values, pa.int64())
+    texts = [
+        None if value is None else " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        for value in values
+    ]
+    try:
+        return pa.array(texts, TEXT)
+    except UnicodeEncodeError:  # Half of an emoji, left by a program that cut the text.
+        return pa.array([text and text.encode(errors="replace").decode() for text in texts], TEXT)
+
+
+def _plain(column: pa.ChunkedArray, name: str, file: str) -> pa.ChunkedArray:
+    try:
+        if pa.types.is_nested(column.type) and name == "embedding":
+            return column.cast(pa.large_list(pa.float32()))
+        if pa.types.is_nested(column.type):
+            column = pc.binary_join(column.cast(pa.large_list(TEXT)), pa.scalar(" ", TEXT))
+        if pa.types.is_integer(column.type) and column.type != pa.uint64():
+            return column.cast(pa.int64())
+        if pa.types.is_dictionary(column.type):  # Its values may not fit 32-bit offsets once they are repeated.
+            column = column.cast(pa.dictionary(column.type.index_type, TEXT))
+        return pc.utf8_trim_whitespace(column.cast(TEXT))
+    except pa.ArrowException as error:
+        raise InputError(f"{file}: the `{name}` column holds {column.type} ({error}). Convert it to text.") from error
 
 
 class Record(NamedTuple):

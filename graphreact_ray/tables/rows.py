@@ -1,6 +1,5 @@
 """Batches of rows that remember where they came from, and what to do with a bad one."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.errors import InputError
+from graphreact_ray.errors import InputError, logger
 
-logger = logging.getLogger(__name__)
 BATCH_ROWS = 65_536
 BATCH_CHARS = 2**26
 TEXT = pa.large_string()

@@ -1,8 +1,10 @@
 """What spreadsheets do to the text in a CSV file, and how to get it back."""
 
+import csv
+import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 CSV_ENCODING = "utf-8-sig"  # Without the byte order mark, Excel would not read a file as UTF-8.
 _FORMULA = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
@@ -21,6 +23,12 @@ def cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     return round(value, 6) if isinstance(value, float) else value
+
+
+def as_csv(rows: Iterable[Iterable[object]], line_end: str = "\r\n") -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator=line_end).writerows(map(cell, row) for row in rows)
+    return text.getvalue()
 
 
 def unescaped(text: str) -> str:

@@ -1,4 +1,8 @@
-"""The teacher that is an LLM: each node gets a trajectory, on any engine."""
+"""The teacher that is an LLM: each node gets a trajectory, on any engine.
+
+Removing all of it would even out the classes, so the part that their sizes explain is left in.
+The sample depends on the graph alone, so a node's answer does not depend on which nodes are labelled with it.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -7,12 +11,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.errors import RunError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
+from graphreact_ray.labels.annotations import HAS_LABEL, latest
+from graphreact_ray.reasoning.policies import direct
+from graphreact_ray.runs.parts import ANNOTATIONS
+from graphreact_ray.runs.plan import Plan
+from graphreact_ray.runs.store import CALIBRATION, Store
+from graphreact_ray.teachers.asking import Asking
 from graphreact_ray.teachers.interface import Questions, Teacher
 
 _SHORTLIST = 10
 _MOST_LISTED = 100
+_FILE = "bias.json"
+_FEWEST_NODES = 8  # The mean of fewer says more about those nodes than about the model.
 
 
 @dataclass
@@ -46,3 +59,49 @@ class Trajectories(Teacher):
             size += 1
         offered = np.sort(np.argsort(-odds, axis=1, kind="stable")[:, :size])
         return dict(zip(questions.nodes.tolist(), offered.tolist(), strict=True))
+
+
+def calibration_nodes(plan: Plan) -> np.ndarray:
+    """The nodes on which the bias is measured. There are none if it is not."""
+    count = plan.graph.manifest.nodes
+    size = min(plan.config.calibration.nodes, count)
+    if not _strength(plan) or size < _FEWEST_NODES:
+        return np.arange(0)
+    return np.sort(np.random.default_rng([1, count]).permutation(count)[:size])
+
+
+def class_bias(session: Session, job: Job, store: Store, shares: Callable[[], np.ndarray], upcoming: int) -> np.ndarray:
+    """What to subtract from each class's log-probability. `shares` gives the classes' sizes."""
+    plan = job.plan
+    nodes = calibration_nodes(plan)
+    if not len(nodes):
+        return job.bias
+    parts = store.parts(CALIBRATION)
+    if not parts.folder.exists(_FILE):
+        # This comes first, so that no engine waits for it.
+        log_shares = np.log(shares()) if plan.config.calibration.shares == "prior" else 0
+        policy = job.policy if plan.config.calibration.policy == "same" else direct
+        patient = replace(plan, config=plan.config.replace(run=plan.config.run.replace(retry_failed=True)))
+        job = replace(job, title="Calibrating", plan=patient, policy=policy, known={}, measures_bias=True)
+        asking = Asking(plan.graph, plan.space, parts, nodes)
+        asking.ask(Trajectories(session, job), asking.unasked(nodes, or_failed=True), upcoming)
+        rows = latest(parts.whole(ANNOTATIONS))
+        probabilities = plan.space.matrix(rows.filter(HAS_LABEL)).astype(np.float64)
+        if len(probabilities) < len(rows) / 2:
+            raise RunError(
+                f"{len(rows) - len(probabilities)} of {len(rows)} calibration nodes failed. The first error: "
+                f"{rows['error'].drop_null()[0]}. Remove the cause, then run the same command again."
+            )
+        parts.folder.write_json(_FILE, (np.log(np.maximum(probabilities, 1e-38)).mean(0) - log_shares).tolist())
+    return _strength(plan) * np.array(parts.folder.read_json(_FILE))
+
+
+def _strength(plan: Plan) -> float:
+    config = plan.config
+    if config.calibration.strength is not None:
+        return config.calibration.strength
+    if config.llm.backend == "openai":  # A class outside the top log-probabilities has no measured score to average.
+        return 0.0
+    # A model that was trained on these very classes has learned how common each is, which is not a bias.
+    knows_classes = plan.checkpoint and plan.graph.manifest.classes in plan.checkpoint.manifest.trained_classes
+    return 0.0 if knows_classes else 1.0

@@ -15,7 +15,7 @@ from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.llm.loading import load_model
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.training.loop import WorkerRank
 
 _VIEWS = ((0.3, 0.0), (0.4, 0.1))  # the share of edges and of feature columns that each view drops

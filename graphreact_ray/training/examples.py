@@ -8,13 +8,13 @@ import numpy as np
 from graphreact_ray.config.schema import Config, SelectConfig, TrainConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.format import UNLABELLED, Graph, VectorStore
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.protocol import Prompt
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.runtime.coroutines import block_on
 
 _WORDINGS: tuple[Callable[[str], str], ...] = (
     str.lower,

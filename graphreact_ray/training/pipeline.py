@@ -1,6 +1,5 @@
 """`train`: pre-train the encoder, encode the source graphs, then tune the projector."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -8,20 +7,20 @@ from functools import partial
 import numpy as np
 from transformers import AutoConfig
 
-from graphreact_ray.config.layers import Layer
-from graphreact_ray.config.loading import dump_config, load_config
+from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config
+from graphreact_ray.config.secrets import dump_config
 from graphreact_ray.encoder import checkpoint as files
 from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.execution.engine_settings import resolve_on_cluster
-from graphreact_ray.execution.shard_kinds import start_graph_shards
+from graphreact_ray.execution.shards import start_graph_shards
+from graphreact_ray.execution.sizing import resolve_on_cluster
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.versions import add_user
-from graphreact_ray.llm.access import pretrained
 from graphreact_ray.llm.protocol import GraphTokens
+from graphreact_ray.models import pretrained
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same, identity_of
@@ -62,7 +61,7 @@ def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer
             clients.append(GraphClient(graph, shards))
         if not folder.exists(files.ENCODER):
             best = ray_train.fit("encoder", partial(ContrastiveStage, clients, shape, config), folder, config)
-            _copy(best.folder, folder, [files.ENCODER])
+            folder.copy_file(files.ENCODER, best.folder)
         stores = [VectorStore(folder / ray_train.WORK / graph.manifest.data, graph.manifest) for graph in sources]
         for client, store in zip(clients, stores, strict=True):
             encode_graph(client, folder, shape, store)
@@ -78,8 +77,7 @@ def _as_begun(folder: Folder, config: Config) -> Config:
     llm = config.llm.replace(revision=config.llm.revision or began.get("llm.revision"))
     is_given = "warm_start" in config.train.model_fields_set
     train = config.train if is_given else config.train.replace(warm_start=began["train.warm_start"])
-    resumed: Config = config.replace(llm=llm, train=train)
-    return resumed
+    return config.replace(llm=llm, train=train)
 
 
 def _tuning_stage(
@@ -125,20 +123,13 @@ def _start_or_resume(folder: Folder, sources: list[Graph], config: Config, templ
         folder.write_text("config.yaml", dump_config(config))
 
 
-def _copy(source: Folder, target: Folder, names: Sequence[str]) -> None:
-    for name in names:
-        with target.writing(name) as path:
-            path.write_bytes(source.read_bytes(name))
-
-
 def _finish(
     folder: Folder, best: ray_train.Best, sources: list[Graph], shape: EncoderShape, config: Config
 ) -> Checkpoint:
     adapter = [f"{files.ADAPTER}/{name}" for name in files.ADAPTER_FILES] if config.train.lora_rank else []
-    _copy(best.folder, folder, [files.PROJECTOR, *adapter])
-    digests = [
-        hashlib.sha256(folder.read_bytes(name)).hexdigest() for name in (files.ENCODER, files.PROJECTOR, *adapter)
-    ]
+    for name in (files.PROJECTOR, *adapter):
+        folder.copy_file(name, best.folder)
+    digests = list(map(folder.digest, (files.ENCODER, files.PROJECTOR, *adapter)))
     saw_classes = config.train.steps or config.train.warm_start == "classes"
     manifest = CheckpointManifest(
         fingerprint=fingerprint(digests, shape.model_dump()),

@@ -15,13 +15,12 @@ from ray.train.torch import TorchTrainer
 from torch.utils.tensorboard import SummaryWriter
 
 from graphreact_ray.config.schema import Config, TrainConfig
-from graphreact_ray.errors import GraphReActError, RunError
+from graphreact_ray.errors import GraphReActError, RunError, logger
 from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.autoscaler import obtainable_gpus
 from graphreact_ray.storage import Folder
 from graphreact_ray.training.loop import Stage, Trainer, WorkerRank
 
-logger = logging.getLogger(__name__)
 WORK = "work"
 _SCORE = "validation_loss"
 
@@ -136,5 +135,4 @@ def _publish_curves(logs: Folder, losses: dict[int, float], validation_loss: flo
             for step, loss in losses.items():
                 writer.add_scalar("loss/training", loss, step)
             writer.add_scalar("loss/validation", validation_loss, max(losses))
-        with logs.writing(f"events.out.tfevents.{max(losses):010d}") as path:
-            path.write_bytes(next(Path(scratch).iterdir()).read_bytes())
+        logs.write_bytes(f"events.out.tfevents.{max(losses):010d}", next(Path(scratch).iterdir()).read_bytes())

@@ -8,10 +8,10 @@ from torch import nn
 from graphreact_ray.encoder.checkpoint import EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.labels import UNLABELLED, read_labels
+from graphreact_ray.graph.format import UNLABELLED, Graph
+from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.selection import read_splits
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.runtime.coroutines import block_on
 
 _WIDTH = 128
 _FANOUTS = [10, 5]

@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import nn
 
 from graphreact_ray.llm.tokens import Tokenizer
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.training.examples import LabelledGraph
 
 EmbedTokens = Callable[[Sequence[int]], torch.Tensor]

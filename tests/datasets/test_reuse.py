@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.datasets import embedding, reuse
+from graphreact_ray.datasets import embedding
 from graphreact_ray.graph.reader import GraphReader
 from tests.support import CLASSES
 
@@ -27,7 +27,7 @@ def embedded(cluster, embed, monkeypatch):
     monkeypatch.setattr("graphreact_ray.datasets.prepare.embed_nodes", embed_nodes)
     monkeypatch.setattr("graphreact_ray.datasets.prepare.build_index", lambda store: None)
     monkeypatch.setattr(embedding, "PART_ROWS", 3)
-    monkeypatch.setattr(reuse, "_BLOCK", 7)
+    monkeypatch.setattr("graphreact_ray.datasets.embedding._BLOCK", 7)
     return texts
 
 

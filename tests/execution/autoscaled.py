@@ -17,7 +17,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
     FakeMultiNodeProvider,
 )
 
-from graphreact_ray.runtime.local_ray import private_environment
+from graphreact_ray.runtime.connection import private_environment
 from tests.support import ROOT, background, free_port, is_listening, wait_until
 
 RAY = Path(sys.executable).with_name("ray")

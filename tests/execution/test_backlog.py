@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import RunConfig
-from graphreact_ray.execution.backlog import Backlog
-from graphreact_ray.execution.job import TaskResult
+from graphreact_ray.execution.job import Backlog, TaskResult
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -14,8 +14,8 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 import graphreact_ray as gr
 from graphreact_ray.config.schema import IndexConfig, RunConfig
 from graphreact_ray.errors import RunError
-from graphreact_ray.execution.placement import Placement
-from graphreact_ray.execution.shard_kinds import start_index_shards
+from graphreact_ray.execution.shards import start_index_shards
+from graphreact_ray.execution.sizing import Placement
 from graphreact_ray.reasoning.policies import direct, paper
 from graphreact_ray.runtime import tasks
 from tests.execution import driver

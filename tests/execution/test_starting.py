@@ -13,10 +13,9 @@ import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, StorageError
-from graphreact_ray.execution.engine_settings import resolve_on_cluster
-from graphreact_ray.execution.growth import Growth
+from graphreact_ray.execution.sizing import Growth, resolve_on_cluster
 from graphreact_ray.llm import backends
-from graphreact_ray.llm.access import check_access
+from graphreact_ray.models import check_access
 from graphreact_ray.reasoning.policies import direct
 from graphreact_ray.storage import Folder
 from tests.execution.autoscaled import autoscaled_cluster

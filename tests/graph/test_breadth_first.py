@@ -5,7 +5,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from graphreact_ray.execution.shard_kinds import start_graph_shards
+from graphreact_ray.execution.shards import start_graph_shards
 from graphreact_ray.graph.client import GraphClient, LocalShards
 from graphreact_ray.graph.shard import GraphShard
 from tests.graphs import store_graph

@@ -6,7 +6,7 @@ from graphreact_ray.graph import smoothing
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.runtime.event_loop import block_on
+from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.storage import Folder
 from tests.graphs import store_graph
 from tests.s3_server import read_requests

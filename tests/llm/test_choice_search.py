@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from graphreact_ray.llm.choice_search import ChoiceSearch
-from graphreact_ray.llm.choices import ChoiceTree
+from graphreact_ray.llm.choices import ChoiceSearch, ChoiceTree
 
 
 def searched(spellings, seed, bias=None, whole=False):

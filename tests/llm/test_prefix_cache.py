@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from graphreact_ray.llm.prefix_cache import PrefixCache
+from graphreact_ray.llm.attention import PrefixCache
 
 
 def states_of(keys):

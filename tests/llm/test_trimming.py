@@ -2,7 +2,7 @@ import pytest
 
 from graphreact_ray.config.loading import load_config
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.llm.trimming import fit
+from graphreact_ray.llm.protocol import trimmed_to_fit
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 
@@ -15,4 +15,4 @@ def test_the_message_names_what_does_not_fit(classes, retrieved, cause):
     node = Node(0, "a", "title", "text")
     prompt = prompts.build("summarise", node, retrieved=[node] * retrieved, action="topological")
     with pytest.raises(ConfigError, match=cause):
-        fit(prompt, lambda fitted: fitted.text.split(), 200)
+        trimmed_to_fit(prompt, lambda fitted: fitted.text.split(), 200)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import IndexConfig
-from graphreact_ray.execution.shard_kinds import start_index_shards
+from graphreact_ray.execution.shards import start_index_shards
 from graphreact_ray.graph.client import LocalShards
 from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.retrieval.index_build import plan_index

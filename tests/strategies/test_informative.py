@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.selection.acquisition import _Process, most_informative
 from tests.strategies.worlds import World
 

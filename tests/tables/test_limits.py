@@ -41,7 +41,7 @@ def test_a_small_file_that_inflates_to_gigabytes_is_refused_in_little_memory(tmp
 
 @pytest.mark.parametrize("name", ["nodes.csv", "nodes.json", "nodes.parquet"])
 def test_a_row_has_a_limit(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphreact_ray.tables.limits.MAX_ROW_CHARS", 1000)
+    monkeypatch.setattr("graphreact_ray.tables.files.MAX_ROW_CHARS", 1000)
     text = "a" * 2000
     write(tmp_path, nodes_csv=f"id,text\n1,{text}", nodes_json=f'[{{"id": 1, "text": "{text}"}}]')
     pq.write_table(pa.table({"id": [1], "text": [text]}), tmp_path / "nodes.parquet")
@@ -50,7 +50,7 @@ def test_a_row_has_a_limit(name, tmp_path, monkeypatch):
 
 
 def test_an_archive_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("graphreact_ray.tables.limits.ALWAYS_INFLATED_BYTES", 1000)
+    monkeypatch.setattr("graphreact_ray.tables.files.ALWAYS_INFLATED_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "source.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("nodes.csv", "id,text\n1," + "a" * 10**6)
     with pytest.raises(InputError, match="over the inflation limit"):

@@ -1,15 +1,20 @@
-"""The numbers behind a run's tables and charts."""
+"""The numbers behind a run's tables, charts and drawings."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.analysis.explain import Mention, NodeExplanation
+from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.scores import wilson_interval
 
 _MATRIX_CLASSES = 24
 _BINS = 10
 _SCORES = ("precision", "recall", "f1")
+_MOST_DOTS = 14
 
 
 def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
@@ -65,3 +70,33 @@ def by_confidence(rows: np.ndarray) -> list[dict[str, Any]]:
             }
         )
     return figures
+
+
+@dataclass(frozen=True)
+class Dot:
+    mention: Mention
+    x: float  # from -1 to 1, with the explained node at the origin
+    y: float
+
+
+@dataclass(frozen=True)
+class Drawing:
+    dots: list[Dot]
+    edges: list[tuple[float, float, float, float]]  # edges of the graph between any two of the nodes shown
+    unlinked: list[Dot]  # found by similarity, with no edge to the explained node
+
+
+def draw(explanation: NodeExplanation, reader: GraphReader | None) -> Drawing:
+    mentions = list({mention.id: mention for mention in explanation.mentions}.values())[:_MOST_DOTS]
+    angles = [2 * math.pi * (at + 0.5) / len(mentions) for at in range(len(mentions))]
+    dots = [Dot(mention, -math.sin(angle), -math.cos(angle)) for mention, angle in zip(mentions, angles, strict=True)]
+    if reader is None:
+        return Drawing(dots, [], dots)
+    nodes = np.array([explanation.node, *(mention.index for mention in mentions)])
+    linked = reader.gather("linked", nodes, nodes)
+    places = [(0.0, 0.0), *((d.x, d.y) for d in dots)]
+    walked = {
+        mention.id for step in explanation.steps if step["action"] == "topological" for mention in step["retrieved"]
+    }
+    unlinked = [dot for dot, edge in zip(dots, linked[0, 1:], strict=True) if not edge and dot.mention.id not in walked]
+    return Drawing(dots, [(*places[a], *places[b]) for a, b in np.argwhere(np.triu(linked))], unlinked)

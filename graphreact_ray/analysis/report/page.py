@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
-from graphreact_ray.analysis.node_explanation import explain_nodes
+from graphreact_ray.analysis.explain import explain_nodes
 from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.report import figures
 from graphreact_ray.analysis.report.candidates import candidates
-from graphreact_ray.analysis.report.drawing import draw
+from graphreact_ray.analysis.report.figures import draw
 from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.scores import score
 from graphreact_ray.labels.space import NO_ANSWER

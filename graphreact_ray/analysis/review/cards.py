@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.analysis.refs import ref_of
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.labels.annotations import AUDIT
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.parts import PREDICTIONS

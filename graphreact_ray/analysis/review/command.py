@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.review.cards import Card, cards_of
 from graphreact_ray.analysis.review.reader import read_reviewed
-from graphreact_ray.errors import ConfigError, InputError, StorageError
+from graphreact_ray.errors import ConfigError, InputError, StorageError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import AUDIT, REVIEW
 from graphreact_ray.labels.people import People
@@ -28,9 +27,8 @@ from graphreact_ray.storage import Location, fingerprint
 from graphreact_ray.strategies.choice import open_learner
 from graphreact_ray.students.saved import stored_student
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.spreadsheet import CSV_ENCODING, cell
+from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv, cell
 
-logger = logging.getLogger(__name__)
 _TEACHING_NODES = 25
 _TEMPLATES = Path(__file__).parent / "templates"
 _COLUMNS = ("id", "text", "suggested", "label", "ref")
@@ -80,7 +78,12 @@ def review(
         logger.info("Only %s nodes are left to review", f"{len(nodes):,}")
     cards = cards_of(opened, labelled_graph, nodes, AUDIT if audit else REVIEW, with_neighbours=not is_table)
     if is_table:
-        _write_table(output, cards, opened.manifest.classes)
+        classes = opened.space.classes
+        rows = [
+            (card.id, _text(card), classes[card.likeliest[0][0]] if card.likeliest else "", "", card.ref)
+            for card in cards
+        ]
+        output.write_text(as_csv([_COLUMNS, *rows]), CSV_ENCODING)
     else:
         _write_page(output, cards, opened, audit, store.descriptions())
     return len(nodes)
@@ -116,15 +119,6 @@ def _is_as_written(output: Output, cards: list[Card]) -> bool:
 
 def _text(card: Card) -> str:
     return " ".join(full_text(card.title, card.text).split())
-
-
-def _write_table(output: Output, cards: list[Card], classes: list[str]) -> None:
-    with output.writing() as path, path.open("w", encoding=CSV_ENCODING, newline="") as file:
-        rows = csv.writer(file)
-        rows.writerow(_COLUMNS)
-        for card in cards:
-            suggested = classes[card.likeliest[0][0]] if card.likeliest else ""
-            rows.writerow(map(cell, (card.id, _text(card), suggested, "", card.ref)))
 
 
 def _write_page(output: Output, cards: list[Card], run: Run, is_audit: bool, descriptions: dict[str, str]) -> None:

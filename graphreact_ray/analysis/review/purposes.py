@@ -1,6 +1,5 @@
 """From people's tables to annotations. A row that the run did not ask for is given, whatever its `ref` says."""
 
-import logging
 from collections import defaultdict
 from dataclasses import fields, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from graphreact_ray.analysis.review.reader import IN_MEMORY, Reviewed, read_reviewed
-from graphreact_ray.errors import InputError
+from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW
 from graphreact_ray.labels.audit import UNANSWERED, Draw
@@ -19,8 +18,6 @@ from graphreact_ray.runs.store import Store
 from graphreact_ray.selection.audits import for_audit
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import quoted
-
-logger = logging.getLogger(__name__)
 
 _SHOWN = 5
 _NEARLY_ALL = 0.9  # A person may add a few rows. A table that meets the questions by chance falls far short.

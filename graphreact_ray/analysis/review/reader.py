@@ -1,6 +1,5 @@
 """Reading the tables that people filled in. Every row is checked before any is used."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,10 +11,9 @@ import pyarrow.compute as pc
 
 from graphreact_ray.analysis.refs import EXPORT, Ref, checksum, parse_ref
 from graphreact_ray.config.memory_tables import as_columns
-from graphreact_ray.errors import InputError, nearest
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.errors import InputError, logger, nearest
+from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import find_nodes, read_ids
-from graphreact_ray.graph.shard import NO_NODE
 from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW, among
 from graphreact_ray.labels.people import Label
 from graphreact_ray.labels.resolve import SPREAD
@@ -27,8 +25,6 @@ from graphreact_ray.tables import spreadsheet
 from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Rows, quoted
-
-logger = logging.getLogger(__name__)
 
 IN_MEMORY = "the table"  # in place of a file's name
 _WANTED = Wanted(("id", "label"), ("ref", "source", "confidence"))

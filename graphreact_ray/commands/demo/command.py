@@ -10,8 +10,7 @@ from graphreact_ray.analysis.explain import explain
 from graphreact_ray.analysis.report.page import report
 from graphreact_ray.analysis.summary import show_metrics
 from graphreact_ray.commands.run import run
-from graphreact_ray.config.layers import Layer
-from graphreact_ray.config.loading import load_config
+from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.datasets.prepare import prepare
 from graphreact_ray.outputs import Output
 from graphreact_ray.runs.stored_run import Run

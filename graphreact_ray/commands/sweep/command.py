@@ -1,7 +1,6 @@
 """Running a sweep."""
 
 import itertools
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,11 +11,11 @@ from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.commands.sweep import tables
 from graphreact_ray.commands.sweep.baseline import baseline_classes
 from graphreact_ray.commands.sweep.variants import Variant, variants_of
-from graphreact_ray.config.layers import Layer
-from graphreact_ray.config.loading import dump_config, load_config
+from graphreact_ray.config.loading import Layer, load_config
+from graphreact_ray.config.secrets import dump_config
 from graphreact_ray.datasets.prepare import prepare_if_missing
 from graphreact_ray.datasets.published import published_name
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.errors import ConfigError, logger
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import MANIFEST, Graph
@@ -28,9 +27,8 @@ from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.setting_tables import without_unread_columns
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, Location, as_list
-from graphreact_ray.tables.spreadsheet import CSV_ENCODING
+from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
-logger = logging.getLogger(__name__)
 _SETTINGS = "sweep.yaml"
 _WITH_CEILING = ("main", "policies", "ceiling")
 
@@ -61,7 +59,7 @@ def sweep(
             for experiment_rows in _run_experiments(session, name, plans, folder / name):
                 rows += experiment_rows
                 model = str(session.llm.model) if session.llm else "no LLM"
-                table.write_text(tables.as_csv(rows), CSV_ENCODING)
+                table.write_text(as_csv([rows[0], *map(dict.values, rows)], "\n"), CSV_ENCODING)
                 page.write_text(tables.as_markdown(rows, model))
     return rows
 

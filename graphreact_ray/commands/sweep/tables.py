@@ -1,7 +1,5 @@
 """A sweep's results, as rows of a CSV file and tables of Markdown."""
 
-import csv
-import io
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,12 +10,10 @@ import numpy as np
 import yaml
 
 from graphreact_ray.analysis.scored_run import ScoredRun
-from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.labels import UNLABELLED
+from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.scores import paired_p_value, wilson_interval
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.tables.spreadsheet import cell
 
 Row = dict[str, Any]
 PUBLISHED: dict[str, dict[str, float]] = yaml.safe_load((Path(__file__).parent / "published.yaml").read_text())
@@ -66,12 +62,6 @@ def experiment_rows(
             }
         )
     return table
-
-
-def as_csv(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([list(rows[0]), *(map(cell, row.values()) for row in rows)])
-    return text.getvalue()
 
 
 def as_markdown(rows: Sequence[Row], model: str) -> str:

@@ -1,6 +1,5 @@
 """Which runs a sweep is made of."""
 
-import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,9 @@ import yaml
 
 from graphreact_ray.config.loading import load_config
 from graphreact_ray.config.schema import CASCADE, Config
-from graphreact_ray.errors import ConfigError, nearest
+from graphreact_ray.errors import ConfigError, logger, nearest
 from graphreact_ray.storage import fingerprint
 
-logger = logging.getLogger(__name__)
 _SEARCH = "Search instead"
 _TOKENS = "LLM with graph tokens"
 

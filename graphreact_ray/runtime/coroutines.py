@@ -1,7 +1,8 @@
-"""Gathering the calls of many trajectories into one call to an actor."""
+"""Batching the calls of many coroutines, and waiting for one from plain code."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -43,3 +44,12 @@ def settle(future: asyncio.Future[Any], value: object) -> None:
         future.set_exception(value)
     else:
         future.set_result(value)
+
+
+def block_on(coroutine: Coroutine[Any, Any, Value]) -> Value:
+    """The coroutine runs on a thread of its own, since the caller's thread may have a loop that it cannot re-enter."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        return thread.submit(asyncio.run, coroutine).result()
+    finally:
+        thread.shutdown(wait=False)

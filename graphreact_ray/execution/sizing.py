@@ -1,0 +1,103 @@
+"""Fitting a run to the cluster at hand: the engines' settings, where shards live, and when to add a machine."""
+
+from dataclasses import dataclass
+
+from graphreact_ray.config.schema import CASCADE, Config, LLMConfig, PolicyConfig
+from graphreact_ray.encoder.checkpoint import Checkpoint
+from graphreact_ray.errors import logger
+from graphreact_ray.llm import backends
+from graphreact_ray.models import revision_of
+from graphreact_ray.reasoning.policies import Policy, Service, direct, services_for
+from graphreact_ray.runtime import cluster, sizing
+from graphreact_ray.runtime.autoscaler import obtainable_gpus
+
+# GPU seconds a node until they are measured, from the projection in docs/cluster.md.
+_ONE_CALL = 0.02
+_WHOLE_LOOP = 0.145
+_BATCHES_TO_MEASURE = 4
+
+
+def resolve_on_cluster(
+    asked: LLMConfig, checkpoint: Checkpoint | None = None, only_chooses: bool = False, loads_model: bool = True
+) -> LLMConfig:
+    config = backends.resolve(asked, obtainable_gpus(), checkpoint, only_chooses)
+    if loads_model and config.backend != "openai":
+        config = config.replace(revision=revision_of(str(config.model), config.revision))
+    is_small_by_default = not (asked.model or checkpoint) and config.model != backends.GPU_MODEL
+    if is_small_by_default and config.gpus:
+        logger.warning(
+            "The model is the small %s, as vLLM is not in use. Install the gpu extra, or set llm.model.", config.model
+        )
+    elif is_small_by_default and asked.gpus is None and not cluster.is_private():
+        logger.warning(
+            "This cluster shows no GPUs, so the model is the small %s, on a CPU. "
+            "If it can start GPU machines, add llm.gpus=1 to ask for them.",
+            config.model,
+        )
+    return config
+
+
+@dataclass(frozen=True)
+class Placement:
+    beside_engines: bool = False
+    gpu_share: float = 0.0  # of each engine's card, left for FAISS
+
+    @classmethod
+    def of(cls, config: Config, policy: Policy) -> "Placement":
+        """`config.llm` must be resolved. A cascade holds its GPUs for minutes, too briefly to load shards there."""
+        asked = config.graph.placement
+        holds_gpus = bool(config.llm.gpus) and config.policy.name != CASCADE
+        if asked == "lasting" or (asked == "auto" and not holds_gpus):
+            return cls()
+        searches_on_gpu = Service.INDEX in services_for(policy) and config.index.device == "auto"
+        # Ray gives a fraction of a card only to an actor that has no other card.
+        return cls(True, config.index.gpu_share if searches_on_gpu and config.llm.gpus == 1 else 0.0)
+
+    def __str__(self) -> str:
+        if not self.beside_engines:
+            return "on the head and on machines without GPUs"
+        return "on the engines' machines" + (f", with {self.gpu_share:g} of a card for FAISS" if self.gpu_share else "")
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """The engines' machines on which shards may live now. With none, they live on the lasting machines."""
+
+    machines: tuple[str, ...] = ()
+    gpu_share: float = 0.0
+
+
+LASTING = Hosts()
+
+
+class Growth:
+    def __init__(self, capacity: int, start_seconds: float | None) -> None:
+        """Without `start_seconds`, they are assumed until a machine has been seen to start."""
+        self._capacity = capacity
+        self._start_seconds = start_seconds
+        self._assumed_pace = _WHOLE_LOOP
+        self._engine_seconds = 0.0
+        self._nodes = 0
+        self.is_proven = False  # whether an engine has answered a request
+
+    @property
+    def start_seconds(self) -> float:
+        return sizing.ASSUMED_START_SECONDS if self._start_seconds is None else self._start_seconds
+
+    def begin_job(self, policy: Policy | None, config: PolicyConfig) -> None:
+        self._assumed_pace = config.samples * (_ONE_CALL if policy is direct else _WHOLE_LOOP)
+        self._engine_seconds = 0.0
+        self._nodes = 0
+
+    def record_start(self, seconds: float) -> None:
+        if self._start_seconds is None:
+            self._start_seconds = seconds
+
+    def record_work(self, engine_seconds: float, nodes: int) -> None:
+        self._engine_seconds += engine_seconds
+        self._nodes += nodes
+
+    def work_seconds(self, nodes: int) -> float:
+        """On one engine."""
+        is_measured = self._nodes >= _BATCHES_TO_MEASURE * self._capacity
+        return nodes * (self._engine_seconds / self._nodes if is_measured else self._assumed_pace)
