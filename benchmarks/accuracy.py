@@ -10,10 +10,9 @@ from pathlib import Path
 
 import graphreact_ray as gr
 from benchmarks.measures import answered_rightly, calibration_error, with_interval
-from graphreact_ray.commands.sweep.baseline import baseline_classes
+from graphreact_ray.commands.sweep.command import baseline_classes
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.runs.parts import spent_tokens
 
 
@@ -21,7 +20,7 @@ def main(out: str, *graphs: str) -> None:
     for location in graphs:
         graph = gr.Graph.open(location)
         name = Path(location).name
-        truth = read_labels(graph)
+        truth = graph.true_labels()
         baseline = (baseline_classes(graph, Compute(graph)) == truth)[truth != UNLABELLED]
         free = gr.run(graph, f"{out}/{name}-0", "policy.budget=0").metrics
         run = gr.run(graph, f"{out}/{name}")

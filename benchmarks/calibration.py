@@ -12,7 +12,6 @@ import numpy as np
 
 import graphreact_ray as gr
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.strategies.choice import open_learner
 
 
@@ -22,7 +21,7 @@ def main(*runs: str) -> None:
         answers = run.answers()
         nodes = np.asarray(answers["node_index"])
         scores = np.log(np.maximum(run.space.matrix(answers), 1e-38))
-        truth = read_labels(graph)[nodes]
+        truth = graph.true_labels()[nodes]
         with open_learner(run.store, graph, run.store.people()) as learner:
             log_shares = np.log(learner.class_shares())
         accuracies = []

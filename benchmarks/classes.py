@@ -19,7 +19,6 @@ import graphreact_ray as gr
 from benchmarks.reviewing import AUDITED, REVIEWED, ROUNDS, SEEDS, fill_in, truth_of
 from benchmarks.sources import Tables
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.promise import Design, deepest_level, promise
 from graphreact_ray.labels.space import LabelSpace
@@ -127,7 +126,7 @@ def _promised(run: gr.Run, truth: pd.Series, separator: str) -> dict[str, float]
 def _many_audits(run: gr.Run, graph: gr.Graph, separator: str, seed: int) -> dict[str, float]:
     """Recalibration can change the parents' order, so each audit has its own."""
     rows = run.predictions()
-    truth = read_labels(graph)[np.asarray(rows["node_index"])]
+    truth = graph.true_labels()[np.asarray(rows["node_index"])]
     is_scored = (truth != UNLABELLED) & (np.asarray(rows["source"]) != "person")
     truth = truth[is_scored]
     raw = run.space.matrix(rows)[is_scored]

@@ -19,7 +19,6 @@ import graphreact_ray as gr
 from benchmarks.measures import with_interval
 from benchmarks.sources import Tables
 from graphreact_ray.analysis.differences import measure_drift
-from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.runtime.connection import connect
 
@@ -127,7 +126,7 @@ def drift(location: str, other_location: str) -> None:
     graph = gr.Graph.open(location)
     vectors = _vectors(graph)
     foreign = _vectors(gr.Graph.open(other_location))
-    labels = read_labels(graph)
+    labels = graph.true_labels()
     large = np.flatnonzero(np.bincount(labels[labels >= 0]) >= NEW_NODES // 5)
     warned = np.zeros(4, int)
     for seed in range(DRAWS):

@@ -14,7 +14,6 @@ import numpy as np
 import graphreact_ray as gr
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.students.constants import CascadeConstants, StudentConstants
 from graphreact_ray.students.features import FeatureReader, find_prior, sample_nodes, smoothed_store
@@ -36,7 +35,7 @@ def accuracies(graph: gr.Graph, run: gr.Run) -> list[float]:
     taught = Examples(read(np.asarray(answers["node_index"])), run.space.matrix(answers))
     nodes = sample_nodes(graph, defaults.prior)
     sample = read(nodes)
-    truth = read_labels(graph)[nodes]
+    truth = graph.true_labels()[nodes]
     scores = []
     for option in OPTIONS:
         student = LinearStudent(prior, CascadeConstants(student=StudentConstants.model_validate(option)))

@@ -6,9 +6,7 @@ import pandas as pd
 import graphreact_ray as gr
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.graph.labels import read_labels
-from graphreact_ray.graph.reader import read_ids
-from graphreact_ray.labels.scores import wilson_interval
+from graphreact_ray.runs.scoring import wilson_interval
 
 BINS = 10
 
@@ -25,13 +23,13 @@ def calibration_error(run: gr.Run, graph: gr.Graph) -> float:
 def answered_rightly(run: gr.Run, graph: gr.Graph) -> np.ndarray:
     """For each of the teacher's answers whose node has a true label."""
     answers = run.answers()
-    truth = read_labels(graph)[np.asarray(answers["node_index"])]
+    truth = graph.true_labels()[np.asarray(answers["node_index"])]
     return np.asarray(run.space.numbers(answers["label"]) == truth)[truth != UNLABELLED]
 
 
 def true_table(graph: gr.Graph) -> pd.DataFrame:
-    truth = read_labels(graph)
-    table = pd.DataFrame({"id": read_ids(graph).to_pylist(), "label": np.array(graph.manifest.classes)[truth]})
+    truth = graph.true_labels()
+    table = pd.DataFrame({"id": graph.column("id").to_pylist(), "label": np.array(graph.manifest.classes)[truth]})
     return table[truth != UNLABELLED]
 
 

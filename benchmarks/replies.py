@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from graphreact_ray.errors import RequestError
-from graphreact_ray.llm.chat_scores import scores_from_text
+from graphreact_ray.llm.final_answer import scores_from_text
 
 
 def read_replies(folder: Path) -> pd.DataFrame:

@@ -11,8 +11,8 @@ from benchmarks.measures import answered_rightly, with_interval
 from graphreact_ray.commands.planning import plan_run
 from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.execution.session import open_session
-from graphreact_ray.labels.scores import paired_p_value
 from graphreact_ray.runs.parts import spent_tokens
+from graphreact_ray.runs.scoring import paired_p_value
 from graphreact_ray.storage import Folder
 
 NODES = 300

@@ -26,10 +26,8 @@ from benchmarks.memory import peak, watch_memory
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.execution.shards import start_graph_shards, start_index_shards
 from graphreact_ray.graph.client import GraphClient
-from graphreact_ray.graph.labels import read_labels
-from graphreact_ray.graph.reader import find_nodes
 from graphreact_ray.llm.protocol import Reply, Request
-from graphreact_ray.retrieval.merge import nearest_nodes
+from graphreact_ray.retrieval.index import nearest_nodes
 from graphreact_ray.runtime.connection import connect
 from tests.scripted import ScriptedEngine
 
@@ -151,7 +149,7 @@ def learn(run: str) -> None:
         graph = gr.Graph.open(gr.Run.open(run).manifest.graph)
         for file in files:
             rows = pd.read_csv(file)
-            truth = read_labels(graph)[find_nodes(graph, rows["id"].astype(str).tolist())]
+            truth = graph.true_labels()[graph.find(rows["id"].astype(str).tolist())]
             rows.assign(label=np.array(graph.manifest.classes)[truth]).to_csv(file, index=False)
         _timed("learn", "learn", run, *files)
         _timed("export", "export", run, "--out", f"{scratch}/labels.parquet", "--precision", 0.9)

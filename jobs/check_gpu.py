@@ -16,7 +16,7 @@ from graphreact_ray.cli.terminal import run_command
 from graphreact_ray.commands.demo.command import write_sample
 from graphreact_ray.errors import RunError
 from graphreact_ray.llm.backends import CPU_MODEL
-from graphreact_ray.retrieval.index_shard import IndexShard
+from graphreact_ray.retrieval.index import IndexShard
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.console import show
 from graphreact_ray.runtime.gpu_driver import check_driver
@@ -46,7 +46,7 @@ class Checks:
     def faiss(self) -> str:
         store = self._graph.text_space
         on_cpu = IndexShard(store, 0, self._config.index)
-        on_gpu = IndexShard(store, 0, self._config.index, gpu=True)
+        on_gpu = IndexShard(store, 0, self._config.index, gpus=lambda: [0])
         if self._config.llm.gpus and not on_gpu.is_on_gpu:
             raise RunError("The index stayed on the CPU. Replace faiss-cpu with faiss-gpu.")
         queries = np.array(store.vectors(0))

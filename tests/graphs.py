@@ -8,7 +8,7 @@ from graphreact_ray.datasets import prepare
 from graphreact_ray.datasets.checks import check
 from graphreact_ray.datasets.source import Source, class_rows
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.retrieval.index_build import build_shard, train_index
+from graphreact_ray.retrieval.index import build_shard, train_index
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.rows import Problems, Rows
 

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.config.schema import APPLY
 from graphreact_ray.errors import ConfigError, logger
 from graphreact_ray.labels.annotations import tabulate
 from graphreact_ray.labels.promise import RISK, Design, Promise, promise, weak_classes
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.runs.parts import PREDICTIONS
-from graphreact_ray.runs.store import APPLY
 from graphreact_ray.runs.stored_run import Run
 
 

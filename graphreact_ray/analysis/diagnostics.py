@@ -11,7 +11,7 @@ import numpy as np
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.graph.format import UNLABELLED, Graph, VectorStore
-from graphreact_ray.graph.reader import GraphReader, find_nodes
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_derived_store
 from graphreact_ray.runs.parts import COSTS, TRACES, Parts
 
@@ -56,7 +56,7 @@ def diagnose(scored_run: ScoredRun) -> Diagnostics:
     turns = {}
     if graph is not None and labels is not None:
         steps = [step for trace in traces for step in trace if step["retrieved"]]
-        numbers = iter(find_nodes(graph, [other for step in steps for other in step["retrieved"]]).tolist())
+        numbers = iter(graph.find([other for step in steps for other in step["retrieved"]]).tolist())
         for step in steps:
             step["retrieved"] = [next(numbers) for _ in step["retrieved"]]
         turns = _turns(traces, labels, scored_run.run.manifest.classes)

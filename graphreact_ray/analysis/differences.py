@@ -9,7 +9,7 @@ from scipy.special import bdtrc
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import NO_NODE, Graph, describe_vectors, embedding_differences, unit_rows
-from graphreact_ray.graph.reader import GraphReader, read_ids
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.students.regression import CentredRidge
 from graphreact_ray.students.saved import StudentManifest
@@ -75,8 +75,8 @@ def describe_growth(run: Run, graph: Graph, nodes: np.ndarray, old: Graph | None
 def _is_new(graph: Graph, nodes: np.ndarray, old: Graph) -> np.ndarray:
     if graph.manifest.fingerprint == old.manifest.fingerprint:
         return np.zeros(len(nodes), bool)
-    ids = read_ids(graph).take(nodes).cast(TEXT)
-    before = np.asarray(pc.index_in(ids, read_ids(old).cast(TEXT)).fill_null(NO_NODE))
+    ids = graph.column("id").take(nodes).cast(TEXT)
+    before = np.asarray(pc.index_in(ids, old.column("id").cast(TEXT)).fill_null(NO_NODE))
     is_new = before == NO_NODE
     is_new[~is_new] = GraphReader(graph).digests(nodes[~is_new]) != GraphReader(old).digests(before[~is_new])
     return np.asarray(is_new)

@@ -11,7 +11,7 @@ from graphreact_ray.analysis.explain import Mention, NodeExplanation
 from graphreact_ray.analysis.reasons import Reasons
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.reader import GraphReader, find_nodes
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import among
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.labels.space import LabelSpace
@@ -157,7 +157,7 @@ def _add_texts(graph: Graph, explanations: list[NodeExplanation]) -> None:
     reader = GraphReader(graph)
     mentions = [mention for explanation in explanations for mention in explanation.mentions]
     by_id = [mention for mention in mentions if mention.index == NO_NODE]
-    for mention, index in zip(by_id, find_nodes(graph, [mention.id for mention in by_id]).tolist(), strict=True):
+    for mention, index in zip(by_id, graph.find([mention.id for mention in by_id]).tolist(), strict=True):
         mention.index = index
     records = reader.records([mention.index for mention in mentions], _TITLE_CHARS)
     for mention, (node_id, title, text) in zip(mentions, records, strict=True):

@@ -9,12 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.graph.format import UNLABELLED, Graph
-from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.labels.audit import UNANSWERED, Audit
 from graphreact_ray.labels.resolve import BY_PERSON
-from graphreact_ray.labels.scores import paired_p_value
 from graphreact_ray.runs.parts import PREDICTIONS
-from graphreact_ray.runs.scoring import true_labels
+from graphreact_ray.runs.scoring import paired_p_value, true_labels
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.tables.rows import TEXT
 
@@ -29,7 +27,7 @@ class ScoredRun:
     def __init__(self, run: Run, graph: Graph | None) -> None:
         self.run = run
         self.graph = graph
-        self.labels = read_labels(graph) if graph else None
+        self.labels = graph.true_labels() if graph else None
         self.stop_reasons: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
         pieces = [np.empty(0, _ROW)]

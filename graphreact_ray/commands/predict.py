@@ -8,27 +8,26 @@ import pyarrow as pa
 
 from graphreact_ray.analysis.differences import check_same_classes, check_same_vectors, describe_growth
 from graphreact_ray.config.loading import Layer, load_config
-from graphreact_ray.config.schema import Config, EvidenceConfig
+from graphreact_ray.config.schema import APPLY, Config, EvidenceConfig
 from graphreact_ray.errors import ConfigError, GraphReActError, InputError, logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.selection import select_nodes
-from graphreact_ray.labels.annotations import KNOWN, PERSON, latest
+from graphreact_ray.labels.annotations import KNOWN, PERSON, annotate, latest
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace
 from graphreact_ray.runs.evidence import Carrier, Evidence, earlier_graph
 from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
 from graphreact_ray.runs.scoring import write_metrics
-from graphreact_ray.runs.setting_tables import annotate, listed_nodes, without_unread_columns
+from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
 from graphreact_ray.runs.starting import new_run, record_inputs, version_to_resume
-from graphreact_ray.runs.store import APPLY, MANIFEST, METRICS, Store
+from graphreact_ray.runs.store import MANIFEST, METRICS, Store
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.lease import LEASE, lease
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.strategies import apply
 from graphreact_ray.strategies.choice import student_of
-from graphreact_ray.students.learning import Learner
-from graphreact_ray.students.memory import people_in
+from graphreact_ray.students.learning import Learner, people_in
 from graphreact_ray.students.saved import student_digest
 
 _OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")

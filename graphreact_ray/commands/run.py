@@ -28,7 +28,7 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
     folder = Folder(out)
     plan = plan_command(graph, *settings, out=folder)
     check_is_own_or_empty(folder, MANIFEST, "run")
-    with open_session(plan.config, engine, is_for_one_run=True) as session:
+    with open_session(plan.config, engine, one_run=True) as session:
         return run_in_session(session, plan, folder)
 
 

@@ -1,4 +1,4 @@
-"""Building a `Config` from layers of settings. pydantic checks the result."""
+"""Building a `Config` from layers of settings, and storing one without its credentials."""
 
 import os
 import re
@@ -14,16 +14,17 @@ from omegaconf.errors import InterpolationResolutionError
 from pydantic import ValidationError
 
 from graphreact_ray.config import keys
-from graphreact_ray.config.schema import Config
-from graphreact_ray.config.secrets import check_key_variable
+from graphreact_ray.config.schema import Config, Section
 from graphreact_ray.errors import ConfigError, nearest
-from graphreact_ray.storage import Folder, Stored
+from graphreact_ray.storage import Folder, Stored, without_credentials
 
 Layer = str | os.PathLike[str] | Mapping[str, Any] | DictConfig | Config
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
 PRESETS = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_SECRET_NAME = re.compile(r"(^|[-_])(api[-_]?key|token|secret|password|authorization)$", re.IGNORECASE)
+_VARIABLE = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,16})*|[a-z]{1,16}(_[a-z]{1,16})*")
 
 
 def load_config(*layers: Layer) -> Config:
@@ -165,3 +166,24 @@ def _plain(value: Any, key: str) -> Any:
     if isinstance(value, Folder | Stored) and not hasattr(value, "iloc"):  # In pandas, a column is an attribute too.
         return Folder(value).address
     return value
+
+
+def check_key_variable(config: Config) -> None:
+    """The message must not repeat the value."""
+    name = config.llm.api_key_env
+    if name not in os.environ and not _VARIABLE.fullmatch(name):
+        raise ConfigError(
+            "llm.api_key_env names no environment variable, and may be the key itself. "
+            "Put the key in a variable, and give that variable's name, such as OPENAI_API_KEY."
+        )
+
+
+def dump_config(config: Section) -> str:
+    return yaml.safe_dump(without_secrets(config.model_dump()), sort_keys=False, allow_unicode=True)
+
+
+def without_secrets(value: Any) -> Any:
+    """Settings less the credentials in their addresses, and less fields such as `llm.engine_args.hf_token`."""
+    if isinstance(value, dict):
+        return {name: without_secrets(item) for name, item in value.items() if not _SECRET_NAME.search(str(name))}
+    return without_credentials(value) if isinstance(value, str) and re.match(r"\w+://", value) else value

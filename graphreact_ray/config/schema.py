@@ -4,18 +4,8 @@ import sys
 import unicodedata
 from typing import Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from graphreact_ray.config.memory_tables import Columns, as_columns, as_id_column
 
@@ -23,6 +13,8 @@ CASCADE = "cascade"
 ENGLISH_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RECORDED = "recorded"
+EVERY_NODE = "every_node"  # This, `APPLY` and `CASCADE` are the strategies.
+APPLY = "apply"
 EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "label"), "answers": ("id", "label")}
 
 

@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.datasets.source import Source
-from graphreact_ray.datasets.vectors import SuppliedVectors
+from graphreact_ray.datasets.source import Source, SuppliedVectors
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.tables.columns import NEO4J_LABEL, class_positions, positions
@@ -23,6 +23,7 @@ _NODES = pa.schema(dict.fromkeys(("id", "title", "text", "split", "label"), TEXT
 _TEXT_EDGES = pa.schema({"src": TEXT, "dst": TEXT})
 _EDGES_AT_ONCE = 4_000_000  # Each look-up of ids builds a hash table of all the nodes.
 MAX_CLASSES = 10_000
+_BLOCK = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -194,3 +195,29 @@ def warn_of_twins(classes: Sequence[str], problems: Problems) -> None:
             f"Some classes differ only in case or spacing, and are kept apart: {'; '.join(twins[:10])}. "
             "If they mean the same, spell them alike."
         )
+
+
+def describe(checked: Checked) -> dict[str, Any]:
+    nodes = checked.nodes
+    labels = np.asarray(checked.nodes["label"])
+    degrees = np.zeros(len(nodes), np.int64)
+    alike = 0
+    labelled_edges = 0
+    for start in range(0, len(checked.pairs), _BLOCK):
+        low, high = np.divmod(checked.pairs[start : start + _BLOCK], len(nodes))
+        degrees += np.bincount(low, minlength=len(nodes)) + np.bincount(high, minlength=len(nodes))
+        one = labels[low]
+        other = labels[high]
+        both = (one != UNLABELLED) & (other != UNLABELLED)
+        alike += int((both & (one == other)).sum())
+        labelled_edges += int(both.sum())
+    counts = np.bincount(labels[labels != UNLABELLED], minlength=len(checked.classes)).tolist()
+    sizes = np.asarray(pc.add(pc.binary_length(nodes["title"]), pc.binary_length(nodes["text"])))
+    least, median, most = np.percentile(degrees, [0, 50, 100], method="nearest").tolist()
+    return {
+        "degrees": {"least": least, "median": median, "mean": float(degrees.mean()), "most": most},
+        "isolated_nodes": int((degrees == 0).sum()),
+        "empty_texts": int((sizes == 0).sum()),
+        "class_counts": dict(zip(checked.classes, counts, strict=True)) if any(counts) else None,
+        "homophily": alike / labelled_edges if labelled_edges else None,
+    }

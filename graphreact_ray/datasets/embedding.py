@@ -1,25 +1,30 @@
 """The embedding stage of `prepare`. Actors commit parts, and an unchanged text keeps its earlier vector."""
 
+import json
 import math
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import ray
 
-from graphreact_ray.config.schema import Config
-from graphreact_ray.errors import InputError, logger
-from graphreact_ray.graph.format import NO_NODE, Graph, embedding_differences, unit_rows
+from graphreact_ray.config.schema import ENGLISH_EMBEDDER, MULTILINGUAL_EMBEDDER, Config, EmbeddingConfig
+from graphreact_ray.errors import ConfigError, InputError, logger
+from graphreact_ray.graph.format import NO_NODE, Graph, Manifest, embedding_differences, unit_rows
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.shard import DIGEST, text_digests
 from graphreact_ray.graph.versions import versions_in
+from graphreact_ray.models import check_unchanged, model_file, revision_of
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.retrieval.embedder import MAX_CHARS_A_TOKEN, Embedder
-from graphreact_ray.runtime import cluster, sizing, tasks
+from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.autoscaler import obtainable_gpus
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.storage import Folder
@@ -31,6 +36,11 @@ _NODES_A_CPU_SECOND = 20
 _BLOCK = 65_536
 _PROBES = 4
 _SAME_COSINE = 0.999
+_TEXTS = 400
+_TEXT_CHARS = 200
+_PASSAGE_CHARS = 600  # chardet often mistakes the language of a few words.
+_FOREIGN_SHARE = 0.5
+_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
 
 class EmbeddingActor(Embedder):
@@ -71,7 +81,7 @@ def embed_nodes(nodes: pa.Table, parts: Folder, settings: dict[str, Any], config
 def _plan_actors(nodes: int, config: Config) -> tuple[float, int]:
     """The GPUs for each actor, and the number of actors."""
     settings = config.embedding
-    start_seconds = sizing.ASSUMED_START_SECONDS if config.run.start_seconds is None else config.run.start_seconds
+    start_seconds = cluster.ASSUMED_START_SECONDS if config.run.start_seconds is None else config.run.start_seconds
     gpus = settings.gpus
     if gpus is None:
         is_slow_on_cpus = nodes / _NODES_A_CPU_SECOND / max(1, cluster.cpus()) > start_seconds
@@ -80,10 +90,10 @@ def _plan_actors(nodes: int, config: Config) -> tuple[float, int]:
     if not gpus:
         return 0, min(parts, settings.replicas or max(1, cluster.cpus() // 4))
     work_seconds = nodes / _NODES_A_GPU_SECOND
-    useful = sizing.worth_having(int(cluster.gpus() / gpus), work_seconds, start_seconds)
+    useful = cluster.worth_having(int(cluster.gpus() / gpus), work_seconds, start_seconds)
     replicas = min(parts, settings.replicas or useful)
     logger.info(
-        "Plan: embedding is about %s of one GPU's work. GPU actors: %d", sizing.spell_seconds(work_seconds), replicas
+        "Plan: embedding is about %s of one GPU's work. GPU actors: %d", cluster.spell_seconds(work_seconds), replicas
     )
     return gpus, replicas
 
@@ -148,3 +158,48 @@ class Reuse:
                 f"{self.earlier.manifest.embedder} is no longer the model that embedded {self.earlier.folder}. "
                 "Set embedding.revision to the one that did, or give --out a new folder."
             )
+
+
+def choose_embedder(nodes: pa.Table, config: EmbeddingConfig, earlier: list[Manifest]) -> dict[str, Any]:
+    """The manifest's fields. A graph keeps the embedder of its `earlier` versions, unless another is named."""
+    embedded = [manifest for manifest in earlier if manifest.embedder]
+    model = config.model or (embedded[0].embedder if embedded else None) or _default_for(nodes, config)
+    same = next((manifest for manifest in embedded if manifest.embedder == model), None)
+    pinned = same.embedder_revision if same else None
+    check_unchanged("embedding.model", model, pinned)
+    # A name with no owner is one of sentence-transformers' own.
+    name = model if "/" in model or Path(model).is_dir() else f"sentence-transformers/{model}"
+    revision = revision_of(name, config.revision or pinned, "modules.json")
+    if pinned and revision != pinned:
+        raise ConfigError(f"The graph has vectors from revision {pinned} of {model}. For another, give a new --out.")
+    prompts = {} if config.prefix else same.embedder_prompts if same else _own_prompts(name, revision)
+    return {"embedder": model, "embedder_revision": revision, "embedder_prompts": prompts}
+
+
+def _default_for(nodes: pa.Table, config: EmbeddingConfig) -> str:
+    if config.made_supplied or is_english(nodes):
+        return ENGLISH_EMBEDDER
+    logger.info("Most of the text is not English, so the embedder is %s", MULTILINGUAL_EMBEDDER)
+    return MULTILINGUAL_EMBEDDER
+
+
+def is_english(nodes: pa.Table) -> bool:
+    """Text that is too short to tell, or that is no prose, counts as English if it is written in ASCII."""
+    some = np.random.default_rng(0).permutation(len(nodes))[:_TEXTS]
+    rows = (nodes.select(["title", "text"]).slice(at, 1).to_pylist()[0] for at in some)
+    words = [word for row in rows for word in full_text(row["title"], row["text"])[:_TEXT_CHARS].split()]
+    passages = textwrap.wrap(
+        " ".join(dict.fromkeys(word for word in words if word.isalpha() or not word.isascii())), _PASSAGE_CHARS
+    )
+    is_foreign = [
+        chardet.detect(passage.encode())["language"] != "en" and (len(passages) > 2 or not passage.isascii())
+        for passage in passages
+    ]
+    return sum(is_foreign) <= _FOREIGN_SHARE * len(passages)
+
+
+def _own_prompts(model: str, revision: str | None) -> dict[str, str]:
+    """What the model's makers put before a query and before a document."""
+    file = model_file(model, "config_sentence_transformers.json", revision)
+    prompts = (json.loads(file.read_bytes()).get("prompts") or {}) if file else {}
+    return {kind: prompts[name] for kind, names in _PROMPT_NAMES.items() for name in names[::-1] if prompts.get(name)}

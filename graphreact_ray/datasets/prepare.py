@@ -16,20 +16,15 @@ from numpy.typing import ArrayLike
 
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config
-from graphreact_ray.datasets.checks import Checked, check
-from graphreact_ray.datasets.embedder_choice import choose_embedder
-from graphreact_ray.datasets.embedding import Reuse, embed_nodes, read_parts
+from graphreact_ray.datasets.checks import Checked, check, describe
+from graphreact_ray.datasets.embedding import Reuse, choose_embedder, embed_nodes, read_parts
 from graphreact_ray.datasets.objects import read_edges
 from graphreact_ray.datasets.opening import benchmark_name, open_source
-from graphreact_ray.datasets.statistics import describe
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import MANIFEST, UNLABELLED, Graph, Manifest, unit_rows
-from graphreact_ray.graph.labels import LABELS
-from graphreact_ray.graph.reader import IDS
-from graphreact_ray.graph.selection import SPLITS
 from graphreact_ray.graph.shard import write_shard
 from graphreact_ray.graph.versions import VERSION, unfinished_folders, versions_in
-from graphreact_ray.retrieval.index_build import build_index, plan_index
+from graphreact_ray.retrieval.index import build_index, plan_index
 from graphreact_ray.runs.migrations import migrate_graph
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.storage import Folder, Location, fingerprint
@@ -201,5 +196,5 @@ def _write_shards(graph: Graph, checked: Checked) -> None:
     del both_ways
     for shard in range(graph.manifest.shards):
         write_shard(graph, shard, checked.nodes, indptr, indices)
-    for name, column in ((LABELS, "label"), (IDS, "id"), (SPLITS, "split")):
-        graph.data.write_table(name, checked.nodes.select([column]))
+    for name in ("label", "id", "split"):
+        graph.data.write_table(f"{name}s.parquet", checked.nodes.select([name]))

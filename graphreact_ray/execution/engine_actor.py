@@ -123,8 +123,7 @@ class EngineClient:
                     settle(self._pending.pop(number), reply)
 
     def _lose(self, error: Exception) -> None:
-        self.lost = self.lost or (
-            str(error) if isinstance(error, EngineLost) else "The engine's actor or machine died."
-        )
+        cause = str(error) if isinstance(error, EngineLost) else "The engine's actor or machine died."
+        self.lost = self.lost or cause
         while self._pending:
             settle(self._pending.popitem()[1], EngineLost(self.lost))

@@ -35,6 +35,7 @@ class Job:
     known: dict[int, str]  # labels that a prompt shows beside a retrieved node
     bias: np.ndarray
     round: int = 0
+    upcoming: int = 0  # nodes of later rounds, whose engines start now and stay warm
     shortlists: dict[int, list[int]] = field(default_factory=dict)  # by node: the only classes that it is offered
     measures_bias: bool = False
     predicts: bool = False  # whether the answers are the predictions, until the run is finished
@@ -128,9 +129,7 @@ class Backlog:
 
     def _check_failure_rate(self, result: TaskResult) -> None:
         self._recent.append((result.finished, len(result.errors)))
-        while (
-            len(self._recent) > _WINDOW_TASKS and sum(n for n, _ in self._recent) - self._recent[0][0] >= _WINDOW_NODES
-        ):
+        while len(self._recent) > _WINDOW_TASKS and sum(n for n, _ in list(self._recent)[1:]) >= _WINDOW_NODES:
             self._recent.popleft()
         nodes, failed = map(sum, zip(*self._recent, strict=True))
         too_many = nodes >= _WINDOW_NODES and failed > self._limits.max_failure_rate * nodes

@@ -16,8 +16,8 @@ from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.execution.sizing import LASTING, Growth, Hosts, Placement
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runtime import cluster
+from graphreact_ray.runtime.cluster import spell_seconds, worth_having
 from graphreact_ray.runtime.console import Progress
-from graphreact_ray.runtime.sizing import spell_seconds, worth_having
 
 _HALT_SECONDS = 20
 _SECONDS_BETWEEN_PLACINGS = 1
@@ -71,11 +71,8 @@ class EnginePool:
         started = time.monotonic()
         busy = sum(bool(replica.tasks) for replica in self._replicas)
         pending = [ref for replica in self._replicas for ref in replica.pending]
-        if pending and ray.wait(pending, timeout=0.5)[0]:
-            pending = ray.wait(pending, num_returns=len(pending), timeout=0)[0]
-        else:
-            pending = []
-        finished = set(pending)
+        has_news = pending and ray.wait(pending, timeout=0.5)[0]
+        finished = set(ray.wait(pending, num_returns=len(pending), timeout=0)[0] if has_news else ())
         results = [result for replica in self._replicas for result in replica.update(finished)]
         self._learn(busy * (time.monotonic() - started), [result for _, result in results])
         for replica in [replica for replica in self._replicas if replica.dead and not replica.tasks]:
@@ -91,15 +88,11 @@ class EnginePool:
         self._growth.begin_job(job.plan.policy, job.plan.config.policy)
         if self._config.gpus and not self._has_shown_plan:
             self._has_shown_plan = True
+            work = self._growth.work_seconds(nodes)
             logger.info(
-                "Plan: %s nodes for the LLM, about %s of one GPU's work. A machine takes about %s to start. "
-                "Engines: %d of at most %d. Shards: %s.",
-                f"{nodes:,}",
-                spell_seconds(self._growth.work_seconds(nodes)),
-                spell_seconds(self._growth.start_seconds),
-                self.planned(nodes, self._growth.work_seconds(nodes)),
-                self._most,
-                self.placement,
+                f"Plan: {nodes:,} nodes for the LLM, about {spell_seconds(work)} of one GPU's work. A machine takes "
+                f"about {spell_seconds(self._growth.start_seconds)} to start. Engines: {self.planned(nodes, work)} of "
+                f"at most {self._most}. Shards: {self.placement}."
             )
 
     def planned(self, nodes: int, work_seconds: float) -> int:
@@ -162,9 +155,7 @@ class EnginePool:
             raise replica.start_error or RunError(
                 f"No engine could start: {replica.cause_of_death} Check the llm settings and the machine's free memory."
             )
-        logger.warning(
-            "Engine %s was lost, and its nodes will be tried again. %s", replica.name, replica.cause_of_death
-        )
+        logger.warning(f"Engine {replica.name} was lost, and its nodes will be tried again. {replica.cause_of_death}")
 
     def _check_for_stall(self) -> None:
         now = time.monotonic()
@@ -187,13 +178,7 @@ class EnginePool:
 
 
 def drain(
-    backlog: Backlog,
-    pool: EnginePool,
-    job: Job,
-    served: ServedGraph,
-    upcoming: int,
-    guard: Callable[[], None],
-    progress: Progress,
+    backlog: Backlog, pool: EnginePool, job: Job, served: ServedGraph, guard: Callable[[], None], progress: Progress
 ) -> float:
     """Work until the backlog is empty, and return the seconds for which an engine was ready."""
     job_ref = ray.put(job)
@@ -208,7 +193,7 @@ def drain(
             served.place(pool.hosts, evenly=bool(backlog.waiting and pool.ready))
             placed_at = time.monotonic()
         _hand_out(backlog, pool, job_ref, served_ref)
-        pool.resize(backlog.nodes + upcoming, bool(backlog.waiting or upcoming))
+        pool.resize(backlog.nodes + job.upcoming, bool(backlog.waiting or job.upcoming))
         working_seconds += _collect(backlog, pool, job)
         if not backlog.is_out_of_tokens:
             _show_progress(backlog, pool, progress)
@@ -244,4 +229,4 @@ def _show_progress(backlog: Backlog, pool: EnginePool, progress: Progress) -> No
     notes = [f"engines: {len(ready)}" if ready else "waiting for an engine"]
     if backlog.failed:
         notes.append(f"{backlog.failed:,} failed")
-    progress.update(min(progress.total, max(progress.done, done)), ", ".join(notes))
+    progress.update(min(progress.total, max(progress.done, done)), *notes)

@@ -84,8 +84,7 @@ class Replica:
 
     def ask(self, request: Request) -> Reply:
         """One request, outside any task."""
-        reply: Reply = get(self._worker.ask.remote(request))
-        return reply
+        return get(self._worker.ask.remote(request))
 
     def update(self, finished: set[Any]) -> list[tuple[Task, TaskResult]]:
         """Act on the calls that have ended, and return the tasks that have."""
@@ -110,8 +109,7 @@ class Replica:
             ray.kill(actor)
 
     def _attach_worker(self) -> None:
-        call = self._start_call
-        self._start_call = None
+        call, self._start_call = self._start_call, None
         try:
             self.token, self.machine = get(call)
         except GraphReActError as error:
@@ -146,8 +144,7 @@ class Replica:
         self._status_asked_at = time.monotonic()
 
     def _read_status(self) -> None:
-        call = self._status_call
-        self._status_call = None
+        call, self._status_call = self._status_call, None
         try:
             status = ray.get(call)
         except RayError:

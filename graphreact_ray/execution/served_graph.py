@@ -16,8 +16,7 @@ from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
 from graphreact_ray.graph.versions import derived_folder
 from graphreact_ray.reasoning.policies import Service, services_for
 from graphreact_ray.reasoning.ports import Node
-from graphreact_ray.retrieval.index_build import build_index
-from graphreact_ray.retrieval.merge import nearest_nodes
+from graphreact_ray.retrieval.index import build_index, nearest_nodes
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runtime.coroutines import Batcher
 from graphreact_ray.storage import Folder

@@ -76,8 +76,8 @@ class Session:
             self._serving_key = key
         return self._served
 
-    def execute(self, job: Job, members: Members, upcoming: int = 0) -> None:
-        """Give each node an annotation of the job's round. Engines for `upcoming` more start now and stay warm."""
+    def execute(self, job: Job, members: Members) -> None:
+        """Give each node an annotation of the job's round."""
         cap = job.plan.config.policy.token_budget
         total = sum(map(len, members.values()))
         unfinished = members
@@ -88,13 +88,13 @@ class Session:
                     f"{job.title} stopped at policy.token_budget={cap}, with {backlog.nodes:,} of {total:,} nodes "
                     "left. The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
                 )
-            self.pool.begin_job(job, backlog.nodes + upcoming)
+            self.pool.begin_job(job, backlog.nodes + job.upcoming)
             if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
-                self._start_engines(backlog.nodes + upcoming)
+                self._start_engines(backlog.nodes + job.upcoming)
             served = self.serve(job.plan, job.run)
             with open_purse(job.run, cap) as purse, Progress(job.title, total, total - backlog.nodes) as bar:
                 paid = replace(job, purse=purse)
-                self.working_seconds += drain(backlog, self.pool, paid, served, upcoming, self.guard, bar)
+                self.working_seconds += drain(backlog, self.pool, paid, served, self.guard, bar)
             if cap is not None and backlog.is_out_of_tokens:
                 note_exhausted(job.run, cap)
             unfinished = job.parts.lacking(members, job.round)  # The stored parts have the last word.
@@ -123,8 +123,6 @@ class Session:
 
 
 @contextmanager
-def open_session(
-    config: Config, engine: EngineFactory | None = None, is_for_one_run: bool = False
-) -> Iterator[Session]:
+def open_session(config: Config, engine: EngineFactory | None = None, one_run: bool = False) -> Iterator[Session]:
     with terminate_as_interrupt(), ExitStack() as cleanup:
-        yield Session(config, engine, cleanup, is_for_one_run)
+        yield Session(config, engine, cleanup, one_run)

@@ -4,10 +4,8 @@ import asyncio
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import ray
 from ray.exceptions import RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -18,7 +16,8 @@ from graphreact_ray.execution.sizing import LASTING, Hosts
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import GraphShard, shard_bytes
 from graphreact_ray.retrieval.embedder import Embedder
-from graphreact_ray.runtime import cluster, sizing, tasks
+from graphreact_ray.retrieval.index import IndexShard
+from graphreact_ray.runtime import cluster, tasks
 
 _PROCESS_BYTES = 100 * 10**6
 _MOST_OF_A_MACHINE = 0.25  # Shards are mapped files, and work in less memory. An actor that cannot fit never starts.
@@ -27,16 +26,7 @@ _SECONDS_BETWEEN_LOOK_UPS = 0.2
 _EMBEDDER_BYTES = 10**9
 
 
-@dataclass(frozen=True)
-class ShardSpec:
-    arguments: tuple[Any, ...]
-    data_bytes: int
-
-
-@dataclass(frozen=True)
-class _Seat:
-    machine: str
-    gpus: float
+Spec = tuple[tuple[Any, ...], int]  # a shard's arguments, and the bytes of its data
 
 
 class ActorShards:
@@ -46,14 +36,14 @@ class ActorShards:
     """
 
     def __init__(
-        self, kind: type, name: str, specs: Sequence[ShardSpec], hosts: Hosts = LASTING, uses_gpu: bool = False
+        self, kind: type, name: str, specs: Sequence[Spec], hosts: Hosts = LASTING, uses_gpu: bool = False
     ) -> None:
         suffix = uuid.uuid4().hex[:6]
         self._kind = kind
         self._specs = specs
         self._uses_gpu = uses_gpu
         self._names = [f"{name}-{shard}-{suffix}" for shard in range(len(specs))]
-        self._seats: dict[int, _Seat] = {}
+        self._seats: dict[int, tuple[str, float]] = {}  # a machine, and a share of its GPU
         self.actors: dict[int, Any] = {}
         self.place(hosts)
 
@@ -76,10 +66,10 @@ class ActorShards:
         """Start or move shards. Unless `evenly`, only those whose machine has gone are moved."""
         memory = cluster.memory_by_machine()
         beside_engines = [machine for machine in hosts.machines if machine in memory]
-        homes = [self._seats[shard].machine if self._seats else None for shard in range(len(self))]
-        for shard, machine in enumerate(sizing.spread(homes, beside_engines or cluster.lasting_machines())):
+        homes = [self._seats[shard][0] if self._seats else None for shard in range(len(self))]
+        for shard, machine in enumerate(cluster.spread(homes, beside_engines or cluster.lasting_machines())):
             # All of them may come to one card.
-            seat = _Seat(machine, hosts.gpu_share / len(self) if beside_engines and self._uses_gpu else 0)
+            seat = (machine, hosts.gpu_share / len(self) if beside_engines and self._uses_gpu else 0)
             if seat != self._seats.get(shard) and (evenly or homes[shard] not in memory):
                 self._start(shard, seat, _MOST_OF_A_MACHINE * memory[machine] / len(self))
 
@@ -96,56 +86,36 @@ class ActorShards:
         for actor in self.actors.values():
             ray.kill(actor)
 
-    def _start(self, shard: int, seat: _Seat, most_bytes: float) -> None:
+    def _start(self, shard: int, seat: tuple[str, float], most_bytes: float) -> None:
         if shard in self.actors:
             ray.kill(self.actors[shard])
-        spec = self._specs[shard]
+        arguments, data_bytes = self._specs[shard]
+        machine, gpus = self._seats[shard] = seat
         actor = ray.remote(self._kind).options(
             name=self._names[shard],
             num_cpus=0,
-            num_gpus=int(seat.gpus * 10_000) / 10_000,  # Ray counts in these steps.
-            memory=int(min(_PROCESS_BYTES + spec.data_bytes, most_bytes)),
-            scheduling_strategy=NodeAffinitySchedulingStrategy(seat.machine, soft=True),
+            num_gpus=int(gpus * 10_000) / 10_000,  # Ray counts in these steps.
+            memory=int(min(_PROCESS_BYTES + data_bytes, most_bytes)),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(machine, soft=True),
             max_restarts=-1,
             max_task_retries=-1,
         )
-        self.actors[shard] = actor.remote(*spec.arguments)
-        self._seats[shard] = seat
-
-
-class IndexShardActor:
-    """Imports FAISS in the actor alone: on macOS its OpenMP runtime clashes with torch's."""
-
-    def __init__(self, store: VectorStore, shard: int, config: IndexConfig, threads: int) -> None:
-        from graphreact_ray.retrieval.index_shard import IndexShard
-
-        self._shard = IndexShard(store, shard, config, threads, gpu=bool(ray.get_gpu_ids()))
-
-    def load(self) -> int:
-        return self._shard.load()
-
-    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._shard.search(queries, k)
+        self.actors[shard] = actor.remote(*arguments)
 
 
 def start_graph_shards(graph: Graph, hosts: Hosts = LASTING) -> ActorShards:
-    specs = graph.folder.map(
-        lambda shard: ShardSpec((graph, shard), shard_bytes(graph, shard)), range(graph.manifest.shards)
-    )
+    specs = graph.folder.map(lambda shard: ((graph, shard), shard_bytes(graph, shard)), range(graph.manifest.shards))
     return ActorShards(GraphShard, "graph-shard", list(specs), hosts)
 
 
 def start_index_shards(store: VectorStore, config: IndexConfig, hosts: Hosts = LASTING) -> ActorShards:
     count = store.manifest.index_shards
+    sizes = store.folder.map(store.folder.size, list(map(store.index_name, range(count))))
     threads = cluster.threads_for(count)
-    specs = store.folder.map(
-        lambda shard: ShardSpec((store, shard, config, threads), store.folder.size(store.index_name(shard))),
-        range(count),
-    )
-    return ActorShards(IndexShardActor, "index-shard", list(specs), hosts, uses_gpu=True)
+    specs = [((store, shard, config, threads, ray.get_gpu_ids), size) for shard, size in enumerate(sizes)]
+    return ActorShards(IndexShard, "index-shard", specs, hosts, uses_gpu=True)
 
 
 def start_embedder(graph: Graph, hosts: Hosts = LASTING) -> ActorShards:
     """One actor that embeds texts as the graph's were. It loads its model when first called."""
-    arguments = (graph.manifest.embedding, 1, "cpu")
-    return ActorShards(Embedder, "embedder", [ShardSpec(arguments, _EMBEDDER_BYTES)], hosts)
+    return ActorShards(Embedder, "embedder", [((graph.manifest.embedding, 1, "cpu"), _EMBEDDER_BYTES)], hosts)

@@ -8,7 +8,7 @@ from graphreact_ray.errors import logger
 from graphreact_ray.llm import backends
 from graphreact_ray.models import revision_of
 from graphreact_ray.reasoning.policies import Policy, Service, direct, services_for
-from graphreact_ray.runtime import cluster, sizing
+from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.autoscaler import obtainable_gpus
 
 # GPU seconds a node until they are measured, from the projection in docs/cluster.md.
@@ -82,7 +82,7 @@ class Growth:
 
     @property
     def start_seconds(self) -> float:
-        return sizing.ASSUMED_START_SECONDS if self._start_seconds is None else self._start_seconds
+        return cluster.ASSUMED_START_SECONDS if self._start_seconds is None else self._start_seconds
 
     def begin_job(self, policy: Policy | None, config: PolicyConfig) -> None:
         self._assumed_pace = config.samples * (_ONE_CALL if policy is direct else _WHOLE_LOOP)

@@ -1,25 +1,34 @@
 """The actor that drives one engine: it runs trajectories and commits their parts."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from ray.util import metrics
 
 from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestError, RunError, StorageError
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
 from graphreact_ray.execution.purse import OutOfTokens, paying
-from graphreact_ray.execution.results import LiveMetrics, NodeResult, commit_results
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
+from graphreact_ray.execution.worker import NodeResult
+from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, just_now, latest, offer, tabulate
+from graphreact_ray.labels.resolve import resolve
 from graphreact_ray.llm.protocol import Reply, Request
-from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.reasoning.ports import Answer, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
+from graphreact_ray.runs.parts import ANNOTATIONS, COSTS, PREDICTIONS, TRACES
 from graphreact_ray.runtime.garbage import collect_rarely
 
 _ENDS_THE_JOB = (ConfigError, InputError, RunError, StorageError)
+_SECONDS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300]
+_STEP = [field.name for field in fields(Step)]
 
 
 @dataclass(frozen=True)
@@ -65,11 +74,10 @@ class Worker:
         halt = asyncio.create_task(self._halted.wait())
         committed = 0
         over = False
+        seconds = job.plan.config.run.commit_seconds
         try:
             while not over:
-                await asyncio.wait(
-                    [work, halt], timeout=job.plan.config.run.commit_seconds, return_when="FIRST_COMPLETED"
-                )
+                await asyncio.wait([work, halt], timeout=seconds, return_when="FIRST_COMPLETED")
                 over = work.done() or halt.done()
                 fresh = results[committed:]
                 if fresh:
@@ -89,21 +97,13 @@ class Worker:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
         key = (str(job.parts.folder), job.parts.stamp, job.round)
         if key != self._job:
+            config = job.plan.config
             classes = tuple(job.plan.space.classes)
-            prompts = Prompts(job.templates, job.plan.config, classes, job.plan.evidence.descriptions)
+            prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions)
             self._job = key
-            self._ports = ShardPorts(served, job.plan.config, job.known)
-            self._context = TrajectoryContext(
-                self._ports,
-                self._ports,
-                self._engine,
-                prompts,
-                job.plan.config.policy,
-                classes,
-                job.bias,
-                job.shortlists,
-                job.measures_bias,
-            )
+            self._ports = ports = ShardPorts(served, config, job.known)
+            asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
+            self._context = TrajectoryContext(ports, ports, self._engine, prompts, *asked)
 
     async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> bool:
         """Returns whether the cap left any node out."""
@@ -139,3 +139,58 @@ class Worker:
         finally:
             self._in_flight -= 1
             self._finished += 1
+
+
+@dataclass(frozen=True, slots=True)
+class NodeResult:
+    node: Node
+    steps: list[Step]
+    answer: Answer | None
+    error: str | None = None
+
+
+def commit_results(job: Job, part: int, results: Sequence[NodeResult], digests: Mapping[int, bytes]) -> None:
+    space = job.plan.space
+    parts = job.parts
+    nodes = [result.node.index for result in results]
+    probabilities = [result.answer.probabilities if result.answer else np.zeros(len(space)) for result in results]
+    columns = just_now(space) | answer_columns(space, np.array(probabilities))
+    if job.shortlists:
+        columns["classes"] = [offer(space.classes[number] for number in job.shortlists[node]) for node in nodes]
+    columns |= {"node_id": [result.node.id for result in results], "digest": [digests[node] for node in nodes]}
+    columns["stop_reason"] = [result.answer.stop_reason if result.answer else "failed" for result in results]
+    columns["error"] = [result.error for result in results]
+    columns |= {"by": job.by, "kind": MODEL, "purpose": ASKED, "round": job.round, "node_index": nodes}
+    steps = [
+        {"node_id": result.node.id, "node_index": result.node.index, "round": job.round, "step": number}
+        | {name: getattr(step, name) for name in _STEP}
+        for result in results
+        for number, step in enumerate(result.steps, 1)
+    ]
+    traces = pa.Table.from_pylist(steps, parts.schema(TRACES))
+    annotations = parts.add(part, tabulate(parts.schema(ANNOTATIONS), **columns), traces)
+    if job.predicts:
+        answers = latest(annotations)
+        resolved = resolve(space, np.asarray(answers["node_index"]), None, answers)
+        parts.write(PREDICTIONS, part, tabulate(parts.schema(PREDICTIONS), node_id=answers["node_id"], **resolved))
+
+
+class LiveMetrics:
+    def __init__(self) -> None:
+        self._nodes = metrics.Counter("graphreact_nodes", "Nodes finished", ("status",))
+        self._costs = {
+            name: metrics.Counter(f"graphreact_{name}", name.replace("_", " ").capitalize()) for name in COSTS
+        }
+        self._latency = metrics.Histogram("graphreact_action_seconds", "Time taken by a step", _SECONDS, ("action",))
+        self.in_flight = metrics.Gauge("graphreact_trajectories_in_flight", "Trajectories in flight")
+
+    def record(self, results: Sequence[NodeResult]) -> None:
+        for status, count in Counter("failed" if result.answer is None else "ok" for result in results).items():
+            self._nodes.inc(count, {"status": status})
+        steps = [step for result in results for step in result.steps]
+        for name, counter in self._costs.items():
+            total = sum(getattr(step, name) for step in steps)
+            if total:  # Ray refuses an increment of zero.
+                counter.inc(total)
+        for step in steps:
+            self._latency.observe(step.seconds, {"action": step.action})

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from graphreact_ray.storage import Folder, Location
@@ -146,6 +147,19 @@ class Graph:
     @property
     def id_type(self) -> pa.DataType:
         return pa.type_for_alias(self.manifest.id_type)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """`id`, `split` or `label`, for every node."""
+        return self.data.read_table(f"{name}s.parquet")[name]
+
+    def true_labels(self) -> np.ndarray:
+        """Class numbers, or `UNLABELLED`. They are stored apart from the shards, for scoring and training alone."""
+        return np.asarray(self.column("label"))
+
+    def find(self, ids: Iterable[str | int]) -> np.ndarray:
+        """Each id's node number, or `NO_NODE`. Ids are compared as text."""
+        wanted = pa.array(map(str, ids), pa.large_string())
+        return np.asarray(pc.index_in(wanted, self.column("id").cast(wanted.type)).fill_null(NO_NODE), np.int64)
 
     def shard_folder(self, shard: int) -> Folder:
         return self.data / f"shard-{shard:04d}"

@@ -1,17 +1,13 @@
 """Reading a graph's nodes in this process, while keeping little of a large graph in memory."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
+from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.shard import GraphShard
 
-IDS = "ids.parquet"
 _WINDOW = 16_384  # nodes whose pages are mapped at a time
 
 
@@ -50,13 +46,3 @@ class GraphReader:
             pieces.append(getattr(shard, method)(window, *arguments))
             shard.unmap()
         return np.concatenate(pieces)[np.argsort(order)]
-
-
-def read_ids(graph: Graph) -> pa.Array:
-    return graph.data.read_table(IDS)["id"].combine_chunks()
-
-
-def find_nodes(graph: Graph, ids: Sequence[str | int]) -> np.ndarray:
-    """Each id's node number, or `NO_NODE`. Ids are compared as text."""
-    wanted = pa.array(map(str, ids), pa.large_string())
-    return np.asarray(pc.index_in(wanted, read_ids(graph).cast(wanted.type)).fill_null(NO_NODE), dtype=np.int64)

@@ -1,18 +1,11 @@
 """Which nodes a run labels."""
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import SelectConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.graph.format import Graph
-
-SPLITS = "splits.parquet"
-
-
-def read_splits(graph: Graph) -> pa.ChunkedArray:
-    return graph.data.read_table(SPLITS)["split"]
 
 
 def select_nodes(graph: Graph, select: SelectConfig, listed: np.ndarray | None = None) -> np.ndarray:
@@ -27,7 +20,7 @@ def select_nodes(graph: Graph, select: SelectConfig, listed: np.ndarray | None =
             raise ConfigError(
                 f"{graph.folder} has no split {select.split!r}. {known} Use select.split=null for all nodes."
             )
-        nodes = nodes[np.asarray(pc.equal(read_splits(graph), select.split).fill_null(False))]
+        nodes = nodes[np.asarray(pc.equal(graph.column("split"), select.split).fill_null(False))]
     if listed is not None:
         nodes = np.intersect1d(nodes, listed)
         if not len(nodes):

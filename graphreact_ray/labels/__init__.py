@@ -1,1 +1,1 @@
-"""What labels mean: the label space, annotations, `resolve`, audits and promises. Nothing here reads a file."""
+"""What labels mean: the label space, annotations, `resolve`, audits and promises."""

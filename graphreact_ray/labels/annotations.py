@@ -10,6 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.shard import DIGEST
 from graphreact_ray.labels.space import LabelSpace, as_lists
 
 # What kind of annotator spoke. `PERSON` is also the source of a prediction.
@@ -31,7 +34,7 @@ _REPEATED = pa.dictionary(pa.int32(), pa.string())
 def annotation_schema(id_type: pa.DataType) -> pa.Schema:
     text = pa.string()
     said = {"node_id": id_type, "label": text, "confidence": pa.float32(), "by": text, "kind": text}
-    seen = {"time": pa.timestamp("ms", "UTC"), "purpose": text, "digest": pa.binary(12), "classes": _REPEATED}
+    seen = {"time": pa.timestamp("ms", "UTC"), "purpose": text, "digest": DIGEST, "classes": _REPEATED}
     of_models = {"round": pa.int32(), "probabilities": pa.list_(pa.float32()), "stop_reason": text, "error": text}
     of_people = {"audit": pa.int64(), "file": text, "file_digest": text}
     return pa.schema(said | seen | of_models | of_people | {"node_index": pa.int64()})
@@ -85,3 +88,10 @@ def aligned(rows: pa.Table, nodes: ArrayLike) -> pa.Table:
 
 def among(nodes: Iterable[int]) -> pc.Expression:
     return pc.field("node_index").isin(pa.array(nodes, pa.int64()))
+
+
+def annotate(graph: Graph, space: LabelSpace, nodes: ArrayLike, **columns: Any) -> pa.Table:
+    """Annotations that are made now, of these nodes' texts, with every class on offer."""
+    reader = GraphReader(graph)
+    seen = {"node_id": reader.ids(nodes), "digest": reader.digests(nodes), "node_index": nodes}
+    return tabulate(annotation_schema(graph.id_type), **(seen | just_now(space) | columns))

@@ -11,7 +11,6 @@ from graphreact_ray.labels.space import NO_ANSWER, LabelSpace
 
 BY_PERSON = "known_label"  # the stop reason of a prediction that is a person's
 SPREAD = "spread"  # the source and the stop reason of one that is the student's alone
-DECIDING = ["node_index", "kind", "label", "stop_reason", "error"]  # the columns that it reads, given a student
 
 
 def prediction_schema(id_type: pa.DataType) -> pa.Schema:

@@ -10,7 +10,7 @@ from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.protocol import Engine
-from graphreact_ray.models import model_identity
+from graphreact_ray.models import model_identity, pretrained
 from graphreact_ray.runtime.garbage import collector_paused
 from graphreact_ray.runtime.gpu_driver import check_driver
 
@@ -105,8 +105,9 @@ def build_engine(config: LLMConfig, key: str | None = None) -> Engine:
 
         return VLLMEngine(config)
     with collector_paused():
+        from transformers import AutoConfig
+
         from graphreact_ray.llm.encoder_decoder_engine import EncoderDecoderEngine
-        from graphreact_ray.llm.loading import is_encoder_decoder
         from graphreact_ray.llm.transformers_engine import TransformersEngine
 
-    return EncoderDecoderEngine(config) if is_encoder_decoder(config) else TransformersEngine(config)
+    return (EncoderDecoderEngine if pretrained(AutoConfig, config).is_encoder_decoder else TransformersEngine)(config)

@@ -12,9 +12,8 @@ from transformers.activations import NewGELUActivation
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, RequestError
-from graphreact_ray.llm import int8
 from graphreact_ray.llm.choices import ChoiceTree
-from graphreact_ray.llm.loading import load_model
+from graphreact_ray.llm.loading import load_model, quantise, supports_int8
 from graphreact_ray.llm.protocol import Choose, Generate, Reply, Request
 from graphreact_ray.llm.tokens import Tokenizer
 
@@ -35,8 +34,8 @@ class EncoderDecoderEngine:
             if isinstance(getattr(module, "act", None), NewGELUActivation):
                 module.act = torch.nn.GELU("tanh")  # The same function, in one pass over the memory.
         on_cpu = self._model.device.type == "cpu"
-        if config.dtype == "int8" or (config.dtype == "auto" and on_cpu and int8.is_supported()):
-            int8.quantise(self._model)
+        if config.dtype == "int8" or (config.dtype == "auto" and on_cpu and supports_int8()):
+            quantise(self._model)
         self._start = self._model.generation_config.decoder_start_token_id
         self._end = self._model.config.eos_token_id
         cores = config.threads if on_cpu and config.threads else 1

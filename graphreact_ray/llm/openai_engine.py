@@ -7,10 +7,9 @@ from typing import Any
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, GraphReActError, NeedsTokens, RequestError, logger
-from graphreact_ray.llm.chat_scores import scores_from_logprobs, scores_from_text, stated_confidence
 from graphreact_ray.llm.completion import BYTES_A_TOKEN, Completion
 from graphreact_ray.llm.endpoint import Endpoint, own_limit
-from graphreact_ray.llm.final_answer import without_thinking
+from graphreact_ray.llm.final_answer import scores_from_logprobs, scores_from_text, stated_confidence, without_thinking
 from graphreact_ray.llm.protocol import FRAME_TOKENS, Choose, Generate, Reply, Request, trimmed_to_fit
 
 _MOST_CHARS_A_TOKEN = 8

@@ -11,9 +11,9 @@ import torch
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, EngineLost
-from graphreact_ray.llm import attention, int8
+from graphreact_ray.llm import attention
 from graphreact_ray.llm.attention import PrefixCache, Span
-from graphreact_ray.llm.loading import load_model
+from graphreact_ray.llm.loading import load_model, quantise
 from graphreact_ray.llm.protocol import Generate
 from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
 from graphreact_ray.llm.tokens import Tokens
@@ -53,7 +53,7 @@ class TransformersEngine(TokenEngine):
 
             self._model = PeftModel.from_pretrained(self._model, adapter).merge_and_unload()
         if config.dtype == "int8":
-            int8.quantise(self._model)
+            quantise(self._model)
         shape = self._model.config.get_text_config()
         plain_layers = set(getattr(shape, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         if not (plain_layers and self._model.is_backend_compatible()):

@@ -15,7 +15,7 @@ from graphreact_ray.config.memory_tables import Columns
 from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.reader import GraphReader, find_nodes
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_version
 from graphreact_ray.labels.annotations import CHECKED, KNOWN, PERSON, annotation_schema, tabulate
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace, as_lists, reordered
@@ -113,7 +113,7 @@ class Carrier:
         if any(name not in before.classes and at != self.space.other for at, name in enumerate(self.space.classes)):
             logger.info("There are new classes, so any %s that say that no class fits are left out", what)
             rows = rows.filter(before.numbers(rows["label"]) != before.number_of[NO_CLASS_NAME])
-        nodes = find_nodes(self.graph, rows["node_id"].to_pylist())
+        nodes = self.graph.find(rows["node_id"].to_pylist())
         order = np.argsort(nodes)[(nodes == NO_NODE).sum() :]
         rows, nodes = rows.take(order), nodes[order]
         reader = GraphReader(self.graph)

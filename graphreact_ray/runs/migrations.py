@@ -17,67 +17,40 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.config.schema import CASCADE, RECORDED, Config
+from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, RECORDED, Config
 from graphreact_ray.errors import GraphReActError, InputError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.shard import DIGEST
 from graphreact_ray.graph.versions import VERSION, versions_in
-from graphreact_ray.labels.annotations import (
-    ASKED,
-    AUDIT,
-    GIVEN,
-    HAS_LABEL,
-    KNOWN,
-    MODEL,
-    PERSON,
-    aligned,
-    among,
-    annotation_schema,
-    offer,
-    tabulate,
-    teacher_name,
-)
+from graphreact_ray.labels import annotations as said
+from graphreact_ray.labels.annotations import aligned, among, annotation_schema, offer, tabulate, teacher_name
 from graphreact_ray.labels.audit import Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.labels.space import NO_CLASS_NAME
+from graphreact_ray.runs import store as today
 from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts
 from graphreact_ray.runs.resume import DECISIVE, identity_of
 from graphreact_ray.runs.setting_tables import digest_of_labels, read_descriptions, read_known
-from graphreact_ray.runs.store import (
-    APPLY,
-    AUDITED,
-    CALIBRATION,
-    CONFIG,
-    DESCRIPTIONS,
-    EVERY_NODE,
-    FORMAT,
-    MANIFEST,
-    METRICS,
-    REVIEWS,
-    SIDE_PART,
-    STUDENT,
-    RunManifest,
-    Store,
-)
+from graphreact_ray.runs.store import RunManifest, Store
 from graphreact_ray.storage import Folder, cache_folder, fingerprint
 
 _CASCADE = "cascade"
 _ANSWERS = "answers"
 _EVIDENCE = "evidence.json"
 _TEXTS = "answered_texts.parquet"
-_LOG = f"{REVIEWS}/labels.parquet"
-_DRAWN = f"{REVIEWS}/drawn.npy"
+_LOG = f"{today.REVIEWS}/labels.parquet"
+_DRAWN = f"{today.REVIEWS}/drawn.npy"
 _UNTRACKED = "untracked.txt"
 
 
 def open_store(folder: Folder) -> Store:
-    manifest = folder.read_manifest(MANIFEST, RunManifest, "run")
-    if manifest.format == FORMAT:
+    manifest = folder.read_manifest(today.MANIFEST, RunManifest, "run")
+    if manifest.format == today.FORMAT:
         return Store(folder, manifest)
     # The engines' settings were kept only in `config.yaml`, and a setting that was not there yet had its default.
-    config = Store(folder, manifest).config() if folder.exists(CONFIG) else Config()
+    config = Store(folder, manifest).config() if folder.exists(today.CONFIG) else Config()
     assumed = identity_of(Config(llm=config.llm), (*DECISIVE, "evidence."), {})
     manifest.identity = {key: value for key, value in assumed.items() if key != "llm.revision"} | manifest.identity
     manifest.levels = config.policy.levels
@@ -95,9 +68,9 @@ def migrate(store: Store, graph: Graph, selected: np.ndarray) -> Store:
         return store
     old = replace(store, graph=graph, nodes=selected)
     folder = old.folder
-    new = Store(folder, old.manifest.model_copy(update={"format": FORMAT}))
-    folder.write_json(DESCRIPTIONS, old.descriptions())
-    for parts, target in ((old.parts(below), new.parts(below)) for below in (None, CALIBRATION)):
+    new = Store(folder, old.manifest.model_copy(update={"format": today.FORMAT}))
+    folder.write_json(today.DESCRIPTIONS, old.descriptions())
+    for parts, target in ((old.parts(below), new.parts(below)) for below in (None, today.CALIBRATION)):
         for kind in (TRACES, ANNOTATIONS):
             for number in {*parts.numbers(kind), *target.numbers(kind)}:
                 target.write(kind, number, parts.table(kind, number))
@@ -108,13 +81,13 @@ def migrate(store: Store, graph: Graph, selected: np.ndarray) -> Store:
     if len(audit := old.audit(people)):
         new.write_audit(audit)
     if str(old.student()) != str(new.student()):
-        folder.copy_folder(STUDENT, old.student())
-    if folder.exists(METRICS) and folder.exists(f"{_CASCADE}/summary.json") and new.manifest.strategy == CASCADE:
-        metrics = folder.read_json(METRICS)
+        folder.copy_folder(today.STUDENT, old.student())
+    if folder.exists(today.METRICS) and folder.exists(f"{_CASCADE}/summary.json") and new.manifest.strategy == CASCADE:
+        metrics = folder.read_json(today.METRICS)
         metrics["cascade"]["warnings"] = folder.read_json(f"{_CASCADE}/summary.json").get("warnings", [])
-        folder.write_json(METRICS, metrics)
+        folder.write_json(today.METRICS, metrics)
     new.save()
-    for name in (_CASCADE, _ANSWERS, _EVIDENCE, _TEXTS, _LOG, _DRAWN, f"{CALIBRATION}/{PREDICTIONS}"):
+    for name in (_CASCADE, _ANSWERS, _EVIDENCE, _TEXTS, _LOG, _DRAWN, f"{today.CALIBRATION}/{PREDICTIONS}"):
         folder.delete(name)
     return new
 
@@ -124,7 +97,7 @@ class Format1(Store):
     graph: Graph | None = None  # It gives the digests that were not stored.
     nodes: np.ndarray | None = None  # the selected ones, which an unfinished run's predictions do not show
 
-    drafted = (_LOG, AUDITED, f"{_CASCADE}/summary.json", METRICS)
+    drafted = (_LOG, today.AUDITED, f"{_CASCADE}/summary.json", today.METRICS)
 
     def parts(self, below: str | None = None) -> Parts:
         return _Format1Parts(**vars(super().parts(below)), store=self, below=below)
@@ -152,7 +125,7 @@ class Format1(Store):
 
     def descriptions(self) -> dict[str, str]:
         """Release 0328a70 kept only the name of their file."""
-        if self.folder.exists(DESCRIPTIONS):
+        if self.folder.exists(today.DESCRIPTIONS):
             return super().descriptions()
         if self.folder.exists(_EVIDENCE):
             return dict(self.folder.read_json(_EVIDENCE)["descriptions"])
@@ -169,7 +142,7 @@ class Format1(Store):
         rows = pa.concat_tables([self._known(log), log])
         draws = {}
         if len(drawn):
-            outside = np.unique(rows.filter(HAS_LABEL & pc.field("audit").is_null())["node_index"]).tolist()
+            outside = np.unique(rows.filter(said.HAS_LABEL & pc.field("audit").is_null())["node_index"]).tolist()
             order = np.random.default_rng([seed, 2]).permutation(np.union1d(self.selected(), drawn))
             nodes = order[np.isin(order, np.setdiff1d(drawn, outside))].tolist()
             draws[seed] = Draw(seed=seed, planned=len(drawn), outside=outside, given={}, nodes=nodes)
@@ -194,8 +167,8 @@ class Format1(Store):
         tables = [pa.schema({"node_index": pa.int64(), "digest": DIGEST}).empty_table()]
         if self.folder.exists(_TEXTS):
             tables.append(self.folder.read_table(_TEXTS))
-        if self.current.exists(f"{STUDENT}/lessons.parquet"):
-            seen = self.current.read_table(f"{STUDENT}/lessons.parquet", ["id", "digest"])[::-1]
+        if self.current.exists(f"{today.STUDENT}/lessons.parquet"):
+            seen = self.current.read_table(f"{today.STUDENT}/lessons.parquet", ["id", "digest"])[::-1]
             rows = self._by_person()
             found = seen["digest"].take(pc.index_in(rows["node_id"].cast(pa.string()), seen["id"]))
             tables.append(pa.table({"node_index": rows["node_index"], "digest": found}))
@@ -216,8 +189,8 @@ class Format1(Store):
             node_id=log["id"].cast(self.manifest.id_type),
             confidence=pc.if_else(log["label"].is_valid(), 1.0, None),
             by=[Path(file).name for file in log["file"].to_pylist()],
-            kind=np.where(is_audit, AUDIT, PERSON),
-            purpose=np.where(is_audit, AUDIT, GIVEN),
+            kind=np.where(is_audit, said.AUDIT, said.PERSON),
+            purpose=np.where(is_audit, said.AUDIT, said.GIVEN),
             audit=pa.array(np.full(len(log), seed), mask=~(is_audit & np.isin(log["node_index"], drawn))),
         )
 
@@ -230,12 +203,12 @@ class Format1(Store):
             ids = GraphReader(self.graph).ids(nodes) if self.graph else aligned(self._by_person(), nodes)["node_id"]
             names = self.manifest.space.names(np.array(list(labels.values()), int))
             rows = pa.table({"node_id": ids, "node_index": nodes, "label": names.fill_null(NO_CLASS_NAME)})
-        elif self.graph and self.folder.exists(CONFIG):
+        elif self.graph and self.folder.exists(today.CONFIG):
             with suppress(GraphReActError):  # Its file also has the nodes that were not selected.
                 listed = read_known(self.config(), self.graph, self.manifest.space)
                 if digest_of_labels(listed, self.manifest.space) == self.manifest.identity["evidence.labels"]:
                     rows = listed.select(rows.column_names)
-        return self.annotations(rows, confidence=1.0, by="evidence.labels", kind=PERSON, purpose=KNOWN)
+        return self.annotations(rows, confidence=1.0, by="evidence.labels", kind=said.PERSON, purpose=said.KNOWN)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,7 +248,7 @@ class _Format1Parts(Parts):
         names = fnmatch.filter((self.folder / _CASCADE).names(), "round-*[0-9]")
         found = [self._read(self._own, -1, 0)]
         for turn in sorted(int(name.removeprefix("round-")) for name in names):
-            parts = Parts(self.folder / _CASCADE / f"round-{turn}", self.stamp, SIDE_PART, self.id_type)
+            parts = Parts(self.folder / _CASCADE / f"round-{turn}", self.stamp, today.SIDE_PART, self.id_type)
             found += [self._read(parts, number, turn) for number in parts.numbers(PREDICTIONS)]
         return [pa.concat_tables(tables).sort_by("node_index") for tables in zip(*found, strict=True)]
 
@@ -295,7 +268,7 @@ class _Format1Parts(Parts):
         recorded = np.isin(rows["node_index"], steps.filter(pc.field("action") == RECORDED)["node_index"])
         policy = identity["policy.teacher" if self._has_rounds else "policy.name"]
         by = np.where(recorded, "evidence.answers", teacher_name(identity["llm.model"], policy))
-        columns = {"by": by, "kind": MODEL, "purpose": np.where(recorded, RECORDED, ASKED)}
+        columns = {"by": by, "kind": said.MODEL, "purpose": np.where(recorded, RECORDED, said.ASKED)}
         if self._has_rounds:
             offers = (space.matrix(rows) > 0) | (recorded | np.asarray(rows["label"].is_null(), bool))[:, None]
             columns["classes"] = [offer(itertools.compress(space.classes, row)) for row in offers]

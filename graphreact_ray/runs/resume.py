@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
+from graphreact_ray.config.loading import without_secrets
 from graphreact_ray.config.schema import Config
-from graphreact_ray.config.secrets import without_secrets
 from graphreact_ray.errors import InputError
 from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder, fingerprint

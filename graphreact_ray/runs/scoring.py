@@ -1,4 +1,4 @@
-"""A run's metrics, from true labels and from its audit. A label that a person gave is never scored."""
+"""The one scorer. A failed node counts as wrong, and a label that a person gave is never scored."""
 
 import sys
 from collections.abc import Sequence
@@ -10,13 +10,41 @@ import pyarrow.compute as pc
 
 from graphreact_ray.errors import logger
 from graphreact_ray.graph.format import UNLABELLED, Graph
-from graphreact_ray.graph.labels import read_labels
-from graphreact_ray.graph.selection import read_splits
 from graphreact_ray.labels.audit import Audit
 from graphreact_ray.labels.resolve import BY_PERSON
-from graphreact_ray.labels.scores import score
 from graphreact_ray.runs.parts import COSTS, PREDICTIONS
 from graphreact_ray.runs.store import CALIBRATION, METRICS, Store
+
+
+def wilson_interval(hits: int, total: int) -> list[float]:
+    """The 95% interval of a proportion."""
+    from scipy.stats import binomtest
+
+    return [float(end) for end in binomtest(hits, total).proportion_ci(method="wilson")]
+
+
+def paired_p_value(only_first: int, only_second: int) -> float:
+    """McNemar's exact test, two-sided."""
+    from scipy.stats import binomtest
+
+    return float(binomtest(only_first, only_first + only_second).pvalue) if only_first + only_second else 1.0
+
+
+def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """A node whose `truth` is negative is not scored."""
+    predicted = predicted[truth >= 0]
+    truth = truth[truth >= 0]
+    if not len(truth):
+        return {"scored": 0, "accuracy": None, "accuracy_ci": None, "macro_f1": None}
+    from sklearn.metrics import f1_score
+
+    hits = int((truth == predicted).sum())
+    return {
+        "scored": len(truth),
+        "accuracy": hits / len(truth),
+        "accuracy_ci": wilson_interval(hits, len(truth)),
+        "macro_f1": float(f1_score(truth, predicted, labels=np.unique(truth), average="macro", zero_division=0)),
+    }
 
 
 def true_labels(rows: pa.Table, labels: np.ndarray | None) -> np.ndarray:
@@ -30,7 +58,7 @@ def write_metrics(store: Store, graph: Graph, of_strategy: dict[str, Any], warni
     rows = store.parts().whole(PREDICTIONS, ["node_index", "label", "stop_reason", "status"])
     audit = store.audit(store.people())
     predicted = store.manifest.space.numbers(rows["label"])
-    labels = read_labels(graph)
+    labels = graph.true_labels()
     truth = true_labels(rows, labels)
     labelling = store.parts().costs()
     calibration = store.parts(CALIBRATION).costs()
@@ -49,7 +77,7 @@ def write_metrics(store: Store, graph: Graph, of_strategy: dict[str, Any], warni
     if levels := score_levels(store, labels, audit):
         metrics["levels"] = levels
     if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
-        splits = read_splits(graph).take(rows["node_index"])
+        splits = graph.column("split").take(rows["node_index"])
         metrics["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
     store.current.write_json(METRICS, metrics)
     for warning in metrics["warnings"]:

@@ -2,26 +2,15 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import ArrayLike
 
 from graphreact_ray.config.schema import EVIDENCE_COLUMNS, Config
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.reader import GraphReader, read_ids
-from graphreact_ray.labels.annotations import (
-    KNOWN,
-    MODEL,
-    PERSON,
-    annotation_schema,
-    answer_columns,
-    just_now,
-    tabulate,
-)
+from graphreact_ray.labels.annotations import KNOWN, MODEL, PERSON, annotate, answer_columns
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.columns import Wanted, class_positions, positions
@@ -62,13 +51,6 @@ def read_answers(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
     return annotate(graph, space, list(found), **answers, by=by, kind=MODEL, stop_reason="completed")
 
 
-def annotate(graph: Graph, space: LabelSpace, nodes: ArrayLike, **columns: Any) -> pa.Table:
-    """Annotations that are made now, of these nodes' texts, with every class on offer."""
-    reader = GraphReader(graph)
-    seen = {"node_id": reader.ids(nodes), "digest": reader.digests(nodes), "node_index": nodes}
-    return tabulate(annotation_schema(graph.id_type), **(seen | just_now(space) | columns))
-
-
 def digest_of_labels(rows: pa.Table, space: LabelSpace) -> str | None:
     labels = dict(zip(rows["node_index"].to_pylist(), space.numbers(rows["label"]).tolist(), strict=True))
     return fingerprint(labels) if labels else None
@@ -91,7 +73,7 @@ def listed_nodes(graph: Graph, config: Config) -> np.ndarray | None:
     table = config.select.ids
     if table is None:
         return None
-    ids = read_ids(graph)
+    ids = graph.column("id")
     found = [_nodes(rows, ids) for rows in _filled(config, "select.ids", "id")]
     if not sum(map(len, found)):
         name = Folder(table) if isinstance(table, str) else "select.ids"
@@ -117,7 +99,7 @@ def _by_node(config: Config, key: str, graph: Graph, names: list[str]) -> dict[i
     """Each node's label and confidence, in node order."""
     found: dict[int, tuple[str, float]] = {}
     for rows in _filled(config, key, "label"):
-        nodes = _nodes(rows, read_ids(graph)).tolist()
+        nodes = _nodes(rows, graph.column("id")).tolist()
         for at, (node, name) in enumerate(zip(nodes, _class_names(rows, names), strict=True)):
             if found.setdefault(node, (name, _confidence(rows, at)))[0] != name:
                 typed = quoted(rows.table["id"][at])

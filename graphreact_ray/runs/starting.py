@@ -1,13 +1,12 @@
 """Starting a run in a folder, or taking up the one that is there."""
 
-import fnmatch
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
-from graphreact_ray.config.secrets import dump_config
+from graphreact_ray.config.loading import dump_config
+from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, Config, LLMConfig
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import add_user, find_version
@@ -16,22 +15,10 @@ from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.migrations import migrate, open_store
-from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES
+from graphreact_ray.runs.parts import ANNOTATIONS
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import DECISIVE, MANNER, TEACHER, check_same, code_digest, identity_of
-from graphreact_ray.runs.store import (
-    APPLY,
-    CALIBRATION,
-    CONFIG,
-    DESCRIPTIONS,
-    EVERY_NODE,
-    MANIFEST,
-    METRICS,
-    STUDENT,
-    TICKET,
-    RunManifest,
-    Store,
-)
+from graphreact_ray.runs.store import CALIBRATION, CONFIG, DESCRIPTIONS, MANIFEST, METRICS, TICKET, RunManifest, Store
 from graphreact_ray.storage import Folder, fingerprint
 
 # The settings that leave a cascade's answers good. It fits its student again.
@@ -131,9 +118,7 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
         folder.delete(METRICS)
     if starts_again:
         logger.info("%s holds no answers, so it starts again with the new %s", folder, ", ".join(changed))
-        failures = [f"{ANNOTATIONS}/{name}" for name in fnmatch.filter((folder / ANNOTATIONS).names(), "part-*")]
-        for name in (PREDICTIONS, TRACES, CALIBRATION, STUDENT, *failures):
-            folder.delete(name)
+        store.clear()
         return None
     if changed:
         logger.info("Keeping the answers in %s, and going on with the new %s", folder, ", ".join(changed))

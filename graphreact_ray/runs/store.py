@@ -18,7 +18,7 @@ from graphreact_ray.labels.annotations import aligned, annotation_schema
 from graphreact_ray.labels.audit import Audit, Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import LabelSpace, as_lists
-from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, Parts
+from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES, Parts
 from graphreact_ray.storage import Folder
 
 FORMAT = 2
@@ -28,13 +28,11 @@ CONFIG = "config.yaml"
 CALIBRATION = "calibration"
 STUDENT = "student"
 REVIEWS = "reviews"
+SIDE_PART = 16  # nodes in a part of a smaller job
 PEOPLE = f"{ANNOTATIONS}/people.parquet"
 AUDITED = f"{REVIEWS}/audit.parquet"
 DESCRIPTIONS = "descriptions.json"
 TICKET = "ticket.json"
-EVERY_NODE = "every_node"  # This, `APPLY` and `CASCADE` are the strategies.
-APPLY = "apply"
-SIDE_PART = 16  # nodes in a part of a smaller job
 
 _DRAFT = "learning"
 _OFFERED = f"{REVIEWS}/offered.npy"
@@ -90,6 +88,12 @@ class Store:
                 self.folder.copy_file(name, draft)
             draft.delete(METRICS)
         self.folder.delete(_DRAFT)
+
+    def clear(self) -> None:
+        """For a run that holds no answer. People's labels stay."""
+        failures = fnmatch.filter((self.folder / ANNOTATIONS).names(), "part-*")
+        for name in (PREDICTIONS, TRACES, CALIBRATION, STUDENT, *(f"{ANNOTATIONS}/{name}" for name in failures)):
+            self.folder.delete(name)
 
     def parts(self, below: str | None = None) -> Parts:
         """The run's own parts, or those of a smaller job that it keeps in a subfolder."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.schema import APPLY
 from graphreact_ray.errors import GraphReActError, InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import find_version
@@ -15,7 +16,7 @@ from graphreact_ray.labels.annotations import HAS_LABEL, latest
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES
-from graphreact_ray.runs.store import APPLY, METRICS, RunManifest, Store
+from graphreact_ray.runs.store import METRICS, RunManifest, Store
 from graphreact_ray.storage import Folder, Location
 
 if TYPE_CHECKING:

@@ -44,48 +44,38 @@ def _spell(value: Any) -> str:
 
 
 class Progress:
+    """A bar on a terminal, and plain lines in a job's log."""
+
     def __init__(self, title: str, total: int, done: int = 0, unit: str = "nodes") -> None:
         self._title = title
-        self.total = total
         self._unit = unit
-        self.done = done
-        self._done_at_start = done
+        self.total = total
+        self.done = self._done_at_start = done
         self._started = self._printed = time.monotonic()
-        self._note = ""
-        self._bar = bars.Progress(
-            title,
-            bars.BarColumn(),
-            bars.TextColumn("{task.description}", markup=False),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
+        columns = (title, bars.BarColumn(), bars.TextColumn("{task.description}", markup=False))
+        self._bar = bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
         self._task = self._bar.add_task(self._summary(), total=total, completed=done)
 
     def __enter__(self) -> "Progress":
-        if console.is_terminal:
-            self._bar.start()
+        self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if console.is_terminal:
-            self._bar.stop()
-        logger.info("%s: %s", self._title, self._summary())
+        self._bar.stop()
+        logger.info("%s: %s", self._title, self._bar.tasks[0].description)
 
-    def update(self, done: int, note: str = "") -> None:
-        now = time.monotonic()
+    def update(self, done: int, *notes: str) -> None:
         self.done = done
-        self._note = note
-        self._bar.update(self._task, completed=done, description=self._summary())
-        if not console.is_terminal and done < self.total and now - self._printed >= _SECONDS_BETWEEN_LINES:
-            self._printed = now
-            logger.info("%s: %s", self._title, self._summary())
+        self._bar.update(self._task, completed=done, description=self._summary(*notes))
+        if not console.is_terminal and done < self.total and time.monotonic() - self._printed >= _SECONDS_BETWEEN_LINES:
+            self._printed = time.monotonic()
+            logger.info("%s: %s", self._title, self._summary(*notes))
 
-    def _summary(self) -> str:
+    def _summary(self, *notes: str) -> str:
         words = [f"{self.done:,}/{self.total:,} {self._unit}"]
         if self.done > self._done_at_start:
             rate = (self.done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
             words.append(f"{rate:,.2f}/s")
             if self.done < self.total:
                 words.append(f"ETA {datetime.timedelta(seconds=round((self.total - self.done) / rate))}")
-        return ", ".join(filter(None, [*words, self._note]))
+        return ", ".join([*words, *notes])

@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from graphreact_ray.runs.store import METRICS, Store
 from graphreact_ray.strategies.labelling import label_all
-from graphreact_ray.students.learning import Learner
-from graphreact_ray.students.memory import read_memory
+from graphreact_ray.students.learning import Learner, read_memory
 from graphreact_ray.students.saved import Fitted
 from graphreact_ray.teachers.asking import Asking
 from graphreact_ray.teachers.interface import Recording

@@ -6,17 +6,16 @@ from types import ModuleType
 
 import pyarrow as pa
 
-from graphreact_ray.config.schema import CASCADE, Config
+from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, Config
 from graphreact_ray.errors import logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.people import People
-from graphreact_ray.runs.store import APPLY, EVERY_NODE, Store
+from graphreact_ray.runs.store import Store
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
 from graphreact_ray.strategies import apply, cascade, every_node
-from graphreact_ray.students.learning import Learner
-from graphreact_ray.students.memory import MEMORY, read_memory
+from graphreact_ray.students.learning import MEMORY, Learner, read_memory
 from graphreact_ray.students.saved import Fitted
 
 # Each has `label`. Those that `run` follows also have `ask`, `trajectories` and `fit`.

@@ -15,8 +15,7 @@ from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES, Members,
 from graphreact_ray.runs.store import Store
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.students.features import FeatureReader
-from graphreact_ray.students.learning import Learner
-from graphreact_ray.students.memory import MEMORY
+from graphreact_ray.students.learning import MEMORY, Learner
 from graphreact_ray.students.saved import Fitted
 
 _NODES_A_TASK = 65_536

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphreact_ray.config.schema import APPLY
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_derived_store, versions_in
 from graphreact_ray.labels.annotations import among
 from graphreact_ray.labels.space import NO_ANSWER, reordered
-from graphreact_ray.runs.store import APPLY
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.students.features import FeatureReader, smoothed_name
 from graphreact_ray.students.saved import Fitted, stored_student

@@ -13,13 +13,12 @@ from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import ASKED, MODEL, among, answer_columns, tabulate
+from graphreact_ray.labels.annotations import ASKED, MODEL, among, annotate, answer_columns, tabulate
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.registry import Registry
 from graphreact_ray.runs.parts import Members, Parts
-from graphreact_ray.runs.setting_tables import annotate
 
 
 @dataclass(frozen=True, eq=False)

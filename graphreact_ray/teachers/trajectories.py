@@ -36,8 +36,8 @@ class Trajectories(Teacher):
 
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
         """The workers commit the answers themselves, so that none passes through the driver."""
-        job = replace(self.job, parts=questions.parts, round=questions.round, shortlists=self._shortlists(questions))
-        self.session.execute(job, questions.members, questions.upcoming)
+        job = replace(self.job, parts=questions.parts, round=questions.round, upcoming=questions.upcoming)
+        self.session.execute(replace(job, shortlists=self._shortlists(questions)), questions.members)
         return ()
 
     def _shortlists(self, questions: Questions) -> dict[int, list[int]]:

@@ -9,7 +9,6 @@ from graphreact_ray.config.schema import Config, SelectConfig, TrainConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import UNLABELLED, Graph, VectorStore
-from graphreact_ray.graph.labels import read_labels
 from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.protocol import Prompt
 from graphreact_ray.reasoning.ports import Node
@@ -27,7 +26,7 @@ _WORDINGS: tuple[Callable[[str], str], ...] = (
 
 def split_labelled(graph: Graph, settings: TrainConfig) -> tuple[np.ndarray, np.ndarray]:
     """Training and validation nodes. A graph without a validation split gives up a tenth of its training nodes."""
-    labelled = read_labels(graph) != UNLABELLED
+    labelled = graph.true_labels() != UNLABELLED
     splits = graph.manifest.splits
 
     def nodes_of(split: str | None) -> np.ndarray:
@@ -53,7 +52,7 @@ class LabelledGraph:
     validation: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        self.labels = read_labels(self.client.graph)
+        self.labels = self.client.graph.true_labels()
         self.training, self.validation = split_labelled(self.client.graph, self.settings)
 
     def vectors(self, nodes: np.ndarray) -> np.ndarray:

@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 from transformers import AutoConfig
 
-from graphreact_ray.config.loading import Layer, load_config
+from graphreact_ray.config.loading import Layer, dump_config, load_config
 from graphreact_ray.config.schema import Config
-from graphreact_ray.config.secrets import dump_config
 from graphreact_ray.encoder import checkpoint as files
 from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape
 from graphreact_ray.encoder.encoding import encode_graph

@@ -9,8 +9,6 @@ from graphreact_ray.encoder.checkpoint import EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import UNLABELLED, Graph
-from graphreact_ray.graph.labels import read_labels
-from graphreact_ray.graph.selection import read_splits
 from graphreact_ray.runtime.coroutines import block_on
 
 _WIDTH = 128
@@ -25,9 +23,9 @@ _LEARNING_RATE = 0.005
 
 def training_nodes(graph: Graph) -> np.ndarray:
     """The labelled nodes of the split `train`, or a fixed half of all where there is no such split."""
-    labelled = read_labels(graph) != UNLABELLED
+    labelled = graph.true_labels() != UNLABELLED
     if "train" in graph.manifest.splits:
-        return np.flatnonzero(labelled & np.asarray(pc.equal(read_splits(graph), "train").fill_null(False)))
+        return np.flatnonzero(labelled & np.asarray(pc.equal(graph.column("split"), "train").fill_null(False)))
     return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(labelled))[::2])
 
 
@@ -50,7 +48,7 @@ class SupervisedSage:
         return np.concatenate([self._scores(batch, 0).argmax(1).numpy() for batch in batches])
 
     def _train(self) -> None:
-        labels = torch.tensor(read_labels(self._client.graph), dtype=torch.long)
+        labels = torch.tensor(self._client.graph.true_labels(), dtype=torch.long)
         model = nn.ModuleList([self._encoder, self._head])
         optimiser = torch.optim.AdamW(model.parameters(), _LEARNING_RATE)
         steps = int(np.clip(_EPOCHS * len(self._nodes) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))

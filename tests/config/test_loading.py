@@ -4,9 +4,8 @@ import pytest
 from omegaconf import OmegaConf
 
 from graphreact_ray.config.keys import FIELDS
-from graphreact_ray.config.loading import PRESETS, load_config
+from graphreact_ray.config.loading import PRESETS, dump_config, load_config
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.config.secrets import dump_config
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.backends import resolve
 from tests.support import ROOT

@@ -7,9 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.datasets.checks import check
+from graphreact_ray.datasets.checks import check, describe
 from graphreact_ray.datasets.opening import open_source
-from graphreact_ray.datasets.statistics import describe
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Problems
 

@@ -10,7 +10,7 @@ import graphreact_ray as gr
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.choices import ChoiceTree
-from graphreact_ray.llm.int8 import Int8Linear
+from graphreact_ray.llm.loading import Int8Linear
 from graphreact_ray.llm.protocol import Choose, Generate
 from tests.llm.prompts import SEVENTY, TEXTS, answer_all, question
 

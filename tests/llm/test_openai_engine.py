@@ -10,7 +10,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, RequestError
-from graphreact_ray.llm.chat_scores import scores_from_logprobs
+from graphreact_ray.llm.final_answer import scores_from_logprobs
 from graphreact_ray.llm.openai_engine import OpenAIEngine
 from graphreact_ray.llm.protocol import Choose, Passage, Prompt
 from tests.support import CLASSES, http_server, send_json

@@ -9,9 +9,7 @@ from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.execution.shards import start_index_shards
 from graphreact_ray.graph.client import LocalShards
 from graphreact_ray.graph.format import unit_rows
-from graphreact_ray.retrieval.index_build import plan_index
-from graphreact_ray.retrieval.index_shard import IndexShard
-from graphreact_ray.retrieval.merge import nearest_nodes
+from graphreact_ray.retrieval.index import IndexShard, nearest_nodes, plan_index
 from tests.graphs import store_graph
 
 

@@ -6,8 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from graphreact_ray.config.loading import load_config
-from graphreact_ray.config.secrets import dump_config
+from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.errors import GraphReActError
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runs.evidence import read_evidence

@@ -6,7 +6,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.commands.planning import plan_command
-from graphreact_ray.config.secrets import dump_config
+from graphreact_ray.config.loading import dump_config
 from graphreact_ray.llm.backends import resumed
 from graphreact_ray.models import revision_of
 from graphreact_ray.runs.resume import code_digest

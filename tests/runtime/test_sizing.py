@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from graphreact_ray.runtime.sizing import spread, worth_having
+from graphreact_ray.runtime.cluster import spread, worth_having
 
 
 @pytest.mark.parametrize("seed", range(40))

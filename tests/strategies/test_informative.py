@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.labels.audit import Recalibration
-from graphreact_ray.selection.acquisition import _Process, most_informative
+from graphreact_ray.selection.reviews import _Process, most_informative
 from tests.strategies.worlds import World
 
 seeds = pytest.mark.parametrize("seed", range(3))

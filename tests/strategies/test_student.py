@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.students.interface import Examples
-from graphreact_ray.students.linear.imitation import imitating, remove_class_bias
+from graphreact_ray.students.linear.fitting import imitating, remove_class_bias
 from graphreact_ray.students.regression import CentredRidge, Ridge, normalised
 from graphreact_ray.students.warnings import teacher_warnings
 from tests.strategies.worlds import CLASSES, CONSTANTS, World

@@ -1,4 +1,4 @@
-"""The numbers behind a run's tables, charts and drawings."""
+"""The numbers behind a run's tables, charts and drawings, and the groups of nodes that fit no class."""
 
 import math
 from dataclasses import dataclass
@@ -7,14 +7,24 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.analysis.explain import Mention, NodeExplanation
+from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.scores import wilson_interval
+from graphreact_ray.reasoning.ports import full_text
+from graphreact_ray.runs.scoring import wilson_interval
+from graphreact_ray.students.explanation import Explainer
 
 _MATRIX_CLASSES = 24
 _BINS = 10
 _SCORES = ("precision", "recall", "f1")
 _MOST_DOTS = 14
+_SAMPLE = 2000  # nodes that are grouped, and as many others to compare their words with
+_MOST_GROUPS = 8
+_NODES_A_GROUP = 5  # at least, on average
+_WORDS = 8
+_EXAMPLES = 5
+_TEXT_CHARS = 600
+_EXAMPLE_CHARS = 160
 
 
 def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
@@ -100,3 +110,70 @@ def draw(explanation: NodeExplanation, reader: GraphReader | None) -> Drawing:
     }
     unlinked = [dot for dot, edge in zip(dots, linked[0, 1:], strict=True) if not edge and dot.mention.id not in walked]
     return Drawing(dots, [(*places[a], *places[b]) for a, b in np.argwhere(np.triu(linked))], unlinked)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    nodes: int  # estimated from a sample, if they are many
+    confidence: float
+    words: list[str]
+    examples: list[tuple[object, str]]  # ids and texts, the most typical first
+
+
+def candidates(scored_run: ScoredRun) -> list[Candidate]:
+    """The largest first."""
+    graph = scored_run.graph
+    rows = np.random.default_rng(0).permutation(scored_run.rows)
+    is_other = rows["predicted"] == scored_run.run.space.other
+    if graph is None or not is_other.any():
+        return []
+    others = rows[is_other][:_SAMPLE]
+    explainer = Explainer.of(scored_run.run, graph)
+    nodes = others["node"]
+    vectors = explainer.features.read(nodes).vectors if explainer else GraphReader(graph).vectors(nodes)
+    groups = _groups(vectors)
+    records = GraphReader(graph).records(np.append(nodes, rows["node"][~is_other][:_SAMPLE]), _TEXT_CHARS)
+    texts = [full_text(title, text) for _, title, text in records]
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    found = []
+    for places, words in zip(members, _typical_words(texts, members), strict=True):
+        typical = places[np.argsort(-vectors[places] @ vectors[places].mean(0))[:_EXAMPLES]]
+        examples = [(records[at, 0], texts[at][:_EXAMPLE_CHARS]) for at in typical]
+        size = round(len(places) * is_other.sum() / len(others))
+        found.append(Candidate(size, float(others["confidence"][places].mean()), words, examples))
+    return sorted(found, key=lambda candidate: -candidate.nodes)
+
+
+def _groups(vectors: np.ndarray) -> np.ndarray:
+    """Ward's clustering, cut where the silhouette is best."""
+    from scipy.cluster.hierarchy import fcluster, ward
+    from sklearn.metrics import pairwise_distances, silhouette_score
+
+    whole = np.zeros(len(vectors), int)
+    sizes = range(2, min(_MOST_GROUPS, len(vectors) // _NODES_A_GROUP) + 1)
+    if not sizes or not np.ptp(vectors, axis=0).any():
+        return whole
+    distances = pairwise_distances(vectors)
+    tree = ward(distances[np.triu_indices(len(vectors), 1)])
+    cuts = [cut for cut in (fcluster(tree, size, "maxclust") for size in sizes) if cut.max() > 1]
+    return max(cuts, key=lambda cut: silhouette_score(distances, cut, metric="precomputed"), default=whole)
+
+
+def _typical_words(texts: list[str], members: list[np.ndarray]) -> list[list[str]]:
+    """For each group, the words that many of its texts hold and few others do."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    from graphreact_ray.students.names import words_in
+
+    if not any(map(words_in, texts)):
+        return [[] for _ in members]
+    counter = CountVectorizer(analyzer=words_in, binary=True)
+    holds = counter.fit_transform(texts)
+    words = counter.get_feature_names_out()
+    overall = np.asarray(holds.mean(0)).ravel()
+    found = []
+    for places in members:
+        share = np.asarray(holds[places].mean(0)).ravel()
+        scores = share * np.log(np.maximum(share, 1e-9) / overall)
+        found.append([words[at] for at in np.argsort(-scores, kind="stable")[:_WORDS] if scores[at] > 0])
+    return found

@@ -10,17 +10,15 @@ from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
 from graphreact_ray.analysis.explain import explain_nodes
 from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.report import figures
-from graphreact_ray.analysis.report.candidates import candidates
-from graphreact_ray.analysis.report.figures import draw
+from graphreact_ray.analysis.report.figures import candidates, draw
 from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.scores import score
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.outputs import Output
 from graphreact_ray.runs.parts import COSTS, spent_tokens
-from graphreact_ray.runs.scoring import score_levels
+from graphreact_ray.runs.scoring import score, score_levels
 from graphreact_ray.runs.store import CALIBRATION
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location, as_list

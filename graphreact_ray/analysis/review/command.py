@@ -1,18 +1,21 @@
-"""`review`: choose nodes, and write them out."""
+"""`review`: choose nodes, and write what a person sees of each."""
 
 import csv
 import io
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from graphreact_ray.analysis.pages import render
-from graphreact_ray.analysis.review.cards import Card, cards_of
+from graphreact_ray.analysis.refs import ref_of
+from graphreact_ray.analysis.review.command import Card
 from graphreact_ray.analysis.review.reader import read_reviewed
 from graphreact_ray.errors import ConfigError, InputError, StorageError, logger
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import AUDIT, REVIEW
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.promise import LARGEST_AUDIT, USUAL_AUDIT
@@ -20,9 +23,9 @@ from graphreact_ray.labels.space import NO_CLASS_NAME
 from graphreact_ray.outputs import Output
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.reasoning.prompts import NO_FIT
+from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.selection.acquisition import for_review
-from graphreact_ray.selection.audits import for_audit
+from graphreact_ray.selection.reviews import for_audit, for_review
 from graphreact_ray.storage import Location, fingerprint
 from graphreact_ray.strategies.choice import open_learner
 from graphreact_ray.students.saved import stored_student
@@ -32,6 +35,10 @@ from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv, cell
 _TEACHING_NODES = 25
 _TEMPLATES = Path(__file__).parent / "templates"
 _COLUMNS = ("id", "text", "suggested", "label", "ref")
+_TEXT_CHARS = 2000
+_NEIGHBOUR_CHARS = 160
+_NEIGHBOURS = 8
+_LIKELIEST = 5
 
 
 def review(
@@ -134,3 +141,33 @@ def _write_page(output: Output, cards: list[Card], run: Run, is_audit: bool, des
         "cards": [vars(card) | {"cell": cell(card.id)} for card in cards],
     }
     output.write_text(render(_TEMPLATES, "review", data=data, title=stem, is_audit=is_audit))
+
+
+@dataclass
+class Card:
+    id: str
+    ref: str
+    title: str
+    text: str
+    likeliest: list[tuple[int, float]] = field(default_factory=list)  # class and probability; none in an audit
+    neighbours: list[dict[str, Any]] = field(default_factory=list)
+
+
+def cards_of(run: Run, graph: Graph, nodes: np.ndarray, purpose: str, with_neighbours: bool) -> list[Card]:
+    """An audit's cards hold nothing that the run predicted, since a suggestion would sway the person."""
+    reader = GraphReader(graph)
+    cards = [
+        Card(str(node_id), ref_of(purpose, node_id), title, text + ("…" if len(text) == _TEXT_CHARS else ""))
+        for node_id, title, text in reader.records(nodes, _TEXT_CHARS)
+    ]
+    if purpose != AUDIT:
+        store = run.store
+        probabilities = run.space.matrix(store.parts().rows_of(PREDICTIONS, nodes, store.selected()))
+        for card, row, best in zip(cards, probabilities, run.space.ranked(probabilities, _LIKELIEST), strict=True):
+            card.likeliest = [(number, round(float(row[number]), 3)) for number in best[best >= 0].tolist()]
+    if with_neighbours:
+        linked = reader.gather("sample", nodes, _NEIGHBOURS, 0)
+        records = reader.records(linked[linked != NO_NODE], _NEIGHBOUR_CHARS)
+        for at, (node_id, title, text) in zip(np.nonzero(linked != NO_NODE)[0], records, strict=True):
+            cards[at].neighbours.append({"id": str(node_id), "text": full_text(title, text)[:_NEIGHBOUR_CHARS]})
+    return cards

@@ -10,12 +10,11 @@ import pyarrow as pa
 from graphreact_ray.analysis.review.reader import IN_MEMORY, Reviewed, read_reviewed
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW
+from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW, annotate
 from graphreact_ray.labels.audit import UNANSWERED, Draw
 from graphreact_ray.labels.people import Label, People, reach
-from graphreact_ray.runs.setting_tables import annotate
 from graphreact_ray.runs.store import Store
-from graphreact_ray.selection.audits import for_audit
+from graphreact_ray.selection.reviews import for_audit
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import quoted
 

@@ -13,7 +13,6 @@ from graphreact_ray.analysis.refs import EXPORT, Ref, checksum, parse_ref
 from graphreact_ray.config.memory_tables import as_columns
 from graphreact_ray.errors import InputError, logger, nearest
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.reader import find_nodes, read_ids
 from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW, among
 from graphreact_ray.labels.people import Label
 from graphreact_ray.labels.resolve import SPREAD
@@ -135,7 +134,7 @@ def _without_predictions(found: list[tuple[_Row, int, str | None]], store: Store
 def _restore_ids(graph: Graph, rows: list[_Row]) -> None:
     """`ref` has the id as it was written. Only what a spreadsheet does to an id is undone."""
     changed = [row for row in rows if row.ref.id and row.id != row.ref.id]
-    for row, typed in zip(changed, find_nodes(graph, [row.id for row in changed]), strict=True):
+    for row, typed in zip(changed, graph.find([row.id for row in changed]), strict=True):
         written = str(row.ref.id)
         is_mangled = typed == NO_NODE and spreadsheet.could_become(written, row.id)
         if row.label and not (is_mangled or spreadsheet.is_same_value(written, row.id)):
@@ -148,13 +147,13 @@ def _restore_ids(graph: Graph, rows: list[_Row]) -> None:
 
 def _find(graph: Graph, rows: list[_Row]) -> list[int]:
     """Each row's node. An id that exists as it is typed wins. A row with no label may name none."""
-    nodes = find_nodes(graph, [row.id for row in rows])
+    nodes = graph.find([row.id for row in rows])
     lost = np.flatnonzero(nodes == NO_NODE)
     if len(lost):
         by_number = _numeric_ids(graph, [rows[at].id for at in lost])
         for at in lost:
             rows[at].id = by_number.get(spreadsheet.number_in(rows[at].id), spreadsheet.unescaped(rows[at].id))
-        nodes[lost] = find_nodes(graph, [rows[at].id for at in lost])
+        nodes[lost] = graph.find([rows[at].id for at in lost])
     for row, node in zip(rows, nodes, strict=True):
         if node == NO_NODE and row.label:
             raise InputError(
@@ -166,7 +165,7 @@ def _find(graph: Graph, rows: list[_Row]) -> list[int]:
 def _numeric_ids(graph: Graph, texts: list[str]) -> dict[float | None, str]:
     """For each of the texts that is a number, the one id with that value, such as `007` for `7`."""
     wanted = [number for number in map(spreadsheet.number_in, texts) if number is not None and abs(number) < 1e15]
-    ids = read_ids(graph).cast(TEXT)
+    ids = graph.column("id").cast(TEXT)
     ids = ids.filter(pc.match_substring_regex(ids, spreadsheet.NUMBER))
     numbers = np.asarray(pc.replace_substring(pc.utf8_ltrim(ids, "+"), ",", ".").cast(pa.float64()))
     matching = np.flatnonzero(np.isin(numbers, wanted))

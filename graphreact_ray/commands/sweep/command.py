@@ -1,24 +1,25 @@
-"""Running a sweep."""
+"""Running a sweep, beside a baseline with no LLM and a ceiling with true labels."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse
 
 from graphreact_ray.commands.planning import benchmark_wording, plan_run
 from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.commands.sweep import tables
-from graphreact_ray.commands.sweep.baseline import baseline_classes
 from graphreact_ray.commands.sweep.variants import Variant, variants_of
-from graphreact_ray.config.loading import Layer, load_config
-from graphreact_ray.config.secrets import dump_config
+from graphreact_ray.config.loading import Layer, dump_config, load_config
 from graphreact_ray.datasets.prepare import prepare_if_missing
 from graphreact_ray.datasets.published import published_name
 from graphreact_ray.errors import ConfigError, logger
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import MANIFEST, Graph
+from graphreact_ray.graph.shard import GraphShard
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.outputs import Output
@@ -31,6 +32,8 @@ from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
 _SETTINGS = "sweep.yaml"
 _WITH_CEILING = ("main", "policies", "ceiling")
+_HOPS = 10
+_OWN_WEIGHT = 0.2
 
 
 def sweep(
@@ -127,3 +130,24 @@ def _open(graphs: Sequence[Location], folder: Folder, settings: Sequence[Layer])
     if not opened:
         raise ConfigError("Give at least one graph to sweep.")
     return opened
+
+
+def baseline_classes(graph: Graph, compute: Compute) -> np.ndarray | None:
+    """Similarity to the class names, centred, then smoothed over the edges. Supplied vectors give none."""
+    if graph.manifest.embedder is None:
+        return None
+    with compute.embedder() as embed:
+        names = embed(graph.manifest.classes)
+    shards = range(graph.manifest.shards)
+    own = np.concatenate([graph.text_space.vectors(shard) @ names.T for shard in shards])
+    own -= own.mean(0)
+    edges = [
+        scipy.sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), (len(indptr) - 1, len(own)))
+        for indptr, indices in (GraphShard(graph, shard).csr for shard in shards)
+    ]
+    counts = np.concatenate([np.diff(rows.indptr) for rows in edges]).astype(np.float32)[:, None] + 1
+    scores = own
+    for _ in range(_HOPS):
+        around = (np.concatenate([rows @ scores for rows in edges]) + scores) / counts
+        scores = _OWN_WEIGHT * own + (1 - _OWN_WEIGHT) * around
+    return np.asarray(scores.argmax(1))

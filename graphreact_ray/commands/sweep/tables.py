@@ -11,8 +11,8 @@ import yaml
 
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED, Graph
-from graphreact_ray.labels.scores import paired_p_value, wilson_interval
 from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.runs.scoring import paired_p_value, wilson_interval
 from graphreact_ray.runs.stored_run import Run
 
 Row = dict[str, Any]

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.students.interface import Examples, Features, Student, TrainingSet, some_of
-from graphreact_ray.students.linear.correction import corrected
-from graphreact_ray.students.linear.imitation import imitating, remove_class_bias
+from graphreact_ray.students.linear.fitting import corrected, imitating, remove_class_bias
 from graphreact_ray.students.linear.model import Blend, OtherDetector, Taught, without_class
 from graphreact_ray.students.linear.other import fit_detector, untaught_detector
 from graphreact_ray.students.regression import Affine

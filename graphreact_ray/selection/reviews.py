@@ -1,4 +1,4 @@
-"""Which nodes a person is asked to review: those whose labels would teach most.
+"""Which nodes a person is asked to label: those that would teach most, or for an audit a uniform sample.
 
 Under a Gaussian process on the student's errors, the variance that a label would remove is known before the label is.
 Nodes are taken one by one for the variance that they remove from the uncertain nodes (Cohn et al., 1996).
@@ -9,18 +9,20 @@ from typing import Protocol
 
 import numpy as np
 
+from graphreact_ray.labels.audit import UNANSWERED, Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.store import Store
 
 _POOL = 10_000  # A random sample of this many stands for a large graph.
-_STREAM = 3  # of random numbers; `select.limit`, a teacher's questions and audits have their own
+_REVIEW_STREAM = 3  # of random numbers; `select.limit` and a teacher's questions have their own
 _RIDGE = 0.5  # This and `_INERTIA` give the process that the linear student corrects itself with.
 _INERTIA = 6.0
 _TWIN_COSINE = 0.85  # between two texts' centred vectors; above it a reviewer would see the same thing twice
 _LEAST_DOUBT = 1e-3  # so that a run which is sure of every node still has an order
 _BLOCK = 1000  # seen nodes that are compared with the pool at once
+_AUDIT_STREAM = 2
 
 
 class Seen(Protocol):
@@ -36,7 +38,7 @@ def for_review(store: Store, people: People, read: Callable[[np.ndarray], Seen],
     nodes = store.selected()
     free = np.setdiff1d(nodes, [*people.labels, *(node for draw in people.draws.values() for node in draw.nodes)])
     was_skipped = np.isin(free, people.skipped)
-    pool = np.sort(np.random.default_rng([seed, _STREAM, len(people.log)]).permutation(free[~was_skipped])[:_POOL])
+    pool = np.sort(np.random.default_rng([seed, _REVIEW_STREAM, len(people.log)]).permutation(free[~was_skipped])[:_POOL])
     probabilities = people.space.matrix(store.parts().rows_of(PREDICTIONS, pool, nodes))
     no_fit = [node for node, label in people.labels.items() if label == NO_CLASS]
     seen = np.union1d(np.array([*people.teaching, *no_fit], int), free[was_skipped])
@@ -98,3 +100,28 @@ class _Process:
         self._reach += shares**2 * self._reach[at] - 2 * shares * overlap
         self._variances -= shares**2 * total
         self._covariance -= np.outer(solved, solved / total)
+
+
+def for_audit(store: Store, people: People, count: int, seed: int | None = None) -> tuple[Draw, np.ndarray]:
+    """An audit, grown until `count` of its nodes lack an answer, and those nodes. By default it is the last one."""
+    if seed is None:
+        seed = people.audit.seed if people.audit else store.manifest.identity["select.seed"]
+    if seed in people.audits:
+        draw = people.draws[seed]
+    else:
+        given = {node: label for node, label in people.labels.items() if node not in people.checked}
+        begun = (
+            [node for node in people.draws[seed].nodes if node not in people.checked] if seed in people.draws else []
+        )
+        draw = Draw(seed=seed, planned=count, outside=sorted(people.checked), given=given, nodes=begun)
+    answers = people.answers(draw)
+
+    def awaited(draw: Draw) -> list[int]:
+        return [node for node in people.sample(draw) if answers.get(node, UNANSWERED) == UNANSWERED]
+
+    order = np.random.default_rng([seed, _AUDIT_STREAM, int(store.manifest.identity["graph"], 16)]).permutation(
+        store.selected()
+    )
+    more = order[~np.isin(order, [*draw.nodes, *draw.outside, *people.checked, *people.changed_since(draw)])]
+    draw = draw.model_copy(update={"nodes": draw.nodes + more[: max(0, count - len(awaited(draw)))].tolist()})
+    return draw, np.array(awaited(draw)[:count], np.int64)
