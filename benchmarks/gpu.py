@@ -22,8 +22,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from graphreact_ray.config.schema import Config, LLMConfig, TrainConfig
 from graphreact_ray.encoder.checkpoint import ENCODER, MANIFEST, CheckpointManifest, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.llm.backends import build_engine
 from graphreact_ray.llm.protocol import Choose, Generate, Reply, Request
 from graphreact_ray.reasoning.ports import Node

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import graphreact_ray as gr
-from graphreact_ray.execution.compute import Compute
+from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.students.constants import CascadeConstants, StudentConstants

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import graphreact_ray as gr
 from benchmarks.measures import answered_rightly, with_interval
-from graphreact_ray.commands.planning import plan_run
-from graphreact_ray.commands.run import run_in_session
+from graphreact_ray.commands.run import plan_run, run_in_session
 from graphreact_ray.execution.session import open_session
-from graphreact_ray.runs.parts import spent_tokens
 from graphreact_ray.runs.scoring import paired_p_value
+from graphreact_ray.runs.store import spent_tokens
 from graphreact_ray.storage import Folder
 
 NODES = 300

@@ -25,7 +25,7 @@ import graphreact_ray as gr
 from benchmarks.memory import peak, watch_memory
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.execution.shards import start_graph_shards, start_index_shards
-from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.retrieval.index import nearest_nodes
 from graphreact_ray.runtime.connection import connect

@@ -24,20 +24,18 @@ import ray
 import ray.data
 
 from graphreact_ray import Config, Graph, load_config
-from graphreact_ray.commands.planning import plan_run
-from graphreact_ray.commands.run import run_in_session
+from graphreact_ray.commands.run import plan_run, run_in_session
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.served_graph import ShardPorts
 from graphreact_ray.execution.session import Session, open_session
-from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.llm.protocol import Generate, Reply, Request
-from graphreact_ray.llm.token_engine import Continuation, NextToken
-from graphreact_ray.llm.tokens import Tokens
+from graphreact_ray.llm.tokens import Continuation, NextToken, Tokens
 from graphreact_ray.llm.vllm_engine import VLLMEngine
 from graphreact_ray.reasoning.policies import paper
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
+from graphreact_ray.runs.plan import select_nodes
 from graphreact_ray.storage import Folder
 
 DEFAULTS = ("llm.backend=vllm", "policy.name=paper", "select.limit=128", "calibration.nodes=0", "llm.max_replicas=1")

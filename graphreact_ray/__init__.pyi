@@ -2,7 +2,7 @@ from .analysis.explain import explain as explain
 from .analysis.export import export as export
 from .analysis.report.page import report as report
 from .analysis.review.command import review as review
-from .commands.demo.command import demo as demo
+from .commands.demo import demo as demo
 from .commands.doctor import doctor as doctor
 from .commands.estimate import estimate as estimate
 from .commands.info import info as info

@@ -30,11 +30,15 @@ class Output:
 
     @property
     def is_free(self) -> bool:
-        return self._may_replace(self._present())
+        return self._present() in [None, *self._noted()]
 
-    def check(self) -> None:
-        """Refuse early, before the work of making the content."""
-        self._check(self._present())
+    def check(self) -> str | None:
+        """Returns the digest of what may be replaced. Call it early too, before the work of making the content."""
+        present = self._present()
+        if present not in [None, *self._noted()]:
+            state = "has been changed since `{}` wrote it" if self._noted() else "is there, and `{}` did not write it"
+            raise InputError(f"{self} {state.format(self.command)}. Move or delete it, or give --out another name.")
+        return present
 
     def release(self) -> None:
         """Let the file be replaced as it is now, since all that it holds is kept elsewhere."""
@@ -45,21 +49,11 @@ class Output:
         """The note comes first and names both contents, so that a kill between the two writes blocks nothing."""
         with self.folder.writing(self.name) as path:
             yield path
-            present = self._present()
-            self._check(present)
-            self._note(present, Folder(path.parent).digest(path.name))
+            self._note(self.check(), Folder(path.parent).digest(path.name))
 
     def write_text(self, text: str, encoding: str = "utf-8") -> None:
         with self.writing() as path:
             path.write_text(text, encoding=encoding, newline="")
-
-    def _check(self, present: str | None) -> None:
-        if not self._may_replace(present):
-            state = "has been changed since `{}` wrote it" if self._noted() else "is there, and `{}` did not write it"
-            raise InputError(f"{self} {state.format(self.command)}. Move or delete it, or give --out another name.")
-
-    def _may_replace(self, present: str | None) -> bool:
-        return present in [None, *self._noted()]
 
     @property
     def _note_name(self) -> str:

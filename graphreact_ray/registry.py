@@ -1,6 +1,5 @@
 """Policies, students and teachers by the names that settings use. A user's program or file adds its own."""
 
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -28,9 +27,4 @@ class Registry(dict[str, Entry]):
                 f"Unknown {key}={name}. Did you mean {nearest(name, known)}? Choose from: {', '.join(known)}. "
                 "For one of your own, add --import FILE.py."
             )
-        module = sys.modules.get(self[name].__module__)
-        if module and name not in self._reserved:  # Workers may not be able to import it.
-            from ray import cloudpickle
-
-            cloudpickle.register_pickle_by_value(module)
         return self[name]

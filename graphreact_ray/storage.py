@@ -217,9 +217,7 @@ class Folder:
             cache = self._cache_for(name)
             if not cache.exists(name):
                 with cache._drafting(name) as draft:
-                    pafs.copy_files(
-                        self.path(name), str(draft), source_filesystem=self.filesystem, chunk_size=_REQUEST_BYTES
-                    )
+                    pafs.copy_files(self.path(name), str(draft), self.filesystem, chunk_size=_REQUEST_BYTES)
                     _publish(draft, Path(cache.path(name)))
             return cache
 

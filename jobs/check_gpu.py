@@ -13,7 +13,7 @@ import numpy as np
 
 import graphreact_ray as gr
 from graphreact_ray.cli.terminal import run_command
-from graphreact_ray.commands.demo.command import write_sample
+from graphreact_ray.commands.demo import write_sample
 from graphreact_ray.errors import RunError
 from graphreact_ray.llm.backends import CPU_MODEL
 from graphreact_ray.retrieval.index import IndexShard

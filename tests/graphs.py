@@ -35,3 +35,16 @@ def store_graph(folder, network, shards=1, vectors=None, **index):
         for shard in range(graph.manifest.index_shards):
             build_shard(graph.text_space, shard, trained)
     return graph
+
+
+class LocalShards:
+    """Shards in this process, called as their actors would be."""
+
+    def __init__(self, shards):
+        self._shards = shards
+
+    def __len__(self):
+        return len(self._shards)
+
+    async def call(self, shard, method, *arguments):
+        return getattr(self._shards[shard], method)(*arguments)

@@ -4,7 +4,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import RunError, StorageError
-from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.graph.reader import GraphShard
 from graphreact_ray.runtime import lease
 from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder

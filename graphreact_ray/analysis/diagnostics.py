@@ -13,7 +13,7 @@ from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.graph.format import UNLABELLED, Graph, VectorStore
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_derived_store
-from graphreact_ray.runs.parts import COSTS, TRACES, Parts
+from graphreact_ray.runs.store import COSTS, TRACES, Parts
 
 Trace = list[dict[str, Any]]
 _TRAJECTORIES = 4000
@@ -50,24 +50,18 @@ def diagnose(scored_run: ScoredRun) -> Diagnostics:
     traces = _sample(scored_run)
     graph = scored_run.graph
     labels = scored_run.labels
-    retrieval = {}
-    chance = None
-    recall = None
-    turns = {}
-    if graph is not None and labels is not None:
-        steps = [step for trace in traces for step in trace if step["retrieved"]]
-        numbers = iter(graph.find([other for step in steps for other in step["retrieved"]]).tolist())
-        for step in steps:
-            step["retrieved"] = [next(numbers) for _ in step["retrieved"]]
-        turns = _turns(traces, labels, scored_run.run.manifest.classes)
-        if not graph.manifest.labelled:
-            labels = np.full_like(labels, UNLABELLED)
-            labels[scored_run.rows["node"]] = scored_run.rows["predicted"]  # A failed node stays unlabelled.
-        shares = np.bincount(labels[labels != UNLABELLED]) / max(1, (labels != UNLABELLED).sum())
-        retrieval = _retrieval(steps, labels)
-        chance = float(shares @ shares)
-        recall = _recall(scored_run, graph, steps)
-    return Diagnostics(len(traces), retrieval, chance, recall, _refinement(traces), turns)
+    if graph is None or labels is None:
+        return Diagnostics(len(traces), {}, None, None, _refinement(traces), {})
+    steps = [step for trace in traces for step in trace if step["retrieved"]]
+    numbers = iter(graph.find([other for step in steps for other in step["retrieved"]]).tolist())
+    for step in steps:
+        step["retrieved"] = [next(numbers) for _ in step["retrieved"]]
+    classes = scored_run.likely_classes
+    shares = np.bincount(classes[classes != UNLABELLED]) / max(1, (classes != UNLABELLED).sum())
+    retrieval = (_retrieval(steps, classes), float(shares @ shares), _recall(scored_run, graph, steps))
+    return Diagnostics(
+        len(traces), *retrieval, _refinement(traces), _turns(traces, labels, scored_run.run.space.classes)
+    )
 
 
 def _sample(scored_run: ScoredRun) -> list[Trace]:

@@ -122,7 +122,5 @@ def _separation(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
     is_new = np.arange(len(old) + len(new)) >= len(old)
     departures = (is_new - is_new.mean())[:, None]
     scores = CentredRidge(np.vstack([old, new]), penalty=1.0).left_out(departures)[:, 0]
-    test = mannwhitneyu(
-        scores[is_new], scores[~is_new], use_continuity=False, alternative="greater", method="asymptotic"
-    )
+    test = mannwhitneyu(scores[is_new], scores[~is_new], alternative="greater", method="asymptotic")
     return float(test.statistic / (len(old) * len(new))), float(test.pvalue)

@@ -1,22 +1,22 @@
-"""`explain`: everything that a run knows about one node, gathered for the report too, and as text."""
+"""`explain`: why a node got its label, in one sentence and in full. It is worked out from the run, never by an LLM."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.analysis.explain import Mention, NodeExplanation
-from graphreact_ray.analysis.reasons import Reasons
+from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import among
-from graphreact_ray.labels.resolve import BY_PERSON
+from graphreact_ray.labels.annotations import aligned, among
+from graphreact_ray.labels.resolve import BY_PERSON, SPREAD
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runs.parts import PREDICTIONS
+from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
 from graphreact_ray.students.explanation import Explainer
@@ -28,58 +28,7 @@ _ANSWERS_SHOWN = 3
 _TEXT_CHARS = 600
 _TITLE_CHARS = 100
 _CLASSES_SHOWN = 5
-
-
-def explain(run: Location, node_id: str | int, graph: Location | None = None) -> str:
-    """Why a node got its label. Give `graph` if it has moved since the run."""
-    opened = Run.open(run)
-    some: list[object] = []
-    for part, rows in opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]):
-        some = some or rows["node_id"][:3].to_pylist()
-        for node in rows["node_index"].filter(pc.equal(rows["node_id"].cast(TEXT), str(node_id))).to_pylist():
-            (explanation,) = explain_nodes(opened, opened.graph_if_there(graph), [(part, node)])
-            return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
-    known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
-    raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
-
-
-def _lines(explanation: NodeExplanation) -> Iterator[str]:
-    row = explanation.row
-    no_label = "no class" if row["status"] == "ok" else "failed"
-    yield f"Node {row['node_id']}: " + (f"{row['label']} ({row['confidence']:.0%})" if row["label"] else no_label)
-    yield from filter(None, [explanation.text, row["error"] and f"Error: {row['error']}"])
-    yield ""
-    for step in explanation.steps:
-        yield f"{step['step']:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}"
-        yield from (_INDENT + _mention(other) for other in step["retrieved"])
-        yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
-    if explanation.overruled:
-        final = row["label"] or no_label
-        yield f"The final label, {final}, differs from the teacher's answer, {explanation.overruled}."
-    if row["stop_reason"] not in (BY_PERSON, "spread", "completed"):
-        yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
-    elif row["stop_reason"] == "spread":
-        yield "The label was spread: it is not the LLM's answer for this node."
-    yield f"Reason: {explanation.reason}"
-    if explanation.prior and row["stop_reason"] != BY_PERSON:
-        yield "Before any LLM answer, the prior said {} ({:.0%}).".format(*explanation.prior)
-        agrees = any(other.answer == row["label"] for other in explanation.similar_answers)
-        similar = "The most similar nodes with an answer" + (":" if agrees else ", none of which has this label:")
-        for title, others in (
-            ("It mixed the node's text with that of the nodes around it, such as:", explanation.neighbours),
-            (similar, explanation.similar_answers),
-        ):
-            if others:
-                yield title
-                yield from (f"  {_mention(other)}" for other in others)
-    yield from ["", *(f"{share:>7.1%}  {name}" for name, share in explanation.likeliest)]
-    for level, (name, share) in enumerate(explanation.parents, 1):
-        yield f"{share:>7.1%}  {name}, with all below it (level {level})"
-
-
-def _mention(other: Mention) -> str:
-    answer = f" -> {other.answer}" if other.answer else ""
-    return f"[{other.id}] {other.title}{answer}" + (" (from a person)" if other.by_person else "")
+_READ = {"topological": "its neighbours", "semantic": "similar nodes"}
 
 
 @dataclass
@@ -116,6 +65,105 @@ class NodeExplanation:
         return retrieved + self.neighbours + self.similar_answers
 
 
+class Reasons:
+    def __init__(self, run: Run, graph: Graph | None) -> None:
+        self._space = run.space
+        self.parts = run.store.parts()
+        self.explainer = Explainer.of(run, graph) if graph else None
+
+    def answers(self, part: int, nodes: np.ndarray) -> tuple[pa.Table, pa.Table]:
+        """For each of some ascending nodes of a part its last annotation, or nulls; and the steps that led to those."""
+        answers = aligned(self.parts.table(ANNOTATIONS, part, ["node_index", "label", "by", "purpose", "round"]), nodes)
+        steps = self.parts.table(TRACES, part).filter(among(nodes))
+        rounds = answers["round"].take(np.searchsorted(nodes, steps["node_index"]))
+        return answers, steps.filter(pc.equal(steps["round"], rounds))
+
+    def of(self, rows: pa.Table, answers: pa.Table, steps: pa.Table) -> Iterator[str]:
+        """For some predictions, with their `answers`."""
+        has_read: dict[int, dict[str, None]] = {}  # by node that the LLM answered
+        asked = steps.filter(pc.field("action") != RECORDED).select(["node_index", "action", "retrieved", "documents"])
+        for step in asked.to_pylist():
+            read = has_read.setdefault(step["node_index"], {"its text": None})
+            if step["retrieved"] or step["documents"]:
+                otherwise = "documents of the corpus" if step["documents"] else "other nodes"
+                read[_READ.get(step["action"], otherwise)] = None
+        columns = [rows[name].to_pylist() for name in ("node_index", "label", "stop_reason", "error")]
+        columns += [answers.to_pylist(), self._supports(rows)]
+        for node, label, stop_reason, error, said, support in zip(*columns, strict=True):
+            teacher = "The LLM answered" if node in has_read else f"{said['by']} answered"
+            teacher = "A recorded answer says" if said["purpose"] == RECORDED else teacher
+            if stop_reason == BY_PERSON:
+                yield "A person gave this label." if label else "A person found that no class fits."
+            elif label is None:
+                yield f"It has no label, since its trajectory failed: {' '.join(error.split()).rstrip('.')}."
+            elif said["label"] is None:
+                yield f"{support[0].upper()}{support[1:]}."
+            elif said["label"] != label:
+                yield f"{teacher} {said['label']}, but {support}."
+            elif node in has_read:
+                yield f"{teacher} {label} after reading {_listed(list(has_read[node]))}."
+            else:
+                yield f"{teacher} {label}."
+
+    def _supports(self, rows: pa.Table) -> Iterator[str]:
+        labels = self._space.numbers(rows["label"])
+        if self.explainer:
+            return self.explainer.clauses(np.asarray(rows["node_index"]), labels)
+        return (f"the student, a classifier over all nodes, ranks {self._space.classes[c]} first" for c in labels)
+
+
+def explain(run: Location, node_id: str | int, graph: Location | None = None) -> str:
+    """Why a node got its label. Give `graph` if it has moved since the run."""
+    opened = Run.open(run)
+    some: list[object] = []
+    for part, rows in opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]):
+        some = some or rows["node_id"][:3].to_pylist()
+        for node in rows["node_index"].filter(pc.equal(rows["node_id"].cast(TEXT), str(node_id))).to_pylist():
+            (explanation,) = explain_nodes(opened, opened.graph_if_there(graph), [(part, node)])
+            return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
+    known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
+    raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
+
+
+def _lines(explanation: NodeExplanation) -> Iterator[str]:
+    row = explanation.row
+    no_label = "no class" if row["status"] == "ok" else "failed"
+    yield f"Node {row['node_id']}: " + (f"{row['label']} ({row['confidence']:.0%})" if row["label"] else no_label)
+    yield from filter(None, [explanation.text, row["error"] and f"Error: {row['error']}"])
+    yield ""
+    for step in explanation.steps:
+        yield f"{step['step']:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}"
+        yield from (_INDENT + _mention(other) for other in step["retrieved"])
+        yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
+    if explanation.overruled:
+        final = row["label"] or no_label
+        yield f"The final label, {final}, differs from the teacher's answer, {explanation.overruled}."
+    if row["stop_reason"] not in (BY_PERSON, SPREAD, "completed"):
+        yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
+    elif row["stop_reason"] == SPREAD:
+        yield "The label was spread: it is not the LLM's answer for this node."
+    yield f"Reason: {explanation.reason}"
+    if explanation.prior and row["stop_reason"] != BY_PERSON:
+        yield "Before any LLM answer, the prior said {} ({:.0%}).".format(*explanation.prior)
+        agrees = any(other.answer == row["label"] for other in explanation.similar_answers)
+        similar = "The most similar nodes with an answer" + (":" if agrees else ", none of which has this label:")
+        for title, others in (
+            ("It mixed the node's text with that of the nodes around it, such as:", explanation.neighbours),
+            (similar, explanation.similar_answers),
+        ):
+            if others:
+                yield title
+                yield from (f"  {_mention(other)}" for other in others)
+    yield from ["", *(f"{share:>7.1%}  {name}" for name, share in explanation.likeliest)]
+    for level, (name, share) in enumerate(explanation.parents, 1):
+        yield f"{share:>7.1%}  {name}, with all below it (level {level})"
+
+
+def _mention(other: Mention) -> str:
+    answer = f" -> {other.answer}" if other.answer else ""
+    return f"[{other.id}] {other.title}{answer}" + (" (from a person)" if other.by_person else "")
+
+
 def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int]]) -> list[NodeExplanation]:
     """Each node is given as its part's number and its own."""
     reasons = Reasons(run, graph)
@@ -137,17 +185,15 @@ def _from_part(space: LabelSpace, reasons: Reasons, part: int, node: int) -> Nod
     parents = [(level.classes[place], float(total)) for level, (place,), (total,) in decided]
     (reason,) = reasons.of(rows, answers, trace)
     answer = answers["label"][0].as_py()
-    return NodeExplanation(
-        row, steps, ranked[:_CLASSES_SHOWN], parents, reason, answer if answer != row["label"] else None
-    )
+    overruled = answer if answer != row["label"] else None
+    return NodeExplanation(row, steps, ranked[:_CLASSES_SHOWN], parents, reason, overruled)
 
 
 def _add_influences(explainer: Explainer, explanations: list[NodeExplanation]) -> None:
     nodes = np.array([explanation.node for explanation in explanations])
     neighbours = explainer.features.reader.gather("neighbours", nodes, _NEIGHBOURS_SHOWN * explainer.uses_neighbours)
-    for explanation, linked, guess, confidence, nearest in zip(
-        explanations, neighbours, *explainer.guesses(nodes, _ANSWERS_SHOWN), strict=True
-    ):
+    guesses = explainer.guesses(nodes, _ANSWERS_SHOWN)
+    for explanation, linked, guess, confidence, nearest in zip(explanations, neighbours, *guesses, strict=True):
         explanation.prior = (explainer.run.space.classes[guess], float(confidence))
         explanation.neighbours = [Mention("", other) for other in linked[linked != NO_NODE].tolist()]
         explanation.similar_answers = [Mention(*other) for other in nearest]
@@ -166,3 +212,7 @@ def _add_texts(graph: Graph, explanations: list[NodeExplanation]) -> None:
     records = reader.records([explanation.node for explanation in explanations], _TEXT_CHARS)
     for explanation, (_, title, text) in zip(explanations, records, strict=True):
         explanation.text = full_text(title, text) + ("…" if len(text) == _TEXT_CHARS else "")
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.audit import UNANSWERED, Audit
 from graphreact_ray.labels.resolve import BY_PERSON
-from graphreact_ray.runs.parts import PREDICTIONS
 from graphreact_ray.runs.scoring import paired_p_value, true_labels
+from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.tables.rows import TEXT
 
@@ -59,6 +59,15 @@ class ScoredRun:
         rows["by_person"][places] = False
         return rows
 
+    @cached_property
+    def likely_classes(self) -> np.ndarray:
+        """By node: the true class if the graph has labels, else the predicted one. `NO_NODE` has none."""
+        if self.graph and self.graph.manifest.labelled:
+            return self.graph.true_labels()
+        classes = np.full((self.graph.manifest.nodes if self.graph else self.rows["node"].max()) + 2, UNLABELLED)
+        classes[self.rows["node"]] = self.rows["predicted"]
+        return classes
+
     def _records(self, number: int, table: pa.Table) -> np.ndarray:
         rows = np.empty(len(table), _ROW)
         rows["node"] = table["node_index"]
@@ -103,12 +112,7 @@ def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comp
             rows["truth"] = np.where(rows["truth"] == UNLABELLED, partner["truth"], rows["truth"])
     scored = (one["truth"] != UNLABELLED) & (one["truth"] == other["truth"]) & ~one["by_person"] & ~other["by_person"]
     right, also = ((rows["predicted"] == rows["truth"])[scored] for rows in (one, other))
-    return Comparison(
-        shared=len(one),
-        agreement=float((one["predicted"] == other["predicted"]).mean()),
-        scored=len(right),
-        accuracies=(float(right.mean()), float(also.mean())) if len(right) else None,
-        only_first=int((right & ~also).sum()),
-        only_second=int((also & ~right).sum()),
-        on_audit=on_audit,
-    )
+    agreement = float((one["predicted"] == other["predicted"]).mean())
+    accuracies = (float(right.mean()), float(also.mean())) if len(right) else None
+    alone = (int((right & ~also).sum()), int((also & ~right).sum()))
+    return Comparison(len(one), agreement, len(right), accuracies, *alone, on_audit)

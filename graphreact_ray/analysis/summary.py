@@ -37,14 +37,9 @@ def _with_interval(figures: Mapping[str, Any], nodes: int) -> str:
 
 
 def show_learned(changes: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
-    fields = {
-        "new labels": changes["new_labels"],
-        "replaced labels": changes["replaced_labels"],
-        "labels that teach": changes["teaching_labels"],
-        "nodes that they corrected": changes["corrected"],
-        "other nodes changed": changes["others_changed"],
-        "largest moves": changes["largest_moves"],
-    }
+    names = {"teaching_labels": "labels that teach", "corrected": "nodes that they corrected"}
+    names["others_changed"] = "other nodes changed"
+    fields = {names.get(key, key): value for key, value in changes.items() if key != "audit"}
     show_fields(fields | _accuracies(metrics))
 
 

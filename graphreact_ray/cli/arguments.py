@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import runpy
 import sys
 import traceback
@@ -87,9 +88,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    dotted = [
-        word for word in words if is_override(word) and "." in word.split("=")[0] and words[0] not in _NO_SETTINGS
-    ]
+    dotted = [word for word in words if re.match(r"\w[\w-]*\.[\w.-]*=", word) and words[0] not in _NO_SETTINGS]
     arguments, rest = _parser().parse_known_args([word for word in words if word not in dotted])
     return run_command(lambda: _call(vars(arguments), [*dotted, *rest]))
 

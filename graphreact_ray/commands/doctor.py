@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator
 
-from graphreact_ray.commands.planning import policy_of
+from graphreact_ray.commands.run import policy_of
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config, LLMConfig
 from graphreact_ray.datasets.prepare import prepare_if_missing
@@ -13,6 +13,7 @@ from graphreact_ray.execution.pool import EnginePool
 from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
 from graphreact_ray.graph.format import MANIFEST
 from graphreact_ray.llm import backends
+from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.llm.protocol import Choose, Prompt
 from graphreact_ray.models import check_access
 from graphreact_ray.runtime import cluster, tasks
@@ -24,10 +25,7 @@ _QUESTION = Choose(Prompt(("Is a violin an instrument or a fruit?",), "It is"), 
 
 
 def doctor(
-    graph: Location | None = None,
-    out: Location | None = None,
-    *settings: Layer,
-    engine: backends.EngineFactory | None = None,
+    graph: Location | None = None, out: Location | None = None, *settings: Layer, engine: EngineFactory | None = None
 ) -> dict[str, str]:
     """What each check found. The first that fails raises the error that a job would have ended with."""
     config = load_config(*settings)
@@ -63,7 +61,7 @@ def _logged(checks: Iterator[tuple[str, str]]) -> dict[str, str]:
 
 
 def _checks(
-    config: Config, llm: LLMConfig, graph: Location | None, out: Location | None, engine: backends.EngineFactory | None
+    config: Config, llm: LLMConfig, graph: Location | None, out: Location | None, engine: EngineFactory | None
 ) -> Iterator[tuple[str, str]]:
     yield "cluster", f"{cluster.cpus()} CPUs and {cluster.gpus():g} GPUs are up"
     yield "storage", _try_storage(graph, out)

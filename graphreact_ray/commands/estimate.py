@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.commands.planning import plan_command
+from graphreact_ray.commands.run import plan_command
 from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE, PriceConfig
 from graphreact_ray.errors import BudgetSpent, StorageError
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.runs.parts import ANNOTATIONS, spent_tokens
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.starting import start_or_resume
-from graphreact_ray.runs.store import CALIBRATION, SIDE_PART, Store
+from graphreact_ray.runs.store import ANNOTATIONS, CALIBRATION, SIDE_PART, Store, spent_tokens
 from graphreact_ray.storage import Folder, Location, cache_folder
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner

@@ -16,9 +16,8 @@ def info(graph: Location) -> dict[str, Any]:
         return manifest.model_dump(exclude={"data", "statistics"}) | manifest.statistics
     run = Run.open(graph)
     said = run.annotations(["kind", "by", "label"]).filter(HAS_LABEL).group_by(["kind", "by"], use_threads=False)
-    counts = {
-        f"{row['by']} ({row['kind']})": row["label_count"] for row in said.aggregate([("label", "count")]).to_pylist()
-    }
+    rows = said.aggregate([("label", "count")]).to_pylist()
+    counts = {f"{row['by']} ({row['kind']})": row["label_count"] for row in rows}
     facts = run.manifest.model_dump(include={"format", "strategy", "graph", "classes", "nodes"})
     facts |= {"policy": run.manifest.identity["policy.name"], "finished": run.is_finished, "annotations": counts}
     return facts | (run.metrics if run.is_finished else {"predictions": len(run.store.selected())})

@@ -12,18 +12,18 @@ from graphreact_ray.config.schema import APPLY, Config, EvidenceConfig
 from graphreact_ray.errors import ConfigError, GraphReActError, InputError, logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.labels.annotations import KNOWN, PERSON, annotate, latest
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace
 from graphreact_ray.runs.evidence import Carrier, Evidence, earlier_graph
-from graphreact_ray.runs.migrations import open_store
+from graphreact_ray.runs.migrations import migrate, open_store
+from graphreact_ray.runs.plan import select_nodes
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
 from graphreact_ray.runs.scoring import write_metrics
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
 from graphreact_ray.runs.starting import new_run, record_inputs, version_to_resume
-from graphreact_ray.runs.store import MANIFEST, METRICS, Store
+from graphreact_ray.runs.store import MANIFEST, METRICS
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.runtime.lease import LEASE, lease
+from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.strategies import apply
 from graphreact_ray.strategies.choice import student_of
@@ -53,16 +53,19 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
     fitted, memory = student_of(earlier, old)
     check_same_vectors(earlier, opened, fitted.manifest)
     with lease(folder), open_session(config) as session:
-        identity = _identity(folder, earlier.store, opened, config, nodes)
+        identity = _identity(folder, earlier, opened, config, nodes)
         if folder.exists(METRICS):
             logger.info("%s is finished already", folder)
             return Run.open(folder)
-        for name in set(folder.names()) - {MANIFEST, LEASE}:  # An unfinished one holds nothing that was paid for.
-            folder.delete(name)
         carrier = Carrier(earlier, opened, space, [], old)
         labels = _with_remembered(carrier, carrier.labels(), memory, fitted.manifest.classes)
-        evidence = Evidence(_descriptions(earlier), labels, carrier.answers(), carrier.warnings)
+        descriptions = {}
+        with suppress(GraphReActError):  # Only a review's page shows them.
+            descriptions = earlier.store.descriptions()
+        evidence = Evidence(descriptions, labels, carrier.answers(), carrier.warnings)
         store = new_run(folder, APPLY, identity, opened, space, len(nodes))
+        if folder.exists(MANIFEST):
+            store = migrate(open_store(folder), opened, nodes)
         record_inputs(store, opened, config, evidence)
         with store.timed():
             learner = Learner(session.compute(opened), store, nodes, store.people(), fitted)
@@ -76,33 +79,27 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
 
 def _config(earlier: Run, given: Config) -> Config:
     if given.evidence != EvidenceConfig():
-        raise ConfigError(
-            "`predict` takes no evidence. Give labels to `learn` afterwards, and the rest to a new `run`."
-        )
+        raise ConfigError("`predict` takes no evidence. Give labels to `learn` later, and the rest to a new `run`.")
     if given.policy.replace(levels=None) != Config().policy:
-        logger.warning(
-            "`predict` keeps the policy of %s. Of the policy's settings, only levels applies.", earlier.folder
-        )
+        logger.warning(f"`predict` keeps the policy of {earlier.folder}. Of its settings, only policy.levels applies.")
     before = earlier.store.config()
     policy = before.policy.replace(levels=given.policy.levels or before.policy.levels)
-    return without_unread_columns(
-        before.replace(policy=policy, **{name: getattr(given, name) for name in _OWN_SECTIONS})
-    )
+    own = {name: getattr(given, name) for name in _OWN_SECTIONS}
+    return without_unread_columns(before.replace(policy=policy, **own))
 
 
-def _identity(folder: Folder, earlier: Store, graph: Graph, config: Config, nodes: np.ndarray) -> dict[str, Any]:
+def _identity(folder: Folder, earlier: Run, graph: Graph, config: Config, nodes: np.ndarray) -> dict[str, Any]:
     """A run that is in the folder already must have the same."""
     own: dict[str, Any] = {f"select.{name}": value for name, value in config.select if name != "ids"}
     own["select.ids"] = config.select.ids and fingerprint(nodes.tolist())
     own["graph"] = graph.manifest.fingerprint
-    own[_ORIGIN] = fingerprint(
-        earlier.manifest.fingerprint, len(earlier.people().log), student_digest(earlier.student())
-    )
+    learned = student_digest(earlier.store.student()) or earlier.metrics["llm_calls"]
+    own[_ORIGIN] = fingerprint(earlier.manifest.fingerprint, len(earlier.store.people().log), learned)
     if folder.exists(MANIFEST):
         began = open_store(folder).manifest.identity
-        if _ORIGIN not in began or (folder.exists(METRICS) and began[_ORIGIN] != own[_ORIGIN]):
+        if began.get(_ORIGIN) != own[_ORIGIN]:
             raise InputError(f"{folder} was not predicted from {earlier.folder} as it is now. Give --out a new folder.")
-        check_same(folder, {key: began[key] for key in own if key != _ORIGIN}, own)
+        check_same(folder, {key: began[key] for key in own}, own)
     return earlier.manifest.identity | own
 
 
@@ -114,10 +111,3 @@ def _with_remembered(carrier: Carrier, labels: pa.Table, memory: pa.Table, class
     names = theirs.names(theirs.decide(theirs.matrix(memory.filter(is_back)))[0]).fill_null(NO_CLASS_NAME)
     columns = {"label": names, "confidence": 1.0, "by": str(carrier.run.folder), "kind": PERSON, "purpose": KNOWN}
     return latest(pa.concat_tables([labels, annotate(carrier.graph, carrier.space, nodes[is_back], **columns)]))
-
-
-def _descriptions(earlier: Run) -> dict[str, str]:
-    """Only a review's page shows them."""
-    with suppress(GraphReActError):
-        return earlier.store.descriptions()
-    return {}

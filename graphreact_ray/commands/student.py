@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from graphreact_ray.commands.student import SavedStudent
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.labels.space import LabelSpace, likeliest
@@ -20,18 +19,6 @@ from graphreact_ray.storage import Folder, Location
 from graphreact_ray.strategies.choice import student_of
 from graphreact_ray.students.interface import Features
 from graphreact_ray.students.saved import STUDENT_FILE, Fitted
-
-
-def student(run: Location, out: Location, graph: Location | None = None) -> SavedStudent:
-    """Write the run's student to `out`, with no text or id of any node. Give `graph` if it has moved."""
-    opened = Run.open(run)
-    folder = Folder(out)
-    check_is_own_or_empty(folder, STUDENT_FILE, "student")
-    if str(folder) == str(opened.folder / STUDENT):
-        raise ConfigError(f"{folder} holds the run's own files. Give --out a folder elsewhere.")
-    fitted, _ = student_of(opened, graph)
-    fitted.save(folder)
-    return SavedStudent(folder)
 
 
 class SavedStudent:
@@ -56,9 +43,7 @@ class SavedStudent:
         own = self._vectors(list(texts))
         around = [[]] * len(own) if neighbours is None else list(map(_as_list, neighbours))
         if len(around) != len(own):
-            raise InputError(
-                f"There are {len(own):,} texts and {len(around):,} lists of neighbours. Give one for each."
-            )
+            raise InputError(f"There are {len(own):,} texts and {len(around):,} lists of neighbours. Give one each.")
         nodes = Features.of(self._fitted.prior, own, self._smoothed(own, around))
         return self._fitted.manifest.recalibration(self._fitted.probabilities(nodes, self.classes))
 
@@ -108,6 +93,18 @@ class SavedStudent:
         texts = list(map(_text, items))
         distinct = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         return np.asarray(self._embedder.embed(list(distinct))[[distinct[text] for text in texts]])
+
+
+def student(run: Location, out: Location, graph: Location | None = None) -> SavedStudent:
+    """Write the run's student to `out`, with no text or id of any node. Give `graph` if it has moved."""
+    opened = Run.open(run)
+    folder = Folder(out)
+    check_is_own_or_empty(folder, STUDENT_FILE, "student")
+    if str(folder) == str(opened.folder / STUDENT):
+        raise ConfigError(f"{folder} holds the run's own files. Give --out a folder elsewhere.")
+    fitted, _ = student_of(opened, graph)
+    fitted.save(folder)
+    return SavedStudent(folder)
 
 
 def _cells(columns: Mapping[str, Any], name: str) -> Any:

@@ -75,9 +75,7 @@ def read_layer(layer: Layer) -> tuple[str, dict[str, Any]]:
         origin = f"{path}: "
         values = _read_file(path)
     else:
-        raise ConfigError(
-            f'Settings cannot be a {type(layer).__name__}. Give it a key, as in {{"evidence.labels": ...}}.'
-        )
+        raise ConfigError(f'Settings cannot be a {type(layer).__name__}. Give it a key: {{"evidence.labels": ...}}.')
     return origin, dict(_flatten(values, origin))
 
 

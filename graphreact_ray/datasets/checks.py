@@ -15,9 +15,8 @@ import pyarrow.compute as pc
 from graphreact_ray.datasets.source import Source, SuppliedVectors
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.tables.columns import NEO4J_LABEL, class_positions, positions
 from graphreact_ray.tables.files import MAX_TEXT_BYTES
-from graphreact_ray.tables.rows import TEXT, Problems, Rows, quoted
+from graphreact_ray.tables.rows import NEO4J_LABEL, TEXT, Problems, Rows, class_positions, positions, quoted
 
 _NODES = pa.schema(dict.fromkeys(("id", "title", "text", "split", "label"), TEXT))
 _TEXT_EDGES = pa.schema({"src": TEXT, "dst": TEXT})
@@ -62,11 +61,8 @@ def _spool_nodes(
         for rows in source.nodes:
             integers = integers and pa.types.is_signed_integer(rows.table["id"].type)
             file = rows.file
-            given = {
-                name: rows.table[name] if name in rows.table.column_names else pa.nulls(len(rows.table))
-                for name in _NODES.names
-            }
-            text = {name: column.cast(TEXT).fill_null("") for name, column in given.items()}
+            given = dict(zip(rows.table.column_names, rows.table.columns, strict=True))
+            text = {name: given.get(name, pa.nulls(len(rows.table))).cast(TEXT).fill_null("") for name in _NODES.names}
             text["label"] = _as_listed(pc.utf8_normalize(text["label"], "NFC"), rows, classes, problems)
             table = pa.table(text, schema=_NODES)
             size = np.asarray(pc.add(pc.binary_length(table["title"]), pc.binary_length(table["text"])))
@@ -156,9 +152,7 @@ def _pairs(rows: Rows, ids: pa.Array, problems: Problems) -> np.ndarray:
 
 def check_classes(rows: Rows, problems: Problems) -> list[str]:
     if len(rows.table) > MAX_CLASSES:
-        raise InputError(
-            f"{rows.file} lists {len(rows.table):,} classes, and the limit is {MAX_CLASSES:,}. Group them."
-        )
+        raise InputError(f"{rows.file} lists {len(rows.table):,} classes; the limit is {MAX_CLASSES:,}. Group them.")
     classes: dict[str, int] = {}
     for row, given in enumerate(rows.table["name"].to_pylist()):
         name = unicodedata.normalize("NFC", given.strip())

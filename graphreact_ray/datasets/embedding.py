@@ -18,8 +18,7 @@ import ray
 from graphreact_ray.config.schema import ENGLISH_EMBEDDER, MULTILINGUAL_EMBEDDER, Config, EmbeddingConfig
 from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.graph.format import NO_NODE, Graph, Manifest, embedding_differences, unit_rows
-from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.graph.shard import DIGEST, text_digests
+from graphreact_ray.graph.reader import DIGEST, GraphReader, text_digests
 from graphreact_ray.graph.versions import versions_in
 from graphreact_ray.models import check_unchanged, model_file, revision_of
 from graphreact_ray.reasoning.ports import full_text
@@ -92,9 +91,8 @@ def _plan_actors(nodes: int, config: Config) -> tuple[float, int]:
     work_seconds = nodes / _NODES_A_GPU_SECOND
     useful = cluster.worth_having(int(cluster.gpus() / gpus), work_seconds, start_seconds)
     replicas = min(parts, settings.replicas or useful)
-    logger.info(
-        "Plan: embedding is about %s of one GPU's work. GPU actors: %d", cluster.spell_seconds(work_seconds), replicas
-    )
+    work = cluster.spell_seconds(work_seconds)
+    logger.info(f"Plan: embedding is about {work} of one GPU's work. GPU actors: {replicas}")
     return gpus, replicas
 
 
@@ -188,13 +186,10 @@ def is_english(nodes: pa.Table) -> bool:
     some = np.random.default_rng(0).permutation(len(nodes))[:_TEXTS]
     rows = (nodes.select(["title", "text"]).slice(at, 1).to_pylist()[0] for at in some)
     words = [word for row in rows for word in full_text(row["title"], row["text"])[:_TEXT_CHARS].split()]
-    passages = textwrap.wrap(
-        " ".join(dict.fromkeys(word for word in words if word.isalpha() or not word.isascii())), _PASSAGE_CHARS
-    )
-    is_foreign = [
-        chardet.detect(passage.encode())["language"] != "en" and (len(passages) > 2 or not passage.isascii())
-        for passage in passages
-    ]
+    prose = " ".join(dict.fromkeys(word for word in words if word.isalpha() or not word.isascii()))
+    passages = textwrap.wrap(prose, _PASSAGE_CHARS)
+    telling = [passage for passage in passages if len(passages) > 2 or not passage.isascii()]
+    is_foreign = [chardet.detect(passage.encode())["language"] != "en" for passage in telling]
     return sum(is_foreign) <= _FOREIGN_SHARE * len(passages)
 
 

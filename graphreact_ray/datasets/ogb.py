@@ -12,17 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.dataset
 import yaml
 
 from graphreact_ray.config.schema import SourceConfig
-from graphreact_ray.datasets.download import download, unpack
+from graphreact_ray.datasets.published import download, unpack
 from graphreact_ray.datasets.source import Source, class_rows
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.files import MAX_TEXT_BYTES, open_bytes, open_text
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Rows
+from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Rows, Wanted
 
 _URL = "https://snap.stanford.edu/ogb/data/nodeproppred/{}.zip"
 _REMEDY = "Delete the folder and run the same command again, or restore it from OGB's archive."
@@ -103,9 +103,7 @@ def find_text(name: str, folders: Sequence[Path], mirror: str | None) -> Callabl
     """A function from OGB's folder and the number of nodes to their text. It fails now if there is none."""
 
     def find(*names: str) -> Path | None:
-        places = (
-            folder / inner / file for folder in folders for inner in ("", "raw", "Amazon-3M.raw") for file in names
-        )
+        places = (folder / sub / file for folder in folders for sub in ("", "raw", "Amazon-3M.raw") for file in names)
         return next((place for place in places if place.is_file()), None)
 
     in_order = find("node-text.csv.gz")
@@ -165,23 +163,15 @@ def _join(records: Iterator[Record], mapping: str | None, root: Path, count: int
         table = pa.ipc.open_file(pa.memory_map(f"{scratch}/text")).read_all()
         if mapping is None and len(table) != count:
             raise InputError(f"node-text.csv.gz has {len(table):,} rows, and {root} has {count:,} nodes. Get it again.")
-        rows = np.asarray(pc.index_in(keys, table["key"]).fill_null(-1))
+        rows = pc.index_in(keys, table["key"]).fill_null(len(table))
+        blank = pa.table([[""]] * len(schema), schema=schema)
+        source = pyarrow.dataset.dataset(pa.concat_tables([table, blank]))  # A table's `take` copies whole columns.
         with_text = 0
         for start in range(0, count, BATCH_ROWS):
-            titles, texts = _take(table, rows[start : start + BATCH_ROWS])
+            _, titles, texts = source.take(rows[start : start + BATCH_ROWS]).columns
             with_text += int(np.count_nonzero(pc.add(pc.binary_length(titles), pc.binary_length(texts))))
             yield np.arange(start, start + len(titles)), titles, texts
     logger.info("Found text for %s of %s nodes", f"{with_text:,}", f"{count:,}")
-
-
-def _take(table: pa.Table, rows: np.ndarray) -> list[pa.Array]:
-    """Batch by batch, since `Table.take` would first copy each whole column. Row -1 is empty."""
-    batches = table.to_batches()
-    owners = rows // BATCH_ROWS
-    pieces = [batches[at].take(rows[owners == at] % BATCH_ROWS) for at in np.unique(owners[owners >= 0])]
-    places = np.argsort(np.argsort(owners, kind="stable")) - (owners < 0).sum()
-    found = pa.Table.from_batches(pieces, table.schema).take(pa.array(places, mask=places < 0))
-    return [found[name].fill_null("").combine_chunks() for name in ("title", "text")]
 
 
 def _keys(path: Path, count: int) -> pa.Array:

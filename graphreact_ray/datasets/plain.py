@@ -12,15 +12,12 @@ from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.source import Source, class_rows, edge_columns, node_columns
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.columns import Wanted, positions, simplified
 from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, Reader
-from graphreact_ray.tables.rows import Problems, Rows, quoted
+from graphreact_ray.tables.rows import Problems, Rows, Wanted, positions, quoted, simplified
 
 _NO_EDGES = "-"
 _CLASS_HEADER = re.compile("(label|class|category)(name)?|labels|classes|categories|names?|0")
-_EDGE_WORDS = re.compile(
-    r"(?<![a-z])(edge|link|relation|rels|cites|citation|adj)|\.(graphml|gml|gexf|mtx)", re.IGNORECASE
-)
+_EDGE_WORDS = re.compile(r"(?<![a-z])(edge|link|relation|rels|cites|citation|adj)|\.(graphml|gml|gexf|mtx)", re.I)
 _FILES_OPENED = 20
 _LARGEST_OPENED = 100_000_000  # bytes; a larger file is judged by its name
 
@@ -50,9 +47,7 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source:
         unread = [name for name in folder.names() if name.lower() not in read]
         check_for_stray_edges(folder, unread, ids, reader.problems, is_source and not has_edges)
         if not has_edges:
-            reader.problems.warn(
-                f"{folder} has no edges file, so the graph has no edges. To name one, set source.edges."
-            )
+            reader.problems.warn(f"{folder} has no edges file, so the graph has no edges. Name one in source.edges.")
 
     vectors = folder.map_array("embeddings.npy") if folder.exists("embeddings.npy") else None
     rows = _rows(folder, nodes, node_columns(config), reader)

@@ -18,11 +18,10 @@ from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config
 from graphreact_ray.datasets.checks import Checked, check, describe
 from graphreact_ray.datasets.embedding import Reuse, choose_embedder, embed_nodes, read_parts
-from graphreact_ray.datasets.objects import read_edges
-from graphreact_ray.datasets.opening import benchmark_name, open_source
+from graphreact_ray.datasets.opening import benchmark_name, open_source, read_edges
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import MANIFEST, UNLABELLED, Graph, Manifest, unit_rows
-from graphreact_ray.graph.shard import write_shard
+from graphreact_ray.graph.reader import write_shard
 from graphreact_ray.graph.versions import VERSION, unfinished_folders, versions_in
 from graphreact_ray.retrieval.index import build_index, plan_index
 from graphreact_ray.runs.migrations import migrate_graph

@@ -28,9 +28,7 @@ def read_data(fields: Mapping[str, Any], name: str, classes: Sequence[str] | Non
     columns: dict[str, object] = {"id": np.arange(count), "text": column_of(texts)}
     names = classes or _first(fields, _CLASS_NAMES)
     if not isinstance(names, list | tuple):
-        raise InputError(
-            f"{name} has no class names. Add them as `label_names`, or give a file with source.classes=FILE."
-        )
+        raise InputError(f"{name} has no class names. Add them as `label_names`, or set source.classes=FILE.")
     if fields.get("y") is not None:
         labels = _one_each(fields["y"], count, "y", name).tolist()
         # A number with no name stays a number, and is reported with its row.
@@ -72,9 +70,7 @@ def load_fields(path: Path, name: str) -> Mapping[str, Any]:
             "Save a Data that has only tensors, lists and text, or pass the Data itself to `prepare` in Python."
         ) from None
     except Exception as error:
-        raise InputError(
-            f"{name} is not a whole PyG Data file ({str(error)[:120]}). Download or save it again."
-        ) from error
+        raise InputError(f"{name} is not a whole PyG Data file ({str(error)[:120]}). Get it again.") from error
 
 
 @contextmanager
@@ -132,7 +128,5 @@ def _one_each(value: Any, count: int, key: str, name: str, first_of_many: bool =
     if array.ndim == 2 and (first_of_many or array.shape[1] == 1):
         array = array[:, 0] if len(array) == count else array[0]
     if array.shape != (count,):
-        raise InputError(
-            f"{name}: {key} has shape {array.shape}, and there are {count:,} texts. Give one value a node."
-        )
+        raise InputError(f"{name}: {key} has shape {array.shape}, for {count:,} texts. Give one value a node.")
     return array

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import Wanted
-from graphreact_ray.tables.rows import BATCH_ROWS, Problems, Rows
+from graphreact_ray.tables.rows import BATCH_ROWS, Problems, Rows, Wanted
 
 _NODE_COLUMNS = ("title", "text", "label", "split", "embedding")
 _PUNCTUATION = str.maketrans("[](),;", "      ")
@@ -47,9 +46,8 @@ def in_batches(columns: dict[str, object], file: str) -> list[Rows]:
 def _named(config: SourceConfig, names: Sequence[str]) -> dict[str, list[str]]:
     """The name `-` switches a column off."""
     given = config.model_dump(include=set(names), exclude_none=True)
-    return {
-        name: [c for c in ([value] if isinstance(value, str) else value) if c != "-"] for name, value in given.items()
-    }
+    lists = {name: [value] if isinstance(value, str) else value for name, value in given.items()}
+    return {name: [column for column in columns if column != "-"] for name, columns in lists.items()}
 
 
 class SuppliedVectors:
@@ -67,7 +65,7 @@ class SuppliedVectors:
         array = self._array
         if array is not None and (array.ndim != 2 or not array.shape[1] or array.dtype.kind not in "fiu"):
             raise InputError(
-                f"{self._file} holds {array.dtype} in shape {array.shape}. Give a row of numbers for each node."
+                f"{self._file} holds {array.dtype} in shape {array.shape}. Give each node a row of numbers."
             )
 
     def check(self, rows: Rows) -> np.ndarray:

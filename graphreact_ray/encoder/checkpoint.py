@@ -43,9 +43,7 @@ class CheckpointManifest(BaseModel):
 def read_weights(folder: Folder, name: str) -> dict[str, np.ndarray]:
     weights = folder.read_tensors(name)
     if not all(np.isfinite(array).all() for array in weights.values()):
-        raise InputError(
-            f"{folder}/{name} holds values that are not finite. Train again with a lower train.learning_rate."
-        )
+        raise InputError(f"{folder}/{name} holds values that are not finite. Train with a lower train.learning_rate.")
     return weights
 
 
@@ -89,9 +87,7 @@ class Checkpoint:
         width = self.manifest.encoder.widths[-1]
         rows = self.manifest.graph_tokens * width
         if {name: array.shape for name, array in weights.items()} != {"weight": (rows, width), "bias": (rows,)}:
-            raise InputError(
-                f"{self.folder}/{PROJECTOR} does not belong to this checkpoint. Copy the checkpoint again."
-            )
+            raise InputError(f"{self.folder}/{PROJECTOR} does not belong to this checkpoint. Copy it again.")
         return Projector(weights["weight"], weights["bias"])
 
     def adapter(self) -> str | None:

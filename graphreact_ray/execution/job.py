@@ -13,9 +13,9 @@ from graphreact_ray.errors import RunError
 from graphreact_ray.labels.annotations import teacher_name
 from graphreact_ray.labels.space import NO_CLASS_NAME
 from graphreact_ray.reasoning.policies import Policy
-from graphreact_ray.runs.parts import Parts
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.store import Store
+from graphreact_ray.runs.store import Parts, Store
+from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.storage import Folder
 
 _GROUPS = 8
@@ -50,6 +50,7 @@ class Job:
         nothing = evidence.labels.schema.empty_table()  # Workers do not read the tables.
         plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing))
         assert plan.policy
+        send_with_its_module(plan.policy)
         by = teacher_name(plan.config.llm.model, plan.config.policy.followed)
         no_bias = np.zeros(len(plan.space))
         return cls(title, plan, plan.policy, by, store.folder, store.parts(), store.manifest.templates, known, no_bias)

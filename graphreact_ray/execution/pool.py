@@ -43,9 +43,7 @@ class EnginePool:
         self._last_ready = time.monotonic()
         self._needs = f"{config.gpus:g} GPU (llm.gpus) and {config.cpus:g} CPU (llm.cpus)"
         if cluster.is_private() and ((config.gpus or 0) > cluster.gpus() or config.cpus > cluster.cpus()):
-            raise ConfigError(
-                f"An engine needs {self._needs}, which this machine lacks. Lower them, or use `-c laptop`."
-            )
+            raise ConfigError(f"An engine needs {self._needs}, which this machine lacks. Lower them or use -c laptop.")
 
     @property
     def ready(self) -> list[Replica]:
@@ -190,7 +188,8 @@ def drain(
         guard()
         if time.monotonic() - placed_at > _SECONDS_BETWEEN_PLACINGS:
             # A move pauses the work. It does not pay at the tail, or while an engine is being replaced.
-            served.place(pool.hosts, evenly=bool(backlog.waiting and pool.ready))
+            for shards in served.all_shards:
+                shards.place(pool.hosts, evenly=bool(backlog.waiting and pool.ready))
             placed_at = time.monotonic()
         _hand_out(backlog, pool, job_ref, served_ref)
         pool.resize(backlog.nodes + job.upcoming, bool(backlog.waiting or job.upcoming))

@@ -14,8 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from graphreact_ray.errors import EngineLost, GraphReActError, NeedsTokens
 from graphreact_ray.llm.protocol import Engine, Reply, Request, most_tokens
 from graphreact_ray.runs.migrations import open_store
-from graphreact_ray.runs.parts import spent_tokens
-from graphreact_ray.runs.store import CALIBRATION
+from graphreact_ray.runs.store import CALIBRATION, spent_tokens
 from graphreact_ray.runtime import tasks
 from graphreact_ray.storage import Folder
 

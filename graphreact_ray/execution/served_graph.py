@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphreact_ray.config.schema import Config, IndexConfig
+from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.execution.shards import ActorShards, start_embedder, start_graph_shards, start_index_shards
 from graphreact_ray.execution.sizing import Hosts
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.graph.versions import derived_folder
 from graphreact_ray.reasoning.policies import Service, services_for
 from graphreact_ray.reasoning.ports import Node
@@ -32,24 +32,10 @@ class ServedGraph:
     embedder: ActorShards | None = None  # turns a text query into a vector in `store`
     corpus: "ServedGraph | None" = None
 
-    def load(self, seconds: float) -> None:
-        """Wait until the shards have opened their files. The embedder loads when it is first called."""
-        for shards in (self.graph_shards, self.index_shards, self.corpus):
-            if shards is not None:
-                shards.load(seconds)
-
-    def place(self, hosts: Hosts, evenly: bool) -> None:
-        for shards in self._all:
-            shards.place(hosts, evenly)
-
-    def stop(self) -> None:
-        for shards in self._all:
-            shards.stop()
-
     @property
-    def _all(self) -> "list[ActorShards | ServedGraph]":
-        kinds = (self.graph_shards, self.index_shards, self.embedder, self.corpus)
-        return [shards for shards in kinds if shards is not None]
+    def all_shards(self) -> list[ActorShards]:
+        own = [shards for shards in (self.graph_shards, self.index_shards, self.embedder) if shards is not None]
+        return own + (self.corpus.all_shards if self.corpus else [])
 
 
 class ShardPorts:
@@ -109,9 +95,8 @@ class ShardPorts:
         if self._served.embedder is None:
             raise ConfigError("A text query needs index.space=text and a graph whose text was embedded by `prepare`.")
         nodes, texts, counts = zip(*asks, strict=True)
-        return await self.nearest(
-            await self._served.embedder.call(0, "embed", texts, "query"), max(counts), np.array(nodes)
-        )
+        queries = await self._served.embedder.call(0, "embed", texts, "query")
+        return await self.nearest(queries, max(counts), np.array(nodes))
 
     async def _documents_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
         if self._corpus is None:
@@ -150,9 +135,15 @@ def serve(plan: Plan, run: Folder, hosts: Hosts) -> ServedGraph:
     index_shards = start_index_shards(searched, index, hosts) if Service.INDEX in services else None
     can_embed_queries = graph.manifest.embedder and index.space == "text"
     embedder = start_embedder(graph, hosts) if Service.EMBEDDER in services and can_embed_queries else None
-    corpus = _start_corpus(plan.corpus, index, hosts) if plan.corpus else None
+    corpus = None
+    if plan.corpus:
+        store = plan.corpus.text_space
+        both = start_graph_shards(plan.corpus, hosts), start_index_shards(store, index, hosts)
+        corpus = ServedGraph(plan.corpus, store, None, *both)
     served = ServedGraph(graph, searched, encoded, graph_shards, index_shards, embedder, corpus)
-    served.load(plan.config.run.resource_seconds)
+    for shards in served.all_shards:
+        if shards is not embedder:  # It loads when it is first called.
+            shards.load(plan.config.run.resource_seconds)
     return served
 
 
@@ -162,8 +153,3 @@ def _encode(client: GraphClient, checkpoint: Checkpoint, run: Folder) -> VectorS
     encoded = VectorStore(folder, graph.manifest)
     encode_graph(client, checkpoint.folder, checkpoint.manifest.encoder, encoded)
     return encoded
-
-
-def _start_corpus(corpus: Graph, index: IndexConfig, hosts: Hosts) -> ServedGraph:
-    store = corpus.text_space
-    return ServedGraph(corpus, store, None, start_graph_shards(corpus, hosts), start_index_shards(store, index, hosts))

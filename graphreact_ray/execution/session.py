@@ -1,26 +1,67 @@
 """A session holds Ray, the engine pool and the shards, and starts each only when a job needs it."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from graphreact_ray.config.schema import Config, LLMConfig
-from graphreact_ray.errors import BudgetSpent
-from graphreact_ray.execution.compute import Compute
+from graphreact_ray.errors import BudgetSpent, InputError
 from graphreact_ray.execution.job import Backlog, Job
 from graphreact_ray.execution.pool import EnginePool, drain
 from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
 from graphreact_ray.execution.served_graph import ServedGraph, serve, serving_key
+from graphreact_ray.execution.shards import start_embedder
 from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import Embed, Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.models import check_access
-from graphreact_ray.runs.parts import Members
+from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runs.plan import Plan
+from graphreact_ray.runs.store import Members
+from graphreact_ray.runtime import tasks
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.storage import Folder
+
+
+@dataclass(frozen=True)
+class Compute:
+    """In the driver it starts no process. Tasks read the graph's files, which is far faster than through actors."""
+
+    graph: Graph
+    on_cluster: bool = False
+
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        """Each call's result, in any order."""
+        return tasks.map_tasks(function, calls) if self.on_cluster else itertools.starmap(function, calls)
+
+    @contextmanager
+    def embedder(self) -> Iterator[Embed]:
+        """A function that embeds a few queries to match the graph's texts."""
+        if not self.on_cluster:
+            embedder = Embedder(self.graph.manifest.embedding, device="cpu")  # A GPU here may be an engine's.
+            yield lambda texts: _checked(embedder.embed(texts, "query"), self.graph)
+            return
+        shards = start_embedder(self.graph)
+        try:
+            yield lambda texts: _checked(tasks.get(shards.actors[0].embed.remote(texts, "query")), self.graph)
+        finally:
+            shards.stop()
+
+
+def _checked(vectors: np.ndarray, graph: Graph) -> np.ndarray:
+    manifest = graph.manifest
+    if vectors.shape[1] != manifest.width:
+        raise InputError(
+            f"{graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "
+            f"{vectors.shape[1]}. Prepare it with the right embedding.model, or without embedding.made_supplied."
+        )
+    return vectors
 
 
 class Session:
@@ -117,9 +158,9 @@ class Session:
             self._connected = True
 
     def _stop_shards(self) -> None:
-        if self._served is not None:
-            self._served.stop()
-            self._served = None
+        for shards in self._served.all_shards if self._served else ():
+            shards.stop()
+        self._served = None
 
 
 @contextmanager

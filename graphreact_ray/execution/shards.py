@@ -14,7 +14,7 @@ from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.errors import RunError
 from graphreact_ray.execution.sizing import LASTING, Hosts
 from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.shard import GraphShard, shard_bytes
+from graphreact_ray.graph.reader import GraphShard, shard_bytes
 from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.retrieval.index import IndexShard
 from graphreact_ray.runtime import cluster, tasks

@@ -25,14 +25,11 @@ def resolve_on_cluster(
         config = config.replace(revision=revision_of(str(config.model), config.revision))
     is_small_by_default = not (asked.model or checkpoint) and config.model != backends.GPU_MODEL
     if is_small_by_default and config.gpus:
-        logger.warning(
-            "The model is the small %s, as vLLM is not in use. Install the gpu extra, or set llm.model.", config.model
-        )
+        logger.warning(f"Without vLLM, the model is the small {config.model}. Install the gpu extra, or set llm.model.")
     elif is_small_by_default and asked.gpus is None and not cluster.is_private():
         logger.warning(
-            "This cluster shows no GPUs, so the model is the small %s, on a CPU. "
-            "If it can start GPU machines, add llm.gpus=1 to ask for them.",
-            config.model,
+            f"This cluster shows no GPUs, so the model is the small {config.model}, on a CPU. "
+            "If it can start GPU machines, add llm.gpus=1 to ask for them."
         )
     return config
 

@@ -16,19 +16,26 @@ from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
 from graphreact_ray.execution.purse import OutOfTokens, paying
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
-from graphreact_ray.execution.worker import NodeResult
 from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, just_now, latest, offer, tabulate
 from graphreact_ray.labels.resolve import resolve
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.reasoning.ports import Answer, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
-from graphreact_ray.runs.parts import ANNOTATIONS, COSTS, PREDICTIONS, TRACES
+from graphreact_ray.runs.store import ANNOTATIONS, COSTS, PREDICTIONS, TRACES
 from graphreact_ray.runtime.garbage import collect_rarely
 
 _ENDS_THE_JOB = (ConfigError, InputError, RunError, StorageError)
 _SECONDS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300]
 _STEP = [field.name for field in fields(Step)]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeResult:
+    node: Node
+    steps: list[Step]
+    answer: Answer | None
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -141,14 +148,6 @@ class Worker:
             self._finished += 1
 
 
-@dataclass(frozen=True, slots=True)
-class NodeResult:
-    node: Node
-    steps: list[Step]
-    answer: Answer | None
-    error: str | None = None
-
-
 def commit_results(job: Job, part: int, results: Sequence[NodeResult], digests: Mapping[int, bytes]) -> None:
     space = job.plan.space
     parts = job.parts
@@ -178,9 +177,7 @@ def commit_results(job: Job, part: int, results: Sequence[NodeResult], digests: 
 class LiveMetrics:
     def __init__(self) -> None:
         self._nodes = metrics.Counter("graphreact_nodes", "Nodes finished", ("status",))
-        self._costs = {
-            name: metrics.Counter(f"graphreact_{name}", name.replace("_", " ").capitalize()) for name in COSTS
-        }
+        self._costs = {name: metrics.Counter(f"graphreact_{name}", name.replace("_", " ")) for name in COSTS}
         self._latency = metrics.Histogram("graphreact_action_seconds", "Time taken by a step", _SECONDS, ("action",))
         self.in_flight = metrics.Gauge("graphreact_trajectories_in_flight", "Trajectories in flight")
 

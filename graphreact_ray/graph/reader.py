@@ -1,14 +1,137 @@
-"""Reading a graph's nodes in this process, while keeping little of a large graph in memory."""
+"""A graph's shards, which are memory-mapped, and reading batches of nodes across them: here, or through actors."""
 
-from typing import Any
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
+from graphreact_ray.storage import Folder
 
+DIGEST = pa.binary(12)
 _WINDOW = 16_384  # nodes whose pages are mapped at a time
+
+
+def text_digests(nodes: pa.Table) -> np.ndarray:
+    """For a table with `title` and `text`. They tell what has changed between two graphs."""
+    digests = [
+        hashlib.blake2b(f"{row['title']}\0{row['text']}".encode(), digest_size=DIGEST.byte_width).digest()
+        for batch in nodes.select(["title", "text"]).to_batches(16_384)
+        for row in batch.to_pylist()
+    ]
+    return np.array(digests, object)
+
+
+def write_shard(graph: Graph, shard: int, nodes: pa.Table, indptr: np.ndarray, indices: np.ndarray) -> None:
+    """Store a shard's part of the whole graph's node table and CSR arrays."""
+    start, end = graph.bounds[shard : shard + 2]
+    folder = graph.shard_folder(shard)
+    folder.write_array("indptr.npy", indptr[start : end + 1] - indptr[start], cached=True)
+    folder.write_array("indices.npy", indices[indptr[start] : indptr[end]], cached=True)
+    schema = pa.schema({"id": graph.id_type, "title": pa.large_string(), "text": pa.large_string()})
+    table = nodes.select(schema.names).slice(start, end - start).cast(schema)
+    with folder.writing("nodes.arrow", cached=True) as path, pa.ipc.new_file(str(path), schema) as writer:
+        writer.write_table(table.combine_chunks())  # One batch, so that reading a row never copies a column.
+
+
+def shard_bytes(graph: Graph, shard: int) -> int:
+    """What a shard holds in memory once all its edges and text have been read."""
+    return sum(map(graph.shard_folder(shard).size, ("indptr.npy", "indices.npy", "nodes.arrow")))
+
+
+class GraphShard:
+    """Methods take and return numbers in the whole graph. Files open on first use, also after a restart."""
+
+    def __init__(self, graph: Graph, shard: int) -> None:
+        self._shard = shard
+        self._start = int(graph.bounds[shard])
+        self._folder = graph.shard_folder(shard)
+        self._copies: dict[str, Folder] = {}
+        self._mapped: dict[str, Any] = {}
+
+    @property
+    def csr(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._map(self._folder, "indptr.npy"), self._map(self._folder, "indices.npy")
+
+    @property
+    def _table(self) -> pa.Table:
+        return self._map(self._folder, "nodes.arrow")
+
+    def unmap(self) -> None:
+        """Let go of the pages that have been read."""
+        self._mapped = {}
+
+    def load(self) -> int:
+        """Open the files now, and return the number of nodes."""
+        return min(len(self.csr[0]), int(self._table.num_rows))
+
+    def neighbours(self, nodes: np.ndarray, limit: int) -> np.ndarray:
+        """A row for each node: its `limit` lowest-numbered neighbours, padded with `NO_NODE`."""
+        first, degree = self._ranges(nodes)
+        offsets = np.arange(limit)
+        return self._gather(first[:, None] + offsets, offsets < degree[:, None])
+
+    def sample(self, nodes: np.ndarray, limit: int, seed: int) -> np.ndarray:
+        """Like `neighbours`, but evenly spaced through each list, from a start set by the node and the seed alone."""
+        first, degree = self._ranges(nodes)
+        offsets = np.arange(limit)
+        degree = degree[:, None]
+        start = (nodes[:, None] + 1) * 2654435761 % 2**31 * (2 * seed + 1) % 2147483629
+        spaced = (start + offsets * degree // limit) % np.maximum(degree, 1)
+        return self._gather(first[:, None] + np.where(degree > limit, spaced, offsets), offsets < degree)
+
+    def linked(self, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """A row for each node: whether it has an edge to each of the others."""
+        rows = [np.isin(others, self.csr[1][at : at + degree]) for at, degree in zip(*self._ranges(nodes), strict=True)]
+        return np.array(rows, dtype=bool).reshape(len(nodes), len(others))
+
+    def alike(self, nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """A row for each node: how many of its neighbours have its entry in `labels`, and how many it has."""
+        first, degree = self._ranges(nodes)
+        owners = np.repeat(np.arange(len(nodes)), degree)
+        positions = np.arange(len(owners)) + (first - np.cumsum(degree) + degree)[owners]
+        is_same = labels[self.csr[1][positions]] == labels[nodes][owners]
+        return np.column_stack([np.bincount(owners[is_same], minlength=len(nodes)), degree])
+
+    def records(self, nodes: np.ndarray, chars: int) -> np.ndarray:
+        """A row for each node: the user's id, the title and the text, each text cut to `chars`."""
+        table = self._table.take(nodes - self._start)
+        texts = [pc.utf8_slice_codeunits(table[name], 0, chars) for name in ("title", "text")]
+        return np.array([column.to_pylist() for column in (table["id"], *texts)], dtype=object).T
+
+    def vectors(self, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
+        return np.asarray(self._map(store.folder, store.vectors_name(self._shard))[nodes - self._start])
+
+    def ids(self, nodes: np.ndarray) -> np.ndarray:
+        return np.asarray(self._table["id"].take(nodes - self._start))
+
+    def digests(self, nodes: np.ndarray) -> np.ndarray:
+        return text_digests(self._table.take(nodes - self._start))
+
+    def _map(self, folder: Folder, name: str) -> Any:
+        key = f"{folder}/{name}"
+        mapped = self._mapped
+        if key not in self._copies:
+            self._copies[key] = folder.fetched(name)
+        if key not in mapped:
+            copy = self._copies[key]
+            mapped[key] = copy.map_array(name) if name.endswith(".npy") else copy.map_table(name)
+        return mapped[key]
+
+    def _ranges(self, nodes: np.ndarray) -> tuple[Any, Any]:
+        indptr = self.csr[0]
+        rows = nodes - self._start
+        return indptr[rows], indptr[rows + 1] - indptr[rows]
+
+    def _gather(self, positions: np.ndarray, present: np.ndarray) -> np.ndarray:
+        found = np.full(positions.shape, NO_NODE, dtype=np.int32)
+        found[present] = self.csr[1][positions[present]]
+        return found
 
 
 class GraphReader:
@@ -46,3 +169,61 @@ class GraphReader:
             pieces.append(getattr(shard, method)(window, *arguments))
             shard.unmap()
         return np.concatenate(pieces)[np.argsort(order)]
+
+
+class Shards(Protocol):
+    """Numbered objects whose methods can be awaited, such as actors."""
+
+    def __len__(self) -> int: ...
+
+    async def call(self, shard: int, method: str, nodes: Any, /, *arguments: Any) -> Any: ...
+
+
+class GraphClient:
+    def __init__(self, graph: Graph, shards: Shards | None = None) -> None:
+        """Without `shards`, the files are read in this process."""
+        self.graph = graph
+        self._shards = shards
+        self._local = GraphReader(graph)
+
+    async def records(self, nodes: Sequence[int] | np.ndarray, chars: int) -> np.ndarray:
+        return await self.gather("records", nodes, chars)
+
+    async def vectors(self, nodes: Sequence[int] | np.ndarray, store: VectorStore) -> np.ndarray:
+        return await self.gather("vectors", nodes, store)
+
+    async def breadth_first(self, targets: Sequence[int], count: int) -> list[list[int]]:
+        """For each target, the first `count` other nodes of a search that takes neighbours in ascending order.
+
+        A search knows at most `count` nodes until it ends, so `count` neighbours of any node are
+        enough to end it. A hub therefore costs no more than any other node.
+        """
+        seen = [{target: None} for target in targets]
+        frontiers = {search: [target] for search, target in enumerate(targets)} if count else {}
+        while frontiers:
+            level = [node for frontier in frontiers.values() for node in frontier]
+            rows = iter((await self.gather("neighbours", level, count)).tolist())
+            expanded = frontiers
+            frontiers = {}
+            for search, frontier in expanded.items():
+                known = seen[search]
+                before = len(seen[search])
+                for _ in frontier:
+                    known.update(dict.fromkeys(next(rows)))
+                known.pop(NO_NODE, None)
+                if before < len(known) <= count:
+                    frontiers[search] = list(known)[before:]
+        return [list(known)[1 : count + 1] for known in seen]
+
+    async def gather(self, method: str, nodes: Sequence[int] | np.ndarray, *arguments: Any) -> np.ndarray:
+        """Call a shard method that returns a row for each node, and put the rows in the order asked."""
+        if self._shards is None:
+            return self._local.gather(method, nodes, *arguments)
+        nodes = np.asarray(nodes, dtype=np.int64)
+        owners = np.searchsorted(self.graph.bounds, nodes, side="right") - 1
+        shards = np.unique(owners).tolist() or [0]
+        pieces = await asyncio.gather(*(self._shards.call(s, method, nodes[owners == s], *arguments) for s in shards))
+        by_shard = np.concatenate(pieces)
+        rows = np.empty_like(by_shard)
+        rows[np.argsort(owners, kind="stable")] = by_shard
+        return rows

@@ -11,15 +11,14 @@ import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from graphreact_ray.errors import StorageError
 from graphreact_ray.graph.format import Graph, VectorStore
-from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.graph.reader import GraphShard
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,8 +30,7 @@ _HEADROOM = 64  # Numbers are divided by it, so that a hub's sum fits in half pr
 _MOST_THREADS = 16  # More would only wait for memory.
 
 
-@dataclass(frozen=True)
-class _Rows:
+class _Rows(NamedTuple):
     """Consecutive nodes, and their edges in CSR form."""
 
     nodes: slice

@@ -14,12 +14,8 @@ SPREAD = "spread"  # the source and the stop reason of one that is the student's
 
 
 def prediction_schema(id_type: pa.DataType) -> pa.Schema:
-    said = {
-        "node_id": id_type,
-        "label": pa.string(),
-        "confidence": pa.float32(),
-        "probabilities": pa.list_(pa.float32()),
-    }
+    said = {"node_id": id_type, "label": pa.string(), "confidence": pa.float32()}
+    said["probabilities"] = pa.list_(pa.float32())
     reasons = dict.fromkeys(("source", "status", "error", "stop_reason"), pa.string())
     return pa.schema(said | reasons | {"node_index": pa.int64()})
 

@@ -48,9 +48,8 @@ class LabelSpace:
     def number_of(self) -> dict[str, int]:
         """For every label that a person may give."""
         no_class = NO_CLASS if self.other is None else self.other
-        return {name: number for number, name in enumerate(self.classes)} | (
-            {} if NO_CLASS_NAME in self.classes else {NO_CLASS_NAME: no_class}
-        )
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        return numbers | {NO_CLASS_NAME: numbers.get(NO_CLASS_NAME, no_class)}
 
     def numbers(self, labels: pa.ChunkedArray) -> np.ndarray:
         places = pc.index_in(labels, pa.array(self.number_of))

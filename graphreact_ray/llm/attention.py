@@ -30,25 +30,18 @@ class Span:
 
 
 def _attend(
-    module: Any,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
-    scaling: float | None = None,
-    sliding_window: int | None = None,
-    spans: list[Span] | None = None,
-    **options: Any,
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
+    spans: list[Span] | None = options.get("spans")
+    scaling, sliding_window = options.get("scaling"), options.get("sliding_window")
     if spans is None or options.get("softcap") or options.get("s_aux") is not None:
         raise ConfigError("This model's attention is not supported by llm.backend=transformers. Use llm.backend=vllm.")
     lengths = [span.end - span.start for span in spans]
     groups = key.shape[1]
     width = query.shape[3]
     outputs = []
-    for span, queries, new in zip(
-        spans, query.split(lengths, 2), torch.stack([key, value]).split(lengths, 3), strict=True
-    ):
+    fresh = torch.stack([key, value]).split(lengths, 3)
+    for span, queries, new in zip(spans, query.split(lengths, 2), fresh, strict=True):
         stored = span.states[module.layer_idx]
         stored[:, :, :, span.start : span.end] = new
         first = max(0, span.start + 1 - sliding_window) if sliding_window else 0

@@ -78,9 +78,7 @@ def check_backend(config: LLMConfig) -> None:
             "put the key in the variable that llm.api_key_env names."
         )
     if not (base_url or os.environ.get(config.api_key_env)):
-        raise ConfigError(
-            "Set llm.base_url to the endpoint, or put OpenAI's key in the variable that llm.api_key_env names."
-        )
+        raise ConfigError("Set llm.base_url to the endpoint, or put OpenAI's key in the variable of llm.api_key_env.")
 
 
 def _endpoint(config: LLMConfig) -> str | None:

@@ -84,14 +84,13 @@ class Endpoint:
         """A request times out only if the server is silent to all. Some answer one at a time."""
         self._open_requests += 1
         self._is_idle.clear()
+        model = str(self._config.model)
         messages: Any = [{"role": "user", "content": message}]
         create = self._client.chat.completions.with_raw_response.create
         try:
             for _ in range(1 + self._config.retries):
                 sent_at = time.monotonic()
-                call = asyncio.ensure_future(
-                    create(model=str(self._config.model), messages=messages, extra_body=fields)
-                )
+                call = asyncio.ensure_future(create(model=model, messages=messages, extra_body=fields))
                 try:
                     while (wait := max(sent_at, self._last_heard) + _TIMEOUT_SECONDS - time.monotonic()) > 0:
                         await asyncio.wait([call], timeout=wait)
@@ -127,11 +126,8 @@ class Endpoint:
             raise RequestError(f"The server's content filter refused the prompt: {reason}") from None
         if status in (400, 403, 422) and not _BAD_KEY.search(details):
             said = re.sub(r"^Error code: \d+ - |'code': \d+", "", reason)
-            own = [
-                name
-                for name in self._config.request_args
-                if name in sent and re.search(rf"\b{re.escape(name)}\b", said)
-            ]
+            given = [name for name in self._config.request_args if name in sent]
+            own = [name for name in given if re.search(rf"\b{re.escape(name)}\b", said)]
             if own:
                 raise ConfigError(
                     f"The endpoint refuses llm.request_args.{own[0]}: {reason} Change or remove it."

@@ -40,7 +40,7 @@ def without_thinking(text: str) -> str:
 def final_choice(reply: str, choices: Sequence[str]) -> int:
     """The position of the class that the reply gives as its answer."""
     text = without_thinking(reply)[-_LONGEST_READ:]
-    names = _names(tuple(choices))
+    names = _Names(tuple(choices))
     stated = _field(text)
     named = names.meant_by(text if stated is None else stated)
     if not named and stated is None:
@@ -63,6 +63,7 @@ def _field(text: str) -> str | None:
     return ""
 
 
+@lru_cache(maxsize=256)
 class _Names:
     """Class names as a model may spell them: in any case, and with spaces, hyphens or underscores between words."""
 
@@ -91,11 +92,6 @@ class _Names:
             return "/".join(map(mention, sorted(self.meant_by(found[0])))) or found[0]
 
         return self._pattern.sub(mark, MENTION.sub("", text.replace("\\_", "_")))
-
-
-@lru_cache(maxsize=256)
-def _names(choices: tuple[str, ...]) -> _Names:
-    return _Names(choices)
 
 
 def _loosely(name: str) -> str:

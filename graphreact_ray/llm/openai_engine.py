@@ -59,14 +59,8 @@ class OpenAIEngine:
     async def _choose(self, request: Choose, reply: Reply) -> None:
         fields = {"answer": {"type": "string", "enum": list(request.choices)}, "confidence": {"type": "number"}}
         schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-        options = {
-            "temperature": 0,
-            "logprobs": True,
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "choice", "strict": True, "schema": schema},
-            },
-        }
+        form = {"type": "json_schema", "json_schema": {"name": "choice", "strict": True, "schema": schema}}
+        options = {"temperature": 0, "logprobs": True, "response_format": form}
         ask = '\nReply with JSON, copying one name from the list: {"answer": "...", "confidence": 0 to 1}'
         max_tokens = 40 + max(len(json.dumps(name)) for name in request.choices) // 2
 
@@ -79,9 +73,7 @@ class OpenAIEngine:
         reply.scores = scores_from_logprobs(completion.steps, request.choices, stated)
         if reply.scores is stated and stated_confidence(completion.text) is None and not self._has_warned:
             self._has_warned = True
-            logger.warning(
-                "The endpoint gave neither log-probabilities nor a confidence, so its answers count as unsure."
-            )
+            logger.warning("The endpoint gave no log-probabilities and no confidence: its answers count as unsure.")
 
     async def _complete(
         self,
@@ -95,9 +87,7 @@ class OpenAIEngine:
         """An unfinished reply is asked for again with more room. Every attempt is added to `spent`."""
         free = self._config.context - max_tokens - FRAME_TOKENS
         limit = free * BYTES_A_TOKEN
-        message = trimmed_to_fit(
-            request.prompt, lambda fitted: defuse(fitted.text + ask).encode(), limit, BYTES_A_TOKEN
-        )
+        message = trimmed_to_fit(request.prompt, lambda cut: defuse(cut.text + ask).encode(), limit, BYTES_A_TOKEN)
         for room in self._rooms(max_tokens, free - len(message) // BYTES_A_TOKEN):
             sent = {name: value for name, value in options.items() if name != "stop" or not room}  # It ends reasoning.
             try:

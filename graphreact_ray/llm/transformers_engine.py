@@ -15,8 +15,7 @@ from graphreact_ray.llm import attention
 from graphreact_ray.llm.attention import PrefixCache, Span
 from graphreact_ray.llm.loading import load_model, quantise
 from graphreact_ray.llm.protocol import Generate
-from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
-from graphreact_ray.llm.tokens import Tokens
+from graphreact_ray.llm.tokens import Continuation, NextToken, TokenEngine, Tokens
 from graphreact_ray.runtime.coroutines import settle
 
 _MAX_SEQUENCES = 64
@@ -118,9 +117,7 @@ class TransformersEngine(TokenEngine):
             self._running.append(sequence)
             length = len(sequence.prompt)
             room = length + (sequence.task.max_tokens if isinstance(sequence.task, Generate) else 0)
-            states = torch.empty(
-                *self._state_axes, room, self._width, dtype=self._model.dtype, device=self._model.device
-            )
+            states = self._model.get_input_embeddings().weight.new_empty(*self._state_axes, room, self._width)
             sequence.cached = self._cache.load(sequence.keys[:-1], states)
             sequence.span = Span(states, sequence.cached, length)
             budget -= length - sequence.cached

@@ -13,8 +13,7 @@ import torch
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, EngineLost, nearest
 from graphreact_ray.llm.protocol import Generate
-from graphreact_ray.llm.token_engine import Continuation, NextToken, TokenEngine
-from graphreact_ray.llm.tokens import Tokens
+from graphreact_ray.llm.tokens import Continuation, NextToken, TokenEngine, Tokens
 
 _MAX_CANDIDATES = 128  # vLLM's limit on logprob_token_ids
 _GPU_MEMORY = 0.92  # vLLM's default share of a card
@@ -96,9 +95,8 @@ class VLLMEngine(TokenEngine):
         self._request_ids = itertools.count()
 
     async def generate(self, tokens: Tokens, request: Generate) -> Continuation:
-        output = await self.request(
-            tokens, max_tokens=request.max_tokens, temperature=request.temperature, seed=request.seed, stop=["\n"]
-        )
+        sampling = {"max_tokens": request.max_tokens, "temperature": request.temperature, "seed": request.seed}
+        output = await self.request(tokens, **sampling, stop=["\n"])
         return Continuation(list(output.outputs[0].token_ids), output.num_cached_tokens or 0)
 
     async def next_token(self, tokens: Tokens, candidates: list[int]) -> NextToken:
@@ -115,9 +113,8 @@ class VLLMEngine(TokenEngine):
 
         parameters = SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, **sampling)
         try:
-            outputs = self.llm.generate(
-                self._prompt(tokens), parameters, str(next(self._request_ids)), lora_request=self._lora
-            )
+            number = str(next(self._request_ids))
+            outputs = self.llm.generate(self._prompt(tokens), parameters, number, lora_request=self._lora)
             return [output async for output in outputs][-1]
         except Exception as error:
             if self.llm.errored:

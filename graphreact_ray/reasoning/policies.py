@@ -153,9 +153,8 @@ async def paper(trajectory: Trajectory) -> Answer:
     return await trajectory.predict(notes, "" if refined else thought)
 
 
-POLICIES: Registry[Policy] = Registry(
-    {policy.__name__: policy for policy in (paper, direct, cot, adaptive, glimpse)}, [CASCADE, RECORDED]
-)
+_BUILT_IN = (paper, direct, cot, adaptive, glimpse)
+POLICIES: Registry[Policy] = Registry({policy.__name__: policy for policy in _BUILT_IN}, [CASCADE, RECORDED])
 
 
 def services_for(policy: Policy | None) -> frozenset[Service]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.errors import InputError, logger
-from graphreact_ray.graph.client import Shards
 from graphreact_ray.graph.format import NO_NODE, VectorStore, even_bounds, unit_rows
+from graphreact_ray.graph.reader import Shards
 from graphreact_ray.runtime import tasks
 
 _EXACT_UP_TO = 50_000
@@ -56,14 +56,12 @@ def train_index(store: VectorStore) -> np.ndarray:
 def build_shard(store: VectorStore, shard: int, trained: np.ndarray | None) -> None:
     faiss = _start_faiss()
     start, end = even_bounds(store.manifest.nodes, store.manifest.index_shards)[shard : shard + 2]
-    if trained is None:
-        width = next(_blocks(store, min(start, store.manifest.nodes - 1), store.manifest.nodes))[1].shape[1]
-        index = faiss.IndexFlatIP(width)
-        for _, rows in _blocks(store, start, end):
+    width = next(_blocks(store, min(start, store.manifest.nodes - 1), store.manifest.nodes))[1].shape[1]
+    index = faiss.IndexFlatIP(width) if trained is None else faiss.deserialize_index(trained)
+    for at, rows in _blocks(store, start, end):
+        if trained is None:
             index.add(unit_rows(rows))
-    else:
-        index = faiss.deserialize_index(trained)
-        for at, rows in _blocks(store, start, end):
+        else:
             index.add_with_ids(unit_rows(rows), np.arange(at, at + len(rows)))
     with store.folder.writing(VectorStore.index_name(shard), cached=True) as path, path.open("wb") as file:
         faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))  # Through Python, a full disk is an OSError.
@@ -107,9 +105,7 @@ class IndexShard:
         try:
             index: Any = faiss.read_index(str(self._store.folder.fetch(name)))
         except RuntimeError as error:
-            raise InputError(
-                f"{self._store.folder}/{name} is damaged. Prepare the graph again in a new folder."
-            ) from error
+            raise InputError(f"{self._store.folder}/{name} is damaged. Prepare the graph anew.") from error
         if not self._exact:
             index.nprobe = min(self._config.probes, _GPU_MAX_K)
         return index

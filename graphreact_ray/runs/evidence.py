@@ -19,13 +19,7 @@ from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_version
 from graphreact_ray.labels.annotations import CHECKED, KNOWN, PERSON, annotation_schema, tabulate
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace, as_lists, reordered
-from graphreact_ray.runs.setting_tables import (
-    digest_of_labels,
-    read_answers,
-    read_descriptions,
-    read_known,
-    unknown_class,
-)
+from graphreact_ray.runs.setting_tables import digest_of_labels, read_answers, read_descriptions, read_known
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.rows import listed
@@ -145,5 +139,5 @@ def _earlier_run(source: str | Columns | None, space: LabelSpace) -> Run | None:
         if number == run.space.other and name not in space.classes:
             raise InputError(f"{run.folder} could say that no class fits. Add policy.other={name}.")
         if name not in space.classes:
-            raise unknown_class(name, space.classes, str(run.folder))
+            raise InputError(f"{run.folder}: {name!r} is not a class of the graph. Prepare the graph with it.")
     return run

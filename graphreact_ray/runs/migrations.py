@@ -20,8 +20,7 @@ import pyarrow.compute as pc
 from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, RECORDED, Config
 from graphreact_ray.errors import GraphReActError, InputError
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.graph.shard import DIGEST
+from graphreact_ray.graph.reader import DIGEST, GraphReader
 from graphreact_ray.graph.versions import VERSION, versions_in
 from graphreact_ray.labels import annotations as said
 from graphreact_ray.labels.annotations import aligned, among, annotation_schema, offer, tabulate, teacher_name
@@ -30,10 +29,9 @@ from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.labels.space import NO_CLASS_NAME
 from graphreact_ray.runs import store as today
-from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts
 from graphreact_ray.runs.resume import DECISIVE, identity_of
 from graphreact_ray.runs.setting_tables import digest_of_labels, read_descriptions, read_known
-from graphreact_ray.runs.store import RunManifest, Store
+from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts, RunManifest, Store
 from graphreact_ray.storage import Folder, cache_folder, fingerprint
 
 _CASCADE = "cascade"
@@ -111,11 +109,8 @@ class Format1(Store):
         if super().student().exists("student.json") or not old.exists("summary.json"):
             return super().student()
         prior = {f"prior.{name}": array for name, array in old.read_tensors("prior.safetensors").items()}
-        manifest: dict[str, Any] = {
-            "format": 1,
-            "student": None,
-            "smoothing": old.read_json("summary.json")["smoothing"],
-        }
+        smoothing = old.read_json("summary.json")["smoothing"]
+        manifest: dict[str, Any] = {"format": 1, "student": None, "smoothing": smoothing}
         manifest |= {"classes": self.manifest.classes, "width": len(prior["prior.centre"])}
         manifest |= {"embedding": dict.fromkeys(("model", "max_tokens", "prefix")), "uses_own_answers": False}
         folder = Folder(cache_folder()) / f"student-{fingerprint(str(old), old.digest('prior.safetensors'))}"

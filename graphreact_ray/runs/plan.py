@@ -1,13 +1,14 @@
-"""What a run is going to do."""
+"""What a run is going to do, and to which nodes."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow.compute as pc
 
-from graphreact_ray.config.schema import Config
+from graphreact_ray.config.schema import Config, SelectConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
+from graphreact_ray.errors import ConfigError
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.selection import select_nodes
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.evidence import Evidence
@@ -33,3 +34,25 @@ class Plan:
         select = self.config.select.replace(seed=seed)
         nodes = select_nodes(self.graph, select, self.listed)
         return replace(self, config=self.config.replace(select=select), nodes=nodes)
+
+
+def select_nodes(graph: Graph, select: SelectConfig, listed: np.ndarray | None = None) -> np.ndarray:
+    """The selected nodes in ascending order. With one seed, a smaller sample is part of a larger one.
+
+    `listed` has the nodes that `select.ids` names.
+    """
+    nodes = np.arange(graph.manifest.nodes)
+    if select.split is not None:
+        if select.split not in graph.manifest.splits:
+            known = f"Its splits are: {', '.join(graph.manifest.splits)}." if graph.manifest.splits else "It has none."
+            raise ConfigError(
+                f"{graph.folder} has no split {select.split!r}. {known} Use select.split=null for all nodes."
+            )
+        nodes = nodes[np.asarray(pc.equal(graph.column("split"), select.split).fill_null(False))]
+    if listed is not None:
+        nodes = np.intersect1d(nodes, listed)
+        if not len(nodes):
+            raise ConfigError(f"No node of select.ids is in the split {select.split!r}. Add select.split=null.")
+    if select.limit is not None:
+        nodes = np.sort(np.random.default_rng(select.seed).permutation(nodes)[: select.limit])
+    return nodes

@@ -12,8 +12,7 @@ from graphreact_ray.errors import logger
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.audit import Audit
 from graphreact_ray.labels.resolve import BY_PERSON
-from graphreact_ray.runs.parts import COSTS, PREDICTIONS
-from graphreact_ray.runs.store import CALIBRATION, METRICS, Store
+from graphreact_ray.runs.store import CALIBRATION, COSTS, METRICS, PREDICTIONS, Store
 
 
 def wilson_interval(hits: int, total: int) -> list[float]:

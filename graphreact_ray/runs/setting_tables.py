@@ -1,7 +1,7 @@
 """Reading the tables that settings name, or hold: `evidence.*` and `select.ids`."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +13,8 @@ from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.labels.annotations import KNOWN, MODEL, PERSON, annotate, answer_columns
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder, fingerprint
-from graphreact_ray.tables.columns import Wanted, class_positions, positions
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, quoted
+from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, positions, quoted
 from graphreact_ray.tables.spreadsheet import number_in
 
 _WANTED = {
@@ -119,12 +118,10 @@ def _class_names(rows: Rows, names: list[str]) -> list[str]:
     """The rows' labels as the list spells them."""
     numbers = class_positions(rows.table["label"], names)
     for at in np.flatnonzero(numbers < 0).tolist():
-        raise unknown_class(rows.table["label"][at].as_py(), names, rows.place(at))
+        name = rows.table["label"][at].as_py()
+        hint = f"Did you mean {nearest(name, names)!r}?"
+        raise InputError(f"{rows.place(at)}: {name!r} is not a class of the graph. {hint}")
     return [names[number] for number in numbers]
-
-
-def unknown_class(name: str, classes: Sequence[str], place: str) -> InputError:
-    return InputError(f"{place}: {name!r} is not a class of the graph. Did you mean {nearest(name, classes)!r}?")
 
 
 def _confidence(rows: Rows, at: int) -> float:

@@ -10,15 +10,13 @@ from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, Config, LLM
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import add_user, find_version
-from graphreact_ray.labels.annotations import HAS_LABEL
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.migrations import migrate, open_store
-from graphreact_ray.runs.parts import ANNOTATIONS
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import DECISIVE, MANNER, TEACHER, check_same, code_digest, identity_of
-from graphreact_ray.runs.store import CALIBRATION, CONFIG, DESCRIPTIONS, MANIFEST, METRICS, TICKET, RunManifest, Store
+from graphreact_ray.runs.store import CONFIG, DESCRIPTIONS, MANIFEST, METRICS, RunManifest, Store
 from graphreact_ray.storage import Folder, fingerprint
 
 # The settings that leave a cascade's answers good. It fits its student again.
@@ -27,7 +25,7 @@ _REFITTED = ("policy.budget", "policy.rounds", "evidence.labels", "evidence.desc
 
 def llm_of(folder: Folder) -> LLMConfig | None:
     """The model, revision and backend whose answers the folder holds."""
-    if not folder.exists(MANIFEST) or not _holds_answers(store := open_store(folder)):
+    if not folder.exists(MANIFEST) or not (store := open_store(folder)).holds_answers():
         return None
     began = {name: store.manifest.identity.get(f"llm.{name}") for name in ("model", "revision", "backend")}
     return LLMConfig.model_validate(began) if began["model"] else None
@@ -41,9 +39,8 @@ def version_to_resume(folder: Folder, graph: Graph) -> Graph:
     if began_with is None or began_with.manifest.fingerprint == graph.manifest.fingerprint:
         return graph
     logger.warning(
-        "%s was prepared again, and %s resumes on the version that it began with. Afterwards, `graphreact predict` "
-        "labels the new version.",
-        *(graph.folder, folder),
+        f"{graph.folder} was prepared again, and {folder} resumes on the version that it began with. Afterwards, "
+        "`graphreact predict` labels the new version."
     )
     return began_with
 
@@ -104,7 +101,7 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
     if not plan.policy:  # The default model depends on the machine, and decides nothing where it is not asked.
         identity |= {key: before[key] for key in ("llm.model", *TEACHER, *MANNER)}
     changed = [key for key, value in identity.items() if before[key] != value]
-    starts_again = changed and not _holds_answers(store)
+    starts_again = changed and not store.holds_answers()
     if starts_again:
         people = store.people()
         fixed = ["select."] * bool(people.draws)  # An audit speaks for one selection.
@@ -139,15 +136,8 @@ def _check_changes(folder: Folder, before: dict[str, Any], now: dict[str, Any], 
     refused = [key for key in changed if key not in (*MANNER, *allowed)]
     may_allow = f" To mix their answers, add run.allow_change={','.join(refused)}."
     check_same(folder, {key: before.get(key) for key in refused}, now, may_allow * (set(refused) <= set(TEACHER)))
-    return [
-        f"The first answers were given with {key} {before[key]!r}, and any later ones with {now[key]!r}."
-        for key in changed
-    ]
-
-
-def _holds_answers(store: Store) -> bool:
-    tables = (rows for below in (None, CALIBRATION) for _, rows in store.parts(below).each(ANNOTATIONS, ["label"]))
-    return store.folder.exists(TICKET) or any(rows.filter(HAS_LABEL) for rows in tables)
+    told = "The first answers were given with {} {!r}, and any later ones with {!r}."
+    return [told.format(key, before[key], now[key]) for key in changed]
 
 
 def _identity(plan: Plan) -> dict[str, Any]:

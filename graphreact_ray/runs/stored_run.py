@@ -15,8 +15,7 @@ from graphreact_ray.graph.versions import find_version
 from graphreact_ray.labels.annotations import HAS_LABEL, latest
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runs.migrations import open_store
-from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES
-from graphreact_ray.runs.store import METRICS, RunManifest, Store
+from graphreact_ray.runs.store import ANNOTATIONS, METRICS, PREDICTIONS, TRACES, RunManifest, Store
 from graphreact_ray.storage import Folder, Location
 
 if TYPE_CHECKING:
@@ -116,9 +115,8 @@ class Run:
         store = self.store
         rows = store.parts().whole(ANNOTATIONS, columns and list(dict.fromkeys([*columns, "time"])))
         rows = pa.concat_tables([rows.replace_schema_metadata(), store.people().rows.select(rows.column_names)])
-        return rows.take(pc.sort_indices(rows["time"].cast(pa.int64()).fill_null(0))).select(
-            columns or rows.column_names
-        )
+        order = pc.sort_indices(rows["time"].cast(pa.int64()).fill_null(0))
+        return rows.select(columns or rows.column_names).take(order)
 
     def answers(self, columns: Sequence[str] = _ANSWER_COLUMNS) -> pa.Table:
         """Each node's last answer from a model. The predictions may differ from it."""

@@ -35,13 +35,10 @@ def cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
 
 
-def largest_node_cpus() -> int:
-    return max(int(node["Resources"].get("CPU", 0)) for node in _alive())
-
-
 def threads_for(processes: int) -> int:
     """A fair share of one machine's cores, for each of several compute processes on the cluster."""
-    share = min(largest_node_cpus(), cpus() // processes, psutil.cpu_count(logical=False) or 1)
+    largest = max(int(node["Resources"].get("CPU", 0)) for node in _alive())
+    share = min(largest, cpus() // processes, psutil.cpu_count(logical=False) or 1)
     return max(1, share)
 
 

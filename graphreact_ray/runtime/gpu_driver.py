@@ -45,7 +45,6 @@ def can_use_gpus() -> bool:
 def _driver_version() -> str | None:
     if not shutil.which("nvidia-smi"):
         return None
-    query = subprocess.run(
-        ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"], capture_output=True, text=True
-    )
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    query = subprocess.run(command, capture_output=True, text=True)
     return None if query.returncode else query.stdout.split()[0]

@@ -77,7 +77,5 @@ def _is_alive(folder: Folder, holder: dict[str, Any]) -> bool:
 
 
 def _busy(folder: Folder, holder: dict[str, Any]) -> RunError:
-    return RunError(
-        f"Process {holder['pid']} on {holder['host']} is working on {folder}. "
-        "Wait for it, stop it, or choose another --out."
-    )
+    who = f"Process {holder['pid']} on {holder['host']}"
+    return RunError(f"{who} is working on {folder}. Wait for it, stop it, or choose another --out.")

@@ -1,11 +1,13 @@
 """Handing work to Ray's tasks and actors, and collecting the results."""
 
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import ray
+from ray import cloudpickle
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from graphreact_ray.config.schema import RunConfig
@@ -29,6 +31,12 @@ def get(refs: Any) -> Any:
         raise
 
 
+def send_with_its_module(code: Callable[..., Any]) -> None:
+    """Workers may not be able to import the module of a user's policy or student."""
+    if code.__module__ in sys.modules and not code.__module__.startswith("graphreact_ray."):
+        cloudpickle.register_pickle_by_value(sys.modules[code.__module__])
+
+
 def map_on_actors(
     actors: Sequence[Any], submit: Callable[[Any, Item], Any], items: Sequence[Item], limits: RunConfig, what: str
 ) -> Iterator[Any]:
@@ -49,7 +57,11 @@ def map_on_actors(
             working[submit(actor, items[number])] = actor, number
         finished, _ = ray.wait([*starting, *working], timeout=1)
         if not finished:
-            _check_wait(time.monotonic() - last_event, bool(working), limits, what)
+            waited = time.monotonic() - last_event
+            if working and waited > limits.stall_seconds:
+                raise RunError(f"No {what} finished anything for run.stall_seconds={limits.stall_seconds:g}.")
+            if not working and waited > limits.resource_seconds:
+                raise RunError(f"There was no room for any {what} in run.resource_seconds={limits.resource_seconds:g}.")
             continue
         last_event = time.monotonic()
         (ref,) = finished
@@ -67,13 +79,6 @@ def map_on_actors(
                 raise RunError(f"Each {what} that took one part died. Check the machines' free memory.") from error
             waiting.append(number)
             starting[ray_internals.actor_started(actor)] = actor
-
-
-def _check_wait(seconds: float, is_working: bool, limits: RunConfig, what: str) -> None:
-    if is_working and seconds > limits.stall_seconds:
-        raise RunError(f"No {what} finished anything for run.stall_seconds={limits.stall_seconds:g}.")
-    if not is_working and seconds > limits.resource_seconds:
-        raise RunError(f"The cluster found no room for any {what} in run.resource_seconds={limits.resource_seconds:g}.")
 
 
 def map_tasks(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], **options: Any) -> Iterator[Any]:

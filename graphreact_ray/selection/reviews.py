@@ -12,8 +12,7 @@ import numpy as np
 from graphreact_ray.labels.audit import UNANSWERED, Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_CLASS
-from graphreact_ray.runs.parts import PREDICTIONS
-from graphreact_ray.runs.store import Store
+from graphreact_ray.runs.store import PREDICTIONS, Store
 
 _POOL = 10_000  # A random sample of this many stands for a large graph.
 _REVIEW_STREAM = 3  # of random numbers; `select.limit` and a teacher's questions have their own
@@ -38,7 +37,9 @@ def for_review(store: Store, people: People, read: Callable[[np.ndarray], Seen],
     nodes = store.selected()
     free = np.setdiff1d(nodes, [*people.labels, *(node for draw in people.draws.values() for node in draw.nodes)])
     was_skipped = np.isin(free, people.skipped)
-    pool = np.sort(np.random.default_rng([seed, _REVIEW_STREAM, len(people.log)]).permutation(free[~was_skipped])[:_POOL])
+    pool = np.sort(
+        np.random.default_rng([seed, _REVIEW_STREAM, len(people.log)]).permutation(free[~was_skipped])[:_POOL]
+    )
     probabilities = people.space.matrix(store.parts().rows_of(PREDICTIONS, pool, nodes))
     no_fit = [node for node, label in people.labels.items() if label == NO_CLASS]
     seen = np.union1d(np.array([*people.teaching, *no_fit], int), free[was_skipped])
@@ -110,18 +111,16 @@ def for_audit(store: Store, people: People, count: int, seed: int | None = None)
         draw = people.draws[seed]
     else:
         given = {node: label for node, label in people.labels.items() if node not in people.checked}
-        begun = (
-            [node for node in people.draws[seed].nodes if node not in people.checked] if seed in people.draws else []
-        )
+        drawn = people.draws[seed].nodes if seed in people.draws else []
+        begun = [node for node in drawn if node not in people.checked]
         draw = Draw(seed=seed, planned=count, outside=sorted(people.checked), given=given, nodes=begun)
     answers = people.answers(draw)
 
     def awaited(draw: Draw) -> list[int]:
         return [node for node in people.sample(draw) if answers.get(node, UNANSWERED) == UNANSWERED]
 
-    order = np.random.default_rng([seed, _AUDIT_STREAM, int(store.manifest.identity["graph"], 16)]).permutation(
-        store.selected()
-    )
+    graph = int(store.manifest.identity["graph"], 16)
+    order = np.random.default_rng([seed, _AUDIT_STREAM, graph]).permutation(store.selected())
     more = order[~np.isin(order, [*draw.nodes, *draw.outside, *people.checked, *people.changed_since(draw)])]
     draw = draw.model_copy(update={"nodes": draw.nodes + more[: max(0, count - len(awaited(draw)))].tolist()})
     return draw, np.array(awaited(draw)[:count], np.int64)

@@ -12,9 +12,8 @@ from graphreact_ray.errors import BudgetSpent, RunError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, latest
-from graphreact_ray.runs.parts import ANNOTATIONS, COSTS, TRACES, spent_tokens
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.store import METRICS, Store
+from graphreact_ray.runs.store import ANNOTATIONS, COSTS, METRICS, TRACES, Store, spent_tokens
 from graphreact_ray.selection.questions import question_order, round_size
 from graphreact_ray.strategies.labelling import label_all
 from graphreact_ray.students.learning import Learner

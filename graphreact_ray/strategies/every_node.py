@@ -9,9 +9,8 @@ import pyarrow as pa
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.labels.annotations import HAS_LABEL
-from graphreact_ray.runs.parts import ANNOTATIONS
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.store import Store
+from graphreact_ray.runs.store import ANNOTATIONS, Store
 from graphreact_ray.strategies.labelling import label_all
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.students.saved import Fitted

@@ -11,9 +11,9 @@ from graphreact_ray.labels.annotations import IS_MODEL, aligned, among, tabulate
 from graphreact_ray.labels.audit import Audit, Draw, Recalibration
 from graphreact_ray.labels.resolve import resolve
 from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, as_matrix
-from graphreact_ray.runs.parts import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts
-from graphreact_ray.runs.store import Store
+from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts, Store
 from graphreact_ray.runtime.console import Progress
+from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.students.features import FeatureReader
 from graphreact_ray.students.learning import MEMORY, Learner
 from graphreact_ray.students.saved import Fitted
@@ -55,18 +55,18 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
     people = learner.people
     fitted, memory = learned or (None, None)
     parts = out.parts()
-    labeller = _Labeller(
-        GraphReader(learner.compute.graph), learner.space, parts, fitted, learner.features if fitted else None
-    )
+    features = learner.features if fitted else None
+    labeller = _Labeller(GraphReader(learner.compute.graph), learner.space, parts, fitted, features)
     recalibration = fitted.manifest.recalibration if fitted else Recalibration()
     if people.audit:
-        recalibration, audit = _judge(labeller, people.answers(people.audit), people.audit, learner.nodes)
+        recalibration, audit = _judge(labeller, learner, people.audit)
         out.write_audit(audit)
     labeller = replace(labeller, recalibration=recalibration)
     if fitted:
         fitted.manifest.recalibration = recalibration
         out.student().write_table(MEMORY, memory)
         fitted.save(out.student())
+        send_with_its_module(type(fitted.student))
     if not parts.numbers(TRACES):  # The folder can always be read as a table.
         parts.write(TRACES, 0, parts.schema(TRACES).empty_table())
 
@@ -79,13 +79,12 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
             progress.update(progress.done + count)
 
 
-def _judge(
-    labeller: _Labeller, answers: dict[int, int], draw: Draw, selected: np.ndarray
-) -> tuple[Recalibration, Audit]:
+def _judge(labeller: _Labeller, learner: Learner, draw: Draw) -> tuple[Recalibration, Audit]:
     """A node that had a given label at the draw is judged by that label."""
     space = labeller.space
+    answers = learner.people.answers(draw)
     nodes = np.array(list(answers), int)
-    rows = labeller.predict(nodes, labeller.parts.rows_of(ANNOTATIONS, nodes, selected).filter(IS_MODEL))
+    rows = labeller.predict(nodes, labeller.parts.rows_of(ANNOTATIONS, nodes, learner.nodes).filter(IS_MODEL))
     own = Audit.of(space, answers, as_matrix(rows["probabilities"], len(space)))
     is_given = np.isin(nodes, list(draw.given))
     judged = (own.predicted != NO_ANSWER) & ~is_given

@@ -92,9 +92,8 @@ class Explainer:
         names = self.run.space.classes
         name = names[label]
         for other in (other for other in nearest if other.label == name):
-            return (
-                f"it resembles node {other.id}, which {'a person' if other.by_person else 'the teacher'} called {name}"
-            )
+            who = "a person" if other.by_person else "the teacher"
+            return f"it resembles node {other.id}, which {who} called {name}"
         if label == self.run.space.other:
             return f"it resembles no class enough, so it is {name}"
         if nearest:
@@ -129,9 +128,8 @@ class Explainer:
             names = self.run.space.names(self.run.space.numbers(rows["label"])).to_pylist()
             said += zip(rows["node_index"].to_pylist(), names, itertools.repeat(by_person), strict=False)
         nodes = np.array([node for node, *_ in said], np.int64)
-        influences = [
-            Influence(name, *row) for name, row in zip(self.features.reader.ids(nodes).tolist(), said, strict=True)
-        ]
+        ids = self.features.reader.ids(nodes).tolist()
+        influences = [Influence(name, *row) for name, row in zip(ids, said, strict=True)]
         return influences, nodes, self.fitted.student.explain(self.features.read(nodes))[1]
 
 

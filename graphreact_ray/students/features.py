@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.errors import logger
-from graphreact_ray.execution.compute import Compute
+from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.smoothing import smooth

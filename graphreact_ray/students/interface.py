@@ -60,14 +60,10 @@ class Examples:
 
     def __add__(self, more: "Examples") -> "Examples":
         """The nodes of `more` have no answers of their own."""
-        one = self.nodes
-        other = more.nodes
-        nodes = Features(
-            np.vstack([one.vectors, other.vectors]),
-            np.vstack([one.prior, other.prior]),
-            np.append(one.own_guess, other.own_guess),
-            None if one.answers is None else np.vstack([one.answers, np.zeros_like(more.probabilities)]),
-        )
+        one, other = self.nodes, more.nodes
+        vectors, prior = np.vstack([one.vectors, other.vectors]), np.vstack([one.prior, other.prior])
+        answers = None if one.answers is None else np.vstack([one.answers, np.zeros_like(more.probabilities)])
+        nodes = Features(vectors, prior, np.append(one.own_guess, other.own_guess), answers)
         return Examples(nodes, np.vstack([self.probabilities, more.probabilities]), self.asked + more.asked)
 
 

@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.execution.compute import Compute
+from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.graph.shard import DIGEST
+from graphreact_ray.graph.reader import DIGEST, GraphReader
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import as_lists, as_matrix, likeliest, reordered
-from graphreact_ray.runs.parts import ANNOTATIONS
-from graphreact_ray.runs.store import Store
+from graphreact_ray.runs.store import ANNOTATIONS, Store
 from graphreact_ray.storage import Folder
 from graphreact_ray.students.constants import CascadeConstants
 from graphreact_ray.students.features import FeatureReader, find_prior, sample_nodes, smoothed_store
@@ -56,9 +54,8 @@ class Learner:
         if self.start:
             prior, self.summary = self.start.prior, {"smoothing": self.start.manifest.smoothing}
         else:
-            prior, self.summary = find_prior(
-                self.compute, self.space, self.store.descriptions(), self._constants, folder
-            )
+            descriptions = self.store.descriptions()
+            prior, self.summary = find_prior(self.compute, self.space, descriptions, self._constants, folder)
         smoothed = smoothed_store(self.compute, self.summary["smoothing"], self._constants.smoothing.hops, folder)
         return FeatureReader(GraphReader(self.compute.graph), smoothed, prior)
 

@@ -42,13 +42,9 @@ class Prior:
 
     def with_unused_class(self, column: int) -> "Prior":
         """With one more class, which it never gives."""
-        return replace(
-            self,
-            linear=np.insert(self.linear, column, 0, axis=1),
-            angular=np.insert(self.angular, column, 0, axis=1),
-            bias=np.insert(self.bias, column, _NEVER),
-            reliability=np.insert(self.reliability, column, 1),
-        )
+        linear, angular = (np.insert(weights, column, 0, axis=1) for weights in (self.linear, self.angular))
+        bias = np.insert(self.bias, column, _NEVER)
+        return Prior(self.centre, linear, angular, bias, np.insert(self.reliability, column, 1))
 
 
 @dataclass(frozen=True)
@@ -98,13 +94,7 @@ def smoothing_for(agreement: float, constants: SmoothingConstants) -> float:
 
 
 def fit_prior(text: TextScores, smoothed: np.ndarray, constants: PriorConstants) -> Prior:
-    unscaled = Prior(
-        centre=text.centre,
-        linear=text.weights,
-        angular=np.zeros_like(text.weights),
-        bias=text.bias,
-        reliability=np.ones_like(text.bias),
-    )
+    unscaled = Prior(text.centre, text.weights, np.zeros_like(text.weights), text.bias, np.ones_like(text.bias))
     scale = constants.inverse_temperature / max(float(unscaled.scores(smoothed).std()), 1e-6)
     zero_shot = replace(unscaled, linear=scale * text.weights, bias=scale * text.bias)
     return _tempered(_self_trained(zero_shot, smoothed, constants), smoothed, constants)
@@ -133,13 +123,8 @@ def _tempered(model: Prior, vectors: np.ndarray, constants: PriorConstants) -> P
     def rescaled(weights: np.ndarray) -> np.ndarray:
         return np.asarray(scale * (weights - weights.mean(-1, keepdims=True)))
 
-    return replace(
-        model,
-        linear=rescaled(model.linear),
-        angular=rescaled(model.angular),
-        bias=rescaled(model.bias),
-        reliability=(wins / wins.max()) ** constants.rarity_exponent,
-    )
+    reliability = (wins / wins.max()) ** constants.rarity_exponent
+    return Prior(model.centre, rescaled(model.linear), rescaled(model.angular), rescaled(model.bias), reliability)
 
 
 def _scaled(values: np.ndarray) -> np.ndarray:

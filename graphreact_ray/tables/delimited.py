@@ -13,13 +13,12 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.csv_rows import CsvRows, QuoteError
 from graphreact_ray.tables.dialect import Dialect, Doubts, find_dialect, holds_data, split
 from graphreact_ray.tables.edge_layout import ADJACENCY, MATRIX, TWO_ROWS, find_edge_layout, is_number
 from graphreact_ray.tables.files import read_lines
 from graphreact_ray.tables.records import named_rows
-from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows
+from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows, Wanted
 
 Opener = Callable[[], AbstractContextManager[IO[str]]]
 _LINES_TO_SEARCH = 100

@@ -15,9 +15,8 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.files import MAX_ROW_CHARS
-from graphreact_ray.tables.rows import TEXT, quoted
+from graphreact_ray.tables.rows import TEXT, Wanted, quoted
 
 COMMENT_MARKS = "#%"
 _DELIMITERS = ("\t", ",", ";", "|", " ")

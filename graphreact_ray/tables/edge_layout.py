@@ -8,8 +8,7 @@ import numpy as np
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import Wanted, is_index
-from graphreact_ray.tables.rows import quoted
+from graphreact_ray.tables.rows import Wanted, is_index, quoted
 
 PAIRS = "pairs"
 INDEXED = "indexed"

@@ -112,9 +112,7 @@ def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
             lines = enumerate(read_lines(io.TextIOWrapper(file, codec, "replace"), name), 1)
             name += next((f", row {number}" for number, line in lines if "\ufffd" in line), "")
         expected = codec.upper().removesuffix("-SIG")
-        raise InputError(
-            f"{name}: this is not {expected}. Save the whole file as UTF-8, or set source.encoding."
-        ) from None
+        raise InputError(f"{name}: this is not {expected}. Save the file as UTF-8, or set source.encoding.") from None
 
 
 def read_line(file: IO[str], place: str) -> str:

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.files import MAX_ROW_CHARS, check_document_length, read_lines
 from graphreact_ray.tables.records import Record
-from graphreact_ray.tables.rows import Problems
+from graphreact_ray.tables.rows import Problems, Wanted
 
 _DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)  # An id such as 1e5 stays as typed.
 _INDEX = "__index_level_0__"

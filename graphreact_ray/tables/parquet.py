@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.files import ALWAYS_INFLATED_BYTES, MAX_ROW_CHARS, check_inflation, check_row_length
 from graphreact_ray.tables.records import named_rows
-from graphreact_ray.tables.rows import BATCH_ROWS, Problems, Rows
+from graphreact_ray.tables.rows import BATCH_ROWS, Problems, Rows, Wanted
 
 _LEAST_BYTES_A_VALUE = 4
 
@@ -58,19 +57,17 @@ def _range_index(schema: pa.Schema) -> dict | None:
 
 
 def _page_bytes(metadata: pq.FileMetaData, used: list[str], name: str) -> int:
+    prefixes = tuple(f"{column}." for column in used)
     total = 0
     start = 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        chunks = [chunk for chunk in map(group.column, range(group.num_columns)) if _is_in(chunk.path_in_schema, used)]
+        columns = map(group.column, range(group.num_columns))
+        chunks = [chunk for chunk in columns if f"{chunk.path_in_schema}.".startswith(prefixes)]
         size = sum(max(chunk.total_uncompressed_size, _LEAST_BYTES_A_VALUE * chunk.num_values) for chunk in chunks)
         check_row_length(size // max(1, group.num_rows), f"{name}, at or after row {start + 1}, a row")
         total += size
         start += group.num_rows
     return total
-
-
-def _is_in(path: str, columns: list[str]) -> bool:
-    return any(path == column or path.startswith(f"{column}.") for column in columns)
 
 
 def _decoded_bytes(column: pa.Array) -> int:

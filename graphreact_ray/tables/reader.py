@@ -4,7 +4,6 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,14 +14,12 @@ import pyarrow as pa
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.delimited import Opener, read_delimited
 from graphreact_ray.tables.files import COMPRESSIONS, encoding_of, open_bytes, open_text, read_lines
-from graphreact_ray.tables.graphml import graphml_records
 from graphreact_ray.tables.json_tables import json_records
 from graphreact_ray.tables.parquet import read_parquet
-from graphreact_ray.tables.records import read_records, rows_in_memory
-from graphreact_ray.tables.rows import Problems, Rows
+from graphreact_ray.tables.records import graphml_records, read_records, rows_in_memory
+from graphreact_ray.tables.rows import Problems, Rows, Wanted
 from graphreact_ray.tables.workbook import is_workbook, sheet_as_csv
 
 _FORMATS = "csv|tsv|tab|txt|edgelist|adjlist|jsonl|ndjson|json|parquet|pq|xlsx|graphml"
@@ -48,17 +45,14 @@ class Reader:
             case "workbook":
                 table = sheet_as_csv(path, shown, wanted, problems, beside_nodes)
                 config = self.config.replace(delimiter=",", quotes=True)
-                yield from read_delimited(
-                    lambda: nullcontext(io.StringIO(table, None)), shown, wanted, problems, config
-                )
+                yield from read_delimited(partial(io.StringIO, table, None), shown, wanted, problems, config)
             case "graphml":
                 with open_bytes(path, shown) as file:
                     yield from read_records(graphml_records(file, shown, wanted.is_edges), shown, wanted, problems)
             case "json":
                 with self._opener(path, shown)() as text:
-                    yield from read_records(
-                        json_records(text, shown, wanted, problems, beside_nodes), shown, wanted, problems
-                    )
+                    records = json_records(text, shown, wanted, problems, beside_nodes)
+                    yield from read_records(records, shown, wanted, problems)
             case "parquet" if not beside_nodes:
                 with open_bytes(path, shown) as file:
                     source = path if file.seekable() else pa.py_buffer(file.read())

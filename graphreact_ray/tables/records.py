@@ -1,15 +1,15 @@
-"""From a table's own columns, or from records, to the wanted ones: text, integers or vectors."""
+"""From a table's own columns, from records or from GraphML, to the wanted ones: text, integers or vectors."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import Wanted, is_index, simplified
-from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows
+from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows, Wanted, is_index, simplified
 
 
 def rows_in_memory(table: pa.Table, name: str, wanted: Wanted, first: int = 1) -> Iterator[Rows]:
@@ -19,9 +19,7 @@ def rows_in_memory(table: pa.Table, name: str, wanted: Wanted, first: int = 1) -
     table = table.rename_columns([str(at) for at in range(table.num_columns)])
     for start in range(0, len(table), BATCH_ROWS):
         batch = table.slice(start, BATCH_ROWS)
-        yield named_rows(
-            Rows(batch, name, np.arange(start + first, start + first + len(batch))), found, header, Problems()
-        )
+        yield named_rows(Rows(batch, name, np.arange(len(batch)) + start + first), found, header, Problems())
 
 
 def named_rows(rows: Rows, found: dict[str, list[int]], header: Sequence[str], problems: Problems) -> Rows:
@@ -34,9 +32,7 @@ def named_rows(rows: Rows, found: dict[str, list[int]], header: Sequence[str], p
         columns[name] = pieces[0]
     own_names = {name: header[positions[0]] for name, positions in found.items() if positions and header}
     if is_index(own_names.get("id", "id")):
-        problems.warn(
-            f"{rows.file} has no column called id, so its index gives the ids. To use another, set source.id."
-        )
+        problems.warn(f"{rows.file} has no column called id, so its index gives the ids. Or set source.id.")
     return Rows(pa.table(columns), rows.file, rows.numbers, own_names)
 
 
@@ -44,10 +40,8 @@ def column_of(values: Sequence[Any]) -> pa.Array:
     """Python values as integers if they all are, else as text. A list becomes its items, with spaces between."""
     if all(type(value) is int and abs(value) < 2**63 for value in values):
         return pa.array(values, pa.int64())
-    texts = [
-        None if value is None else " ".join(map(str, value)) if isinstance(value, list) else str(value)
-        for value in values
-    ]
+    values = [" ".join(map(str, value)) if isinstance(value, list) else value for value in values]
+    texts = [None if value is None else str(value) for value in values]
     try:
         return pa.array(texts, TEXT)
     except UnicodeEncodeError:  # Half of an emoji, left by a program that cut the text.
@@ -101,3 +95,35 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
             chars = 0
     if batch:
         yield batch
+
+
+def graphml_records(file: IO[bytes], name: str, edges: bool) -> Iterator[Record]:
+    """A record's number counts the nodes, or the edges."""
+    columns: dict[str | None, str] = {}
+    defaults: dict[str, str | None] = {}
+    number = 0
+    for tag, element in _elements(file, name):
+        if tag == "key" and element.get("for", "all") in ("node", "all") and "attr.name" in element.attrib:
+            column = columns[element.get("id")] = element.attrib["attr.name"]
+            defaults[column] = element.findtext("{*}default")
+        elif tag == "hyperedge":
+            raise InputError(f"{name} has hyperedges. Export it with an edge for each pair of nodes.")
+        elif tag == "edge" and edges:
+            number += 1
+            yield Record(number, {"src": element.get("source"), "dst": element.get("target")})
+        elif tag == "node" and not edges:
+            number += 1
+            given = {data.get("key"): data.text or "" for data in element.iterfind("{*}data")}
+            fields = {columns[key]: text for key, text in given.items() if key in columns}
+            yield Record(number, defaults | fields | {"id": element.get("id")}, sum(map(len, fields.values())))
+        if tag in ("node", "edge"):
+            element.clear()
+
+
+def _elements(file: IO[bytes], name: str) -> Iterator[tuple[str, ElementTree.Element]]:
+    """The parser fetches no external entity, and limits the expansion of others."""
+    try:
+        for _, element in ElementTree.iterparse(file):
+            yield element.tag.rpartition("}")[2], element
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"{name} is not whole GraphML: {error}. Export it again.") from None

@@ -1,11 +1,13 @@
-"""Batches of rows that remember where they came from, and what to do with a bad one."""
+"""Batches of rows that remember where they came from: their wanted columns, and what to do with a bad one."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphreact_ray.errors import InputError, logger
 
@@ -14,6 +16,33 @@ BATCH_CHARS = 2**26
 TEXT = pa.large_string()
 _LISTED = 10
 _LAYOUT = " Most rows are like this one, so check the header, the separator and the `source` settings for columns."
+# The usual names of each column, without case, spaces or punctuation.
+_USUAL = {
+    "id": "id nodeid node nid uid asin paperid productid itemid docid",
+    "title": "title name productname headline",
+    "text": "text rawtext abstract description content body summary",
+    "label": "label class category y",
+    "split": "split",
+    "embedding": "embedding embeddings vector",
+    "src": "src source from srcid sourceid fromid fromnodeid sourcenode startid node1 u head citing",
+    "dst": "dst target to dstid targetid toid tonodeid targetnode endid node2 v tail cited dest destination",
+    "description": "description text",
+    "confidence": "confidence probability",
+    "ref": "ref",
+    "source": "source",
+    "neighbours": "neighbour neighbor neighbours neighbors neighborids",
+}
+
+
+_NEO4J = re.compile(r"(?P<property>[^:]*):(?P<kind>\w+)(\[\])?(\(.*\))?(\{.*\})?")
+_NEO4J_ROLES = ("ID", "START_ID", "END_ID", "IGNORE", "TYPE")
+_NEO4J_TYPES = re.compile("string|int|long|short|byte|float|double|boolean|char|date|datetime|vector", re.I)
+_APOC = {"_start": ":START_ID", "_end": ":END_ID"}
+NEO4J_LABEL = ":LABEL"
+_INDEX_NAMES = ("", "unnamed0", "indexlevel0", "index")  # what pandas calls its index in each format
+_PANDAS_PAIR = ["0", "1"]
+_FLOAT = r"^-?\d+(\.\d+|(\.\d+)?[eE]\+\d+)$"
+_EXACT_UP_TO = 2**53
 
 
 @dataclass(frozen=True)
@@ -81,3 +110,125 @@ def quoted(value: object) -> str:
     """A value as a message shows it."""
     text = "" if value is None else str(value)
     return repr(text if len(text) <= 80 else text[:80] + "…")
+
+
+def is_index(column: str) -> bool:
+    return simplified(column) in _INDEX_NAMES
+
+
+def simplified(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold()) or name
+
+
+@dataclass(frozen=True)
+class Wanted:
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    named: Mapping[str, Sequence[str]] | None = None  # from settings; None where none apply
+    ids: pa.Array | None = None  # for edges: those of the nodes
+
+    def are_nodes(self, texts: list[str]) -> np.ndarray:
+        assert self.ids is not None
+        return positions(pa.array(texts, TEXT), self.ids) >= 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.required + self.optional
+
+    @property
+    def is_edges(self) -> bool:
+        return self.required == ("src", "dst")
+
+    def fit(self, header: Sequence[str]) -> int:
+        """How many of the columns a line would name, if it were the header."""
+        return sum(bool(self._candidates(name, header)) for name in self.names)
+
+    def match(self, header: Sequence[str], file: str) -> dict[str, list[int]]:
+        """The positions of each wanted column. Only `text` can have several, which are joined."""
+        found = {name: self._candidates(name, header) for name in self.names}
+        if self.is_edges and not self.named and [name for name in header if not is_index(name)] == _PANDAS_PAIR:
+            return {"src": [header.index("0")], "dst": [header.index("1")]}
+        if self.named is not None and found.get("id") == []:
+            found["id"] = [at for at, column in enumerate(header) if is_index(column)][:1]
+        listed = ", ".join(map(quoted, header[:20]))
+        for name, places in found.items():
+            setting = f", or name it with source.{name}=COLUMN" if self.named is not None else ""
+            for asked in (self.named or {}).get(name, ()):
+                if not any(_is_called(column, asked) for column in header):
+                    raise InputError(f"{file} has no column {asked!r} for source.{name}. Its columns are: {listed}.")
+            if not places and name in self.required:
+                raise InputError(f"{file} has no column for `{name}` among {listed}. Call that column {name}{setting}.")
+            if len(places) > 1 and name != "text":
+                rivals = " and ".join(quoted(header[position]) for position in places)
+                raise InputError(f"{file}: {rivals} could each be `{name}`. Call only the right one {name}{setting}.")
+        return found
+
+    def _candidates(self, name: str, header: Sequence[str]) -> list[int]:
+        named = self.named or {}
+        if name in named:
+            return [at for asked in named[name] for at, column in enumerate(header) if _is_called(column, asked)]
+        taken = [asked for columns in named.values() for asked in columns]
+        free = [at for at, column in enumerate(header) if not any(_is_called(column, asked) for asked in taken)]
+        meanings = {at: _meaning(header[at]) for at in free}
+        usual = [at for at, meaning in meanings.items() if meaning in _USUAL[name].split()]
+        usual = [at for at in usual if header[at] != NEO4J_LABEL] or usual  # That one is often a node's type.
+        roles = [at for at in usual if _neo4j(header[at])[1]]
+        return roles or [at for at in usual if meanings[at] == name and name != "text"] or usual
+
+
+def _neo4j(column: str) -> tuple[str, str]:
+    """The property and the role in a header of Neo4j's, such as `sku:ID(Product)` or `title:string`."""
+    found = _NEO4J.fullmatch(_APOC.get(column, column))
+    if found and found["kind"] in _NEO4J_ROLES:
+        return found["property"], found["kind"]
+    return found["property"] if found and _NEO4J_TYPES.fullmatch(found["kind"]) else column, ""
+
+
+def _meaning(column: str) -> str:
+    name, role = _neo4j(column)
+    return simplified(role or name)
+
+
+def _is_called(column: str, asked: str) -> bool:
+    return simplified(asked) in (simplified(column), simplified(_neo4j(column)[0]))
+
+
+def positions(values: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:
+    """Each value's position in `known`, or -1. One that is there as typed wins."""
+    if values.type != known.type:
+        values = values.cast(TEXT)
+        known = known.cast(TEXT)
+    if known.type == TEXT and _are_plain_integers(known) and _are_plain_integers(values):  # These hash far faster.
+        values = values.cast(pa.int64())
+        known = known.cast(pa.int64())
+    found = np.array(pc.index_in(values, known).fill_null(-1), np.int64)
+    lost = np.flatnonzero(found < 0)
+    if len(lost) and known.type == TEXT:
+        without_zero = pc.replace_substring_regex(known, r"^(-?\d+)\.0$", r"\1")
+        found[lost] = pc.index_in(whole_numbers(values.take(lost)), without_zero).fill_null(-1)
+    return found
+
+
+def class_positions(labels: pa.Array | pa.ChunkedArray, classes: Sequence[str]) -> np.ndarray:
+    """Like `positions`, but in any case, unless two classes differ only in that."""
+    listed = pa.array(classes, TEXT)
+    found = positions(labels, listed)
+    lower = pc.utf8_lower(listed).to_pylist()
+    counts = Counter(lower)
+    distinct = pa.array([name if counts[name] == 1 else None for name in lower], TEXT)
+    return np.where(found < 0, pc.index_in(pc.utf8_lower(labels), distinct, skip_nulls=True).fill_null(-1), found)
+
+
+def _are_plain_integers(texts: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether each is the one spelling of its number, unlike `007`."""
+    lengths = pc.binary_length(texts)
+    is_padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))
+    is_plain = pc.and_not(pc.and_(pc.ascii_is_decimal(texts), pc.less(lengths, 19)), is_padded)
+    return bool(pc.all(is_plain).as_py())
+
+
+def whole_numbers(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Texts such as `2.0` and `2.000e+00` as `2`. Others stay as they are."""
+    numbers = pc.if_else(pc.match_substring_regex(values, _FLOAT), values, None).cast(pa.float64())
+    is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), float(_EXACT_UP_TO)))
+    return pc.coalesce(pc.if_else(is_whole, numbers, None).cast(pa.int64()).cast(TEXT), values)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.columns import Wanted, simplified
 from graphreact_ray.tables.files import DAMAGE, check_document_length, check_zip_inflation, damaged
-from graphreact_ray.tables.rows import Problems, quoted
+from graphreact_ray.tables.rows import Problems, Wanted, quoted, simplified
 
 _EDGE_SHEETS = ("edges", "links", "relationships")
 _ROWS_TO_SEARCH = 100
@@ -50,9 +49,8 @@ def _choose(sheets: dict[str, Any], name: str, wanted: Wanted, problems: Problem
     for sheet in sheets:
         if simplified(sheet) in titles:
             return sheet
-    fits = {
-        sheet: max(map(wanted.fit, rows[:_ROWS_TO_SEARCH])) for sheet, rows in sheets.items() if any(map(any, rows))
-    }
+    starts = {sheet: rows[:_ROWS_TO_SEARCH] for sheet, rows in sheets.items()}
+    fits = {sheet: max(map(wanted.fit, rows)) for sheet, rows in starts.items() if any(map(any, rows))}
     best = [sheet for sheet, fit in fits.items() if fit == max(fits.values())]
     if not best or (is_beside_nodes and fits[best[0]] < 2):
         if len(fits) > 1:

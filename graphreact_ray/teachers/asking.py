@@ -10,8 +10,7 @@ from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import HAS_LABEL, among, latest, tabulate
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.runs.parts import ANNOTATIONS, COSTS, TRACES, Parts
-from graphreact_ray.runs.store import METRICS, TICKET
+from graphreact_ray.runs.store import ANNOTATIONS, COSTS, METRICS, TICKET, TRACES, Parts
 from graphreact_ray.teachers.interface import Questions, Teacher
 
 

@@ -18,7 +18,7 @@ from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.registry import Registry
-from graphreact_ray.runs.parts import Members, Parts
+from graphreact_ray.runs.store import Members, Parts
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,8 @@ from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.labels.annotations import HAS_LABEL, latest
 from graphreact_ray.reasoning.policies import direct
-from graphreact_ray.runs.parts import ANNOTATIONS
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.store import CALIBRATION, Store
+from graphreact_ray.runs.store import ANNOTATIONS, CALIBRATION, Store
 from graphreact_ray.teachers.asking import Asking
 from graphreact_ray.teachers.interface import Questions, Teacher
 

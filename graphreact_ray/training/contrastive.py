@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy, normalize
 from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
-from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.llm.loading import load_model
 from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.training.loop import WorkerRank
@@ -30,16 +30,13 @@ def info_nce(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     return cross_entropy(similarity, torch.arange(len(rows), device=rows.device).roll(len(one)))
 
 
-def principal_components(token_embeddings: torch.Tensor) -> torch.Tensor:
-    return torch.linalg.eigh(torch.cov(token_embeddings.float().T)).eigenvectors[:, -_COMPONENTS:]
-
-
 class ContrastiveStage:
     def __init__(self, clients: Sequence[GraphClient], shape: EncoderShape, config: Config) -> None:
         self._clients = clients
         self._shape = shape
         self._settings = config.train
-        self._components = principal_components(load_model(config.llm).get_input_embeddings().weight.detach())
+        tokens = load_model(config.llm).get_input_embeddings().weight.detach().float()
+        self._components = torch.linalg.eigh(torch.cov(tokens.T)).eigenvectors[:, -_COMPONENTS:]  # the principal ones
         torch.manual_seed(config.train.seed)
         width = shape.widths[-1]
         self._encoder = GraphEncoder(shape)

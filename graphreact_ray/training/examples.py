@@ -1,18 +1,18 @@
 """The labelled prompts that the projector is tuned on. They come from the template that inference uses."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from graphreact_ray.config.schema import Config, SelectConfig, TrainConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import UNLABELLED, Graph, VectorStore
-from graphreact_ray.graph.selection import select_nodes
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.llm.protocol import Prompt
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts
+from graphreact_ray.runs.plan import select_nodes
 from graphreact_ray.runtime.coroutines import block_on
 
 _WORDINGS: tuple[Callable[[str], str], ...] = (
@@ -42,18 +42,12 @@ def split_labelled(graph: Graph, settings: TrainConfig) -> tuple[np.ndarray, np.
     return training, validation[: settings.validation_nodes]
 
 
-@dataclass
 class LabelledGraph:
-    client: GraphClient
-    encoded: VectorStore
-    settings: TrainConfig
-    labels: np.ndarray = field(init=False)
-    training: np.ndarray = field(init=False)
-    validation: np.ndarray = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.labels = self.client.graph.true_labels()
-        self.training, self.validation = split_labelled(self.client.graph, self.settings)
+    def __init__(self, client: GraphClient, encoded: VectorStore, settings: TrainConfig) -> None:
+        self.client = client
+        self.encoded = encoded
+        self.labels = client.graph.true_labels()
+        self.training, self.validation = split_labelled(client.graph, settings)
 
     def vectors(self, nodes: np.ndarray) -> np.ndarray:
         return block_on(self.client.vectors(nodes, self.encoded))
@@ -81,18 +75,15 @@ class ExampleGroups:
         graph = self.graphs[which]
         rng = np.random.default_rng([settings.seed, number])
         epochs, places = np.divmod(turn * settings.group + np.arange(settings.group), len(graph.training))
-        orders = {
-            e: np.random.default_rng([settings.seed, e]).permutation(graph.training) for e in set(epochs.tolist())
-        }
+        orders = {e: np.random.default_rng([settings.seed, e]).permutation(graph.training) for e in set(epochs)}
         nodes = np.array([orders[epoch][place] for epoch, place in zip(epochs.tolist(), places, strict=True)])
         needed = np.unique(graph.labels[nodes])
         classes = graph.client.graph.manifest.classes
         others = rng.permutation(np.setdiff1d(np.arange(len(classes)), needed))
         listed = rng.permutation([*needed, *others[: rng.integers(1, settings.extra_classes + 1)]])
         wording = _WORDINGS[rng.integers(len(_WORDINGS))] if rng.random() < settings.reword else str
-        return self._group(
-            graph, nodes, {c: wording(classes[c]) for c in listed}, rng.random(len(nodes)) >= settings.drop_tokens
-        )
+        has_tokens = rng.random(len(nodes)) >= settings.drop_tokens
+        return self._group(graph, nodes, {c: wording(classes[c]) for c in listed}, has_tokens)
 
     def validation_groups(self) -> list[Callable[[], list[Example]]]:
         """Held-out nodes with the whole class list, as in a run. Each group is made when it is called."""

@@ -66,9 +66,7 @@ class Trainer:
             torch.manual_seed(self.step * self.worker.workers + self.worker.rank)
             loss = self._total(self.stage.backward(self.step, self.worker))
             if not math.isfinite(loss):
-                raise ConfigError(
-                    f"The loss is {loss} at step {self.step + 1}. Lower the train.*learning_rate settings."
-                )
+                raise ConfigError(f"The loss is {loss} at step {self.step + 1}. Lower train.*learning_rate.")
             self._sum_gradients(parameters)
             torch.nn.utils.clip_grad_norm_(parameters, 1.0)
             for name, group in zip(self.stage.parameters, self._optimiser.param_groups, strict=True):
@@ -94,9 +92,8 @@ class Trainer:
         with torch.no_grad():
             for name, tensor in {**self.stage.parameters, **self.stage.buffers}.items():
                 tensor.copy_(state[name])
-        moments = [
-            {m: state[f"{name}/{m}"] for m in ("step", "exp_avg", "exp_avg_sq")} for name in self.stage.parameters
-        ]
+        kinds = ("step", "exp_avg", "exp_avg_sq")
+        moments = [{kind: state[f"{name}/{kind}"] for kind in kinds} for name in self.stage.parameters]
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": dict(enumerate(moments))})
 
     def _schedule(self) -> float:

@@ -15,8 +15,8 @@ from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.execution.shards import start_graph_shards
 from graphreact_ray.execution.sizing import resolve_on_cluster
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.llm.protocol import GraphTokens
 from graphreact_ray.models import pretrained
@@ -64,7 +64,12 @@ def train(graphs: Location | Sequence[Location], out: Location, *settings: Layer
         stores = [VectorStore(folder / ray_train.WORK / graph.manifest.data, graph.manifest) for graph in sources]
         for client, store in zip(clients, stores, strict=True):
             encode_graph(client, folder, shape, store)
-        best = ray_train.fit("projector", partial(_tuning_stage, clients, stores, templates, config), folder, config)
+
+        def tuning() -> TuningStage:
+            graphs = [LabelledGraph(client, store, config.train) for client, store in zip(clients, stores, strict=True)]
+            return TuningStage(ExampleGroups(graphs, templates, config), config)
+
+        best = ray_train.fit("projector", tuning, folder, config)
         return _finish(folder, best, sources, shape, config)
 
 
@@ -77,13 +82,6 @@ def _as_begun(folder: Folder, config: Config) -> Config:
     is_given = "warm_start" in config.train.model_fields_set
     train = config.train if is_given else config.train.replace(warm_start=began["train.warm_start"])
     return config.replace(llm=llm, train=train)
-
-
-def _tuning_stage(
-    clients: list[GraphClient], stores: list[VectorStore], templates: dict[str, str], config: Config
-) -> TuningStage:
-    graphs = [LabelledGraph(client, store, config.train) for client, store in zip(clients, stores, strict=True)]
-    return TuningStage(ExampleGroups(graphs, templates, config), config)
 
 
 def _check(sources: list[Graph], templates: dict[str, str], config: Config) -> None:

@@ -6,9 +6,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import pyarrow.fs as pafs
 import ray.train
 import torch
 from ray.train.torch import TorchTrainer
@@ -39,26 +39,20 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
     on_gpu = bool(config.llm.gpus)
     workers = settings.workers or (_gpu_workers(settings) if on_gpu else 1)
     threads = config.llm.threads or cluster.threads_for(workers)
-    trainer = TorchTrainer(
-        lambda: _train(name, make_stage, out / "logs" / name, settings.checkpoint_steps, threads),
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=workers, use_gpu=on_gpu, resources_per_worker={"CPU": 1, "GPU": int(on_gpu)}
-        ),
-        run_config=ray.train.RunConfig(
-            name=name,
-            storage_path=work.path(),
-            storage_filesystem=pafs.LocalFileSystem() if work.is_local else work.filesystem,
-            failure_config=ray.train.FailureConfig(
-                max_failures=config.run.max_attempts,
-                controller_failure_limit=int(config.run.resource_seconds // _start_timeout()),
-            ),
-            checkpoint_config=ray.train.CheckpointConfig(
-                num_to_keep=2, checkpoint_score_attribute=_SCORE, checkpoint_score_order="min"
-            ),  # The latest is always kept too.
-        ),
+    resources = {"CPU": 1, "GPU": int(on_gpu)}
+    scaling = ray.train.ScalingConfig(num_workers=workers, use_gpu=on_gpu, resources_per_worker=resources)
+    # Ray Train counts a failure of its controller each time that it has waited so long for its workers.
+    starts = int(config.run.resource_seconds // float(os.environ.get("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", 60)))
+    run = ray.train.RunConfig(
+        name=name,
+        storage_path=work.path(),
+        storage_filesystem=work.filesystem,
+        failure_config=ray.train.FailureConfig(max_failures=config.run.max_attempts, controller_failure_limit=starts),
+        checkpoint_config=ray.train.CheckpointConfig(2, _SCORE, "min"),  # The latest is always kept too.
     )
+    loop = partial(_train, name, make_stage, out / "logs" / name, settings.checkpoint_steps, threads)
     try:
-        result = trainer.fit()
+        result = TorchTrainer(lambda: loop(), scaling_config=scaling, run_config=run).fit()
     except ray.train.TrainingFailedError as error:
         causes = list(getattr(error, "worker_failures", {}).values()) or [error]
         if isinstance(causes[0], GraphReActError):
@@ -77,11 +71,6 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
 def _gpu_workers(settings: TrainConfig) -> int:
     """The GPUs that are up. More machines are started only for workers that would get a group in each step."""
     return int(max(1, cluster.gpus(), min(obtainable_gpus(), settings.groups_a_step)))
-
-
-def _start_timeout() -> float:
-    """Ray Train counts a failure of its controller each time that it has waited so long for its workers."""
-    return float(os.environ.get("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", 60))
 
 
 def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int, threads: int) -> None:
@@ -112,9 +101,8 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
             _publish_curves(logs, losses, validation_loss)
             left = (time.monotonic() - started) / (trainer.step - first) * (trainer.stage.steps - trainer.step)
             mean = sum(losses.values()) / len(losses)
-            steps = f"{trainer.step}/{trainer.stage.steps}"
-            message = "Training the %s: step %s, loss %.3f, validation loss %.3f, ETA %.0f s"
-            logger.info(message, name, steps, mean, validation_loss, left)
+            figures = f"loss {mean:.3f}, validation loss {validation_loss:.3f}, ETA {left:.0f} s"
+            logger.info(f"Training the {name}: step {trainer.step}/{trainer.stage.steps}, {figures}")
         _report(trainer, validation_loss)
         losses = {}
 

@@ -25,9 +25,7 @@ from graphreact_ray.llm.tokens import Tokenizer
 from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.training.examples import Example, ExampleGroups, LabelledGraph
 from graphreact_ray.training.loop import WorkerRank
-from graphreact_ray.training.tuning import from_classes, from_words
 
-_WARM_STARTS = {"classes": from_classes, "words": from_words}
 EmbedTokens = Callable[[Sequence[int]], torch.Tensor]
 _NODES = 20_000
 _CHARS = 1000
@@ -53,7 +51,7 @@ class TuningStage:
         # The projector works in units of a typical token's size, so one learning rate suits every model.
         self._unit = float(self._embed(range(0, self._embedding.num_embeddings, 16)).float().square().mean().sqrt())
         self._projector = nn.Linear(width, settings.graph_tokens * width, device=self._device)
-        start = _WARM_STARTS.get(settings.warm_start)
+        start = {"classes": from_classes, "words": from_words}.get(settings.warm_start)
         if start:
             solution = start(examples.graphs, self._tokenizer, self._embed, settings.graph_tokens) / self._unit
             self._projector.load_state_dict({"weight": solution[:-1].T, "bias": solution[-1]})
@@ -81,9 +79,8 @@ class TuningStage:
         return sum(self.loss(group()).item() for group in groups) / nodes
 
     def export(self, folder: Path) -> None:
-        save_file(
-            {name: value * self._unit for name, value in self._projector.state_dict().items()}, folder / PROJECTOR
-        )
+        weights = {name: value * self._unit for name, value in self._projector.state_dict().items()}
+        save_file(weights, folder / PROJECTOR)
         if self._settings.lora_rank:
             self._model.save_pretrained(str(folder / ADAPTER), save_embedding_layers=False)
 
@@ -138,9 +135,8 @@ def _log_share(logprobs: torch.Tensor, fork: Fork, choice: int) -> torch.Tensor:
 def _with_lora(model: Any, rank: int) -> Any:
     from peft import LoraConfig, get_peft_model
 
-    return get_peft_model(
-        model, LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear")
-    )
+    lora = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    return get_peft_model(model, lora)
 
 
 def from_classes(graphs: Sequence[LabelledGraph], tokenizer: Tokenizer, embed: EmbedTokens, count: int) -> torch.Tensor:

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.commands.sweep.variants import variants_of
+from graphreact_ray.commands.sweep.command import variants_of
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.runs.scoring import paired_p_value
 from tests.scripted import ScriptedEngine, read_log

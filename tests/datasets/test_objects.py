@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.reader import GraphClient
 from tests.datasets.reading import read
 from tests.scripted import ScriptedEngine
 

@@ -8,7 +8,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.datasets import embedding
 from graphreact_ray.errors import GraphReActError, InputError
-from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.reader import GraphClient
 from tests.support import colour_source, write_source
 
 

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from graphreact_ray.execution.shards import start_graph_shards
-from graphreact_ray.graph.client import GraphClient, LocalShards
-from graphreact_ray.graph.shard import GraphShard
-from tests.graphs import store_graph
+from graphreact_ray.graph.reader import GraphClient, GraphShard
+from tests.graphs import LocalShards, store_graph
 
 
 def reference(network, target, count):

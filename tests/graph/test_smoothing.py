@@ -3,12 +3,11 @@ import numpy as np
 import pytest
 
 from graphreact_ray.graph import smoothing
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
-from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.reader import GraphClient, GraphReader, GraphShard
 from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.storage import Folder
-from tests.graphs import store_graph
+from tests.graphs import LocalShards, store_graph
 from tests.s3_server import read_requests
 
 
@@ -67,4 +66,11 @@ def test_scanning_gives_the_rows_of_a_plain_client(seed, tmp_path, monkeypatch):
     nodes = np.random.default_rng(seed).integers(30, size=10 * seed)
     for method, *arguments in [("ids",), ("vectors", graph.text_space), ("neighbours", 3), ("records", 9)]:
         scanned = GraphReader(graph).gather(method, nodes, *arguments)
-        assert scanned.tolist() == block_on(GraphClient(graph).gather(method, nodes, *arguments)).tolist()
+        assert (
+            scanned.tolist()
+            == block_on(
+                GraphClient(graph, LocalShards([GraphShard(graph, i) for i in range(graph.manifest.shards)])).gather(
+                    method, nodes, *arguments
+                )
+            ).tolist()
+        )

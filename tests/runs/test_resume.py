@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.commands.planning import plan_command
+from graphreact_ray.commands.run import plan_command
 from graphreact_ray.config.loading import dump_config
 from graphreact_ray.llm.backends import resumed
 from graphreact_ray.models import revision_of

@@ -1,7 +1,7 @@
 import graphreact_ray as gr
 from graphreact_ray.encoder.encoding import encode_graph
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import VectorStore
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.storage import Folder
 from graphreact_ray.training.examples import ExampleGroups, LabelledGraph

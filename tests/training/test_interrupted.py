@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.storage import Folder
 from graphreact_ray.training.loop import Trainer, WorkerRank
 from tests.scripted import ScriptedEngine

@@ -13,8 +13,8 @@ import graphreact_ray as gr
 from graphreact_ray.encoder.checkpoint import Projector
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.graph.client import GraphClient
 from graphreact_ray.graph.format import unit_rows
+from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.llm.protocol import Choose
 from graphreact_ray.llm.transformers_engine import TransformersEngine
 from graphreact_ray.storage import Folder

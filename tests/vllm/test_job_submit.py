@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.commands.demo.command import write_sample
+from graphreact_ray.commands.demo import write_sample
 from graphreact_ray.storage import Folder
 from tests.support import DATA, MODEL, ROOT, LocalCluster, background, descendants, free_port, is_gone, wait_until
 

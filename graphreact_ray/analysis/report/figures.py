@@ -11,7 +11,7 @@ from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runs.scoring import wilson_interval
+from graphreact_ray.runs.scoring import score
 from graphreact_ray.students.explanation import Explainer
 
 _MATRIX_CLASSES = 24
@@ -66,19 +66,9 @@ def by_confidence(rows: np.ndarray) -> list[dict[str, Any]]:
     figures = []
     for number in np.unique(bins).tolist():
         inside = rows[bins == number]
-        scored = int((inside["truth"] != UNLABELLED).sum())
-        hits = int((inside["truth"] == inside["predicted"]).sum())
-        figures.append(
-            {
-                "start": number / _BINS,
-                "width": 1 / _BINS,
-                "nodes": len(inside),
-                "share": len(inside) / len(rows),
-                "confidence": float(inside["confidence"].mean()),
-                "accuracy": hits / scored if scored else None,
-                "interval": wilson_interval(hits, scored) if scored else None,
-            }
-        )
+        place = {"start": number / _BINS, "width": 1 / _BINS, "nodes": len(inside), "share": len(inside) / len(rows)}
+        scores = score(inside["truth"], inside["predicted"])
+        figures.append(place | scores | {"confidence": float(inside["confidence"].mean())})
     return figures
 
 
@@ -105,9 +95,7 @@ def draw(explanation: NodeExplanation, reader: GraphReader | None) -> Drawing:
     nodes = np.array([explanation.node, *(mention.index for mention in mentions)])
     linked = reader.gather("linked", nodes, nodes)
     places = [(0.0, 0.0), *((d.x, d.y) for d in dots)]
-    walked = {
-        mention.id for step in explanation.steps if step["action"] == "topological" for mention in step["retrieved"]
-    }
+    walked = {other.id for step in explanation.steps if step["action"] == "topological" for other in step["retrieved"]}
     unlinked = [dot for dot, edge in zip(dots, linked[0, 1:], strict=True) if not edge and dot.mention.id not in walked]
     return Drawing(dots, [(*places[a], *places[b]) for a, b in np.argwhere(np.triu(linked))], unlinked)
 

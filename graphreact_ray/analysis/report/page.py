@@ -13,13 +13,11 @@ from graphreact_ray.analysis.report import figures
 from graphreact_ray.analysis.report.figures import candidates, draw
 from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.outputs import Output
-from graphreact_ray.runs.parts import COSTS, spent_tokens
 from graphreact_ray.runs.scoring import score, score_levels
-from graphreact_ray.runs.store import CALIBRATION
+from graphreact_ray.runs.store import CALIBRATION, COSTS, spent_tokens
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location, as_list
 
@@ -110,41 +108,27 @@ def _has_failed(rows: np.ndarray) -> np.ndarray:
 def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
     """The least certain nodes, some that failed, some that the LLM saw, and some of all."""
     rows = scored_run.rows
-    classes = scored_run.run.manifest.classes
-    labels = scored_run.labels
-    failed = _has_failed(rows)
+    graph = scored_run.graph
+    names = dict(enumerate(scored_run.run.space.classes))
     shuffled = np.random.default_rng(0).permutation(len(rows))
-    unsure = np.argsort(rows["confidence"] + 2 * (rows["predicted"] == NO_ANSWER), kind="stable")[
-        : min(_LEAST_CERTAIN, len(rows) // 4 + 1)
-    ]
-    groups = [
-        unsure,
-        shuffled[failed[shuffled]][:_FAILED],
-        shuffled[rows["by_llm"][shuffled]][:_FROM_LLM],
-        shuffled[:_RANDOM],
-    ]
-    chosen = list(dict.fromkeys(np.concatenate(groups).tolist()))
-    explanations = explain_nodes(
-        scored_run.run, scored_run.graph, [(int(rows["part"][at]), int(rows["node"][at])) for at in chosen]
-    )
-    reader = GraphReader(scored_run.graph) if scored_run.graph else None
-
-    def class_of(node: int) -> str | None:
-        """The true class if the graph has labels, else the predicted one."""
-        if scored_run.graph and scored_run.graph.manifest.labelled and labels is not None:
-            return None if labels[node] == UNLABELLED else classes[labels[node]]
-        row = rows[min(int(np.searchsorted(nodes, node)), len(rows) - 1)]
-        return classes[row["predicted"]] if row["node"] == node and row["predicted"] >= 0 else None
-
-    nodes = np.ascontiguousarray(rows["node"])
+    by_doubt = np.argsort(rows["confidence"] + 2 * (rows["predicted"] == NO_ANSWER), kind="stable")
+    unsure = by_doubt[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
+    failed = shuffled[_has_failed(rows)[shuffled]][:_FAILED]
+    by_llm = shuffled[rows["by_llm"][shuffled]][:_FROM_LLM]
+    chosen = list(dict.fromkeys(np.concatenate([unsure, failed, by_llm, shuffled[:_RANDOM]]).tolist()))
+    explanations = explain_nodes(scored_run.run, graph, rows[chosen][["part", "node"]].tolist())
+    reader = GraphReader(graph) if graph else None
+    classes = scored_run.likely_classes
     return [
         {
             "explanation": explanation,
             "record": rows[at],
-            "truth": None if rows["truth"][at] == UNLABELLED else classes[rows["truth"][at]],
+            "truth": names.get(rows["truth"][at]),
             "unsure": at in unsure,
             "drawing": draw(explanation, reader),
-            "class_of": {node: class_of(node) for node in (explanation.node, *(m.index for m in explanation.mentions))},
+            "class_of": {
+                n: names.get(classes[n]) for n in (explanation.node, *(m.index for m in explanation.mentions))
+            },
         }
         for at, explanation in zip(chosen, explanations, strict=True)
     ]

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.analysis.pages import render
-from graphreact_ray.analysis.refs import ref_of
-from graphreact_ray.analysis.review.command import Card
-from graphreact_ray.analysis.review.reader import read_reviewed
+from graphreact_ray.analysis.review.reader import read_reviewed, ref_of
 from graphreact_ray.errors import ConfigError, InputError, StorageError, logger
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader
@@ -23,7 +21,7 @@ from graphreact_ray.labels.space import NO_CLASS_NAME
 from graphreact_ray.outputs import Output
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.reasoning.prompts import NO_FIT
-from graphreact_ray.runs.parts import PREDICTIONS
+from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.selection.reviews import for_audit, for_review
 from graphreact_ray.storage import Location, fingerprint
@@ -39,6 +37,16 @@ _TEXT_CHARS = 2000
 _NEIGHBOUR_CHARS = 160
 _NEIGHBOURS = 8
 _LIKELIEST = 5
+
+
+@dataclass
+class Card:
+    id: str
+    ref: str
+    title: str
+    text: str
+    likeliest: list[tuple[int, float]] = field(default_factory=list)  # class and probability; none in an audit
+    neighbours: list[dict[str, Any]] = field(default_factory=list)
 
 
 def review(
@@ -85,11 +93,8 @@ def review(
         logger.info("Only %s nodes are left to review", f"{len(nodes):,}")
     cards = cards_of(opened, labelled_graph, nodes, AUDIT if audit else REVIEW, with_neighbours=not is_table)
     if is_table:
-        classes = opened.space.classes
-        rows = [
-            (card.id, _text(card), classes[card.likeliest[0][0]] if card.likeliest else "", "", card.ref)
-            for card in cards
-        ]
+        suggested = [opened.space.classes[card.likeliest[0][0]] if card.likeliest else "" for card in cards]
+        rows = [(card.id, _text(card), best, "", card.ref) for card, best in zip(cards, suggested, strict=True)]
         output.write_text(as_csv([_COLUMNS, *rows]), CSV_ENCODING)
     else:
         _write_page(output, cards, opened, audit, store.descriptions())
@@ -141,16 +146,6 @@ def _write_page(output: Output, cards: list[Card], run: Run, is_audit: bool, des
         "cards": [vars(card) | {"cell": cell(card.id)} for card in cards],
     }
     output.write_text(render(_TEMPLATES, "review", data=data, title=stem, is_audit=is_audit))
-
-
-@dataclass
-class Card:
-    id: str
-    ref: str
-    title: str
-    text: str
-    likeliest: list[tuple[int, float]] = field(default_factory=list)  # class and probability; none in an audit
-    neighbours: list[dict[str, Any]] = field(default_factory=list)
 
 
 def cards_of(run: Run, graph: Graph, nodes: np.ndarray, purpose: str, with_neighbours: bool) -> list[Card]:

@@ -62,9 +62,8 @@ def _with_purposes(rows: list[Reviewed], store: Store, people: People) -> tuple[
 
 
 def _nearest_draw(nodes: set[int], people: People) -> Draw | None:
-    return max(
-        people.draws.values(), key=lambda draw: (len(nodes & set(draw.nodes)), draw is people.audit), default=None
-    )
+    draws = people.draws.values()
+    return max(draws, key=lambda draw: (len(nodes & set(draw.nodes)), draw is people.audit), default=None)
 
 
 def _audit_of(nodes: set[int], store: Store, people: People, file: str | None) -> Draw:
@@ -77,9 +76,8 @@ def _audit_of(nodes: set[int], store: Store, people: People, file: str | None) -
         if len(nodes & set(found.nodes)) >= _MOST * len(nodes):
             before = people.draws.get(found.seed)
             length = max(reach(found.nodes, nodes), len(before.nodes) if before else 0)
-            return found.model_copy(
-                update={"planned": before.planned if before else len(nodes), "nodes": found.nodes[:length]}
-            )
+            planned = before.planned if before else len(nodes)
+            return found.model_copy(update={"planned": planned, "nodes": found.nodes[:length]})
     raise InputError(
         f"{file} is an audit that {store.folder} did not draw, so it is no fair sample of this run's nodes. Draw "
         "one with `graphreact review --audit`. To teach with these labels instead, remove the column `ref`. "
@@ -124,9 +122,8 @@ def _news(rows: list[Reviewed], people: People) -> list[Reviewed]:
             outdated += row.label != [said.label for said in history if said.label][-1]
     if outdated:
         logger.warning(
-            "Rows that were learned before, and have been corrected since: %s. The corrections stand. "
-            "To take one back, give the label in a new file.",
-            f"{outdated:,}",
+            f"Rows that were learned before, and have been corrected since: {outdated:,}. The corrections stand. "
+            "To take one back, give the label in a new file."
         )
     return new
 

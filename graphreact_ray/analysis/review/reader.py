@@ -1,15 +1,16 @@
-"""Reading the tables that people filled in. Every row is checked before any is used."""
+"""The tables that people fill in: the column `ref` that marks each row, and reading them back, every row checked."""
 
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.analysis.refs import EXPORT, Ref, checksum, parse_ref
 from graphreact_ray.config.memory_tables import as_columns
 from graphreact_ray.errors import InputError, logger, nearest
 from graphreact_ray.graph.format import NO_NODE, Graph
@@ -17,18 +18,40 @@ from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW, amon
 from graphreact_ray.labels.people import Label
 from graphreact_ray.labels.resolve import SPREAD
 from graphreact_ray.labels.space import NO_CLASS_NAME
-from graphreact_ray.runs.parts import PREDICTIONS
-from graphreact_ray.runs.store import Store
+from graphreact_ray.runs.store import PREDICTIONS, Store
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables import spreadsheet
-from graphreact_ray.tables.columns import Wanted
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, quoted
+from graphreact_ray.tables.rows import TEXT, Rows, Wanted, quoted
 
+EXPORT = "export"  # The label is the run's own, unless a person has changed it.
 IN_MEMORY = "the table"  # in place of a file's name
 _WANTED = Wanted(("id", "label"), ("ref", "source", "confidence"))
 _SOURCES = (PERSON, "llm", SPREAD)
 _ROUNDING = 1e-5  # of an exported confidence
+
+
+class Ref(NamedTuple):
+    purpose: str | None = None
+    id: str | None = None
+    checksum: str | None = None  # of an exported label
+
+
+def ref_of(purpose: str, node_id: object) -> str:
+    return f"{purpose}:{quote(str(node_id), safe='')}"
+
+
+def export_ref(node_id: object, label: str | None) -> str:
+    return f"{ref_of(EXPORT, node_id)}:{checksum(label)}"
+
+
+def checksum(label: str | None) -> str:
+    return f"{zlib.crc32((label or '').encode()):08x}"
+
+
+def parse_ref(text: str) -> Ref:
+    purpose, *rest = text.split(":")[:3]
+    return Ref(purpose, *(unquote(piece) or None for piece in rest)) if purpose in (REVIEW, AUDIT, EXPORT) else Ref()
 
 
 @dataclass(frozen=True, kw_only=True)

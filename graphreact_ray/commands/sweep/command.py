@@ -1,25 +1,26 @@
-"""Running a sweep, beside a baseline with no LLM and a ceiling with true labels."""
+"""Which runs a sweep is made of, and running them beside a baseline with no LLM and a ceiling with true labels."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse
+import yaml
 
-from graphreact_ray.commands.planning import benchmark_wording, plan_run
-from graphreact_ray.commands.run import run_in_session
+from graphreact_ray.commands.run import benchmark_wording, plan_run, run_in_session
 from graphreact_ray.commands.sweep import tables
-from graphreact_ray.commands.sweep.variants import Variant, variants_of
 from graphreact_ray.config.loading import Layer, dump_config, load_config
+from graphreact_ray.config.schema import CASCADE, Config
 from graphreact_ray.datasets.prepare import prepare_if_missing
 from graphreact_ray.datasets.published import published_name
-from graphreact_ray.errors import ConfigError, logger
-from graphreact_ray.execution.compute import Compute
-from graphreact_ray.execution.session import Session, open_session
-from graphreact_ray.graph.client import GraphClient
+from graphreact_ray.errors import ConfigError, logger, nearest
+from graphreact_ray.execution.session import Compute, Session, open_session
 from graphreact_ray.graph.format import MANIFEST, Graph
-from graphreact_ray.graph.shard import GraphShard
+from graphreact_ray.graph.reader import GraphShard
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.outputs import Output
@@ -27,13 +28,64 @@ from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.setting_tables import without_unread_columns
 from graphreact_ray.runs.stored_run import Run
-from graphreact_ray.storage import Folder, Location, as_list
+from graphreact_ray.storage import Folder, Location, as_list, fingerprint
 from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
+_SEARCH = "Search instead"
+_TOKENS = "LLM with graph tokens"
 _SETTINGS = "sweep.yaml"
 _WITH_CEILING = ("main", "policies", "ceiling")
 _HOPS = 10
 _OWN_WEIGHT = 0.2
+
+
+@dataclass(frozen=True)
+class Variant:
+    experiment: str
+    name: str
+    config: Config
+    runs: dict[str, int]  # the seed of each, by folder name; variants with equal settings share their runs
+
+
+def variants_of(config: Config) -> list[Variant]:
+    known: dict[str, Any] = yaml.safe_load((Path(__file__).parent / "experiments.yaml").read_text())
+    experiments = {}
+    default = [] if config.sweep.variants else ["main", "ablation"]
+    for name in default if config.sweep.experiments is None else config.sweep.experiments:
+        if name not in known:
+            raise ConfigError(
+                f"Unknown experiment {name}. Did you mean {nearest(name, known)}? Choose from: {', '.join(known)}."
+            )
+        experiments[name] = known[name]
+    if config.sweep.variants:
+        experiments["variants"] = config.sweep.variants
+    if not experiments:
+        raise ConfigError("There is nothing to sweep. Set sweep.experiments or sweep.variants.")
+    base = load_config(config, {"policy.name": "paper", "policy.corpus": None})
+    variants = []
+    for experiment, rows in experiments.items():
+        for name, changes in rows.items():
+            if name == _SEARCH and not config.policy.corpus:
+                logger.warning("The Search row is left out. It needs policy.corpus.")
+            elif name != _TOKENS or config.llm.checkpoint:
+                corpus = {"policy.corpus": config.policy.corpus} if name == _SEARCH else {}
+                changed = load_config(base, corpus, changes)
+                variants.append(Variant(experiment, name, changed, _runs(base, changed)))
+    return variants
+
+
+def _runs(base: Config, config: Config) -> dict[str, int]:
+    """A seed picks the sample, and a cascade's nodes. Where it can change nothing, one run is enough."""
+    if config.llm != base.llm:
+        raise ConfigError("A variant cannot change llm settings, since a sweep shares its engines. Run two sweeps.")
+    seed_matters = config.select.limit or (config.policy.name == CASCADE and config.policy.asks)
+    seeds = config.sweep.seeds if seed_matters else config.sweep.seeds[:1]
+    before = base.model_dump()
+    after = config.model_dump()
+    changed = {key: value for name in after for key, value in after[name].items() if before[name][key] != value}
+    words = [config.policy.name, *(f"{key}_{value}" for key, value in changed.items() if key != "name")]
+    name = re.sub(r"[^\w-]+", "_", "-".join(words)).lower()[:60]
+    return {f"{name}-{fingerprint(changed)[:6]}-seed{seed}": seed for seed in seeds}
 
 
 def sweep(
@@ -100,18 +152,17 @@ def _run_experiments(
 
 def _ceiling(plan: Plan) -> np.ndarray | None:
     """A supervised model's class for each node that a run may select. Those that it was trained on have none."""
-    from graphreact_ray.training.supervised import SupervisedSage, training_nodes
+    from graphreact_ray.training.supervised import supervised_classes, training_nodes
 
     trained_on = training_nodes(plan.graph)
     if not len(trained_on):
         return None
     logger.info("Training a GraphSAGE on %s true labels", f"{len(trained_on):,}")
-    model = SupervisedSage(GraphClient(plan.graph), trained_on)
     selected = np.concatenate([plan.with_seed(seed).nodes for seed in plan.config.sweep.seeds])
     unseen = np.setdiff1d(selected, trained_on)
     classes = np.full(plan.graph.manifest.nodes, NO_ANSWER)
     if len(unseen):
-        classes[unseen] = model.classes(unseen)
+        classes[unseen] = supervised_classes(plan.graph, trained_on, unseen)
     return classes
 
 

@@ -46,39 +46,24 @@ def experiment_rows(
         gains = right[ours] - first[1][theirs]
         used = [run.store.parts().costs() for run in variants.get(variant, ())]
         low, high = wilson_interval(round(right.sum()), len(right)) if len(right) else (None, None)
-        table.append(
-            {
-                "graph": name,
-                "experiment": experiment,
-                "variant": variant,
-                "seeds": len(seeds),
-                "scored": len(right),
-                "accuracy": float(right.mean()) if len(right) else None,
-                "low": low,
-                "high": high,
-                "p": paired_p_value(int((gains < 0).sum()), int((gains > 0).sum())) if table and len(gains) else None,
-                "tokens_a_node": sum(c["prompt_tokens"] + c["generated_tokens"] for c in used) / sum(map(len, seeds)),
-                "published": PUBLISHED.get(variant, {}).get(graph.manifest.benchmark or name),
-            }
-        )
+        row: Row = {"graph": name, "experiment": experiment, "variant": variant, "seeds": len(seeds)}
+        row |= {"scored": len(right), "accuracy": float(right.mean()) if len(right) else None, "low": low, "high": high}
+        row["p"] = paired_p_value(int((gains < 0).sum()), int((gains > 0).sum())) if table and len(gains) else None
+        row["tokens_a_node"] = sum(c["prompt_tokens"] + c["generated_tokens"] for c in used) / sum(map(len, seeds))
+        row["published"] = PUBLISHED.get(variant, {}).get(graph.manifest.benchmark or name)
+        table.append(row)
     return table
 
 
 def as_markdown(rows: Sequence[Row], model: str) -> str:
     lines = [f"# Sweep with {_escaped(model)}", _NOTES]
     for (graph, experiment), group in itertools.groupby(rows, lambda row: (row["graph"], row["experiment"])):
-        body = [
-            [
-                row["variant"],
-                _figure(row["accuracy"]),
-                f"{row['low']:.3f} to {row['high']:.3f}" if row["scored"] else "",
-                f"{row['scored']:,}",
-                _figure(row["p"]),
-                f"{row['tokens_a_node']:,.0f}",
-                _figure(row["published"]),
-            ]
-            for row in group
-        ]
+        body = []
+        for row in group:
+            interval = f"{row['low']:.3f} to {row['high']:.3f}" if row["scored"] else ""
+            accuracy, p, published = (_figure(row[name]) for name in ("accuracy", "p", "published"))
+            nodes, tokens = f"{row['scored']:,}", f"{row['tokens_a_node']:,.0f}"
+            body.append([row["variant"], accuracy, interval, nodes, p, tokens, published])
         header = ["variant", "accuracy", "interval", "nodes", "p", "tokens a node", "published"]
         lines += [f"## {_escaped(graph)}: {experiment}", "", *_table(header, body), ""]
     graphs = list(PUBLISHED["GraphReAct"])

@@ -1,4 +1,4 @@
-"""`demo`: the whole tool on the sample catalogue, with a real small LLM."""
+"""`demo`: the whole tool on a sample catalogue that a model wrote and labelled, with a real small LLM."""
 
 from pathlib import Path
 

@@ -1,1 +1,0 @@
-"""A small sample catalogue, written and labelled by a model, and the demo that labels it."""
