@@ -1,8 +1,11 @@
 import json
+import re
 
 import pytest
 
+import graphreact_ray as gr
 from graphreact_ray.cli import job, main
+from graphreact_ray.config.keys import FIELDS
 from graphreact_ray.runtime.console import plain
 from tests.support import colour_source
 
@@ -24,6 +27,9 @@ def test_prepare_then_info(cluster, tmp_path, capsys):
         ("info nowhere", "graphreact prepare"),
         ("run nowhere --out x policy.nme=paper", "Did you mean policy.name"),
         ("run nowhere --out x limit=3", "Did you mean select.limit"),
+        ("run nowhere --out x --budget 200", "write policy.budget=VALUE"),
+        ("run nowhere --out x --token-budget=9", "write policy.token_budget=VALUE"),
+        ("run nowhere --out x --import nothing.py", "Cannot import nothing.py"),
         ("run nowhere --out x stray", "Unexpected argument stray"),
     ],
 )
@@ -31,6 +37,17 @@ def test_mistakes_get_one_line(words, message, capsys):
     assert main(words.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_info_describes_a_run_and_help_shows_settings_that_exist(fresh_run, capsys):
+    gr.learn(fresh_run, {"n1": "red"})
+    assert main(["info", str(fresh_run.folder), "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["finished"], facts["nodes"], facts["annotations"]) == (True, 400, {"the table (person)": 1})
+    with pytest.raises(SystemExit):
+        main(["run", "--help"])
+    shown = set(re.findall(r"(\w+\.\w+)=", capsys.readouterr().out))
+    assert {"policy.budget", "llm.model", "evidence.labels"} < shown < FIELDS.keys()
 
 
 def test_a_job_names_its_places_with_keys(capsys):

@@ -16,7 +16,7 @@ import pyarrow.dataset
 import yaml
 
 from graphreact_ray.config.schema import SourceConfig
-from graphreact_ray.datasets.published import download, unpack
+from graphreact_ray.datasets.download import download, unpack
 from graphreact_ray.datasets.source import Source, class_rows
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.storage import Folder

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets import published
+from graphreact_ray.datasets.download import unpack
 from graphreact_ray.datasets.plain import read_classes, read_folder
-from graphreact_ray.datasets.published import unpack
 from graphreact_ray.datasets.pyg import load_fields, read_data
 from graphreact_ray.datasets.source import Source, class_rows, edge_columns, node_columns
 from graphreact_ray.errors import InputError

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.datasets.published import download
+from graphreact_ray.datasets.download import download
 from graphreact_ray.errors import InputError
 from tests.datasets.reading import read, write
 from tests.scripted import ScriptedEngine

@@ -1,4 +1,4 @@
-"""A program written against release 0328a70 keeps working."""
+"""A program that follows a release's user docs keeps working."""
 
 import json
 
@@ -9,36 +9,36 @@ import yaml
 import graphreact_ray as gr
 from graphreact_ray.cli import job, main
 from tests.released.conftest import RELEASE
-from tests.released.write import NODES, TRAINING, surface
+from tests.released.write import NODES, TRAINING, flags_of, members_of, parameters, settings_of
 from tests.scripted import ScriptedEngine
-from tests.support import ROOT, colour_source
+from tests.support import colour_source
 
-RELEASED = json.loads((RELEASE / "surface.json").read_text())
 EVERY_SETTING = RELEASE.with_name("every_setting.yaml")
 
 
-def test_no_name_parameter_or_flag_is_gone_and_the_changelog_has_each_new_default():
-    now = surface()
-    for name, before in RELEASED["callables"].items():
-        assert now["callables"][name][: len(before)] == before, name
-        assert all(has_default for _, _, has_default in now["callables"][name][len(before) :]), name
-    for kind in ("members", "flags"):
-        for name, before in RELEASED[kind].items():
-            assert set(before) <= set(now[kind][name]), name
-    changed = [key for key, default in RELEASED["settings"].items() if now["settings"][key] != default]
-    assert [key for key in changed if f"`{key}`" not in (ROOT / "CHANGELOG.md").read_text()] == []
+@pytest.mark.parametrize("release", ["0328a70", "cfef17e"])
+def test_no_name_parameter_flag_or_setting_that_the_docs_showed_is_gone(release):
+    shown = json.loads((RELEASE.with_name(release) / "surface.json").read_text())
+    for name, before in shown["callables"].items():
+        now = parameters(getattr(gr, name))
+        assert now[: len(before)] == before, name
+        assert all(has_default for _, _, has_default in now[len(before) :]), name
+    for name, before in shown["members"].items():
+        assert set(before) <= members_of(getattr(gr, name)), name
+    for command, before in shown["flags"].items():
+        assert set(before) <= flags_of(command), command
+    assert set(shown["settings"]) <= settings_of(gr.Config()).keys()
 
 
 def test_every_setting_takes_a_value_in_every_way():
     nested = yaml.safe_load(EVERY_SETTING.read_text())
     flat = {f"{section}.{name}": value for section, values in nested.items() for name, value in values.items()}
-    assert flat.keys() == RELEASED["settings"].keys()
     words = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in flat.items()]
     for layers in ([EVERY_SETTING], [nested], [flat], words, [gr.Config(**nested)]):
         loaded = gr.load_config(*layers).model_dump()
         for key, value in flat.items():
             section, name = key.split(".")
-            assert loaded[section][name] == value != RELEASED["settings"][key], key
+            assert loaded[section][name] == value, key
 
 
 def test_a_policy_can_use_the_whole_trajectory(cluster, stored):

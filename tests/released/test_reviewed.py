@@ -1,15 +1,22 @@
-"""What release cfef17e stored of people's work opens whole, and goes on."""
+"""What release cfef17e stored opens whole, and goes on."""
 
+import itertools
 import shutil
+from functools import partial
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
+from graphreact_ray.errors import StorageError
+from graphreact_ray.runs.migrations import migrate
+from graphreact_ray.storage import Folder
 from tests.growing import TRUTH, VECTORS
 from tests.released.conftest import RELEASE
-from tests.released.write_reviewed import DRAWN, SETTINGS, SKIPPED
+from tests.released.write_reviewed import ANSWERED, DIRECT, DRAWN, SETTINGS, SKIPPED, UNFINISHED
 from tests.reviewing import read_rows, write_rows
+from tests.scripted import ScriptedEngine, read_log
 
 
 @pytest.fixture
@@ -52,3 +59,89 @@ def test_it_resumes_and_predicts_with_every_label(run):
     gr.learn("predicted", {"n160": "red"}, graph="graph")
     assert people(gr.predict("predicted", "graph", "again")) == before | {"n160": "red"}
     assert [row["state"] for row in gr.prune("graph", delete=True)] == ["current", "needed"]
+
+
+def said(run):
+    """Without digests, of which a migration finds more than were stored."""
+    return run.annotations().drop_columns("digest").to_pylist()
+
+
+def test_its_annotations_say_who_said_what(run):
+    rows = run.annotations().to_pandas()
+    assert rows.groupby(["kind", "by", "purpose"]).size().to_dict() == {
+        ("model", "evidence.answers", "recorded"): 30,
+        ("person", "evidence.labels", "known"): 5,
+        ("person", "review.csv", "given"): 10,
+        ("audit", "audit.csv", "audit"): DRAWN - 10 - len(SKIPPED),
+    }
+    assert rows["digest"].notna().all()
+    assert len(gr.Run.open("killed").annotations()) == len(rows) + 1
+    shortlists = gr.Run.open("cascade-half").annotations()["classes"].to_pylist()
+    assert {offered.count(",") + 1 for offered in shortlists} == {2}
+
+
+@pytest.mark.parametrize("name", ["run", "predicted", "direct", "killed", "direct-half"])
+def test_reading_it_writes_nothing_to_it_or_to_its_graph(run, tmp_path, monkeypatch, name):
+    """Root ignores file modes, so the folder itself refuses."""
+    writing = Folder.writing
+
+    def refusing(folder, *arguments, **options):
+        if str(folder).startswith(str(tmp_path / "stored")):
+            raise StorageError("read-only")
+        return writing(folder, *arguments, **options)
+
+    monkeypatch.setattr(Folder, "writing", refusing)
+    old = gr.Run.open(name)
+    assert gr.export(old, tmp_path / "out.csv", graph="graph", partial=True) == len(old.predictions()) > 0
+    assert "Reason: " in gr.explain(old, old.predictions()["node_id"][0].as_py(), "graph")
+    gr.report(old, tmp_path / "report.html", "graph")
+    assert gr.info(old)["format"] == 1
+
+
+@pytest.mark.parametrize("name", ["run", "direct", "killed"])
+def test_a_migration_that_is_killed_at_any_write_loses_nothing(run, tmp_path, monkeypatch, name):
+    """Each copy of the folder is what a kill at that moment would leave."""
+    old = gr.Run.open(name)
+    graph = old.graph("graph")
+    before = (said(old), old.predictions(), old.traces(), old.store.audit(old.store.people()).summary())
+    numbers = itertools.count()
+
+    def copying(method):
+        def wrapper(*arguments):
+            shutil.copytree(name, tmp_path / "kills" / str(next(numbers)), ignore=shutil.ignore_patterns(".*"))
+            return method(*arguments)
+
+        return wrapper
+
+    with monkeypatch.context() as patched:
+        for method in ("writing", "delete"):
+            patched.setattr(Folder, method, copying(getattr(Folder, method)))
+        migrate(old.store, graph, old.store.selected())
+    assert len(pq.read_table(f"{name}/annotations")) == len(before[0])
+    killed = [gr.Run.open(tmp_path / "kills" / str(number)) for number in range(0, next(numbers), 3)]
+    assert {other.manifest.format for other in killed} == {1, 2}
+    for other in killed:
+        assert said(other) == before[0]
+        store = migrate(other.store, graph, other.store.selected())
+        assert (said(other), other.predictions(), other.traces(), store.audit(store.people()).summary()) == before
+
+
+@pytest.mark.parametrize(("name", "questions"), [("cascade-half", 30), ("direct-half", 40)])
+def test_an_unfinished_run_asks_only_the_rest(cluster, run, tmp_path, name, questions):
+    before = said(gr.Run.open(name))
+    finished = gr.run("graph", name, UNFINISHED[name], engine=partial(ScriptedEngine, log=tmp_path / "asked"))
+    assert (len(read_log(tmp_path / "asked")), finished.metrics["llm_calls"]) == (questions - ANSWERED, questions)
+    assert said(finished)[: len(before)] == before
+
+
+def test_a_run_that_asked_about_every_node_keeps_its_answers_apart_from_its_labels(run):
+    direct = gr.Run.open("direct")
+    answers = direct.answers()
+    assert len(answers) == DIRECT["select.limit"]
+    assert gr.learn(direct, {answers["node_id"][9].as_py(): "red"}, graph="graph")["teaching_labels"] == 5
+    assert (direct.answers(), gr.info(direct)["format"]) == (answers, 2)
+
+
+def test_its_prediction_is_finished_already(run):
+    before = gr.Run.open("predicted").predictions()
+    assert gr.predict(run, "graph", "predicted").predictions() == before

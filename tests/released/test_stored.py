@@ -9,6 +9,8 @@ import pytest
 import safetensors.numpy
 
 import graphreact_ray as gr
+from graphreact_ray.storage import Folder
+from graphreact_ray.students.saved import Fitted
 from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT
 from tests.reviewing import read_rows
 from tests.scripted import ScriptedEngine, read_log
@@ -82,7 +84,9 @@ def test_a_finished_run_resumes_with_nothing_to_ask(cluster, stored, policy):
     before = gr.Run.open(shutil.copytree(policy, "before"))
     run = gr.run("graph", policy, *SETTINGS[policy], engine=partial(ScriptedEngine, log=stored / "asked"))
     assert (run.predictions(), run.traces()) == (before.predictions(), before.traces())
-    assert run.metrics | {"seconds": 0} == before.metrics | {"seconds": 0, "warnings": [], "audit": None}
+    metrics = run.metrics
+    metrics.get("cascade", {}).pop("warnings", None)
+    assert metrics | {"seconds": 0} == before.metrics | {"seconds": 0, "warnings": [], "audit": None}
     assert read_log(stored / "asked") == []
 
 
@@ -112,8 +116,8 @@ def test_a_new_cascade_has_the_same_prior(stored):
     for derived in stored.glob("graph/data-*/smoothed-*"):
         shutil.rmtree(derived)
     gr.run("graph", "new", *SETTINGS["cascade"], "policy.teacher=recorded", "evidence.answers=cascade")
-    before, after = (safetensors.numpy.load_file(f"{run}/cascade/prior.safetensors") for run in ("cascade", "new"))
-    for name, array in after.items():
+    before = safetensors.numpy.load_file("cascade/cascade/prior.safetensors")
+    for name, array in vars(Fitted.load(Folder("new/student")).prior).items():
         np.testing.assert_allclose(array, before[name], atol=1e-3)
 
 

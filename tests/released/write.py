@@ -80,31 +80,50 @@ def help_text(*command):
     return text.getvalue()
 
 
-def surface():
-    """The parameters of each public function and method, each command's flags, and each setting's default."""
-    callables, members = {}, {}
-    for name in gr.__all__:
-        public = getattr(gr, name)
-        if not inspect.isclass(public):
-            callables[name] = parameters(public)
-            continue
-        own = {*vars(public), *getattr(public, "__annotations__", ())}
-        members[name] = sorted(member for member in own if not member.startswith(("_", "model_")))
-        for member in ("__init__", *members[name]):
-            if member in vars(public) and inspect.isroutine(method := getattr(public, member)):
-                callables[f"{name}.{member}"] = parameters(method)
-    commands = re.findall(r"^    (\w+) ", help_text(), re.MULTILINE)
-    flags = {name: sorted(set(re.findall(r"(?<![\w-])--?[a-z]+", help_text(name)))) for name in commands}
-    settings = {
-        f"{section}.{key}": default
-        for section, defaults in gr.Config().model_dump().items()
-        for key, default in defaults.items()
+def surface(checkout):
+    """What the user docs of a checkout show: functions with their parameters, members, flags and settings."""
+    pages = [checkout / "README.md", *(checkout / "docs").glob("*.md"), *(checkout / "examples").rglob("*.py")]
+    text = "".join(page.read_text() for page in pages if page.name not in ("architecture.md", "results.md"))
+    names = [name for name in gr.__all__ if re.search(rf"(`|gr\.){name}\b", text)]
+    callables = {name: parameters(getattr(gr, name)) for name in names if inspect.isfunction(getattr(gr, name))}
+    api = "".join(page.read_text() for page in pages if page.name in ("python.md", "extending.md"))
+
+    def is_shown(name, member):
+        variable = re.findall("[A-Z][a-z]+", name)[-1].lower()
+        return re.search(rf"`{member}[`(.]", api) or re.search(rf"\b{variable}\.{member}\b", text)
+
+    members = {
+        name: sorted(member for member in members_of(getattr(gr, name)) if is_shown(name, member))
+        for name in names
+        if name not in callables
     }
+    commands = re.findall(r"^    (\w+) ", help_text(), re.MULTILINE)
+    flags = {name: sorted(flag for flag in flags_of(name) if flag in text) for name in commands}
+    settings = [key for key in settings_of(gr.Config()) if f"`{key}`" in text]
     return {"callables": callables, "members": members, "flags": flags, "settings": settings}
 
 
+def members_of(kind):
+    own = {*vars(kind), *getattr(kind, "__annotations__", ())}
+    return {member for member in own if not member.startswith(("_", "model_"))}
+
+
+def flags_of(command):
+    return set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", help_text(command)))
+
+
+def settings_of(config):
+    return {
+        f"{section}.{key}": value for section, values in config.model_dump().items() for key, value in values.items()
+    }
+
+
+def write_surface():
+    Path("surface.json").write_text(json.dumps(surface(Path(gr.__file__).parent.parent)) + "\n")
+
+
 def write():
-    Path("surface.json").write_text(json.dumps(surface()) + "\n")
+    write_surface()
     prepare()
     for name, predictions in (("cascade", 9), ("paper", 28)):
         gr.run("graph", name, *SETTINGS[name], engine=ScriptedEngine)
