@@ -90,7 +90,7 @@ def surface(checkout):
 
     def is_shown(name, member):
         variable = re.findall("[A-Z][a-z]+", name)[-1].lower()
-        return re.search(rf"`{member}[`(.]", api) or re.search(rf"\b{variable}\.{member}\b", text)
+        return re.search(rf"`{member}[`(.](?!yaml)", api) or re.search(rf"\b{variable}\.{member}\b", text)
 
     members = {
         name: sorted(member for member in members_of(getattr(gr, name)) if is_shown(name, member))
