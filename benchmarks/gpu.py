@@ -20,7 +20,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from graphreact_ray.config.schema import Config, LLMConfig, TrainConfig
-from graphreact_ray.encoder.checkpoint import ENCODER, MANIFEST, CheckpointManifest, EncoderShape
+from graphreact_ray.encoder.checkpoint import MANIFEST, CheckpointManifest, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
 from graphreact_ray.graph.reader import GraphClient
@@ -85,7 +85,7 @@ def train(client: GraphClient, config: Config, folder: Path) -> np.ndarray:
     fit("graph encoder", ContrastiveStage([client], shape, config), folder)
     blocks = block_on(sample_blocks(client, np.arange(graph.manifest.nodes), shape.fanouts, 0))
     features = torch.from_numpy(block_on(client.vectors(blocks[0].sources, graph.text_space)))
-    encoded = unit_rows(GraphEncoder.load(shape, folder / ENCODER)(features, blocks).detach().numpy())
+    encoded = unit_rows(GraphEncoder.load(shape, Folder(folder))(features, blocks).detach().numpy())
     store = VectorStore(Folder(folder / "encoded"), graph.manifest)
     for shard, rows in enumerate(np.split(encoded, graph.bounds[1:-1])):
         store.write_vectors(shard, width, [rows])
