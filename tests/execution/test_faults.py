@@ -16,7 +16,7 @@ from tests.execution import driver
 from tests.scripted import read_log
 from tests.support import LocalCluster, background, colour_source, descendants, raylet, wait_until
 
-ACTORS = {"engine": "EngineActor", "graph shard": "GraphShard", "index shard": "IndexShardActor", "worker": "Worker"}
+ACTORS = {"engine": "EngineActor", "graph shard": "GraphShard", "index shard": "IndexShard", "worker": "Worker"}
 KINDS = [*ACTORS, "node", "driver"]
 NODES = 2400
 DYING_SECONDS = 10  # An engine goes on answering for a moment after its worker or driver is killed.

@@ -96,7 +96,7 @@ def test_shards_follow_the_engines_and_fall_back_to_the_head(cluster, tmp_path):
             return all(len(descendants(kind, node)) == count for node, count in nodes_and_counts)
 
         def wait_for_shards(*nodes_and_counts):
-            for kind in ("ray::GraphShard", "ray::IndexShardActor"):
+            for kind in ("ray::GraphShard", "ray::IndexShard"):
                 wait_until(lambda kind=kind: process.poll() is not None or has(kind, nodes_and_counts))
             assert process.poll() is None
 

@@ -43,7 +43,7 @@ def test_a_job_grows_the_cluster_loses_a_shards_machine_and_leaves_no_worker(s3,
         return found
 
     def holders():
-        return [worker for worker in cluster.workers() if processes(worker, "ray::IndexShardActor")]
+        return [worker for worker in cluster.workers() if processes(worker, "ray::IndexShard")]
 
     with autoscaled_cluster() as cluster, log.open("w") as file:
         assert cluster.workers() == []

@@ -34,7 +34,7 @@ def test_a_cluster_with_no_gpus_says_how_to_ask_for_them(cluster, caplog, monkey
 RESOLVING = """
 import sys, ray
 from graphreact_ray.config.schema import LLMConfig
-from graphreact_ray.execution.engine_settings import resolve_on_cluster
+from graphreact_ray.execution.sizing import resolve_on_cluster
 ray.init(address=sys.argv[1])
 config = resolve_on_cluster(LLMConfig(backend="vllm"), loads_model=False)
 print(ray.cluster_resources().get("GPU", 0), config.model, config.gpus, config.max_replicas)
