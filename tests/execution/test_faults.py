@@ -29,7 +29,8 @@ def stored(folder, kind="predictions"):
 
 
 def untimed(traces):
-    return [{**row, "seconds": None} for row in traces]
+    """A resume begins a new round."""
+    return [{**row, "seconds": None, "round": None} for row in traces]
 
 
 @pytest.fixture(scope="module")
