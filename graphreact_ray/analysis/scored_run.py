@@ -88,11 +88,8 @@ class Comparison:
     accuracies: tuple[float, float] | None
     only_first: int  # nodes that the first run alone got right
     only_second: int
-    on_audit: bool = False  # whether it is judged by an audit, or by the graph's true labels
-
-    @property
-    def p_value(self) -> float:
-        return paired_p_value(self.only_first, self.only_second)
+    p_value: float
+    on_audit: bool  # whether it is judged by an audit, or by the graph's true labels
 
 
 def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comparison | None:
@@ -115,4 +112,4 @@ def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comp
     agreement = float((one["predicted"] == other["predicted"]).mean())
     accuracies = (float(right.mean()), float(also.mean())) if len(right) else None
     alone = (int((right & ~also).sum()), int((also & ~right).sum()))
-    return Comparison(len(one), agreement, len(right), accuracies, *alone, on_audit)
+    return Comparison(len(one), agreement, len(right), accuracies, *alone, paired_p_value(*alone), on_audit)

@@ -41,7 +41,7 @@ class Explainer:
     @classmethod
     def of(cls, run: Run, graph: Graph) -> "Explainer | None":
         """There is none without a student, or once the smoothed vectors have been deleted."""
-        fitted = stored_student(run.store, or_prior=True)
+        fitted = stored_student(run.store)
         if not fitted:
             return None
         if not fitted.manifest.smoothing:

@@ -42,7 +42,7 @@ class Learner:
 
     def __post_init__(self) -> None:
         self.space = self.people.space
-        stored = self.start or stored_student(self.store, or_prior=True)
+        stored = self.start or stored_student(self.store)
         self._constants = stored.manifest.constants if stored else CascadeConstants()
         self._classes = self.start.manifest.classes if self.start else self.space.classes
         self.summary: dict[str, Any] = {}  # what the metrics say of the student

@@ -89,9 +89,8 @@ class Fitted:
         return cls(manifest, prior, student)
 
 
-def stored_student(store: Store, or_prior: bool = False) -> Fitted | None:
-    folder = store.student()
-    return Fitted.load(folder, or_prior) if folder.exists(STUDENT_FILE) else None
+def stored_student(store: Store) -> Fitted | None:
+    return Fitted.load(store.student(), or_prior=True) if store.student().exists(STUDENT_FILE) else None
 
 
 def student_digest(folder: Folder) -> str:

@@ -83,7 +83,7 @@ def review(
     else:
         seed = opened.manifest.identity["select.seed"] if seed is None else seed
         with open_learner(store, labelled_graph, people) as learner:
-            features = replace(learner, start=stored_student(store, or_prior=True)).features
+            features = replace(learner, start=stored_student(store)).features
             nodes = for_review(store, people, features.read, count, seed)
         with suppress(StorageError):  # A run that cannot be written to cannot learn the answers either.
             store.record_offer(nodes)
