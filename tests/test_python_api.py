@@ -16,6 +16,7 @@ from tests.scripted import ScriptedEngine
 from tests.support import ROOT, colour_source
 
 
+@pytest.mark.slow
 def test_each_function_takes_what_another_returns_inside_an_event_loop(cluster, tmp_path):
     async def cell():
         config = gr.load_config("policy.budget=4", "policy.rounds=1", "estimate.nodes=2")

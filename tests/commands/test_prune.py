@@ -77,6 +77,7 @@ def test_a_graph_grows_in_an_object_store(cluster, s3):
     assert states(graph) == {60: "current", 50: "needed"}
 
 
+@pytest.mark.slow
 def test_a_run_in_progress_goes_on_and_resumes_on_its_own_version(cluster, tmp_path):
     graph = prepare(tmp_path / "graph", NODES[:20])
     settings = ("policy.steps=1", "policy.name=paper", "calibration.nodes=0")

@@ -105,6 +105,7 @@ def test_twenty_faults_lose_and_repeat_nothing(cluster, graph, tmp_path):
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_commits_what_is_done_and_a_rival_is_refused(cluster, colours, tmp_path, sent):
     (tmp_path / "hold").touch()
     command = driver.command(tmp_path, colours.folder, cluster.address, "run.commit_seconds=999")

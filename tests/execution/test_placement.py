@@ -54,6 +54,7 @@ def test_a_shard_declares_its_memory_and_is_found_again_after_a_move(colours):
     assert nodes.tolist() == [[0]]
 
 
+@pytest.mark.slow
 def test_an_actor_that_cannot_restart_gives_its_part_back(cluster, tmp_path):
     class Mortal:
         def __init__(self, is_doomed):

@@ -41,6 +41,7 @@ def test_replies_are_those_of_the_plain_model():
     np.testing.assert_allclose(np.exp(rounded.scores), np.exp(expected), atol=0.05)
 
 
+@pytest.mark.slow
 def test_requests_on_cores_of_their_own_do_not_disturb_each_other(request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     questions = [Choose(question(text), SEVENTY) for text in TEXTS * 2]

@@ -256,6 +256,7 @@ def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, c
     assert run.metrics["prompt_tokens"] + run.metrics["generated_tokens"] == sum(billed)
 
 
+@pytest.mark.slow
 def test_a_run_stops_with_its_answers_and_failures_never_look_like_success(server, cluster, colours, tmp_path):
     def run(after_ten, *settings):
         numbers = itertools.count()

@@ -30,6 +30,7 @@ def fresh_copy(graph, folder):
     return shutil.copytree(graph, folder, ignore=shutil.ignore_patterns("prior-*", "smoothed-*"))
 
 
+@pytest.mark.slow
 def test_the_driver_and_the_cluster_give_the_same_rows(colours, tmp_path):
     settings = ("policy.budget=12", "policy.rounds=2", {"evidence.labels": {"n3": "red"}})
     runs = []

@@ -36,6 +36,7 @@ def test_a_run_keeps_its_answers_through_new_evidence(paid, colours, tmp_path):
     assert gr.Run.open(folder).metrics == smaller.metrics
 
 
+@pytest.mark.slow
 def test_a_run_with_no_answers_takes_any_correction(paid, colours, tmp_path):
     with pytest.raises(RunError, match="Every trajectory failed"):
         gr.run(colours, tmp_path, "policy.budget=3", "llm.model=typo", engine=partial(ScriptedEngine, fails_on="It"))
