@@ -133,14 +133,15 @@ def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
         return None
     steps = steps[:: max(1, len(steps) // _RECALL_QUERIES)]
     k = min(identity["policy.similar"], graph.manifest.nodes - 1)
-    queries = GraphReader(graph).vectors(np.array([step["node_index"] for step in steps]), store)
+    reader = GraphReader(graph)
+    queries = reader.vectors(np.array([step["node_index"] for step in steps]), store)
     best = np.full((len(steps), k + 1), -np.inf, np.float32)  # The best of all is the node itself.
     for shard, size in enumerate(np.diff(graph.bounds)):
         for start in range(0, size, _BLOCK):
             scores = np.hstack([best, queries @ store.vectors(shard)[start : start + _BLOCK].T])
             best = np.partition(scores, -k - 1, axis=1)[:, -k - 1 :]
     hits = [
-        (GraphReader(graph).vectors(np.array(step["retrieved"]), store) @ query >= least - 1e-5).sum()
+        (reader.vectors(np.array(step["retrieved"]), store) @ query >= least - 1e-5).sum()
         for step, query, least in zip(steps, queries, best.min(1), strict=True)
     ]
     return float(np.mean(hits) / k)

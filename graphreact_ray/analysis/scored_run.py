@@ -63,7 +63,7 @@ class ScoredRun:
     def likely_classes(self) -> np.ndarray:
         """By node: the true class if the graph has labels, else the predicted one. `NO_NODE` has none."""
         if self.graph and self.graph.manifest.labelled:
-            return self.graph.true_labels()
+            return np.asarray(self.labels)
         classes = np.full((self.graph.manifest.nodes if self.graph else self.rows["node"].max()) + 2, UNLABELLED)
         classes[self.rows["node"]] = self.rows["predicted"]
         return classes
@@ -88,8 +88,11 @@ class Comparison:
     accuracies: tuple[float, float] | None
     only_first: int  # nodes that the first run alone got right
     only_second: int
-    p_value: float
     on_audit: bool  # whether it is judged by an audit, or by the graph's true labels
+
+    @property
+    def p_value(self) -> float:
+        return paired_p_value(self.only_first, self.only_second)
 
 
 def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comparison | None:
@@ -112,4 +115,4 @@ def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comp
     agreement = float((one["predicted"] == other["predicted"]).mean())
     accuracies = (float(right.mean()), float(also.mean())) if len(right) else None
     alone = (int((right & ~also).sum()), int((also & ~right).sum()))
-    return Comparison(len(one), agreement, len(right), accuracies, *alone, paired_p_value(*alone), on_audit)
+    return Comparison(len(one), agreement, len(right), accuracies, *alone, on_audit)

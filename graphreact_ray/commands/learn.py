@@ -41,10 +41,10 @@ def learn(run: Location, *files: Any, graph: Location | None = None) -> dict[str
         store.settle_draft()
         before = store.people()
         rows, draws = read_reviews(sources, store, before, labelled, reader)
-        old = _labels(opened)
+        nodes, old = store.selected(), _labels(opened)
         after = before
         if rows:
-            store = migrate(store, labelled, store.selected())
+            store = migrate(store, labelled, nodes)
             for draw in draws:
                 store.write_draw(draw)
             draft = replace(store, is_draft=True)
@@ -53,7 +53,7 @@ def learn(run: Location, *files: Any, graph: Location | None = None) -> dict[str
             with open_learner(store, labelled, after) as learner:
                 write_metrics(draft, labelled, STRATEGIES[store.manifest.strategy].label(learner, draft))
             store.settle_draft()
-        changes = _changes(before, after, store.selected(), old, _labels(opened))
+        changes = _changes(before, after, nodes, old, _labels(opened))
     return changes | {"audit": opened.metrics.get("audit")}
 
 

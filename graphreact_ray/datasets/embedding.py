@@ -136,13 +136,14 @@ class Reuse:
     def blocks(self, parts: Folder, start: int, end: int) -> Iterator[np.ndarray]:
         """The vectors of the nodes from `start` up to `end`. `parts` holds those of the new texts, in order."""
         new_nodes = np.flatnonzero(self.is_new)
+        earlier = GraphReader(self.earlier)
         for at in range(start, end, _BLOCK):
             block = slice(at, min(at + _BLOCK, end))
             places = self.places[block]
             is_old = places != NO_NODE
             is_new = self.is_new[block]
             vectors = np.empty((len(places), self.earlier.manifest.width), np.float32)
-            vectors[is_old] = GraphReader(self.earlier).vectors(places[is_old])
+            vectors[is_old] = earlier.vectors(places[is_old])
             if is_new.any():
                 first, last = np.searchsorted(new_nodes, [at, at + len(places)]).tolist()
                 fresh = unit_rows(np.concatenate(list(read_parts(parts, first, last))))

@@ -13,10 +13,11 @@ from graphreact_ray.datasets.download import download, unpack
 from graphreact_ray.datasets.ogb import read_ogb
 from graphreact_ray.datasets.plain import read_folder
 from graphreact_ray.datasets.pyg import load_fields, read_data
-from graphreact_ray.datasets.source import Source, in_batches
+from graphreact_ray.datasets.source import Source
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.storage import Folder, cache_folder
 from graphreact_ray.tables.reader import Reader
+from graphreact_ray.tables.records import in_batches
 from graphreact_ray.tables.rows import TEXT, Rows, Wanted
 
 _HUB = "https://huggingface.co/datasets"

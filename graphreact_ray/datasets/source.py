@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.rows import BATCH_ROWS, Problems, Rows, Wanted
+from graphreact_ray.tables.rows import Problems, Rows, Wanted
 
 _NODE_COLUMNS = ("title", "text", "label", "split", "embedding")
 _PUNCTUATION = str.maketrans("[](),;", "      ")
@@ -35,12 +35,6 @@ def edge_columns(config: SourceConfig, ids: pa.Array | None = None) -> Wanted:
 
 def class_rows(names: Sequence[str], file: str) -> Rows:
     return Rows(pa.table({"name": pa.array(map(str, names), pa.string())}), file, range(1, len(names) + 1))
-
-
-def in_batches(columns: dict[str, object], file: str) -> list[Rows]:
-    table = pa.table(columns)
-    batches = ((start, table.slice(start, BATCH_ROWS)) for start in range(0, len(table), BATCH_ROWS))
-    return [Rows(batch, file, np.arange(len(batch)) + start + 1) for start, batch in batches]
 
 
 def _named(config: SourceConfig, names: Sequence[str]) -> dict[str, list[str]]:

@@ -33,8 +33,8 @@ def student_of(run: Run, location: Location | None = None) -> tuple[Fitted, pa.T
     """What a run learned, with its memory. One that has stored no student gets one now, which takes its graph."""
     run.check_finished("it has no student yet")
     store = run.store
-    if store.student().exists(MEMORY):
-        return Fitted.load(store.student()), read_memory(store.student())
+    if (folder := store.student()).exists(MEMORY):
+        return Fitted.load(folder), read_memory(folder)
     graph = run.graph(location)
     logger.info("Fitting a student to the answers in %s", run.folder)
     with open_learner(store, graph, store.people()) as learner:

@@ -90,7 +90,8 @@ class Fitted:
 
 
 def stored_student(store: Store) -> Fitted | None:
-    return Fitted.load(store.student(), or_prior=True) if store.student().exists(STUDENT_FILE) else None
+    folder = store.student()
+    return Fitted.load(folder, or_prior=True) if folder.exists(STUDENT_FILE) else None
 
 
 def student_digest(folder: Folder) -> str:

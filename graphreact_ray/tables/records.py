@@ -12,14 +12,18 @@ from graphreact_ray.errors import InputError
 from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows, Wanted, is_index, simplified
 
 
+def in_batches(columns: dict[str, object], file: str, first: int = 1) -> list[Rows]:
+    """`first` is the number of the first row."""
+    table = pa.table(columns)
+    batches = ((start, table.slice(start, BATCH_ROWS)) for start in range(0, len(table), BATCH_ROWS))
+    return [Rows(batch, file, np.arange(len(batch)) + start + first) for start, batch in batches]
+
+
 def rows_in_memory(table: pa.Table, name: str, wanted: Wanted, first: int = 1) -> Iterator[Rows]:
-    """`first` is the number of the table's first row."""
     header = table.column_names
     found = wanted.match(header, name)
-    table = table.rename_columns([str(at) for at in range(table.num_columns)])
-    for start in range(0, len(table), BATCH_ROWS):
-        batch = table.slice(start, BATCH_ROWS)
-        yield named_rows(Rows(batch, name, np.arange(len(batch)) + start + first), found, header, Problems())
+    for rows in in_batches({str(at): column for at, column in enumerate(table.columns)}, name, first):
+        yield named_rows(rows, found, header, Problems())
 
 
 def named_rows(rows: Rows, found: dict[str, list[int]], header: Sequence[str], problems: Problems) -> Rows:

@@ -1,14 +1,15 @@
 """A GraphSAGE trained on true labels: the ceiling for methods that have none."""
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 from torch import nn
 
+from graphreact_ray.config.schema import SelectConfig
 from graphreact_ray.encoder.checkpoint import EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.graph.reader import GraphClient
+from graphreact_ray.runs.plan import select_nodes
 from graphreact_ray.runtime.coroutines import block_on
 
 _WIDTH = 128
@@ -25,7 +26,7 @@ def training_nodes(graph: Graph) -> np.ndarray:
     """The labelled nodes of the split `train`, or a fixed half of all where there is no such split."""
     labelled = graph.true_labels() != UNLABELLED
     if "train" in graph.manifest.splits:
-        return np.flatnonzero(labelled & np.asarray(pc.equal(graph.column("split"), "train").fill_null(False)))
+        return np.intersect1d(np.flatnonzero(labelled), select_nodes(graph, SelectConfig(split="train")))
     return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(labelled))[::2])
 
 
