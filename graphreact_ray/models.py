@@ -1,6 +1,7 @@
 """Getting a model, and which version of it a name stands for, so that work never goes on with another."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,11 @@ def revision_of(model: str, wanted: str | None = None, file: str = "config.json"
         return _digest(Path(model))
     found = model_file(model, file, wanted)
     return found.parent.name if found else wanted
+
+
+def is_encoder_decoder(model: str, revision: str | None) -> bool:
+    file = model_file(model, "config.json", revision)
+    return bool(file and re.search(rb'"is_encoder_decoder"\s*:\s*true', file.read_bytes()))
 
 
 def check_unchanged(key: str, model: str, revision: str | None) -> None:

@@ -28,7 +28,7 @@ _ANSWERS_SHOWN = 3
 _TEXT_CHARS = 600
 _TITLE_CHARS = 100
 _CLASSES_SHOWN = 5
-_READ = {"topological": "its neighbours", "semantic": "similar nodes"}
+_READ = {"topological": "its neighbours", "semantic": "similar nodes", "examples": "labelled examples"}
 
 
 @dataclass

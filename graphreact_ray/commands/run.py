@@ -114,7 +114,7 @@ def policy_of(config: PolicyConfig) -> Policy | None:
         return POLICIES.find(config.name, "policy.name", [CASCADE])
     if config.teacher in (*TEACHERS, RECORDED):
         return None
-    policy = POLICIES.find(config.teacher, "policy.teacher", [*TEACHERS, RECORDED])
+    policy = POLICIES.find(config.followed, "policy.teacher", [*TEACHERS, RECORDED])
     return policy if config.asks else None
 
 

@@ -113,6 +113,7 @@ class LLMConfig(Section):
     tokens_per_minute: PositiveFloat | None = None
     retries: NonNegativeInt = 6
     top_logprobs: PositiveInt = 20
+    batch: bool = False
 
     @model_validator(mode="after")
     def _ordered_replicas(self) -> "LLMConfig":
@@ -144,7 +145,10 @@ class PolicyConfig(Section):
     glimpse_chars: PositiveInt = 80
     budget: NonNegativeInt | None = None
     token_budget: NonNegativeInt | None = None
-    teacher: str = "direct"
+    max_cost: NonNegativeFloat | None = None
+    teacher: str | None = None
+    sure: float = Field(default=0.85, ge=0, le=1)
+    examples: NonNegativeInt | None = None
     student: str = "linear"
     rounds: PositiveInt = 4
     shortlist: NonNegativeInt | None = None
@@ -158,8 +162,8 @@ class PolicyConfig(Section):
 
     @property
     def followed(self) -> str:
-        """The name of the teacher, or of the policy that its trajectories follow."""
-        return self.teacher if self.name == CASCADE else self.name
+        """The name of the teacher, or of the policy that its trajectories follow. By default it follows the model."""
+        return (self.teacher or "direct") if self.name == CASCADE else self.name
 
     @property
     def asks(self) -> bool:
@@ -169,7 +173,7 @@ class PolicyConfig(Section):
     @property
     def only_chooses(self) -> bool:
         """Whether the LLM's whole work is to choose a class for a few nodes."""
-        return self.name == CASCADE and self.teacher in ("direct", "glimpse")
+        return self.name == CASCADE and self.teacher in (None, "direct", "glimpse")
 
     @property
     def node_budget(self) -> int:

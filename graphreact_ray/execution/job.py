@@ -11,7 +11,7 @@ import numpy as np
 from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import RunError
 from graphreact_ray.labels.annotations import teacher_name
-from graphreact_ray.labels.space import NO_CLASS_NAME
+from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import Parts, Store
@@ -32,7 +32,7 @@ class Job:
     run: Folder
     parts: Parts
     templates: dict[str, str]
-    known: dict[int, str]  # labels that a prompt shows beside a retrieved node
+    examples: Examples
     bias: np.ndarray
     round: int = 0
     upcoming: int = 0  # nodes of later rounds, whose engines start now and stay warm
@@ -45,15 +45,14 @@ class Job:
     def of(cls, title: str, plan: Plan, store: Store) -> "Job":
         """With no class bias removed."""
         evidence = plan.evidence
-        labels = plan.space.names(plan.space.numbers(evidence.labels["label"])).fill_null(NO_CLASS_NAME)
-        known = dict(zip(evidence.labels["node_index"].to_pylist(), labels.to_pylist(), strict=True))
         nothing = evidence.labels.schema.empty_table()  # Workers do not read the tables.
         plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing))
         assert plan.policy
         send_with_its_module(plan.policy)
         by = teacher_name(plan.config.llm.model, plan.config.policy.followed)
+        examples = Examples.of(store.people(), plan.config.policy.examples, plan.chats)
         no_bias = np.zeros(len(plan.space))
-        return cls(title, plan, plan.policy, by, store.folder, store.parts(), store.manifest.templates, known, no_bias)
+        return cls(title, plan, plan.policy, by, store.folder, store.parts(), store.manifest.templates, examples, no_bias)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """Starting the shards that a run needs, and the ports through which trajectories reach them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +13,7 @@ from graphreact_ray.execution.sizing import Hosts
 from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
 from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.graph.versions import derived_folder
+from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Service, services_for
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.retrieval.index import build_index, nearest_nodes
@@ -41,16 +41,18 @@ class ServedGraph:
 class ShardPorts:
     """The graph port and the index port. Each batches its calls across all the trajectories of a worker."""
 
-    def __init__(self, served: ServedGraph, config: Config, known: Mapping[int, str] | None = None) -> None:
+    def __init__(self, served: ServedGraph, config: Config, examples: Examples | None = None) -> None:
         self._served = served
         self._limits = config.prompts
         self._graph_tokens = config.policy.graph_tokens
-        self._known = known or {}
+        self._examples = examples or Examples()
+        self._example_vectors: np.ndarray | None = None
         self._client = GraphClient(served.graph, served.graph_shards)
         self._corpus = ShardPorts(served.corpus, config) if served.corpus else None
         self._near = Batcher(self.breadth_first_batch)
         self._similar = Batcher(self._similar_batch)
         self._query = Batcher(self._query_batch)
+        self._labelled = Batcher(self._labelled_batch)
         self._documents = Batcher(self._documents_batch)
         self.can_query = served.embedder is not None
 
@@ -76,6 +78,12 @@ class ShardPorts:
     async def query(self, node: Node, text: str, count: int) -> list[Node]:
         return (await self._query((node.index, text, count)))[:count]
 
+    async def labelled(self, node: Node, count: int) -> list[Node]:
+        return (await self._labelled((node.index, count)))[:count] if self._examples.labels else []
+
+    async def shared_examples(self) -> list[Node]:
+        return (await self._with_text([self._examples.shared]))[0] if self._examples.shared else []
+
     async def documents(self, node: Node, count: int) -> list[Node]:
         return (await self._documents((node.index, count)))[:count]
 
@@ -98,6 +106,17 @@ class ShardPorts:
         queries = await self._served.embedder.call(0, "embed", texts, "query")
         return await self.nearest(queries, max(counts), np.array(nodes))
 
+    async def _labelled_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
+        nodes, counts = zip(*asks, strict=True)
+        searched, store = self._examples.searched, self._served.graph.text_space
+        if self._example_vectors is None:
+            self._example_vectors = await self._client.vectors(searched, store)
+        found = []
+        for node, vector in zip(nodes, await self._client.vectors(nodes, store), strict=True):
+            nearest = searched[np.argsort(-(self._example_vectors @ vector), kind="stable")[: max(counts) + 1]]
+            found.append(nearest[nearest != node].tolist())
+        return await self._with_text(found)
+
     async def _documents_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
         if self._corpus is None:
             raise ConfigError("The search action needs a corpus. Set policy.corpus.")
@@ -112,7 +131,7 @@ class ShardPorts:
     async def _nodes(self, nodes: list[int], chars: int) -> list[Node]:
         columns = (await self._client.records(nodes, chars)).T.tolist()  # A list a row would tax the garbage collector.
         records = zip(nodes, *columns, strict=True)
-        return [Node(node, name, title, text, None, self._known.get(node)) for node, name, title, text in records]
+        return [Node(node, name, title, text, None, self._examples.labels.get(node)) for node, name, title, text in records]
 
 
 def serving_key(plan: Plan) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config.schema import Config, LLMConfig
+from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
 from graphreact_ray.errors import BudgetSpent, InputError
 from graphreact_ray.execution.job import Backlog, Job
 from graphreact_ray.execution.pool import EnginePool, drain
@@ -19,7 +19,8 @@ from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
 from graphreact_ray.graph.format import Embed, Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.models import check_access
+from graphreact_ray.models import check_access, is_encoder_decoder
+from graphreact_ray.reasoning.policies import direct, graphreact
 from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import Members
@@ -95,7 +96,12 @@ class Session:
             placement = Placement.of(plan.config.replace(llm=self.llm), plan.policy)
             self._pool = EnginePool(self._engine, self.llm, self._config.run, placement)
             self._cleanup.callback(self._pool.stop)
-        return replace(plan, config=plan.config.replace(llm=self.llm))
+        plan = replace(plan, config=plan.config.replace(llm=self.llm), chats=self._chats(self.llm))
+        policy = plan.config.policy
+        if policy.name != CASCADE or policy.teacher:
+            return plan
+        default = graphreact if plan.chats else direct
+        return replace(plan, policy=default, config=plan.config.replace(policy=policy.replace(teacher=default.__name__)))
 
     @property
     def pool(self) -> EnginePool:
@@ -145,6 +151,11 @@ class Session:
         if self._is_for_one_run and self._pool:
             self._pool.stop()
             self._stop_shards()
+
+    def _chats(self, llm: LLMConfig) -> bool:
+        if self.has_custom_engine:  # Its model's name need not be one on the hub.
+            return llm.model != backends.CPU_TEACHER
+        return llm.backend != "transformers" or not is_encoder_decoder(str(llm.model), llm.revision)
 
     def _start_engines(self, nodes: int) -> None:
         self.pool.resize(nodes, True)

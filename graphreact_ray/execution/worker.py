@@ -18,7 +18,7 @@ from graphreact_ray.execution.purse import OutOfTokens, paying
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, just_now, latest, offer, tabulate
 from graphreact_ray.labels.resolve import resolve
-from graphreact_ray.llm.protocol import Reply, Request
+from graphreact_ray.llm.protocol import Engine, Reply, Request
 from graphreact_ray.reasoning.ports import Answer, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
@@ -53,6 +53,7 @@ class Worker:
         self._metrics = LiveMetrics()
         self._held: dict[int, list[NodeResult]] = {}
         self._halted = asyncio.Event()
+        self._adopting = asyncio.Lock()
         self._in_flight = 0
         self._finished = 0
         self._job: tuple[str, str, int] | None = None
@@ -72,7 +73,7 @@ class Worker:
         self._halted.set()
 
     async def label(self, job: Job, served: ServedGraph, task: Task) -> TaskResult:
-        self._adopt(job, served)
+        await self._adopt(job, served)
         lacking = await asyncio.to_thread(job.parts.lacking, {task.part: task.nodes}, job.round)
         nodes = lacking.get(task.part, task.nodes[:0])
         digests = dict(zip(nodes.tolist(), await self._ports.digests(nodes), strict=True))
@@ -100,17 +101,14 @@ class Worker:
         errors = [result.error for result in results[:committed] if result.error]
         return TaskResult(unfinished, committed, errors, self._engine.lost, is_out_of_tokens)
 
-    def _adopt(self, job: Job, served: ServedGraph) -> None:
+    async def _adopt(self, job: Job, served: ServedGraph) -> None:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
         key = (str(job.parts.folder), job.parts.stamp, job.round)
-        if key != self._job:
-            config = job.plan.config
-            classes = tuple(job.plan.space.classes)
-            prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions)
-            self._job = key
-            self._ports = ports = ShardPorts(served, config, job.known)
-            asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
-            self._context = TrajectoryContext(ports, ports, self._engine, prompts, *asked)
+        async with self._adopting:
+            if key != self._job:
+                self._ports = ShardPorts(served, job.plan.config, job.examples)
+                self._context = await context_of(job, self._ports, self._engine)
+                self._job = key
 
     async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> bool:
         """Returns whether the cap left any node out."""
@@ -146,6 +144,14 @@ class Worker:
         finally:
             self._in_flight -= 1
             self._finished += 1
+
+
+async def context_of(job: Job, ports: ShardPorts, engine: Engine) -> TrajectoryContext:
+    config = job.plan.config
+    classes = tuple(job.plan.space.classes)
+    prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions)
+    asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
+    return TrajectoryContext(ports, ports, engine, prompts, *asked, await ports.shared_examples(), job.examples.own)
 
 
 def commit_results(job: Job, part: int, results: Sequence[NodeResult], digests: Mapping[int, bytes]) -> None:

@@ -134,7 +134,8 @@ def trimmed_to_fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: i
         if passages > _OWN_PASSAGES and len(encode(replace(prompt, parts=frame))) <= limit:
             raise ConfigError(
                 f"A list of {passages:,} retrieved nodes takes {len(best) // units_a_token} tokens even without their "
-                f"texts, {room}. Lower policy.neighbours, policy.similar or policy.documents, or raise llm.context."
+                f"texts, {room}. Lower policy.neighbours, policy.similar, policy.examples or policy.documents, "
+                "or raise llm.context."
             )
         raise ConfigError(
             f"The instructions and class names alone take {len(best) // units_a_token} tokens, {room}. "

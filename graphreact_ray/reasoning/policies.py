@@ -102,6 +102,27 @@ async def direct(trajectory: Trajectory) -> Answer:
 
 async def glimpse(trajectory: Trajectory) -> Answer:
     """One call, on the node's text and the first words of its neighbours and of similar nodes."""
+    return await trajectory.predict(await _glimpses(trajectory))
+
+
+async def graphreact(trajectory: Trajectory) -> Answer:
+    """Answer at once if sure. Otherwise think, retrieve, refine, and answer afresh.
+
+    No later prompt shows the first answer, and the thought names no class, so a guess cannot anchor the rest. The
+    retrieved nodes stay beside their refinement, which therefore cannot write them out.
+    """
+    policy = trajectory.policy
+    first = await trajectory.predict()
+    if round(first.confidence, 4) >= policy.sure:
+        return first.because("confident")
+    thought = await trajectory.write("think", "describe", policy.thought_tokens) if policy.think else ""
+    notes = await _glimpses(trajectory)
+    if notes and policy.refine:
+        thought = await trajectory.write("refine", "weigh", policy.summary_tokens, notes=notes, thought=thought)
+    return await trajectory.predict(notes, thought)
+
+
+async def _glimpses(trajectory: Trajectory) -> list[str]:
     policy = trajectory.policy
     setting = trajectory.setting
     notes = []
@@ -115,7 +136,7 @@ async def glimpse(trajectory: Trajectory) -> Answer:
             glimpses = [node.glimpse(policy.glimpse_chars) for node in found]
             trajectory.record(action, " | ".join(glimpses), found)
             notes += glimpses
-    return await trajectory.predict(list(dict.fromkeys(notes)))
+    return list(dict.fromkeys(notes))
 
 
 async def cot(trajectory: Trajectory) -> Answer:
@@ -153,7 +174,7 @@ async def paper(trajectory: Trajectory) -> Answer:
     return await trajectory.predict(notes, "" if refined else thought)
 
 
-_BUILT_IN = (paper, direct, cot, adaptive, glimpse)
+_BUILT_IN = (graphreact, paper, direct, cot, adaptive, glimpse)
 POLICIES: Registry[Policy] = Registry({policy.__name__: policy for policy in _BUILT_IN}, [CASCADE, RECORDED])
 
 
@@ -161,7 +182,7 @@ def services_for(policy: Policy | None) -> frozenset[Service]:
     """What its trajectories might call, beyond the graph shards. A user's policy may call anything."""
     if policy in (direct, cot):
         return frozenset()
-    return frozenset({Service.INDEX} if policy in (paper, glimpse) else Service)
+    return frozenset({Service.INDEX} if policy in (graphreact, paper, glimpse) else Service)
 
 
 def register_policy(policy: Policy) -> Policy:

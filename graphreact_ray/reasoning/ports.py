@@ -18,7 +18,7 @@ class Node:
     title: str
     text: str
     encoding: np.ndarray | None = None  # the graph encoder's output, when there is a checkpoint
-    known_label: str | None = None  # from `evidence.labels`, never from the graph's true labels
+    known_label: str | None = None  # a person's, but never an audit's; and never one of the graph's true labels
 
     def glimpse(self, chars: int) -> str:
         """The start of the node's text, as other nodes' prompts show it."""
@@ -40,6 +40,10 @@ class IndexPort(Protocol):
 
     async def query(self, node: Node, text: str, count: int) -> list[Node]:
         """The `count` nodes, other than `node`, that are nearest to a text."""
+        ...
+
+    async def labelled(self, node: Node, count: int) -> list[Node]:
+        """The `count` nearest of the other nodes that people have labelled."""
         ...
 
     async def documents(self, node: Node, count: int) -> list[Node]:

@@ -95,6 +95,7 @@ class Prompts:
         thought: str = "",
         retrieved: Sequence[Node] = (),
         shortlist: Sequence[int] | None = None,
+        examples: Sequence[Node] = (),
         **more: Any,
     ) -> Prompt:
         """Fill a template. What follows `{{ reply }}` in it starts the model's reply.
@@ -112,6 +113,12 @@ class Prompts:
         if shortlist is not None:
             values["classes"] = [self._shared["classes"][number] for number in shortlist]
             values["instructions"] = self._render("instructions", {"classes": values["classes"]})
+        offered = values.get("classes", self._shared["classes"])
+        values["examples"] = [
+            (_passage(full_text(other.title, other.text)[: self._limits.retrieved_chars]), other.known_label)
+            for other in examples
+            if other.index != node.index and other.known_label in offered
+        ]
         message, _, reply_start = self._render(name, values | more).partition(_REPLY)
         before, place, after = message.rstrip().partition(_GRAPH)
         tokens = [GraphTokens(node.encoding)] if place and node.encoding is not None else []

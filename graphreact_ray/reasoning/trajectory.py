@@ -10,7 +10,7 @@ import numpy as np
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError, RequestError
 from graphreact_ray.labels.space import likeliest
-from graphreact_ray.llm.protocol import Choose, Engine, Generate, Reply, Request
+from graphreact_ray.llm.protocol import Choose, Engine, Generate, Prompt, Reply, Request
 from graphreact_ray.reasoning.ports import Answer, GraphPort, IndexPort, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
 
@@ -30,6 +30,8 @@ class TrajectoryContext:
     bias: np.ndarray  # subtracted from the classes' log-probabilities
     shortlists: Mapping[int, Sequence[int]] = field(default_factory=dict)  # by node: the classes that it is offered
     measures_bias: bool = False
+    shared_examples: Sequence[Node] = ()  # labelled nodes that every prompt shows
+    own_examples: int = 0  # how many more a trajectory begins by retrieving
 
 
 class Trajectory:
@@ -39,10 +41,13 @@ class Trajectory:
         self.policy = setting.policy
         self.steps: list[Step] = []
         self._shortlist = setting.shortlists.get(node.index)
+        self._examples: list[Node] = []
         self._clock = time.monotonic()
 
     async def follow(self, policy: Callable[["Trajectory"], Awaitable[Answer]]) -> Answer:
         """Run a policy `policy.samples` times, and average its answers: self-consistency, with soft votes."""
+        if self.setting.own_examples:
+            await self.examples(self.setting.own_examples)
         answers = []
         for _ in range(self.policy.samples):
             answer = await policy(self)
@@ -70,12 +75,18 @@ class Trajectory:
         """A summary of the nearest entries in the user's corpus."""
         return await self._summarise("search", self.setting.index.documents(self.node, count))
 
+    async def examples(self, count: int) -> None:
+        """Show the most similar nodes that people have labelled in every later prompt, after the shared ones."""
+        self._examples = await self.setting.index.labelled(self.node, count)
+        shown = " | ".join(node.glimpse(self.policy.glimpse_chars) for node in self._examples)
+        self.record("examples", shown, self._examples)
+
     async def decide(self, actions: Sequence[str], notes: Sequence[str]) -> str:
         """The action that the model finds likeliest as the next one. It is recorded as a thought."""
         if len(actions) == 1:
             return actions[0]
         names = tuple(_ACTION_WORDS.get(action, action) for action in actions)
-        prompt = self.setting.prompts.build("decide", self.node, notes, shortlist=self._shortlist, actions=names)
+        prompt = self._prompt("decide", notes=notes, actions=names)
         reply = await self._ask(Choose(prompt, names))
         assert reply.scores is not None
         self.record("think", f"Next step: {names[reply.scores.argmax()]}", reply=reply)
@@ -87,7 +98,7 @@ class Trajectory:
 
     async def predict(self, notes: Sequence[str] = (), thought: str = "") -> Answer:
         """A probability for each class, from the model's likelihoods less its class bias."""
-        prompt = self.setting.prompts.build("predict", self.node, notes, thought, shortlist=self._shortlist)
+        prompt = self._prompt("predict", notes=notes, thought=thought)
         classes = self.setting.classes
         offered = classes if self._shortlist is None else tuple(classes[number] for number in self._shortlist)
         bias = self.setting.bias if self._shortlist is None and self.setting.bias.any() else None
@@ -107,7 +118,7 @@ class Trajectory:
 
     async def write(self, action: str, template: str, max_tokens: int, **values: Any) -> str:
         """Have the model write one line from a template, and record it as a step of `action`."""
-        prompt = self.setting.prompts.build(template, self.node, shortlist=self._shortlist, action=action, **values)
+        prompt = self._prompt(template, action=action, **values)
         temperature = self.policy.temperature if self.policy.samples > 1 else 0.0
         seed = (self.node.index * 1009 + len(self.steps)) % 2**31  # A retry samples the same words.
         reply = await self._ask(Generate(prompt, max_tokens, temperature, seed))
@@ -123,6 +134,10 @@ class Trajectory:
         nodes = [node.id for node in retrieved]
         nodes, documents = ([], list(map(str, nodes))) if action == "search" else (nodes, [])
         self.steps.append(Step(action, output, nodes, documents, *cost, self._clock - started))
+
+    def _prompt(self, template: str, **values: Any) -> Prompt:
+        examples = [*self.setting.shared_examples, *reversed(self._examples)]  # The nearest is next to the node.
+        return self.setting.prompts.build(template, self.node, shortlist=self._shortlist, examples=examples, **values)
 
     async def _ask(self, request: Request) -> Reply:
         try:

@@ -29,6 +29,7 @@ class Plan:
     checkpoint: Checkpoint | None
     corpus: Graph | None
     listed: np.ndarray | None = None  # the nodes that `select.ids` names
+    chats: bool = True  # false for an encoder-decoder model, which reads little, caches nothing and writes poorly
 
     def with_seed(self, seed: int) -> "Plan":
         select = self.config.select.replace(seed=seed)

@@ -42,14 +42,14 @@ class Trajectories(Teacher):
     def _shortlists(self, questions: Questions) -> dict[int, list[int]]:
         """Each is in the order of the classes, which hides the prior's ranking.
 
-        A shortlist can miss the true class. A served model reads a list of some dozens from its cache instead.
+        A shortlist can miss the true class. A chat model reads a list of some dozens from its cache instead.
         """
         config = self.job.plan.config
         listed = len(questions.graph.manifest.classes)
         size = config.policy.shortlist
         if size is None:
-            is_local = config.llm.backend == "transformers" and not self.session.has_custom_engine
-            size = _SHORTLIST if is_local or listed > _MOST_LISTED else 0
+            has_no_cache = not (self.job.plan.chats or self.session.has_custom_engine)
+            size = _SHORTLIST if has_no_cache or listed > _MOST_LISTED else 0
         if not (self.prior and 0 < size < listed):
             return {}
         odds = self.prior(questions.nodes)
@@ -81,7 +81,7 @@ def class_bias(session: Session, job: Job, store: Store, shares: Callable[[], np
         log_shares = np.log(shares()) if plan.config.calibration.shares == "prior" else 0
         policy = job.policy if plan.config.calibration.policy == "same" else direct
         patient = replace(plan, config=plan.config.replace(run=plan.config.run.replace(retry_failed=True)))
-        job = replace(job, title="Calibrating", plan=patient, policy=policy, known={}, measures_bias=True)
+        job = replace(job, title="Calibrating", plan=patient, policy=policy, measures_bias=True)
         asking = Asking(plan.graph, plan.space, parts, nodes)
         asking.ask(Trajectories(session, job), asking.unasked(nodes, or_failed=True), upcoming)
         rows = latest(parts.whole(ANNOTATIONS))
