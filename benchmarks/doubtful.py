@@ -2,8 +2,8 @@
 
     python -m benchmarks.doubtful FOLDER GRAPH... [key=value ...]
 
-The nodes are a sample of the 30% on which a run with no LLM has the smallest margin. The examples are other nodes, whose
-true labels stand in for a person's. `direct` is the first call of `graphreact`, so it is read from that trace.
+The nodes are a sample of the 30% on which a run with no LLM has the smallest margin. The examples are other nodes,
+whose true labels stand in for a person's. `direct` is the first call of `graphreact`, so it is read from that trace.
 """
 
 import sys

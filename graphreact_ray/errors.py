@@ -31,7 +31,7 @@ class RunError(GraphReActError):
 
 
 class BudgetSpent(RunError):
-    """`policy.token_budget` has no room for the nodes that are left."""
+    """`policy.token_budget` or `policy.max_cost` has no room for the nodes that are left."""
 
 
 class RequestError(GraphReActError):

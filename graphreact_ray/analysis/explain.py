@@ -12,7 +12,7 @@ from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import aligned, among
+from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among
 from graphreact_ray.labels.resolve import BY_PERSON, SPREAD
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.ports import full_text
@@ -72,8 +72,9 @@ class Reasons:
         self.explainer = Explainer.of(run, graph) if graph else None
 
     def answers(self, part: int, nodes: np.ndarray) -> tuple[pa.Table, pa.Table]:
-        """For each of some ascending nodes of a part its last annotation, or nulls; and the steps that led to those."""
-        answers = aligned(self.parts.table(ANNOTATIONS, part, ["node_index", "label", "by", "purpose", "round"]), nodes)
+        """For some ascending nodes of a part: each one's last answer, or else its failure; and the steps to those."""
+        rows = self.parts.table(ANNOTATIONS, part, ["node_index", "label", "by", "purpose", "round"])
+        answers = aligned(pa.concat_tables([rows.filter(~HAS_LABEL), rows.filter(HAS_LABEL)]), nodes)
         steps = self.parts.table(TRACES, part).filter(among(nodes))
         rounds = answers["round"].take(np.searchsorted(nodes, steps["node_index"]))
         return answers, steps.filter(pc.equal(steps["round"], rounds))

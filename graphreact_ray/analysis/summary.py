@@ -57,7 +57,14 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     cached = metrics["cached_tokens"] / max(1, metrics["prompt_tokens"])
     fields["LLM calls"] = metrics["llm_calls"]
     fields["prompt tokens"] = f"{metrics['prompt_tokens']:,} ({cached:.0%} from the cache)"
-    show_fields(fields | {"generated tokens": metrics["generated_tokens"], "seconds": round(metrics["seconds"])})
+    fields["generated tokens"] = metrics["generated_tokens"]
+    if metrics.get("cost"):
+        fields["cost"] = f"{metrics['cost']:,.4f}"
+    for number, teacher in enumerate(metrics.get("teachers", []), 1):
+        if teacher["accuracy"] is not None:
+            judged = f"{teacher['answers']:,} answers, about {teacher['accuracy']:.0%} right"
+            fields[f"teacher {number}"] = f"{teacher['by']}: {judged}"
+    show_fields(fields | {"seconds": round(metrics["seconds"])})
 
 
 def show_versions(rows: Sequence[Mapping[str, Any]]) -> None:

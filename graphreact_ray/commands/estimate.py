@@ -11,7 +11,7 @@ import numpy as np
 
 from graphreact_ray.commands.run import plan_command
 from graphreact_ray.config.loading import Layer
-from graphreact_ray.config.schema import CASCADE, PriceConfig
+from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import BudgetSpent, StorageError
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import Graph
@@ -31,6 +31,8 @@ _FEWEST_NODES = 48
 def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = None) -> dict[str, Any]:
     """What `run` would use with the same settings. It spends the calibration and `estimate.nodes` trajectories."""
     plan = plan_command(graph, *settings)
+    plan = replace(plan, config=plan.config.replace(llm=plan.config.llm.replace(batch=False)))  # It may take a day.
+    price = plan.config.price
     policy = plan.config.policy
     with _scratch_folder(plan.graph) as folder, open_session(plan.config, engine) as session:
         plan = session.admit(plan)
@@ -40,8 +42,9 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
         seconds = time.monotonic() - started - sample_seconds
         labels = store.parts().whole(ANNOTATIONS, ["label"])["label"]
         each = {name: total / max(1, len(labels)) for name, total in store.parts().costs().items()}
-        if policy.name == CASCADE and policy.token_budget is not None:
-            llm_nodes = min(llm_nodes, int(policy.token_budget / max(1, spent_tokens(each))))
+        for cap, cost in zip(policy.caps, (spent_tokens(each), price.of(**each)), strict=True):
+            if policy.name == CASCADE and cost:
+                llm_nodes = int(min(llm_nodes, cap / cost))
         engines = 0
         if len(labels):  # The engines that the pool would ask for, and their time if they scaled perfectly.
             work_seconds = llm_nodes * sample_seconds * max(1, len(session.pool.ready)) / len(labels)
@@ -56,7 +59,7 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
         **{name: round(value) for name, value in total.items()},
         "engines": engines,
         "seconds": round(seconds),
-        "cost": _money(total, engines * seconds / 3600, plan.config.price),
+        "cost": round(price.of(**total) + engines * seconds / 3600 * price.engine_hour, 4) if price else None,
     }
 
 
@@ -99,13 +102,3 @@ def _scratch_folder(graph: Graph) -> Iterator[Folder]:
     finally:
         with suppress(StorageError):
             parent.delete(name)
-
-
-def _money(tokens: dict[str, float], engine_hours: float, price: PriceConfig) -> float | None:
-    if price == PriceConfig():
-        return None
-    cached = price.prompt if price.cached is None else price.cached
-    computed_tokens = tokens["prompt_tokens"] - tokens["cached_tokens"]
-    prompt_cost = computed_tokens * price.prompt + tokens["cached_tokens"] * cached
-    token_cost = (prompt_cost + tokens["generated_tokens"] * price.generated) / 1e6
-    return round(token_cost + engine_hours * price.engine_hour, 4)

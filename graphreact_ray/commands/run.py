@@ -16,7 +16,7 @@ from graphreact_ray.runs.plan import Plan, select_nodes
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import write_metrics
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
-from graphreact_ray.runs.starting import llm_of, start_or_resume, version_to_resume
+from graphreact_ray.runs.starting import earlier_teacher, start_or_resume, version_to_resume
 from graphreact_ray.runs.store import MANIFEST, METRICS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.lease import lease
@@ -41,7 +41,7 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
 
 
 def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
-    plan = session.admit(plan, llm_of(folder))
+    plan = session.admit(plan, earlier_teacher(folder, plan.config))
     config = plan.config
     with lease(folder) as session.guard:
         store = start_or_resume(folder, plan)
@@ -53,7 +53,7 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
         with store.timed():
             learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
             strategy.ask(session, plan, learner, Asking(plan.graph, plan.space, store.parts(), plan.nodes))
-            session.done_asking()
+            session.done_asking(folder)
             if folder.exists(METRICS) and len(store.selected()) == len(plan.nodes):  # Nothing is new.
                 figures = {key: value for key, value in folder.read_json(METRICS).items() if key == CASCADE}
             else:
@@ -93,6 +93,7 @@ def plan_run(graph: Graph, config: Config) -> Plan:
     evidence = read_evidence(graph, space, config)
     listed = listed_nodes(graph, config)
     _check_answers(config, evidence)
+    _check_cap(config, policy)
     return Plan(
         graph=graph,
         config=without_unread_columns(config),
@@ -127,6 +128,15 @@ def _check_answers(config: Config, evidence: Evidence) -> None:
             raise ConfigError("policy.teacher=recorded needs evidence.answers: a table with id and label, or a run.")
         name = Folder(source) if isinstance(source, str) else "evidence.answers"
         raise InputError(f"{name} holds no answer for a node of this graph, and policy.teacher=recorded needs some.")
+
+
+def _check_cap(config: Config, policy: Policy | None) -> None:
+    if not config.policy.max_cost:
+        return
+    if config.policy.followed in TEACHERS:
+        raise ConfigError("policy.max_cost cannot bind a teacher of your own. Limit it with policy.budget instead.")
+    if policy and not config.price:
+        raise ConfigError("policy.max_cost needs prices. Give price.prompt and price.generated, for a million tokens.")
 
 
 def _open_checkpoint(graph: Graph, config: Config) -> Checkpoint | None:

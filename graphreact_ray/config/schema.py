@@ -1,5 +1,6 @@
 """Every setting, with its type and default. `docs/configuration.md` explains them."""
 
+import math
 import sys
 import unicodedata
 from typing import Any, Literal, Self
@@ -149,7 +150,7 @@ class PolicyConfig(Section):
     teacher: str | None = None
     sure: float = Field(default=0.85, ge=0, le=1)
     examples: NonNegativeInt | None = None
-    student: str = "linear"
+    student: str = "growing"
     rounds: PositiveInt = 4
     shortlist: NonNegativeInt | None = None
     other: str | None = None
@@ -168,7 +169,13 @@ class PolicyConfig(Section):
     @property
     def asks(self) -> bool:
         """Whether any question may be put to the teacher."""
-        return self.name != CASCADE or (self.node_budget > 0 and self.token_budget != 0)
+        return self.name != CASCADE or (self.node_budget > 0 and all(self.caps))
+
+    @property
+    def caps(self) -> tuple[float, float]:
+        """On tokens and on money."""
+        tokens, money = (math.inf if cap is None else cap for cap in (self.token_budget, self.max_cost))
+        return tokens, money
 
     @property
     def only_chooses(self) -> bool:
@@ -205,6 +212,14 @@ class PriceConfig(Section):
     cached: NonNegativeFloat | None = None
     generated: NonNegativeFloat = 0
     engine_hour: NonNegativeFloat = 0
+
+    def __bool__(self) -> bool:
+        return any(self.model_dump().values())
+
+    def of(self, prompt_tokens: Any, cached_tokens: Any, generated_tokens: Any, **_: Any) -> Any:
+        """The money for numbers of tokens, or for arrays of them."""
+        cached = cached_tokens * (self.prompt if self.cached is None else self.cached)
+        return ((prompt_tokens - cached_tokens) * self.prompt + cached + generated_tokens * self.generated) / 1e6
 
 
 class DomainConfig(Section):

@@ -10,7 +10,6 @@ import numpy as np
 
 from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import RunError
-from graphreact_ray.labels.annotations import teacher_name
 from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.plan import Plan
@@ -28,7 +27,6 @@ class Job:
     title: str
     plan: Plan
     policy: Policy  # the plan's, or a simpler one that can use the same shards
-    by: str  # the teacher's name
     run: Folder
     parts: Parts
     templates: dict[str, str]
@@ -39,7 +37,8 @@ class Job:
     shortlists: dict[int, list[int]] = field(default_factory=dict)  # by node: the only classes that it is offered
     measures_bias: bool = False
     predicts: bool = False  # whether the answers are the predictions, until the run is finished
-    purse: Any = None  # under a cap, the actor that holds the tokens
+    in_batches: bool = False  # whether it goes through the Batch API
+    purse: Any = None  # under a cap, the actor that holds what is left
 
     @classmethod
     def of(cls, title: str, plan: Plan, store: Store) -> "Job":
@@ -49,10 +48,9 @@ class Job:
         plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing))
         assert plan.policy
         send_with_its_module(plan.policy)
-        by = teacher_name(plan.config.llm.model, plan.config.policy.followed)
-        examples = Examples.of(store.people(), plan.config.policy.examples, plan.chats)
+        examples = Examples.of(store.people(), plan.config.policy.examples, plan.chats, plan.config.llm.context)
         no_bias = np.zeros(len(plan.space))
-        return cls(title, plan, plan.policy, by, store.folder, store.parts(), store.manifest.templates, examples, no_bias)
+        return cls(title, plan, plan.policy, store.folder, store.parts(), store.manifest.templates, examples, no_bias)
 
 
 @dataclass(frozen=True, eq=False)

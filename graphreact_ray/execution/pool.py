@@ -38,6 +38,8 @@ class EnginePool:
         self._has_shown_plan = False
         self._names = (f"{number}-{uuid.uuid4().hex[:6]}" for number in itertools.count())
         self._replicas: list[Replica] = []
+        self._engine_seconds = 0.0
+        self._metered_at = time.monotonic()
         self._failed_starts = 0
         self._ever_ready = False
         self._last_ready = time.monotonic()
@@ -59,6 +61,7 @@ class EnginePool:
         """Hold one engine for every two batches of unfinished nodes. A busy engine is never released."""
         wanted = self._wanted(nodes) if tasks_waiting else self._least
         while len(self._replicas) < wanted and len(self._replicas) < self._allowed(nodes):
+            self._meter()
             self._replicas.append(Replica(next(self._names), self._factory, self._config, self.placement.gpu_share))
         spare = [r for r in reversed(self._replicas) if not r.tasks and not (r.ready and tasks_waiting)]
         for replica in sorted(spare, key=lambda replica: replica.ready)[: max(0, len(self._replicas) - wanted)]:
@@ -77,6 +80,12 @@ class EnginePool:
             self._bury(replica)
         self._check_for_stall()
         return results
+
+    def read_meter(self) -> tuple[float, int]:
+        """The engines' seconds since it was last read, start-up included, and how many there are now."""
+        self._meter()
+        seconds, self._engine_seconds = self._engine_seconds, 0.0
+        return seconds, len(self._replicas)
 
     def reset_wait(self) -> None:
         """`run.resource_seconds` count from now."""
@@ -137,7 +146,13 @@ class EnginePool:
             if replica.machine not in self._first_machines:
                 self._growth.record_start(replica.start_seconds)
 
+    def _meter(self) -> None:
+        now = time.monotonic()
+        self._engine_seconds += len(self._replicas) * (now - self._metered_at)
+        self._metered_at = now
+
     def _release(self, replica: Replica) -> None:
+        self._meter()
         replica.stop()
         self._replicas.remove(replica)
 

@@ -131,7 +131,9 @@ class ShardPorts:
     async def _nodes(self, nodes: list[int], chars: int) -> list[Node]:
         columns = (await self._client.records(nodes, chars)).T.tolist()  # A list a row would tax the garbage collector.
         records = zip(nodes, *columns, strict=True)
-        return [Node(node, name, title, text, None, self._examples.labels.get(node)) for node, name, title, text in records]
+        return [
+            Node(node, name, title, text, None, self._examples.labels.get(node)) for node, name, title, text in records
+        ]
 
 
 def serving_key(plan: Plan) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """A session holds Ray, the engine pool and the shards, and starts each only when a job needs it."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
 from graphreact_ray.errors import BudgetSpent, InputError
+from graphreact_ray.execution.batching import ask_in_batches
 from graphreact_ray.execution.job import Backlog, Job
 from graphreact_ray.execution.pool import EnginePool, drain
 from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
@@ -20,14 +22,19 @@ from graphreact_ray.graph.format import Embed, Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.models import check_access, is_encoder_decoder
-from graphreact_ray.reasoning.policies import direct, graphreact
+from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.retrieval.embedder import Embedder
+from graphreact_ray.runs.ledger import add_engine_time, engine_cost
+from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import Members
 from graphreact_ray.runtime import tasks
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.storage import Folder
+
+_SECONDS_BETWEEN_BILLS = 1
+_SECONDS_TO_STOP = 5
 
 
 @dataclass(frozen=True)
@@ -80,16 +87,16 @@ class Session:
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
         self.working_seconds = 0.0  # time spent on jobs while an engine was ready
 
-    def admit(self, plan: Plan, began_with: LLMConfig | None = None) -> Plan:
+    def admit(self, plan: Plan, began_with: Config | None = None) -> Plan:
         """The plan with the engines' settings, whose defaults depend on the cluster's hardware.
 
-        `began_with` has those of a run that is being resumed. They outrank a default.
+        `began_with` has those of a teacher that is being resumed, and its policy. They outrank a default.
         """
         if not plan.policy:
             return plan
         if self.llm is None:
             self._connect()
-            llm = backends.resumed(self._config.llm, began_with) if began_with else self._config.llm
+            llm = backends.resumed(self._config.llm, began_with.llm) if began_with else self._config.llm
             self.llm = resolve_on_cluster(llm, plan.checkpoint, plan.only_chooses, not self.has_custom_engine)
             if self.llm.gpus and not self.has_custom_engine:
                 check_access(str(self.llm.model))
@@ -100,8 +107,9 @@ class Session:
         policy = plan.config.policy
         if policy.name != CASCADE or policy.teacher:
             return plan
-        default = graphreact if plan.chats else direct
-        return replace(plan, policy=default, config=plan.config.replace(policy=policy.replace(teacher=default.__name__)))
+        name = (began_with and began_with.policy.teacher) or ("graphreact" if plan.chats else "direct")
+        config = plan.config.replace(policy=policy.replace(teacher=name))
+        return replace(plan, policy=POLICIES.find(name, "policy.teacher"), config=config)
 
     @property
     def pool(self) -> EnginePool:
@@ -125,32 +133,65 @@ class Session:
 
     def execute(self, job: Job, members: Members) -> None:
         """Give each node an annotation of the job's round."""
-        cap = job.plan.config.policy.token_budget
+        config = job.plan.config
         total = sum(map(len, members.values()))
-        unfinished = members
-        while unfinished:
-            backlog = Backlog(unfinished, job.plan.config.run)
-            if cap is not None and is_exhausted(job.run, cap):
+        while unfinished := job.parts.lacking(members, job.round):  # The stored parts have the last word.
+            backlog = Backlog(unfinished, config.run)
+            if is_exhausted(job.run, config):
+                caps = {"policy.token_budget": config.policy.token_budget, "policy.max_cost": config.policy.max_cost}
+                named = " or ".join(f"{key}={cap}" for key, cap in caps.items() if cap is not None)
                 raise BudgetSpent(
-                    f"{job.title} stopped at policy.token_budget={cap}, with {backlog.nodes:,} of {total:,} nodes "
-                    "left. The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
+                    f"{job.title} stopped at {named}, with {backlog.nodes:,} of {total:,} nodes left. "
+                    "The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
                 )
-            self.pool.begin_job(job, backlog.nodes + job.upcoming)
-            if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
-                self._start_engines(backlog.nodes + job.upcoming)
-            served = self.serve(job.plan, job.run)
-            with open_purse(job.run, cap) as purse, Progress(job.title, total, total - backlog.nodes) as bar:
-                paid = replace(job, purse=purse)
-                self.working_seconds += drain(backlog, self.pool, paid, served, self.guard, bar)
-            if cap is not None and backlog.is_out_of_tokens:
-                note_exhausted(job.run, cap)
-            unfinished = job.parts.lacking(members, job.round)  # The stored parts have the last word.
+            if job.in_batches:
+                is_stopped = ask_in_batches(job, unfinished, self.serve(job.plan, job.run), self.guard)
+            else:
+                is_stopped = self._drain(job, backlog, total)
+            if is_stopped:
+                note_exhausted(job.run, config)
 
-    def done_asking(self) -> None:
+    def _drain(self, job: Job, backlog: Backlog, total: int) -> bool:
+        """Returns whether a cap stopped it."""
+        self.pool.begin_job(job, backlog.nodes + job.upcoming)
+        if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
+            self._start_engines(backlog.nodes + job.upcoming)
+        served = self.serve(job.plan, job.run)
+        caps = job.plan.config.policy.caps
+        with open_purse(job.run, caps) as purse, Progress(job.title, total, total - backlog.nodes) as bar:
+            billed_at = 0.0
+
+            def guard() -> None:
+                nonlocal billed_at
+                self.guard()
+                if self._config.price.engine_hour and time.monotonic() - billed_at > _SECONDS_BETWEEN_BILLS:
+                    billed_at = time.monotonic()
+                    owed = self._bill(job.run)
+                    if purse and not tasks.get(purse.pay_engines.remote(owed)):
+                        self.pool.stop()
+                        raise BudgetSpent
+
+            try:
+                self.working_seconds += drain(backlog, self.pool, replace(job, purse=purse), served, guard, bar)
+            except BudgetSpent:
+                return True
+        return backlog.is_out_of_tokens
+
+    def _bill(self, run: Folder) -> float:
+        """Enter the engines' time in the ledger. Returns its whole cost, with that of stopping them."""
+        seconds, engines = self.pool.read_meter()
+        store = open_store(run)
+        if seconds:
+            add_engine_time(store, seconds)
+        return engine_cost(store.ledger()) + engines * _SECONDS_TO_STOP * self._config.price.engine_hour / 3600
+
+    def done_asking(self, run: Folder) -> None:
         """Give the machines back, unless a later run will use them."""
         if self._is_for_one_run and self._pool:
             self._pool.stop()
             self._stop_shards()
+        if self._pool and open_store(run).ledger():
+            self._bill(run)
 
     def _chats(self, llm: LLMConfig) -> bool:
         if self.has_custom_engine:  # Its model's name need not be one on the hub.

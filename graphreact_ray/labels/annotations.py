@@ -79,6 +79,12 @@ def latest(rows: pa.Table) -> pa.Table:
     return rows.take(len(rows) - 1 - from_end)
 
 
+def by_teacher(rows: pa.Table) -> dict[str, pa.Table]:
+    """Each teacher's last answer for each node. The teachers are in the order in which they first appear."""
+    rows = rows.filter(HAS_LABEL)
+    return {by: latest(rows.filter(pc.field("by") == by)) for by in rows["by"].unique().to_pylist()}
+
+
 def aligned(rows: pa.Table, nodes: ArrayLike) -> pa.Table:
     """For each of the nodes its last row, or nulls."""
     rows = latest(rows)

@@ -43,14 +43,12 @@ def resolve(
         gpus=gpus,
         model=model_identity(config.model or (GPU_MODEL if serious else small_model)),
         max_replicas=config.max_replicas or max(config.min_replicas, int(cluster_gpus / gpus) if gpus else 1),
-        concurrency=config.concurrency or (512 if serious else 32),
+        concurrency=config.concurrency or (20_000 if config.batch else 512 if serious else 32),
     )
 
 
 def resumed(config: LLMConfig, began_with: LLMConfig) -> LLMConfig:
     """What the settings leave open stays as it was, whatever the release, the machine or the hub would choose now."""
-    if config.model and model_identity(config.model) != began_with.model:
-        return config
     keeps_backend = config.backend == "auto" and began_with.backend != "openai"
     return config.replace(
         model=began_with.model,
@@ -61,9 +59,8 @@ def resumed(config: LLMConfig, began_with: LLMConfig) -> LLMConfig:
 
 def check_backend(config: LLMConfig) -> None:
     if config.backend != "openai":
-        if config.base_url or config.request_args:
-            key = "llm.base_url" if config.base_url else "llm.request_args"
-            raise ConfigError(f"{key} is for an endpoint. Add llm.backend=openai, or leave it out.")
+        for name in (name for name in ("base_url", "request_args", "batch") if getattr(config, name)):
+            raise ConfigError(f"llm.{name} is for an endpoint. Add llm.backend=openai, or leave it out.")
         return
     for name in config.request_args.keys() & {"model", "messages", "stream"}:
         raise ConfigError(f"llm.request_args.{name} cannot be set. Leave it out.")

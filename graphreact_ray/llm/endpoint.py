@@ -1,6 +1,7 @@
 """Sending requests to an endpoint, what it allows, and what each of its errors means for a run."""
 
 import asyncio
+import json
 import math
 import os
 import re
@@ -25,6 +26,14 @@ _FILTERED = re.compile(r"content[_ ](filter|policy|management)", re.I)
 _PAYMENT_REQUIRED = 402
 _COMMON_TOP_LOGPROBS = 5
 _SCHEMA_WORDS = ("response_format", "schema", "structured", "grammar", "guided", "enum", "json_object", "json mode")
+
+
+class Refused(Exception):
+    """An error that came in a batch's results, and not as a response of its own."""
+
+    def __init__(self, status_code: int | None, body: Any) -> None:
+        self.status_code = status_code
+        self.body = body
 
 
 class Endpoint:
@@ -56,7 +65,7 @@ class Endpoint:
             sent = self._with_users_fields(self.allowances.applied(options, max_tokens))
             try:
                 completion = self._read(await self._post(message.decode(), sent), len(message))
-            except openai.APIError as error:
+            except (openai.APIError, Refused) as error:
                 if _NO_ROOM.search(str(error.body)):
                     return Completion.withheld(len(message), own_limit(self._config) or max_tokens)
                 self._handle(error, sent)
@@ -80,7 +89,7 @@ class Endpoint:
             fields.setdefault("max_tokens", fields["max_completion_tokens"])
         return fields if fields.get("logprobs") else {k: v for k, v in fields.items() if k != "top_logprobs"}
 
-    async def _post(self, message: str, fields: dict[str, Any]) -> Any:
+    async def _post(self, message: str, fields: dict[str, Any]) -> str:
         """A request times out only if the server is silent to all. Some answer one at a time."""
         self._open_requests += 1
         self._is_idle.clear()
@@ -95,7 +104,7 @@ class Endpoint:
                     while (wait := max(sent_at, self._last_heard) + _TIMEOUT_SECONDS - time.monotonic()) > 0:
                         await asyncio.wait([call], timeout=wait)
                         if call.done():
-                            return call.result().http_response
+                            return call.result().http_response.text
                 finally:
                     call.cancel()
             raise ConfigError(f"{self._client.base_url} does not reply. Check llm.base_url, and the server's log.")
@@ -107,17 +116,17 @@ class Endpoint:
     async def _hear(self, _: Any) -> None:
         self._last_heard = time.monotonic()
 
-    def _read(self, response: Any, prompt_bytes: int) -> Completion:
+    def _read(self, body: str, prompt_bytes: int) -> Completion:
         try:
-            return Completion.of(response.json(), prompt_bytes)
+            return Completion.of(json.loads(body), prompt_bytes)
         except (ValueError, LookupError, TypeError, AttributeError):
-            said = self._without_key(response.text)[:200]
+            said = self.without_key(body)[:200]
             raise RequestError(f"{self._client.base_url} did not reply with a chat completion: {said!r}") from None
 
-    def _handle(self, error: openai.APIError, sent: dict[str, Any]) -> None:
+    def _handle(self, error: openai.APIError | Refused, sent: dict[str, Any]) -> None:
         """Return if the request may be sent again in another form, or if the quota is used up."""
         status = getattr(error, "status_code", None)
-        details = self._without_key(f"{error.body or error}")  # The client's message leaves out a body that is a list.
+        details = self.without_key(f"{error.body or error}")  # The client's message leaves out a body that is a list.
         reason = f"{f'Error code: {status} - ' if status else ''}{details[:400]}"
         if status == _PAYMENT_REQUIRED or _NO_QUOTA.search(details):
             self._no_quota = reason
@@ -140,7 +149,7 @@ class Endpoint:
             raise ConfigError(f"{self._client.base_url} failed: {reason} {remedy}") from None
         raise RequestError(reason) from None
 
-    def _without_key(self, text: str) -> str:
+    def without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text
 
 

@@ -22,9 +22,9 @@ _CONTROL = re.compile(r"(<(?=[|\uff5c]|/?s>|\w+_of_turn>)|\[(?=/?INST\]))")
 
 
 class OpenAIEngine:
-    def __init__(self, config: LLMConfig, key: str | None = None) -> None:
+    def __init__(self, config: LLMConfig, key: str | None = None, endpoint: Endpoint | None = None) -> None:
         self._config = config
-        self._endpoint = Endpoint(config, key)
+        self._endpoint = endpoint or Endpoint(config, key)
         self._room_to_think = 0  # the most that a finished reply has needed
         self._longest_read = _SMALLEST_CONTEXT  # No prompt of up to so many tokens is cut.
         self._has_warned = False

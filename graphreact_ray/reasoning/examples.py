@@ -10,6 +10,7 @@ from graphreact_ray.labels.people import People
 
 _FOR_CHAT = 32
 _WITHOUT_CACHE = 4
+_CONTEXT_EACH = 128  # tokens, so that examples take about a third of a small context at most
 _MOST_OWN = 4  # These differ from node to node, so no cache serves them.
 _MOST_SEARCHED = 10_000
 
@@ -21,10 +22,10 @@ class Examples:
     own: int = 0  # how many of the most similar follow the shared ones
 
     @classmethod
-    def of(cls, people: People, count: int | None, chats: bool) -> "Examples":
+    def of(cls, people: People, count: int | None, chats: bool, context: int) -> "Examples":
         """The shared ones take the classes in turn. An audit's labels are not among those that teach."""
         if count is None:
-            count = _FOR_CHAT if chats else _WITHOUT_CACHE
+            count = min(_FOR_CHAT if chats else _WITHOUT_CACHE, context // _CONTEXT_EACH)
         teaching = people.teaching if count else {}
         nodes = np.random.default_rng(0).permutation(list(teaching)).tolist()
         labels = {node: people.space.classes[teaching[node]] for node in nodes}

@@ -17,9 +17,10 @@ from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_version
-from graphreact_ray.labels.annotations import CHECKED, KNOWN, PERSON, annotation_schema, tabulate
+from graphreact_ray.labels.annotations import CHECKED, KNOWN, PERSON, annotation_schema, by_teacher, tabulate
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace, as_lists, reordered
 from graphreact_ray.runs.setting_tables import digest_of_labels, read_answers, read_descriptions, read_known
+from graphreact_ray.runs.store import ANNOTATIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.rows import listed
@@ -29,8 +30,9 @@ from graphreact_ray.tables.rows import listed
 class Evidence:
     descriptions: dict[str, str]  # by class name
     labels: pa.Table  # people's annotations, one a node, in node order
-    answers: pa.Table  # and models'
+    answers: pa.Table  # models', one a node from each
     warnings: list[str]
+    names_teachers: bool = True  # whether the answers came with a `by`
 
     def digests(self, space: LabelSpace) -> dict[str, str | None]:
         """For comparing with a run that is being resumed."""
@@ -51,10 +53,10 @@ def read_evidence(graph: Graph, space: LabelSpace, config: Config) -> Evidence:
     else:
         labels = read_known(config, graph, space)
     if earlier := _earlier_run(config.evidence.answers, space):
-        answers = Carrier(earlier, graph, space, warnings).answers()
+        answers, is_named = Carrier(earlier, graph, space, warnings).answers(), True
     else:
-        answers = read_answers(config, graph, space)
-    evidence = Evidence(descriptions, labels, answers, warnings)
+        answers, is_named = read_answers(config, graph, space)
+    evidence = Evidence(descriptions, labels, answers, warnings, is_named)
     warnings += [
         f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
         for setting, table in config.evidence
@@ -82,7 +84,10 @@ class Carrier:
     old: Graph | None = None  # the run's own graph, if it has moved
 
     def answers(self) -> pa.Table:
-        rows, changed = self._holding(self.run.answers(annotation_schema(pa.string()).names), "answers")
+        """Each teacher's last for each node, in the order of the teachers."""
+        rows = self.run.store.parts().whole(ANNOTATIONS).replace_schema_metadata().sort_by("round")
+        rows, changed = self._holding(pa.concat_tables([rows[:0], *by_teacher(rows).values()]), "answers")
+        rows = rows.sort_by("round")
         if changed:
             logger.info("Answers left out, since their node's text has changed: %s", f"{len(changed):,}")
         probabilities = reordered(self.run.space.matrix(rows), self.run.space.classes, self.space.classes)
@@ -108,7 +113,7 @@ class Carrier:
             logger.info("There are new classes, so any %s that say that no class fits are left out", what)
             rows = rows.filter(before.numbers(rows["label"]) != before.number_of[NO_CLASS_NAME])
         nodes = self.graph.find(rows["node_id"].to_pylist())
-        order = np.argsort(nodes)[(nodes == NO_NODE).sum() :]
+        order = np.argsort(nodes, kind="stable")[(nodes == NO_NODE).sum() :]
         rows, nodes = rows.take(order), nodes[order]
         reader = GraphReader(self.graph)
         digests = reader.digests(nodes)

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, RECORDED, Config
+from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, RECORDED, Config, PolicyConfig, PriceConfig
 from graphreact_ray.errors import GraphReActError, InputError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.reader import DIGEST, GraphReader
@@ -31,7 +31,7 @@ from graphreact_ray.labels.space import NO_CLASS_NAME
 from graphreact_ray.runs import store as today
 from graphreact_ray.runs.resume import DECISIVE, identity_of
 from graphreact_ray.runs.setting_tables import digest_of_labels, read_descriptions, read_known
-from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts, RunManifest, Store
+from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES, Entry, Members, Parts, RunManifest, Store
 from graphreact_ray.storage import Folder, cache_folder, fingerprint
 
 _CASCADE = "cascade"
@@ -49,13 +49,17 @@ def open_store(folder: Folder) -> Store:
         return Store(folder, manifest)
     # The engines' settings were kept only in `config.yaml`, and a setting that was not there yet had its default.
     config = Store(folder, manifest).config() if folder.exists(today.CONFIG) else Config()
-    assumed = identity_of(Config(llm=config.llm), (*DECISIVE, "evidence."), {})
+    assumed = identity_of(Config(llm=config.llm, policy=PolicyConfig(teacher="direct")), (*DECISIVE, "evidence."), {})
     manifest.identity = {key: value for key, value in assumed.items() if key != "llm.revision"} | manifest.identity
     manifest.levels = config.policy.levels
     if "predicted_from" in manifest.identity:
         manifest.strategy = APPLY
     elif manifest.identity["policy.name"] != CASCADE:
         manifest.strategy = EVERY_NODE
+    policy = manifest.identity["policy.teacher" if manifest.strategy == CASCADE else "policy.name"]
+    if manifest.identity["llm.model"] and policy != RECORDED and manifest.strategy != APPLY:
+        name = teacher_name(manifest.identity["llm.model"], policy)
+        manifest.teachers = {name: manifest.identity}
     return Format1(folder, manifest)
 
 
@@ -72,8 +76,11 @@ def migrate(store: Store, graph: Graph, selected: np.ndarray) -> Store:
         for kind in (TRACES, ANNOTATIONS):
             for number in {*parts.numbers(kind), *target.numbers(kind)}:
                 target.write(kind, number, parts.table(kind, number))
+    for number, rows in old.parts().each(PREDICTIONS):
+        new.parts().write(PREDICTIONS, number, rows)
     people = old.people()
     new.write_people(people)
+    new.write_ledger(old.ledger())
     for draw in people.draws.values():
         new.write_draw(draw)
     if len(audit := old.audit(people)):
@@ -128,6 +135,10 @@ class Format1(Store):
         if (fingerprint(found) if found else None) != self.manifest.identity["evidence.descriptions"]:
             raise InputError(f"evidence.descriptions has changed since {self.folder} was made. Give `run` again first.")
         return found
+
+    def ledger(self) -> list[Entry]:
+        price = self.config().price if self.folder.exists(today.CONFIG) else PriceConfig()
+        return [Entry(by=by, round=1, price=price) for by in self.manifest.teachers]
 
     def people(self) -> People:
         """An audit was one set of nodes, which had no label. The default seed's order of them is as fair as any."""
@@ -219,8 +230,12 @@ class _Format1Parts(Parts):
         return list(self._members) if self._has_rounds else self._own.numbers(PREDICTIONS)
 
     def table(self, kind: str, number: int, columns: Sequence[str] | None = None) -> pa.Table:
-        if kind == PREDICTIONS:
+        if kind == PREDICTIONS and columns and "answer" not in columns:
             return super().table(kind, number, columns)
+        if kind == PREDICTIONS:
+            rows = super().table(kind, number)
+            answers = aligned(self.table(ANNOTATIONS, number, ["node_index", "label"]), rows["node_index"])
+            return tabulate(self.schema(kind), rows, answer=answers["label"]).select(columns or self.schema(kind).names)
         if self._has_rounds:
             rows, steps = (table.filter(among(self._members.get(number, []))) for table in self._rounds)
         else:
@@ -252,7 +267,9 @@ class _Format1Parts(Parts):
         return self.split(np.unique(self._rounds[0]["node_index"]), self.store.selected())
 
     def _read(self, parts: Parts, number: int, turn: int) -> tuple[pa.Table, pa.Table]:
-        rows = parts.table(PREDICTIONS, number).filter(pc.field("stop_reason") != BY_PERSON)
+        rows = tabulate(self.schema(PREDICTIONS), parts.table(PREDICTIONS, number)).filter(
+            pc.field("stop_reason") != BY_PERSON
+        )
         steps = tabulate(self.schema(TRACES), parts.table(TRACES, number), round=turn)
         rows = rows.append_column("round", pa.array(np.full(len(rows), turn, np.int32)))
         return rows, steps.filter(among(rows["node_index"].to_pylist()))

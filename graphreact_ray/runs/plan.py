@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow.compute as pc
 
-from graphreact_ray.config.schema import Config, SelectConfig
+from graphreact_ray.config.schema import RECORDED, Config, SelectConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.graph.format import Graph
+from graphreact_ray.labels.annotations import teacher_name
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.evidence import Evidence
@@ -30,6 +31,14 @@ class Plan:
     corpus: Graph | None
     listed: np.ndarray | None = None  # the nodes that `select.ids` names
     chats: bool = True  # false for an encoder-decoder model, which reads little, caches nothing and writes poorly
+
+    @property
+    def teacher(self) -> str | None:
+        """The name of whoever is asked, once the model is known. Recorded answers bring their own."""
+        policy = self.config.policy
+        if self.policy:
+            return teacher_name(self.config.llm.model, policy.followed)
+        return policy.teacher if policy.asks and policy.teacher != RECORDED else None
 
     def with_seed(self, seed: int) -> "Plan":
         select = self.config.select.replace(seed=seed)

@@ -12,6 +12,7 @@ from graphreact_ray.errors import logger
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.audit import Audit
 from graphreact_ray.labels.resolve import BY_PERSON
+from graphreact_ray.runs.ledger import bills
 from graphreact_ray.runs.store import CALIBRATION, COSTS, METRICS, PREDICTIONS, Store
 
 
@@ -67,6 +68,7 @@ def write_metrics(store: Store, graph: Graph, of_strategy: dict[str, Any], warni
         "failed": len(rows.filter(pc.field("status") == "failed")),
         **score(truth, predicted),
         **{name: labelling[name] + calibration[name] for name in COSTS},
+        **_spending(store),
         "seconds": round(store.manifest.seconds, 2),
         "calibration": calibration,
         "audit": audit.summary(),
@@ -81,6 +83,20 @@ def write_metrics(store: Store, graph: Graph, of_strategy: dict[str, Any], warni
     store.current.write_json(METRICS, metrics)
     for warning in metrics["warnings"]:
         logger.warning("%s", warning)
+
+
+def _spending(store: Store) -> dict[str, Any]:
+    """A cost is None where tokens had no price."""
+    counts, spent = store.answer_counts(), bills(store)
+    student = store.student()
+    judged = student.read_json("student.json").get("teachers", {}) if student.exists("student.json") else {}
+    teachers = []
+    for by in dict.fromkeys([*counts, *(by for by, (tokens, _) in spent.items() if tokens)]):
+        tokens, cost = spent.get(by, (0, 0.0))
+        estimates = {name: judged.get(by, {}).get(name) for name in ("accuracy", "trust")}
+        teachers.append({"by": by, "answers": counts[by], "tokens": tokens, "cost": cost, **estimates})
+    costs = [cost for _, cost in spent.values()]
+    return {"cost": None if set(costs) == {None} else sum(filter(None, costs), 0.0), "teachers": teachers}
 
 
 def score_levels(store: Store, labels: np.ndarray | None, audit: Audit) -> list[dict[str, Any]]:

@@ -17,10 +17,11 @@ from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, positions, quoted
 from graphreact_ray.tables.spreadsheet import number_in
 
+_MOST_TEACHERS = 50
 _WANTED = {
     "evidence.descriptions": Wanted(EVIDENCE_COLUMNS["descriptions"]),
     "evidence.labels": Wanted(EVIDENCE_COLUMNS["labels"]),
-    "evidence.answers": Wanted(EVIDENCE_COLUMNS["answers"], ("confidence",)),
+    "evidence.answers": Wanted(EVIDENCE_COLUMNS["answers"], ("confidence", "by")),
     "select.ids": Wanted(("id",)),
 }
 
@@ -37,17 +38,21 @@ def read_known(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
     """`evidence.labels`, as annotations."""
     found = _by_node(config, "evidence.labels", graph, list(space.number_of))
     columns = {"label": [name for name, _ in found.values()], "by": _giver(config, "evidence.labels")}
-    return annotate(graph, space, list(found), **columns, confidence=1.0, kind=PERSON, purpose=KNOWN)
+    return annotate(graph, space, [node for node, _ in found], **columns, confidence=1.0, kind=PERSON, purpose=KNOWN)
 
 
-def read_answers(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
-    """What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest."""
+def read_answers(config: Config, graph: Graph, space: LabelSpace) -> tuple[pa.Table, bool]:
+    """As annotations, and whether the table says who gave any.
+
+    What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest.
+    """
     found = _by_node(config, "evidence.answers", graph, space.classes)
     confidence = np.array([stated for _, stated in found.values()], np.float32)[:, None]
     named = space.one_hot(space.number_of[name] for name, _ in found.values())
     answers = answer_columns(space, (1 - confidence) / len(space) + confidence * named)
-    by = _giver(config, "evidence.answers")
-    return annotate(graph, space, list(found), **answers, by=by, kind=MODEL, stop_reason="completed")
+    by = [name or _giver(config, "evidence.answers") for _, name in found]
+    rows = annotate(graph, space, [node for node, _ in found], **answers, by=by, kind=MODEL, stop_reason="completed")
+    return rows, any(name for _, name in found)
 
 
 def digest_of_labels(rows: pa.Table, space: LabelSpace) -> str | None:
@@ -94,15 +99,23 @@ def _filled(config: Config, key: str, column: str) -> Iterator[Rows]:
         yield Rows(text.filter(is_filled), rows.file, np.asarray(rows.numbers)[is_filled])
 
 
-def _by_node(config: Config, key: str, graph: Graph, names: list[str]) -> dict[int, tuple[str, float]]:
-    """Each node's label and confidence, in node order."""
-    found: dict[int, tuple[str, float]] = {}
+def _by_node(config: Config, key: str, graph: Graph, names: list[str]) -> dict[tuple[int, str], tuple[str, float]]:
+    """The label and confidence for each node and `by`, in node order."""
+    found: dict[tuple[int, str], tuple[str, float]] = {}
+    teachers = set()
     for rows in _filled(config, key, "label"):
         nodes = _nodes(rows, graph.column("id")).tolist()
-        for at, (node, name) in enumerate(zip(nodes, _class_names(rows, names), strict=True)):
-            if found.setdefault(node, (name, _confidence(rows, at)))[0] != name:
+        givers = rows.table["by"].to_pylist() if "by" in rows.table.column_names else [""] * len(nodes)
+        for at, (node, by, name) in enumerate(zip(nodes, givers, _class_names(rows, names), strict=True)):
+            teachers.add(by := by.strip())
+            if len(teachers) > _MOST_TEACHERS:
+                raise InputError(f"{rows.place(at)}: `by` names over {_MOST_TEACHERS} teachers. Give some one name.")
+            if found.setdefault((node, by), (name, _confidence(rows, at)))[0] != name:
                 typed = quoted(rows.table["id"][at])
-                raise InputError(f"{rows.place(at)}: {typed} already has another label. Keep one row for each node.")
+                several = ", or name each row's teacher in a column `by`" * (key == "evidence.answers")
+                raise InputError(
+                    f"{rows.place(at)}: {typed} already has another label. Keep one row for each node{several}."
+                )
     return dict(sorted(found.items()))
 
 

@@ -6,29 +6,47 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.config.loading import dump_config
-from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, Config, LLMConfig
+from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, Config, LLMConfig, PolicyConfig
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import add_user, find_version
 from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.models import model_identity
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.runs.evidence import Evidence
+from graphreact_ray.runs.ledger import open_account
 from graphreact_ray.runs.migrations import migrate, open_store
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import DECISIVE, MANNER, TEACHER, check_same, code_digest, identity_of
-from graphreact_ray.runs.store import CONFIG, DESCRIPTIONS, MANIFEST, METRICS, RunManifest, Store
+from graphreact_ray.runs.store import CONFIG, DESCRIPTIONS, MANIFEST, METRICS, TICKET, RunManifest, Store
 from graphreact_ray.storage import Folder, fingerprint
 
-# The settings that leave a cascade's answers good. It fits its student again.
-_REFITTED = ("policy.budget", "policy.rounds", "evidence.labels", "evidence.descriptions")
+# The settings that leave a run's answers good, and those that leave a cascade's good too.
+_FREE = ("policy.token_budget", "policy.max_cost", "policy.student", "policy.examples")
+_REFITTED = ("policy.budget", "policy.rounds", "evidence.labels", "evidence.descriptions", "evidence.answers")
+# What all of a cascade's teachers must have in common.
+_SHARED = ("select.", "policy.name", "policy.other", "embedding.revision")
 
 
-def llm_of(folder: Folder) -> LLMConfig | None:
-    """The model, revision and backend whose answers the folder holds."""
-    if not folder.exists(MANIFEST) or not (store := open_store(folder)).holds_answers():
+def earlier_teacher(folder: Folder, config: Config) -> Config | None:
+    """The model, revision, backend and policy of the first teacher in the folder that the settings may mean."""
+    if not folder.exists(MANIFEST):
         return None
-    began = {name: store.manifest.identity.get(f"llm.{name}") for name in ("model", "revision", "backend")}
-    return LLMConfig.model_validate(began) if began["model"] else None
+    model = config.llm.model and model_identity(config.llm.model)
+    known = [began for began in _teachers(open_store(folder)).values() if model in (None, began["llm.model"])]
+    if not known:
+        return None
+    began = next((began for began in known if began["policy.teacher"] == config.policy.teacher), known[0])
+    llm = LLMConfig.model_validate({name: began.get(f"llm.{name}") for name in ("model", "revision", "backend")})
+    return Config(llm=llm, policy=PolicyConfig(teacher=began["policy.teacher"]))
+
+
+def _teachers(store: Store) -> dict[str, dict[str, Any]]:
+    """The identities of those that the run may have paid."""
+    if store.manifest.strategy != CASCADE:
+        return store.manifest.teachers if store.holds_answers() else {}
+    paid = {*store.answer_counts(), store.folder.exists(TICKET) and store.folder.read_json(TICKET).get("by")}
+    return {by: began for by, began in store.manifest.teachers.items() if by in paid}
 
 
 def version_to_resume(folder: Folder, graph: Graph) -> Graph:
@@ -54,7 +72,11 @@ def start_or_resume(folder: Folder, plan: Plan) -> Store:
         store.manifest.templates = plan.user_templates
     # A resumed run keeps the built-in templates that it began with, also after an upgrade.
     store.manifest.templates = built_in_templates() | store.manifest.templates
+    if plan.policy and plan.teacher:
+        store.manifest.teachers[plan.teacher] = store.manifest.identity
     record_inputs(store, plan.graph, plan.config, plan.evidence)
+    if plan.policy and plan.teacher:
+        open_account(store, plan.teacher, plan.config.price)
     return store
 
 
@@ -98,6 +120,9 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
             f"Cannot resume {folder}: graph was {before['graph']!r} and is {identity['graph']!r}. Give --out a new "
             f"folder. With evidence.answers={folder} it reuses the answers, and `graphreact predict` needs no LLM."
         )
+    waits_for = folder.read_json(TICKET).get("by") if folder.exists(TICKET) else None
+    if waits_for not in (None, plan.teacher):
+        raise InputError(f"{folder} awaits answers from {waits_for}. First give the command that asked it again.")
     if not plan.policy:  # The default model depends on the machine, and decides nothing where it is not asked.
         identity |= {key: before[key] for key in ("llm.model", *TEACHER, *MANNER)}
     changed = [key for key, value in identity.items() if before[key] != value]
@@ -108,6 +133,9 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
         fixed += ["policy.other"] * bool(people.log and before["policy.other"])  # A person may have given that label.
         check_same(folder, {key: before[key] for key in changed if key.startswith(tuple(fixed))}, identity)
     else:
+        if before["policy.name"] == CASCADE:  # A new teacher may be asked in any way.
+            own = _teachers(store).get(str(plan.teacher), {})
+            before = identity | own | {key: value for key, value in before.items() if key.startswith(_SHARED)}
         store.manifest.changes += _check_changes(folder, before, identity, plan.config.run.allow_change)
     folder.write_json(DESCRIPTIONS, plan.evidence.descriptions)
     store = migrate(store, plan.graph, plan.nodes)
@@ -120,16 +148,14 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
     if changed:
         logger.info("Keeping the answers in %s, and going on with the new %s", folder, ", ".join(changed))
     store.manifest.identity = identity
+    if plan.policy and plan.teacher not in [entry.by for entry in store.ledger()[-1:]]:
+        store.manifest.templates = plan.user_templates
     return store
 
 
 def _check_changes(folder: Folder, before: dict[str, Any], now: dict[str, Any], allowed: Sequence[str]) -> list[str]:
     """Refuse what the run's answers would not survive, and return a warning for each change that they must bear."""
-    free = ["policy.token_budget", "policy.student", *(_REFITTED if before["policy.name"] == CASCADE else ())]
-    if before["llm.model"] is None:  # Its answers were all recorded ones.
-        free += ["llm.model", *TEACHER, *MANNER]
-    if before["llm.backend"] == "auto":  # The last `run` asked nothing, so it chose none.
-        free.append("llm.backend")
+    free = [*_FREE, *(_REFITTED if before["policy.name"] == CASCADE else ())]
     if before["llm.revision"] is None:  # It was not known.
         free.append("llm.revision")
     changed = [key for key, value in now.items() if before.get(key) != value and key not in free]

@@ -7,6 +7,7 @@ rival writers can give a node two predictions, or two answers in one round.
 import fnmatch
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ import pyarrow.compute as pc
 import yaml
 from pydantic import BaseModel
 
-from graphreact_ray.config.schema import CASCADE, Config
+from graphreact_ray.config.schema import CASCADE, Config, PriceConfig
 from graphreact_ray.errors import StorageError
 from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among, annotation_schema
 from graphreact_ray.labels.audit import Audit, Draw
@@ -48,6 +49,7 @@ PEOPLE = f"{ANNOTATIONS}/people.parquet"
 AUDITED = f"{REVIEWS}/audit.parquet"
 DESCRIPTIONS = "descriptions.json"
 TICKET = "ticket.json"
+_LEDGER = "ledger.json"
 
 _DRAFT = "learning"
 _OFFERED = f"{REVIEWS}/offered.npy"
@@ -124,9 +126,16 @@ class Parts:
 
     def rows_of(self, kind: str, nodes: np.ndarray, selected: np.ndarray) -> pa.Table:
         """For each of the nodes its last row, or nulls."""
+        return aligned(self.all_of(kind, nodes, selected), nodes)
+
+    def all_of(self, kind: str, nodes: np.ndarray, selected: np.ndarray) -> pa.Table:
         members = self.split(nodes, selected)
         tables = self.folder.map(lambda number: self.table(kind, number).filter(among(members[number])), list(members))
-        return aligned(pa.concat_tables([self._empty(kind), *tables]), nodes)
+        return pa.concat_tables([self._empty(kind), *tables])
+
+    def next_round(self) -> int:
+        rounds = (np.asarray(rows["round"]).max(initial=0) for _, rows in self.each(ANNOTATIONS, ["round"]))
+        return int(max(rounds, default=0)) + 1
 
     def costs(self) -> dict[str, int]:
         totals = [[np.asarray(column).sum() for column in steps.columns] for _, steps in self.each(TRACES, COSTS)]
@@ -150,6 +159,15 @@ def _name(number: int) -> str:
     return f"part-{number:06d}.parquet"
 
 
+class Entry(BaseModel):
+    """In the ledger. It holds from its round until the next entry's."""
+
+    by: str
+    round: int
+    price: PriceConfig
+    engine_seconds: float = 0.0
+
+
 class RunManifest(BaseModel):
     format: int = FORMAT
     fingerprint: str
@@ -164,6 +182,7 @@ class RunManifest(BaseModel):
     templates: dict[str, str]
     seconds: float = 0.0
     changes: list[str] = []  # in how the LLM was asked, after it had given answers
+    teachers: dict[str, dict[str, Any]] = {}  # by name: the identity with which each was last asked
 
     @property
     def space(self) -> LabelSpace:
@@ -233,6 +252,19 @@ class Store:
     def descriptions(self) -> dict[str, str]:
         """Of the classes. They are kept for `learn`, which may come after the user's file has gone."""
         return dict(self.folder.read_json(DESCRIPTIONS))
+
+    def ledger(self) -> list[Entry]:
+        return [Entry(**entry) for entry in self.folder.read_json(_LEDGER)] if self.folder.exists(_LEDGER) else []
+
+    def write_ledger(self, entries: list[Entry]) -> None:
+        self.folder.write_json(_LEDGER, [entry.model_dump() for entry in entries])
+
+    def answer_counts(self) -> Counter[str]:
+        """By teacher, in the order in which they began."""
+        rows = self.parts().whole(ANNOTATIONS, ["by", "label", "round", "node_index"]).filter(HAS_LABEL)
+        counts = rows.group_by("by").aggregate([("node_index", "count_distinct"), ("round", "min")])
+        counts = counts.sort_by([("round_min", "ascending"), ("by", "ascending")]).to_pydict()
+        return Counter(dict(zip(counts["by"], counts["node_index_count_distinct"], strict=True)))
 
     def people(self) -> People:
         schema = annotation_schema(pa.type_for_alias(self.manifest.id_type))

@@ -10,9 +10,11 @@ Value = TypeVar("Value")
 
 
 class Batcher(Generic[Item, Value]):
-    """One batch is in flight at a time, and whatever arrives meanwhile is the next. No timer adds delay."""
+    """One batch is in flight at a time, and whatever arrives meanwhile is the next."""
 
-    def __init__(self, function: Callable[[list[Item]], Awaitable[Sequence[Value]]]) -> None:
+    def __init__(self, function: Callable[[list[Item]], Awaitable[Sequence[Value]]], linger: float = 0) -> None:
+        """With `linger`, a batch leaves only once nothing has joined it for so many seconds."""
+        self._linger = linger
         self._function = function
         self._waiting: list[tuple[Item, asyncio.Future[Value]]] = []
         self._sender: asyncio.Task[None] | None = None
@@ -26,6 +28,9 @@ class Batcher(Generic[Item, Value]):
 
     async def _send(self) -> None:
         while self._waiting:
+            seen = 0
+            while self._linger and seen < (seen := len(self._waiting)):
+                await asyncio.sleep(self._linger)
             batch = self._waiting
             self._waiting = []
             values: Sequence[Value | Exception]

@@ -7,35 +7,55 @@ import numpy as np
 
 from graphreact_ray.config.schema import PolicyConfig
 
-_GROWTH = 8  # Under a token budget, a round is at most this many times the nodes whose cost is known.
-_TOKEN_MARGIN = 0.9  # of the tokens left that a round may plan to use, as costs vary
+RANDOM_START = 100  # answers; doubt alone would never find what the prior is surely wrong about
+_GROWTH = 2  # of the questions from one round to the next
+_BATCH_GROWTH = 8  # A batch may take a day.
+_LEAST_POOL = 20_000
+_POOL_FOR_EACH = 8
+_CAPPED_GROWTH = 8  # Under a cap, a step is at most this many times the nodes whose cost is known.
+_MARGIN = 0.9  # of what is left under a cap that a step may plan to use, as costs vary
 
 
 def question_order(nodes: np.ndarray, seed: int, known: Collection[int]) -> np.ndarray:
-    """One random order. So a run that was interrupted, or whose budget was raised, asks what a new run would, and
-    its answers are a fair sample on which to judge the teacher.
-    """
     shuffled = np.random.default_rng([seed, 1]).permutation(nodes)  # `select.limit` draws from another stream.
     return np.asarray(shuffled[~np.isin(shuffled, list(known))])
 
 
-def round_size(policy: PolicyConfig, candidates: int, costs: np.ndarray) -> int:
-    """`costs` has the tokens spent on each node so far, and `candidates` counts those nodes too.
+def round_around(asked: int, in_batches: bool) -> tuple[int, int]:
+    """How many questions a teacher has had when the round begins that holds its next one, and when that ends.
 
-    A budget of nodes is one round. Under a token budget the first round is one node, to learn the cost, and the last
-    rounds are small.
+    Neither depends on the budget. So a run that was interrupted or extended asks what a new run would.
     """
-    planned = min(policy.node_budget, candidates)
-    asked = len(costs)
-    left = planned - asked
-    if policy.token_budget is None:
-        return left
-    if not asked:
-        return min(left, policy.token_budget, 1)
-    tokens_left = policy.token_budget - costs.sum()
-    mean = max(costs.mean(), 1)
-    dearest = costs.max()
-    with_margin = int(_TOKEN_MARGIN * (tokens_left - 2 * dearest) / mean)
-    affordable = max(int(tokens_left >= dearest), with_margin)
-    planned = min(planned, math.ceil(policy.token_budget / mean))
-    return min(left, affordable, _GROWTH * asked, math.ceil(planned / policy.rounds))
+    begins, ends = 0, RANDOM_START
+    while ends <= asked:
+        begins, ends = ends, ends * (_BATCH_GROWTH if in_batches else _GROWTH)
+    return begins, ends
+
+
+def pool_size(ends: int) -> int:
+    """How many of the nodes in random order a round chooses from."""
+    return max(_LEAST_POOL, _POOL_FOR_EACH * ends)
+
+
+def margins(probabilities: np.ndarray) -> np.ndarray:
+    """The likeliest class's lead over the next."""
+    second, best = np.partition(np.pad(probabilities, [(0, 0), (1, 0)]), -2, axis=1)[:, -2:].T
+    return np.asarray(best - second)
+
+
+def affordable(policy: PolicyConfig, wanted: int, costs: np.ndarray, spent: np.ndarray) -> int:
+    """How many of the `wanted` questions to put next, so that a cap cuts off the last in order and not any.
+
+    `costs` has the teacher's tokens and money for each node so far, and `spent` the whole run's. Under a cap the first
+    step is one node, to learn the cost, and the last steps are small.
+    """
+    size = wanted
+    for cap, each, total in zip(policy.caps, costs.T, spent, strict=True):
+        if math.isinf(cap):
+            continue
+        if not len(each):
+            return min(wanted, int(total < cap))
+        left, mean = cap - total, max(each.mean(), 1e-12)
+        with_margin = max(int(left >= each.max()), int(_MARGIN * (left - 2 * each.max()) / mean))
+        size = min(size, with_margin, _CAPPED_GROWTH * len(each), math.ceil(cap / mean / policy.rounds))
+    return size

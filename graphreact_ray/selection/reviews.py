@@ -4,6 +4,7 @@ Under a Gaussian process on the student's errors, the variance that a label woul
 Nodes are taken one by one for the variance that they remove from the uncertain nodes (Cohn et al., 1996).
 """
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from graphreact_ray.labels.audit import UNANSWERED, Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.runs.store import PREDICTIONS, Store
+from graphreact_ray.selection.questions import margins
 
 _POOL = 10_000  # A random sample of this many stands for a large graph.
 _REVIEW_STREAM = 3  # of random numbers; `select.limit` and a teacher's questions have their own
@@ -21,6 +23,7 @@ _INERTIA = 6.0
 _TWIN_COSINE = 0.85  # between two texts' centred vectors; above it a reviewer would see the same thing twice
 _LEAST_DOUBT = 1e-3  # so that a run which is sure of every node still has an order
 _BLOCK = 1000  # seen nodes that are compared with the pool at once
+_SETTLING = 0.3  # of a review, for nodes that show whether a teacher or the student is right
 _AUDIT_STREAM = 2
 
 
@@ -32,8 +35,13 @@ class Seen(Protocol):
     def own_directions(self) -> np.ndarray: ...
 
 
-def for_review(store: Store, people: People, read: Callable[[np.ndarray], Seen], count: int, seed: int) -> np.ndarray:
-    """`read` gives what the student sees of nodes. Those that were skipped come back only when the others run out."""
+def for_review(
+    store: Store, people: People, read: Callable[[np.ndarray], Seen], count: int, seed: int, contested: np.ndarray
+) -> np.ndarray:
+    """`read` gives what the student sees of nodes. A fair sample of the `contested` ones comes first.
+
+    Those that were skipped come back only when the others run out.
+    """
     nodes = store.selected()
     free = np.setdiff1d(nodes, [*people.labels, *(node for draw in people.draws.values() for node in draw.nodes)])
     was_skipped = np.isin(free, people.skipped)
@@ -43,15 +51,18 @@ def for_review(store: Store, people: People, read: Callable[[np.ndarray], Seen],
     probabilities = people.space.matrix(store.parts().rows_of(PREDICTIONS, pool, nodes))
     no_fit = [node for node, label in people.labels.items() if label == NO_CLASS]
     seen = np.union1d(np.array([*people.teaching, *no_fit], int), free[was_skipped])
-    chosen = most_informative(read(pool), probabilities, read(seen), count)
-    return np.concatenate([pool[chosen], free[was_skipped]])[:count]
+    settling = np.intersect1d(contested, free[~was_skipped])
+    settling = np.random.default_rng([seed, _REVIEW_STREAM]).permutation(settling)[: math.ceil(_SETTLING * count)]
+    is_open = ~np.isin(pool, settling)
+    chosen = most_informative(read(pool[is_open]), probabilities[is_open], read(np.union1d(seen, settling)), count)
+    return np.concatenate([settling, pool[is_open][chosen], free[was_skipped]])[:count]
 
 
 def most_informative(pool: Seen, probabilities: np.ndarray, seen: Seen, count: int) -> np.ndarray:
     """Places in `pool`, the best first. Near-twins of a node that is chosen or `seen` come after all others."""
     if not len(probabilities):
         return np.zeros(0, int)
-    doubt = np.maximum(1 - _margins(probabilities), _LEAST_DOUBT)
+    doubt = np.maximum(1 - margins(probabilities), _LEAST_DOUBT)
     process = _Process(pool.vectors, doubt, seen.vectors)
     texts = pool.own_directions
     seen_texts = seen.own_directions
@@ -68,12 +79,6 @@ def most_informative(pool: Seen, probabilities: np.ndarray, seen: Seen, count: i
         is_open[best] = False
         is_twin |= texts @ texts[best] > _TWIN_COSINE
     return np.array(chosen)
-
-
-def _margins(probabilities: np.ndarray) -> np.ndarray:
-    """The likeliest class's lead over the next."""
-    second, best = np.partition(np.pad(probabilities, [(0, 0), (1, 0)]), -2, axis=1)[:, -2:].T
-    return np.asarray(best - second)
 
 
 class _Process:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.runs.store import METRICS, Store
@@ -11,7 +10,7 @@ from graphreact_ray.strategies.labelling import label_all
 from graphreact_ray.students.learning import Learner, read_memory
 from graphreact_ray.students.saved import Fitted
 from graphreact_ray.teachers.asking import Asking
-from graphreact_ray.teachers.interface import Recording
+from graphreact_ray.teachers.recording import recordings
 
 
 def label(learner: Learner, out: Store) -> dict[str, Any]:
@@ -26,5 +25,6 @@ def label(learner: Learner, out: Store) -> dict[str, Any]:
 def predict(learner: Learner, memory: pa.Table, answers: pa.Table) -> None:
     """Keep the answers that still hold, and apply `learner.start`."""
     asking = Asking(learner.compute.graph, learner.space, learner.store.parts(), learner.nodes)
-    asking.ask(Recording(answers), asking.unasked(np.asarray(answers["node_index"])))
+    for recording in recordings(answers):
+        asking.ask(recording, recording.differs_from(asking.asked([recording.name])))
     label_all(learner, learner.adapt(memory), learner.store)

@@ -24,7 +24,9 @@ def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
     nodes = asking.unasked(np.setdiff1d(plan.nodes, list(learner.people.labels)), plan.config.run.retry_failed)
     if len(nodes):
         teacher = trajectories(session, plan, learner, "Labelling", len(nodes))
-        asking.ask(replace(teacher, job=replace(teacher.job, predicts=True)), nodes)
+        teacher = replace(teacher, job=replace(teacher.job, predicts=True))
+        asking.collect_submitted(teacher)
+        asking.ask(teacher, asking.unasked(nodes, plan.config.run.retry_failed))
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str, upcoming: int = 0) -> Trajectories:

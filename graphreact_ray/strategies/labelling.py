@@ -14,11 +14,13 @@ from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, as_matrix
 from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts, Store
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.tasks import send_with_its_module
+from graphreact_ray.selection.questions import margins
 from graphreact_ray.students.features import FeatureReader
 from graphreact_ray.students.learning import MEMORY, Learner
 from graphreact_ray.students.saved import Fitted
 
 _NODES_A_TASK = 65_536
+_NODES_IN_MEMORY = 16_384
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,18 @@ class _Labeller:
     recalibration: Recalibration | None = None
 
     def predict(self, nodes: np.ndarray, annotations: pa.Table) -> dict[str, Any]:
-        probabilities = None
+        probabilities = teachers = None
         if self.fitted and self.features:
             features = self.features.read(nodes)
             if self.fitted.manifest.uses_own_answers:
                 features = replace(features, answers=self.space.matrix(aligned(annotations.filter(IS_MODEL), nodes)))
             probabilities = self.fitted.probabilities(features, self.space.classes)
-        return resolve(self.space, nodes, probabilities, annotations, self.recalibration)
+            teachers = self.fitted.manifest.teachers
+        return resolve(self.space, nodes, probabilities, annotations, self.recalibration, teachers)
+
+    def margins(self, nodes: np.ndarray, annotations: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        found = pa.chunked_array([self.predict(nodes, annotations)["probabilities"]])
+        return nodes, margins(as_matrix(found, len(self.space)))
 
     def commit(self, members: Members, labels: pa.Table) -> int:
         def of_part(number: int) -> int:
@@ -79,12 +86,23 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
             progress.update(progress.done + count)
 
 
+def by_doubt(learner: Learner, fitted: Fitted, nodes: np.ndarray, answers: pa.Table) -> np.ndarray:
+    """The nodes, from the smallest margin on. Ties keep their order."""
+    labeller = _Labeller(learner.features.reader, learner.space, learner.store.parts(), fitted, learner.features)
+    send_with_its_module(type(fitted.student))
+    blocks = np.array_split(np.sort(nodes), 1 + len(nodes) // _NODES_IN_MEMORY)
+    calls = ((labeller, block, answers.filter(among(block))) for block in blocks)
+    scored, found = map(np.concatenate, zip(*learner.compute.map(_Labeller.margins, calls), strict=True))
+    order = np.argsort(scored)
+    return nodes[np.argsort(found[order][np.searchsorted(scored[order], nodes)], kind="stable")]
+
+
 def _judge(labeller: _Labeller, learner: Learner, draw: Draw) -> tuple[Recalibration, Audit]:
     """A node that had a given label at the draw is judged by that label."""
     space = labeller.space
     answers = learner.people.answers(draw)
     nodes = np.array(list(answers), int)
-    rows = labeller.predict(nodes, labeller.parts.rows_of(ANNOTATIONS, nodes, learner.nodes).filter(IS_MODEL))
+    rows = labeller.predict(nodes, labeller.parts.all_of(ANNOTATIONS, nodes, learner.nodes))
     own = Audit.of(space, answers, as_matrix(rows["probabilities"], len(space)))
     is_given = np.isin(nodes, list(draw.given))
     judged = (own.predicted != NO_ANSWER) & ~is_given

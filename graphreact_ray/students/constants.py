@@ -61,6 +61,40 @@ class StudentConstants(_Constants):
     correction_inertia: float = 6.0  # rightly labelled nodes that a person is taken to have passed for each correction
 
 
+class WeighingConstants(_Constants):
+    """For judging teachers. Evidence is in log-odds that a teacher knows better than the student."""
+
+    confirmed: float = 0.72
+    confirmed_excess: float = 8.0
+    confirmed_spread: float = 0.05
+    most_evidence: float = 4.0
+    informative: float = 0.2
+    usual_confidence: float = 0.7
+    confidence_slope: float = 25.0
+    verdict: float = 0.8
+    settled: float = 2.0
+    trusted: float = 0.92
+    untrusted: float = 0.05
+    least_weight: float = 0.1
+    umbrella: float = 0.16
+    umbrella_background: float = 0.015
+    umbrella_odds: float = -1.8
+
+
+class NetworkConstants(_Constants):
+    fewest: int = 150
+    least_trust: float = 0.3
+    most_held_out: int = 2000
+    hidden: int = 256
+    input_scale: float = 10.0
+    dropout: float = 0.4
+    batch: int = 256
+    epochs: int = 20
+    fewest_steps: int = 100
+    most_steps: int = 2000
+    learning_rate: float = 0.005
+
+
 class OtherConstants(_Constants):
     """For finding nodes that fit no class. Odds are in natural logarithms."""
 
@@ -80,4 +114,6 @@ class CascadeConstants(_Constants):
     prior: PriorConstants = PriorConstants()
     smoothing: SmoothingConstants = SmoothingConstants()
     student: StudentConstants = StudentConstants()
+    weighing: WeighingConstants = WeighingConstants()
+    network: NetworkConstants = NetworkConstants()
     other: OtherConstants = OtherConstants()

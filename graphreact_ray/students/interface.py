@@ -50,13 +50,15 @@ class Examples:
     nodes: Features
     probabilities: np.ndarray
     asked: int = 0  # how many of the labels the run chose itself, so that a person did not
+    weights: np.ndarray | None = None  # up to 1: less for the answers of a teacher that is believed less than another
 
     @property
     def classes(self) -> np.ndarray:
         return likeliest(self.probabilities)
 
     def take(self, rows: np.ndarray) -> "Examples":
-        return Examples(self.nodes.take(rows), self.probabilities[rows], self.asked)
+        weights = None if self.weights is None else self.weights[rows]
+        return Examples(self.nodes.take(rows), self.probabilities[rows], self.asked, weights)
 
     def __add__(self, more: "Examples") -> "Examples":
         """The nodes of `more` have no answers of their own."""
@@ -64,7 +66,11 @@ class Examples:
         vectors, prior = np.vstack([one.vectors, other.vectors]), np.vstack([one.prior, other.prior])
         answers = None if one.answers is None else np.vstack([one.answers, np.zeros_like(more.probabilities)])
         nodes = Features(vectors, prior, np.append(one.own_guess, other.own_guess), answers)
-        return Examples(nodes, np.vstack([self.probabilities, more.probabilities]), self.asked + more.asked)
+        weights = [
+            np.ones(len(each.nodes), np.float32) if each.weights is None else each.weights for each in (self, more)
+        ]
+        probabilities = np.vstack([self.probabilities, more.probabilities])
+        return Examples(nodes, probabilities, self.asked + more.asked, np.concatenate(weights))
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,7 @@ class TrainingSet:
     labels: Examples  # never an audit's
     read_sample: Callable[[], Features]  # nodes that stand for the whole graph, in random order
     other: int | None = None  # the class of the nodes that fit no other
+    trust: float = 0.0  # the probability that the best teacher knows better than a linear student
 
 
 class Student:

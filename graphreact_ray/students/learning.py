@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import DIGEST, GraphReader
+from graphreact_ray.labels.annotations import HAS_LABEL, by_teacher
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.people import People
-from graphreact_ray.labels.space import as_lists, as_matrix, likeliest, reordered
+from graphreact_ray.labels.space import NO_ANSWER, as_lists, as_matrix, likeliest, reordered
 from graphreact_ray.runs.store import ANNOTATIONS, Store
 from graphreact_ray.storage import Folder
 from graphreact_ray.students.constants import CascadeConstants
@@ -22,7 +23,8 @@ from graphreact_ray.students.interface import Examples, Features, TrainingSet, s
 from graphreact_ray.students.linear.student import LinearStudent
 from graphreact_ray.students.prior import Prior
 from graphreact_ray.students.saved import STUDENTS, Fitted, StudentManifest, stored_student
-from graphreact_ray.students.warnings import other_warnings, prior_warnings, teacher_warnings
+from graphreact_ray.students.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
+from graphreact_ray.students.weighing import Answers, Panel
 
 MEMORY = "lessons.parquet"
 _MOST_VECTORS = 5000  # Further rows have none, so that a long list of known labels stays a small file.
@@ -60,19 +62,23 @@ class Learner:
         return FeatureReader(GraphReader(self.compute.graph), smoothed, prior)
 
     def fit(self, answers: pa.Table, uses_own_answers: bool) -> tuple[Fitted, pa.Table]:
-        """A new student, and its memory. `answers` has one annotation a node, in node order."""
-        nodes = np.asarray(answers["node_index"])
+        """A new student, and its memory. `answers` has models' annotations, the oldest first."""
+        nodes, panel = self.panel(answers)
+        weighed = panel.as_they_stand() if uses_own_answers else panel.weigh()
         graph = self.compute.graph.manifest
         prior = self.features.prior
-        taught = Examples(self.features.read(nodes), self.space.matrix(answers))
+        taught = weighed.examples
         name = self.store.manifest.identity["policy.student"]
         student = STUDENTS.find(name, "policy.student")(prior, self._constants)
-        student.fit(TrainingSet(taught, self._labels(uses_own_answers), self.sample, self.space.other))
-        named = taught.take(taught.classes != self.space.other)
-        self.summary["llm_trust"] = student.trust if len(named.nodes) else None
+        student.fit(TrainingSet(taught, self._labels(uses_own_answers), self.sample, self.space.other, weighed.trust))
+        said = np.concatenate([np.zeros(0, int), *(each.classes for each in panel.answers.values())])
+        places = np.concatenate([np.zeros(0, int), *(each.places for each in panel.answers.values())])
+        is_named = said != self.space.other
+        self.summary["llm_trust"] = student.trust if is_named.any() else None
+        weight = None if weighed.trust > 0.5 else student.trust  # The answers of a trusted teacher count by themselves.
         self.summary["warnings"] = [
             *prior_warnings(graph, prior, self.store.descriptions()),
-            *teacher_warnings(graph, named.classes, likeliest(named.nodes.prior), student.trust),
+            *teacher_warnings(graph, said[is_named], likeliest(taught.nodes.prior)[places[is_named]], weight),
             *other_warnings(self.space, len(self.people.teaching)),
         ]
         manifest = StudentManifest(
@@ -86,7 +92,27 @@ class Learner:
         )
         some = some_of(len(nodes))
         memory = remember(self.features, nodes[some], taught.probabilities[some], by_person=False)
-        return Fitted(manifest, prior, student), self._with_people(memory)
+        fitted = Fitted(manifest, prior, student)
+        if len(nodes) and not uses_own_answers:
+            guesses = fitted.probabilities(taught.nodes, self.space.classes)
+            manifest.teachers = panel.with_accuracies(weighed.teachers, guesses)
+            overruled = {
+                by: (likeliest(guesses)[said.places] != said.classes).sum() for by, said in panel.answers.items()
+            }
+            self.summary["warnings"] += dispute_warnings(manifest.teachers, overruled, len(self.nodes))
+        return fitted, self._with_people(memory)
+
+    def panel(self, answers: pa.Table) -> tuple[np.ndarray, Panel]:
+        """The answered nodes, and who said what about them."""
+        nodes = np.unique(answers.filter(HAS_LABEL)["node_index"])
+        said = {
+            by: Answers(np.searchsorted(nodes, rows["node_index"]), self.space.matrix(rows))
+            for by, rows in by_teacher(answers).items()
+        }
+        teaching = self.people.teaching
+        truth = np.array([teaching.get(node, NO_ANSWER) for node in nodes.tolist()], int)
+        judges = (self._labels(False), truth, self._constants.weighing)
+        return nodes, Panel(self.space, self.features.prior, self.features.read(nodes), said, *judges)
 
     def adapt(self, memory: pa.Table) -> tuple[Fitted, pa.Table]:
         """`start` stays as it came until this run's reviews teach. Then it learns from all of people's labels."""
@@ -99,6 +125,19 @@ class Learner:
             fitted.student.refit(TrainingSet(recall(memory, fitted.prior, by_person=False), labels, self.sample, other))
             fitted.manifest.recalibration = Recalibration()
         return fitted, self._with_people(memory)
+
+    def contested(self) -> np.ndarray:
+        """Answered nodes on which a person's label would tell whether a teacher of `start` is right."""
+        found = [np.zeros(0, np.int64)]
+        for by, teacher in self.start.manifest.teachers.items() if self.start else ():
+            if self.start and (teacher.disputed or not teacher.is_settled):
+                rows = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by"]).filter(pc.field("by") == by)
+                rows = rows.filter(pc.field("label").isin(teacher.disputed or self.space.classes))
+                rows = rows.take(some_of(len(rows)))
+                nodes = np.asarray(rows["node_index"])
+                rivals = self.start.probabilities(self.features.read(nodes), self.space.classes)
+                found.append(nodes[likeliest(rivals) != self.space.numbers(rows["label"])])
+        return np.concatenate(found)
 
     def class_shares(self) -> np.ndarray:
         """Of the whole graph, as the built-in student guesses them before any annotation."""

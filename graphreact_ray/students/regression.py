@@ -33,11 +33,14 @@ def discriminants(features: np.ndarray, memberships: np.ndarray, ridge: float, p
 class Ridge:
     """Ridge regression from fixed features. The bias is not fitted."""
 
-    def __init__(self, features: np.ndarray, penalty: float, inertia: np.ndarray | float = 0.0) -> None:
-        """`inertia` is the Gram matrix of further rows, whose targets are 0."""
+    def __init__(
+        self, features: np.ndarray, penalty: float, inertia: np.ndarray | float = 0.0, weights: np.ndarray | None = None
+    ) -> None:
+        """`inertia` is the Gram matrix of further rows, whose targets are 0. `weights` has one for each row."""
         self._features = features
-        gram = features.T @ features + inertia + penalty * np.eye(features.shape[1], dtype=np.float32)
-        self._solved = features @ np.linalg.inv(gram)
+        weighted = features if weights is None else features * weights[:, None]
+        gram = weighted.T @ features + inertia + penalty * np.eye(features.shape[1], dtype=np.float32)
+        self._solved = weighted @ np.linalg.inv(gram)
         self._leverage = (self._solved * features).sum(1, keepdims=True)
 
     def weights(self, targets: np.ndarray) -> np.ndarray:
@@ -54,10 +57,19 @@ class Ridge:
 class CentredRidge(Ridge):
     """For targets less their mean. A row that is left out is left out of that mean too."""
 
-    def __init__(self, features: np.ndarray, penalty: float) -> None:
-        self.middle = features.mean(0)
-        super().__init__(features - self.middle, penalty)
-        self._leverage += 1 / len(features)
+    def __init__(self, features: np.ndarray, penalty: float, weights: np.ndarray | None = None) -> None:
+        self.middle = np.average(features, 0, weights)
+        super().__init__(features - self.middle, penalty, weights=weights)
+        self._leverage += 1 / len(features) if weights is None else weights[:, None] / weights.sum()
+
+
+def background_rates(answers: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """How often the teacher names each class among the half of the nodes that look least like it.
+
+    A teacher in doubt falls back on a few classes. `expected` must come from a model that did not see the answer.
+    """
+    unlike = expected <= np.median(expected, axis=0)
+    return np.asarray((answers * unlike).sum(0) / unlike.sum(0))
 
 
 def normalised(rows: np.ndarray) -> np.ndarray:

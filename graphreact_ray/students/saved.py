@@ -8,17 +8,19 @@ from pydantic import BaseModel, field_validator
 
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.labels.audit import Recalibration
+from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.labels.space import reordered
 from graphreact_ray.registry import Registry
 from graphreact_ray.runs.store import Store
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.students.constants import CascadeConstants
+from graphreact_ray.students.growing import GrowingStudent
 from graphreact_ray.students.interface import Features, Student
 from graphreact_ray.students.linear.student import LinearStudent
 from graphreact_ray.students.prior import Prior
 
 STUDENT_FILE = "student.json"
-STUDENTS: Registry[type[Student]] = Registry({"linear": LinearStudent})
+STUDENTS: Registry[type[Student]] = Registry({"growing": GrowingStudent, "linear": LinearStudent})
 _WEIGHTS = "student.safetensors"
 
 
@@ -37,6 +39,7 @@ class StudentManifest(BaseModel):
     uses_own_answers: bool  # whether a node's own answer counts beside the student
     constants: CascadeConstants = CascadeConstants()
     recalibration: Recalibration = Recalibration()
+    teachers: dict[str, Reliability] = {}  # by name
     numbers: dict[str, Any] = {}  # those of the student's values that are not arrays
 
     @field_validator("embedding")

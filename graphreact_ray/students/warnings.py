@@ -7,12 +7,14 @@ import numpy as np
 
 from graphreact_ray.config.schema import ENGLISH_EMBEDDER, MULTILINGUAL_EMBEDDER
 from graphreact_ray.graph.format import Manifest
+from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.students.prior import Prior
 
 _FEWEST_ANSWERS = 10  # Fewer show no pattern.
 _FEWEST_LABELS = 20  # About one round of review.
 _IGNORED_WEIGHT = 0.25  # Under this the teacher changes almost no label.
+_AT_STAKE = 0.03  # of the labels
 _NEARLY_ALWAYS = 0.9
 _SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
 
@@ -52,6 +54,21 @@ def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, we
     chance = shares[expected].mean()
     if ((said == expected).mean() - chance) / (1 - chance) < _SLIGHT_AGREEMENT:
         warnings.append(_disagreement(graph, said, expected))
+    return warnings
+
+
+def dispute_warnings(teachers: Mapping[str, Reliability], differing: Mapping[str, int], nodes: int) -> list[str]:
+    """`differing` counts each teacher's answers that are not the student's labels."""
+    remedy = "The run cannot tell who is right. The next `graphreact review` begins with the nodes that settle it."
+    warnings = []
+    for by, teacher in teachers.items():
+        for name in teacher.disputed:
+            warnings.append(
+                f"{by} and the prior disagree: it answers {name!r} for many nodes that the class names put elsewhere. "
+                f"That class may be an umbrella for others, so those answers count for little. {remedy}"
+            )
+        if not (teacher.disputed or teacher.is_settled) and differing[by] >= max(_FEWEST_ANSWERS, _AT_STAKE * nodes):
+            warnings.append(f"{by} and the student disagree on {differing[by]:,} answered nodes. {remedy}")
     return warnings
 
 

@@ -1,12 +1,15 @@
 """Putting rounds of questions to teachers, and keeping their answers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import RECORDED
+from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import HAS_LABEL, among, latest, tabulate
 from graphreact_ray.labels.space import LabelSpace
@@ -21,9 +24,10 @@ class Asking:
     parts: Parts
     selected: np.ndarray  # the nodes that the parts are cut from
 
-    def asked(self) -> pa.Table:
-        """Each node's last annotation, without its probabilities."""
-        return latest(self.parts.whole(ANNOTATIONS, ["node_index", "label", "error", "purpose", "round"]))
+    def asked(self, by: Collection[str] | None = None) -> pa.Table:
+        """Each node's last annotation from some teachers, or from any, without its probabilities."""
+        rows = self.parts.whole(ANNOTATIONS, ["node_index", "label", "error", "purpose", "round", "by"])
+        return latest(rows if by is None else rows.filter(pc.field("by").isin(pa.array(by, pa.string()))))
 
     def unasked(self, nodes: np.ndarray, or_failed: bool = False) -> np.ndarray:
         asked = self.asked()
@@ -33,24 +37,30 @@ class Asking:
         if not len(nodes):
             return
         self.parts.folder.delete(METRICS)
-        questions = self._questions(nodes, int(np.asarray(self.asked()["round"]).max(initial=0)) + 1, upcoming)
+        questions = self._questions(nodes, self.parts.next_round(), upcoming)
         ticket = teacher.submit(questions)
         if ticket is not None:
-            self.parts.folder.write_json(TICKET, {"round": questions.round, "nodes": nodes.tolist(), "ticket": ticket})
+            left = {"by": teacher.name, "round": questions.round, "nodes": nodes.tolist(), "ticket": ticket}
+            self.parts.folder.write_json(TICKET, left)
         self._collect(teacher, questions, ticket)
 
     def collect_submitted(self, teacher: Teacher) -> None:
         """What an interrupted run had submitted may have been paid for."""
         if self.parts.folder.exists(TICKET):
             left = self.parts.folder.read_json(TICKET)
+            self.parts.folder.delete(METRICS)
             self._collect(teacher, self._questions(np.array(left["nodes"]), left["round"]), left["ticket"])
 
     def _questions(self, nodes: np.ndarray, turn: int, upcoming: int = 0) -> Questions:
         return Questions(self.graph, self.space, self.parts, self.parts.split(nodes, self.selected), turn, upcoming)
 
     def _collect(self, teacher: Teacher, questions: Questions, ticket: Any) -> None:
-        for answers in teacher.collect(questions, ticket):
-            self._commit(teacher, answers.filter(among(questions.nodes)), questions.round)
+        try:
+            for answers in teacher.collect(questions, ticket):
+                self._commit(teacher, answers.filter(among(questions.nodes)), questions.round)
+        except BudgetSpent:  # Nothing is on its way.
+            self.parts.folder.delete(TICKET)
+            raise
         for nodes in self.parts.lacking(questions.members, questions.round).values():
             self._commit(teacher, questions.answered(np.zeros((len(nodes), len(self.space))), nodes), questions.round)
         if ticket is not None:
@@ -59,7 +69,7 @@ class Asking:
     def _commit(self, teacher: Teacher, rows: pa.Table, turn: int) -> None:
         """Such an answer has one step, which costs nothing."""
         rows = latest(rows)
-        rows = tabulate(rows.schema, rows, round=turn, by=rows["by"].fill_null(type(teacher).__name__))
+        rows = tabulate(rows.schema, rows, round=turn, by=rows["by"].fill_null(teacher.name))
         step = {"step": 1, "action": RECORDED, "retrieved": [[]] * len(rows), "documents": [[]] * len(rows)}
         step |= {"output": rows["label"].fill_null(""), **dict.fromkeys([*COSTS, "seconds"], 0)}
         steps = tabulate(self.parts.schema(TRACES), rows, **step)

@@ -13,7 +13,7 @@ from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import ASKED, MODEL, among, annotate, answer_columns, tabulate
+from graphreact_ray.labels.annotations import ASKED, MODEL, annotate, answer_columns
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.reasoning.ports import Node
@@ -60,6 +60,11 @@ class Questions:
 class Teacher:
     """A subclass has `collect`, and `submit` if its answers take time or cost money."""
 
+    @property
+    def name(self) -> str:
+        """The `by` of its annotations."""
+        return type(self).__name__
+
     def can_answer(self, nodes: np.ndarray) -> np.ndarray:
         """Those of the nodes that it may be asked about, in order."""
         return nodes
@@ -70,19 +75,6 @@ class Teacher:
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
         """Wait for the answers. Each table is committed as it comes, and a node that is in none has failed."""
         raise NotImplementedError
-
-
-@dataclass
-class Recording(Teacher):
-    """`evidence.answers`. Those that are used are copied into the run."""
-
-    answers: pa.Table
-
-    def can_answer(self, nodes: np.ndarray) -> np.ndarray:
-        return nodes[np.isin(nodes, self.answers["node_index"])]
-
-    def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
-        yield tabulate(self.answers.schema, self.answers.filter(among(questions.nodes)), purpose=RECORDED)
 
 
 TEACHERS: Registry[type[Teacher]] = Registry({}, [*POLICIES, RECORDED])

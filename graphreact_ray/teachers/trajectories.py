@@ -1,7 +1,8 @@
 """The teacher that is an LLM: each node gets a trajectory, on any engine.
 
-Removing all of it would even out the classes, so the part that their sizes explain is left in.
-The sample depends on the graph alone, so a node's answer does not depend on which nodes are labelled with it.
+A model's class bias is measured on a sample. Removing all of it would even out the classes, so the part that their
+sizes explain is left in. The sample depends on the graph alone, so a node's answer does not depend on which nodes
+are labelled with it.
 """
 
 from collections.abc import Callable, Iterable
@@ -33,10 +34,20 @@ class Trajectories(Teacher):
     job: Job
     prior: Callable[[np.ndarray], np.ndarray] | None = None  # the class probabilities of nodes, for shortlists
 
+    @property
+    def name(self) -> str:
+        return str(self.job.plan.teacher)
+
+    def submit(self, questions: Questions) -> Any:
+        """A round of batches is taken up again as it was."""
+        return "batch" if self.job.plan.config.llm.batch else None
+
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
         """The workers commit the answers themselves, so that none passes through the driver."""
         job = replace(self.job, parts=questions.parts, round=questions.round, upcoming=questions.upcoming)
-        self.session.execute(replace(job, shortlists=self._shortlists(questions)), questions.members)
+        self.session.execute(
+            replace(job, shortlists=self._shortlists(questions), in_batches=bool(ticket)), questions.members
+        )
         return ()
 
     def _shortlists(self, questions: Questions) -> dict[int, list[int]]:
@@ -83,7 +94,9 @@ def class_bias(session: Session, job: Job, store: Store, shares: Callable[[], np
         patient = replace(plan, config=plan.config.replace(run=plan.config.run.replace(retry_failed=True)))
         job = replace(job, title="Calibrating", plan=patient, policy=policy, measures_bias=True)
         asking = Asking(plan.graph, plan.space, parts, nodes)
-        asking.ask(Trajectories(session, job), asking.unasked(nodes, or_failed=True), upcoming)
+        teacher = Trajectories(session, job)
+        asking.collect_submitted(teacher)
+        asking.ask(teacher, asking.unasked(nodes, or_failed=True), upcoming)
         rows = latest(parts.whole(ANNOTATIONS))
         probabilities = plan.space.matrix(rows.filter(HAS_LABEL)).astype(np.float64)
         if len(probabilities) < len(rows) / 2:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.selection.questions import round_size
 from graphreact_ray.students.names import word_matches
 from graphreact_ray.students.prior import edge_agreement, smoothing_for
 from graphreact_ray.students.warnings import prior_warnings

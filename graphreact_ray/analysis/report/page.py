@@ -77,6 +77,8 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "manifest": run.manifest,
         "warnings": metrics.get("warnings", []),
         "predicted": metrics.get("predicted"),
+        "teachers": metrics.get("teachers", []),
+        "next": metrics.get("cascade", {}).get("next"),
         "levels": score_levels(store, scored_run.labels, scored_run.audit),
         "candidates": [] if run.space.other is None else candidates(scored_run),
         "nodes": len(rows),

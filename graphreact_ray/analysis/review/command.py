@@ -83,8 +83,8 @@ def review(
     else:
         seed = opened.manifest.identity["select.seed"] if seed is None else seed
         with open_learner(store, labelled_graph, people) as learner:
-            features = replace(learner, start=stored_student(store)).features
-            nodes = for_review(store, people, features.read, count, seed)
+            learner = replace(learner, start=stored_student(store))
+            nodes = for_review(store, people, learner.features.read, count, seed, learner.contested())
         with suppress(StorageError):  # A run that cannot be written to cannot learn the answers either.
             store.record_offer(nodes)
     if not len(nodes):

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from graphreact_ray.students.constants import CascadeConstants, StudentConstants
 from graphreact_ray.students.interface import Examples, Features
 from graphreact_ray.students.linear.model import Blend, Taught, sharpened
-from graphreact_ray.students.regression import Affine, CentredRidge, Ridge, discriminants, normalised
+from graphreact_ray.students.regression import Affine, CentredRidge, Ridge, background_rates, discriminants, normalised
 
 _SINKHORN_STEPS = 10
 _INVERSE_TEMPERATURES = np.geomspace(0.2, 10, 41).tolist()
@@ -24,13 +24,15 @@ def imitating(untaught: Taught, sample: Features, answers: Examples, constants: 
     """`sample` stands for the whole graph, in random order. `answers` have had their class bias removed."""
     if not len(answers.nodes):
         return untaught
-    ridge = CentredRidge(answers.nodes.vectors, constants.student.ridge)
+    ridge = CentredRidge(answers.nodes.vectors, constants.student.ridge, answers.weights)
     weight = _teacher_weight(ridge, answers, constants.student.prior_odds)
     if not weight:
         return untaught
     # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
     class_sizes = sample.prior.sum(0) + 1
-    imitation, left_out = _imitate(ridge, normalised(answers.probabilities * class_sizes ** (1 - weight)))
+    imitation, left_out = _imitate(
+        ridge, normalised(answers.probabilities * class_sizes ** (1 - weight)), answers.weights
+    )
     taught = replace(untaught, teacher_weight=weight, imitation=imitation)
     taught = replace(taught, clusters=_clusters(taught, sample, constants))
 
@@ -52,9 +54,9 @@ def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -
     return teacher / (teacher + prior_odds * names + chance)
 
 
-def _imitate(ridge: CentredRidge, answers: np.ndarray) -> tuple[Affine, np.ndarray]:
+def _imitate(ridge: CentredRidge, answers: np.ndarray, weights: np.ndarray | None) -> tuple[Affine, np.ndarray]:
     """A model of the answers, and what it would have predicted for each without having seen it."""
-    shares = answers.mean(0)
+    shares = np.average(answers, 0, weights)
     departures = answers - shares
     weights = ridge.weights(departures)
     left_out = ridge.left_out(departures)
@@ -104,15 +106,6 @@ def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:
     return normalised(probabilities / means)
 
 
-def background_rates(answers: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """How often the teacher names each class among the half of the nodes that look least like it.
-
-    A teacher in doubt falls back on a few classes. `expected` must come from a model that did not see the answer.
-    """
-    unlike = expected <= np.median(expected, axis=0)
-    return np.asarray((answers * unlike).sum(0) / unlike.sum(0))
-
-
 def predictability(ridge: CentredRidge, classes: np.ndarray) -> float:
     """The share of the variance in some nodes' classes that the other nodes' classes foretell: leave-one-out R².
 
@@ -147,20 +140,16 @@ class _ErrorProcess:
     nodes: Features
     targets: np.ndarray
     ridge: Ridge
-    selectiveness: float  # from 0, for labels that might be a fair sample, to 1
+    selectiveness: float
 
     @classmethod
     def of(cls, student: Blend, sample: Features, known: Examples, constants: StudentConstants) -> "_ErrorProcess":
-        expected = student.probabilities(known.nodes)
-        right = (expected.argmax(1) == known.classes).sum()
-        of_errors = 1 - right / (constants.corrections_below * expected.max(1).sum())
-        slack = constants.absent_classes_above
-        of_classes = (_absent_share(student.probabilities(sample), known.classes) - slack) / (1 - slack)
-        is_review = 2 * known.asked >= len(known.nodes)  # It leaves out the classes that are not in doubt.
-        selectiveness = float(max(0, of_errors, 0 if is_review else of_classes))
+        selectiveness = selectiveness_of(student, sample, known, constants)
         unmoved = constants.label_inertia + selectiveness * constants.correction_inertia * len(known.nodes)
         inertia = unmoved * sample.vectors.T @ sample.vectors / len(sample)
-        targets = constants.label_target * known.probabilities - (constants.label_target - 1) / expected.shape[1]
+        targets = (
+            constants.label_target * known.probabilities - (constants.label_target - 1) / known.probabilities.shape[1]
+        )
         return cls(known.nodes, targets, Ridge(known.nodes.vectors, constants.label_ridge, inertia), selectiveness)
 
     def share_kept(self, start: Blend, other: Blend, typical: Features) -> float:
@@ -176,6 +165,17 @@ class _ErrorProcess:
             differs = start.probabilities(typical).argmax(1) != other.probabilities(typical).argmax(1)
             moved *= 1 - self.selectiveness * (1 - differs.mean() ** 2)
         return float(1 - moved)
+
+
+def selectiveness_of(student: Blend, sample: Features, known: Examples, constants: StudentConstants) -> float:
+    """From 0, for labels that might be a fair sample, to 1."""
+    expected = student.probabilities(known.nodes)
+    right = (expected.argmax(1) == known.classes).sum()
+    of_errors = 1 - right / (constants.corrections_below * expected.max(1).sum())
+    slack = constants.absent_classes_above
+    of_classes = (_absent_share(student.probabilities(sample), known.classes) - slack) / (1 - slack)
+    is_review = 2 * known.asked >= len(known.nodes)  # It leaves out the classes that are not in doubt.
+    return float(max(0, of_errors, 0 if is_review else of_classes))
 
 
 def _absent_share(probabilities: np.ndarray, labels: np.ndarray) -> float:

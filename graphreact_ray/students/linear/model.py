@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 
 from graphreact_ray.students.constants import StudentConstants
 from graphreact_ray.students.interface import Features
+from graphreact_ray.students.network import Network
 from graphreact_ray.students.prior import Prior
 from graphreact_ray.students.regression import Affine, normalised
 
@@ -71,6 +72,8 @@ class OtherDetector:
 class Blend:
     untaught: Taught
     taught: Taught
+    network: Network | None = None
+    network_share: float = 0.0
     taught_share: float = 1.0  # known labels lower it if the untaught one fits them better
     own_share: float = 1.0  # of a node's own answer, where every node has one; known labels lower it likewise
     correction: np.ndarray | None = None  # weights that predict what is left of the errors on known labels
@@ -94,6 +97,8 @@ class Blend:
 
     def _if_a_class_fits(self, nodes: Features) -> np.ndarray:
         probabilities = self.taught.probabilities(nodes)
+        if self.network:
+            probabilities += self.network_share * (softmax(self.network.scores(nodes), axis=1) - probabilities)
         if self.taught_share < 1:
             probabilities += (1 - self.taught_share) * (self.untaught.probabilities(nodes) - probabilities)
         if nodes.answers is not None:

@@ -9,6 +9,7 @@ from graphreact_ray.students.interface import Examples, Features, Student, Train
 from graphreact_ray.students.linear.fitting import corrected, imitating, remove_class_bias
 from graphreact_ray.students.linear.model import Blend, OtherDetector, Taught, without_class
 from graphreact_ray.students.linear.other import fit_detector, untaught_detector
+from graphreact_ray.students.network import Network
 from graphreact_ray.students.regression import Affine
 
 
@@ -30,8 +31,8 @@ class LinearStudent(Student):
     def refit(self, data: TrainingSet) -> None:
         """What the teacher taught stays, and these labels take the place of any before."""
         detector = self.blend.other
-        blend = Blend(self.blend.untaught, self.blend.taught)
-        labels = _with_a_class(data.labels, data.other)
+        blend = Blend(self.blend.untaught, self.blend.taught, self.blend.network, self.blend.network_share)
+        labels = with_a_class(data.labels, data.other)
         if len(labels.nodes):
             answers = _unbiased(data.answers, data.other)
             blend = corrected(blend, data.read_sample(), answers, labels, self._constants.student)
@@ -56,8 +57,12 @@ class LinearStudent(Student):
             parts = {name: build(Affine, f"{prefix}{name}.") for name in ("imitation", "clusters")}
             return build(Taught, prefix, prior=self._prior, constants=self._constants.student, **parts)
 
+        layers = {name: build(Affine, f"network.{name}.") for name in ("hidden", "output")}
+        network = Network(**layers) if layers["hidden"] else None
         other = build(OtherDetector, "other.", names=build(Affine, "other.names."))
-        self.blend = build(Blend, "", untaught=taught("untaught."), taught=taught("taught."), other=other)
+        self.blend = build(
+            Blend, "", untaught=taught("untaught."), taught=taught("taught."), network=network, other=other
+        )
 
 
 def _flattened(weights: Any, prefix: str) -> dict[str, Any]:
@@ -69,16 +74,16 @@ def _flattened(weights: Any, prefix: str) -> dict[str, Any]:
 
 
 def _unbiased(answers: Examples, other: int | None) -> Examples:
-    answers = _with_a_class(answers, other)
-    return Examples(answers.nodes, remove_class_bias(answers.probabilities))
+    answers = with_a_class(answers, other)
+    return replace(answers, probabilities=remove_class_bias(answers.probabilities))
 
 
-def _with_a_class(examples: Examples, other: int | None) -> Examples:
+def with_a_class(examples: Examples, other: int | None) -> Examples:
     """Those that were not said to fit no class."""
     if other is None:
         return examples
-    fits = examples.classes != other
-    nodes = examples.nodes.take(fits)
+    examples = examples.take(examples.classes != other)
+    nodes = examples.nodes
     if nodes.answers is not None:
         nodes = replace(nodes, answers=without_class(nodes.answers, other))
-    return Examples(nodes, without_class(examples.probabilities[fits], other), examples.asked)
+    return replace(examples, nodes=nodes, probabilities=without_class(examples.probabilities, other))

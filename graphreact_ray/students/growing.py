@@ -1,0 +1,74 @@
+"""The default student: the linear one, and beside it a network, as far as held-out annotations show that it helps."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from graphreact_ray.students.interface import Examples, TrainingSet
+from graphreact_ray.students.linear.fitting import selectiveness_of
+from graphreact_ray.students.linear.model import Blend
+from graphreact_ray.students.linear.student import LinearStudent, with_a_class
+from graphreact_ray.students.network import Network, trained
+from graphreact_ray.students.regression import Affine
+
+_SHARES = np.linspace(0, 1, 11).tolist()
+_INVERSE_TEMPERATURES = np.geomspace(0.3, 1.5, 12).tolist()
+
+
+class GrowingStudent(LinearStudent):
+    def fit(self, data: TrainingSet) -> None:
+        """A network would learn a poor teacher's errors better than the linear student does, so it needs a good one."""
+        super().fit(data)
+        constants = self._constants.network
+        answers, labels = (with_a_class(examples, data.other) for examples in (data.answers, data.labels))
+        has_labels = len(labels.nodes) >= constants.fewest and self._are_fair(labels, data)
+        trust = data.trust if len(answers.nodes) >= constants.fewest else 0.0
+        if not has_labels and trust < constants.least_trust:
+            return
+        labels = replace(labels, nodes=replace(labels.nodes, answers=None)).take(
+            np.arange(len(labels.nodes) * has_labels)
+        )
+        if answers.weights is not None and has_labels:
+            answers = replace(answers, weights=answers.weights * np.float32(trust))
+        examples = (answers if trust >= constants.least_trust else answers.take(np.arange(0))) + labels
+        share, inverse_temperature = self._held_out(examples, len(labels.nodes), data)
+        if share:
+            network = self._trained(examples)
+            output = Affine(*(inverse_temperature * values for values in vars(network.output).values()))
+            share *= 1.0 if has_labels else trust
+            self.blend = replace(self.blend, network=replace(network, output=output), network_share=share)
+            self.refit(data)
+
+    def _are_fair(self, labels: Examples, data: TrainingSet) -> bool:
+        """Held-out labels cannot show that all were picked out alike."""
+        taught = Blend(self.blend.untaught, self.blend.taught)
+        return not selectiveness_of(taught, data.read_sample(), labels, self._constants.student)
+
+    def _held_out(self, examples: Examples, labels: int, data: TrainingSet) -> tuple[float, float]:
+        """The network's share and its inverse temperature, by the likelihood of a part that neither student has seen.
+
+        The last `labels` of the examples are people's.
+        """
+        count = len(examples.nodes)
+        order = np.random.default_rng(0).permutation(count)
+        held, seen = np.split(order, [min(count // 4, self._constants.network.most_held_out)])
+        linear = LinearStudent(self._prior, self._constants)
+        by_person = seen >= count - labels
+        linear.fit(TrainingSet(examples.take(seen[~by_person]), examples.take(seen[by_person]), data.read_sample))
+        unseen = examples.take(held)
+        places = np.arange(len(held)), unseen.classes
+        base = linear.probabilities(unseen.nodes)[places]
+        scores = self._trained(examples.take(seen)).scores(unseen.nodes)
+        options = [(softmax(beta * scores, axis=1)[places], beta) for beta in _INVERSE_TEMPERATURES]
+        return max(
+            (np.average(np.log(base + share * (own - base) + 1e-6), weights=unseen.weights), share, beta)
+            for own, beta in options
+            for share in _SHARES
+        )[1:]
+
+    def _trained(self, examples: Examples) -> Network:
+        assert examples.weights is not None
+        named = np.eye(examples.probabilities.shape[1], dtype=np.float32)[examples.classes]
+        weights = examples.weights * examples.probabilities.max(1)
+        return trained(examples.nodes, named * weights[:, None], self._constants.network)

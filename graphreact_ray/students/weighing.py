@@ -1,0 +1,200 @@
+"""Judging teachers without true labels. `docs/method.md` gives the formulas.
+
+That a student can foretell an answer does not make it right: a real teacher's errors are systematic, and the student
+learns them too. So the judges are those that the teacher did not make: the edges, the class names, and people.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from graphreact_ray.labels.reliability import Reliability, Said, mixed, pooled
+from graphreact_ray.labels.space import LabelSpace, likeliest
+from graphreact_ray.students.constants import WeighingConstants
+from graphreact_ray.students.interface import Examples, Features, some_of
+from graphreact_ray.students.prior import Prior
+from graphreact_ray.students.regression import CentredRidge, background_rates, normalised
+
+_FEWEST_ANSWERS = 10  # Fewer show no pattern.
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One teacher's."""
+
+    places: np.ndarray  # among the answered nodes
+    probabilities: np.ndarray
+
+    @property
+    def classes(self) -> np.ndarray:
+        return likeliest(self.probabilities)
+
+    def take(self, rows: np.ndarray) -> "Answers":
+        return Answers(self.places[rows], self.probabilities[rows])
+
+
+@dataclass(frozen=True)
+class Weighed:
+    teachers: dict[str, Reliability]
+    examples: Examples  # one answer a node, from all teachers
+
+    @property
+    def trust(self) -> float:
+        return max((teacher.trust for teacher in self.teachers.values()), default=0.0)
+
+
+@dataclass
+class Panel:
+    """The answered nodes, and who said what about them."""
+
+    space: LabelSpace
+    prior: Prior
+    nodes: Features
+    answers: dict[str, Answers]
+    labels: Examples  # people's
+    truth: np.ndarray  # a person's label for each answered node, or a negative number
+    constants: WeighingConstants
+
+    def weigh(self) -> Weighed:
+        teachers, said = {}, []
+        guesses = self._left_out()
+        for by, answers in self.answers.items():
+            teachers[by], corrected = self._judge(answers, *guesses)
+            odds = np.array(list(teachers[by].odds.values()))
+            said.append((answers.places, corrected, np.full(len(corrected), max(odds.max(), 1e-3))))
+        probabilities, odds = pooled(self.nodes.prior.shape, said)
+        weights = odds / (1 + odds)
+        weights = np.maximum(weights / weights.max(initial=1e-6), self.constants.least_weight)
+        return Weighed(teachers, Examples(self.nodes, probabilities, weights=weights))
+
+    def as_they_stand(self) -> Weighed:
+        """For a run whose one teacher answers for every node, so that nothing is left to judge."""
+        said = [(each.places, each.probabilities, np.ones(len(each.places))) for each in self.answers.values()]
+        return Weighed({}, Examples(self.nodes, pooled(self.nodes.prior.shape, said)[0]))
+
+    def with_accuracies(self, teachers: dict[str, Reliability], student: np.ndarray) -> dict[str, Reliability]:
+        """The mean probability that the run gives to each one's answers. `student` is for the answered nodes."""
+        said: list[Said] = [
+            (answers.places, answers.probabilities, np.array(list(teachers[by].odds.values()))[answers.classes])
+            for by, answers in self.answers.items()
+        ]
+        final = np.where(self.truth[:, None] >= 0, self.space.one_hot(self.truth), mixed(student, said))
+        found = {by: float(final[answers.places, answers.classes].mean()) for by, answers in self.answers.items()}
+        return {by: teacher.model_copy(update={"accuracy": found[by]}) for by, teacher in teachers.items()}
+
+    def _left_out(self) -> list[np.ndarray]:
+        """What the other nodes' answers foretell for each: from its own vector, its smoothed one, and both."""
+        shape = self.nodes.prior.shape
+        guesses = [np.zeros(shape, np.float32) for _ in range(3)]
+        if len(self.nodes) >= _FEWEST_ANSWERS:
+            rows = np.unique(np.concatenate([each.places[some_of(len(each.places))] for each in self.answers.values()]))
+            said = [
+                (each.places, self.space.one_hot(each.classes), np.ones(len(each.places)))
+                for each in self.answers.values()
+            ]
+            targets, nodes = pooled(shape, said)[0][rows], self.nodes.take(rows)
+            for guess, vectors in zip(
+                guesses, (nodes.own_directions, nodes.smoothed_directions, nodes.vectors), strict=True
+            ):
+                guess[rows] = _foretold(vectors, targets)
+        return guesses
+
+    def _judge(
+        self, answers: Answers, own: np.ndarray, smoothed: np.ndarray, both: np.ndarray
+    ) -> tuple[Reliability, np.ndarray]:
+        """Also returns the answers as the student should learn them."""
+        constants = self.constants
+        some = answers.take(some_of(len(answers.places)))
+        named = self.space.one_hot(some.classes)
+        expected = both[some.places]
+        stated = _from_confidence(some.probabilities.max(1), likeliest(expected) == some.classes, constants)
+        evidence = stated + _from_edges(named, own[some.places], smoothed[some.places], constants)
+        truth, rival = self.truth[answers.places], likeliest(both[answers.places])
+        differs = (truth >= 0) & (rival != answers.classes)
+        verdicts = differs * ((truth == answers.classes).astype(int) - (truth == rival))
+        trust = float(expit(evidence + constants.verdict * verdicts.sum()))
+
+        background = background_rates(named, expected) * (len(named) >= _FEWEST_ANSWERS)
+        purity = np.clip(1 - background / (named.mean(0) + 1 / len(named)), 0, 1)
+        right = (constants.untrusted + trust * (constants.trusted - constants.untrusted)) * purity
+        corrected, disputed = answers.probabilities, []
+        for umbrella in self._umbrellas(some, background):
+            kept = float(
+                expit(constants.umbrella_odds + max(0, stated) + constants.verdict * self._verdicts(answers, umbrella))
+            )
+            corrected = self._opened(answers, corrected, umbrella, kept)
+            right[umbrella] *= kept
+            disputed += [self.space.classes[umbrella]] * bool(abs(logit(kept)) < constants.settled)
+        odds = dict(zip(self.space.classes, (right / (1 - right)).tolist(), strict=True))
+        is_settled = abs(logit(trust)) >= constants.settled
+        gain = trust * self._gain(some, named)
+        return Reliability(trust=trust, odds=odds, disputed=disputed, is_settled=is_settled, gain=gain), corrected
+
+    def _umbrellas(self, answers: Answers, background: np.ndarray) -> list[int]:
+        """Classes that swallow many nodes that the prior is sure of, and that are named even far from their own."""
+        guessed = self.prior.shrunk(self.nodes.prior[answers.places])
+        surplus = guessed.max(1) @ (self.space.one_hot(answers.classes) - self.space.one_hot(guessed.argmax(1)))
+        is_vague = background + 1 / len(guessed) > self.constants.umbrella_background
+        found = is_vague & (surplus / len(guessed) > self.constants.umbrella) & (len(guessed) >= _FEWEST_ANSWERS)
+        return [number for number in np.flatnonzero(found).tolist() if number != self.space.other]
+
+    def _verdicts(self, answers: Answers, umbrella: int) -> int:
+        """People's labels for the teacher less those against, on nodes that it gives the class and the prior does not.
+
+        Where it was not asked, its other answers speak for it.
+        """
+        labels = self.labels
+        some = answers.take(some_of(len(answers.places)))
+        ridge = CentredRidge(self.nodes.vectors[some.places], 1.0)
+        named = self.space.one_hot(some.classes)
+        imitated = (labels.nodes.vectors - ridge.middle) @ ridge.weights(named - named.mean(0)) + named.mean(0)
+        truth = labels.classes[(imitated.argmax(1) == umbrella) & (labels.nodes.prior.argmax(1) != umbrella)]
+        return int(2 * (truth == umbrella).sum() - len(truth))
+
+    def _opened(self, answers: Answers, probabilities: np.ndarray, umbrella: int, kept: float) -> np.ndarray:
+        """Dawid and Skene's posterior for the answers of one class, with the prior as the other rater."""
+        guessed, is_named = self.nodes.prior[answers.places], answers.classes == umbrella
+        confusion = (guessed[is_named].sum(0) + 0.5) / (guessed.sum(0) + 1)
+        posterior = kept * probabilities + (1 - kept) * normalised(guessed * confusion)
+        return np.where(is_named[:, None], posterior, probabilities).astype(np.float32)
+
+    def _gain(self, answers: Answers, named: np.ndarray) -> float:
+        """How much better all the answers foretell each other than two halves do."""
+        if len(named) < 2 * _FEWEST_ANSWERS:
+            return 0.0
+        vectors = self.nodes.vectors[answers.places]
+        parts = (slice(None), slice(0, None, 2), slice(1, None, 2))
+        whole, *halves = ((_foretold(vectors[p], named[p]).argmax(1) == answers.classes[p]).mean() for p in parts)
+        return max(0.0, float(whole - np.mean(halves)))
+
+
+def _foretold(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return np.asarray(CentredRidge(vectors, 1.0).left_out(targets - targets.mean(0)) + targets.mean(0))
+
+
+def _from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, constants: WeighingConstants) -> float:
+    """Log-odds from the share of the neighbours' correction that the answers confirm.
+
+    True classes make the edges, so they confirm about all of it. A teacher that is swayed by wording confirms half.
+    """
+    correction = smoothed - own
+    size = float((correction**2).sum())
+    if size < 1e-6:
+        return 0.0
+    confirmed = float(((named - own) * correction).sum()) / size
+    error = float((((named - own - confirmed * correction) * correction).sum(1) ** 2).sum()) ** 0.5 / size
+    evidence = (
+        1.7
+        * (confirmed - constants.confirmed - constants.confirmed_excess / len(named))
+        / np.hypot(error, constants.confirmed_spread)
+    )
+    return float(np.clip(evidence, -constants.most_evidence, constants.most_evidence))
+
+
+def _from_confidence(confidence: np.ndarray, is_foretold: np.ndarray, constants: WeighingConstants) -> float:
+    """Log-odds from a confidence that tells good answers from bad. One that does not is no evidence."""
+    if len(confidence) < _FEWEST_ANSWERS or np.ptp(confidence) < 0.01 or is_foretold.all() or not is_foretold.any():
+        return 0.0
+    informs = np.clip(np.corrcoef(confidence, is_foretold)[0, 1] / constants.informative, 0, 1)
+    return float(informs * constants.confidence_slope * (confidence.mean() - constants.usual_confidence))
