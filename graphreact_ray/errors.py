@@ -42,6 +42,7 @@ class NeedsTokens(GraphReActError):
     """An engine cannot go on within a request's allowance. The request is made again with a larger one."""
 
     needed: int
+    to_read: int  # of those, for prompts
 
 
 class EngineLost(GraphReActError):

@@ -1,6 +1,7 @@
 """A deterministic stand-in for an LLM, for control flow and load only. Words in a node's text steer it."""
 
 import asyncio
+import itertools
 import os
 import time
 import zlib
@@ -17,8 +18,8 @@ class ScriptedEngine:
         self.machine = os.getppid()  # Read now, since an engine outlives its killed node for a moment.
 
     async def answer(self, request):
-        passages = [part.text for part in request.prompt.parts if isinstance(part, Passage)]
-        own = passages[0] if passages else ""
+        pairs = itertools.pairwise([*request.prompt.parts, ""])  # An example is followed by its label.
+        own = next((part.text for part, then in pairs if isinstance(part, Passage) and " => " not in str(then)), "")
         if self.requests is not None:
             self.requests.append(request)
         if self.delay:

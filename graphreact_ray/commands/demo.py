@@ -18,8 +18,14 @@ from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.console import show
 from graphreact_ray.storage import Folder, Location
 
-_SETTINGS = ("laptop", "products", {"policy.name": "paper", "policy.steps": 2, "llm.concurrency": 24})
-_SHOWN_NODE = "tent"
+_SETTINGS = (
+    "laptop",
+    "products",
+    {"llm.model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "llm.concurrency": 8},
+    {"select.ids": ["pup", "mandoline", "sticks", "bacon", "tent", "skillet", "guitar", "litter"]},  # Four mislead.
+    {"policy.name": "graphreact", "policy.similar": 1, "calibration.nodes": 0},
+)
+_SHOWN = 2
 
 
 def write_sample(folder: Folder) -> None:
@@ -35,17 +41,26 @@ def write_sample(folder: Folder) -> None:
 
 
 def demo(out: Location = "graphreact-demo", *settings: Layer) -> Run:
-    """Prepare and label the sample catalogue in `out`, print one node's trajectory, and write a report."""
-    config = load_config(*_SETTINGS, *settings)
+    """Prepare the sample catalogue in `out`, label a few nodes, explain two, and write a report."""
+    from graphreact_ray.llm.loading import supports_int8  # It imports torch.
+
+    config = load_config(*_SETTINGS, {"llm.dtype": "int8" if supports_int8() else "auto"}, *settings)
     folder = Folder(out)
     write_sample(folder / "source")
     with connect(config.ray):
         prepare(folder / "source", folder / "graph", config)
         finished = run(folder / "graph", folder / "run", config)
-    labelled = finished.predictions(["node_id"])["node_id"].to_pylist()
-    show("\n" + explain(finished.folder, _SHOWN_NODE if _SHOWN_NODE in labelled else labelled[0]) + "\n")
+    for node in _most_telling(finished):
+        show("\n" + explain(finished.folder, node) + "\n")
     show_metrics(finished.metrics)
     show(f"\nThe sample is model-written and model-labelled. Its source, graph and run are in {folder}")
     report(finished.folder, folder / "report.html")
     show(f"Open the report: {folder}/report.html")
     return finished
+
+
+def _most_telling(finished: Run) -> list[str]:
+    """First the nodes on which the evidence changed the model's mind, then those that took the most steps."""
+    answers = finished.traces().to_pandas().query("action == 'predict'").groupby("node_id")["output"]
+    turns = (answers.nunique() + answers.size()).sort_values(ascending=False, kind="stable")
+    return list(turns.index[:_SHOWN]) or finished.predictions(["node_id"])["node_id"].to_pylist()[:1]

@@ -229,20 +229,20 @@ class _PayingEngine:
 
     async def answer(self, request: Request) -> Reply:
         """An engine that needs more than was set aside says so before it spends it, and is asked again."""
-        expected = most_tokens(request)
+        expected = most_tokens(request), FRAME_TOKENS + len(request.prompt.text.encode())
         attempts = Reply()
         while True:
             try:
                 reply = await self._attempt(request, expected)
             except NeedsTokens as error:
                 attempts.add_cost(error.spent)
-                expected = error.needed
+                expected = error.needed, error.to_read
             else:
                 reply.add_cost(attempts)
                 return reply
 
-    async def _attempt(self, request: Request, expected: int) -> Reply:
-        held = await self.payer.reserve(expected, min(expected, FRAME_TOKENS + len(request.prompt.text.encode())))
+    async def _attempt(self, request: Request, expected: tuple[int, int]) -> Reply:
+        held = await self.payer.reserve(*expected)
         try:
             reply = await self.engine.answer(replace(request, allowance=int(held[1][0])))
         except GraphReActError as error:

@@ -21,11 +21,13 @@ _ROTATED_TOGETHER = 64  # More would cost a noticeable share of the product itse
 def load_model(config: LLMConfig, kind: Any = AutoModelForCausalLM, **options: Any) -> Any:
     """The model on this process's GPU if it has one. The default is half precision there, and float32 on a CPU.
 
-    For int8 it is float32 on a CPU, which an engine then quantises.
+    For int8 it is on a CPU, in the precision of its files, which may halve the memory until an engine quantises it.
     """
     on_gpu = torch.cuda.is_available() and config.gpus != 0 and config.dtype != "int8"
     dtype = config.dtype
-    if dtype in ("auto", "int8"):
+    if dtype == "int8" and not config.checkpoint:  # An adapter is merged in float32.
+        dtype = "auto"
+    elif dtype in ("auto", "int8"):
         dtype = "float32" if not on_gpu else "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
     model = pretrained(kind, config, dtype=dtype, **options)
     return model.to("cuda" if on_gpu else "cpu").eval()
@@ -44,6 +46,7 @@ def quantise(module: nn.Module) -> None:
             setattr(module, name, Int8Linear(child))
         else:
             quantise(child)
+    module.float()
 
 
 class Int8Linear(nn.Module):
@@ -57,7 +60,7 @@ class Int8Linear(nn.Module):
         super().__init__()
         size = math.gcd(linear.in_features, _ROTATED_TOGETHER)
         self._rotation = torch.tensor(scipy.linalg.hadamard(size) / math.sqrt(size), dtype=torch.float32)
-        weight, scales = self._rounded(linear.weight.detach(), _LARGEST_WEIGHT)
+        weight, scales = self._rounded(linear.weight.detach().float(), _LARGEST_WEIGHT)
         self.weight = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None)
         self._scales = scales.flatten()
         self._zeros = torch.zeros(linear.out_features, dtype=torch.int32)

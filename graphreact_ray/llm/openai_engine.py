@@ -110,10 +110,12 @@ class OpenAIEngine:
         self, message: bytes, options: dict[str, Any], max_tokens: int, request: Request, spent: Reply
     ) -> Completion:
         schema = json.dumps(options.get("response_format", ""), ensure_ascii=False).encode()
-        most = FRAME_TOKENS + len(message) + len(schema) + (own_limit(self._config) or max_tokens)
+        prompt = FRAME_TOKENS + len(message) + len(schema)
+        most = prompt + (own_limit(self._config) or max_tokens)
         if request.allowance is not None and spent.spent_tokens + most > request.allowance:
             error = NeedsTokens()
             error.needed = spent.spent_tokens + most
+            error.to_read = prompt
             raise error
         completion = await self._endpoint.complete(message, options, max_tokens)
         spent.add_cost(completion.cost)

@@ -27,6 +27,7 @@ _USUAL = {
     "src": "src source from srcid sourceid fromid fromnodeid sourcenode startid node1 u head citing",
     "dst": "dst target to dstid targetid toid tonodeid targetnode endid node2 v tail cited dest destination",
     "description": "description text",
+    "by": "by",
     "confidence": "confidence probability",
     "ref": "ref",
     "source": "source",

@@ -1,9 +1,10 @@
-"""The cap on tokens."""
+"""The caps on tokens and on money."""
 
 import asyncio
 import random
 from functools import partial
 
+import numpy as np
 import pytest
 
 import graphreact_ray as gr
@@ -37,20 +38,24 @@ def test_the_cap_holds_at_every_moment_and_after_a_kill(seed, tmp_path):
         if await purse.begin(ticket):
             used = 0
             for _ in range(rng.randint(1, 4)):
-                reserved = await purse.reserve(ticket, expected := rng.randint(20, 60))
-                if not reserved:
+                reserved = await purse.reserve(ticket, expected := np.array([1, 0.5]) * rng.randint(20, 60))
+                if reserved is None:
                     break
-                billed.append(cost := rng.randint(1, expected))
-                assert sum(billed) <= Folder(tmp_path).read_json("spent.json")["tokens"] <= cap
+                billed.append(cost := rng.randint(1, int(expected[0])))
+                assert (
+                    sum(billed)
+                    <= Folder(tmp_path).read_json("spent.json")["tokens" if seed % 2 else "cost"] * (2 - seed % 2)
+                    <= cap
+                )
                 await asyncio.sleep(0)
                 if rng.random() < 0.02:  # Its worker dies, and the task's other calls come late.
                     return await purse.close(ticket)
-                await purse.settle(ticket, expected, reserved, cost)
+                await purse.settle(ticket, expected, reserved, np.array([1, 0.5]) * cost)
                 used += cost
-            await purse.end(ticket, used + 60)
+            await purse.end(ticket, np.array([1, 0.5]) * (used + 60))
 
     async def job():
-        purse = Purse(Folder(tmp_path), cap, 0)
+        purse = Purse(Folder(tmp_path), (cap, np.inf) if seed % 2 else (np.inf, cap / 2), np.zeros(2), 0)
         await asyncio.wait_for(asyncio.gather(*(trajectory(purse, str(node // 4)) for node in range(80))), 60)
 
     for _ in range(2):  # The first is not closed.

@@ -10,7 +10,7 @@ from graphreact_ray.config.loading import dump_config
 from graphreact_ray.llm.backends import resumed
 from graphreact_ray.models import revision_of
 from graphreact_ray.runs.resume import code_digest
-from graphreact_ray.runs.starting import start_or_resume
+from graphreact_ray.runs.starting import earlier_teacher, start_or_resume
 from graphreact_ray.storage import Folder
 from tests.support import MODEL
 
@@ -30,7 +30,7 @@ def policy_from(source):
 @pytest.fixture
 def resume(unlabelled, truth, tmp_path):
     """For a run that holds answers."""
-    settings = {"evidence.answers": dict(list(truth.items())[:5]), **ENGINE}
+    settings = {"evidence.answers": {"id": list(truth)[:5], "label": ["red"] * 5, "by": [MODEL] * 5}, **ENGINE}
 
     def start(changes=None, source=POLICY):
         plan = plan_command(unlabelled[0], settings, changes or {})
@@ -56,7 +56,7 @@ def test_another_teacher_is_refused_unless_it_is_allowed(resume):
 
 
 def test_what_is_left_open_stays_as_it_began(resume):
-    llm = resumed(gr.Config().llm, llm_of(resume().folder))
+    llm = resumed(gr.Config().llm, earlier_teacher(resume().folder, gr.Config()).llm)
     assert [llm.model, llm.backend, llm.revision] == list(ENGINE.values())
 
 

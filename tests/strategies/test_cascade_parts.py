@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
+from graphreact_ray.selection.questions import affordable
 from graphreact_ray.students.names import word_matches
 from graphreact_ray.students.prior import edge_agreement, smoothing_for
 from graphreact_ray.students.warnings import prior_warnings
@@ -29,12 +30,12 @@ def test_descriptions_add_words_to_a_class():
 @pytest.mark.parametrize("seed", range(20))
 def test_rounds_keep_to_their_budgets(seed):
     rng = np.random.default_rng(seed)
-    nodes, tokens = rng.integers(300), rng.integers(500, 40_000)
-    for policy in (PolicyConfig(budget=nodes), PolicyConfig(token_budget=tokens)):
-        costs = np.zeros(0)
-        while (size := round_size(policy, 1000, costs)) > 0:
-            costs = np.append(costs, rng.integers(50, 150, size) + (0 if len(costs) else 200))
-        assert len(costs) == nodes if policy.budget is not None else tokens - 350 < costs.sum() <= tokens
+    tokens = rng.integers(500, 40_000)
+    for cap, column in (({"token_budget": tokens}, 0), ({"max_cost": tokens / 7}, 1)):
+        costs = np.zeros((0, 2))
+        while (size := affordable(PolicyConfig(**cap), 1000 - len(costs), costs, costs.sum(0))) > 0:
+            costs = np.vstack([costs, (rng.integers(50, 150, (size, 1)) + (0 if len(costs) else 200)) * [1, 1 / 7]])
+        assert tokens - 350 < costs[:, column].sum() * 7**column <= tokens + 1e-6
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_the_llm_sees_its_budget_and_every_node_gets_a_label(cascade):
     run, _, folder, wrong = cascade
     rows, seen = run.predictions().to_pylist(), len(read_log(folder / "asked"))
     assert [row["node_id"] for row in rows] == [f"n{i}" for i in range(120)]
-    assert sum(row["source"] == "llm" for row in rows) == seen == run.metrics["llm_calls"] == len(run.traces())
+    assert sum(bool(row["answer"]) for row in rows) == seen == run.metrics["llm_calls"] == len(run.traces())
     assert seen + sum(bool(row["error"]) for row in rows) == 40 > seen
     assert (rows[1]["label"], rows[1]["stop_reason"], run.metrics["scored"], run.metrics["failed"]) == (
         wrong,

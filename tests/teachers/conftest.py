@@ -1,0 +1,9 @@
+import pytest
+
+from tests.teachers.provider import serving
+
+
+@pytest.fixture
+def provider():
+    with serving() as served:
+        yield served
