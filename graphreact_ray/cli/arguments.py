@@ -20,9 +20,9 @@ _SETTINGS = "Add key=value to change a setting, such as select.limit=100. docs/c
 _MAIN_SETTINGS = f"""{_SETTINGS}
 
   policy.budget=200           nodes that the LLM is asked about; 0 for none
-  policy.token_budget=N       a cap on the LLM's tokens
-  policy.name=cascade         or paper, adaptive, cot, glimpse or direct, which ask about every node
-  policy.teacher=direct       the policy that a cascade asks with, or recorded
+  policy.token_budget=N       a cap on the LLM's tokens; policy.max_cost=X caps money, at the price.* rates
+  policy.name=cascade         or graphreact, paper, adaptive, cot, glimpse or direct, which ask about every node
+  policy.teacher=NAME         the policy that a cascade asks with, by default graphreact or direct; or recorded
   policy.other=NAME           a label for the nodes that fit no class
   evidence.descriptions=FILE  a table with label and description
   evidence.labels=FILE        a table with id and label, or an earlier run

@@ -69,7 +69,7 @@ class WeighingConstants(_Constants):
     confirmed_spread: float = 0.05
     most_evidence: float = 4.0
     informative: float = 0.2
-    usual_confidence: float = 0.7
+    usual_confidence: float = 0.8
     confidence_slope: float = 25.0
     verdict: float = 0.8
     settled: float = 2.0

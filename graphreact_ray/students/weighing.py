@@ -121,7 +121,7 @@ class Panel:
         corrected, disputed = answers.probabilities, []
         for umbrella in self._umbrellas(some, background):
             kept = float(
-                expit(constants.umbrella_odds + max(0, stated) + constants.verdict * self._verdicts(answers, umbrella))
+                expit(constants.umbrella_odds + stated + constants.verdict * self._verdicts(answers, umbrella))
             )
             corrected = self._opened(answers, corrected, umbrella, kept)
             right[umbrella] *= kept
@@ -197,4 +197,4 @@ def _from_confidence(confidence: np.ndarray, is_foretold: np.ndarray, constants:
     if len(confidence) < _FEWEST_ANSWERS or np.ptp(confidence) < 0.01 or is_foretold.all() or not is_foretold.any():
         return 0.0
     informs = np.clip(np.corrcoef(confidence, is_foretold)[0, 1] / constants.informative, 0, 1)
-    return float(informs * constants.confidence_slope * (confidence.mean() - constants.usual_confidence))
+    return float(informs * constants.confidence_slope * max(0, confidence.mean() - constants.usual_confidence))
