@@ -23,7 +23,7 @@ from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
 from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
-_CSV_COLUMNS = ("node_id", "label", "confidence", "source", "status", "error")
+_CSV_COLUMNS = ("node_id", "label", "confidence", "source", "status", "error", "answer")
 
 
 def export(
@@ -55,11 +55,10 @@ def export(
     for number in range(1, len(levels) + 1):
         added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
     schema = pa.schema([*reasons.parts.schema(PREDICTIONS), *added.items()], {"classes": json.dumps(space.classes)})
-    shown = [*_CSV_COLUMNS, *added, "answer"]
     count = 0
     accepted = 0
     with output.writing() as path:
-        with _writer(path, schema, shown, output.has_ending(".csv")) as write:
+        with _writer(path, schema, [*_CSV_COLUMNS, *added], output.has_ending(".csv")) as write:
             for number, rows in reasons.parts.each(PREDICTIONS):
                 probabilities = space.matrix(rows)
                 sentences = list(reasons.of(rows, *reasons.answers(number, np.asarray(rows["node_index"]))))

@@ -107,7 +107,9 @@ class Session:
         policy = plan.config.policy
         if policy.name != CASCADE or policy.teacher:
             return plan
-        name = (began_with and began_with.policy.teacher) or ("graphreact" if plan.chats and not plan.checkpoint else "direct")
+        name = (began_with and began_with.policy.teacher) or (
+            "graphreact" if plan.chats and not plan.checkpoint else "direct"
+        )
         config = plan.config.replace(policy=policy.replace(teacher=name))
         return replace(plan, policy=POLICIES.find(name, "policy.teacher"), config=config)
 

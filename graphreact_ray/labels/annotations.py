@@ -82,13 +82,17 @@ def latest(rows: pa.Table) -> pa.Table:
 def by_teacher(rows: pa.Table) -> dict[str, pa.Table]:
     """Each teacher's last answer for each node. The teachers are in the order in which they first appear."""
     rows = rows.filter(HAS_LABEL)
-    return {by: latest(rows.filter(pc.field("by") == by)) for by in rows["by"].unique().to_pylist()}
+    return {by: latest(rows.filter(said_by(by))) for by in rows["by"].unique().to_pylist()}
 
 
 def aligned(rows: pa.Table, nodes: ArrayLike) -> pa.Table:
     """For each of the nodes its last row, or nulls."""
     rows = latest(rows)
     return rows.take(pc.index_in(pa.array(nodes, pa.int64()), rows["node_index"]))
+
+
+def said_by(*names: str) -> pc.Expression:
+    return pc.field("by").isin(pa.array(names, pa.string()))
 
 
 def among(nodes: Iterable[int]) -> pc.Expression:

@@ -155,7 +155,7 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
 
 def _check_changes(folder: Folder, before: dict[str, Any], now: dict[str, Any], allowed: Sequence[str]) -> list[str]:
     """Refuse what the run's answers would not survive, and return a warning for each change that they must bear."""
-    free = [*_FREE, *(_REFITTED if before["policy.name"] == CASCADE else ())]
+    free = [*_FREE, *(_REFITTED if before["policy.name"] == CASCADE else ["policy.teacher"])]
     if before["llm.revision"] is None:  # It was not known.
         free.append("llm.revision")
     changed = [key for key, value in now.items() if before.get(key) != value and key not in free]

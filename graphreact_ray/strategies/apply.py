@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from graphreact_ray.labels.annotations import said_by
 from graphreact_ray.runs.store import METRICS, Store
 from graphreact_ray.strategies.labelling import label_all
 from graphreact_ray.students.learning import Learner, read_memory
@@ -26,5 +27,5 @@ def predict(learner: Learner, memory: pa.Table, answers: pa.Table) -> None:
     """Keep the answers that still hold, and apply `learner.start`."""
     asking = Asking(learner.compute.graph, learner.space, learner.store.parts(), learner.nodes)
     for recording in recordings(answers):
-        asking.ask(recording, recording.differs_from(asking.asked([recording.name])))
+        asking.ask(recording, recording.differs_from(asking.asked(said_by(recording.name))))
     label_all(learner, learner.adapt(memory), learner.store)

@@ -1,7 +1,8 @@
 """Policy `cascade`: teachers answer for a few nodes, and a student labels all. `docs/method.md` explains it."""
 
 from contextlib import suppress
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from graphreact_ray.config.schema import RECORDED, RunConfig
 from graphreact_ray.errors import BudgetSpent, RunError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
-from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, among, latest
+from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, among, latest, said_by
 from graphreact_ray.runs.ledger import costs_by_node
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import ANNOTATIONS, METRICS, Store
@@ -35,78 +36,88 @@ def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
     policy = plan.config.policy
     order = question_order(plan.nodes, plan.config.select.seed, learner.people.teaching)
     answers = plan.evidence.answers
-    anonymous = np.zeros(0, np.int64)  # Their answers may be this very teacher's, so these nodes come last.
     if answers and not plan.evidence.names_teachers:
-        answers = named(answers, asking.parts.whole(ANNOTATIONS, ["node_index", "label", "by", "purpose"]))
-        anonymous = anonymous if policy.teacher == RECORDED else np.asarray(answers["node_index"])
-    teachers: list[Teacher] = [*recordings(answers)]
-    taken = order  # Beside another teacher, recorded answers are all taken, and are free.
-    if policy.teacher == RECORDED:
-        taken = np.asarray(asking.asked([teacher.name for teacher in teachers])["node_index"])
-    for recording in recordings(answers):
-        asking.ask(recording, np.intersect1d(recording.differs_from(asking.asked([recording.name])), taken))
+        answers = named(answers, asking.parts.whole(ANNOTATIONS, _SAID))
+    recorded = recordings(answers)
+    teachers: list[Teacher] = [*recorded]
+    own = said_by(*(teacher.name for teacher in teachers))
+    # Beside another teacher, recorded answers are all taken, and are free.
+    taken = asking.asked(own)["node_index"] if policy.teacher == RECORDED else order
+    for recording in recorded:
+        asking.ask(recording, np.intersect1d(recording.differs_from(asking.asked(said_by(recording.name))), taken))
     if not policy.asks:
         return
+    last = order[:0]
     if policy.teacher != RECORDED:
         teachers = [trajectories(session, plan, learner, "Asking") if plan.policy else TEACHERS[policy.followed]()]
-    names = [teacher.name for teacher in teachers]
+        own = said_by(teachers[0].name) & (pc.field("purpose") == ASKED)
+        order = order[~np.isin(order, asking.asked(said_by(teachers[0].name) & ~own)["node_index"])]
+        if not plan.evidence.names_teachers:  # Those answers may be this very teacher's.
+            last = np.asarray(answers["node_index"])
     with suppress(BudgetSpent):
-        for teacher in teachers:
-            asking.collect_submitted(teacher)
-            if plan.config.run.retry_failed:
-                failed = np.asarray(asking.asked([teacher.name]).filter(~HAS_LABEL)["node_index"])
-                asking.ask(teacher, teacher.can_answer(failed))
+        asking.collect_submitted(teachers[0])
+        if plan.config.run.retry_failed:
+            failed = np.asarray(asking.asked(own).filter(~HAS_LABEL)["node_index"])
+            asking.ask(teachers[0], teachers[0].can_answer(failed))
         order = order[np.isin(order, np.concatenate([teacher.can_answer(order) for teacher in teachers]))]
-        _ask_in_rounds(plan, learner, asking, teachers, order, anonymous)
-    _check_failures(asking.asked(names), plan.config.run)
+        _Rounds(plan, learner, asking, teachers, own, order, last).ask()
+    _check_failures(asking.asked(own), plan.config.run)
 
 
-def _ask_in_rounds(
-    plan: Plan, learner: Learner, asking: Asking, teachers: list[Teacher], order: np.ndarray, last: np.ndarray
-) -> None:
-    policy = plan.config.policy
-    names = [teacher.name for teacher in teachers]
-    ranking = cache(partial(_ranking, learner, names, order))
-    while True:
-        asked = np.asarray(asking.asked(names)["node_index"])
-        fresh = order[~np.isin(order, asked)]
-        wanted = min(policy.node_budget - len(asked), len(fresh))
-        size = wanted
-        if plan.policy and np.isfinite(policy.caps).any():
-            size = affordable(policy, wanted, *costs_by_node(learner.store, names[0], asked))
-        if size <= 0:
-            return
-        if size < len(fresh):
-            begins, ends = round_around(len(asked), plan.config.llm.batch)
-            ranked = ranking(begins, ends)
-            fresh = ranked[~np.isin(ranked, asked)]
-            fresh = fresh[np.argsort(np.isin(fresh, last), kind="stable")]
-            size = min(size, ends - len(asked))
-        for teacher in teachers:
-            upcoming = wanted - size if size == wanted or not np.isfinite(policy.caps).any() else size
-            asking.ask(teacher, teacher.can_answer(fresh[:size]), upcoming)
+@dataclass
+class _Rounds:
+    plan: Plan
+    learner: Learner
+    asking: Asking
+    teachers: list[Teacher]  # Only a recording has several.
+    own: pc.Expression  # the annotations that count towards the budget
+    order: np.ndarray  # the nodes that may be asked about, at random
+    last: np.ndarray  # those that wait for all others
 
+    def ask(self) -> None:
+        config = self.plan.config
+        is_capped = bool(self.plan.policy) and np.isfinite(config.policy.caps).any()
+        ranking = cache(self._ranking)
+        while True:
+            asked = np.asarray(self.asking.asked(self.own)["node_index"])
+            fresh = self.order[~np.isin(self.order, asked)]
+            size = wanted = min(config.policy.node_budget - len(asked), len(fresh))
+            if is_capped:
+                size = affordable(
+                    config.policy, wanted, *costs_by_node(self.learner.store, self.teachers[0].name, asked)
+                )
+            if size <= 0:
+                return
+            if size < len(fresh):
+                begins, ends = round_around(len(asked), config.llm.batch)
+                ranked = ranking(begins, ends)
+                fresh = ranked[~np.isin(ranked, asked)]
+                fresh = fresh[np.argsort(np.isin(fresh, self.last), kind="stable")]
+                size = min(size, ends - len(asked))
+            upcoming = min(size, wanted - size) if is_capped else wanted - size
+            for teacher in self.teachers:
+                self.asking.ask(teacher, teacher.can_answer(fresh[:size]), upcoming)
 
-def _ranking(learner: Learner, names: list[str], order: np.ndarray, begins: int, ends: int) -> np.ndarray:
-    """The nodes in the order for one round, from what was known when it began.
+    def _ranking(self, begins: int, ends: int) -> np.ndarray:
+        """The nodes in the order for one round, from what was known when it began.
 
-    A teacher that knows no better than the student is most often wrong where the student is in doubt. So its questions
-    stay random.
-    """
-    rows = (
-        learner.store.parts().whole(ANNOTATIONS, _SAID).sort_by([("round", "ascending"), ("node_index", "ascending")])
-    )
-    is_own = pc.field("by").isin(names)
-    earlier = np.asarray(rows.filter(is_own)["node_index"].unique())[:begins]
-    rows = rows.filter(HAS_LABEL & (~is_own | among(earlier)))
-    if begins + len(rows.filter(~is_own)) < RANDOM_START or not rows:
-        return order
-    if begins:
-        teachers = learner.panel(rows)[1].weigh().teachers
-        if max((teachers[name].trust for name in names if name in teachers), default=0) < 0.5:
-            return order
-    pool, rest = np.split(order[~np.isin(order, earlier)], [pool_size(ends)])
-    return np.concatenate([by_doubt(learner, learner.fit(rows, uses_own_answers=False)[0], pool, rows), rest])
+        A teacher that knows no better than the student is most often wrong where the student is in doubt. So its
+        questions stay random.
+        """
+        learner = self.learner
+        rows = self.asking.parts.whole(ANNOTATIONS, _SAID).sort_by(
+            [("round", "ascending"), ("node_index", "ascending")]
+        )
+        earlier = np.asarray(rows.filter(self.own)["node_index"].unique())[:begins]
+        rows = rows.filter(HAS_LABEL & (~self.own | among(earlier)))
+        if begins + len(rows.filter(~self.own)) < RANDOM_START or not rows:
+            return self.order
+        if begins:
+            judged = learner.panel(rows)[1].weigh().teachers
+            if not any(judged[each.name].trust > 0.5 for each in self.teachers if each.name in judged):
+                return self.order
+        pool, rest = np.split(self.order[~np.isin(self.order, earlier)], [pool_size(ends)])
+        return np.concatenate([by_doubt(learner, learner.fit(rows, uses_own_answers=False)[0], pool, rows), rest])
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> Trajectories:
@@ -125,7 +136,7 @@ def label(learner: Learner, out: Store) -> dict[str, Any]:
     fitted, memory = fit(learner)
     label_all(learner, (fitted, memory), out)
     rows = out.parts().whole(ANNOTATIONS, ["node_index", "error", "purpose", "by"])
-    asked = pa.concat_tables([rows[:0], *(latest(rows.filter(pc.field("by") == by)) for by in rows["by"].unique())])
+    asked = pa.concat_tables([rows[:0], *(latest(rows.filter(said_by(by))) for by in rows["by"].unique().to_pylist())])
     failed, questions, first = _failures(asked)
     told = f"{failed:,} of {questions:,} questions failed, and taught nothing. The first error: {first} {_RETRY}"
     counts = {"asked": len(asked), "answered": len(asked) - failed}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from graphreact_ray.labels.annotations import HAS_LABEL, PERSON
+from graphreact_ray.labels.annotations import HAS_LABEL, PERSON, said_by
 from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.runs.ledger import bills
 from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, Store
@@ -24,7 +24,7 @@ def next_questions(store: Store, teachers: Mapping[str, Reliability]) -> dict[st
     if not answers:
         return None
     by = answers.sort_by("round")["by"][-1].as_py()
-    teacher, answered = teachers[by], answers.filter(pc.field("by") == by)["node_index"].unique()
+    teacher, answered = teachers[by], answers.filter(said_by(by))["node_index"].unique()
     rows = store.parts().whole(PREDICTIONS, ["node_index", "confidence", "source"])
     is_open = (pc.field("source") != PERSON) & ~pc.field("node_index").isin(answered)
     room = np.maximum((teacher.accuracy or 0) - np.sort(rows.filter(is_open)["confidence"]), 0)

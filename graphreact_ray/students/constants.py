@@ -72,6 +72,7 @@ class WeighingConstants(_Constants):
     usual_confidence: float = 0.8
     confidence_slope: float = 25.0
     verdict: float = 0.8
+    sure: float = 0.7
     settled: float = 2.0
     trusted: float = 0.92
     untrusted: float = 0.05

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import DIGEST, GraphReader
-from graphreact_ray.labels.annotations import HAS_LABEL, by_teacher
+from graphreact_ray.labels.annotations import HAS_LABEL, by_teacher, said_by
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_ANSWER, as_lists, as_matrix, likeliest, reordered
@@ -131,7 +131,7 @@ class Learner:
         found = [np.zeros(0, np.int64)]
         for by, teacher in self.start.manifest.teachers.items() if self.start else ():
             if self.start and (teacher.disputed or not teacher.is_settled):
-                rows = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by"]).filter(pc.field("by") == by)
+                rows = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by"]).filter(said_by(by))
                 rows = rows.filter(pc.field("label").isin(teacher.disputed or self.space.classes))
                 rows = rows.take(some_of(len(rows)))
                 nodes = np.asarray(rows["node_index"])

@@ -17,6 +17,7 @@ from graphreact_ray.students.prior import Prior
 from graphreact_ray.students.regression import CentredRidge, background_rates, normalised
 
 _FEWEST_ANSWERS = 10  # Fewer show no pattern.
+_NEARLY_ALL = 0.9  # A teacher that names one class so often says nothing, and the student ignores it.
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,12 @@ class Panel:
         background = background_rates(named, expected) * (len(named) >= _FEWEST_ANSWERS)
         purity = np.clip(1 - background / (named.mean(0) + 1 / len(named)), 0, 1)
         right = (constants.untrusted + trust * (constants.trusted - constants.untrusted)) * purity
+        imitated = self._imitated(some, named)
+        right *= self._spared(named, expected, imitated)
         corrected, disputed = answers.probabilities, []
         for umbrella in self._umbrellas(some, background):
             kept = float(
-                expit(constants.umbrella_odds + stated + constants.verdict * self._verdicts(answers, umbrella))
+                expit(constants.umbrella_odds + stated + constants.verdict * self._verdicts(imitated, umbrella))
             )
             corrected = self._opened(answers, corrected, umbrella, kept)
             right[umbrella] *= kept
@@ -137,19 +140,33 @@ class Panel:
         surplus = guessed.max(1) @ (self.space.one_hot(answers.classes) - self.space.one_hot(guessed.argmax(1)))
         is_vague = background + 1 / len(guessed) > self.constants.umbrella_background
         found = is_vague & (surplus / len(guessed) > self.constants.umbrella) & (len(guessed) >= _FEWEST_ANSWERS)
+        found &= np.bincount(answers.classes, minlength=len(found)) < _NEARLY_ALL * len(guessed)
         return [number for number in np.flatnonzero(found).tolist() if number != self.space.other]
 
-    def _verdicts(self, answers: Answers, umbrella: int) -> int:
-        """People's labels for the teacher less those against, on nodes that it gives the class and the prior does not.
+    def _imitated(self, answers: Answers, named: np.ndarray) -> np.ndarray:
+        """What the teacher would say of the nodes that people have labelled, most of which it was never asked about."""
+        if not len(self.labels.nodes):
+            return named[:0]
+        ridge = CentredRidge(self.nodes.vectors[answers.places], 1.0)
+        return np.asarray(
+            (self.labels.nodes.vectors - ridge.middle) @ ridge.weights(named - named.mean(0)) + named.mean(0)
+        )
 
-        Where it was not asked, its other answers speak for it.
+    def _spared(self, named: np.ndarray, expected: np.ndarray, imitated: np.ndarray) -> np.ndarray:
+        """By class: the share of its quarrels with the student that people's labels do not put down to the teacher.
+
+        Labels contradict a sure imitation now and then, as the answers do. Any more are the teacher's own confusions.
         """
-        labels = self.labels
-        some = answers.take(some_of(len(answers.places)))
-        ridge = CentredRidge(self.nodes.vectors[some.places], 1.0)
-        named = self.space.one_hot(some.classes)
-        imitated = (labels.nodes.vectors - ridge.middle) @ ridge.weights(named - named.mean(0)) + named.mean(0)
-        truth = labels.classes[(imitated.argmax(1) == umbrella) & (labels.nodes.prior.argmax(1) != umbrella)]
+        sure, would_say = expected > self.constants.sure, imitated > self.constants.sure
+        usual = (sure * (1 - named)).sum(0) / (sure.sum(0) + 1)
+        excess = (would_say * (1 - self.labels.probabilities - usual)).sum(0) - 1
+        confused = np.maximum(excess, 0) / (would_say.sum(0) + 2)
+        quarrels = ((named * (1 - self.space.one_hot(expected.argmax(1)))).sum(0) + 1) / (named.sum(0) + 1)
+        return np.asarray(quarrels / (quarrels + confused))
+
+    def _verdicts(self, imitated: np.ndarray, umbrella: int) -> int:
+        """People's labels for the teacher less those against, on nodes that it gives the class and the prior does not."""
+        truth = self.labels.classes[(imitated.argmax(1) == umbrella) & (self.labels.nodes.prior.argmax(1) != umbrella)]
         return int(2 * (truth == umbrella).sum() - len(truth))
 
     def _opened(self, answers: Answers, probabilities: np.ndarray, umbrella: int, kept: float) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Putting rounds of questions to teachers, and keeping their answers."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.labels.annotations import HAS_LABEL, among, latest, tabulate
+from graphreact_ray.labels.annotations import HAS_LABEL, IS_MODEL, among, latest, tabulate
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runs.store import ANNOTATIONS, COSTS, METRICS, TICKET, TRACES, Parts
 from graphreact_ray.teachers.interface import Questions, Teacher
@@ -24,10 +23,10 @@ class Asking:
     parts: Parts
     selected: np.ndarray  # the nodes that the parts are cut from
 
-    def asked(self, by: Collection[str] | None = None) -> pa.Table:
-        """Each node's last annotation from some teachers, or from any, without its probabilities."""
-        rows = self.parts.whole(ANNOTATIONS, ["node_index", "label", "error", "purpose", "round", "by"])
-        return latest(rows if by is None else rows.filter(pc.field("by").isin(pa.array(by, pa.string()))))
+    def asked(self, where: pc.Expression = IS_MODEL) -> pa.Table:
+        """Each node's last annotation of those that match, without its probabilities."""
+        rows = self.parts.whole(ANNOTATIONS, ["node_index", "label", "error", "purpose", "round", "by", "kind"])
+        return latest(rows.filter(where))
 
     def unasked(self, nodes: np.ndarray, or_failed: bool = False) -> np.ndarray:
         asked = self.asked()

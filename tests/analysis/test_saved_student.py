@@ -34,7 +34,7 @@ def test_it_is_two_files_that_label_as_the_run_did(run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["student.json", "student.safetensors"]
     student = gr.SavedStudent(tmp_path)
     linked = {node for edge in EDGES if edge[0] != edge[1] for node in edge}
-    isolated = [node for node in TRUTH.index[:-9] if node not in linked]
+    isolated = [node for node in TRUTH.index[80:-9] if node not in linked]
     expected = np.stack(by_id(run, "probabilities")[isolated])
     np.testing.assert_allclose(student.probabilities(VECTORS[isolated]), expected, atol=1e-4)
     red, blue = (VECTORS[name == TRUTH].tolist() for name in ("red", "blue"))

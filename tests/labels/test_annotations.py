@@ -34,7 +34,7 @@ ANNOTATIONS = said(
     ("student", "labels", "confidences", "sources", "failed"),
     [
         (None, ["b", None, "b", None], [0.75, None, 1, None], "llm llm person person", [2]),
-        ([[0.625, 0.375]] * 4, ["a", "a", "b", None], [0.625, 0.625, 1, None], "llm spread person person", []),
+        ([[0.625, 0.375]] * 4, ["a", "a", "b", None], [0.625, 0.625, 1, None], "spread spread person person", []),
     ],
 )
 def test_a_person_decides_then_the_student_then_the_last_answer(student, labels, confidences, sources, failed):

@@ -73,7 +73,12 @@ def test_bad_evidence_is_named(colours, tmp_path, row, message):
 
 def test_estimate_foretells_a_run(cascade, colours):
     guess = gr.estimate(
-        colours.folder, "policy.budget=40", "estimate.nodes=10", "price.prompt=1000", engine=ScriptedEngine
+        colours.folder,
+        "policy.budget=40",
+        {"evidence.labels": {"n1": "red"}},
+        "estimate.nodes=10",
+        "price.prompt=1000",
+        engine=ScriptedEngine,
     )
     used = cascade[0].metrics
     assert (guess["nodes"], guess["llm_calls"]) == (120, 40)

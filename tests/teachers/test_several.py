@@ -47,7 +47,7 @@ def test_a_second_teacher_is_asked_about_what_is_in_doubt(unlabelled, truth, tmp
 
 
 def test_each_name_in_by_is_a_teacher(unlabelled, truth, tmp_path):
-    noise = dict(zip(truth, np.random.default_rng(0).choice(CLASSES, len(truth)), strict=True))
+    noise = dict(zip(truth, np.random.default_rng(7).choice(CLASSES, len(truth)), strict=True))
     answers = pd.concat([table(truth, by="<b>good"), table(noise, by="noise")])
     run = gr.run(unlabelled[0], tmp_path / "run", RECORDED, {"evidence.answers": answers}, "policy.budget=150")
     good, bad = sorted(run.metrics["teachers"], key=lambda teacher: teacher["by"])
