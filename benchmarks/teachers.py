@@ -1,7 +1,6 @@
-"""Replays of recorded answers. No LLM is loaded.
+"""Replays of the default teacher's answers, beside simulated teachers and known labels. No LLM is loaded.
 
-python -m benchmarks.teachers models CORA ANSWERS      # a table with id, label and model
-python -m benchmarks.teachers controls FOLDER GRAPH... # FOLDER is that of benchmarks.accuracy
+python -m benchmarks.teachers FOLDER GRAPH...      # FOLDER is that of benchmarks.accuracy
 """
 
 import sys
@@ -10,13 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import graphreact_ray as gr
 from benchmarks.measures import calibration_error, true_table
 
 SEEDS = range(3)
-BUDGETS = (0, 50, 200, 1000, 2000)
 KNOWN = (30, 100)
 
 
@@ -40,16 +37,6 @@ def gains_with_labels(graph: gr.Graph, answers: Any) -> list[str]:
     return cells
 
 
-def models(location: str, file: str) -> None:
-    graph = gr.Graph.open(location)
-    for model, rows in pd.read_parquet(file).groupby("model"):
-        answers = rows[["id", "label"]]
-        results = np.array([[replay(graph, answers, budget, seed) for seed in SEEDS] for budget in BUDGETS]).mean(1)
-        cells = [f"{accuracy:.3f}" for accuracy in results[:, 0]]
-        cells += [f"{results[:, 1].max():.3f}", *gains_with_labels(graph, answers)]
-        print(f"| `{model}` |", " | ".join(cells), "|", flush=True)
-
-
 def controls(out: str, *graphs: str) -> None:
     for location in graphs:
         graph = gr.Graph.open(location)
@@ -63,4 +50,4 @@ def controls(out: str, *graphs: str) -> None:
 
 
 if __name__ == "__main__":
-    {"models": models, "controls": controls}[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]
+    controls(*sys.argv[1:])

@@ -32,6 +32,11 @@ def round_around(asked: int, in_batches: bool) -> tuple[int, int]:
     return begins, ends
 
 
+def trust_needed(asked: int) -> float:
+    """For questions about doubtful nodes. Early on it is high, since one more random round then costs little."""
+    return max(0.5, 1 - asked / 1000)
+
+
 def pool_size(ends: int) -> int:
     """How many of the nodes in random order a round chooses from."""
     return max(_LEAST_POOL, _POOL_FOR_EACH * ends)

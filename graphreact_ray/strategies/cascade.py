@@ -17,7 +17,14 @@ from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, among, latest, s
 from graphreact_ray.runs.ledger import costs_by_node
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import ANNOTATIONS, METRICS, Store
-from graphreact_ray.selection.questions import RANDOM_START, affordable, pool_size, question_order, round_around
+from graphreact_ray.selection.questions import (
+    RANDOM_START,
+    affordable,
+    pool_size,
+    question_order,
+    round_around,
+    trust_needed,
+)
 from graphreact_ray.strategies.forecast import next_questions
 from graphreact_ray.strategies.labelling import by_doubt, label_all
 from graphreact_ray.students.learning import Learner
@@ -114,7 +121,7 @@ class _Rounds:
             return self.order
         if begins:
             judged = learner.panel(rows)[1].weigh().teachers
-            if not any(judged[each.name].trust > 0.5 for each in self.teachers if each.name in judged):
+            if not any(judged[each.name].trust > trust_needed(begins) for each in self.teachers if each.name in judged):
                 return self.order
         pool, rest = np.split(self.order[~np.isin(self.order, earlier)], [pool_size(ends)])
         return np.concatenate([by_doubt(learner, learner.fit(rows, uses_own_answers=False)[0], pool, rows), rest])

@@ -1,4 +1,4 @@
-"""The numbers that define the prior and the linear student. A run stores them, and resumes with its own.
+"""The numbers that define the prior, the students and the weighing of teachers. A run stores them, and resumes with its own.
 
 Each comment says what a number is for. docs/results.md says how the values were chosen.
 """
@@ -47,11 +47,14 @@ class SmoothingConstants(_Constants):
 class StudentConstants(_Constants):
     ridge: float = 1.0  # of a regression on unit vectors: a lone answer moves its own node half of the way
     prior_odds: float = 0.55  # against a teacher that is as predictable as the names' guess; a tie favours the teacher
+    unswayed_odds: float = 0.4  # added to the log-odds of a teacher whose class bias decides none of its answers
+    swayed_slope: float = 3.5  # and taken from them for the share that it does decide
+    sharpening: float = 1.3  # of each answer, which removing the bias flattens
     exponent: float = 2.0  # undoes the flattening of a ridge regression's probabilities
     floor: float = 0.5  # probability shared by all classes, so that a class with no answer stays possible
     components: int = 24  # in which clusters are sought; with many more, any labelling looks like clusters
     anchor: float = 2.0  # the weight of the mixture's log-probabilities against the clusters' log-likelihoods
-    cluster_rounds: int = 3  # few, as in the prior's self-training
+    cluster_rounds: int = 6  # more would drift from the anchor
     prior_inverse_temperature: float = 1.2  # the prior alone is less sure than it is right
     label_ridge: float = 0.5  # lower than `ridge`, since a known label has no noise to average out
     label_inertia: float = 6.0  # typical nodes that count as needing no correction, so one label cannot turn a class
@@ -64,35 +67,36 @@ class StudentConstants(_Constants):
 class WeighingConstants(_Constants):
     """For judging teachers. Evidence is in log-odds that a teacher knows better than the student."""
 
-    confirmed: float = 0.72
-    confirmed_excess: float = 8.0
-    confirmed_spread: float = 0.05
-    most_evidence: float = 4.0
-    informative: float = 0.2
-    usual_confidence: float = 0.8
-    confidence_slope: float = 25.0
-    verdict: float = 0.8
-    sure: float = 0.7
-    settled: float = 2.0
-    trusted: float = 0.92
-    untrusted: float = 0.05
-    least_weight: float = 0.1
-    umbrella: float = 0.16
-    umbrella_background: float = 0.015
-    umbrella_odds: float = -1.8
+    confirmed: float = 0.72  # of the neighbours' correction; between weak teachers' share and true labels'
+    confirmed_excess: float = 8.0  # over the number of answers; with few, any teacher confirms more
+    confirmed_spread: float = 0.05  # from graph to graph, which no number of answers removes
+    most_evidence: float = 4.0  # from edges, so that a few of people's labels can overturn it
+    informative: float = 0.2  # the correlation with being foretold from which a confidence is taken at its word
+    usual_confidence: float = 0.8  # weak models reach this mean too
+    confidence_slope: float = 25.0  # for a mean above that
+    swayed_slope: float = 35.0  # against the share of answers that its class bias decides
+    verdict: float = 0.8  # for each of people's labels that sides with it, or against it
+    settled: float = 2.0  # beyond these log-odds, either way, the run can tell who is right
+    trusted: float = 0.92  # how often a good teacher is right where the student differs
+    untrusted: float = 0.05  # and the weight of a poor one, whose answers the student has heard already
+    least_weight: float = 0.1  # of a poor teacher's answers in the student's training, beside a good one's
+    sure: float = 0.7  # an imitation of the teacher speaks for it from here on
+    umbrella: float = 0.16  # of the prior's confidence, less one answer; true labels take up to 0.12 for one class
+    umbrella_background: float = 0.015  # a class with a clean boundary is named less often among unlike nodes
+    umbrella_odds: float = -1.8  # that the teacher is right about a disputed class, before any person's label
 
 
 class NetworkConstants(_Constants):
-    fewest: int = 150
-    least_trust: float = 0.3
+    fewest: int = 150  # annotations; with fewer it is no better, and too few are held out to tell
+    least_trust: float = 0.5
     most_held_out: int = 2000
     hidden: int = 256
-    input_scale: float = 10.0
+    input_scale: float = 10.0  # brings a unit vector's entries near the size that the starting weights suit
     dropout: float = 0.4
     batch: int = 256
     epochs: int = 20
     fewest_steps: int = 100
-    most_steps: int = 2000
+    most_steps: int = 2000  # about ten seconds of one core
     learning_rate: float = 0.005
 
 

@@ -63,14 +63,5 @@ class CentredRidge(Ridge):
         self._leverage += 1 / len(features) if weights is None else weights[:, None] / weights.sum()
 
 
-def background_rates(answers: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """How often the teacher names each class among the half of the nodes that look least like it.
-
-    A teacher in doubt falls back on a few classes. `expected` must come from a model that did not see the answer.
-    """
-    unlike = expected <= np.median(expected, axis=0)
-    return np.asarray((answers * unlike).sum(0) / unlike.sum(0))
-
-
 def normalised(rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows / rows.sum(1, keepdims=True))

@@ -11,10 +11,11 @@ from scipy.special import expit, logit
 
 from graphreact_ray.labels.reliability import Reliability, Said, mixed, pooled
 from graphreact_ray.labels.space import LabelSpace, likeliest
+from graphreact_ray.students.bias import background_rates, swayed_share
 from graphreact_ray.students.constants import WeighingConstants
 from graphreact_ray.students.interface import Examples, Features, some_of
 from graphreact_ray.students.prior import Prior
-from graphreact_ray.students.regression import CentredRidge, background_rates, normalised
+from graphreact_ray.students.regression import CentredRidge, normalised
 
 _FEWEST_ANSWERS = 10  # Fewer show no pattern.
 _NEARLY_ALL = 0.9  # A teacher that names one class so often says nothing, and the student ignores it.
@@ -111,6 +112,7 @@ class Panel:
         expected = both[some.places]
         stated = _from_confidence(some.probabilities.max(1), likeliest(expected) == some.classes, constants)
         evidence = stated + _from_edges(named, own[some.places], smoothed[some.places], constants)
+        evidence -= constants.swayed_slope * swayed_share(some.probabilities)
         truth, rival = self.truth[answers.places], likeliest(both[answers.places])
         differs = (truth >= 0) & (rival != answers.classes)
         verdicts = differs * ((truth == answers.classes).astype(int) - (truth == rival))
@@ -139,7 +141,7 @@ class Panel:
         guessed = self.prior.shrunk(self.nodes.prior[answers.places])
         surplus = guessed.max(1) @ (self.space.one_hot(answers.classes) - self.space.one_hot(guessed.argmax(1)))
         is_vague = background + 1 / len(guessed) > self.constants.umbrella_background
-        found = is_vague & (surplus / len(guessed) > self.constants.umbrella) & (len(guessed) >= _FEWEST_ANSWERS)
+        found = is_vague & ((surplus + 1) / len(guessed) > self.constants.umbrella) & (len(guessed) >= _FEWEST_ANSWERS)
         found &= np.bincount(answers.classes, minlength=len(found)) < _NEARLY_ALL * len(guessed)
         return [number for number in np.flatnonzero(found).tolist() if number != self.space.other]
 

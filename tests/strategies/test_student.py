@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from graphreact_ray.students.bias import remove_class_bias
 from graphreact_ray.students.interface import Examples
-from graphreact_ray.students.linear.fitting import imitating, remove_class_bias
+from graphreact_ray.students.linear.fitting import imitating
 from graphreact_ray.students.regression import CentredRidge, Ridge, normalised
 from graphreact_ray.students.warnings import teacher_warnings
 from tests.strategies.worlds import CLASSES, CONSTANTS, World

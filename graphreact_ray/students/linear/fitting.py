@@ -7,12 +7,13 @@ has passed over the others. Those nodes must not move, so such labels count for 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, logit, softmax
 
+from graphreact_ray.students.bias import background_rates, remove_class_bias, swayed_share
 from graphreact_ray.students.constants import CascadeConstants, StudentConstants
 from graphreact_ray.students.interface import Examples, Features
 from graphreact_ray.students.linear.model import Blend, Taught, sharpened
-from graphreact_ray.students.regression import Affine, CentredRidge, Ridge, background_rates, discriminants, normalised
+from graphreact_ray.students.regression import Affine, CentredRidge, Ridge, discriminants, normalised
 
 _SINKHORN_STEPS = 10
 _INVERSE_TEMPERATURES = np.geomspace(0.2, 10, 41).tolist()
@@ -21,18 +22,20 @@ _EXPONENTS = (1.0, 1.25, 1.5, 2.0)
 
 
 def imitating(untaught: Taught, sample: Features, answers: Examples, constants: CascadeConstants) -> Taught:
-    """`sample` stands for the whole graph, in random order. `answers` have had their class bias removed."""
+    """`sample` stands for the whole graph, in random order."""
     if not len(answers.nodes):
         return untaught
+    swayed = swayed_share(answers.probabilities)
+    answers = unbiased(answers)
     ridge = CentredRidge(answers.nodes.vectors, constants.student.ridge, answers.weights)
     weight = _teacher_weight(ridge, answers, constants.student.prior_odds)
+    weight = float(expit(logit(weight) + constants.student.unswayed_odds - constants.student.swayed_slope * swayed))
     if not weight:
         return untaught
     # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
     class_sizes = sample.prior.sum(0) + 1
-    imitation, left_out = _imitate(
-        ridge, normalised(answers.probabilities * class_sizes ** (1 - weight)), answers.weights
-    )
+    targets = normalised(answers.probabilities**constants.student.sharpening * class_sizes ** (1 - weight))
+    imitation, left_out = _imitate(ridge, targets, answers.weights)
     taught = replace(untaught, teacher_weight=weight, imitation=imitation)
     taught = replace(taught, clusters=_clusters(taught, sample, constants))
 
@@ -40,6 +43,10 @@ def imitating(untaught: Taught, sample: Features, answers: Examples, constants: 
     foretold = (taught.mixture(left_out, answers.nodes.prior).argmax(1) == answers.classes).mean()
     prior_confidence = untaught.probabilities(sample).max(1).mean()
     return _with_confidence(taught, sample, prior_confidence + weight * max(0, foretold - prior_confidence))
+
+
+def unbiased(answers: Examples) -> Examples:
+    return replace(answers, probabilities=remove_class_bias(answers.probabilities))
 
 
 def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -> float:
@@ -97,13 +104,6 @@ def _with_confidence(taught: Taught, sample: Features, mean_confidence: float) -
     scores = taught.scores(sample)[:_CALIBRATION_NODES]
     options = [replace(taught, inverse_temperature=value) for value in _INVERSE_TEMPERATURES]
     return min(options, key=lambda option: abs(option.from_scores(scores).max(1).mean() - mean_confidence))
-
-
-def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:
-    """Divide by each class's mean probability, as batch calibration does. It leaves a certain answer as it is."""
-    classes = probabilities.shape[1]
-    means = (probabilities.sum(0) + 1) / (len(probabilities) + classes)
-    return normalised(probabilities / means)
 
 
 def predictability(ridge: CentredRidge, classes: np.ndarray) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.students.interface import Examples, Features, Student, TrainingSet, some_of
-from graphreact_ray.students.linear.fitting import corrected, imitating, remove_class_bias
+from graphreact_ray.students.linear.fitting import corrected, imitating, unbiased
 from graphreact_ray.students.linear.model import Blend, OtherDetector, Taught, without_class
 from graphreact_ray.students.linear.other import fit_detector, untaught_detector
 from graphreact_ray.students.network import Network
@@ -21,7 +21,7 @@ class LinearStudent(Student):
         untaught = Taught(self._prior, constants.student, constants.student.prior_inverse_temperature)
         self.blend = Blend(untaught, untaught)
         if len(data.answers.nodes):
-            taught = imitating(untaught, data.read_sample(), _unbiased(data.answers, data.other), constants)
+            taught = imitating(untaught, data.read_sample(), with_a_class(data.answers, data.other), constants)
             self.blend = Blend(untaught, taught)
         if data.other is not None:
             detector = untaught_detector(self._prior, data.read_sample(), data.other, constants.other)
@@ -34,7 +34,7 @@ class LinearStudent(Student):
         blend = Blend(self.blend.untaught, self.blend.taught, self.blend.network, self.blend.network_share)
         labels = with_a_class(data.labels, data.other)
         if len(labels.nodes):
-            answers = _unbiased(data.answers, data.other)
+            answers = unbiased(with_a_class(data.answers, data.other))
             blend = corrected(blend, data.read_sample(), answers, labels, self._constants.student)
         if detector:
             answers = data.answers.take(some_of(len(data.answers.nodes)))
@@ -71,11 +71,6 @@ def _flattened(weights: Any, prefix: str) -> dict[str, Any]:
         if value is not None and name not in ("prior", "constants"):
             values |= _flattened(value, f"{prefix}{name}.") if is_dataclass(value) else {f"{prefix}{name}": value}
     return values
-
-
-def _unbiased(answers: Examples, other: int | None) -> Examples:
-    answers = with_a_class(answers, other)
-    return replace(answers, probabilities=remove_class_bias(answers.probabilities))
 
 
 def with_a_class(examples: Examples, other: int | None) -> Examples:

@@ -1,0 +1,30 @@
+"""A teacher's liking for some classes, whatever the node."""
+
+import numpy as np
+
+from graphreact_ray.students.regression import normalised
+
+
+def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:
+    """Divide by each class's mean probability, as batch calibration does.
+
+    What all classes have alike says nothing of any, and stays. So does an answer that only states a confidence.
+    """
+    floor = probabilities.min(1, keepdims=True)
+    above = probabilities - floor + np.float32(1e-12)
+    means = (normalised(above).sum(0) + 1) / (len(above) + above.shape[1])
+    return np.asarray(floor + above.sum(1, keepdims=True) * normalised(above / means))
+
+
+def swayed_share(probabilities: np.ndarray) -> float:
+    """Of the answers that name another class once the bias is removed. A weak model has many."""
+    return float((remove_class_bias(probabilities).argmax(1) != probabilities.argmax(1)).mean())
+
+
+def background_rates(answers: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """How often the teacher names each class among the half of the nodes that look least like it.
+
+    A teacher in doubt falls back on a few classes. `expected` must come from a model that did not see the answer.
+    """
+    unlike = expected <= np.median(expected, axis=0)
+    return np.asarray((answers * unlike).sum(0) / unlike.sum(0))
