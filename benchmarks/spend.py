@@ -28,7 +28,7 @@ CURVES = [
     ("wikispeedia", "strong", (0, 500)),
     ("arxiv2023", "strong", (0, 1000)),
 ]
-MODELS = {"cora": (200, 2000), "citeseer": (20, 50, 200, 1000, 3000)}
+MODELS = {"cora": (200, 2000), "citeseer": (20, 50, 200, 3000)}
 SEEDS = range(3)
 
 
@@ -63,9 +63,17 @@ def curve(name: str, teacher: str, graph: gr.Graph, answers: pd.DataFrame, budge
             print("|", " | ".join(cells + [""] * (9 - len(cells))), "|", flush=True)
 
 
+def reviewed(graph: gr.Graph, folder: str, answers: pd.DataFrame, seed: int) -> float:
+    """After 200 answers and one review. True labels stand in for the person."""
+    run = replayed(graph, f"{folder}/reviewed", answers, 200, seed)
+    gr.review(run, f"{folder}/review.csv")
+    ids = pd.read_csv(f"{folder}/review.csv", encoding="utf-8-sig")["ref"].str.removeprefix("review:")
+    gr.learn(run, true_table(graph).astype(str).set_index("id")["label"][ids].to_dict())
+    return float(run.metrics["accuracy"])
+
+
 def models(name: str, graph: gr.Graph, table: pd.DataFrame) -> None:
-    """Means over seeds. The last column is after one review at 200 answers, with true labels for the person's."""
-    truth = true_table(graph).set_index("id")["label"]
+    """Means over seeds."""
     for model, answers in table.groupby("model"):
         found = []
         for seed in SEEDS:
@@ -77,13 +85,9 @@ def models(name: str, graph: gr.Graph, table: pd.DataFrame) -> None:
                     worst = max(worst, calibration_error(run, graph))
                 estimated = run.metrics["teachers"][0]["accuracy"]
                 row += [worst, answered_rightly(run, graph).mean(), estimated]
-                run = replayed(graph, f"{folder}/reviewed", answers[["id", "label"]], 200, seed)
-                gr.review(run, f"{folder}/review.csv")
-                ids = pd.read_csv(f"{folder}/review.csv", dtype=str, encoding="utf-8-sig")["ref"].str.removeprefix(
-                    "review:"
+                found.append(
+                    row + ([reviewed(graph, folder, answers[["id", "label"]], seed)] if name == "citeseer" else [])
                 )
-                gr.learn(run, truth.set_axis(truth.index.astype(str))[ids].to_dict())
-                found.append([*row, run.metrics["accuracy"]])
         print(f"| `{name}` | `{model}` |", " | ".join(f"{cell:.3f}" for cell in np.mean(found, 0)), "|", flush=True)
 
 

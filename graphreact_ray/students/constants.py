@@ -47,13 +47,13 @@ class SmoothingConstants(_Constants):
 class StudentConstants(_Constants):
     ridge: float = 1.0  # of a regression on unit vectors: a lone answer moves its own node half of the way
     prior_odds: float = 0.55  # against a teacher that is as predictable as the names' guess; a tie favours the teacher
-    unswayed_odds: float = 0.4  # added to the log-odds of a teacher whose class bias decides none of its answers
+    unswayed_odds: float = 0.3  # added to the log-odds of a teacher whose class bias decides none of its answers
     swayed_slope: float = 3.5  # and taken from them for the share that it does decide
     sharpening: float = 1.3  # of each answer, which removing the bias flattens
     exponent: float = 2.0  # undoes the flattening of a ridge regression's probabilities
     floor: float = 0.5  # probability shared by all classes, so that a class with no answer stays possible
     components: int = 24  # in which clusters are sought; with many more, any labelling looks like clusters
-    anchor: float = 2.0  # the weight of the mixture's log-probabilities against the clusters' log-likelihoods
+    anchor: float = 1.5  # the weight of the mixture's log-probabilities against the clusters' log-likelihoods
     cluster_rounds: int = 6  # more would drift from the anchor
     prior_inverse_temperature: float = 1.2  # the prior alone is less sure than it is right
     label_ridge: float = 0.5  # lower than `ridge`, since a known label has no noise to average out

@@ -55,7 +55,11 @@ class GrowingStudent(LinearStudent):
         held, seen = np.split(order, [min(count // 4, self._constants.network.most_held_out)])
         linear = LinearStudent(self._prior, self._constants)
         by_person = seen >= count - labels
-        linear.fit(TrainingSet(examples.take(seen[~by_person]), examples.take(seen[by_person]), data.read_sample))
+        linear.fit(
+            TrainingSet(
+                examples.take(seen[~by_person]), examples.take(seen[by_person]), data.read_sample, trust=data.trust
+            )
+        )
         unseen = examples.take(held)
         places = np.arange(len(held)), unseen.classes
         base = linear.probabilities(unseen.nodes)[places]

@@ -21,8 +21,13 @@ _CALIBRATION_NODES = 2000
 _EXPONENTS = (1.0, 1.25, 1.5, 2.0)
 
 
-def imitating(untaught: Taught, sample: Features, answers: Examples, constants: CascadeConstants) -> Taught:
-    """`sample` stands for the whole graph, in random order."""
+def imitating(
+    untaught: Taught, sample: Features, answers: Examples, trust: float, constants: CascadeConstants
+) -> Taught:
+    """`sample` stands for the whole graph, in random order.
+
+    A node's own vector counts as far as the teacher is trusted, since the wording is what sways a poor one.
+    """
     if not len(answers.nodes):
         return untaught
     swayed = swayed_share(answers.probabilities)
@@ -35,7 +40,11 @@ def imitating(untaught: Taught, sample: Features, answers: Examples, constants: 
     # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
     class_sizes = sample.prior.sum(0) + 1
     targets = normalised(answers.probabilities**constants.student.sharpening * class_sizes ** (1 - weight))
+    scale = np.repeat([1, trust], answers.nodes.vectors.shape[1] // 2).astype(np.float32)
+    scale /= np.sqrt((scale**2).mean())
+    ridge = CentredRidge(answers.nodes.vectors * scale, constants.student.ridge, answers.weights)
     imitation, left_out = _imitate(ridge, targets, answers.weights)
+    imitation = replace(imitation, weights=scale[:, None] * imitation.weights)
     taught = replace(untaught, teacher_weight=weight, imitation=imitation)
     taught = replace(taught, clusters=_clusters(taught, sample, constants))
 

@@ -21,7 +21,9 @@ class LinearStudent(Student):
         untaught = Taught(self._prior, constants.student, constants.student.prior_inverse_temperature)
         self.blend = Blend(untaught, untaught)
         if len(data.answers.nodes):
-            taught = imitating(untaught, data.read_sample(), with_a_class(data.answers, data.other), constants)
+            taught = imitating(
+                untaught, data.read_sample(), with_a_class(data.answers, data.other), data.trust, constants
+            )
             self.blend = Blend(untaught, taught)
         if data.other is not None:
             detector = untaught_detector(self._prior, data.read_sample(), data.other, constants.other)
