@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from graphreact_ray.students.regression import normalised
-
 
 def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:
     """Divide by each class's mean probability, as batch calibration does.
@@ -11,9 +9,11 @@ def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:
     What all classes have alike says nothing of any, and stays. So does an answer that only states a confidence.
     """
     floor = probabilities.min(1, keepdims=True)
-    above = probabilities - floor + np.float32(1e-12)
-    means = (normalised(above).sum(0) + 1) / (len(above) + above.shape[1])
-    return np.asarray(floor + above.sum(1, keepdims=True) * normalised(above / means))
+    above = probabilities - floor
+    mass = above.sum(1, keepdims=True)
+    means = ((above / np.maximum(mass, 1e-30)).sum(0) + 1) / (len(above) + above.shape[1])
+    scaled = above / means
+    return np.asarray(floor + mass * (scaled / np.maximum(scaled.sum(1, keepdims=True), 1e-30)))
 
 
 def swayed_share(probabilities: np.ndarray) -> float:

@@ -95,7 +95,7 @@ def test_a_doubtful_answer_leans_to_the_class_that_the_prior_finds_larger():
     untaught = world.student().blend.untaught
     skewed = replace(world.nodes, prior=normalised(world.nodes.prior * [9, 1, 1, 1, 1, 1]))
     even, leaning = (
-        (imitating(untaught, sample, doubtful, CONSTANTS).imitation(world.nodes.vectors).argmax(1) == 0).mean()
+        (imitating(untaught, sample, doubtful, 0, CONSTANTS).imitation(world.nodes.vectors).argmax(1) == 0).mean()
         for sample in (world.nodes, skewed)
     )
     assert leaning > even + 0.02
