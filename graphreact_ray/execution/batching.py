@@ -10,24 +10,23 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from graphreact_ray.errors import RunError
+from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.purse import OutOfTokens, Payer, Purse, amount_of, spent_so_far
 from graphreact_ray.execution.results import NodeResult, commit_results, context_of, follow
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
+from graphreact_ray.llm.batches import SEND, BatchEndpoint, is_worth_keeping
 from graphreact_ray.llm.completion import Completion
+from graphreact_ray.llm.openai_engine import OpenAIEngine
 from graphreact_ray.llm.protocol import FRAME_TOKENS, Reply
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.trajectory import Trajectory
-from graphreact_ray.runs.store import Members
+from graphreact_ray.runs.store import TICKET, Members
 from graphreact_ray.runtime.coroutines import block_on
-
-if TYPE_CHECKING:
-    from graphreact_ray.llm.batches import BatchEndpoint
 
 _JOURNAL = "batches"
 
@@ -41,16 +40,22 @@ def ask_in_batches(job: Job, members: Members, served: ServedGraph, guard: Calla
         if is_over.is_set():
             raise RunError("The job was interrupted.")
 
+    folder = job.parts.folder
     try:
-        return block_on(_ask(job, members, served, check))
+        is_stopped = block_on(_ask(job, members, served, check))
+    except GraphReActError:
+        if not is_worth_keeping(folder / _JOURNAL):  # The run is then free to be asked in another way.
+            folder.delete(_JOURNAL)
+            folder.delete(TICKET)
+        raise
     finally:
         is_over.set()
+    if is_stopped:
+        folder.delete(TICKET)
+    return is_stopped
 
 
 async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[[], None]) -> bool:
-    from graphreact_ray.llm.batches import SEND, BatchEndpoint  # The client takes a second to import.
-    from graphreact_ray.llm.openai_engine import OpenAIEngine
-
     config = job.plan.config
     endpoint = BatchEndpoint(config.llm, job.parts.folder / _JOURNAL, guard)
     await endpoint.recover()
@@ -89,7 +94,7 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
 class _Sender:
     """For one trajectory."""
 
-    endpoint: "BatchEndpoint"
+    endpoint: BatchEndpoint
     name: str
     payer: Payer | None
     replies: int = 0

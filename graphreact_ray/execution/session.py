@@ -11,7 +11,6 @@ import numpy as np
 
 from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
 from graphreact_ray.errors import BudgetSpent, InputError
-from graphreact_ray.execution.batching import ask_in_batches
 from graphreact_ray.execution.job import Backlog, Job
 from graphreact_ray.execution.pool import EnginePool, drain
 from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
@@ -107,9 +106,8 @@ class Session:
         policy = plan.config.policy
         if policy.name != CASCADE or policy.teacher:
             return plan
-        name = (began_with and began_with.policy.teacher) or (
-            "graphreact" if plan.chats and not plan.checkpoint else "direct"
-        )
+        default = "graphreact" if plan.chats and not plan.checkpoint else "direct"
+        name = began_with.policy.followed if began_with else default
         config = plan.config.replace(policy=policy.replace(teacher=name))
         return replace(plan, policy=POLICIES.find(name, "policy.teacher"), config=config)
 
@@ -137,9 +135,11 @@ class Session:
         """Give each node an annotation of the job's round."""
         config = job.plan.config
         total = sum(map(len, members.values()))
+        is_stopped = not job.in_batches and is_exhausted(job.run, config)
         while unfinished := job.parts.lacking(members, job.round):  # The stored parts have the last word.
             backlog = Backlog(unfinished, config.run)
-            if is_exhausted(job.run, config):
+            if is_stopped:
+                note_exhausted(job.run, config)
                 caps = {"policy.token_budget": config.policy.token_budget, "policy.max_cost": config.policy.max_cost}
                 named = " or ".join(f"{key}={cap}" for key, cap in caps.items() if cap is not None)
                 raise BudgetSpent(
@@ -147,11 +147,13 @@ class Session:
                     "The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
                 )
             if job.in_batches:
+                from graphreact_ray.execution.batching import (
+                    ask_in_batches,  # OpenAI's client takes a second to import.
+                )
+
                 is_stopped = ask_in_batches(job, unfinished, self.serve(job.plan, job.run), self.guard)
             else:
                 is_stopped = self._drain(job, backlog, total)
-            if is_stopped:
-                note_exhausted(job.run, config)
 
     def _drain(self, job: Job, backlog: Backlog, total: int) -> bool:
         """Returns whether a cap stopped it."""

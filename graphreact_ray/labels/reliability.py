@@ -20,6 +20,7 @@ class Reliability(BaseModel):
     disputed: list[str] = []  # classes that it may be using as an umbrella, until a person settles it
     is_settled: bool = True  # whether the evidence tells who is right where it and the student differ
     accuracy: float | None = None
+    differing: int = 0  # answers that are not the student's labels
     gain: float = 0.0  # in the student's accuracy, from doubling its answers
 
 

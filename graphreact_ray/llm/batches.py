@@ -39,9 +39,8 @@ class BatchEndpoint(Endpoint):
 
     async def recover(self) -> None:
         """Wait for what an earlier job submitted. Its errors cost nothing, so those requests will be sent again."""
-        for name in self._journal.names():
-            if name.endswith(".json"):
-                await self._collect(name)
+        for name in _entries(self._journal):
+            await self._collect(name)
 
     async def reply_to(self, key: str, body: dict[str, Any]) -> str:
         """A request that expired, or that met a passing fault, joins the next batch."""
@@ -137,6 +136,15 @@ class BatchEndpoint(Endpoint):
                 f"The Batch API of {self._client.base_url} failed: {self.without_key(str(error))[:400]} Check the key, "
                 "and that the endpoint has that API. The same command resumes, and collects what was submitted."
             ) from None
+
+
+def is_worth_keeping(journal: Folder) -> bool:
+    """Whether it has a reply, or a batch that may bring some."""
+    return any(journal.read_json(name).get("replies", True) for name in _entries(journal))
+
+
+def _entries(journal: Folder) -> list[str]:
+    return [name for name in journal.names() if name.endswith(".json")]
 
 
 def _read_results(text: str) -> tuple[dict[str, str], dict[str, Any]]:

@@ -66,21 +66,10 @@ class Learner:
         nodes, panel = self.panel(answers)
         weighed = panel.as_they_stand() if uses_own_answers else panel.weigh()
         graph = self.compute.graph.manifest
-        prior = self.features.prior
-        taught = weighed.examples
+        prior, taught = self.features.prior, weighed.examples
         name = self.store.manifest.identity["policy.student"]
         student = STUDENTS.find(name, "policy.student")(prior, self._constants)
         student.fit(TrainingSet(taught, self._labels(uses_own_answers), self.sample, self.space.other, weighed.trust))
-        said = np.concatenate([np.zeros(0, int), *(each.classes for each in panel.answers.values())])
-        places = np.concatenate([np.zeros(0, int), *(each.places for each in panel.answers.values())])
-        is_named = said != self.space.other
-        self.summary["llm_trust"] = student.trust if is_named.any() else None
-        weight = None if weighed.trust > 0.5 else student.trust  # The answers of a trusted teacher count by themselves.
-        self.summary["warnings"] = [
-            *prior_warnings(graph, prior, self.store.descriptions()),
-            *teacher_warnings(graph, said[is_named], likeliest(taught.nodes.prior)[places[is_named]], weight),
-            *other_warnings(self.space, len(self.people.teaching)),
-        ]
         manifest = StudentManifest(
             student=name,
             classes=self._classes,
@@ -90,16 +79,22 @@ class Learner:
             uses_own_answers=uses_own_answers,
             constants=self._constants,
         )
+        fitted = Fitted(manifest, prior, student)
+        if weighed.teachers:
+            manifest.teachers = panel.with_accuracies(
+                weighed.teachers, fitted.probabilities(taught.nodes, self.space.classes)
+            )
+        said, expected = panel.beside_the_prior()
+        self.summary["llm_trust"] = student.trust if len(said) else None
+        self.summary["warnings"] = [
+            *prior_warnings(graph, prior, self.store.descriptions()),
+            # The answers of a trusted teacher count by themselves, whatever its weight in the student.
+            *teacher_warnings(graph, said, expected, None if weighed.trust > 0.5 else student.trust),
+            *dispute_warnings(manifest.teachers, len(self.nodes)),
+            *other_warnings(self.space, len(self.people.teaching)),
+        ]
         some = some_of(len(nodes))
         memory = remember(self.features, nodes[some], taught.probabilities[some], by_person=False)
-        fitted = Fitted(manifest, prior, student)
-        if len(nodes) and not uses_own_answers:
-            guesses = fitted.probabilities(taught.nodes, self.space.classes)
-            manifest.teachers = panel.with_accuracies(weighed.teachers, guesses)
-            overruled = {
-                by: (likeliest(guesses)[said.places] != said.classes).sum() for by, said in panel.answers.items()
-            }
-            self.summary["warnings"] += dispute_warnings(manifest.teachers, overruled, len(self.nodes))
         return fitted, self._with_people(memory)
 
     def panel(self, answers: pa.Table) -> tuple[np.ndarray, Panel]:

@@ -57,8 +57,7 @@ def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, we
     return warnings
 
 
-def dispute_warnings(teachers: Mapping[str, Reliability], differing: Mapping[str, int], nodes: int) -> list[str]:
-    """`differing` counts each teacher's answers that are not the student's labels."""
+def dispute_warnings(teachers: Mapping[str, Reliability], nodes: int) -> list[str]:
     remedy = "The run cannot tell who is right. The next `graphreact review` begins with the nodes that settle it."
     warnings = []
     for by, teacher in teachers.items():
@@ -67,8 +66,10 @@ def dispute_warnings(teachers: Mapping[str, Reliability], differing: Mapping[str
                 f"{by} and the prior disagree: it answers {name!r} for many nodes that the class names put elsewhere. "
                 f"That class may be an umbrella for others, so those answers count for little. {remedy}"
             )
-        if not (teacher.disputed or teacher.is_settled) and differing[by] >= max(_FEWEST_ANSWERS, _AT_STAKE * nodes):
-            warnings.append(f"{by} and the student disagree on {differing[by]:,} answered nodes. {remedy}")
+        if not (teacher.disputed or teacher.is_settled) and teacher.differing >= max(
+            _FEWEST_ANSWERS, _AT_STAKE * nodes
+        ):
+            warnings.append(f"{by} and the student disagree on {teacher.differing:,} answered nodes. {remedy}")
     return warnings
 
 

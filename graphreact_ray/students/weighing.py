@@ -82,8 +82,21 @@ class Panel:
             for by, answers in self.answers.items()
         ]
         final = np.where(self.truth[:, None] >= 0, self.space.one_hot(self.truth), mixed(student, said))
-        found = {by: float(final[answers.places, answers.classes].mean()) for by, answers in self.answers.items()}
-        return {by: teacher.model_copy(update={"accuracy": found[by]}) for by, teacher in teachers.items()}
+        return {
+            by: teachers[by].model_copy(
+                update={
+                    "accuracy": float(final[each.places, each.classes].mean()),
+                    "differing": int((likeliest(student[each.places]) != each.classes).sum()),
+                }
+            )
+            for by, each in self.answers.items()
+        }
+
+    def beside_the_prior(self) -> np.ndarray:
+        """Two rows: every answer that names a class, and the prior's class for its node."""
+        pairs = [np.stack([each.classes, likeliest(self.nodes.prior[each.places])]) for each in self.answers.values()]
+        both = np.hstack([np.zeros((2, 0), int), *pairs])
+        return both[:, both[0] != self.space.other]
 
     def _left_out(self) -> list[np.ndarray]:
         """What the other nodes' answers foretell for each: from its own vector, its smoothed one, and both."""

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import RECORDED
-from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import HAS_LABEL, IS_MODEL, among, latest, tabulate
 from graphreact_ray.labels.space import LabelSpace
@@ -54,12 +53,8 @@ class Asking:
         return Questions(self.graph, self.space, self.parts, self.parts.split(nodes, self.selected), turn, upcoming)
 
     def _collect(self, teacher: Teacher, questions: Questions, ticket: Any) -> None:
-        try:
-            for answers in teacher.collect(questions, ticket):
-                self._commit(teacher, answers.filter(among(questions.nodes)), questions.round)
-        except BudgetSpent:  # Nothing is on its way.
-            self.parts.folder.delete(TICKET)
-            raise
+        for answers in teacher.collect(questions, ticket):
+            self._commit(teacher, answers.filter(among(questions.nodes)), questions.round)
         for nodes in self.parts.lacking(questions.members, questions.round).values():
             self._commit(teacher, questions.answered(np.zeros((len(nodes), len(self.space))), nodes), questions.round)
         if ticket is not None:

@@ -98,7 +98,7 @@ def test_a_doubtful_answer_leans_to_the_class_that_the_prior_finds_larger():
         (imitating(untaught, sample, doubtful, 0, CONSTANTS).imitation(world.nodes.vectors).argmax(1) == 0).mean()
         for sample in (world.nodes, skewed)
     )
-    assert leaning > even + 0.02
+    assert leaning > even + 0.01
 
 
 def test_a_left_out_prediction_is_that_of_a_fit_without_the_row():

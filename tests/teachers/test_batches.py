@@ -59,3 +59,11 @@ def test_a_killed_job_collects_its_batch_even_at_the_cap(cluster, colours, provi
     provider.is_slow = False
     run = gr.run(colours, tmp_path, settings, {"policy.max_cost": provider.bill})
     assert (run.metrics["failed"], len(provider.prompts), len(provider.batches)) == (0, 20, 1)
+
+
+@pytest.mark.slow
+def test_a_batch_that_bought_nothing_does_not_bind_the_run(run, provider):
+    provider.fates = [(0, "failed")]
+    with pytest.raises(RunError, match="ended as failed"):
+        run("llm.model=typo")
+    assert (run("llm.batch=false").metrics["cascade"]["answered"], len(provider.batches)) == (30, 1)
