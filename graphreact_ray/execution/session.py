@@ -106,7 +106,8 @@ class Session:
         policy = plan.config.policy
         if policy.name != CASCADE or policy.teacher:
             return plan
-        default = "graphreact" if plan.chats and not plan.checkpoint else "direct"
+        is_small = self.llm.backend == "transformers" and not (self.has_custom_engine and plan.chats)
+        default = "direct" if is_small or plan.checkpoint else "graphreact"
         name = began_with.policy.followed if began_with else default
         config = plan.config.replace(policy=policy.replace(teacher=name))
         return replace(plan, policy=POLICIES.find(name, "policy.teacher"), config=config)
