@@ -49,6 +49,7 @@ class StudentConstants(_Constants):
     prior_odds: float = 0.55  # against a teacher that is as predictable as the names' guess; a tie favours the teacher
     unswayed_odds: float = 0.3  # added to the log-odds of a teacher whose class bias decides none of its answers
     swayed_slope: float = 3.5  # and taken from them for the share that it does decide
+    even_answers: float = 30.0  # with fewer, a teacher never outweighs the prior: their pattern may be chance
     sharpening: float = 1.3  # of each answer, which removing the bias flattens
     exponent: float = 2.0  # undoes the flattening of a ridge regression's probabilities
     floor: float = 0.5  # probability shared by all classes, so that a class with no answer stays possible
@@ -81,8 +82,8 @@ class WeighingConstants(_Constants):
     untrusted: float = 0.05  # and the weight of a poor one, whose answers the student has heard already
     least_weight: float = 0.1  # of a poor teacher's answers in the student's training, beside a good one's
     sure: float = 0.7  # an imitation of the teacher speaks for it from here on
-    umbrella: float = 0.16  # of the prior's confidence, less one answer; true labels take up to 0.12 for one class
-    umbrella_background: float = 0.015  # a class with a clean boundary is named less often among unlike nodes
+    umbrella: float = 0.16  # of the prior's confidence for one class; true labels take up to 0.12
+    clean: float = 0.9  # the overlap of a class's answers with their leave-one-out predictions, if it is no umbrella
     umbrella_odds: float = -1.8  # that the teacher is right about a disputed class, before any person's label
 
 

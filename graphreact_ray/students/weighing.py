@@ -137,7 +137,7 @@ class Panel:
         imitated = self._imitated(some, named)
         right *= self._spared(named, expected, imitated)
         corrected, disputed = answers.probabilities, []
-        for umbrella in self._umbrellas(some, background):
+        for umbrella in self._umbrellas(some, expected):
             kept = float(
                 expit(constants.umbrella_odds + stated + constants.verdict * self._verdicts(imitated, umbrella))
             )
@@ -149,13 +149,14 @@ class Panel:
         gain = trust * self._gain(some, named)
         return Reliability(trust=trust, odds=odds, disputed=disputed, is_settled=is_settled, gain=gain), corrected
 
-    def _umbrellas(self, answers: Answers, background: np.ndarray) -> list[int]:
-        """Classes that swallow many nodes that the prior is sure of, and that are named even far from their own."""
+    def _umbrellas(self, answers: Answers, expected: np.ndarray) -> list[int]:
+        """Classes that swallow many nodes that the prior is sure of, and whose own boundary is not a clean one."""
         guessed = self.prior.shrunk(self.nodes.prior[answers.places])
-        surplus = guessed.max(1) @ (self.space.one_hot(answers.classes) - self.space.one_hot(guessed.argmax(1)))
-        is_vague = background + 1 / len(guessed) > self.constants.umbrella_background
-        found = is_vague & ((surplus + 1) / len(guessed) > self.constants.umbrella) & (len(guessed) >= _FEWEST_ANSWERS)
-        found &= np.bincount(answers.classes, minlength=len(found)) < _NEARLY_ALL * len(guessed)
+        named, foretold = self.space.one_hot(answers.classes), self.space.one_hot(likeliest(expected))
+        surplus = guessed.max(1) @ (named - self.space.one_hot(guessed.argmax(1)))
+        overlap = (named * foretold).sum(0) / (np.maximum(named, foretold).sum(0) + 2)
+        found = ((surplus + 1.5) / len(named) > self.constants.umbrella) & (overlap < self.constants.clean)
+        found &= (named.mean(0) < _NEARLY_ALL) & (len(named) >= _FEWEST_ANSWERS)
         return [number for number in np.flatnonzero(found).tolist() if number != self.space.other]
 
     def _imitated(self, answers: Answers, named: np.ndarray) -> np.ndarray:
@@ -221,7 +222,8 @@ def _from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, consta
         * (confirmed - constants.confirmed - constants.confirmed_excess / len(named))
         / np.hypot(error, constants.confirmed_spread)
     )
-    return float(np.clip(evidence, -constants.most_evidence, constants.most_evidence))
+    most = constants.most_evidence * min(1, len(named) / 100)  # The error of a few answers is itself unsure.
+    return float(np.clip(evidence, -most, most))
 
 
 def _from_confidence(confidence: np.ndarray, is_foretold: np.ndarray, constants: WeighingConstants) -> float:

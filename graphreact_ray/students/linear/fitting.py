@@ -35,6 +35,7 @@ def imitating(
     ridge = CentredRidge(answers.nodes.vectors, constants.student.ridge, answers.weights)
     weight = _teacher_weight(ridge, answers, constants.student.prior_odds)
     weight = float(expit(logit(weight) + constants.student.unswayed_odds - constants.student.swayed_slope * swayed))
+    weight = min(weight, len(answers.nodes) / (len(answers.nodes) + constants.student.even_answers))
     if not weight:
         return untaught
     # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
