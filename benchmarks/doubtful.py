@@ -22,7 +22,7 @@ from graphreact_ray.storage import Folder
 
 NODES = 100
 LABELS = 100
-PAPER_NODES = 15
+PAPER_NODES = 10
 
 
 def answers(session: Session, graph: gr.Graph, out: str, *settings: object) -> tuple[pd.DataFrame, pd.DataFrame]:

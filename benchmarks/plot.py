@@ -14,21 +14,25 @@ def section(title: str) -> str:
     return (DOCS / "results.md").read_text().split(f"## {title}\n")[1].split("\n#")[0]
 
 
-def accuracy_against_answers() -> None:
-    panels = [
-        ("Strong teachers", "cora, with five recorded models", (0, 50, 200, 1000, 2000)),
-        ("Fewer answers, bad teachers and known labels", "seven graphs, with flan-t5-large", (0, 50, 100, 200)),
-    ]
-    figure = Figure((10, 3.8), layout="constrained")
-    for axes, (heading, title, budgets) in zip(figure.subplots(1, 2), panels, strict=True):
-        rows = re.findall(r"^\| `([\w.-]+)` \| (.*)", section(heading), re.MULTILINE)
-        for (name, cells), marker in zip(rows, MARKERS, strict=False):
-            accuracies = [float(cell) for cell in cells.split(" | ")[: len(budgets)]]
-            axes.plot([f"{budget:,}" for budget in budgets], accuracies, marker=marker, label=name)
-        axes.set(title=title, xlabel="answers", ylabel="accuracy")
+def accuracy_against_spend() -> None:
+    rows = [line.strip("| ").split(" | ") for line in section("Accuracy against spend").split("\n")]
+    panels = [("debian", "strong", 2000), ("products_sample", "strong", 959), ("wordnet", "true labels", 117_659)]
+    figure = Figure((10, 3.3), layout="constrained")
+    for axes, (name, teacher, nodes) in zip(figure.subplots(1, 3, sharey=True), panels, strict=True):
+        free, *paid = (row for row in rows if row[:2] == [f"`{name}`", teacher])
+        answers = [int(row[2].replace(",", "")) for row in paid]
+        axes.plot(answers, [float(row[3].split()[0]) for row in paid], "C0o-", label="cascade")
+        axes.plot(answers, [float(row[5]) for row in paid], "C1x--", label="scikit-learn, same answers")
+        every_node = float(paid[-1][3].split()[0] if answers[-1] == nodes else paid[-1][6])
+        axes.plot(nodes, every_node, "C2*", markersize=14, label="asking about every node")
+        axes.axhline(float(free[3].split()[0]), color="grey", linestyle=":", label="no LLM")
+        who = "a strong model's answers" if teacher == "strong" else teacher
+        axes.set(title=f"{name}: {who}", xscale="log", xlabel=f"questions, of {nodes:,} nodes")
+        axes.title.set_fontsize("medium")
         axes.grid(alpha=0.3)
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
-    figure.savefig(DOCS / "accuracy-answers.png", dpi=110)
+    figure.axes[0].set_ylabel("accuracy")
+    figure.axes[0].legend(loc="lower right", fontsize="small")
+    figure.savefig(DOCS / "accuracy-spend.png", dpi=100)
 
 
 def accuracy_against_tokens() -> None:
@@ -50,5 +54,5 @@ def accuracy_against_tokens() -> None:
 
 
 if __name__ == "__main__":
-    accuracy_against_answers()
+    accuracy_against_spend()
     accuracy_against_tokens()

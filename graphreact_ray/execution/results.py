@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestError, RunError, StorageError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.served_graph import ShardPorts
@@ -32,7 +33,9 @@ class NodeResult:
 async def context_of(job: Job, ports: ShardPorts, engine: Engine) -> TrajectoryContext:
     config = job.plan.config
     classes = tuple(job.plan.space.classes)
-    prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions)
+    # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
+    specific = config.policy.name in (CASCADE, "graphreact") and not job.plan.checkpoint
+    prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions, specific)
     asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
     return TrajectoryContext(ports, ports, engine, prompts, *asked, await ports.shared_examples(), job.examples.own)
 

@@ -72,6 +72,7 @@ class Prompts:
         config: Config,
         classes: Sequence[str],
         descriptions: Mapping[str, str] | None = None,
+        specific: bool = False,
     ) -> None:
         self._limits = config.prompts
         self._environment = _Sandbox(
@@ -85,6 +86,7 @@ class Prompts:
         self._shared["classes"] = [_MARKS.sub("", name) for name in classes]
         described = ({config.policy.other: NO_FIT} if config.policy.other else {}) | dict(descriptions or {})
         self._shared["descriptions"] = {name: _MARKS.sub("", text) for name, text in described.items()}
+        self._shared["specific"] = specific
         self._shared["instructions"] = self._render("instructions", {})
 
     def build(

@@ -262,7 +262,7 @@ def test_a_run_stops_with_its_answers_and_failures_never_look_like_success(serve
         numbers = itertools.count()
         server.requests.clear()
         server.script = lambda _: says("red") if next(numbers) < 10 else after_ten
-        return gr.run(colours, tmp_path, *server.settings, "policy.budget=48", *settings)
+        return gr.run(colours, tmp_path, *server.settings, "policy.budget=48", "policy.teacher=direct", *settings)
 
     with pytest.raises(RunError, match="quota"):
         run(refuses("Out", 429, "insufficient_quota"))

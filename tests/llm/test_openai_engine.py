@@ -89,6 +89,8 @@ def test_log_probabilities_are_followed_through_shared_prefixes():
 
 @pytest.mark.slow
 def test_a_larger_budget_sends_only_the_new_questions(server, colours, tmp_path):
+    server.settings.append("policy.teacher=direct")
+
     def answered():
         return sum("logprobs" not in body for _, _, body in server.requests)
 

@@ -86,10 +86,8 @@ def test_a_finished_run_resumes_with_nothing_to_ask(cluster, stored, policy):
     assert (run.predictions(), run.traces()) == (before.predictions(), before.traces())
     metrics = run.metrics
     metrics.get("cascade", {}).pop("warnings", None)
-    assert (metrics.pop("cost"), [teacher["answers"] for teacher in metrics.pop("teachers")]) == (
-        None,
-        [len(run.answers())],
-    )
+    teachers = metrics.pop("teachers")
+    assert (metrics.pop("cost"), [teacher["answers"] for teacher in teachers]) == (None, [len(run.answers())])
     assert metrics | {"seconds": 0} == before.metrics | {"seconds": 0, "warnings": [], "audit": None}
     assert read_log(stored / "asked") == []
 
@@ -112,10 +110,7 @@ def test_a_cascade_keeps_its_answers_and_its_model(cluster, stored, folder, budg
 
 
 def test_a_new_run_gives_the_same_predictions(cluster, stored):
-    (stored / "prompts").mkdir()
-    (stored / "prompts" / "instructions.jinja").write_text(gr.Run.open("paper").manifest.templates["instructions"])
-    as_then = ("calibration.shares=equal", "prompts.folder=prompts")
-    gr.run("graph", "new", *SETTINGS["paper"], *as_then, engine=ScriptedEngine)
+    gr.run("graph", "new", *SETTINGS["paper"], "calibration.shares=equal", engine=ScriptedEngine)
     assert_same_predictions("new", "paper")
 
 

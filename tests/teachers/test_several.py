@@ -76,6 +76,7 @@ def test_an_endpoint_gets_the_trajectory_and_examples_but_never_an_audits(colour
     run = gr.run(colours, run.folder, provider.settings, "policy.budget=10", "policy.examples=12")
     steps = run.traces().to_pandas().groupby("node_id")["action"].agg(" ".join)
     assert set(steps) == {"examples predict think topological semantic refine predict"}
+    assert all("most specific" in text for text in provider.prompts)
     shown = [[line.split()[2].rstrip(".") for line in text.split("\n") if " => " in line] for text in provider.prompts]
     assert all(len(ids) == 12 and ids[:8] == shown[0][:8] and set(ids) <= files["review"] for ids in shown)
     assert not any(f") Thing {node}." in text for text in provider.prompts for node in files["audit"])
