@@ -82,7 +82,7 @@ class BatchEndpoint(Endpoint):
                     self._journal.delete(name)
                 raise
         self._journal.write_json(name, {"file": file.id, "batch": batch.id})
-        logger.info(f"Batch {batch.id} has {len(lines):,} requests. If this job stops, a resume collects it.")
+        logger.info(f"Batch {batch.id} has {len(lines):,} requests. If this job stops, resume it.")
         return name
 
     async def _collect(self, name: str) -> dict[str, Any]:
@@ -104,8 +104,8 @@ class BatchEndpoint(Endpoint):
         if batch and batch.status in ("failed", "cancelled"):
             said = "; ".join(str(error.message) for error in ((batch.errors and batch.errors.data) or ())[:3])
             raise RunError(
-                f"Batch {batch.id} ended as {batch.status}. {self.without_key(said)} Its replies are kept, and the same "
-                "command submits the rest. If it was over a limit, lower llm.concurrency."
+                f"Batch {batch.id} ended as {batch.status}. {self.without_key(said)} Its replies are kept, and the "
+                "same command submits the rest. If it was over a limit, lower llm.concurrency."
             )
         return errors
 

@@ -1,4 +1,4 @@
-"""The numbers that define the prior, the students and the weighing of teachers. A run stores them, and resumes with its own.
+"""The numbers that define the prior, the students and the teachers' weights. A run resumes with its own.
 
 Each comment says what a number is for. docs/results.md says how the values were chosen.
 """

@@ -181,7 +181,7 @@ class Panel:
         return np.asarray(quarrels / (quarrels + confused))
 
     def _verdicts(self, imitated: np.ndarray, umbrella: int) -> int:
-        """People's labels for the teacher less those against, on nodes that it gives the class and the prior does not."""
+        """People's labels for the teacher less those against, where it gives the class and the prior does not."""
         truth = self.labels.classes[(imitated.argmax(1) == umbrella) & (self.labels.nodes.prior.argmax(1) != umbrella)]
         return int(2 * (truth == umbrella).sum() - len(truth))
 

@@ -16,7 +16,8 @@ from tests.teachers.provider import PRICES
 def test_the_cap_binds_a_cascade_over_all_its_teachers(colours, provider, tmp_path, batch):
     run = partial(gr.run, colours, tmp_path, provider.settings, {"llm.batch": batch, "policy.teacher": "direct"})
     metrics = run(PRICES, "policy.max_cost=4").metrics
-    assert 3 < metrics["cost"] == pytest.approx(first := provider.bill) and first <= 4
+    first = provider.bill
+    assert 3 < metrics["cost"] == pytest.approx(first) and first <= 4
     assert metrics["nodes"] == 120
     dearer = {key: 2 * price for key, price in PRICES.items()}
     metrics = run("llm.model=dearer", dearer, "policy.max_cost=9").metrics
