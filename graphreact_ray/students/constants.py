@@ -76,6 +76,9 @@ class WeighingConstants(_Constants):
     usual_confidence: float = 0.8  # weak models reach this mean too
     confidence_slope: float = 25.0  # for a mean above that
     swayed_slope: float = 35.0  # against the share of answers that its class bias decides
+    regular: float = 0.8  # the slope of answers on their predictions; true labels give 0.87 or more, and noise 0
+    noise_slope: float = 25.0  # against a slope under that. Edges seem to confirm noise, since smoothing averages it
+    sharp: tuple[float, float] = (0.2, 0.5)  # from misses that are as common among sure predictions, to far rarer
     verdict: float = 0.8  # for each of people's labels that sides with it, or against it
     settled: float = 2.0  # beyond these log-odds, either way, the run can tell who is right
     trusted: float = 0.92  # how often a good teacher is right where the student differs

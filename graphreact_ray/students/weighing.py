@@ -126,6 +126,9 @@ class Panel:
         stated = _from_confidence(some.probabilities.max(1), likeliest(expected) == some.classes, constants)
         evidence = stated + _from_edges(named, own[some.places], smoothed[some.places], constants)
         evidence -= constants.swayed_slope * swayed_share(some.probabilities)
+        alone = _foretold(self.nodes.vectors[some.places], named) if len(named) >= _FEWEST_ANSWERS else expected
+        slope, sharpness = np.maximum(_regularity(named, expected), _regularity(named, alone))
+        evidence -= constants.noise_slope * max(0, constants.regular - slope) * min(1, len(named) / 50)
         truth, rival = self.truth[answers.places], likeliest(both[answers.places])
         differs = (truth >= 0) & (rival != answers.classes)
         verdicts = differs * ((truth == answers.classes).astype(int) - (truth == rival))
@@ -134,6 +137,7 @@ class Panel:
         background = background_rates(named, expected) * (len(named) >= _FEWEST_ANSWERS)
         purity = np.clip(1 - background / (named.mean(0) + 1 / len(named)), 0, 1)
         right = (constants.untrusted + trust * (constants.trusted - constants.untrusted)) * purity
+        right *= np.interp(sharpness, constants.sharp, (constants.untrusted, 1))
         imitated = self._imitated(some, named)
         right *= self._spared(named, expected, imitated)
         corrected, disputed = answers.probabilities, []
@@ -146,7 +150,7 @@ class Panel:
             disputed += [self.space.classes[umbrella]] * bool(abs(logit(kept)) < constants.settled)
         odds = dict(zip(self.space.classes, (right / (1 - right)).tolist(), strict=True))
         is_settled = abs(logit(trust)) >= constants.settled
-        gain = trust * self._gain(some, named)
+        gain = trust * self._gain(some, named, alone)
         return Reliability(trust=trust, odds=odds, disputed=disputed, is_settled=is_settled, gain=gain), corrected
 
     def _umbrellas(self, answers: Answers, expected: np.ndarray) -> list[int]:
@@ -192,18 +196,33 @@ class Panel:
         posterior = kept * probabilities + (1 - kept) * normalised(guessed * confusion)
         return np.where(is_named[:, None], posterior, probabilities).astype(np.float32)
 
-    def _gain(self, answers: Answers, named: np.ndarray) -> float:
+    def _gain(self, answers: Answers, named: np.ndarray, alone: np.ndarray) -> float:
         """How much better all the answers foretell each other than two halves do."""
         if len(named) < 2 * _FEWEST_ANSWERS:
             return 0.0
         vectors = self.nodes.vectors[answers.places]
-        parts = (slice(None), slice(0, None, 2), slice(1, None, 2))
-        whole, *halves = ((_foretold(vectors[p], named[p]).argmax(1) == answers.classes[p]).mean() for p in parts)
-        return max(0.0, float(whole - np.mean(halves)))
+        parts = (slice(0, None, 2), slice(1, None, 2))
+        halves = [(_foretold(vectors[part], named[part]).argmax(1) == answers.classes[part]).mean() for part in parts]
+        return max(0.0, float((alone.argmax(1) == answers.classes).mean() - np.mean(halves)))
 
 
 def _foretold(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.asarray(CentredRidge(vectors, 1.0).left_out(targets - targets.mean(0)) + targets.mean(0))
+
+
+def _regularity(named: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
+    """Two signs that errors are not random. Both are near 1 for true labels, and 0 for noise.
+
+    The first is the slope of the answers on their leave-one-out predictions. The second is how much rarer the misses
+    are among the surest quarter of those than among all.
+    """
+    if len(named) < _FEWEST_ANSWERS:
+        return 1.0, 1.0
+    departures = expected - named.mean(0)
+    slope = ((named - named.mean(0)) * departures).sum() / ((departures**2).sum() + 1e-3)
+    misses = (expected.argmax(1) != named.argmax(1))[np.argsort(-expected.max(1))]
+    sure_misses = max(0, misses[: len(misses) // 4].sum() - 1)  # One may be chance.
+    return float(slope), float(1 - 4 * sure_misses / (misses.sum() + 1))
 
 
 def _from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, constants: WeighingConstants) -> float:

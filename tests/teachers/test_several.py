@@ -110,3 +110,11 @@ def test_an_umbrella_class_is_disputed_until_a_review_settles_it(cluster, tmp_pa
     gr.learn(run, review)
     assert not any("may be an umbrella" in warning for warning in run.metrics["warnings"])
     assert list(labels_of(run).values()).count(CLASSES[3]) > 50 + list(before.values()).count(CLASSES[3])
+
+
+@pytest.mark.parametrize("classes", [CLASSES[:1], CLASSES])
+def test_a_teacher_that_knows_nothing_changes_almost_no_label(unlabelled, truth, fresh_run, tmp_path, classes):
+    said = dict(zip(truth, np.random.default_rng(7).choice(classes, len(truth)), strict=True))
+    run = gr.run(unlabelled[0], tmp_path / "taught", RECORDED, {"evidence.answers": said})
+    assert run.metrics["teachers"][0]["trust"] < 0.01
+    assert len(labels_of(run).items() - labels_of(fresh_run).items()) < 20
