@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy FOLDER GRAPH...
 
-The runs stay in FOLDER, where `benchmarks.teachers` and `benchmarks.held_out` replay their answers.
+The runs stay in FOLDER, where `benchmarks.teachers` replays their answers.
 """
 
 import sys
@@ -34,7 +34,6 @@ def main(out: str, *graphs: str) -> None:
             with_interval(metrics["accuracy"], metrics["scored"]),
             f"{calibration_error(run, graph):.3f}",
             f"{spent_tokens(metrics):,}",
-            f"{metrics['seconds']:.0f}",
         ]
         print("|", " | ".join(cells), "|", flush=True)
 
