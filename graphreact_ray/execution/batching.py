@@ -21,8 +21,8 @@ from graphreact_ray.execution.results import NodeResult, commit_results, context
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.llm.batches import SEND, BatchEndpoint, is_worth_keeping
 from graphreact_ray.llm.completion import Completion
-from graphreact_ray.llm.openai_engine import OpenAIEngine
-from graphreact_ray.llm.protocol import FRAME_TOKENS, Reply
+from graphreact_ray.llm.openai_engine import OpenAIEngine, most_prompt_tokens
+from graphreact_ray.llm.protocol import Reply
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.trajectory import Trajectory
 from graphreact_ray.runs.store import TICKET, Members
@@ -110,8 +110,7 @@ class _Sender:
             return await self.endpoint.reply_to(key, body)
         if not self.payer.has_begun:
             await self.payer.begin()
-        read = [body["messages"][0]["content"], json.dumps(body.get("response_format", ""), ensure_ascii=False)]
-        prompt = FRAME_TOKENS + len("".join(read).encode())
+        prompt = most_prompt_tokens(body["messages"][0]["content"].encode(), body)
         held = await self.payer.reserve(prompt + (body.get("max_tokens") or body["max_completion_tokens"]), prompt)
         cost = Reply()
         try:

@@ -109,8 +109,7 @@ class OpenAIEngine:
     async def _send(
         self, message: bytes, options: dict[str, Any], max_tokens: int, request: Request, spent: Reply
     ) -> Completion:
-        schema = json.dumps(options.get("response_format", ""), ensure_ascii=False).encode()
-        prompt = FRAME_TOKENS + len(message) + len(schema)
+        prompt = most_prompt_tokens(message, options)
         most = prompt + (own_limit(self._config) or max_tokens)
         if request.allowance is not None and spent.spent_tokens + most > request.allowance:
             error = NeedsTokens()
@@ -144,6 +143,12 @@ class OpenAIEngine:
         if room > self._room_to_think and not own_limit(self._config):
             self._room_to_think = room
             logger.warning("The model needs room before it answers, so a reply may now take %d more tokens.", room)
+
+
+def most_prompt_tokens(message: bytes, options: dict[str, Any]) -> int:
+    """No token is shorter than a byte, and an endpoint may bill the schema too."""
+    schema = json.dumps(options.get("response_format", ""), ensure_ascii=False).encode()
+    return FRAME_TOKENS + len(message) + len(schema)
 
 
 def defuse(text: str) -> str:

@@ -119,12 +119,12 @@ class _Rounds:
         rows = rows.filter(HAS_LABEL & (~self.own | among(earlier)))
         if begins + len(rows.filter(~self.own)) < RANDOM_START or not rows:
             return self.order
-        if begins:
-            judged = learner.panel(rows)[1].weigh().teachers
-            if not any(judged[each.name].trust > trust_needed(begins) for each in self.teachers if each.name in judged):
-                return self.order
+        weighed = learner.panel(rows).weighed
+        trusts = [weighed.teachers[each.name].trust for each in self.teachers if each.name in weighed.teachers]
+        if begins and max(trusts, default=0) <= trust_needed(begins):
+            return self.order
         pool, rest = np.split(self.order[~np.isin(self.order, earlier)], [pool_size(ends)])
-        return np.concatenate([by_doubt(learner, learner.fit(rows, uses_own_answers=False)[0], pool, rows), rest])
+        return np.concatenate([by_doubt(learner, learner.student(weighed), pool, rows), rest])
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> Trajectories:

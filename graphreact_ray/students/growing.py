@@ -29,7 +29,7 @@ class GrowingStudent(LinearStudent):
         labels = replace(labels, nodes=replace(labels.nodes, answers=None)).take(
             np.arange(len(labels.nodes) * has_labels)
         )
-        if answers.weights is not None and has_labels:
+        if has_labels:
             answers = replace(answers, weights=answers.weights * np.float32(trust))
         examples = (answers if trust >= constants.least_trust else answers.take(np.arange(0))) + labels
         share, inverse_temperature = self._held_out(examples, len(labels.nodes), data)
@@ -72,7 +72,6 @@ class GrowingStudent(LinearStudent):
         )[1:]
 
     def _trained(self, examples: Examples) -> Network:
-        assert examples.weights is not None
         named = np.eye(examples.probabilities.shape[1], dtype=np.float32)[examples.classes]
         weights = examples.weights * examples.probabilities.max(1)
         return trained(examples.nodes, named * weights[:, None], self._constants.network)

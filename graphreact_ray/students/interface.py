@@ -43,22 +43,24 @@ class Features:
         return np.asarray(self.vectors[:, self.vectors.shape[1] // 2 :] * np.float32(np.sqrt(2)))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Examples:
     """Nodes with a teacher's answers, or with people's labels."""
 
     nodes: Features
     probabilities: np.ndarray
     asked: int = 0  # how many of the labels the run chose itself, so that a person did not
-    weights: np.ndarray | None = None  # up to 1: less for the answers of a teacher that is believed less than another
+    weights: Any = 1.0  # for each node, up to 1: less for a teacher that is believed less than another
+
+    def __post_init__(self) -> None:
+        self.weights = np.broadcast_to(np.asarray(self.weights, np.float32), len(self.probabilities))
 
     @property
     def classes(self) -> np.ndarray:
         return likeliest(self.probabilities)
 
     def take(self, rows: np.ndarray) -> "Examples":
-        weights = None if self.weights is None else self.weights[rows]
-        return Examples(self.nodes.take(rows), self.probabilities[rows], self.asked, weights)
+        return Examples(self.nodes.take(rows), self.probabilities[rows], self.asked, self.weights[rows])
 
     def __add__(self, more: "Examples") -> "Examples":
         """The nodes of `more` have no answers of their own."""
@@ -66,11 +68,8 @@ class Examples:
         vectors, prior = np.vstack([one.vectors, other.vectors]), np.vstack([one.prior, other.prior])
         answers = None if one.answers is None else np.vstack([one.answers, np.zeros_like(more.probabilities)])
         nodes = Features(vectors, prior, np.append(one.own_guess, other.own_guess), answers)
-        weights = [
-            np.ones(len(each.nodes), np.float32) if each.weights is None else each.weights for each in (self, more)
-        ]
         probabilities = np.vstack([self.probabilities, more.probabilities])
-        return Examples(nodes, probabilities, self.asked + more.asked, np.concatenate(weights))
+        return Examples(nodes, probabilities, self.asked + more.asked, np.append(self.weights, more.weights))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from graphreact_ray.students.linear.student import LinearStudent
 from graphreact_ray.students.prior import Prior
 from graphreact_ray.students.saved import STUDENTS, Fitted, StudentManifest, stored_student
 from graphreact_ray.students.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
-from graphreact_ray.students.weighing import Answers, Panel
+from graphreact_ray.students.weighing import Answers, Panel, Weighed
 
 MEMORY = "lessons.parquet"
 _MOST_VECTORS = 5000  # Further rows have none, so that a long list of known labels stays a small file.
@@ -61,15 +61,14 @@ class Learner:
         smoothed = smoothed_store(self.compute, self.summary["smoothing"], self._constants.smoothing.hops, folder)
         return FeatureReader(GraphReader(self.compute.graph), smoothed, prior)
 
-    def fit(self, answers: pa.Table, uses_own_answers: bool) -> tuple[Fitted, pa.Table]:
-        """A new student, and its memory. `answers` has models' annotations, the oldest first."""
-        nodes, panel = self.panel(answers)
-        weighed = panel.as_they_stand() if uses_own_answers else panel.weigh()
+    def student(self, weighed: Weighed, uses_own_answers: bool = False) -> Fitted:
+        """A new one."""
         graph = self.compute.graph.manifest
-        prior, taught = self.features.prior, weighed.examples
+        prior = self.features.prior
         name = self.store.manifest.identity["policy.student"]
         student = STUDENTS.find(name, "policy.student")(prior, self._constants)
-        student.fit(TrainingSet(taught, self._labels(uses_own_answers), self.sample, self.space.other, weighed.trust))
+        labels = self._labels(uses_own_answers)
+        student.fit(TrainingSet(weighed.examples, labels, self.sample, self.space.other, weighed.trust))
         manifest = StudentManifest(
             student=name,
             classes=self._classes,
@@ -78,27 +77,33 @@ class Learner:
             smoothing=self.summary["smoothing"],
             uses_own_answers=uses_own_answers,
             constants=self._constants,
+            teachers=weighed.teachers,
         )
-        fitted = Fitted(manifest, prior, student)
+        return Fitted(manifest, prior, student)
+
+    def fit(self, answers: pa.Table, uses_own_answers: bool) -> tuple[Fitted, pa.Table]:
+        """The run's last student, with its warnings and its memory."""
+        panel = self.panel(answers)
+        weighed = panel.as_they_stand() if uses_own_answers else panel.weighed
+        fitted = self.student(weighed, uses_own_answers)
+        graph, manifest, student = self.compute.graph.manifest, fitted.manifest, fitted.student
         if weighed.teachers:
-            manifest.teachers = panel.with_accuracies(
-                weighed.teachers, fitted.probabilities(taught.nodes, self.space.classes)
-            )
+            manifest.teachers = panel.assessed(fitted.probabilities(panel.nodes, self.space.classes))
         said, expected = panel.beside_the_prior()
         self.summary["llm_trust"] = student.trust if len(said) else None
         self.summary["warnings"] = [
-            *prior_warnings(graph, prior, self.store.descriptions()),
+            *prior_warnings(graph, fitted.prior, self.store.descriptions()),
             # The answers of a trusted teacher count by themselves, whatever its weight in the student.
             *teacher_warnings(graph, said, expected, None if weighed.trust > 0.5 else student.trust),
             *dispute_warnings(manifest.teachers, len(self.nodes)),
             *other_warnings(self.space, len(self.people.teaching)),
         ]
-        some = some_of(len(nodes))
-        memory = remember(self.features, nodes[some], taught.probabilities[some], by_person=False)
+        some = some_of(len(panel.numbers))
+        memory = remember(self.features, panel.numbers[some], weighed.examples.probabilities[some], by_person=False)
         return fitted, self._with_people(memory)
 
-    def panel(self, answers: pa.Table) -> tuple[np.ndarray, Panel]:
-        """The answered nodes, and who said what about them."""
+    def panel(self, answers: pa.Table) -> Panel:
+        """`answers` has models' annotations, the oldest first."""
         nodes = np.unique(answers.filter(HAS_LABEL)["node_index"])
         said = {
             by: Answers(np.searchsorted(nodes, rows["node_index"]), self.space.matrix(rows))
@@ -107,7 +112,7 @@ class Learner:
         teaching = self.people.teaching
         truth = np.array([teaching.get(node, NO_ANSWER) for node in nodes.tolist()], int)
         judges = (self._labels(False), truth, self._constants.weighing)
-        return nodes, Panel(self.space, self.features.prior, self.features.read(nodes), said, *judges)
+        return Panel(self.space, self.features.prior, nodes, self.features.read(nodes), said, *judges)
 
     def adapt(self, memory: pa.Table) -> tuple[Fitted, pa.Table]:
         """`start` stays as it came until this run's reviews teach. Then it learns from all of people's labels."""
@@ -124,10 +129,12 @@ class Learner:
     def contested(self) -> np.ndarray:
         """Answered nodes on which a person's label would tell whether a teacher of `start` is right."""
         found = [np.zeros(0, np.int64)]
-        for by, teacher in self.start.manifest.teachers.items() if self.start else ():
-            if self.start and (teacher.disputed or not teacher.is_settled):
-                rows = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by"]).filter(said_by(by))
-                rows = rows.filter(pc.field("label").isin(teacher.disputed or self.space.classes))
+        if not self.start:
+            return found[0]
+        answers = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by"])
+        for by, teacher in self.start.manifest.teachers.items():
+            if teacher.disputed or not teacher.is_settled:
+                rows = answers.filter(said_by(by) & pc.field("label").isin(teacher.disputed or self.space.classes))
                 rows = rows.take(some_of(len(rows)))
                 nodes = np.asarray(rows["node_index"])
                 rivals = self.start.probabilities(self.features.read(nodes), self.space.classes)

@@ -10,12 +10,11 @@ from graphreact_ray.graph.format import Manifest
 from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.students.prior import Prior
+from graphreact_ray.students.weighing import FEWEST_ANSWERS, NEARLY_ALWAYS
 
-_FEWEST_ANSWERS = 10  # Fewer show no pattern.
 _FEWEST_LABELS = 20  # About one round of review.
 _IGNORED_WEIGHT = 0.25  # Under this the teacher changes almost no label.
 _AT_STAKE = 0.03  # of the labels
-_NEARLY_ALWAYS = 0.9
 _SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
 
 
@@ -42,10 +41,10 @@ def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, we
             f"The teacher was all but ignored, with a weight of {weight:.2f}: its answers ({len(said):,}) are too few, "
             "or fit the graph or the known labels too poorly. Try a larger budget, another model or class descriptions."
         )
-    if len(said) < _FEWEST_ANSWERS:
+    if len(said) < FEWEST_ANSWERS:
         return warnings
     shares = np.bincount(said, minlength=len(graph.classes)) / len(said)
-    if shares.max() >= _NEARLY_ALWAYS:
+    if shares.max() >= NEARLY_ALWAYS:
         warnings.append(
             f"The teacher nearly always names one class: {graph.classes[shares.argmax()]!r}, in {shares.max():.0%} of "
             "its answers. Unless that is true of the graph, check the class names, the prompts and the model."
@@ -66,9 +65,7 @@ def dispute_warnings(teachers: Mapping[str, Reliability], nodes: int) -> list[st
                 f"{by} and the prior disagree: it answers {name!r} for many nodes that the class names put elsewhere. "
                 f"That class may be an umbrella for others, so those answers count for little. {remedy}"
             )
-        if not (teacher.disputed or teacher.is_settled) and teacher.differing >= max(
-            _FEWEST_ANSWERS, _AT_STAKE * nodes
-        ):
+        if not (teacher.disputed or teacher.is_settled) and teacher.differing >= max(FEWEST_ANSWERS, _AT_STAKE * nodes):
             warnings.append(f"{by} and the student disagree on {teacher.differing:,} answered nodes. {remedy}")
     return warnings
 

@@ -5,6 +5,7 @@ learns them too. So the judges are those that the teacher did not make: the edge
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit
@@ -17,8 +18,8 @@ from graphreact_ray.students.interface import Examples, Features, some_of
 from graphreact_ray.students.prior import Prior
 from graphreact_ray.students.regression import CentredRidge, normalised
 
-_FEWEST_ANSWERS = 10  # Fewer show no pattern.
-_NEARLY_ALL = 0.9  # A teacher that names one class so often says nothing, and the student ignores it.
+FEWEST_ANSWERS = 10  # Fewer show no pattern.
+NEARLY_ALWAYS = 0.9  # A teacher that names one class so often says nothing, and the student ignores it.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Answers:
     def classes(self) -> np.ndarray:
         return likeliest(self.probabilities)
 
-    def take(self, rows: np.ndarray) -> "Answers":
+    @cached_property
+    def sample(self) -> "Answers":
+        rows = some_of(len(self.places))
         return Answers(self.places[rows], self.probabilities[rows])
 
 
@@ -52,13 +55,15 @@ class Panel:
 
     space: LabelSpace
     prior: Prior
+    numbers: np.ndarray  # of the answered nodes in the graph, ascending
     nodes: Features
     answers: dict[str, Answers]
     labels: Examples  # people's
     truth: np.ndarray  # a person's label for each answered node, or a negative number
     constants: WeighingConstants
 
-    def weigh(self) -> Weighed:
+    @cached_property
+    def weighed(self) -> Weighed:
         teachers, said = {}, []
         guesses = self._left_out()
         for by, answers in self.answers.items():
@@ -75,8 +80,9 @@ class Panel:
         said = [(each.places, each.probabilities, np.ones(len(each.places))) for each in self.answers.values()]
         return Weighed({}, Examples(self.nodes, pooled(self.nodes.prior.shape, said)[0]))
 
-    def with_accuracies(self, teachers: dict[str, Reliability], student: np.ndarray) -> dict[str, Reliability]:
-        """The mean probability that the run gives to each one's answers. `student` is for the answered nodes."""
+    def assessed(self, student: np.ndarray) -> dict[str, Reliability]:
+        """Accuracy is the mean probability that the run gives to the answers. `student` is for the answered nodes."""
+        teachers = self.weighed.teachers
         said: list[Said] = [
             (answers.places, answers.probabilities, np.array(list(teachers[by].odds.values()))[answers.classes])
             for by, answers in self.answers.items()
@@ -87,6 +93,7 @@ class Panel:
                 update={
                     "accuracy": float(final[each.places, each.classes].mean()),
                     "differing": int((likeliest(student[each.places]) != each.classes).sum()),
+                    "gain": teachers[by].trust * self._gain(each.sample),
                 }
             )
             for by, each in self.answers.items()
@@ -102,8 +109,8 @@ class Panel:
         """What the other nodes' answers foretell for each: from its own vector, its smoothed one, and both."""
         shape = self.nodes.prior.shape
         guesses = [np.zeros(shape, np.float32) for _ in range(3)]
-        if len(self.nodes) >= _FEWEST_ANSWERS:
-            rows = np.unique(np.concatenate([each.places[some_of(len(each.places))] for each in self.answers.values()]))
+        if len(self.nodes) >= FEWEST_ANSWERS:
+            rows = np.unique(np.concatenate([each.sample.places for each in self.answers.values()]))
             said = [
                 (each.places, self.space.one_hot(each.classes), np.ones(len(each.places)))
                 for each in self.answers.values()
@@ -120,21 +127,34 @@ class Panel:
     ) -> tuple[Reliability, np.ndarray]:
         """Also returns the answers as the student should learn them."""
         constants = self.constants
-        some = answers.take(some_of(len(answers.places)))
+        some = answers.sample
         named = self.space.one_hot(some.classes)
         expected = both[some.places]
+        slope, sharpness = _regularity(named, expected)
+        if len(self.answers) > 1 and len(named) >= FEWEST_ANSWERS:  # Another teacher's errors are not held against it.
+            alone = _foretold(self.nodes.vectors[some.places], named)
+            slope, sharpness = np.maximum((slope, sharpness), _regularity(named, alone))
         stated = _from_confidence(some.probabilities.max(1), likeliest(expected) == some.classes, constants)
         evidence = stated + _from_edges(named, own[some.places], smoothed[some.places], constants)
         evidence -= constants.swayed_slope * swayed_share(some.probabilities)
-        alone = _foretold(self.nodes.vectors[some.places], named) if len(named) >= _FEWEST_ANSWERS else expected
-        slope, sharpness = np.maximum(_regularity(named, expected), _regularity(named, alone))
         evidence -= constants.noise_slope * max(0, constants.regular - slope) * min(1, len(named) / 50)
-        truth, rival = self.truth[answers.places], likeliest(both[answers.places])
-        differs = (truth >= 0) & (rival != answers.classes)
-        verdicts = differs * ((truth == answers.classes).astype(int) - (truth == rival))
-        trust = float(expit(evidence + constants.verdict * verdicts.sum()))
+        trust = float(expit(evidence + self._from_people(answers, likeliest(both[answers.places]))))
+        return self._by_class(answers, expected, trust, sharpness, stated)
 
-        background = background_rates(named, expected) * (len(named) >= _FEWEST_ANSWERS)
+    def _from_people(self, answers: Answers, rivals: np.ndarray) -> float:
+        """Log-odds from the labelled nodes on which the teacher and the other answers differ."""
+        truth = self.truth[answers.places]
+        verdicts = (truth == answers.classes).astype(int) - (truth == rivals)
+        return float(self.constants.verdict * verdicts[truth >= 0].sum())
+
+    def _by_class(
+        self, answers: Answers, expected: np.ndarray, trust: float, sharpness: float, stated: float
+    ) -> tuple[Reliability, np.ndarray]:
+        """From trust in the teacher to the weight of each class that it names."""
+        constants = self.constants
+        some = answers.sample
+        named = self.space.one_hot(some.classes)
+        background = background_rates(named, expected) * (len(named) >= FEWEST_ANSWERS)
         purity = np.clip(1 - background / (named.mean(0) + 1 / len(named)), 0, 1)
         right = (constants.untrusted + trust * (constants.trusted - constants.untrusted)) * purity
         right *= np.interp(sharpness, constants.sharp, (constants.untrusted, 1))
@@ -150,8 +170,7 @@ class Panel:
             disputed += [self.space.classes[umbrella]] * bool(abs(logit(kept)) < constants.settled)
         odds = dict(zip(self.space.classes, (right / (1 - right)).tolist(), strict=True))
         is_settled = abs(logit(trust)) >= constants.settled
-        gain = trust * self._gain(some, named, alone)
-        return Reliability(trust=trust, odds=odds, disputed=disputed, is_settled=is_settled, gain=gain), corrected
+        return Reliability(trust=trust, odds=odds, disputed=disputed, is_settled=is_settled), corrected
 
     def _umbrellas(self, answers: Answers, expected: np.ndarray) -> list[int]:
         """Classes that swallow many nodes that the prior is sure of, and whose own boundary is not a clean one."""
@@ -160,7 +179,7 @@ class Panel:
         surplus = guessed.max(1) @ (named - self.space.one_hot(guessed.argmax(1)))
         overlap = (named * foretold).sum(0) / (np.maximum(named, foretold).sum(0) + 2)
         found = ((surplus + 1.5) / len(named) > self.constants.umbrella) & (overlap < self.constants.clean)
-        found &= (named.mean(0) < _NEARLY_ALL) & (len(named) >= _FEWEST_ANSWERS)
+        found &= (named.mean(0) < NEARLY_ALWAYS) & (len(named) >= FEWEST_ANSWERS)
         return [number for number in np.flatnonzero(found).tolist() if number != self.space.other]
 
     def _imitated(self, answers: Answers, named: np.ndarray) -> np.ndarray:
@@ -196,14 +215,16 @@ class Panel:
         posterior = kept * probabilities + (1 - kept) * normalised(guessed * confusion)
         return np.where(is_named[:, None], posterior, probabilities).astype(np.float32)
 
-    def _gain(self, answers: Answers, named: np.ndarray, alone: np.ndarray) -> float:
+    def _gain(self, answers: Answers) -> float:
         """How much better all the answers foretell each other than two halves do."""
-        if len(named) < 2 * _FEWEST_ANSWERS:
+        if len(answers.places) < 2 * FEWEST_ANSWERS:
             return 0.0
-        vectors = self.nodes.vectors[answers.places]
-        parts = (slice(0, None, 2), slice(1, None, 2))
-        halves = [(_foretold(vectors[part], named[part]).argmax(1) == answers.classes[part]).mean() for part in parts]
-        return max(0.0, float((alone.argmax(1) == answers.classes).mean() - np.mean(halves)))
+        vectors, named = self.nodes.vectors[answers.places], self.space.one_hot(answers.classes)
+        whole, *halves = (
+            (_foretold(vectors[part], named[part]).argmax(1) == answers.classes[part]).mean()
+            for part in (slice(None), slice(0, None, 2), slice(1, None, 2))
+        )
+        return max(0.0, float(whole - np.mean(halves)))
 
 
 def _foretold(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -216,7 +237,7 @@ def _regularity(named: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
     The first is the slope of the answers on their leave-one-out predictions. The second is how much rarer the misses
     are among the surest quarter of those than among all.
     """
-    if len(named) < _FEWEST_ANSWERS:
+    if len(named) < FEWEST_ANSWERS:
         return 1.0, 1.0
     departures = expected - named.mean(0)
     slope = ((named - named.mean(0)) * departures).sum() / ((departures**2).sum() + 1e-3)
@@ -247,7 +268,7 @@ def _from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, consta
 
 def _from_confidence(confidence: np.ndarray, is_foretold: np.ndarray, constants: WeighingConstants) -> float:
     """Log-odds from a confidence that tells good answers from bad. One that does not is no evidence."""
-    if len(confidence) < _FEWEST_ANSWERS or np.ptp(confidence) < 0.01 or is_foretold.all() or not is_foretold.any():
+    if len(confidence) < FEWEST_ANSWERS or np.ptp(confidence) < 0.01 or is_foretold.all() or not is_foretold.any():
         return 0.0
     informs = np.clip(np.corrcoef(confidence, is_foretold)[0, 1] / constants.informative, 0, 1)
     return float(informs * constants.confidence_slope * max(0, confidence.mean() - constants.usual_confidence))

@@ -71,7 +71,7 @@ def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -
     return teacher / (teacher + prior_odds * names + chance)
 
 
-def _imitate(ridge: CentredRidge, answers: np.ndarray, weights: np.ndarray | None) -> tuple[Affine, np.ndarray]:
+def _imitate(ridge: CentredRidge, answers: np.ndarray, weights: np.ndarray) -> tuple[Affine, np.ndarray]:
     """A model of the answers, and what it would have predicted for each without having seen it."""
     shares = np.average(answers, 0, weights)
     departures = answers - shares
