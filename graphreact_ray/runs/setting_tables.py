@@ -129,7 +129,7 @@ def _nodes(rows: Rows, ids: pa.Array) -> np.ndarray:
 
 def _class_names(rows: Rows, names: list[str]) -> list[str]:
     """The rows' labels as the list spells them."""
-    numbers = class_positions(rows.table["label"], names)
+    numbers = class_positions(pc.utf8_normalize(rows.table["label"], "NFC"), names)
     for at in np.flatnonzero(numbers < 0).tolist():
         name = rows.table["label"][at].as_py()
         hint = f"Did you mean {nearest(name, names)!r}?"

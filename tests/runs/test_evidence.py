@@ -45,6 +45,11 @@ def evidence_of(graph, config):
     )
 
 
+def test_a_label_matches_its_class_however_its_accents_are_encoded(graph):
+    config = load_config({"evidence.labels": {7: "Cafe\u0301"}})
+    assert read_evidence(graph, LabelSpace(["Tea", "Caf\u00e9"]), config).labels["label"].to_pylist() == ["Caf\u00e9"]
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_table_in_memory_says_what_a_file_does_and_is_stored_without_its_other_columns(graph, form, tmp_path):
     (tmp_path / "known.csv").write_text(f"id,label\n7,a\n{LARGE},b\n")
