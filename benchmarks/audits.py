@@ -165,7 +165,7 @@ def _show(case: str, precision: float, outcomes: list[tuple[float, bool]]) -> No
     print(f"| {case} |", " | ".join(map(str, cells)), "|", flush=True)
 
 
-@mock.patch("graphreact_ray.runs.starting.part_size", lambda nodes, for_engines: nodes)  # One file is far quicker.
+@mock.patch("graphreact_ray.runs.starting.part_size", lambda nodes, strategy: nodes)  # One file is far quicker.
 def main(source: str, location: str, *names: str) -> None:
     logging.disable(logging.WARNING)
     graph = gr.Graph.open(location)

@@ -111,7 +111,7 @@ def student(source: str, graph: str, answers: str) -> None:
     own = texts[held["id"]].tolist()
     labels += [saved.label(own, neighbours), saved.label(own)]
     cells = [with_interval(np.mean(np.array(found) == held["label"]), len(held)) for found in labels]
-    for around in ([None] * len(own), neighbours):
+    for around in (neighbours, [None] * len(own)):
         times = []
         for text, others in zip(own[:100], around, strict=False):
             start = time.perf_counter()

@@ -83,7 +83,6 @@ def start_or_resume(folder: Folder, plan: Plan) -> Store:
 def new_run(
     folder: Folder, strategy: str, identity: dict[str, Any], graph: Graph, space: LabelSpace, nodes: int
 ) -> Store:
-    """Parts are small enough to share a small run between engines, and keep a large one to a few thousand files."""
     manifest = RunManifest(
         fingerprint=fingerprint(identity),
         identity=identity,
@@ -92,10 +91,15 @@ def new_run(
         classes=space.classes,
         id_type=graph.manifest.id_type,
         nodes=nodes,
-        part_size=int(np.clip(nodes // 64, 16, 1024 if strategy == EVERY_NODE else 16_384)),
+        part_size=part_size(nodes, strategy),
         templates={},
     )
     return Store(folder, manifest)
+
+
+def part_size(nodes: int, strategy: str) -> int:
+    """Small enough to share a small run between engines, and large enough to keep any to a few thousand files."""
+    return int(np.clip(nodes // 64, 16, 1024 if strategy == EVERY_NODE else 16_384))
 
 
 def record_inputs(store: Store, graph: Graph, config: Config, evidence: Evidence) -> None:
