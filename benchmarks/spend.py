@@ -8,6 +8,7 @@ Each curve is one run, whose budget is raised step by step.
 
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 
 import graphreact_ray as gr
 from benchmarks.measures import answered_rightly, calibration_error, true_table, with_interval
+from benchmarks.reviewing import fill_in, truth_of
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.strategies.choice import open_learner
 
@@ -67,8 +69,7 @@ def reviewed(graph: gr.Graph, folder: str, answers: pd.DataFrame, seed: int) -> 
     """After 200 answers and one review. True labels stand in for the person."""
     run = replayed(graph, f"{folder}/reviewed", answers, 200, seed)
     gr.review(run, f"{folder}/review.csv")
-    ids = pd.read_csv(f"{folder}/review.csv", encoding="utf-8-sig")["ref"].str.removeprefix("review:")
-    gr.learn(run, true_table(graph).astype(str).set_index("id")["label"][ids].to_dict())
+    gr.learn(run, fill_in(Path(folder, "review.csv"), truth_of(graph)))
     return float(run.metrics["accuracy"])
 
 

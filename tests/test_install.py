@@ -31,5 +31,6 @@ def test_demo_runs_from_a_wheel(tmp_path):
     assert all(action in done.stdout for action in ("think", "topological", "semantic", "refine", "predict"))
     metrics = json.loads((tmp_path / "graphreact-demo" / "run" / "metrics.json").read_text())
     assert (metrics["nodes"], metrics["failed"]) == (6, 0)
+    assert metrics["accuracy"] >= 0.5
     assert metrics["cached_tokens"] > 0
     assert "Sample of nodes" in (tmp_path / "graphreact-demo" / "report.html").read_text()

@@ -178,6 +178,10 @@ class PolicyConfig(Section):
         return tokens, money
 
     @property
+    def is_capped(self) -> bool:
+        return any(map(math.isfinite, self.caps))
+
+    @property
     def only_chooses(self) -> bool:
         """Whether the LLM's whole work is to choose a class for a few nodes."""
         return self.name == CASCADE and self.teacher in (None, "direct", "glimpse")

@@ -63,7 +63,7 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
     paid = [(node, body) for key, body in endpoint.replies.items() if (node := int(key.split("-")[1])) in part_of]
     nodes = np.union1d([node for node, _ in paid], list(part_of)[: config.llm.concurrency]).astype(np.int64)
     purse = None
-    if np.isfinite(config.policy.caps).any():
+    if config.policy.is_capped:
         journalled = sum((amount_of(_cost(body, 0), config.price) for _, body in paid), np.zeros(2))
         purse = Purse(job.run, config.policy.caps, *spent_so_far(job.run), journalled)
     ports = ShardPorts(served, config, job.examples)

@@ -14,7 +14,7 @@ import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from graphreact_ray.config.schema import Config, PriceConfig
+from graphreact_ray.config.schema import Config, PolicyConfig, PriceConfig
 from graphreact_ray.errors import EngineLost, GraphReActError, NeedsTokens
 from graphreact_ray.llm.protocol import FRAME_TOKENS, Engine, Reply, Request, most_tokens
 from graphreact_ray.runs.ledger import engine_cost, spent_on_tokens
@@ -67,9 +67,9 @@ class Purse:
         self._run = run
         self._caps = np.array(caps, float)
         self._for_engines = for_engines
-        self._spent = np.maximum(traced, [noted.get("tokens", 0), noted.get("cost", 0)])
-        self._noted = self._spent if journalled is None else np.full(2, np.inf)
-        self._spent = self._spent + (0 if journalled is None else journalled)
+        self._spent = self._noted = np.maximum(traced, [noted.get("tokens", 0), noted.get("cost", 0)])
+        if journalled is not None:
+            self._spent, self._noted = self._spent + journalled, np.full(2, np.inf)
         self._tabs: dict[str, _Tab] = defaultdict(_Tab)
         self._all = _Tab()
         self._dearest = _NOTHING  # the most that a trajectory has needed
@@ -169,14 +169,14 @@ def _terms(config: Config) -> str:
 
 
 @contextmanager
-def open_purse(run: Folder, caps: tuple[float, float]) -> Iterator[Any]:
+def open_purse(run: Folder, policy: PolicyConfig) -> Iterator[Any]:
     """The actor, or None where there is no cap."""
-    if np.isinf(caps).all():
+    if not policy.is_capped:
         yield None
         return
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor = ray.remote(Purse).options(num_cpus=0, max_concurrency=_WAITING_CALLS, scheduling_strategy=here)
-    purse = actor.remote(run, caps, *spent_so_far(run))
+    purse = actor.remote(run, policy.caps, *spent_so_far(run))
     try:
         yield purse
     finally:
@@ -210,8 +210,9 @@ class Payer:
         return expected, reserved
 
     async def settle(self, held: tuple[np.ndarray, np.ndarray], cost: Reply) -> None:
-        self.used = self.used + amount_of(cost, self.price)
-        await self._call("settle", *held, amount_of(cost, self.price))
+        amount = amount_of(cost, self.price)
+        self.used = self.used + amount
+        await self._call("settle", *held, amount)
 
     async def end(self) -> None:
         if self.has_begun:

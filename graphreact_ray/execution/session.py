@@ -162,8 +162,8 @@ class Session:
         if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
             self._start_engines(backlog.nodes + job.upcoming)
         served = self.serve(job.plan, job.run)
-        caps = job.plan.config.policy.caps
-        with open_purse(job.run, caps) as purse, Progress(job.title, total, total - backlog.nodes) as bar:
+        policy = job.plan.config.policy
+        with open_purse(job.run, policy) as purse, Progress(job.title, total, total - backlog.nodes) as bar:
             billed_at = 0.0
 
             def guard() -> None:
@@ -185,10 +185,8 @@ class Session:
     def _bill(self, run: Folder) -> float:
         """Enter the engines' time in the ledger. Returns its whole cost, with that of stopping them."""
         seconds, engines = self.pool.read_meter()
-        store = open_store(run)
-        if seconds:
-            add_engine_time(store, seconds)
-        return engine_cost(store.ledger()) + engines * _SECONDS_TO_STOP * self._config.price.engine_hour / 3600
+        entries = add_engine_time(open_store(run), seconds)
+        return engine_cost(entries) + engines * _SECONDS_TO_STOP * self._config.price.engine_hour / 3600
 
     def done_asking(self, run: Folder) -> None:
         """Give the machines back, unless a later run will use them."""

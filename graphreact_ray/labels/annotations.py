@@ -80,8 +80,12 @@ def latest(rows: pa.Table) -> pa.Table:
 
 
 def by_teacher(rows: pa.Table) -> dict[str, pa.Table]:
-    """Each teacher's last answer for each node. The teachers are in the order in which they first appear."""
-    rows = rows.filter(HAS_LABEL)
+    """Each teacher's last answer for each node."""
+    return latest_of_each(rows.filter(HAS_LABEL))
+
+
+def latest_of_each(rows: pa.Table) -> dict[str, pa.Table]:
+    """`latest` for each `by`, in the order in which they first appear."""
     return {by: latest(rows.filter(said_by(by))) for by in rows["by"].unique().to_pylist()}
 
 

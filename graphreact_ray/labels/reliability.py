@@ -23,6 +23,9 @@ class Reliability(BaseModel):
     differing: int = 0  # answers that are not the student's labels
     gain: float = 0.0  # in the student's accuracy, from doubling its answers
 
+    def odds_of(self, classes: list[str]) -> np.ndarray:
+        return np.array([self.odds.get(name, 0.0) for name in classes])
+
 
 def with_answers(
     space: LabelSpace, nodes: np.ndarray, probabilities: np.ndarray, rows: pa.Table, teachers: Mapping[str, Reliability]
@@ -32,7 +35,7 @@ def with_answers(
     for by, answers in by_teacher(rows).items():
         if by in teachers:
             places = np.asarray(pc.index_in(answers["node_index"], pa.array(nodes, pa.int64())).fill_null(-1))
-            odds = np.array([teachers[by].odds.get(name, 0.0) for name in space.classes])
+            odds = teachers[by].odds_of(space.classes)
             own = answers.filter(places >= 0)
             said.append((places[places >= 0], space.matrix(own), odds[space.numbers(own["label"])]))
     return mixed(probabilities, said)

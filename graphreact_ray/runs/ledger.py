@@ -21,10 +21,13 @@ def open_account(store: Store, by: str, price: PriceConfig) -> None:
     store.write_ledger(entries)
 
 
-def add_engine_time(store: Store, seconds: float) -> None:
+def add_engine_time(store: Store, seconds: float) -> list[Entry]:
+    """Returns the ledger."""
     entries = store.ledger()
-    entries[-1].engine_seconds += seconds
-    store.write_ledger(entries)
+    if seconds:
+        entries[-1].engine_seconds += seconds
+        store.write_ledger(entries)
+    return entries
 
 
 def engine_cost(entries: list[Entry]) -> float:

@@ -50,7 +50,8 @@ def read_answers(config: Config, graph: Graph, space: LabelSpace) -> tuple[pa.Ta
     confidence = np.array([stated for _, stated in found.values()], np.float32)[:, None]
     named = space.one_hot(space.number_of[name] for name, _ in found.values())
     answers = answer_columns(space, (1 - confidence) / len(space) + confidence * named)
-    by = [name or _giver(config, "evidence.answers") for _, name in found]
+    giver = _giver(config, "evidence.answers")
+    by = [name or giver for _, name in found]
     rows = annotate(graph, space, [node for node, _ in found], **answers, by=by, kind=MODEL, stop_reason="completed")
     return rows, any(name for _, name in found)
 

@@ -13,7 +13,7 @@ from graphreact_ray.config.schema import RECORDED, RunConfig
 from graphreact_ray.errors import BudgetSpent, RunError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
-from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, among, latest, said_by
+from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, among, latest_of_each, said_by
 from graphreact_ray.runs.ledger import costs_by_node
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import ANNOTATIONS, METRICS, Store
@@ -83,7 +83,7 @@ class _Rounds:
 
     def ask(self) -> None:
         config = self.plan.config
-        is_capped = bool(self.plan.policy) and np.isfinite(config.policy.caps).any()
+        is_capped = bool(self.plan.policy) and config.policy.is_capped
         ranking = cache(self._ranking)
         while True:
             asked = np.asarray(self.asking.asked(self.own)["node_index"])
@@ -143,7 +143,7 @@ def label(learner: Learner, out: Store) -> dict[str, Any]:
     fitted, memory = fit(learner)
     label_all(learner, (fitted, memory), out)
     rows = out.parts().whole(ANNOTATIONS, ["node_index", "error", "purpose", "by"])
-    asked = pa.concat_tables([rows[:0], *(latest(rows.filter(said_by(by))) for by in rows["by"].unique().to_pylist())])
+    asked = pa.concat_tables([rows[:0], *latest_of_each(rows).values()])
     failed, questions, first = _failures(asked)
     told = f"{failed:,} of {questions:,} questions failed, and taught nothing. The first error: {first} {_RETRY}"
     counts = {"asked": len(asked), "answered": len(asked) - failed}

@@ -24,14 +24,16 @@ class GrowingStudent(LinearStudent):
         answers, labels = (with_a_class(examples, data.other) for examples in (data.answers, data.labels))
         has_labels = len(labels.nodes) >= constants.fewest and self._are_fair(labels, data)
         trust = data.trust if len(answers.nodes) >= constants.fewest else 0.0
-        if not has_labels and trust < constants.least_trust:
+        has_answers = trust >= constants.least_trust
+        if not (has_labels or has_answers):
             return
-        labels = replace(labels, nodes=replace(labels.nodes, answers=None)).take(
-            np.arange(len(labels.nodes) * has_labels)
-        )
+        if not has_answers:
+            answers = answers.take(np.arange(0))
         if has_labels:
             answers = replace(answers, weights=answers.weights * np.float32(trust))
-        examples = (answers if trust >= constants.least_trust else answers.take(np.arange(0))) + labels
+        else:
+            labels = labels.take(np.arange(0))
+        examples = answers + replace(labels, nodes=replace(labels.nodes, answers=None))
         share, inverse_temperature = self._held_out(examples, len(labels.nodes), data)
         if share:
             network = self._trained(examples)
@@ -72,6 +74,6 @@ class GrowingStudent(LinearStudent):
         )[1:]
 
     def _trained(self, examples: Examples) -> Network:
-        named = np.eye(examples.probabilities.shape[1], dtype=np.float32)[examples.classes]
+        named = examples.classes[:, None] == np.arange(examples.probabilities.shape[1])
         weights = examples.weights * examples.probabilities.max(1)
         return trained(examples.nodes, named * weights[:, None], self._constants.network)

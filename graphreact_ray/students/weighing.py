@@ -68,7 +68,7 @@ class Panel:
         guesses = self._left_out()
         for by, answers in self.answers.items():
             teachers[by], corrected = self._judge(answers, *guesses)
-            odds = np.array(list(teachers[by].odds.values()))
+            odds = teachers[by].odds_of(self.space.classes)
             said.append((answers.places, corrected, np.full(len(corrected), max(odds.max(), 1e-3))))
         probabilities, odds = pooled(self.nodes.prior.shape, said)
         weights = odds / (1 + odds)
@@ -84,7 +84,7 @@ class Panel:
         """Accuracy is the mean probability that the run gives to the answers. `student` is for the answered nodes."""
         teachers = self.weighed.teachers
         said: list[Said] = [
-            (answers.places, answers.probabilities, np.array(list(teachers[by].odds.values()))[answers.classes])
+            (answers.places, answers.probabilities, teachers[by].odds_of(self.space.classes)[answers.classes])
             for by, answers in self.answers.items()
         ]
         final = np.where(self.truth[:, None] >= 0, self.space.one_hot(self.truth), mixed(student, said))

@@ -71,9 +71,9 @@ def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -
     return teacher / (teacher + prior_odds * names + chance)
 
 
-def _imitate(ridge: CentredRidge, answers: np.ndarray, weights: np.ndarray) -> tuple[Affine, np.ndarray]:
+def _imitate(ridge: CentredRidge, answers: np.ndarray, counts: np.ndarray) -> tuple[Affine, np.ndarray]:
     """A model of the answers, and what it would have predicted for each without having seen it."""
-    shares = np.average(answers, 0, weights)
+    shares = np.average(answers, 0, counts)
     departures = answers - shares
     weights = ridge.weights(departures)
     left_out = ridge.left_out(departures)
