@@ -20,6 +20,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from graphreact_ray.config.schema import Config, LLMConfig, TrainConfig
+from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.encoder.checkpoint import MANIFEST, CheckpointManifest, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
@@ -28,7 +29,6 @@ from graphreact_ray.llm.backends import build_engine
 from graphreact_ray.llm.protocol import Choose, Generate, Reply, Request
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
-from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.runtime.gpu_driver import check_driver
 from graphreact_ray.storage import Folder

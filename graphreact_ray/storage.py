@@ -140,6 +140,11 @@ class Folder:
     def size(self, name: str) -> int:
         return int(self._info(name, must_be_file=True).size)
 
+    def stamp(self, name: str) -> str:
+        """It changes when the file does."""
+        info = self._info(name, must_be_file=True)
+        return fingerprint(str(self), name, info.size, info.mtime_ns)
+
     def total_size(self) -> int:
         """The bytes of all files in the folder and below it."""
         with self._explained("list", ""):
@@ -152,12 +157,18 @@ class Folder:
             for start in range(0, len(items), _READ_AHEAD):
                 yield from threads.map(function, items[start : start + _READ_AHEAD])
 
-    def read_bytes(self, name: str) -> bytes:
+    @contextmanager
+    def reading(self, name: str) -> Iterator[pa.NativeFile]:
+        """A file that can be read in parts, with no copy on this machine."""
         with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
+            yield file
+
+    def read_bytes(self, name: str) -> bytes:
+        with self.reading(name) as file:
             return bytes(file.read())
 
     def digest(self, name: str) -> str:
-        with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
+        with self.reading(name) as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def read_json(self, name: str) -> Any:
@@ -165,9 +176,13 @@ class Folder:
             return json.loads(self.read_bytes(name))
 
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-        with self._explained("read", name), self.filesystem.open_input_file(self.path(name)) as file:
+        with self.reading(name) as file:
             source = file if self.is_local else pa.BufferReader(file.read_buffer())
             return pq.ParquetFile(source).read(columns, use_threads=False)
+
+    def read_arrow(self, name: str) -> pa.Table:
+        with self.reading(name) as file:
+            return pa.ipc.open_file(file.read_buffer()).read_all()
 
     def read_manifest(self, name: str, fields: type[Parsed], made_by: str) -> Parsed:
         """The JSON file that makes this folder a graph, a run, a student or a checkpoint, and is named for it."""
@@ -253,9 +268,21 @@ class Folder:
         with self.writing(name) as path:
             pq.write_table(table, path, compression="zstd")
 
+    def write_arrow(self, name: str, table: pa.Table, compression: str | None = None, cached: bool = False) -> None:
+        options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+        with self.writing(name, cached) as path, pa.ipc.new_file(str(path), table.schema, options=options) as writer:
+            writer.write_table(table)
+
     def write_array(self, name: str, array: np.ndarray, cached: bool = False) -> None:
         with self.writing(name, cached) as path:
             np.save(path, array, allow_pickle=False)
+
+    def write_rows(self, name: str, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
+        """Store a float32 matrix without holding it in memory."""
+        with self.writing(name, cached=True) as path, path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+            for block in blocks:
+                file.write(np.ascontiguousarray(block, "<f4").data)
 
     def copy_file(self, name: str, source: "Folder") -> None:
         self.write_bytes(name, source.read_bytes(name))
@@ -292,8 +319,7 @@ class Folder:
             return info
 
     def _cache_for(self, name: str) -> "Folder":
-        info = self._info(name, must_be_file=True)
-        return Folder(cache_folder()) / fingerprint(str(self), name, info.size, info.mtime_ns)
+        return Folder(cache_folder()) / self.stamp(name)
 
     @contextmanager
     def _drafting(self, name: str) -> Iterator[Path]:

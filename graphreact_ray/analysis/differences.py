@@ -4,17 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from scipy.special import bdtrc
 
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import NO_NODE, Graph, describe_vectors, embedding_differences, unit_rows
+from graphreact_ray.execution.session import Compute
+from graphreact_ray.graph.format import NO_NODE, Graph, describe_vectors, embedding_differences, shard_file, unit_rows
+from graphreact_ray.graph.lookup import Lookup, write_keys
 from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.spread import SpreadReader
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runtime.workers import Workers
+from graphreact_ray.storage import Folder
 from graphreact_ray.students.regression import CentredRidge
 from graphreact_ray.students.saved import StudentManifest
-from graphreact_ray.tables.rows import TEXT, listed
+from graphreact_ray.tables.rows import listed
 
+_SCRATCH = "comparing"
 _SAMPLE = 3000  # old nodes, and as many new ones
 _FEWEST_OLD = 20
 _FAR = 0.05  # A node is far if only this share of the old ones are as far from their own nearest.
@@ -52,7 +57,7 @@ def check_same_vectors(earlier: Run, graph: Graph, learned: StudentManifest) -> 
         )
 
 
-def describe_growth(run: Run, graph: Graph, nodes: np.ndarray, old: Graph | None) -> dict[str, Any]:
+def describe_growth(run: Run, compute: Compute, nodes: np.ndarray, old: Graph | None, out: Folder) -> dict[str, Any]:
     """`new_nodes` counts those of `nodes` whose id or text the `old` graph lacks. `drift` compares them with it."""
     if old is None:
         warning = (
@@ -60,8 +65,12 @@ def describe_growth(run: Run, graph: Graph, nodes: np.ndarray, old: Graph | None
             "these nodes look like its own. An audit of this run would show its accuracy."
         )
         return {"new_nodes": None, "drift": None, "warnings": [warning]}
-    new = nodes[_is_new(graph, nodes, old)]
-    drift = measure_drift(_sample(old, np.arange(old.manifest.nodes)), _sample(graph, new))
+    graph, workers = compute.graph, compute.workers
+    new = _new_nodes(graph, old, workers, out / _SCRATCH)
+    out.delete(_SCRATCH)
+    new = new[np.isin(new, nodes, kind="table")]
+    samples = [(SpreadReader(old, workers), _sample(old.manifest.nodes)), (compute.reader, _sample(new))]
+    drift = workers.call(lambda: measure_drift(*(reader.vectors(some) for reader, some in samples)))
     warnings = []
     if drift and drift.is_unlike:
         warnings.append(
@@ -72,18 +81,40 @@ def describe_growth(run: Run, graph: Graph, nodes: np.ndarray, old: Graph | None
     return {"new_nodes": len(new), "drift": drift and vars(drift), "warnings": warnings}
 
 
-def _is_new(graph: Graph, nodes: np.ndarray, old: Graph) -> np.ndarray:
+def _new_nodes(graph: Graph, old: Graph, workers: Workers, scratch: Folder) -> np.ndarray:
+    """A shard that both graphs have needs no comparing."""
     if graph.manifest.fingerprint == old.manifest.fingerprint:
-        return np.zeros(len(nodes), bool)
-    ids = graph.column("id").take(nodes).cast(TEXT)
-    before = np.asarray(pc.index_in(ids, old.column("id").cast(TEXT)).fill_null(NO_NODE))
-    is_new = before == NO_NODE
-    is_new[~is_new] = GraphReader(graph).digests(nodes[~is_new]) != GraphReader(old).digests(before[~is_new])
-    return np.asarray(is_new)
+        return np.zeros(0, np.int64)
+    ours, theirs = _own_shards(graph, old), _own_shards(old, graph)
+    if not theirs:
+        return np.concatenate([np.arange(0), *(np.arange(*graph.bounds[shard : shard + 2]) for shard in ours)])
+    list(workers.map(lambda shard: write_keys(scratch, str(shard), _keys(old, shard)), zip(theirs)))
+    known = Lookup(scratch, int(np.diff(old.bounds)[theirs].sum()))
+    runs = (scratch, list(map(str, theirs)), old.bounds[theirs])
+    list(workers.map(known.build, ((part, *runs) for part in range(known.parts))))
+
+    def new_in(shard: int) -> np.ndarray:
+        return np.asarray(graph.bounds[shard] + np.flatnonzero(known.find(_keys(graph, shard)) == NO_NODE))
+
+    return np.concatenate([np.arange(0), *workers.map(new_in, zip(ours), in_order=True)])
 
 
-def _sample(graph: Graph, nodes: np.ndarray) -> np.ndarray:
-    return GraphReader(graph).vectors(np.random.default_rng(0).permutation(nodes)[:_SAMPLE])
+def _own_shards(graph: Graph, other: Graph) -> list[int]:
+    shared = set(other.manifest.files.values())
+    names = (graph.manifest.files.get(shard_file(shard, "keys.npy")) for shard in range(graph.manifest.shards))
+    return [shard for shard, name in enumerate(names) if name not in shared]
+
+
+def _keys(graph: Graph, shard: int) -> np.ndarray:
+    """Each stands for an id with its text."""
+    ids, texts = GraphReader(graph).gather("keys", np.arange(*graph.bounds[shard : shard + 2])).T
+    for field in ("high", "low"):
+        ids[field] ^= texts[field]
+    return np.asarray(ids)
+
+
+def _sample(nodes: Any) -> np.ndarray:
+    return np.array(np.random.default_rng(0).permutation(nodes)[:_SAMPLE])
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,28 @@
 """`export`: a run's predictions as one file, and which of them can be promised at a precision."""
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphreact_ray.analysis.acceptance import Acceptance
 from graphreact_ray.analysis.explain import Reasons
 from graphreact_ray.analysis.review.reader import export_ref
-from graphreact_ray.config.schema import APPLY
+from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError, InputError, logger
-from graphreact_ray.labels.annotations import tabulate
-from graphreact_ray.labels.promise import RISK, Design, Promise, promise, weak_classes
-from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.execution.session import open_session
+from graphreact_ray.labels.space import NO_ANSWER, LabelSpace
 from graphreact_ray.outputs import Output
 from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, REVIEWS, TRACES
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runtime.tasks import send_with_its_module
+from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Location
 from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
@@ -47,157 +50,85 @@ def export(
         opened.check_finished("it is exported only with --partial")
     output.check()
     acceptance = None if precision is None else Acceptance(opened, precision)
-    reasons = Reasons(opened, opened.graph_if_there(graph))
-    space = opened.space
-    added = dict.fromkeys(("ref", "reason", "runner_up"), pa.string())
-    added |= {"accepted": pa.bool_()} if acceptance else {}
-    levels = space.levels if space.parents else []
-    for number in range(1, len(levels) + 1):
-        added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
-    schema = pa.schema([*reasons.parts.schema(PREDICTIONS), *added.items()], {"classes": json.dumps(space.classes)})
-    count = 0
-    accepted = 0
-    with output.writing() as path:
-        with _writer(path, schema, [*_CSV_COLUMNS, *added], output.has_ending(".csv")) as write:
-            for number, rows in reasons.parts.each(PREDICTIONS):
-                probabilities = space.matrix(rows)
-                sentences = list(reasons.of(rows, *reasons.answers(number, np.asarray(rows["node_index"]))))
-                columns = [sentences, space.names(space.ranked(probabilities, 2)[:, 1])]
-                if acceptance:
-                    rows, is_accepted = acceptance.applied_to(rows)
-                    columns.append(is_accepted)
-                    accepted += int(is_accepted.sum())
-                for level in levels:
-                    places, sums = level.decide(probabilities)
-                    columns += [level.names(places), pa.array(sums, mask=places == NO_ANSWER)]
-                refs = list(map(export_ref, rows["node_id"].to_pylist(), rows["label"].to_pylist()))
-                write(pa.table([*rows.columns, refs, *columns], schema=schema))
-                count += len(rows)
+    exporter = _Exporter(
+        opened.space, Reasons(opened, opened.graph_if_there(graph)), acceptance, output.has_ending(".csv")
+    )
+    if explainer := exporter.reasons.explainer:
+        send_with_its_module(type(explainer.fitted.student))
+    with open_session(Config(run=opened.store.config().run)) as session, output.writing() as path:
+        workers = session.workers(opened.manifest.nodes)
+        count, accepted, at_parents = workers.call(exporter.write, path, workers, here=True)
         if count < opened.manifest.nodes:
             state = f"{opened.folder} is unfinished: it has {count:,} of {opened.manifest.nodes:,} nodes."
             if not partial:
                 raise InputError(f"{state} Give `run` again to resume it, or add --partial.")
             logger.warning("%s", state)
     if acceptance:
-        acceptance.log(accepted, count)
-    return count
+        acceptance.log(accepted, at_parents, count)
+    return int(count)
 
 
-@contextmanager
-def _writer(path: Path, schema: pa.Schema, shown: list[str], is_csv: bool) -> Iterator[Callable[[pa.Table], object]]:
-    if not is_csv:
-        with pq.ParquetWriter(path, schema, compression="zstd") as writer:
-            yield writer.write_table
-        return
-    with path.open("w", encoding=CSV_ENCODING, newline="") as file:
-        file.write(as_csv([shown]))
-        yield lambda table: file.write(as_csv(zip(*(table[name].to_pylist() for name in shown), strict=True)))
+@dataclass
+class _Exporter:
+    space: LabelSpace
+    reasons: Reasons
+    acceptance: Acceptance | None
+    is_csv: bool
 
+    def write(self, path: Path, workers: Workers) -> list[int]:
+        """Any machine makes a part's rows. Returns the number of rows, of those accepted, and of those at a parent."""
+        if self.reasons.explainer:
+            self.reasons.explainer = self.reasons.explainer.for_tasks(workers)
+        totals = np.zeros(3, int)
+        with self._writer(path) as write:
+            for content, counts in self.reasons.parts.mapped(PREDICTIONS, self._part, workers):
+                write(content)
+                totals += counts
+        return list(totals.tolist())
 
-class Acceptance:
-    def __init__(self, run: Run, precision: float) -> None:
-        if not 0 < precision < 1:
-            raise ConfigError(f"--precision cannot be {precision:g}. Give a share between 0 and 1, such as 0.9.")
-        run.check_finished("nothing can be promised about it")
-        self._run = run
-        self._precision = precision
-        self._people = people = run.store.people()
-        self._audit = audit = run.store.audit(people)
-        self._levels = run.space.levels
-        self._at_parents = 0
-        self._checked = np.array(sorted(people.checked), np.int64)
-        draw = people.audit
-        self._changed = people.changed_since(draw) if draw else set()
-        # Nodes in the audit are left out too: they have the person's label, or count as wrong.
-        self._uncovered = np.union1d([*self._checked, *self._changed, *(draw.outside if draw else ())], audit.nodes)
-        others = self._top_confidences()
-        self._others = len(others)
-        judged = audit.predicted != NO_ANSWER
-        audits = list(map(audit.at, self._levels))
-        confidence = np.array([level.confidence[judged] for level in audits])
-        is_right = np.array([level.is_right[judged] for level in audits])
-        design = Design(precision)
-        if draw:
-            number = list(dict.fromkeys(people.audits)).index(draw.seed) + 1
-            design = Design(precision, draw.planned, number, len(self._changed))
-        self.promise: Promise = promise(np.append(others, confidence[0]), confidence, is_right, design)
+    @property
+    def _levels(self) -> list[LabelSpace]:
+        return self.space.levels if self.space.parents else []
 
-    def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
-        """The rows, with a parent for a label where only that is promised, and whether each is accepted."""
-        threshold = math.inf if self.promise.threshold is None else self.promise.threshold
-        confidence = np.asarray(rows["confidence"].fill_null(-1)).copy()
-        is_covered = self._is_covered(rows)
-        is_checked = np.isin(rows["node_index"], self._checked) & (confidence >= 0)
-        is_accepted = is_checked | (is_covered & (confidence >= threshold))
-        if len(self._levels) == 1:
-            return rows, is_accepted
-        labels = np.array(rows["label"].to_pylist(), object)
-        probabilities = self._run.space.matrix(rows)
-        for level in reversed(self._levels[:-1]):
-            parents, sums = level.decide(probabilities)
-            falls_back = is_covered & ~is_accepted & (sums >= threshold)
-            labels[falls_back] = np.array(level.classes, object)[parents[falls_back]]
-            confidence[falls_back] = sums[falls_back]
-            is_accepted |= falls_back
-            self._at_parents += int(falls_back.sum())
-        rows = tabulate(rows.schema, rows, label=labels, confidence=pa.array(confidence, mask=confidence < 0))
-        return rows, is_accepted
+    @property
+    def _added(self) -> dict[str, pa.DataType]:
+        added = dict.fromkeys(("ref", "reason", "runner_up"), pa.string())
+        added |= {"accepted": pa.bool_()} if self.acceptance else {}
+        for number in range(1, len(self._levels) + 1):
+            added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
+        return added
 
-    def _is_covered(self, rows: pa.Table) -> np.ndarray:
-        return np.asarray(rows["confidence"].is_valid()) & ~np.isin(rows["node_index"], self._uncovered)
+    @property
+    def _schema(self) -> pa.Schema:
+        fields = [*self.reasons.parts.schema(PREDICTIONS), *self._added.items()]
+        return pa.schema(fields, {"classes": json.dumps(self.space.classes)})
 
-    def _top_confidences(self) -> np.ndarray:
-        """Of every label that the audit speaks for, at the top level."""
-        space = self._run.space
-        found = [np.zeros(0, np.float32)]
-        columns = ["node_index", "confidence", *["probabilities"] * bool(space.parents)]
-        for _, rows in self._run.store.parts().each(PREDICTIONS, columns):
-            rows = rows.filter(self._is_covered(rows))
-            found.append(space.parents[0].decide(space.matrix(rows))[1] if space.parents else rows["confidence"])
-        return np.concatenate(found)
+    def _part(self, number: int) -> tuple[pa.Table | str, list[int]]:
+        space, reasons = self.space, self.reasons
+        rows = reasons.parts.table(PREDICTIONS, number)
+        probabilities = space.matrix(rows)
+        sentences = list(reasons.of(rows, *reasons.answers(number, np.asarray(rows["node_index"]))))
+        columns = [sentences, space.names(space.ranked(probabilities, 2)[:, 1])]
+        counts = [len(rows), 0, 0]
+        if self.acceptance:
+            rows, is_accepted, at_parents = self.acceptance.applied_to(rows)
+            columns.append(is_accepted)
+            counts = [len(rows), int(is_accepted.sum()), at_parents]
+        for level in self._levels:
+            places, sums = level.decide(probabilities)
+            columns += [level.names(places), pa.array(sums, mask=places == NO_ANSWER)]
+        refs = list(map(export_ref, rows["node_id"].to_pylist(), rows["label"].to_pylist()))
+        table = pa.table([*rows.columns, refs, *columns], schema=self._schema)
+        if not self.is_csv:
+            return table, counts
+        return as_csv(zip(*(table[name].to_pylist() for name in (*_CSV_COLUMNS, *self._added)), strict=True)), counts
 
-    def log(self, accepted: int, nodes: int) -> None:
-        wanted = f"{100 * self._precision:g}%"
-        audit = self._audit
-        for warning in audit.warnings():
-            logger.warning("%s", warning)
-        if self._changed:
-            seed = max(self._people.draws) + 1
-            logger.warning(
-                f"Labels that were given after the audit was drawn are not accepted: {len(self._changed):,}. A fresh "
-                f"audit would cover them: graphreact review {self._run.folder} --audit --seed {seed} --out audit.html"
-            )
-        if self.promise.threshold is None and self._others:
-            only = "only reviewed and audited labels are accepted"
-            logger.warning(f"Nothing can be promised at {wanted}, so {only}. {self._remedy()}")
+    @contextmanager
+    def _writer(self, path: Path) -> Iterator[Callable[[Any], object]]:
+        if not self.is_csv:
+            with pq.ParquetWriter(path, self._schema, compression="zstd") as writer:
+                yield writer.write_table
             return
-        logger.info(
-            f"Accepted {accepted:,} of {nodes:,} labels ({accepted / nodes:.0%}). With {1 - RISK:.0%} confidence, "
-            f"at least {wanted} of them are right."
-        )
-        if self._at_parents:
-            logger.info("Of those, %s name a parent, since their own class is too unsure.", f"{self._at_parents:,}")
-        inside = (audit.confidence >= (self.promise.threshold or 0)) & (audit.predicted != NO_ANSWER)
-        classes = self._run.manifest.classes
-        weak = weak_classes(audit.predicted[inside], audit.is_right[inside], self._precision)
-        if weak:
-            listed = "; ".join(f"{classes[number]} ({hits} of {count} right)" for number, hits, count in weak)
-            logger.warning("The promise is for all accepted labels together. These classes look worse: %s.", listed)
-
-    def _remedy(self) -> str:
-        audited = len(self._audit)
-        more = self.promise.more_labels
-        command = f"graphreact review {self._run.folder} --audit --out audit.html --count"
-        if len(self._audit.unanswered):
-            return f"First label the nodes that were skipped: {command} {len(self._audit.unanswered)}"
-        if more is None:
-            return (
-                f"Among the {audited:,} audited nodes even the most confident labels are too often wrong, so a larger "
-                "audit would not help. Ask for a lower precision, or improve the run with `graphreact review`."
-            )
-        state = f"The audit has {audited:,} nodes, and needs" if audited else "There is no audit. It needs"
-        if self._run.manifest.strategy == APPLY and not audited:
-            state = "The earlier run's audit was a sample of other nodes. This run's own needs"
-        if more >= self._others:
-            return f"{state} a label for each of the {self._others:,} nodes that are left: {command} {self._others}"
-        return f"{state} about {more:,} more labels, or more still if they show errors: {command} {more}"
+        with path.open("w", encoding=CSV_ENCODING, newline="") as file:
+            file.write(as_csv([[*_CSV_COLUMNS, *self._added]]))
+            yield file.write

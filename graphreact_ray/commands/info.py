@@ -13,7 +13,10 @@ def info(graph: Location) -> dict[str, Any]:
     """A graph's counts, classes, splits and layout; `edges` counts undirected pairs. Or a run's state and metrics."""
     if not Folder(graph).exists(MANIFEST):
         manifest = Graph.open(graph).manifest
-        return manifest.model_dump(exclude={"data", "statistics"}) | manifest.statistics
+        return (
+            manifest.model_dump(exclude={"data", "statistics", "files", "shard_starts", "index_starts"})
+            | manifest.statistics
+        )
     run = Run.open(graph)
     said = run.annotations(["kind", "by", "label"]).filter(HAS_LABEL).group_by(["kind", "by"], use_threads=False)
     rows = said.aggregate([("label", "count")]).to_pylist()

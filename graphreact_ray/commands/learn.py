@@ -51,7 +51,8 @@ def learn(run: Location, *files: Any, graph: Location | None = None) -> dict[str
             after = store.people().with_rows(rows)
             draft.write_people(after)
             with open_learner(store, labelled, after) as learner:
-                write_metrics(draft, labelled, STRATEGIES[store.manifest.strategy].label(learner, draft))
+                figures = STRATEGIES[store.manifest.strategy].label(learner, draft)
+                write_metrics(draft, labelled, learner.compute.workers, figures)
             store.settle_draft()
         changes = _changes(before, after, nodes, old, _labels(opened))
     return changes | {"audit": opened.metrics.get("audit")}

@@ -70,10 +70,10 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
         with store.timed():
             learner = Learner(session.compute(opened), store, nodes, store.people(), fitted)
             apply.predict(learner, memory, evidence.answers)
-            growth = describe_growth(earlier, opened, nodes, old)
+            growth = describe_growth(earlier, learner.compute, nodes, old, folder)
         growth["warnings"] += evidence.warnings
         facts = {"run": str(earlier.folder), "people_labels": len(labels), "answers": len(evidence.answers)}
-        write_metrics(store, opened, {"predicted": facts | growth})
+        write_metrics(store, opened, learner.compute.workers, {"predicted": facts | growth})
     return Run.open(folder)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from graphreact_ray.encoder import checkpoint
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph import versions
-from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.format import SHARED, Graph
 from graphreact_ray.runs.migrations import is_untracked
 from graphreact_ray.runs.store import MANIFEST
 from graphreact_ray.runs.stored_run import Run
@@ -30,12 +30,30 @@ def prune(
         versions.add_user(version, run.folder)
     current, *earlier = versions.versions_in(folder)
     rows = [_version_row(version, current, force) for version in (current, *earlier)]
-    rows += [_row(folder, name, "unused" if force else "unfinished") for name in versions.unfinished_folders(folder)]
+    unfinished = versions.unfinished_folders(folder)
+    rows += [_row(folder, name, "unused" if force else "unfinished") for name in unfinished]
+    _add_shared_bytes(folder, rows, [current, *earlier])
+    can_free = force or not unfinished  # A `prepare` may be about to list any shared file.
+    if unlisted := versions.unlisted_files(folder):
+        size = sum(folder.map((folder / SHARED).size, unlisted))
+        rows.append(_row(folder, SHARED, "unused" if can_free else "unfinished") | {"bytes": size})
     for row in rows:
         if delete and row["state"] == "unused":
-            versions.delete_version(folder, row["folder"])
+            if row["folder"] != SHARED:
+                versions.delete_version(folder, row["folder"])
             row["state"] = "deleted"
+    if delete and can_free:
+        versions.delete_unlisted(folder)
     return rows
+
+
+def _add_shared_bytes(folder: Folder, rows: list[dict[str, Any]], graphs: list[Graph]) -> None:
+    """A file counts once, and for a version that stays if any has it. So an unused one's size is what it frees."""
+    counted: set[str] = set()
+    for row, graph in sorted(zip(rows, graphs, strict=False), key=lambda pair: pair[0]["state"] == "unused"):
+        own = set(graph.manifest.files.values()) - counted
+        row["bytes"] += sum(folder.map((folder / SHARED).size, list(filter((folder / SHARED).exists, own))))
+        counted |= own
 
 
 def _version_row(version: Graph, current: Graph, force: bool) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
             else:
                 folder.delete(METRICS)
                 figures = strategy.label(learner, store)
-        write_metrics(store, plan.graph, figures, plan.evidence.warnings)
+        write_metrics(store, plan.graph, learner.compute.workers, figures, plan.evidence.warnings)
     finished = Run.open(folder)
     if finished.metrics["failed"] == len(plan.nodes) > 1:
         error = finished.predictions(["error"])["error"][0]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.labels.space import LabelSpace, likeliest
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.store import STUDENT
 from graphreact_ray.runs.stored_run import Run

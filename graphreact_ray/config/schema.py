@@ -70,6 +70,7 @@ class EmbeddingConfig(Section):
     revision: str | None = None
     max_tokens: PositiveInt = 128
     prefix: str = ""
+    precision: Literal["auto", "int8", "float16", "float32"] = "auto"
     made_supplied: bool = False
     replicas: PositiveInt | None = None
     gpus: NonNegativeFloat | None = None

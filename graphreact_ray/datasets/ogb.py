@@ -17,17 +17,18 @@ import yaml
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets.download import download, unpack
-from graphreact_ray.datasets.source import Source, class_rows
-from graphreact_ray.errors import InputError, logger
+from graphreact_ray.datasets.source import Files, Source, class_rows
+from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.files import MAX_TEXT_BYTES, open_bytes, open_text
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Rows, Wanted
+from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Problems, Rows, Wanted
 
 _URL = "https://snap.stanford.edu/ogb/data/nodeproppred/{}.zip"
 _REMEDY = "Delete the folder and run the same command again, or restore it from OGB's archive."
 Record = tuple[str, str, str]  # key, title, text
 Batches = Iterator[tuple[np.ndarray, pa.Array, pa.Array]]  # node numbers in order, titles, texts
+Text = Callable[[Path, int], Batches]  # from OGB's folder and the number of nodes
 _ARXIV_URL = "https://snap.stanford.edu/ogb/data/misc/ogbn_arxiv/titleabs.tsv.gz"
 _PYG_PRODUCTS = "https://drive.google.com/file/d/1I-S176-W4Bm1iPDjQv3hYwQBtxE0v8mt"
 _AMAZON = "http://manikvarma.org/downloads/XC/XMLRepository.html"
@@ -37,9 +38,16 @@ def read_ogb(name: str, folder: Path, mirror: str | None) -> Source:
     """`name` is `arxiv` or `products`. `folder` is OGB's own folder, one that holds it, or one to download into."""
     places = (folder, folder / f"ogbn_{name}", folder / f"ogbn-{name}", folder / name)
     root = next((place for place in places if (place / "raw" / "node-label.csv.gz").exists()), None)
-    text = find_text(name, [folder, *filter(None, [root, root and root.parent])], mirror)
+    paths, text = find_text(name, [folder, *filter(None, [root, root and root.parent])], mirror)
     root = root or unpack(download(_URL.format(name), folder / f"{name}.zip", mirror), folder / "unpacked")
     classes = _class_names(root)
+    beside = [path for pattern in ("raw/n*", "split/*/*", "mapping/*") for path in sorted(root.glob(pattern))]
+    nodes = Files(partial(_nodes, root, classes, text), [Folder.of_file(path) for path in (*paths, *beside)])
+    edges = Files(partial(_edges, root), [Folder.of_file(_only(root / "raw", "edge.csv.gz"))])
+    return Source([nodes], lambda _: [edges], class_rows(classes, f"{root}/mapping"))
+
+
+def _nodes(root: Path, classes: list[str], text: Text, problems: Problems) -> Iterator[Rows]:
     labels = _column(root / "raw" / "node-label.csv.gz")
     count = _column(root / "raw" / "num-node-list.csv.gz")[0]
     if len(labels) != count or labels.max() >= len(classes):
@@ -51,13 +59,13 @@ def read_ogb(name: str, folder: Path, mirror: str | None) -> Source:
         if (nodes >= count).any():
             raise InputError(f"{path} names a node beyond the last. {_REMEDY}")
         split[nodes] = part
-
-    def nodes_with_text() -> Iterator[Rows]:
-        for numbers, titles, texts in text(root, count):
-            columns = {"id": numbers, "title": titles, "text": texts, "split": pa.array(split[numbers], pa.string())}
-            yield Rows(pa.table(columns | {"label": pa.array(classes).take(labels[numbers])}), str(root), numbers + 1)
-
-    return Source(nodes_with_text(), _edges(root), class_rows(classes, f"{root}/mapping"))
+    with_text = 0
+    for numbers, titles, texts in text(root, count):
+        with_text += int(np.count_nonzero(pc.add(pc.binary_length(titles), pc.binary_length(texts))))
+        columns = {"id": numbers, "title": titles, "text": texts, "split": pa.array(split[numbers], pa.string())}
+        yield Rows(pa.table(columns | {"label": pa.array(classes).take(labels[numbers])}), str(root), numbers + 1)
+    if with_text < count:
+        problems.warn(f"Found text for {with_text:,} of {count:,} nodes")
 
 
 def _class_names(root: Path) -> list[str]:
@@ -88,7 +96,7 @@ def _column(path: Path) -> np.ndarray:
     return np.concatenate([np.empty(0, np.int64), *(table["value"] for table in _integers(path, ["value"]))])
 
 
-def _edges(root: Path) -> Iterator[Rows]:
+def _edges(root: Path, problems: Problems) -> Iterator[Rows]:
     path = root / "raw" / "edge.csv.gz"
     first = 1
     for table in _integers(path, ["src", "dst"]):
@@ -96,11 +104,11 @@ def _edges(root: Path) -> Iterator[Rows]:
         first += len(table)
     count = _column(root / "raw" / "num-edge-list.csv.gz")[0]
     if first - 1 != count:
-        logger.warning("%s has %d edges, not the published %d. %s", path, first - 1, count, _REMEDY)
+        problems.warn(f"{path} has {first - 1} edges, not the published {count}. {_REMEDY}")
 
 
-def find_text(name: str, folders: Sequence[Path], mirror: str | None) -> Callable[[Path, int], Batches]:
-    """A function from OGB's folder and the number of nodes to their text. It fails now if there is none."""
+def find_text(name: str, folders: Sequence[Path], mirror: str | None) -> tuple[list[Path], Text]:
+    """The files of the text, and how to read it. It fails now if there is none."""
 
     def find(*names: str) -> Path | None:
         places = (folder / sub / file for folder in folders for sub in ("", "raw", "Amazon-3M.raw") for file in names)
@@ -108,14 +116,14 @@ def find_text(name: str, folders: Sequence[Path], mirror: str | None) -> Callabl
 
     in_order = find("node-text.csv.gz")
     if in_order:
-        return partial(_join, _in_node_order(in_order), None)
+        return [in_order], partial(_join, partial(_in_node_order, in_order), None)
     if name == "arxiv":
         path = find("titleabs.tsv.gz", "titleabs.tsv") or download(_ARXIV_URL, folders[0] / "titleabs.tsv.gz", mirror)
-        return partial(_join, _arxiv(path), "nodeidx2paperid.csv.gz")
+        return [path], partial(_join, partial(_arxiv, path), "nodeidx2paperid.csv.gz")
     train = find("trn.json.gz", "trn.json")
     test = find("tst.json.gz", "tst.json")
     if train and test:
-        return partial(_join, _amazon([train, test]), "nodeidx2asin.csv.gz")
+        return [train, test], partial(_join, partial(_amazon, [train, test]), "nodeidx2asin.csv.gz")
     raise InputError(
         f"The text of ogbn-products is not part of OGB, and has to be fetched in a browser. Either get "
         f"node-text.csv.gz from {_PYG_PRODUCTS}, or get Amazon-3M's raw text from {_AMAZON} and take out "
@@ -152,8 +160,9 @@ def _amazon(paths: Sequence[Path]) -> Iterator[Record]:
                 yield key, html.unescape(title), html.unescape(text)
 
 
-def _join(records: Iterator[Record], mapping: str | None, root: Path, count: int) -> Batches:
+def _join(read: Callable[[], Iterator[Record]], mapping: str | None, root: Path, count: int) -> Batches:
     """Records wait on disk, so that the text of millions of nodes is never in memory."""
+    records = read()
     keys = pa.array(np.arange(count)).cast(TEXT) if mapping is None else _keys(root / "mapping" / mapping, count)
     schema = pa.schema(dict.fromkeys(("key", "title", "text"), TEXT))
     with tempfile.TemporaryDirectory(prefix="graphreact-", ignore_cleanup_errors=True) as scratch:
@@ -166,12 +175,9 @@ def _join(records: Iterator[Record], mapping: str | None, root: Path, count: int
         rows = pc.index_in(keys, table["key"]).fill_null(len(table))
         blank = pa.table([[""]] * len(schema), schema=schema)
         source = pyarrow.dataset.dataset(pa.concat_tables([table, blank]))  # A table's `take` copies whole columns.
-        with_text = 0
         for start in range(0, count, BATCH_ROWS):
             _, titles, texts = source.take(rows[start : start + BATCH_ROWS]).columns
-            with_text += int(np.count_nonzero(pc.add(pc.binary_length(titles), pc.binary_length(texts))))
             yield np.arange(start, start + len(titles)), titles, texts
-    logger.info("Found text for %s of %s nodes", f"{with_text:,}", f"{count:,}")
 
 
 def _keys(path: Path, count: int) -> pa.Array:

@@ -1,7 +1,7 @@
 """Choosing the reader for whatever was given to `prepare`, and reading the sources that are in memory already."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from graphreact_ray.datasets import published
 from graphreact_ray.datasets.download import unpack
 from graphreact_ray.datasets.plain import read_classes, read_folder
 from graphreact_ray.datasets.pyg import load_fields, read_data
-from graphreact_ray.datasets.source import Source, class_rows, edge_columns, node_columns
+from graphreact_ray.datasets.source import Blocks, Source, Table, class_rows, edge_columns, node_columns
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.records import column_of, rows_in_memory
-from graphreact_ray.tables.rows import BATCH_ROWS, Rows, Wanted
+from graphreact_ray.tables.rows import NodeIds, Wanted
 
 _ZIPPED_TABLES = (".csv.zip", ".tsv.zip", ".jsonl.zip")
 
@@ -79,10 +79,10 @@ def read_tables(nodes: Any, config: SourceConfig) -> Source:
     wanted = node_columns(config)
     if hasattr(nodes, "reset_index") and not Wanted(("id",), (), wanted.named).fit(list(map(str, nodes.columns))):
         nodes = nodes.rename_axis(config.id or "id").reset_index()  # A data frame's ids may be its index.
-    return Source(_rows(nodes, "source", "the nodes", wanted), (), None)
+    return Source([_rows(nodes, "source", "the nodes", wanted)], lambda _: [], None)
 
 
-def read_edges(edges: Any, config: SourceConfig) -> Iterable[Rows]:
+def read_edges(edges: Any, config: SourceConfig) -> Callable[[NodeIds], list[Table]]:
     """A table, or a sequence of pairs."""
     if isinstance(edges, list | tuple | np.ndarray):
         pairs = edges.tolist() if isinstance(edges, np.ndarray) else edges
@@ -90,7 +90,8 @@ def read_edges(edges: Any, config: SourceConfig) -> Iterable[Rows]:
             raise InputError("`edges` must be a table, or one pair of ids for each edge.")
         edges = {"src": [pair[0] for pair in pairs], "dst": [pair[1] for pair in pairs]}
         config = SourceConfig()
-    return _rows(edges, "edges", "the edges", edge_columns(config))
+    table = _rows(edges, "edges", "the edges", edge_columns(config))
+    return lambda _: [table]
 
 
 def read_networkx(network: Any, config: SourceConfig) -> Source:
@@ -101,30 +102,10 @@ def read_networkx(network: Any, config: SourceConfig) -> Source:
     return Source(nodes, read_edges(list(network.edges()), config), None)
 
 
-def _rows(data: Any, argument: str, name: str, wanted: Wanted) -> Iterator[Rows]:
+def _rows(data: Any, argument: str, name: str, wanted: Wanted) -> Table:
     if hasattr(type(data), "iter_batches"):
-        return _dataset_rows(data, name, wanted)
+        return Blocks(data, name, wanted)
     return rows_in_memory(_table(data, argument), name, wanted)
-
-
-def _dataset_rows(dataset: Any, name: str, wanted: Wanted) -> Iterator[Rows]:
-    """A Ray Dataset is streamed, in its own order: the nodes' order is part of a graph's fingerprint."""
-    options = dataset.context.execution_options
-    preserved = options.preserve_order
-    options.preserve_order = True
-    first = 1
-    try:
-        for batch in dataset.iter_batches(batch_size=BATCH_ROWS, batch_format="pyarrow"):
-            yield from rows_in_memory(_with_lists(batch), name, wanted, first)
-            first += len(batch)
-    finally:
-        options.preserve_order = preserved
-
-
-def _with_lists(batch: pa.Table) -> pa.Table:
-    """Ray Data holds vectors as tensors, which are stored as lists."""
-    columns = [column.combine_chunks() for column in batch.columns]
-    return pa.table([getattr(column, "storage", column) for column in columns], batch.column_names)
 
 
 def _table(data: Any, argument: str) -> pa.Table:

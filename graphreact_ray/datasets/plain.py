@@ -1,19 +1,19 @@
 """A plain source: a folder with `nodes.*`, `edges.*`, `classes.txt` and `embeddings.npy`, or one table of nodes."""
 
 import fnmatch
-import itertools
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
-from graphreact_ray.datasets.source import Source, class_rows, edge_columns, node_columns
+from graphreact_ray.datasets.source import Files, Source, Table, class_rows, edge_columns, node_columns
+from graphreact_ray.datasets.supplied import EMBEDDINGS
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, Reader
-from graphreact_ray.tables.rows import Problems, Rows, Wanted, positions, quoted, simplified
+from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, PARQUET_NAME, Reader
+from graphreact_ray.tables.rows import NodeIds, Problems, Rows, Wanted, quoted, simplified
 
 _NO_EDGES = "-"
 _CLASS_HEADER = re.compile("(label|class|category)(name)?|labels|classes|categories|names?|0")
@@ -31,39 +31,50 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source:
             "or name it with source.nodes=FILE."
         )
     edges = [] if config.edges == _NO_EDGES else _find(folder, "edges", config.edges)
+    read = {name.split("/")[0].lower() for name in (*nodes, *edges, config.classes or "classes.txt")}
+    unread = [name for name in folder.names() if name.lower() not in read]
 
-    def edge_rows(ids: pa.Array) -> Iterator[Rows]:
-        if config.edges == _NO_EDGES:
-            return
+    def edge_tables(ids: NodeIds) -> list[Table]:
         wanted = edge_columns(config, ids)
-        beside_nodes = (reader.rows(folder, name, wanted, beside_nodes=True) for name in nodes if name not in edges)
-        has_edges = bool(edges)
-        for rows in itertools.chain(_rows(folder, edges, wanted, reader), *([] if config.edges else beside_nodes)):
-            has_edges = True
-            yield rows
+        both = [name for name in nodes if not (config.edges or name in edges or PARQUET_NAME.search(name))]
+        beside_nodes = [Files(partial(_beside_nodes, folder, name, wanted, config), [(folder, name)]) for name in both]
+        return [*_tables(folder, edges, wanted, config), *beside_nodes]
+
+    def check_edges(ids: NodeIds, rows: int) -> None:
+        has_edges = bool(edges or rows)
         if config.edges or config.corpus or (has_edges and not is_source):
             return
-        read = {name.split("/")[0].lower() for name in (*nodes, *edges, config.classes or "classes.txt")}
-        unread = [name for name in folder.names() if name.lower() not in read]
         check_for_stray_edges(folder, unread, ids, reader.problems, is_source and not has_edges)
         if not has_edges:
             reader.problems.warn(f"{folder} has no edges file, so the graph has no edges. Name one in source.edges.")
 
-    vectors = folder.map_array("embeddings.npy") if folder.exists("embeddings.npy") else None
-    rows = _rows(folder, nodes, node_columns(config), reader)
-    return Source(rows, edge_rows, read_classes(folder, config, reader), vectors, f"{folder}/embeddings.npy")
+    tables = _tables(folder, nodes, node_columns(config), config)
+    vectors = folder if folder.exists(EMBEDDINGS) else None
+    return Source(tables, edge_tables, read_classes(folder, config, reader), vectors, check_edges)
 
 
-def _rows(folder: Folder, names: list[str], wanted: Wanted, reader: Reader) -> Iterator[Rows]:
-    for name in names:
-        is_empty = True
-        for batch in reader.rows(folder, name, wanted):
-            is_empty = False
-            yield batch
-        if is_empty and len(names) == 1 and not wanted.is_edges:
-            raise InputError(f"{folder}/{name} has no nodes. Give a header, then one node on each row.")
-        if is_empty:
-            reader.problems.warn(f"{folder}/{name} has no rows.")
+def _tables(folder: Folder, names: list[str], wanted: Wanted, config: SourceConfig) -> list[Table]:
+    is_only = len(names) == 1
+    return [Files(partial(_rows, folder, name, wanted, config, is_only), [(folder, name)], wanted) for name in names]
+
+
+def _rows(
+    folder: Folder, name: str, wanted: Wanted, config: SourceConfig, is_only: bool, problems: Problems
+) -> Iterator[Rows]:
+    is_empty = True
+    for batch in Reader(problems, config).rows(folder, name, wanted):
+        is_empty = False
+        yield batch
+    if is_empty and is_only and not wanted.is_edges:
+        raise InputError(f"{folder}/{name} has no nodes. Give a header, then one node on each row.")
+    if is_empty:
+        problems.warn(f"{folder}/{name} has no rows.")
+
+
+def _beside_nodes(
+    folder: Folder, name: str, wanted: Wanted, config: SourceConfig, problems: Problems
+) -> Iterator[Rows]:
+    return Reader(problems, config).rows(folder, name, wanted, beside_nodes=True)
 
 
 def _only_graphml(folder: Folder) -> list[str]:
@@ -126,7 +137,7 @@ def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:
 
 
 def check_for_stray_edges(
-    folder: Folder, unread: list[str], ids: pa.Array, problems: Problems, must_choose: bool
+    folder: Folder, unread: list[str], ids: NodeIds, problems: Problems, must_choose: bool
 ) -> None:
     """With `must_choose` the graph has no edges, and a file that plainly holds some stops the reading."""
     tables = [name for name in unread if re.search(f"({ENDINGS}|\\.cites)$", name, re.IGNORECASE)]
@@ -146,7 +157,7 @@ def check_for_stray_edges(
             problems.warn(f"{folder}/{name} looks like edges, and is not read. {remedy}")
 
 
-def _header_if_edges(folder: Folder, name: str, ids: pa.Array) -> list[str] | None:
+def _header_if_edges(folder: Folder, name: str, ids: NodeIds) -> list[str] | None:
     """The names of its two columns, if any, provided that its first rows mostly link nodes."""
     if (folder / name).is_folder() or folder.size(name) > _LARGEST_OPENED:
         return None
@@ -155,6 +166,6 @@ def _header_if_edges(folder: Folder, name: str, ids: pa.Array) -> list[str] | No
         rows = next(reader.rows(folder, name, edge_columns(reader.config, ids)), None)
     except InputError:
         return None
-    if rows is None or np.mean([positions(column, ids) >= 0 for column in rows.table.columns]) <= 0.5:
+    if rows is None or np.mean([ids.positions(column) >= 0 for column in rows.table.columns]) <= 0.5:
         return None
     return list(rows.header.values())

@@ -13,12 +13,12 @@ from graphreact_ray.datasets.download import download, unpack
 from graphreact_ray.datasets.ogb import read_ogb
 from graphreact_ray.datasets.plain import read_folder
 from graphreact_ray.datasets.pyg import load_fields, read_data
-from graphreact_ray.datasets.source import Source
+from graphreact_ray.datasets.source import Files, Source
 from graphreact_ray.errors import InputError, logger
 from graphreact_ray.storage import Folder, cache_folder
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.records import in_batches
-from graphreact_ray.tables.rows import TEXT, Rows, Wanted
+from graphreact_ray.tables.rows import TEXT, Problems, Rows, Wanted
 
 _HUB = "https://huggingface.co/datasets"
 _CSTAG = {"children": "Children", "history": "History", "photo": "Photo", "sports": "Fitness", "computer": "Computers"}
@@ -49,7 +49,7 @@ def read_published(name: str, config: SourceConfig, reader: Reader) -> Source:
         inner = "{0}/{0}.csv".format(_CSTAG[name])
         path = folder / inner if (folder / inner).exists() else folder / Path(inner).name
         download(f"{_HUB}/Sherirto/CSTAG/resolve/main/{inner}", path, config.mirror)
-        return read_cstag(Folder(path.parent), path.name, reader)
+        return read_cstag(Folder(path.parent), path.name, config)
     if any(folder.glob("nodes*")):
         return read_folder(place, config, reader)
     archive = folder / "cora-classify.tar.gz"
@@ -61,26 +61,28 @@ def read_published(name: str, config: SourceConfig, reader: Reader) -> Source:
     raise InputError(f"cora70 is read from local files. Get {_CORA_URL} and put it in {folder}, or set source.folder.")
 
 
-def read_cstag(folder: Folder, name: str, reader: Reader) -> Source:
+def read_cstag(folder: Folder, name: str, config: SourceConfig) -> Source:
     """The classes are the values of `category`. A book's title is moved from the end of its text to the front."""
 
-    def nodes() -> Iterator[Rows]:
-        for rows in reader.rows(folder, name, Wanted(("id", "text", "label"), (), {"label": ["category"]})):
+    def nodes(problems: Problems) -> Iterator[Rows]:
+        for rows in Reader(problems, config).rows(
+            folder, name, Wanted(("id", "text", "label"), (), {"label": ["category"]})
+        ):
             pieces = [(text or "").rpartition(_TITLE) for text in rows.table["text"].cast(TEXT).to_pylist()]
             titles = [after if mark else "" for _, mark, after in pieces]
             texts = [before.removeprefix("Description:").strip() if mark else after for before, mark, after in pieces]
             columns = {"id": rows.table["id"], "label": rows.table["label"], "title": titles, "text": texts}
             yield replace(rows, table=pa.table(columns))
 
-    def edges() -> Iterator[Rows]:
-        for rows in reader.rows(folder, name, Wanted(("id", "neighbours"))):
+    def edges(problems: Problems) -> Iterator[Rows]:
+        for rows in Reader(problems, config).rows(folder, name, Wanted(("id", "neighbours"))):
             lists = rows.table["neighbours"].cast(TEXT).to_pylist()
             ends = pa.array([re.findall(r"[^\s,\[\]'\"]+", text or "") for text in lists], pa.list_(TEXT))
             owners = pc.list_parent_indices(ends)
             table = pa.table({"src": rows.table["id"].take(owners), "dst": ends.flatten()})
             yield Rows(table, rows.file, pa.array(rows.numbers).take(owners).to_numpy())
 
-    return Source(nodes(), edges(), None)
+    return Source([Files(nodes, [(folder, name)])], lambda _: [Files(edges, [(folder, name)])], None)
 
 
 def read_cora(folder: Path) -> Source:
@@ -104,7 +106,7 @@ def read_cora(folder: Path) -> Source:
     }
     cited = [(one, other) for one, other, *_ in _lines(folder / "citations") if one in papers and other in papers]
     edges: dict[str, object] = {"src": [one for one, _ in cited], "dst": [other for _, other in cited]}
-    return Source(in_batches(nodes, f"{folder}/papers"), in_batches(edges, f"{folder}/citations"), None)
+    return Source([in_batches(nodes, f"{folder}/papers")], lambda _: [in_batches(edges, f"{folder}/citations")], None)
 
 
 def _spelling(file: str) -> str:

@@ -44,7 +44,7 @@ def read_data(fields: Mapping[str, Any], name: str, classes: Sequence[str] | Non
     if ends.ndim != 2 or len(ends) != 2:
         raise InputError(f"{name}: edge_index has shape {ends.shape}. Give it two rows, and a column for each edge.")
     edges = in_batches({"src": ends[0].astype(np.int64), "dst": ends[1].astype(np.int64)}, f"{name} (edge_index)")
-    return Source(in_batches(columns, name), edges, class_rows(names, f"{name} (class names)"))
+    return Source([in_batches(columns, name)], lambda _: [edges], class_rows(names, f"{name} (class names)"))
 
 
 def load_fields(path: Path, name: str) -> Mapping[str, Any]:

@@ -150,8 +150,7 @@ def serve(plan: Plan, run: Folder, hosts: Hosts) -> ServedGraph:
     searched = graph.text_space
     if encoded and index.space == "encoder":
         searched = encoded
-        if not all(encoded.folder.exists(VectorStore.index_name(i)) for i in range(graph.manifest.index_shards)):
-            build_index(encoded)
+        build_index(encoded)
     services = services_for(plan.policy)
     index_shards = start_index_shards(searched, index, hosts) if Service.INDEX in services else None
     can_embed_queries = graph.manifest.embedder and index.space == "text"

@@ -1,28 +1,27 @@
 """A session holds Ray, the engine pool and the shards, and starts each only when a job needs it."""
 
-import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
+from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import BudgetSpent, InputError
 from graphreact_ray.execution.job import Backlog, Job
 from graphreact_ray.execution.pool import EnginePool, drain
 from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
 from graphreact_ray.execution.served_graph import ServedGraph, serve, serving_key
-from graphreact_ray.execution.shards import start_embedder
 from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
 from graphreact_ray.graph.format import Embed, Graph
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.spread import SpreadReader
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.models import check_access, is_encoder_decoder
 from graphreact_ray.reasoning.policies import POLICIES
-from graphreact_ray.retrieval.embedder import Embedder
 from graphreact_ray.runs.ledger import add_engine_time, engine_cost
 from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.plan import Plan
@@ -30,6 +29,7 @@ from graphreact_ray.runs.store import Members
 from graphreact_ray.runtime import tasks
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.console import Progress
+from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder
 
 _SECONDS_BETWEEN_BILLS = 1
@@ -41,34 +41,29 @@ class Compute:
     """In the driver it starts no process. Tasks read the graph's files, which is far faster than through actors."""
 
     graph: Graph
-    on_cluster: bool = False
+    workers: Workers = field(default_factory=Workers)
 
-    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-        """Each call's result, in any order."""
-        return tasks.map_tasks(function, calls) if self.on_cluster else itertools.starmap(function, calls)
+    @property
+    def reader(self) -> GraphReader:
+        """For nodes from all over the graph."""
+        return SpreadReader(self.graph, self.workers)
 
-    @contextmanager
-    def embedder(self) -> Iterator[Embed]:
-        """A function that embeds a few queries to match the graph's texts."""
-        if not self.on_cluster:
-            embedder = Embedder(self.graph.manifest.embedding, device="cpu")  # A GPU here may be an engine's.
-            yield lambda texts: _checked(embedder.embed(texts, "query"), self.graph)
-            return
-        shards = start_embedder(self.graph)
-        try:
-            yield lambda texts: _checked(tasks.get(shards.actors[0].embed.remote(texts, "query")), self.graph)
-        finally:
-            shards.stop()
+    def embedder(self) -> Embed:
+        """A function that embeds a few queries in this process, to match the graph's texts."""
+        manifest = self.graph.manifest
+        embedder = Embedder(manifest.embedding, device="cpu")  # A GPU here may be an engine's.
 
+        def embed(texts: list[str]) -> np.ndarray:
+            vectors = embedder.embed(texts, "query")
+            if vectors.shape[1] != manifest.width:
+                raise InputError(
+                    f"{self.graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "
+                    f"{vectors.shape[1]}. Prepare it with the right embedding.model, "
+                    "or without embedding.made_supplied."
+                )
+            return vectors
 
-def _checked(vectors: np.ndarray, graph: Graph) -> np.ndarray:
-    manifest = graph.manifest
-    if vectors.shape[1] != manifest.width:
-        raise InputError(
-            f"{graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "
-            f"{vectors.shape[1]}. Prepare it with the right embedding.model, or without embedding.made_supplied."
-        )
-    return vectors
+        return embed
 
 
 class Session:
@@ -118,10 +113,13 @@ class Session:
         return self._pool
 
     def compute(self, graph: Graph) -> Compute:
-        on_cluster = graph.manifest.nodes > self._config.run.driver_nodes
+        return Compute(graph, self.workers(graph.manifest.nodes))
+
+    def workers(self, nodes: int) -> Workers:
+        on_cluster = nodes > self._config.run.driver_nodes
         if on_cluster:
             self._connect()
-        return Compute(graph, on_cluster)
+        return Workers(on_cluster)
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
         """The shards for a plan. They replace those of the plan before, unless they are the same."""

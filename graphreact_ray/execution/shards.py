@@ -11,12 +11,12 @@ from ray.exceptions import RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphreact_ray.config.schema import IndexConfig
+from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import RunError
 from graphreact_ray.execution.sizing import LASTING, Hosts
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.reader import GraphShard, shard_bytes
-from graphreact_ray.retrieval.embedder import Embedder
-from graphreact_ray.retrieval.index import IndexShard
+from graphreact_ray.retrieval.index import IndexShard, index_bytes
 from graphreact_ray.runtime import cluster, tasks
 
 _PROCESS_BYTES = 100 * 10**6
@@ -110,7 +110,7 @@ def start_graph_shards(graph: Graph, hosts: Hosts = LASTING) -> ActorShards:
 
 def start_index_shards(store: VectorStore, config: IndexConfig, hosts: Hosts = LASTING) -> ActorShards:
     count = store.manifest.index_shards
-    sizes = store.folder.map(store.folder.size, list(map(store.index_name, range(count))))
+    sizes = store.folder.map(lambda shard: index_bytes(store, shard), range(count))
     threads = cluster.threads_for(count)
     specs = [((store, shard, config, threads, ray.get_gpu_ids), size) for shard, size in enumerate(sizes)]
     return ActorShards(IndexShard, "index-shard", specs, hosts, uses_gpu=True)

@@ -1,5 +1,6 @@
 """How a prepared graph is laid out. `docs/formats.md` describes each file."""
 
+import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,13 +8,18 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from graphreact_ray.storage import Folder, Location
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "graph.json"
 TEXT_STORE = "text"
+SHARED = "shared"
+TRAINED_FILE = f"{TEXT_STORE}/trained.npy"
+_HEADER_BYTES = 1024
+_IDS_AT_ONCE = 2**20
 NO_NODE = -1
 UNLABELLED = -1  # in place of a true label
 Embed = Callable[[list[str]], np.ndarray]  # a unit vector for each text
@@ -38,10 +44,25 @@ class Manifest(BaseModel):
     embedder_prefix: str = ""
     embedder_revision: str | None = None
     embedder_prompts: dict[str, str] = {}  # the model's own, for a `query` and a `document`
+    embedder_precision: str = "float32"
     supplied: bool = False  # whether the vectors came with the source, even if `embedder` is said to have made them
     width: int
     benchmark: str | None = None
     statistics: dict[str, Any] = {}
+    # Format 1 has none of these. Its shards are even, and its files are in its data folder.
+    shard_starts: list[int] = []
+    index_starts: list[int] = []
+    files: dict[str, str] = {}  # what each file is called in the shared folder
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """Shard `i` holds the nodes from `bounds[i]` up to `bounds[i + 1]`."""
+        return np.array([*self.shard_starts, self.nodes]) if self.shard_starts else even_bounds(self.nodes, self.shards)
+
+    @property
+    def index_bounds(self) -> np.ndarray:
+        starts = self.index_starts
+        return np.array([*starts, self.nodes]) if starts else even_bounds(self.nodes, self.index_shards)
 
     @property
     def vector_kind(self) -> str:
@@ -52,17 +73,20 @@ class Manifest(BaseModel):
         """The settings that turned a text into a vector."""
         settings = {"model": self.embedder, "max_tokens": self.embedder_tokens, "prefix": self.embedder_prefix}
         optional = {"revision": self.embedder_revision, "prompts": self.embedder_prompts}
+        optional["precision"] = "" if self.embedder_precision == "float32" else self.embedder_precision
         return settings | {name: value for name, value in optional.items() if value}
 
 
 def embedding_differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
-    """The settings in which two `Manifest.embedding` differ. A revision that was not noted may be any."""
-    unknown = set() if "revision" in one and "revision" in other else {"revision"}
+    """The settings in which two `Manifest.embedding` differ. A revision that was not noted may be any.
+
+    Precision is no difference: it moves a vector far less than a word does.
+    """
+    unknown = {"precision"} if "revision" in one and "revision" in other else {"precision", "revision"}
     return sorted(name for name in (one | other).keys() - unknown if one.get(name) != other.get(name))
 
 
 def even_bounds(nodes: int, shards: int) -> np.ndarray:
-    """Shard `i` holds the nodes from `bounds[i]` up to `bounds[i + 1]`."""
     return np.arange(shards + 1) * nodes // shards
 
 
@@ -75,20 +99,39 @@ def describe_vectors(embedder: str | None, width: int) -> str:
     return f"vectors from {embedder}" if embedder else f"supplied vectors of width {width}"
 
 
+def shard_file(shard: int, name: str) -> str:
+    return f"shard-{shard:04d}/{name}"
+
+
+def vectors_file(shard: int) -> str:
+    return f"{TEXT_STORE}/vectors-{shard:04d}.npy"
+
+
+def index_file(shard: int) -> str:
+    return f"{TEXT_STORE}/index-{shard:04d}.faiss"
+
+
 @dataclass(frozen=True)
 class VectorStore:
     """A vector for every node, cut like the graph's shards, and the index shards over those vectors."""
 
     folder: Folder
     manifest: Manifest
+    is_shared: bool = False  # whether its files have the names that the manifest gives them
 
-    @staticmethod
-    def vectors_name(shard: int) -> str:
-        return f"vectors-{shard:04d}.npy"
+    def vectors_name(self, shard: int) -> str:
+        return self._name(vectors_file(shard))
 
-    @staticmethod
-    def index_name(shard: int) -> str:
-        return f"index-{shard:04d}.faiss"
+    def index_name(self, shard: int) -> str:
+        return self._name(index_file(shard))
+
+    @property
+    def trained_name(self) -> str:
+        """Of the empty index, of which each shard fills a copy."""
+        return self._name(TRAINED_FILE)
+
+    def _name(self, file: str) -> str:
+        return self.manifest.files[file] if self.is_shared else file.removeprefix(f"{TEXT_STORE}/")
 
     def has_vectors(self) -> bool:
         """Whether every shard's vectors are stored."""
@@ -96,6 +139,12 @@ class VectorStore:
 
     def vectors(self, shard: int) -> np.ndarray:
         return self.folder.map_array(self.vectors_name(shard))
+
+    def width(self) -> int:
+        with self.folder.reading(self.vectors_name(0)) as file:
+            header = io.BytesIO(file.read(_HEADER_BYTES))
+            np.lib.format.read_magic(header)
+            return int(np.lib.format.read_array_header_1_0(header)[0][1])
 
     def blocks(self, shard: int, rows: int) -> Iterator[np.ndarray]:
         """A shard's vectors in order. Each block is mapped afresh, so that it leaves memory when it is dropped."""
@@ -106,11 +155,8 @@ class VectorStore:
 
     def write_vectors(self, shard: int, width: int, blocks: Iterable[np.ndarray]) -> None:
         """Store a shard's vectors without holding them all in memory."""
-        rows = int(np.diff(even_bounds(self.manifest.nodes, self.manifest.shards))[shard])
-        with self.folder.writing(self.vectors_name(shard), cached=True) as path, path.open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
-            for block in blocks:
-                file.write(np.ascontiguousarray(block, "<f4").data)
+        rows = int(np.diff(self.manifest.bounds)[shard])
+        self.folder.write_rows(self.vectors_name(shard), (rows, width), blocks)
 
 
 @dataclass(frozen=True)
@@ -138,10 +184,12 @@ class Graph:
 
     @property
     def bounds(self) -> np.ndarray:
-        return even_bounds(self.manifest.nodes, self.manifest.shards)
+        return self.manifest.bounds
 
     @property
     def text_space(self) -> VectorStore:
+        if self.manifest.files:
+            return VectorStore(self.folder / SHARED, self.manifest, is_shared=True)
         return VectorStore(self.data / TEXT_STORE, self.manifest)
 
     @property
@@ -150,7 +198,14 @@ class Graph:
 
     def column(self, name: str) -> pa.ChunkedArray:
         """`id`, `split` or `label`, for every node."""
-        return self.data.read_table(f"{name}s.parquet")[name]
+        folder, file = self.locate(f"{name}s.parquet")
+        return folder.read_table(file)[name]
+
+    def id_blocks(self) -> Iterator[pa.Array]:
+        folder, file = self.locate("ids.parquet")
+        with folder.reading(file) as source:
+            for batch in pq.ParquetFile(source).iter_batches(_IDS_AT_ONCE):
+                yield batch["id"]
 
     def true_labels(self) -> np.ndarray:
         """Class numbers, or `UNLABELLED`. They are stored apart from the shards, for scoring and training alone."""
@@ -158,8 +213,24 @@ class Graph:
 
     def find(self, ids: Iterable[str | int]) -> np.ndarray:
         """Each id's node number, or `NO_NODE`. Ids are compared as text."""
-        wanted = pa.array(map(str, ids), pa.large_string())
-        return np.asarray(pc.index_in(wanted, self.column("id").cast(wanted.type)).fill_null(NO_NODE), np.int64)
+        wanted = pa.array(map(str, ids), pa.large_string()).dictionary_encode()
+        nodes = np.full(len(wanted.dictionary), NO_NODE, np.int64)
+        start = 0
+        for block in self.id_blocks() if len(wanted) else ():
+            places = np.asarray(pc.index_in(block.cast(pa.large_string()), wanted.dictionary).fill_null(NO_NODE))
+            nodes[places[places != NO_NODE]] = start + np.flatnonzero(places != NO_NODE)
+            start += len(block)
+        return np.asarray(nodes[np.asarray(wanted.indices)])
 
-    def shard_folder(self, shard: int) -> Folder:
-        return self.data / f"shard-{shard:04d}"
+    def ids(self, nodes: np.ndarray) -> pa.ChunkedArray:
+        """Of ascending nodes. No shard is fetched."""
+        found = []
+        start = 0
+        for block in self.id_blocks() if len(nodes) else ():
+            found.append(block.take(nodes[(start <= nodes) & (nodes < start + len(block))] - start).cast(self.id_type))
+            start += len(block)
+        return pa.chunked_array(found, self.id_type)
+
+    def locate(self, file: str) -> tuple[Folder, str]:
+        """The folder that holds one of this version's files, and its name there."""
+        return (self.folder / SHARED, self.manifest.files[file]) if self.manifest.files else (self.data, file)

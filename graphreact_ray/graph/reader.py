@@ -1,7 +1,6 @@
 """A graph's shards, which are memory-mapped, and reading batches of nodes across them: here, or through actors."""
 
 import asyncio
-import hashlib
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -10,38 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
+from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore, shard_file
+from graphreact_ray.graph.keys import as_digests, id_keys, text_keys
 from graphreact_ray.storage import Folder
 
-DIGEST = pa.binary(12)
 _WINDOW = 16_384  # nodes whose pages are mapped at a time
-
-
-def text_digests(nodes: pa.Table) -> np.ndarray:
-    """For a table with `title` and `text`. They tell what has changed between two graphs."""
-    digests = [
-        hashlib.blake2b(f"{row['title']}\0{row['text']}".encode(), digest_size=DIGEST.byte_width).digest()
-        for batch in nodes.select(["title", "text"]).to_batches(16_384)
-        for row in batch.to_pylist()
-    ]
-    return np.array(digests, object)
-
-
-def write_shard(graph: Graph, shard: int, nodes: pa.Table, indptr: np.ndarray, indices: np.ndarray) -> None:
-    """Store a shard's part of the whole graph's node table and CSR arrays."""
-    start, end = graph.bounds[shard : shard + 2]
-    folder = graph.shard_folder(shard)
-    folder.write_array("indptr.npy", indptr[start : end + 1] - indptr[start], cached=True)
-    folder.write_array("indices.npy", indices[indptr[start] : indptr[end]], cached=True)
-    schema = pa.schema({"id": graph.id_type, "title": pa.large_string(), "text": pa.large_string()})
-    table = nodes.select(schema.names).slice(start, end - start).cast(schema)
-    with folder.writing("nodes.arrow", cached=True) as path, pa.ipc.new_file(str(path), schema) as writer:
-        writer.write_table(table.combine_chunks())  # One batch, so that reading a row never copies a column.
 
 
 def shard_bytes(graph: Graph, shard: int) -> int:
     """What a shard holds in memory once all its edges and text have been read."""
-    return sum(map(graph.shard_folder(shard).size, ("indptr.npy", "indices.npy", "nodes.arrow")))
+    places = (graph.locate(shard_file(shard, name)) for name in ("indptr.npy", "indices.npy", "nodes.arrow"))
+    return sum(folder.size(name) for folder, name in places)
 
 
 class GraphShard:
@@ -50,17 +28,17 @@ class GraphShard:
     def __init__(self, graph: Graph, shard: int) -> None:
         self._shard = shard
         self._start = int(graph.bounds[shard])
-        self._folder = graph.shard_folder(shard)
+        self._graph = graph
         self._copies: dict[str, Folder] = {}
         self._mapped: dict[str, Any] = {}
 
     @property
     def csr(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._map(self._folder, "indptr.npy"), self._map(self._folder, "indices.npy")
+        return self._own("indptr.npy"), self._own("indices.npy")
 
     @property
     def _table(self) -> pa.Table:
-        return self._map(self._folder, "nodes.arrow")
+        return self._own("nodes.arrow")
 
     def unmap(self) -> None:
         """Let go of the pages that have been read."""
@@ -111,7 +89,17 @@ class GraphShard:
         return np.asarray(self._table["id"].take(nodes - self._start))
 
     def digests(self, nodes: np.ndarray) -> np.ndarray:
-        return text_digests(self._table.take(nodes - self._start))
+        return as_digests(self.keys(nodes)[:, 1])
+
+    def keys(self, nodes: np.ndarray) -> np.ndarray:
+        """A row for each node: the keys of its id and of its text."""
+        if self._graph.manifest.files:
+            return np.asarray(self._own("keys.npy")[nodes - self._start])
+        table = self._table.take(nodes - self._start)
+        return np.column_stack([id_keys(table["id"]), text_keys(table)])
+
+    def _own(self, name: str) -> Any:
+        return self._map(*self._graph.locate(shard_file(self._shard, name)))
 
     def _map(self, folder: Folder, name: str) -> Any:
         key = f"{folder}/{name}"

@@ -1,30 +1,35 @@
 """Mixing each node's vector with those around it: personalised PageRank.
 
-Columns do not affect each other, so a few at a time go through every hop in one machine's memory. The stored vectors
-and edges are then read once, whatever the number of shards and hops.
+Columns do not affect each other. So the vectors are cut into slabs of a few columns, each slab goes through every hop
+on one machine, and the slabs are joined again. Nothing travels between machines from one hop to the next.
 
-A hop is as slow as the memory that it reads. So a graph too large for one such slab is held in half precision between
-hops, which moves a vector by less than a thousandth.
+A slab is held in mapped files. A hop is as slow as the memory that it reads, so a large graph's are in half precision,
+which moves a vector by less than a thousandth.
 """
 
+import math
 import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from graphreact_ray.errors import StorageError
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.reader import GraphShard
+from graphreact_ray.runtime.workers import Workers
+from graphreact_ray.storage import Folder, fingerprint
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _BLOCK = 16_384
-_SLAB_BYTES = 1280 * 10**6  # Up to three times this is in memory.
+_FULL_PRECISION_BYTES = 1280 * 10**6
+_SLAB_BYTES = 320 * 10**6  # A task maps three times this.
 _CACHE_LINE = 32  # in columns of half precision
 _HEADROOM = 64  # Numbers are divided by it, so that a hub's sum fits in half precision.
 _MOST_THREADS = 16  # More would only wait for memory.
@@ -33,95 +38,122 @@ _MOST_THREADS = 16  # More would only wait for memory.
 class _Rows(NamedTuple):
     """Consecutive nodes, and their edges in CSR form."""
 
-    nodes: slice
+    first: int
     indptr: np.ndarray
     indices: np.ndarray
 
 
-def smooth(graph: Graph, weight: float, hops: int, out: VectorStore) -> None:
-    width = graph.manifest.width
-    step = _CACHE_LINE * max(1, _SLAB_BYTES // (4 * _CACHE_LINE * graph.manifest.nodes))
-    slabs = [range(start, min(start + step, width)) for start in range(0, width, step)]
-    between = np.float16 if len(slabs) > 1 else np.float32
+def smooth(graph: Graph, weight: float, hops: int, out: VectorStore, scratch: Folder, workers: Workers) -> None:
+    """It resumes from the slabs that are in `scratch`, and then deletes that."""
+    nodes, width = graph.manifest.nodes, graph.manifest.width
+    kind = np.dtype(np.float16 if 4 * nodes * width > _FULL_PRECISION_BYTES else np.float32)
+    step = _CACHE_LINE * max(1, _SLAB_BYTES // (kind.itemsize * _CACHE_LINE * nodes))
+    count = min(width, math.ceil(width / step / workers.machines) * workers.machines)
+    folder = scratch / fingerprint(graph.manifest.data, graph.bounds.tolist(), weight, hops, count)
+    slabs = _Slabs(graph, folder, np.linspace(0, width, count + 1).astype(int).tolist(), kind)
     shards = range(graph.manifest.shards)
-    rows = [block for blocks in graph.folder.map(partial(_rows_of, graph), shards) for block in blocks]
-    try:
-        with tempfile.TemporaryFile() as scratch:  # It has no name, so a kill leaves nothing behind.
-            for columns in slabs:
-                scratch.write(_propagated(_read_columns(graph, columns), rows, weight, hops, between).data)
-            for shard in shards:
-                out.write_vectors(shard, width, _joined(scratch, graph, shard, slabs))
-    except OSError as error:
-        raise StorageError(
-            f"Cannot smooth the vectors in {tempfile.gettempdir()}: {error.strerror}. "
-            f"Free {4 * width * graph.manifest.nodes / 1e9:.1f} GB there, or set TMPDIR."
-        ) from error
+    missing = [shard for shard in shards if not out.folder.exists(out.vectors_name(shard))]
+    done = set(slabs.folder.names())
+    waiting = [slab for slab in range(count) if any(f"smoothed-{slab}-{shard}" not in done for shard in missing)]
+    if waiting:
+        list(workers.map(slabs.cut, [(shard, waiting) for shard in shards]))
+    list(workers.map(slabs.propagate, [(slab, weight, hops) for slab in waiting]))
+    list(workers.map(slabs.join, [(shard, out) for shard in missing]))
+    parent, name = Folder.of_file(scratch)
+    parent.delete(name)
+
+
+@dataclass(frozen=True)
+class _Slabs:
+    graph: Graph
+    folder: Folder  # a file for each slab and shard
+    cuts: list[int]  # between columns
+    kind: np.dtype
+
+    def cut(self, shard: int, slabs: list[int]) -> None:
+        import torch  # It converts to half precision ten times as fast as NumPy.
+
+        for slab in slabs:
+            with self.folder.writing(f"own-{slab}-{shard}") as path, path.open("wb") as file:
+                for block in self.graph.text_space.blocks(shard, _BLOCK):
+                    columns = torch.from_numpy(block[:, self.cuts[slab] : self.cuts[slab + 1]] / _HEADROOM)
+                    file.write(columns.to(getattr(torch, self.kind.name)).numpy().tobytes())
+
+    def propagate(self, slab: int, weight: float, hops: int) -> None:
+        import torch
+
+        bounds = self.graph.bounds
+        shards = range(self.graph.manifest.shards)
+        own, *buffers = (torch.from_numpy(self._scratch(slab)) for _ in range(3))
+        for shard in shards:
+            with self.folder.reading(f"own-{slab}-{shard}") as file:
+                file.readinto(own[bounds[shard] : bounds[shard + 1]].numpy().reshape(-1).view(np.uint8))
+        rows = [block for blocks in self.folder.map(partial(_rows_of, self.graph), shards) for block in blocks]
+        before = own
+        with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
+            for hop in range(hops):
+                after = buffers[hop % 2]
+                list(threads.map(partial(_hop, own, before, after, weight), rows))
+                before = after
+        for shard in shards:
+            with self.folder.writing(f"smoothed-{slab}-{shard}") as path, path.open("wb") as file:
+                file.write(before[bounds[shard] : bounds[shard + 1]].numpy().data)
+
+    def join(self, shard: int, out: VectorStore) -> None:
+        out.write_vectors(shard, self.cuts[-1], self._joined(shard))
+
+    def _joined(self, shard: int) -> Iterator[np.ndarray]:
+        import torch
+
+        size = int(np.diff(self.graph.bounds)[shard])
+        widths = np.diff(self.cuts).tolist()
+
+        def read(start: int, slab: int) -> "Tensor":
+            rows = np.empty((min(4 * _BLOCK, size - start), widths[slab]), self.kind)
+            with self.folder.reading(f"smoothed-{slab}-{shard}") as file:
+                file.seek(start * rows.strides[0])
+                file.readinto(rows.reshape(-1).view(np.uint8))
+            return torch.from_numpy(rows)
+
+        for start in range(0, size, 4 * _BLOCK):
+            yield (
+                torch.hstack(list(self.folder.map(partial(read, start), range(len(widths)))))
+                .float()
+                .mul_(_HEADROOM)
+                .numpy()
+            )
+
+    def _scratch(self, slab: int) -> np.ndarray:
+        """The file has no name, so a kill leaves nothing behind. It is filled first, so a full disk is an error."""
+        shape = (self.graph.manifest.nodes, self.cuts[slab + 1] - self.cuts[slab])
+        size = math.prod(shape) * self.kind.itemsize
+        zeros = memoryview(bytes(min(size, 2**24)))
+        try:
+            with tempfile.TemporaryFile() as file:
+                for start in range(0, size, len(zeros)):
+                    file.write(zeros[: size - start])
+                return np.asarray(np.memmap(file, self.kind, "r+", shape=shape))
+        except OSError as error:
+            raise StorageError(
+                f"Cannot smooth the vectors in {tempfile.gettempdir()}: {error.strerror}. "
+                f"Free {3 * size / 1e9:.1f} GB there for each core, or set TMPDIR."
+            ) from error
 
 
 def _rows_of(graph: Graph, shard: int) -> list[_Rows]:
     indptr, indices = GraphShard(graph, shard).csr
-    first = int(graph.bounds[shard])
-    blocks = []
-    for start in range(0, len(indptr) - 1, _BLOCK):
-        offsets = indptr[start : start + _BLOCK + 1]
-        nodes = slice(first + start, first + start + len(offsets) - 1)
-        blocks.append(_Rows(nodes, (offsets - offsets[0]).astype(np.int32), indices[offsets[0] : offsets[-1]]))
-    return blocks
-
-
-def _read_columns(graph: Graph, columns: range) -> np.ndarray:
-    slab = _aligned(graph.manifest.nodes, len(columns), np.float32)
-
-    def read(shard: int) -> None:
-        for number, block in enumerate(graph.text_space.blocks(shard, _BLOCK)):
-            start = graph.bounds[shard] + number * _BLOCK
-            slab[start : start + len(block)] = block[:, columns.start : columns.stop]
-
-    list(graph.folder.map(read, range(graph.manifest.shards)))
-    return slab
-
-
-def _propagated(own: np.ndarray, rows: list[_Rows], weight: float, hops: int, between: type) -> np.ndarray:
-    """The result takes the place of `own`."""
-    import torch
-
-    own /= _HEADROOM
-    first = torch.from_numpy(own)
-    before, spare = (torch.from_numpy(_aligned(len(own), own.shape[1], between)) for _ in range(2))
-    before.copy_(first)
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
-        for hop in range(1, hops + 1):
-            list(threads.map(partial(_hop, first, before, first if hop == hops else spare, weight), rows))
-            before, spare = spare, before
-    own *= _HEADROOM
-    return own
+    starts = range(0, len(indptr) - 1, _BLOCK)
+    return [_Rows(int(graph.bounds[shard]) + at, indptr[at : at + _BLOCK + 1], indices) for at in starts]
 
 
 def _hop(own: "Tensor", before: "Tensor", after: "Tensor", weight: float, rows: _Rows) -> None:
     """`embedding_bag` prefetches the rows that it sums, and is three times as fast as SciPy's sparse product."""
     import torch
 
-    offsets = torch.from_numpy(rows.indptr)
-    sums = torch.nn.functional.embedding_bag(torch.tensor(rows.indices), before, offsets[:-1], mode="sum").float()
-    sums += before[rows.nodes]  # A node counts among its own neighbours.
+    nodes = slice(rows.first, rows.first + len(rows.indptr) - 1)
+    offsets = torch.from_numpy((rows.indptr - rows.indptr[0]).astype(np.int32))
+    indices = torch.tensor(rows.indices[rows.indptr[0] : rows.indptr[-1]])
+    sums = torch.nn.functional.embedding_bag(indices, before, offsets[:-1], mode="sum").float()
+    sums += before[nodes]  # A node counts among its own neighbours.
     sums *= weight / (offsets.diff()[:, None] + 1)
-    after[rows.nodes] = sums.add_(own[rows.nodes], alpha=1 - weight)
-
-
-def _aligned(rows: int, columns: int, kind: type) -> np.ndarray:
-    """An empty matrix that starts on a cache line. A row then spans as few lines as it can."""
-    room: np.ndarray = np.empty(rows * columns + _CACHE_LINE, kind)
-    start = -room.ctypes.data // room.itemsize % _CACHE_LINE
-    return room[start : start + rows * columns].reshape(rows, columns)
-
-
-def _joined(scratch: IO[bytes], graph: Graph, shard: int, slabs: list[range]) -> Iterator[np.ndarray]:
-    """A shard's whole rows, from the slabs that follow one another in the file."""
-    first, end = graph.bounds[shard : shard + 2].tolist()
-    for start in range(first, end, _BLOCK):
-        count = min(_BLOCK, end - start)
-        pieces = []
-        for columns in slabs:
-            scratch.seek(4 * (columns.start * graph.manifest.nodes + start * len(columns)))
-            pieces.append(np.frombuffer(scratch.read(4 * count * len(columns)), np.float32).reshape(count, -1))
-        yield np.hstack(pieces)
+    after[nodes] = sums.add_(own[nodes], alpha=1 - weight)

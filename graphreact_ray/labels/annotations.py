@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.reader import DIGEST, GraphReader
+from graphreact_ray.graph.keys import DIGEST
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import LabelSpace, as_lists
 
 # What kind of annotator spoke. `PERSON` is also the source of a prediction.

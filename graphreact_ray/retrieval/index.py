@@ -10,9 +10,11 @@ import numpy as np
 
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.errors import InputError, logger
-from graphreact_ray.graph.format import NO_NODE, VectorStore, even_bounds, unit_rows
+from graphreact_ray.graph.format import NO_NODE, VectorStore, unit_rows
+from graphreact_ray.graph.keys import mixed
 from graphreact_ray.graph.reader import Shards
 from graphreact_ray.runtime import tasks
+from graphreact_ray.storage import Folder
 
 _EXACT_UP_TO = 50_000
 _SAMPLES_A_LIST = 40
@@ -31,39 +33,56 @@ def plan_index(nodes: int, config: IndexConfig) -> tuple[Literal["exact", "ivf"]
 
 
 def build_index(store: VectorStore) -> None:
-    """Train one empty index, then fill a copy of it for each shard. Each task gets a process of its own."""
-    trained = None
+    """Train one empty IVF index, then fill a copy of it for each shard. Files that are there already are kept.
+
+    An exact index has no files: it is the vectors themselves. Each task that uses FAISS gets a process of its own.
+    """
+    manifest = store.manifest
+    missing = missing_shards(store)
+    if missing and not store.folder.exists(store.trained_name):
+        samples = store.folder / f".samples-{store.trained_name}"
+        list(tasks.map_tasks(write_sample, ((store, shard, samples) for shard in range(manifest.shards))))
+        list(tasks.map_tasks(train_index, [(store, samples)], max_calls=1))
+        store.folder.delete(f".samples-{store.trained_name}")
+    list(tasks.map_tasks(build_shard, ((store, shard) for shard in missing), max_calls=1) if missing else ())
+
+
+def missing_shards(store: VectorStore) -> list[int]:
+    shards = range(store.manifest.index_shards if store.manifest.index_kind == "ivf" else 0)
+    return [shard for shard in shards if not store.folder.exists(store.index_name(shard))]
+
+
+def index_bytes(store: VectorStore, shard: int) -> int:
     if store.manifest.index_kind == "ivf":
-        (trained,) = tasks.map_tasks(train_index, [(store,)], max_calls=1)
-    shards = range(store.manifest.index_shards)
-    list(tasks.map_tasks(build_shard, ((store, shard, trained) for shard in shards), max_calls=1))
+        return store.folder.size(store.index_name(shard))
+    return 4 * store.manifest.width * int(np.diff(store.manifest.index_bounds)[shard])
 
 
-def train_index(store: VectorStore) -> np.ndarray:
-    """An empty IVF index, serialised. It stores a byte for each number: a search is as slow as the memory it reads."""
+def write_sample(store: VectorStore, shard: int, out: Folder) -> None:
+    """Which nodes are drawn depends on their numbers alone."""
+    manifest = store.manifest
+    share = manifest.index_lists * _SAMPLES_A_LIST / manifest.nodes
+    blocks = _blocks(store, *manifest.bounds[shard : shard + 2])
+    drawn = [rows[mixed(np.arange(at, at + len(rows))) / 2**64 <= share] for at, rows in blocks]
+    out.write_array(f"{shard}.npy", unit_rows(np.concatenate([store.vectors(shard)[:0], *drawn])))
+
+
+def train_index(store: VectorStore, samples: Folder) -> None:
+    """The index stores a byte for each number: a search is as slow as the memory it reads."""
     faiss = _start_faiss()
-    nodes = store.manifest.nodes
-    lists = store.manifest.index_lists
-    chosen = np.zeros(nodes, dtype=bool)
-    chosen[np.random.default_rng(0).permutation(nodes)[: lists * _SAMPLES_A_LIST]] = True
-    sample = unit_rows(np.concatenate([rows[chosen[at : at + len(rows)]] for at, rows in _blocks(store, 0, nodes)]))
-    index = faiss.index_factory(sample.shape[1], f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
+    sample = np.concatenate([samples.load_array(f"{shard}.npy") for shard in range(store.manifest.shards)])
+    index = faiss.index_factory(sample.shape[1], f"IVF{store.manifest.index_lists},SQ8", faiss.METRIC_INNER_PRODUCT)
     index.cp.min_points_per_centroid = 1
     index.train(sample)
-    return np.asarray(faiss.serialize_index(index))
+    store.folder.write_array(store.trained_name, faiss.serialize_index(index))
 
 
-def build_shard(store: VectorStore, shard: int, trained: np.ndarray | None) -> None:
+def build_shard(store: VectorStore, shard: int) -> None:
     faiss = _start_faiss()
-    start, end = even_bounds(store.manifest.nodes, store.manifest.index_shards)[shard : shard + 2]
-    width = next(_blocks(store, min(start, store.manifest.nodes - 1), store.manifest.nodes))[1].shape[1]
-    index = faiss.IndexFlatIP(width) if trained is None else faiss.deserialize_index(trained)
-    for at, rows in _blocks(store, start, end):
-        if trained is None:
-            index.add(unit_rows(rows))
-        else:
-            index.add_with_ids(unit_rows(rows), np.arange(at, at + len(rows)))
-    with store.folder.writing(VectorStore.index_name(shard), cached=True) as path, path.open("wb") as file:
+    index = faiss.deserialize_index(store.folder.load_array(store.trained_name))
+    for at, rows in _blocks(store, *store.manifest.index_bounds[shard : shard + 2]):
+        index.add_with_ids(unit_rows(rows), np.arange(at, at + len(rows)))
+    with store.folder.writing(store.index_name(shard), cached=True) as path, path.open("wb") as file:
         faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))  # Through Python, a full disk is an OSError.
 
 
@@ -77,7 +96,7 @@ def _start_faiss(threads: int = min(8, os.cpu_count() or 1)) -> Any:
 
 def _blocks(store: VectorStore, start: int, end: int) -> Iterator[tuple[int, np.ndarray]]:
     """The vectors of a range of nodes in blocks, each with its first node. Other shards are not fetched."""
-    bounds = even_bounds(store.manifest.nodes, store.manifest.shards)
+    bounds = store.manifest.bounds
     for shard in range(store.manifest.shards):
         first = max(start, bounds[shard])
         last = min(end, bounds[shard + 1])
@@ -95,19 +114,23 @@ class IndexShard:
         self._shard = shard
         self._config = config
         self._threads = threads
-        self._start = int(even_bounds(store.manifest.nodes, store.manifest.index_shards)[shard])
+        self._start, self._end = store.manifest.index_bounds[shard : shard + 2].tolist()
         self._exact = store.manifest.index_kind == "exact"
 
     @cached_property
     def _index(self) -> Any:
         faiss = _start_faiss(self._threads)
-        name = VectorStore.index_name(self._shard)
+        if self._exact:
+            index: Any = faiss.IndexFlatIP(self._store.width())
+            for _, rows in _blocks(self._store, self._start, self._end):
+                index.add(unit_rows(rows))
+            return index
+        name = self._store.index_name(self._shard)
         try:
-            index: Any = faiss.read_index(str(self._store.folder.fetch(name)))
+            index = faiss.read_index(str(self._store.folder.fetch(name)))
         except RuntimeError as error:
             raise InputError(f"{self._store.folder}/{name} is damaged. Prepare the graph anew.") from error
-        if not self._exact:
-            index.nprobe = min(self._config.probes, _GPU_MAX_K)
+        index.nprobe = min(self._config.probes, _GPU_MAX_K)
         return index
 
     @cached_property

@@ -115,12 +115,11 @@ class Carrier:
         nodes = self.graph.find(rows["node_id"].to_pylist())
         order = np.argsort(nodes, kind="stable")[(nodes == NO_NODE).sum() :]
         rows, nodes = rows.take(order), nodes[order]
-        reader = GraphReader(self.graph)
-        digests = reader.digests(nodes)
+        digests = GraphReader(self.graph).digests(nodes)
         seen = self._texts_seen(rows, what)
         holds = np.ones(len(rows), bool) if seen is None else seen == digests
         schema = annotation_schema(self.graph.id_type)
-        rows = tabulate(schema, rows, node_id=reader.ids(nodes), node_index=nodes, digest=digests)
+        rows = tabulate(schema, rows, node_id=self.graph.ids(nodes), node_index=nodes, digest=digests)
         return rows.filter(holds), rows["node_id"].filter(~holds).to_pylist()
 
     def _texts_seen(self, rows: pa.Table, what: str) -> np.ndarray | None:

@@ -20,7 +20,8 @@ import pyarrow.compute as pc
 from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, RECORDED, Config, PolicyConfig, PriceConfig
 from graphreact_ray.errors import GraphReActError, InputError
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.reader import DIGEST, GraphReader
+from graphreact_ray.graph.keys import DIGEST
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import VERSION, versions_in
 from graphreact_ray.labels import annotations as said
 from graphreact_ray.labels.annotations import aligned, among, annotation_schema, offer, tabulate, teacher_name

@@ -14,6 +14,7 @@ from graphreact_ray.labels.audit import Audit
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.runs.ledger import bills
 from graphreact_ray.runs.store import CALIBRATION, COSTS, METRICS, PREDICTIONS, Store
+from graphreact_ray.runtime.workers import Workers
 
 
 def wilson_interval(hits: int, total: int) -> list[float]:
@@ -36,14 +37,15 @@ def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     truth = truth[truth >= 0]
     if not len(truth):
         return {"scored": 0, "accuracy": None, "accuracy_ci": None, "macro_f1": None}
-    from sklearn.metrics import f1_score
-
-    hits = int((truth == predicted).sum())
+    sizes = np.bincount(truth)
+    right = np.bincount(truth[truth == predicted], minlength=len(sizes))
+    said = np.bincount(predicted[predicted >= 0], minlength=len(sizes))[: len(sizes)]
+    hits = int(right.sum())
     return {
         "scored": len(truth),
         "accuracy": hits / len(truth),
         "accuracy_ci": wilson_interval(hits, len(truth)),
-        "macro_f1": float(f1_score(truth, predicted, labels=np.unique(truth), average="macro", zero_division=0)),
+        "macro_f1": float((2 * right[sizes > 0] / (sizes + said)[sizes > 0]).mean()),
     }
 
 
@@ -53,19 +55,21 @@ def true_labels(rows: pa.Table, labels: np.ndarray | None) -> np.ndarray:
     return np.where(pc.equal(rows["stop_reason"], BY_PERSON), UNLABELLED, truth)
 
 
-def write_metrics(store: Store, graph: Graph, of_strategy: dict[str, Any], warnings: Sequence[str] = ()) -> None:
+def write_metrics(
+    store: Store, graph: Graph, workers: Workers, of_strategy: dict[str, Any], warnings: Sequence[str] = ()
+) -> None:
     """This finishes a run. The token counts include calibration, whose share is also given."""
-    rows = store.parts().whole(PREDICTIONS, ["node_index", "label", "stop_reason", "status"])
+    rows = store.decisions(workers)
     audit = store.audit(store.people())
-    predicted = store.manifest.space.numbers(rows["label"])
+    predicted = rows["label"]
     labels = graph.true_labels()
-    truth = true_labels(rows, labels)
+    truth = np.where(rows["by_person"], UNLABELLED, labels[rows["node"]])
     labelling = store.parts().costs()
     calibration = store.parts(CALIBRATION).costs()
     own_warnings = [warning for figures in of_strategy.values() for warning in figures.get("warnings", [])]
     metrics = {
         "nodes": len(rows),
-        "failed": len(rows.filter(pc.field("status") == "failed")),
+        "failed": int(rows["failed"].sum()),
         **score(truth, predicted),
         **{name: labelling[name] + calibration[name] for name in COSTS},
         **_spending(store),
@@ -78,7 +82,7 @@ def write_metrics(store: Store, graph: Graph, of_strategy: dict[str, Any], warni
     if levels := score_levels(store, labels, audit):
         metrics["levels"] = levels
     if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
-        splits = graph.column("split").take(rows["node_index"])
+        splits = graph.column("split").take(np.ascontiguousarray(rows["node"]))
         metrics["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
     store.current.write_json(METRICS, metrics)
     for warning in metrics["warnings"]:

@@ -14,7 +14,7 @@ from graphreact_ray.labels.annotations import KNOWN, MODEL, PERSON, annotate, an
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, positions, quoted
+from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, forgiving, quoted
 from graphreact_ray.tables.spreadsheet import number_in
 
 _MOST_TEACHERS = 50
@@ -78,8 +78,7 @@ def listed_nodes(graph: Graph, config: Config) -> np.ndarray | None:
     table = config.select.ids
     if table is None:
         return None
-    ids = graph.column("id")
-    found = [_nodes(rows, ids) for rows in _filled(config, "select.ids", "id")]
+    found = [_nodes(rows, graph) for rows in _filled(config, "select.ids", "id")]
     if not sum(map(len, found)):
         name = Folder(table) if isinstance(table, str) else "select.ids"
         raise InputError(f"{name} lists no node. Give at least one id, or leave select.ids out to label every node.")
@@ -105,7 +104,7 @@ def _by_node(config: Config, key: str, graph: Graph, names: list[str]) -> dict[t
     found: dict[tuple[int, str], tuple[str, float]] = {}
     teachers = set()
     for rows in _filled(config, key, "label"):
-        nodes = _nodes(rows, graph.column("id")).tolist()
+        nodes = _nodes(rows, graph).tolist()
         givers = rows.table["by"].to_pylist() if "by" in rows.table.column_names else [""] * len(nodes)
         for at, (node, by, name) in enumerate(zip(nodes, givers, _class_names(rows, names), strict=True)):
             teachers.add(by := by.strip())
@@ -120,8 +119,8 @@ def _by_node(config: Config, key: str, graph: Graph, names: list[str]) -> dict[t
     return dict(sorted(found.items()))
 
 
-def _nodes(rows: Rows, ids: pa.Array) -> np.ndarray:
-    nodes = positions(rows.table["id"], ids)
+def _nodes(rows: Rows, graph: Graph) -> np.ndarray:
+    nodes = forgiving(rows.table["id"], lambda ids: graph.find(ids.to_pylist()))
     for at in np.flatnonzero(nodes == NO_NODE).tolist():
         typed = quoted(rows.table["id"][at])
         raise InputError(f"{rows.place(at)}: no node has the id {typed}. Correct or remove the row.")

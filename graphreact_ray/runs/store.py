@@ -5,13 +5,14 @@ rival writers can give a node two predictions, or two answers in one round.
 """
 
 import fnmatch
+import itertools
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +25,9 @@ from graphreact_ray.errors import StorageError
 from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among, annotation_schema
 from graphreact_ray.labels.audit import Audit, Draw
 from graphreact_ray.labels.people import People
-from graphreact_ray.labels.resolve import prediction_schema
+from graphreact_ray.labels.resolve import BY_PERSON, prediction_schema
 from graphreact_ray.labels.space import LabelSpace, as_lists
+from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder
 
 ANNOTATIONS = "annotations"
@@ -34,7 +36,9 @@ PREDICTIONS = "predictions"
 COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
 
 Members = dict[int, np.ndarray]  # some nodes, ascending, by the number of their part
+Result = TypeVar("Result")
 
+_NODES_A_TASK = 65_536
 _STAMP = b"graphreact.run"
 _NAME = re.compile(r"part-([0-9]{6})\.parquet")  # Any other file is a stray, such as a backup.
 FORMAT = 2
@@ -51,6 +55,7 @@ DESCRIPTIONS = "descriptions.json"
 TICKET = "ticket.json"
 _LEDGER = "ledger.json"
 
+_DECISION = np.dtype([("node", "i4"), ("label", "i2"), ("by_person", "?"), ("failed", "?")])
 _DRAFT = "learning"
 _OFFERED = f"{REVIEWS}/offered.npy"
 
@@ -121,6 +126,14 @@ class Parts:
     def each(self, kind: str, columns: Sequence[str] | None = None) -> Iterator[tuple[int, pa.Table]]:
         return self.folder.map(lambda number: (number, self.table(kind, number, columns)), self.numbers(kind))
 
+    def mapped(self, kind: str, function: Callable[[int], Result], workers: Workers) -> Iterator[Result]:
+        """The result for each part's number, in order."""
+        numbers = self.numbers(kind)
+        step = workers.group_size(len(numbers), _NODES_A_TASK // self.size)
+        function = workers.shared(function)
+        calls = [(function, numbers[at : at + step]) for at in range(0, len(numbers), step)]
+        return itertools.chain.from_iterable(workers.map(_each_of, calls, in_order=True))
+
     def whole(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:
         return pa.concat_tables([self._empty(kind, columns), *(table for _, table in self.each(kind, columns))])
 
@@ -147,6 +160,10 @@ class Parts:
     def _empty(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:
         empty = self.schema(kind).empty_table()
         return empty if columns is None else empty.select(columns)
+
+
+def _each_of(function: Callable[[int], Result], numbers: list[int]) -> list[Result]:
+    return list(map(function, numbers))
 
 
 def _is_in(rows: pa.Table, others: pa.Table) -> np.ndarray:
@@ -242,6 +259,18 @@ class Store:
     def selected(self) -> np.ndarray:
         """The nodes that have a prediction, ascending."""
         return np.asarray(self.parts().whole(PREDICTIONS, ["node_index"])["node_index"])
+
+    def decisions(self, workers: Workers) -> np.ndarray:
+        """A small record for each prediction, by ascending `node`. `label` is a class's number."""
+        parts, space = self.parts(), self.manifest.space
+
+        def of_part(number: int) -> np.ndarray:
+            rows = parts.table(PREDICTIONS, number, ["node_index", "label", "stop_reason", "status"])
+            flags = (pc.equal(rows["stop_reason"], BY_PERSON), pc.equal(rows["status"], "failed"))
+            columns = (rows["node_index"], space.numbers(rows["label"]), *(flag.fill_null(False) for flag in flags))
+            return np.asarray(np.rec.fromarrays(list(map(np.asarray, columns)), _DECISION))
+
+        return np.concatenate([np.empty(0, _DECISION), *parts.mapped(PREDICTIONS, of_part, workers)])
 
     def student(self) -> Folder:
         return self.current / STUDENT

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import ray
 import yaml
 
 from graphreact_ray.runtime import cluster, ray_internals, tasks
@@ -15,7 +14,7 @@ def obtainable_gpus() -> float:
     if cluster.is_private():
         return cluster.gpus()
     head = cluster.head()
-    is_here = head == ray.get_runtime_context().get_node_id()
+    is_here = head == cluster.this_machine()
     return max(cluster.gpus(), _may_start() if is_here else float(tasks.call_on(head, _may_start)))
 
 

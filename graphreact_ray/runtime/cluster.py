@@ -13,6 +13,7 @@ from graphreact_ray.runtime import ray_internals
 
 PRIVATE_LABEL = "graphreact-private"
 _APPLE_SILICON = re.compile(r"accelerator_type:M\d\b")
+_TASK_BYTES = 2 * 10**9
 ASSUMED_START_SECONDS = 300.0  # to boot a machine, pull the image and load a model
 
 
@@ -49,7 +50,31 @@ def memory_by_machine() -> dict[str, float]:
 
 def lasting_machines() -> list[str]:
     """The head and the machines without GPUs. Work that needs no GPU would keep a GPU machine alive, or start one."""
-    return [node["NodeID"] for node in _alive() if "GPU" not in node["Resources"] or ray_internals.is_head(node)]
+    return [node["NodeID"] for node in _alive() if _lasts(node)]
+
+
+def _lasts(node: dict[str, Any]) -> bool:
+    return "GPU" not in node["Resources"] or ray_internals.is_head(node)
+
+
+def task_slots() -> dict[str, int]:
+    """How many tasks each lasting machine takes at once. The order is the same for every caller."""
+    has = {node["NodeID"]: node["Resources"] for node in _alive() if _lasts(node)}
+    slots = {machine: min(own.get("CPU", 0), own.get("memory", 0) / _TASK_BYTES) for machine, own in has.items()}
+    return {machine: max(1, int(slots[machine])) for machine in sorted(slots)}
+
+
+def this_machine() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def one_of(machines: Sequence[str]) -> dict[str, str]:
+    """As a label selector."""
+    return {"ray.io/node-id": f"in({','.join(machines)})"}
+
+
+def machine_count() -> int:
+    return len(_alive())
 
 
 def lost_machines() -> int:

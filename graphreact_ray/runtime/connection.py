@@ -36,7 +36,7 @@ def connect(config: RayConfig) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    address = config.address or os.environ.get("RAY_ADDRESS", "local")
+    address = _address(config)
     with ExitStack() as stack:
         if address == "local":
             stack.enter_context(ray_internals.single_machine())
@@ -47,6 +47,15 @@ def connect(config: RayConfig) -> Iterator[None]:
             _join(address)
         stack.enter_context(terminate_as_interrupt())  # Ray has just set a handler of its own.
         yield
+
+
+def is_on_its_own(config: RayConfig) -> bool:
+    """Whether work would go to a private Ray on this machine. Asking starts none."""
+    return cluster.is_private() if ray.is_initialized() else _address(config) == "local"
+
+
+def _address(config: RayConfig) -> str:
+    return config.address or os.environ.get("RAY_ADDRESS", "local")
 
 
 @contextmanager

@@ -42,6 +42,10 @@ def can_use_gpus() -> bool:
     return torch.version.cuda is not None
 
 
+def has_driver() -> bool:
+    return _driver_version() is not None
+
+
 def _driver_version() -> str | None:
     if not shutil.which("nvidia-smi"):
         return None

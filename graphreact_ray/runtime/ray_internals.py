@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray._private import ray_constants, worker
 
 LOOPBACK_INIT_OPTIONS = {"_node_ip_address": "127.0.0.1"}
@@ -34,8 +33,3 @@ def is_head(node: Mapping[str, Any]) -> bool:
 def autoscaler_logs() -> list[Path]:
     """On the head. KubeRay's autoscaler shares this folder with it."""
     return list(Path(worker._global_node.get_logs_dir_path()).glob("monitor.log*"))
-
-
-def actor_started(actor: Any) -> ray.ObjectRef:
-    """A reference that is ready once the actor has been placed and built."""
-    return actor.__ray_ready__.options(max_task_retries=-1).remote()

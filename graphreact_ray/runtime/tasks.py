@@ -1,21 +1,20 @@
-"""Handing work to Ray's tasks and actors, and collecting the results."""
+"""Handing work to Ray's tasks, and collecting the results."""
 
+import itertools
 import sys
-import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import ray
 from ray import cloudpickle
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskError, WorkerCrashedError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import GraphReActError, RunError
-from graphreact_ray.runtime import cluster, ray_internals
-
-Item = TypeVar("Item")
-_TASKS_A_MACHINE = 4  # Each may hold gigabytes.
+from graphreact_ray.runtime import cluster
 
 
 def get(refs: Any) -> Any:
@@ -31,69 +30,74 @@ def get(refs: Any) -> Any:
         raise
 
 
+@contextmanager
+def explained() -> Iterator[None]:
+    """For work that Ray has already tried again."""
+    try:
+        yield
+    except (OutOfMemoryError, RayActorError, WorkerCrashedError) as error:
+        raise RunError(
+            "Each process that took one part of the work died. Check the machines' free memory, "
+            "then give the same command again to resume."
+        ) from error
+
+
 def send_with_its_module(code: Callable[..., Any]) -> None:
     """Workers may not be able to import the module of a user's policy or student."""
     if code.__module__ in sys.modules and not code.__module__.startswith("graphreact_ray."):
         cloudpickle.register_pickle_by_value(sys.modules[code.__module__])
 
 
-def map_on_actors(
-    actors: Sequence[Any], submit: Callable[[Any, Item], Any], items: Sequence[Item], limits: RunConfig, what: str
+def map_tasks(
+    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], in_order: bool = False, **options: Any
 ) -> Iterator[Any]:
-    """Yield a result for each item. The actors should restart, and not repeat their calls.
+    """Yield each call's result as it comes, or `in_order`, in which case Ray's object store holds those that wait."""
+    finished = _finished(ray.remote(num_cpus=0, **options)(function), list(calls))
+    held: dict[int, Any] = {}
+    turn = 0
+    with explained():
+        for number, ref in finished:
+            held[number if in_order else turn] = ref
+            while turn in held:
+                yield get(held.pop(turn))
+                turn += 1
 
-    Only actors that have started get work, and one that dies gives its item back. So none waits for a machine.
+
+def _finished(task: Any, calls: list[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
+    """Each machine takes consecutive calls, so that it fetches only their shards. The living share a lost one's.
+
+    Tasks ask for no CPU, since idle engines may hold them all.
     """
-    waiting = list(reversed(range(len(items))))
-    losses: Counter[int] = Counter()
-    starting = {ray_internals.actor_started(actor): actor for actor in actors}
-    idle: list[Any] = []
-    working: dict[Any, tuple[Any, int]] = {}
-    last_event = time.monotonic()
-    while waiting or working:
-        while waiting and idle:
-            actor = idle.pop()
-            number = waiting.pop()
-            working[submit(actor, items[number])] = actor, number
-        finished, _ = ray.wait([*starting, *working], timeout=1)
-        if not finished:
-            waited = time.monotonic() - last_event
-            if working and waited > limits.stall_seconds:
-                raise RunError(f"No {what} finished anything for run.stall_seconds={limits.stall_seconds:g}.")
-            if not working and waited > limits.resource_seconds:
-                raise RunError(f"There was no room for any {what} in run.resource_seconds={limits.resource_seconds:g}.")
-            continue
-        last_event = time.monotonic()
-        (ref,) = finished
-        if ref in starting:
-            get(ref)
-            idle.append(starting.pop(ref))
-            continue
-        actor, number = working.pop(ref)
-        try:
-            yield get(ref)
-            idle.append(actor)
-        except RayActorError as error:
-            losses[number] += 1
-            if losses[number] > limits.max_attempts:
-                raise RunError(f"Each {what} that took one part died. Check the machines' free memory.") from error
-            waiting.append(number)
-            starting[ray_internals.actor_started(actor)] = actor
+    waiting: dict[str, deque[int]] = {"": deque(range(len(calls)))}
+    running: dict[Any, tuple[str, int]] = {}
+    while running or any(waiting.values()):
+        slots = cluster.task_slots()
+        if slots.keys() != waiting.keys():
+            waiting = _shares(sorted(itertools.chain(*waiting.values())), slots)
+        busy = Counter(machine for machine, _ in running.values())
+        for machine, numbers in waiting.items():
+            seat = NodeAffinitySchedulingStrategy(machine, soft=True)
+            for _ in range(min(len(numbers), slots[machine] - busy[machine])):
+                number = numbers.popleft()
+                running[task.options(scheduling_strategy=seat).remote(*calls[number])] = machine, number
+        (ref,), _ = ray.wait(list(running), fetch_local=False)
+        yield running.pop(ref)[1], ref
 
 
-def map_tasks(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], **options: Any) -> Iterator[Any]:
-    """Yield each call's result as it comes. Tasks ask for no CPU, since idle engines may hold them all."""
-    task = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", **options)(function)
-    running: list[Any] = []
-    for arguments in calls:
-        machines = cluster.lasting_machines()
-        running.append(task.options(label_selector={"ray.io/node-id": f"in({','.join(machines)})"}).remote(*arguments))
-        if len(running) >= min(max(1, cluster.cpus()), _TASKS_A_MACHINE * len(machines)):
-            finished, running = ray.wait(running)
-            yield get(finished[0])
-    yield from map(get, running)
+def _shares(numbers: list[int], slots: dict[str, int]) -> dict[str, deque[int]]:
+    ends = np.round(np.cumsum([0, *slots.values()]) * len(numbers) / sum(slots.values())).astype(int)
+    return {machine: deque(numbers[a:b]) for machine, (a, b) in zip(slots, itertools.pairwise(ends), strict=True)}
+
+
+def wait_for_gpus(gpus: float, seconds: float, what: str) -> None:
+    """Until a machine has room. Asking is what makes the autoscaler start one."""
+    probe = ray.remote(num_cpus=0, num_gpus=gpus)(lambda: None).remote()
+    if not ray.wait([probe], timeout=seconds)[0]:
+        ray.cancel(probe)
+        raise RunError(f"There was no room for any {what} in run.resource_seconds={seconds:g}.")
 
 
 def call_on(machine: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    task = ray.remote(function).options(num_cpus=0, label_selector={"ray.io/node-id": machine})
-    return get(task.remote(*arguments))
+    task = ray.remote(function).options(num_cpus=0, label_selector=cluster.one_of([machine]))
+    with explained():
+        return get(task.remote(*arguments))

@@ -18,7 +18,7 @@ def label(learner: Learner, out: Store) -> dict[str, Any]:
     """For `learn`. What `predict` said of the new nodes holds until they are audited."""
     folder = learner.store.student()
     learner = replace(learner, start=Fitted.load(folder))
-    label_all(learner, learner.adapt(read_memory(folder)), out)
+    label_all(learner, learner.in_task(Learner.adapt, read_memory(folder)), out)
     facts = learner.store.folder.read_json(METRICS)["predicted"]
     return {"predicted": facts | {"warnings": []} if learner.people.audit else facts}
 
@@ -28,4 +28,4 @@ def predict(learner: Learner, memory: pa.Table, answers: pa.Table) -> None:
     asking = Asking(learner.compute.graph, learner.space, learner.store.parts(), learner.nodes)
     for recording in recordings(answers):
         asking.ask(recording, recording.differs_from(asking.asked(said_by(recording.name))))
-    label_all(learner, learner.adapt(memory), learner.store)
+    label_all(learner, learner.in_task(Learner.adapt, memory), learner.store)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,7 @@ class _Rounds:
     def ask(self) -> None:
         config = self.plan.config
         is_capped = bool(self.plan.policy) and config.policy.is_capped
-        ranking = cache(self._ranking)
+        ranking = lru_cache(1)(self._ranking)
         while True:
             asked = np.asarray(self.asking.asked(self.own)["node_index"])
             fresh = self.order[~np.isin(self.order, asked)]
@@ -119,12 +119,17 @@ class _Rounds:
         rows = rows.filter(HAS_LABEL & (~self.own | among(earlier)))
         if begins + len(rows.filter(~self.own)) < RANDOM_START or not rows:
             return self.order
-        weighed = learner.panel(rows).weighed
-        trusts = [weighed.teachers[each.name].trust for each in self.teachers if each.name in weighed.teachers]
-        if begins and max(trusts, default=0) <= trust_needed(begins):
+        fitted = learner.in_task(_student_if_trusted, rows, [each.name for each in self.teachers], begins)
+        if not fitted:
             return self.order
         pool, rest = np.split(self.order[~np.isin(self.order, earlier)], [pool_size(ends)])
-        return np.concatenate([by_doubt(learner, learner.student(weighed), pool, rows), rest])
+        return np.concatenate([by_doubt(learner, fitted, pool, rows), rest])
+
+
+def _student_if_trusted(learner: Learner, rows: pa.Table, teachers: list[str], asked: int) -> Fitted | None:
+    weighed = learner.panel(rows).weighed
+    trusts = [weighed.teachers[name].trust for name in teachers if name in weighed.teachers]
+    return None if asked and max(trusts, default=0) <= trust_needed(asked) else learner.student(weighed)
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> Trajectories:
@@ -135,7 +140,7 @@ def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> 
 
 
 def fit(learner: Learner) -> tuple[Fitted, pa.Table]:
-    return learner.fit(learner.store.parts().whole(ANNOTATIONS, _SAID).sort_by("round"), uses_own_answers=False)
+    return learner.in_task(Learner.fit, learner.store.parts().whole(ANNOTATIONS, _SAID).sort_by("round"), False)
 
 
 def label(learner: Learner, out: Store) -> dict[str, Any]:

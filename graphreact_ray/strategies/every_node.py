@@ -31,14 +31,14 @@ def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str, upcoming: int = 0) -> Trajectories:
     job = Job.of(title, plan, learner.store)
-    bias = class_bias(session, job, learner.store, learner.class_shares, upcoming)
+    bias = class_bias(session, job, learner.store, lambda: learner.in_task(Learner.class_shares), upcoming)
     return Trajectories(session, replace(job, bias=bias))
 
 
 def fit(learner: Learner) -> tuple[Fitted, pa.Table]:
     some = np.sort(np.random.default_rng(0).permutation(learner.nodes)[:_ANSWERS_IMITATED])
     answers = learner.store.parts().rows_of(ANNOTATIONS, some, learner.nodes)
-    return learner.fit(answers.filter(HAS_LABEL), uses_own_answers=True)
+    return learner.in_task(Learner.fit, answers.filter(HAS_LABEL), True)
 
 
 def label(learner: Learner, out: Store) -> dict[str, Any]:

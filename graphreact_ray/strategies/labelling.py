@@ -62,11 +62,11 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
     people = learner.people
     fitted, memory = learned or (None, None)
     parts = out.parts()
-    features = learner.features if fitted else None
+    features = learner.features.here() if fitted else None
     labeller = _Labeller(GraphReader(learner.compute.graph), learner.space, parts, fitted, features)
     recalibration = fitted.manifest.recalibration if fitted else Recalibration()
     if people.audit:
-        recalibration, audit = _judge(labeller, learner, people.audit)
+        recalibration, audit = _judge(replace(labeller, features=features and learner.features), learner, people.audit)
         out.write_audit(audit)
     labeller = replace(labeller, recalibration=recalibration)
     if fitted:
@@ -78,21 +78,22 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
         parts.write(TRACES, 0, parts.schema(TRACES).empty_table())
 
     members = list(parts.split(learner.nodes, learner.nodes).items())
-    step = max(1, _NODES_A_TASK // parts.size)
+    step = learner.compute.workers.group_size(len(members), _NODES_A_TASK // parts.size)
     groups = (dict(members[at : at + step]) for at in range(0, len(members), step))
     calls = ((labeller, group, people.standing.filter(among(np.concatenate([*group.values()])))) for group in groups)
     with Progress("Predicting", len(learner.nodes)) as progress:
-        for count in learner.compute.map(_Labeller.commit, calls):
+        for count in learner.compute.workers.map(_Labeller.commit, calls):
             progress.update(progress.done + count)
 
 
 def by_doubt(learner: Learner, fitted: Fitted, nodes: np.ndarray, answers: pa.Table) -> np.ndarray:
     """The nodes, from the smallest margin on. Ties keep their order."""
-    labeller = _Labeller(learner.features.reader, learner.space, learner.store.parts(), fitted, learner.features)
+    features = learner.features.here()
+    labeller = _Labeller(features.reader, learner.space, learner.store.parts(), fitted, features)
     send_with_its_module(type(fitted.student))
-    blocks = np.array_split(np.sort(nodes), 1 + len(nodes) // _NODES_IN_MEMORY)
-    calls = ((labeller, block, answers.filter(among(block))) for block in blocks)
-    scored, found = map(np.concatenate, zip(*learner.compute.map(_Labeller.margins, calls), strict=True))
+    blocks = np.array_split(np.sort(nodes), max(learner.compute.workers.machines, 1 + len(nodes) // _NODES_IN_MEMORY))
+    calls = ((labeller, block, answers.filter(among(block))) for block in blocks if len(block))
+    scored, found = map(np.concatenate, zip(*learner.compute.workers.map(_Labeller.margins, calls), strict=True))
     order = np.argsort(scored)
     return nodes[np.argsort(found[order][np.searchsorted(scored[order], nodes)], kind="stable")]
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,11 +11,14 @@ import numpy as np
 from graphreact_ray.config.schema import APPLY
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.spread import SpreadReader
 from graphreact_ray.graph.versions import find_derived_store, versions_in
 from graphreact_ray.labels.annotations import among
 from graphreact_ray.labels.space import NO_ANSWER, reordered
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.students.features import FeatureReader, smoothed_name
+from graphreact_ray.students.interface import Features
 from graphreact_ray.students.saved import Fitted, stored_student
 
 _ANSWERS_SEARCHED = 2000  # of each kind; every exported node is compared with them
@@ -61,24 +64,37 @@ class Explainer:
     def guesses(self, nodes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, list[list[Influence]]]:
         """Each node's class and confidence before any annotation, and the nearest others that taught."""
         odds, places = self.fitted.student.explain(self.features.read(nodes))
+        return *self._decide(odds), self._nearest(nodes, places, count)
+
+    def for_tasks(self, workers: Workers) -> "Explainer":
+        """With all that `clauses` needs of other nodes, so that a task reads only its own shards."""
+        reader = SpreadReader(self.features.reader.graph, workers)
+        spread = replace(self, features=replace(self.features, reader=reader))
+        ready = replace(self)
+        vars(ready).update(_taught=spread._taught, _labels=self._labels_by(workers))
+        return ready
+
+    def _nearest(self, nodes: np.ndarray, places: np.ndarray, count: int) -> list[list[Influence]]:
         influences, their_nodes, their_places = self._taught
         cosines = np.where(nodes[:, None] == their_nodes, -2, places @ their_places.T)
         count = min(count, len(influences))
         best = np.argpartition(-cosines, count - 1, axis=1)[:, :count] if count else np.zeros((len(nodes), 0), int)
         best = np.take_along_axis(best, np.argsort(-np.take_along_axis(cosines, best, 1), axis=1), 1)
-        nearest = [[influences[at] for at in row if their_nodes[at] != n] for n, row in zip(nodes, best, strict=True)]
-        return *self._decide(odds), nearest
+        return [[influences[at] for at in row if their_nodes[at] != n] for n, row in zip(nodes, best, strict=True)]
 
     def clauses(self, nodes: np.ndarray, labels: np.ndarray) -> Iterator[str]:
         """Why it would give each node that label."""
         names = self.run.space.classes
-        guesses, confidences, nearest = self.guesses(nodes, _NEAREST)
+        own_vectors, smoothed = self.features.vectors(nodes)
+        odds, places = self.fitted.student.explain(Features.of(self.features.prior, own_vectors, smoothed))
+        guesses, confidences = self._decide(odds)
         guesses = np.where(confidences * len(names) >= _BLANK, guesses, NO_ANSWER)
-        alone, _ = self._decide(self.fitted.prior.probabilities(self.features.reader.vectors(nodes)))
+        alone, _ = self._decide(self.fitted.prior.probabilities(own_vectors))
+        nearest = iter(self._nearest(nodes[guesses != labels], places[guesses != labels], _NEAREST))
         alike = self.features.reader.gather("alike", nodes, self._labels).tolist()
-        for label, guess, own, others, (same, degree) in zip(labels, guesses, alone, nearest, alike, strict=True):
+        for label, guess, own, (same, degree) in zip(labels, guesses, alone, alike, strict=True):
             if guess != label:
-                clause = self._learned(label, guess, others)
+                clause = self._learned(label, guess, next(nearest))
             elif own == label:
                 clause = f"its text resembles the class {names[label]}"
             elif degree:
@@ -110,10 +126,13 @@ class Explainer:
 
     @cached_property
     def _labels(self) -> np.ndarray:
+        return self._labels_by(Workers())
+
+    def _labels_by(self, workers: Workers) -> np.ndarray:
         """Of every node of the graph."""
-        rows = self.run.predictions(["node_index", "label"])
-        labels = np.full(self.features.reader.graph.manifest.nodes, NO_ANSWER, np.int32)
-        labels[np.asarray(rows["node_index"])] = self.run.space.numbers(rows["label"])
+        rows = self.run.store.decisions(workers)
+        labels = np.full(self.features.reader.graph.manifest.nodes, NO_ANSWER, np.int16)
+        labels[rows["node"]] = rows["label"]
         return labels
 
     @cached_property

@@ -1,6 +1,6 @@
 """From a graph to what a student sees of its nodes. The prior and the smoothed vectors are kept beside the graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.students.constants import CascadeConstants, PriorConstants
 from graphreact_ray.students.interface import Features
-from graphreact_ray.students.prior import Prior, edge_agreement, fit_prior, smoothing_for, text_scores
+from graphreact_ray.students.prior import Prior, TextScores, edge_agreement, fit_prior, smoothing_for, text_scores
 
 _SUMMARY = "summary.json"
 _PRIOR = "prior.safetensors"
@@ -28,6 +28,10 @@ class FeatureReader:
     reader: GraphReader
     smoothed: VectorStore
     prior: Prior
+
+    def here(self) -> "FeatureReader":
+        """For a task whose nodes are consecutive: it reads their shards itself."""
+        return replace(self, reader=GraphReader(self.reader.graph))
 
     def read(self, nodes: np.ndarray) -> Features:
         return Features.of(self.prior, *self.vectors(nodes))
@@ -58,7 +62,7 @@ def find_prior(
 def sample_nodes(graph: Graph, constants: PriorConstants) -> np.ndarray:
     """The nodes that stand for the whole graph, in random order."""
     size = min(constants.sample_nodes, constants.sample_scores // len(graph.manifest.classes))
-    return np.random.default_rng(0).permutation(graph.manifest.nodes)[:size]
+    return np.random.default_rng(0).permutation(graph.manifest.nodes)[:size].copy()
 
 
 def smoothed_store(compute: Compute, weight: float, hops: int, run: Folder) -> VectorStore:
@@ -69,7 +73,7 @@ def smoothed_store(compute: Compute, weight: float, hops: int, run: Folder) -> V
     out = VectorStore(derived_folder(graph, smoothed_name(weight, hops), "policy cascade", run), graph.manifest)
     if not out.has_vectors():
         logger.info("Smoothing the vectors over the edges, with weight %g", weight)
-        list(compute.map(smooth, [(graph, weight, hops, out)]))
+        smooth(graph, weight, hops, out, run / "smoothing", compute.workers)
     return out
 
 
@@ -80,25 +84,32 @@ def smoothed_name(weight: float, hops: int) -> str:
 def _fit(
     compute: Compute, classes: list[str], descriptions: dict[str, str], constants: CascadeConstants, run: Folder
 ) -> tuple[Prior, dict[str, Any]]:
+    sample = sample_nodes(compute.graph, constants.prior)
+    text, agreement = compute.workers.call(_score_texts, compute, sample, classes, descriptions, constants)
+    weight = smoothing_for(agreement, constants.smoothing)
+    smoothed = smoothed_store(compute, weight, constants.smoothing.hops, run)
+    prior = compute.workers.call(lambda: fit_prior(text, compute.reader.vectors(sample, smoothed), constants.prior))
+    return prior, {"edge_agreement": agreement, "smoothing": weight}
+
+
+def _score_texts(
+    compute: Compute, sample: np.ndarray, classes: list[str], descriptions: dict[str, str], constants: CascadeConstants
+) -> tuple[TextScores, float | None]:
+    """Also how well the scores agree along edges."""
     from graphreact_ray.students import names  # It imports scikit-learn, which takes a second.
 
-    reader = GraphReader(compute.graph)
-    sample = sample_nodes(compute.graph, constants.prior)
+    reader = compute.reader
     vectors = reader.vectors(sample)
     chars = constants.prior.text_chars
     texts = [full_text(title, text)[:chars] for _, title, text in reader.records(sample, chars)]
     class_vectors = None
     if compute.graph.manifest.embedder:  # Otherwise the vectors were supplied, and names cannot be embedded like them.
-        with compute.embedder() as embed:
-            class_vectors = names.class_vectors(classes, descriptions, texts, vectors.mean(0), embed, constants.names)
+        embed = compute.embedder()
+        class_vectors = names.class_vectors(classes, descriptions, texts, vectors.mean(0), embed, constants.names)
     text = text_scores(vectors, class_vectors, names.word_matches(classes, descriptions, texts), constants.prior)
-
     few = slice(constants.smoothing.sample_nodes)
     linked, neighbours = _neighbour_means(reader, sample[few], constants.smoothing.sample_neighbours)
-    agreement = edge_agreement(text, vectors[few][linked], neighbours)
-    weight = smoothing_for(agreement, constants.smoothing)
-    smoothed = reader.vectors(sample, smoothed_store(compute, weight, constants.smoothing.hops, run))
-    return fit_prior(text, smoothed, constants.prior), {"edge_agreement": agreement, "smoothing": weight}
+    return text, edge_agreement(text, vectors[few][linked], neighbours)
 
 
 def _neighbour_means(reader: GraphReader, nodes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,9 @@
 """Fitting a run's student to its annotations, and its memory of them, by which it goes on learning on another graph."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -10,22 +11,25 @@ import pyarrow.compute as pc
 
 from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.reader import DIGEST, GraphReader
+from graphreact_ray.graph.keys import DIGEST
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import HAS_LABEL, by_teacher, said_by
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_ANSWER, as_lists, as_matrix, likeliest, reordered
 from graphreact_ray.runs.store import ANNOTATIONS, Store
+from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.storage import Folder
 from graphreact_ray.students.constants import CascadeConstants
 from graphreact_ray.students.features import FeatureReader, find_prior, sample_nodes, smoothed_store
-from graphreact_ray.students.interface import Examples, Features, TrainingSet, some_of
+from graphreact_ray.students.interface import Examples, Features, Student, TrainingSet, some_of
 from graphreact_ray.students.linear.student import LinearStudent
 from graphreact_ray.students.prior import Prior
 from graphreact_ray.students.saved import STUDENTS, Fitted, StudentManifest, stored_student
 from graphreact_ray.students.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
 from graphreact_ray.students.weighing import Answers, Panel, Weighed
 
+Result = TypeVar("Result")
 MEMORY = "lessons.parquet"
 _MOST_VECTORS = 5000  # Further rows have none, so that a long list of known labels stays a small file.
 _SCHEMA = pa.schema(
@@ -48,7 +52,23 @@ class Learner:
         self._constants = stored.manifest.constants if stored else CascadeConstants()
         self._classes = self.start.manifest.classes if self.start else self.space.classes
         self.summary: dict[str, Any] = {}  # what the metrics say of the student
-        self.sample = cache(lambda: self.features.read(sample_nodes(self.compute.graph, self._constants.prior)))
+        self._sample: Features | None = None
+
+    @cached_property
+    def _kind(self) -> type[Student]:
+        return STUDENTS.find(self.store.manifest.identity["policy.student"], "policy.student")
+
+    def in_task(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call it with this learner and the arguments. On a large graph that takes the work off the driver."""
+        _ = self.features  # It is found once, here.
+        send_with_its_module(type(self.start.student) if self.start else self._kind)
+        result, self.summary = self.compute.workers.call(lambda: (function(self, *arguments), self.summary))
+        return cast(Result, result)
+
+    def sample(self) -> Features:
+        if self._sample is None:
+            self._sample = self.features.read(sample_nodes(self.compute.graph, self._constants.prior))
+        return self._sample
 
     @cached_property
     def features(self) -> FeatureReader:
@@ -59,14 +79,14 @@ class Learner:
             descriptions = self.store.descriptions()
             prior, self.summary = find_prior(self.compute, self.space, descriptions, self._constants, folder)
         smoothed = smoothed_store(self.compute, self.summary["smoothing"], self._constants.smoothing.hops, folder)
-        return FeatureReader(GraphReader(self.compute.graph), smoothed, prior)
+        return FeatureReader(self.compute.reader, smoothed, prior)
 
     def student(self, weighed: Weighed, uses_own_answers: bool = False) -> Fitted:
         """A new one."""
         graph = self.compute.graph.manifest
         prior = self.features.prior
         name = self.store.manifest.identity["policy.student"]
-        student = STUDENTS.find(name, "policy.student")(prior, self._constants)
+        student = self._kind(prior, self._constants)
         labels = self._labels(uses_own_answers)
         student.fit(TrainingSet(weighed.examples, labels, self.sample, self.space.other, weighed.trust))
         manifest = StudentManifest(

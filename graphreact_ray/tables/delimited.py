@@ -119,7 +119,7 @@ class _Table:
     def matrix(self) -> Iterator[Rows]:
         """Its rows and columns are the nodes in their order, unless a header and a first column name them."""
         assert self.wanted.ids is not None
-        ids = self.wanted.ids.cast(TEXT).to_pylist()
+        ids = self.wanted.ids.in_order()
         with self._parser() as parser:
             rows = [(number, list(map(str.strip, row))) for batch in parser.records() for number, row in batch.items()]
         has_header = len(rows) == len(ids) + 1

@@ -11,12 +11,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import pyarrow.compute as pc
-
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.tables.files import MAX_ROW_CHARS
-from graphreact_ray.tables.rows import TEXT, Wanted, quoted
+from graphreact_ray.tables.rows import Wanted, quoted
 
 COMMENT_MARKS = "#%"
 _DELIMITERS = ("\t", ",", ";", "|", " ")
@@ -108,7 +106,7 @@ class Doubts:
         first, *rest = split(line, self.dialect.delimiter, self.dialect.has_quotes)
         is_remark = line[1:2] in f" \n{COMMENT_MARKS}"
         if self.wanted.ids is not None:
-            return first not in self._marked_ids and (is_remark or not self.wanted.are_nodes(rest[:1]).any())
+            return not self.wanted.are_nodes([first] if is_remark else [first, *rest[:1]]).any()
         if not any(rest):
             if not is_remark:
                 self._comments.setdefault(_shape(first), place)
@@ -156,12 +154,6 @@ class Doubts:
                     f"{name}, row {number}: {quoted(line.strip())} names nodes, and is not written like the edges "
                     "below it. Correct it, or set source.edge_header=true if it is no edge."
                 )
-
-    @cached_property
-    def _marked_ids(self) -> set[str]:
-        assert self.wanted.ids is not None
-        ids = self.wanted.ids.cast(TEXT)
-        return set(ids.filter(pc.match_substring_regex(ids, f"^[{COMMENT_MARKS}]")).to_pylist())
 
     @cached_property
     def _width(self) -> int:

@@ -1,7 +1,7 @@
 """Parquet files, a batch at a time."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +17,13 @@ _LEAST_BYTES_A_VALUE = 4
 
 
 def read_parquet(
-    source: Path | pa.Buffer, stored: int, name: str, wanted: Wanted, problems: Problems
+    source: Any, stored: int, name: str, wanted: Wanted, problems: Problems, groups: range | None = None
 ) -> Iterator[Rows]:
-    """`stored` is the file's size on disk."""
+    """`stored` is the file's size on disk. `groups` are the row groups to read, if not all."""
     file = pq.ParquetFile(source)
+    sizes = group_sizes(file)
+    groups = range(len(sizes)) if groups is None else groups
+    share = max(1, sum(sizes[groups.start : groups.stop])) / max(1, sum(sizes))
     columns = file.schema_arrow.names
     index = _range_index(file.schema_arrow)
     header = [*columns, index["name"] or ""] if index else columns
@@ -31,12 +34,12 @@ def read_parquet(
     if inflated < ALWAYS_INFLATED_BYTES:  # A text that is stored once may stand for any number of rows.
         texts = [column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"]
         file = pq.ParquetFile(source, read_dictionary=[column for column in texts if column in used])
-    start = 0
+    start = sum(sizes[: groups.start])
     decoded = 0
     try:
-        for batch in file.iter_batches(BATCH_ROWS, columns=list(used)):
+        for batch in file.iter_batches(BATCH_ROWS, list(groups), list(used)):
             decoded += sum(map(_decoded_bytes, batch.columns))
-            check_inflation(decoded, stored, name)
+            check_inflation(int(decoded / share), stored, name)
             numbers = np.arange(start, start + len(batch))
             table = {number: batch[column] for column, number in used.items()}
             if index:
@@ -48,6 +51,10 @@ def read_parquet(
             f"{name}, at or after row {start + 1}: the rows do not fit in memory. "
             f"The row limit is {MAX_ROW_CHARS:,} characters. Shorten the texts."
         ) from None
+
+
+def group_sizes(file: pq.ParquetFile) -> list[int]:
+    return [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
 
 
 def _range_index(schema: pa.Schema) -> dict | None:

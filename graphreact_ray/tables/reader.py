@@ -25,6 +25,7 @@ from graphreact_ray.tables.workbook import is_workbook, sheet_as_csv
 _FORMATS = "csv|tsv|tab|txt|edgelist|adjlist|jsonl|ndjson|json|parquet|pq|xlsx|graphml"
 ENDINGS = rf"(\.({_FORMATS}))({COMPRESSIONS})?|{COMPRESSIONS}"
 GRAPHML_NAME = re.compile(r"\.graphml(\.\w+)?$", re.IGNORECASE)
+PARQUET_NAME = re.compile(r"\.(parquet|pq)$", re.IGNORECASE)
 _START_BYTES = 4096
 
 
@@ -87,7 +88,7 @@ def _format_of(path: Path, name: str) -> str:
         start = file.read(_START_BYTES)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or encrypted workbook. Save it as xlsx with no password, or as CSV.")
-    if start.startswith(b"PAR1") or re.search(r"\.(parquet|pq)$", name, re.IGNORECASE):
+    if start.startswith(b"PAR1") or PARQUET_NAME.search(name):
         return "parquet"
     letters = bytes(byte for byte in start if 32 < byte < 127)  # These are the same in every encoding.
     if re.match(rb"(<[?!][^>]*>)*<graphml", letters) or GRAPHML_NAME.search(name):

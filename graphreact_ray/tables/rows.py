@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +62,7 @@ class Problems:
     """What a reader has to tell. A bad row is an error, unless the user asked for such rows to be dropped."""
 
     def __init__(self, drop: bool | None = None, is_quiet: bool = False) -> None:
-        """`drop` is None where there is no such choice."""
+        """`drop` is None where there is no such choice. With `is_quiet`, warnings are kept and not logged."""
         self._drop = drop
         self._is_quiet = is_quiet
         self.dropped: Counter[str] = Counter()  # bad rows
@@ -96,9 +97,20 @@ class Problems:
         return {"dropped": dict(self.dropped), "skipped": dict(self.skipped), "warnings": self.warnings}
 
     def warn(self, sentence: str) -> None:
-        if sentence not in self.warnings and not self._is_quiet:
+        if sentence not in self.warnings:
             self.warnings.append(sentence)
-            logger.warning("%s", sentence)
+            if not self._is_quiet:
+                logger.warning("%s", sentence)
+
+    def blank(self) -> "Problems":
+        """For a task, whose `summary` is given to `add`."""
+        return Problems(self._drop, is_quiet=True)
+
+    def add(self, summary: Mapping[str, Any]) -> None:
+        self.dropped.update(summary["dropped"])
+        self.skipped.update(summary["skipped"])
+        for sentence in summary["warnings"]:
+            self.warn(sentence)
 
 
 def listed(values: Sequence[object]) -> str:
@@ -121,16 +133,25 @@ def simplified(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name
 
 
+class NodeIds(Protocol):
+    def __len__(self) -> int: ...
+
+    def positions(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """Each value's node, or -1."""
+
+    def in_order(self) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class Wanted:
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
     named: Mapping[str, Sequence[str]] | None = None  # from settings; None where none apply
-    ids: pa.Array | None = None  # for edges: those of the nodes
+    ids: NodeIds | None = None  # for edges
 
     def are_nodes(self, texts: list[str]) -> np.ndarray:
         assert self.ids is not None
-        return positions(pa.array(texts, TEXT), self.ids) >= 0
+        return self.ids.positions(pa.array(texts, TEXT)) >= 0
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -194,38 +215,27 @@ def _is_called(column: str, asked: str) -> bool:
     return simplified(asked) in (simplified(column), simplified(_neo4j(column)[0]))
 
 
-def positions(values: pa.Array | pa.ChunkedArray, known: pa.Array) -> np.ndarray:
-    """Each value's position in `known`, or -1. One that is there as typed wins."""
-    if values.type != known.type:
-        values = values.cast(TEXT)
-        known = known.cast(TEXT)
-    if known.type == TEXT and _are_plain_integers(known) and _are_plain_integers(values):  # These hash far faster.
-        values = values.cast(pa.int64())
-        known = known.cast(pa.int64())
-    found = np.array(pc.index_in(values, known).fill_null(-1), np.int64)
-    lost = np.flatnonzero(found < 0)
-    if len(lost) and known.type == TEXT:
-        without_zero = pc.replace_substring_regex(known, r"^(-?\d+)\.0$", r"\1")
-        found[lost] = pc.index_in(whole_numbers(values.take(lost)), without_zero).fill_null(-1)
+def forgiving(values: pa.Array | pa.ChunkedArray, find: Callable[[Any], np.ndarray]) -> np.ndarray:
+    """What `find` gives for each value, or -1. One that is there as typed wins, and otherwise `2.0` matches `2`."""
+    found = np.array(find(values), np.int64)
+    for ending in ("", ".0"):
+        if len(lost := np.flatnonzero(found < 0)):
+            plain = whole_numbers(values.take(lost).cast(TEXT).fill_null(""))
+            is_whole = np.asarray(pc.match_substring_regex(plain, r"^-?\d+$"), bool)
+            found[lost[is_whole]] = find(
+                pc.binary_join_element_wise(plain.filter(is_whole), *pa.array([ending, ""], TEXT))
+            )
     return found
 
 
 def class_positions(labels: pa.Array | pa.ChunkedArray, classes: Sequence[str]) -> np.ndarray:
-    """Like `positions`, but in any case, unless two classes differ only in that."""
+    """Each label's place, or -1. It may be in any case, unless two classes differ only in that."""
     listed = pa.array(classes, TEXT)
-    found = positions(labels, listed)
+    found = forgiving(labels, lambda values: pc.index_in(values.cast(TEXT), listed).fill_null(-1))
     lower = pc.utf8_lower(listed).to_pylist()
     counts = Counter(lower)
     distinct = pa.array([name if counts[name] == 1 else None for name in lower], TEXT)
     return np.where(found < 0, pc.index_in(pc.utf8_lower(labels), distinct, skip_nulls=True).fill_null(-1), found)
-
-
-def _are_plain_integers(texts: pa.Array | pa.ChunkedArray) -> bool:
-    """Whether each is the one spelling of its number, unlike `007`."""
-    lengths = pc.binary_length(texts)
-    is_padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))
-    is_plain = pc.and_not(pc.and_(pc.ascii_is_decimal(texts), pc.less(lengths, 19)), is_padded)
-    return bool(pc.all(is_plain).as_py())
 
 
 def whole_numbers(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -1,14 +1,18 @@
-"""Reading and checking a source without Ray."""
+"""Reading a source as `prepare` does, up to the embedding."""
 
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 from graphreact_ray.config.loading import load_config
-from graphreact_ray.datasets.checks import check, describe
+from graphreact_ray.datasets.building import store_content
 from graphreact_ray.datasets.opening import open_source
+from graphreact_ray.datasets.work import Work
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.storage import Folder
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Problems
 
@@ -21,27 +25,33 @@ class Read(SimpleNamespace):
 
 
 def read(source, *settings, classes=None):
-    config = load_config(*settings).source
-    reader = Reader(Problems(config.drop_bad_rows), config)
-    with tempfile.TemporaryDirectory() as scratch:
-        opened = open_source(source, config, reader, Path(scratch), classes)
-        checked = check(opened, Path(scratch), reader.problems, config.corpus)
-        nodes = checked.nodes.to_pydict()
-        ids = nodes["id"]
-        return Read(
-            ids=ids,
-            titles=nodes["title"],
-            texts=nodes["text"],
-            splits=nodes["split"],
-            labels=[checked.classes[label] if label >= 0 else None for label in nodes["label"]],
-            edges=[(ids[pair // len(ids)], ids[pair % len(ids)]) for pair in checked.pairs.tolist()],
-            classes=checked.classes,
-            vectors=None if checked.vectors is None else np.array(checked.vectors).tolist(),
-            dropped=dict(reader.problems.dropped),
-            facts=describe(checked),
-            skipped=dict(reader.problems.skipped),
-            warnings=reader.problems.warnings,
-        )
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as cleanup:
+        config = load_config({"embedding": {"model": scratch, "precision": "float32"}}, *settings)
+        reader = Reader(Problems(config.source.drop_bad_rows), config.source)
+        opened = open_source(source, config.source, reader, Path(scratch), classes)
+        work = Work(Folder(scratch) / "work", config, reader.problems, cleanup)
+        return content(store_content(opened, Folder(scratch), [], work))
+
+
+def content(graph):
+    manifest, stored = graph.manifest, GraphReader(graph)
+    nodes = np.arange(manifest.nodes)
+    ids, titles, texts = stored.records(nodes, 10**9).T.tolist()
+    facts = dict(manifest.statistics)
+    said = {name: facts.pop(name) for name in ("dropped", "skipped", "warnings")}
+    linked = stored.gather("neighbours", nodes, facts["degrees"]["most"])
+    return Read(
+        ids=ids,
+        titles=titles,
+        texts=texts,
+        splits=graph.column("split").to_pylist(),
+        labels=[manifest.classes[label] if label >= 0 else None for label in graph.true_labels()],
+        edges=[(ids[one], ids[linked[one, at]]) for one, at in np.argwhere(linked > nodes[:, None])],
+        classes=manifest.classes,
+        vectors=stored.vectors(nodes).tolist() if manifest.supplied else None,
+        facts=facts,
+        **said,
+    )
 
 
 def write(folder, **files):

@@ -8,7 +8,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.config.schema import ENGLISH_EMBEDDER, EmbeddingConfig
 from graphreact_ray.datasets.embedding import choose_embedder, is_english
-from graphreact_ray.retrieval.embedder import Embedder
+from graphreact_ray.embedders.embedder import Embedder
 from tests.support import real_source
 
 

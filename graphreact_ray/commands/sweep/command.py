@@ -187,8 +187,7 @@ def baseline_classes(graph: Graph, compute: Compute) -> np.ndarray | None:
     """Similarity to the class names, centred, then smoothed over the edges. Supplied vectors give none."""
     if graph.manifest.embedder is None:
         return None
-    with compute.embedder() as embed:
-        names = embed(graph.manifest.classes)
+    names = compute.embedder()(graph.manifest.classes)
     shards = range(graph.manifest.shards)
     own = np.concatenate([graph.text_space.vectors(shard) @ names.T for shard in shards])
     own -= own.mean(0)

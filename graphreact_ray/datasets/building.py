@@ -1,0 +1,125 @@
+"""The stages that turn a source into a version of a graph, in order."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.datasets import edges, shards
+from graphreact_ray.datasets.embedder_choice import choose_embedder
+from graphreact_ray.datasets.embedding import embed_graph
+from graphreact_ray.datasets.embedding_actors import gpus_for
+from graphreact_ray.datasets.layout import shard_bounds
+from graphreact_ray.datasets.numbering import Nodes, number_nodes
+from graphreact_ray.datasets.source import Source
+from graphreact_ray.datasets.work import Work
+from graphreact_ray.errors import logger
+from graphreact_ray.graph.format import SHARED, TRAINED_FILE, Graph, Manifest, index_file, vectors_file
+from graphreact_ray.graph.versions import shared_name
+from graphreact_ray.retrieval.index import build_index, missing_shards, plan_index
+from graphreact_ray.storage import Folder, fingerprint
+
+_MOST_GROWTH = 1.25  # in the number of inverted lists, before an index is trained anew
+
+
+def store_content(source: Source, folder: Folder, earlier: list[Graph], work: Work) -> Graph:
+    """Its nodes and edges, which settle its name. `finish` makes the rest."""
+    nodes = number_nodes(source, work)
+    joined = edges.join_edges(source, nodes, work)
+    for kind, count in work.problems.dropped.items():
+        logger.warning("Dropped for %s: %s", kind, f"{count:,}")
+    manifest = _plan(nodes, [version.manifest for version in earlier], work)
+    shared = folder / SHARED
+    ranges = [(shard, *ends) for shard, ends in enumerate(itertools.pairwise(manifest.bounds.tolist()))]
+    work = work.within(joined.stamp, manifest.model_dump())
+    (columns,) = work.each("Counting nodes", shards.write_columns, [(nodes, shared)])
+    texts = work.each("Storing nodes", shards.write_nodes, [(nodes, *at, manifest.embedding, shared) for at in ranges])
+    calls = [(joined, *at, len(nodes), nodes.folder, shared) for at in ranges]
+    linked = work.each("Storing edges", edges.write_edges, calls)
+    for files in (columns["files"], *texts, *(each["files"] for each in linked)):
+        manifest.files |= files
+    manifest.edges, edge_digest, statistics = edges.describe(linked)
+    work.problems.skip("repeated edges", joined.count - manifest.edges)
+    logger.info("Read %s nodes and %s edges", f"{manifest.nodes:,}", f"{manifest.edges:,}")
+    counts = columns["class_counts"]
+    statistics["empty_texts"] = columns["empty_texts"]
+    statistics["class_counts"] = dict(zip(nodes.classes, counts, strict=True)) if any(counts) else None
+    manifest.statistics = statistics | work.problems.summary()
+    manifest.labelled, manifest.splits = sum(counts), dict(columns["splits"])
+    _name(manifest, columns["digests"], edge_digest, work)
+    return Graph(folder, manifest)
+
+
+def finish(graph: Graph, earlier: list[Graph], work: Work) -> None:
+    manifest = graph.manifest
+    if not manifest.supplied:
+        embed_graph(graph, earlier, work.within(manifest.model_dump(), [each.manifest.data for each in earlier]))
+    manifest.width = graph.text_space.width()
+    if manifest.index_kind == "ivf":
+        _name_index(manifest, earlier[0].manifest if earlier else None, work)
+    if missing_shards(graph.text_space):
+        logger.info("Building the index")
+        work.join_cluster()  # The driver never imports FAISS.
+        build_index(graph.text_space)
+
+
+def _plan(nodes: Nodes, earlier: list[Manifest], work: Work) -> Manifest:
+    config = work.config
+    embedder: dict[str, Any] = {"embedder": None}
+    if not nodes.width or config.embedding.made_supplied:
+        embedder = choose_embedder(nodes.sample, config.embedding, earlier, lambda: gpus_for(len(nodes), work) > 0)
+    last = next((manifest for manifest in earlier[:1] if manifest.files), None)
+    size = (len(nodes), nodes.text_bytes, work.machines)
+    bounds = shard_bounds(*size, config.graph.shards, last.bounds if last else np.zeros(0, int))
+    index_bounds = shard_bounds(*size, config.index.shards, last.index_bounds if last else np.zeros(0, int))
+    kind, lists = plan_index(len(nodes), config.index)
+    return Manifest(
+        fingerprint="",
+        data="",
+        nodes=len(nodes),
+        edges=0,
+        classes=nodes.classes,
+        labelled=0,
+        splits={},
+        id_type="int64" if nodes.id_type == pa.int64() else "string",
+        shards=len(bounds) - 1,
+        shard_starts=bounds[:-1].tolist(),
+        index_shards=len(index_bounds) - 1,
+        index_starts=index_bounds[:-1].tolist(),
+        index_kind=kind,
+        index_lists=lists,
+        **embedder,
+        embedder_tokens=config.embedding.max_tokens,
+        embedder_prefix=config.embedding.prefix,
+        supplied=bool(nodes.width),
+        width=nodes.width,
+    )
+
+
+def _name(manifest: Manifest, digests: dict[str, str], edge_digest: int, work: Work) -> None:
+    """Labels and shard counts change no prediction, so they stay out of the fingerprint that runs compare."""
+    content = [digests[name] for name in ("id", "text_key", "split", "vector")]
+    embedding = {name: value for name, value in manifest.embedding.items() if name != "revision"}
+    index = (manifest.index_kind, manifest.index_lists)
+    manifest.fingerprint = fingerprint(content, edge_digest, manifest.classes, embedding, index)
+    asked = (work.config.graph.shards, work.config.index.shards)
+    manifest.data = f"data-{fingerprint(manifest.fingerprint, asked, digests['label'])}"
+
+
+def _name_index(manifest: Manifest, last: Manifest | None, work: Work) -> None:
+    """While most vectors are those of the last version, its centroids stay, and so its unchanged shards."""
+    vectors = [manifest.files[vectors_file(shard)] for shard in range(manifest.shards)]
+    bounds = manifest.bounds
+    trained = shared_name(TRAINED_FILE, vectors, manifest.index_lists)
+    if last and TRAINED_FILE in last.files:
+        kept = np.diff(bounds)[np.isin(vectors, list(last.files.values()))].sum()
+        most = last.index_lists * (1 if work.config.index.lists else _MOST_GROWTH)
+        if kept > manifest.nodes / 2 and last.index_lists <= manifest.index_lists <= most:
+            trained, manifest.index_lists = last.files[TRAINED_FILE], last.index_lists
+    manifest.files[TRAINED_FILE] = trained
+    for shard, (start, end) in enumerate(itertools.pairwise(manifest.index_bounds.tolist())):
+        inside = [
+            [int(bounds[at]), name] for at, name in enumerate(vectors) if bounds[at] < end and bounds[at + 1] > start
+        ]
+        manifest.files[index_file(shard)] = shared_name(index_file(shard), trained, start, end, inside)

@@ -1,0 +1,107 @@
+"""Storing the nodes: each shard's texts and supplied vectors, and the columns of the whole graph.
+
+A file is named by its content before it is written, so the texts of an unchanged shard are not read again.
+"""
+
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from xxhash import xxh3_128
+
+from graphreact_ray.datasets.numbering import Nodes, keys_in
+from graphreact_ray.errors import InputError
+from graphreact_ray.graph.format import UNLABELLED, shard_file, unit_rows, vectors_file
+from graphreact_ray.graph.keys import KEY, id_keys, text_keys
+from graphreact_ray.graph.versions import shared_name
+from graphreact_ray.storage import Folder
+from graphreact_ray.tables.rows import TEXT
+
+_DIGESTED = ("id_key", "text_key", "vector")
+
+
+def write_nodes(nodes: Nodes, shard: int, start: int, end: int, embedding: object, shared: Folder) -> dict[str, str]:
+    """Returns the files' names. Vectors that `embedding` will make are named, and not written."""
+    keys = np.empty((end - start, 2), KEY)
+    digests = np.empty(end - start, np.uint64)
+    at = 0
+    for facts in nodes.facts(start, end):
+        rows = slice(at, at := at + len(facts))
+        keys[rows, 0], keys[rows, 1], digests[rows] = (
+            keys_in(facts, "id_key"),
+            keys_in(facts, "text_key"),
+            facts["vector"],
+        )
+    content: dict[str, list[object]] = {
+        shard_file(shard, "keys.npy"): [keys],
+        shard_file(shard, "nodes.arrow"): [keys, str(nodes.id_type)],
+        vectors_file(shard): [digests, nodes.width] if nodes.width else [keys[:, 1], embedding],
+    }
+    files = {file: shared_name(file, *parts) for file, parts in content.items()}
+    keys_name, table_name, vectors_name = files.values()
+    if not shared.exists(keys_name):
+        shared.write_array(keys_name, keys, cached=True)
+    if not shared.exists(table_name):
+        schema = pa.schema({"id": nodes.id_type, "title": TEXT, "text": TEXT})
+        table = pa.concat_tables([schema.empty_table(), *(texts.cast(schema) for texts in nodes.texts(start, end))])
+        _check_unchanged(table, keys)
+        # One batch, so that reading a row never copies a column.
+        shared.write_arrow(table_name, table.combine_chunks(), cached=True)
+    if nodes.width and not shared.exists(vectors_name):
+        shared.write_rows(vectors_name, (end - start, nodes.width), map(unit_rows, nodes.vectors(start, end)))
+    return files
+
+
+def _check_unchanged(table: pa.Table, keys: np.ndarray) -> None:
+    """Later versions trust a file to hold what its name says."""
+    if not np.array_equal(np.column_stack([id_keys(table["id"]), text_keys(table)]), keys):
+        raise InputError("The source changed while it was being read. Give the same command again once it is whole.")
+
+
+def write_columns(nodes: Nodes, shared: Folder) -> dict[str, Any]:
+    """The ids, true labels and splits of all nodes. Returns their names, digests and counts."""
+    types = {"id": nodes.id_type, "label": pa.int32(), "split": TEXT}
+    digests = {name: xxh3_128() for name in (*_DIGESTED, "label", "split")}
+    labels = []
+    splits: Counter[str] = Counter()
+    empty = 0
+    for facts in nodes.facts(0, len(nodes)):
+        labels.append(np.asarray(_column(facts, "label", nodes), np.int16))
+        splits.update({row["values"]: row["counts"] for row in facts["split"].value_counts().to_pylist()})
+        empty += int((np.asarray(facts["bytes"]) == 0).sum())
+        values = {name: keys_in(facts, name) for name in _DIGESTED[:2]} | {"vector": np.asarray(facts["vector"])}
+        split = facts["split"].combine_chunks().dictionary_encode()
+        values |= {"label": labels[-1], "split": id_keys(split.dictionary)[np.asarray(split.indices)]}
+        for name, array in values.items():
+            digests[name].update(array.tobytes())
+    found = {name: digest.hexdigest() for name, digest in digests.items()}
+    found["id"] = f"{found['id_key']} {nodes.id_type}"
+    files = {f"{name}s.parquet": shared_name(f"{name}s.parquet", found[name]) for name in types}
+    _write_missing(nodes, types, files, shared)
+    every_label = np.concatenate(labels)
+    nodes.folder.write_array("labels.npy", every_label)
+    counts = np.bincount(every_label[every_label != UNLABELLED], minlength=len(nodes.classes)).tolist()
+    del splits[""]
+    return {"files": files, "digests": found, "splits": splits, "class_counts": counts, "empty_texts": empty}
+
+
+def _write_missing(nodes: Nodes, types: dict[str, pa.DataType], files: dict[str, str], shared: Folder) -> None:
+    with ExitStack() as stack:
+        writers = {}
+        for (name, kind), stored in zip(types.items(), files.values(), strict=True):
+            if not shared.exists(stored):
+                path = stack.enter_context(shared.writing(stored))
+                writers[name] = stack.enter_context(pq.ParquetWriter(path, pa.schema({name: kind}), compression="zstd"))
+        for facts in nodes.facts(0, len(nodes)) if writers else ():
+            for name, writer in writers.items():
+                writer.write_table(pa.table({name: _column(facts, name, nodes).cast(types[name])}))
+
+
+def _column(facts: pa.Table, name: str, nodes: Nodes) -> pa.ChunkedArray:
+    if name != "label":
+        return facts[name]
+    return pc.index_in(facts["label"], pa.array(nodes.classes, TEXT)).fill_null(UNLABELLED)
