@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 NODES = 2_449_029
@@ -39,30 +40,47 @@ def edges(rng: np.random.Generator, nodes: int, count: int) -> pa.Table:
     return pa.table({"src": pairs // nodes, "dst": pairs % nodes})
 
 
-def main(location: str, fraction: str = "1") -> None:
-    folder = Path(location)
+def write(folder: Path, nodes: int, edge_count: int, width: int = WIDTH) -> None:
     rng = np.random.default_rng(0)
-    nodes = round(NODES * float(fraction))
     folder.mkdir(parents=True, exist_ok=True)
     classes = np.array([f"class {number}" for number in range(CLASSES)])
     (folder / "classes.txt").write_text("\n".join(classes) + "\n")
-    pq.write_table(edges(rng, nodes, round(EDGES * float(fraction))), folder / "edges.parquet")
+    pq.write_table(edges(rng, nodes, edge_count), folder / "edges.parquet")
     words = rng.integers(ord("a"), ord("z") + 1, size=(30_000, 6), dtype=np.uint8)
     words[:, -1] = ord(" ")
-    centres = rng.standard_normal((CLASSES * 200, WIDTH), dtype=np.float32)
+    centres = rng.standard_normal((CLASSES * 200, width), dtype=np.float32)
     centres += np.tile(centres[:CLASSES], (200, 1)) / 2
-    vectors = np.lib.format.open_memmap(folder / "embeddings.npy", "w+", np.float32, (nodes, WIDTH))
+    vectors = np.lib.format.open_memmap(folder / "embeddings.npy", "w+", np.float32, (nodes, width))
     with pq.ParquetWriter(
         folder / "nodes.parquet", pa.schema({"id": "int64", "text": "string", "label": "string"})
     ) as out:
         for start in range(0, nodes, BLOCK):
             size = min(BLOCK, nodes - start)
             topic = rng.integers(200, size=size) * CLASSES + np.arange(start, start + size) % CLASSES
-            vectors[start : start + size] = centres[topic] + rng.standard_normal((size, WIDTH), dtype=np.float32)
+            vectors[start : start + size] = centres[topic] + rng.standard_normal((size, width), dtype=np.float32)
             text = words.view("S6").ravel()[rng.integers(len(words), size=size * WORDS)].view(f"S{6 * WORDS}")
             columns = {"id": np.arange(start, start + size), "text": pa.array(text).cast("string")}
             out.write_table(pa.table(columns | {"label": classes[topic % CLASSES]}))
 
 
+def grow(source: Path, folder: Path, share: float = 0.01) -> None:
+    """The source with more nodes at its end. They are copies with new ids and texts, and have edges to any node."""
+    folder.mkdir()
+    (folder / "classes.txt").write_text((source / "classes.txt").read_text())
+    vectors = np.load(source / "embeddings.npy", mmap_mode="r")
+    nodes, more = len(vectors), round(share * len(vectors))
+    grown = np.lib.format.open_memmap(folder / "embeddings.npy", "w+", np.float32, (nodes + more, vectors.shape[1]))
+    grown[:nodes], grown[nodes:] = vectors, vectors[:more] + 0.1
+    rows = pa.table(next(pq.ParquetFile(source / "nodes.parquet").iter_batches(more)))
+    new = {"id": np.arange(nodes, nodes + more), "text": pc.utf8_upper(rows["text"]), "label": rows["label"]}
+    rng = np.random.default_rng(1)
+    count = round(share * pq.read_metadata(source / "edges.parquet").num_rows)
+    links = {"src": rng.integers(nodes, nodes + more, count), "dst": rng.integers(nodes, size=count)}
+    for name, table in (("nodes", new), ("edges", links)):
+        (folder / f"{name}-1.parquet").hardlink_to(source / f"{name}.parquet")
+        pq.write_table(pa.table(table), folder / f"{name}-2.parquet")
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    fraction = float(sys.argv[2]) if sys.argv[2:] else 1
+    write(Path(sys.argv[1]), round(NODES * fraction), round(EDGES * fraction))

@@ -1,10 +1,8 @@
 """The parts that must keep up with many GPUs.
 
-python -m benchmarks.scale prepare SOURCE GRAPH    time and peak memory
 python -m benchmarks.scale neighbours GRAPH        breadth-first search through actors, and in one process
 python -m benchmarks.scale similar GRAPH [k=v]     sharded IVF through actors, and one bare FAISS index
 python -m benchmarks.scale load GRAPH [NODES]      policy `paper` on a simulated engine that takes 1 s a call
-python -m benchmarks.scale cascade GRAPH RUN       policy `cascade` on every node, with a simulated engine
 python -m benchmarks.scale learn RUN               `review`, `learn` and `export`, with true labels for the person
 python -m benchmarks.scale report RUN              time, peak memory and size of a report
 """
@@ -48,14 +46,6 @@ def rate(search: Callable[[np.ndarray], Awaitable[list]], nodes: np.ndarray, bat
         return len(nodes) / (time.perf_counter() - started), found
 
     return asyncio.run(timed())
-
-
-def prepare(source: str, graph: str) -> None:
-    started = time.perf_counter()
-    with watch_memory() as samples:
-        manifest = gr.prepare(source, graph).manifest
-    seconds = time.perf_counter() - started
-    print(f"prepare: {manifest.nodes:,} nodes, {manifest.edges:,} edges, {seconds:.0f} s, {peak(samples)}")
 
 
 def neighbours(location: str) -> None:
@@ -135,12 +125,6 @@ class CountingEngine(ScriptedEngine):
             self.in_flight -= 1
 
 
-def cascade(graph: str, run: str) -> None:
-    with watch_memory() as samples:
-        metrics = gr.run(graph, run, "policy.budget=1000", engine=ScriptedEngine).metrics
-    print(f"cascade: {metrics['nodes']:,} nodes, {metrics['seconds']:.0f} s, {peak(samples)}")
-
-
 def learn(run: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, name) for name in ("review.csv", "audit.csv")]
@@ -190,5 +174,5 @@ def load(graph: str, nodes: str = "49152") -> None:
 
 
 if __name__ == "__main__":
-    commands = (prepare, neighbours, similar, load, cascade, learn, report)
+    commands = (neighbours, similar, load, learn, report)
     {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

@@ -7,7 +7,7 @@ from typing import Any
 from graphreact_ray.datasets.work import Work
 from graphreact_ray.embedders.embedder import STATIC, Embedder
 from graphreact_ray.errors import logger
-from graphreact_ray.runtime import cluster, streaming, tasks
+from graphreact_ray.runtime import cluster, streaming
 from graphreact_ray.runtime.autoscaler import obtainable_gpus
 from graphreact_ray.runtime.connection import is_on_its_own
 from graphreact_ray.runtime.gpu_driver import has_driver
@@ -49,10 +49,9 @@ def embed_parts(names: list[str], texts: int, folder: Folder, settings: dict[str
     if gpus:
         spelled = cluster.spell_seconds(seconds)
         logger.info(f"Plan: embedding is about {spelled} of one GPU's work. GPU actors: {actors}")
-        tasks.wait_for_gpus(gpus, work.config.run.resource_seconds, "embedding actor")
     # Ray hides no card from an actor that asks for none.
     make = partial(_committer, names, folder, settings, cluster.threads_for(actors), None if gpus else "cpu")
-    return streaming.map_on_actors(make, len(names), actors, gpus)
+    return streaming.map_on_actors(make, len(names), actors, gpus, work.config.run)
 
 
 def _committer(

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphreact_ray.datasets.source import Blocks, Files, Read, Table
+from graphreact_ray.datasets.source import Blocks, Files, Read, Table, check_unchanged
 from graphreact_ray.datasets.work import Work
 from graphreact_ray.errors import StorageError
 from graphreact_ray.runtime import streaming
@@ -85,15 +85,19 @@ def _row_groups(table: Files, size: int, work: Work) -> list[Piece]:
     starts = np.cumsum([0, *sizes])
     firsts = np.unique(starts[:-1] // size, return_index=True)[1].tolist()
     runs = itertools.starmap(range, itertools.pairwise([*firsts, len(sizes)]))
-    read = partial(_read_groups, folder, name, table.wanted)
+    read = partial(_read_groups, folder, name, folder.stamp(name), table.wanted)
     pieces = [Piece(partial(read, run), int(starts[run.stop] - starts[run.start]), f"{folder}/{name}") for run in runs]
     return [piece for piece in pieces if piece.rows]
 
 
-def _read_groups(folder: Folder, name: str, wanted: Wanted, groups: range, problems: Problems) -> Iterator[Rows]:
+def _read_groups(
+    folder: Folder, name: str, stamp: str, wanted: Wanted, groups: range, problems: Problems
+) -> Iterator[Rows]:
     with folder.reading(name) as file:
         try:
-            yield from read_parquet(file, file.size(), f"{folder}/{name}", wanted, problems, groups)
+            for rows in read_parquet(file, file.size(), f"{folder}/{name}", wanted, problems, groups):
+                check_unchanged(folder, name, stamp)
+                yield rows
         except DAMAGE as error:
             raise damaged(f"{folder}/{name}", error) from error
 

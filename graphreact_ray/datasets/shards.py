@@ -14,9 +14,8 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_128
 
 from graphreact_ray.datasets.numbering import Nodes, keys_in
-from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import UNLABELLED, shard_file, unit_rows, vectors_file
-from graphreact_ray.graph.keys import KEY, id_keys, text_keys
+from graphreact_ray.graph.keys import KEY, id_keys
 from graphreact_ray.graph.versions import shared_name
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.rows import TEXT
@@ -48,18 +47,11 @@ def write_nodes(nodes: Nodes, shard: int, start: int, end: int, embedding: objec
     if not shared.exists(table_name):
         schema = pa.schema({"id": nodes.id_type, "title": TEXT, "text": TEXT})
         table = pa.concat_tables([schema.empty_table(), *(texts.cast(schema) for texts in nodes.texts(start, end))])
-        _check_unchanged(table, keys)
         # One batch, so that reading a row never copies a column.
         shared.write_arrow(table_name, table.combine_chunks(), cached=True)
     if nodes.width and not shared.exists(vectors_name):
         shared.write_rows(vectors_name, (end - start, nodes.width), map(unit_rows, nodes.vectors(start, end)))
     return files
-
-
-def _check_unchanged(table: pa.Table, keys: np.ndarray) -> None:
-    """Later versions trust a file to hold what its name says."""
-    if not np.array_equal(np.column_stack([id_keys(table["id"]), text_keys(table)]), keys):
-        raise InputError("The source changed while it was being read. Give the same command again once it is whole.")
 
 
 def write_columns(nodes: Nodes, shared: Folder) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
+from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.rows import NodeIds, Problems, Rows, Wanted
 
@@ -43,6 +44,12 @@ class Source:
     classes: Rows | None  # `name`; without it, the classes are the labels that occur
     vectors: np.ndarray | Folder | None = None  # a row for each node, in their order; or a folder with `embeddings.npy`
     check_edges: Callable[[NodeIds, int], None] = lambda ids, rows: None  # once their rows have been counted
+
+
+def check_unchanged(folder: Folder, name: str, stamp: str) -> None:
+    """A file is read once to name what will be stored, and again to store it."""
+    if folder.stamp(name) != stamp:
+        raise InputError(f"{folder}/{name} changed while it was being read. Give the command again once it is whole.")
 
 
 def node_columns(config: SourceConfig) -> Wanted:

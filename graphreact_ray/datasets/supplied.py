@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.datasets.source import check_unchanged
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.rows import Problems, Rows
@@ -20,6 +21,7 @@ _BLOCK = 65_536
 class VectorFile:
     folder: Folder
     shown: str  # in messages
+    stamp: str
     shape: tuple[int, ...]
     dtype: np.dtype
     offset: int | None = None  # of its first row, where rows are read without a copy of the whole file
@@ -46,16 +48,18 @@ class VectorFile:
 
     @classmethod
     def _in(cls, folder: Folder, shown: str) -> "VectorFile":
+        stamp = folder.stamp(EMBEDDINGS)
         if not folder.is_local:
             with folder.reading(EMBEDDINGS) as file:
                 header = io.BytesIO(file.read(_HEADER_BYTES))
                 if np.lib.format.read_magic(header) == (1, 0):
                     shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(header)
-                    return cls(folder, shown, shape, dtype, None if is_by_column else header.tell())
+                    return cls(folder, shown, stamp, shape, dtype, None if is_by_column else header.tell())
         array = folder.map_array(EMBEDDINGS)
-        return cls(folder, shown, array.shape, array.dtype)
+        return cls(folder, shown, stamp, array.shape, array.dtype)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
+        check_unchanged(self.folder, EMBEDDINGS, self.stamp)
         if self.offset is None:
             return self.folder.map_array(EMBEDDINGS)[rows]
         start, end, _ = rows.indices(self.shape[0])

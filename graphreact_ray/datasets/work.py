@@ -59,7 +59,7 @@ class Work:
         missing = [number for number in range(len(calls)) if number not in found]
         if missing:
             unit = partial(_remembered, results, function, calls, missing)
-            stream = streaming.map_numbers(unit, len(missing), cluster.this_machine() if here else None)
+            stream = streaming.map_numbers(unit, len(missing), self.config.run, here)
             with Progress(stage, len(calls), len(found), "parts") as progress:
                 for number, result in zip(missing, stream, strict=True):
                     found[number] = result

@@ -1,4 +1,8 @@
-"""A table from keys to nodes, which many tasks build and any machine maps. Its parts are ranges of the sorted keys."""
+"""A table from keys to nodes, which many tasks build and any machine maps. Its parts are ranges of the keys.
+
+A part is an ordered hash table (Amble and Knuth, 1974). Keys look random, so each lies at or just after the slot that
+its size suggests.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +17,9 @@ from graphreact_ray.graph.sorting import read_range, write_run
 from graphreact_ray.storage import Folder
 
 _KEYS_A_PART = 1_000_000
-_NODE_BITS = 2**32 - 1
+_SLOTS_A_KEY = 2
+_LOW = 2**32 - 1
+_EMPTY = 2**64 - 1
 
 
 def write_keys(folder: Folder, name: str, keys: np.ndarray) -> None:
@@ -39,26 +45,45 @@ class Lookup:
         tables = list(read_range(source, runs, self._first_key(part), self._first_key(part + 1) - 1))
         high = np.concatenate([table["key"] for table in tables], dtype=np.uint64)
         rest = np.concatenate([np.asarray(table["rest"]) + int(at) for table, at in zip(tables, starts, strict=True)])
-        entries = np.stack([high, rest])[:, np.lexsort((rest, high))]
+        order = np.lexsort((rest, high))
+        high, rest = high[order], rest[order]
         is_repeat = np.zeros(len(high), bool)
-        is_repeat[1:] = (np.diff(entries[0]) == 0) & (np.diff(entries[1] >> 32) == 0)
-        self.folder.write_array(f"{part}.npy", np.ascontiguousarray(entries[:, ~is_repeat]), cached=True)
-        return list((entries[1, is_repeat] & _NODE_BITS).tolist())
+        is_repeat[1:] = (np.diff(high) == 0) & (np.diff(rest >> 32) == 0)
+        ranks = np.arange((~is_repeat).sum())
+        slots = np.maximum.accumulate(self._homes(high[~is_repeat])[1] - ranks) + ranks
+        table = np.full((max(self._slots, slots.max(initial=0) + 1) + 1, 2), _EMPTY, np.uint64)
+        table[slots] = np.column_stack([high, rest])[~is_repeat]
+        self.folder.write_array(f"{part}.npy", table, cached=True)
+        return list((rest[is_repeat] & _LOW).tolist())
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The first node that has each key, or `NO_NODE`."""
-        order = np.argsort(keys["high"])  # The table is then read from one end to the other.
-        high, low = keys["high"][order], keys["low"][order]
-        cuts = [*high.searchsorted(np.array([self._first_key(part) for part in range(self.parts)], np.uint64)), None]
+        high, low = np.array(keys["high"]), np.array(keys["low"])
+        parts, slots = self._homes(high)
+        order = np.argsort(parts.astype(np.uint16), kind="stable")
         nodes = np.full(len(keys), NO_NODE, np.int64)
-        for part in range(self.parts):
-            some = slice(cuts[part], cuts[part + 1])
-            if len(order[some]):
-                nodes[order[some]] = _search(self._part(part), high[some], low[some])
+        for part, pending in enumerate(np.split(order, np.bincount(parts).cumsum()[:-1])):
+            step = 0
+            while len(pending):
+                found, rest = self._part(part).take(slots.take(pending) + step, 0).T
+                wanted = high.take(pending)
+                is_hit = (found == wanted) & (rest >> 32 == low.take(pending))
+                nodes[pending] = np.where(is_hit, rest.astype(np.int32), NO_NODE)
+                pending = pending.compress((found <= wanted) & (rest != _EMPTY) & ~is_hit)
+                step += 1
         return nodes
 
+    @property
+    def _slots(self) -> int:
+        return _SLOTS_A_KEY * self.size // self.parts
+
+    def _homes(self, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each key's part, and its first slot there."""
+        scaled = (high >> 32).view(np.int64) * self.parts
+        return scaled >> 32, (scaled & _LOW) * self._slots >> 32
+
     def _first_key(self, part: int) -> int:
-        return part * 2**64 // self.parts
+        return -(-part * 2**32 // self.parts) << 32
 
     def _part(self, part: int) -> np.ndarray:
         if part not in self._mapped:
@@ -68,16 +93,3 @@ class Lookup:
     @cached_property
     def _mapped(self) -> dict[int, np.ndarray]:
         return {}
-
-
-def _search(entries: np.ndarray, high: np.ndarray, low: np.ndarray, skipped: int = 0) -> np.ndarray:
-    if not entries.size:
-        return np.full(len(high), NO_NODE)
-    places = entries[0].searchsorted(high) + skipped
-    rest = entries[1].take(places, mode="clip")
-    is_near = (entries[0].take(places, mode="clip") == high) & (places < entries.shape[1])
-    nodes = np.where(is_near, (rest & _NODE_BITS).view(np.int64), NO_NODE)
-    differs = is_near & (rest >> 32 != low)
-    if differs.any():
-        nodes[differs] = _search(entries, high[differs], low[differs], skipped + 1)
-    return nodes

@@ -33,3 +33,9 @@ def is_head(node: Mapping[str, Any]) -> bool:
 def autoscaler_logs() -> list[Path]:
     """On the head. KubeRay's autoscaler shares this folder with it."""
     return list(Path(worker._global_node.get_logs_dir_path()).glob("monitor.log*"))
+
+
+def stop_dataset(dataset: Any) -> None:
+    """End the tasks and actors of a Dataset that is being iterated."""
+    if executor := dataset._current_executor:
+        executor.shutdown(force=False)

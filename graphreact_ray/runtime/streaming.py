@@ -1,6 +1,8 @@
 """Work on Ray Data, kept quiet and on the machines that are meant for it."""
 
 import logging
+import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,74 +11,106 @@ import pyarrow as pa
 import ray
 from ray import cloudpickle
 
-from graphreact_ray.errors import GraphReActError
-from graphreact_ray.runtime import cluster, tasks
+from graphreact_ray.config.schema import RunConfig
+from graphreact_ray.errors import GraphReActError, RunError
+from graphreact_ray.runtime import cluster, ray_internals, tasks
 
 
-def map_numbers(function: Callable[[int], Any], count: int, machine: str | None = None) -> Iterator[Any]:
-    """The result for each number below `count`, in order, from tasks on one machine or on all that last."""
-    where = [machine] if machine else cluster.lasting_machines()
-    options = {"num_cpus": 0, "scheduling_strategy": "SPREAD", "label_selector": cluster.one_of(where)}
-    pool = ray.data.TaskPoolStrategy(size=sum(cluster.task_slots()[each] for each in where))
-    return _results(_numbers(count), _Sealed(lambda batch: function(batch["id"][0].as_py())).__call__, pool, options)
+def map_numbers(function: Callable[[int], Any], count: int, limits: RunConfig, here: bool = False) -> Iterator[Any]:
+    """The result for each number below `count`, in order, from tasks on every machine that lasts, or only `here`."""
+    slots = cluster.task_slots()
+    where = [cluster.this_machine()] if here else list(slots)
+    pool = ray.data.TaskPoolStrategy(size=min(count, sum(slots.get(machine, 1) for machine in where)))
+    options = {"compute": pool, "label_selector": cluster.one_of(where), "max_retries": limits.max_attempts}
+    return _results(_mapped(_numbers(count), lambda batch: _sealed(function, _number(batch)), num_cpus=0, **options))
 
 
-def map_on_actors(make: Callable[[], Callable[[int], Any]], count: int, actors: int, gpus: float) -> Iterator[Any]:
+def map_on_actors(
+    make: Callable[[], Callable[[int], Any]], count: int, actors: int, gpus: float, limits: RunConfig
+) -> Iterator[Any]:
     """Like `map_numbers`, where each actor makes its own function. Work starts on the first actor that is placed."""
 
-    class Embedding(_Sealed):
+    class Embedding:
         def __init__(self) -> None:
-            function = make()
-            super().__init__(lambda batch: function(batch["id"][0].as_py()))
+            self._function = make()
 
-    options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": "SPREAD"}
-    options |= {} if gpus else {"label_selector": cluster.one_of(cluster.lasting_machines())}
+        def __call__(self, batch: pa.Table) -> pa.Table:
+            return _sealed(self._function, _number(batch))
+
+    if gpus:
+        tasks.wait_for_gpus(gpus, limits.resource_seconds, "embedding actor")
+    where = {"num_gpus": gpus} if gpus else {"label_selector": cluster.one_of(cluster.lasting_machines())}
     pool = ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1)
-    return _results(_numbers(count), Embedding, pool, options)
+    mapped = _mapped(
+        _numbers(count), Embedding, compute=pool, num_cpus=0, max_task_retries=limits.max_attempts, **where
+    )
+    results = _results(mapped)
+    for _ in range(count):
+        with _patience(mapped, limits.stall_seconds + limits.resource_seconds):  # A lost machine must come back.
+            result = next(results)
+        yield result
+    next(results, None)  # This ends the actors.
 
 
 def map_blocks(dataset: Any, function: Callable[[pa.Table], Any]) -> Iterator[Any]:
     """The result for each block of a user's Dataset, in its own order."""
-    return _results(dataset, _Sealed(function).__call__, None, {})
-
-
-class _Sealed:
-    """Results and the package's own errors travel as rows. Ray Data would log an error with its traceback."""
-
-    def __init__(self, function: Callable[[pa.Table], Any]) -> None:
-        self._function = function
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        try:
-            result = self._function(batch)
-        except GraphReActError as error:
-            result = error
-        return pa.table({"result": [cloudpickle.dumps(result)]})
+    return _results(_mapped(dataset, lambda block: _sealed(function, block)))
 
 
 def _numbers(count: int) -> Any:
-    return ray.data.from_arrow([pa.table({"id": [number]}) for number in range(count)])
+    return ray.data.from_arrow([pa.table({"number": [number]}) for number in range(count)])
 
 
-def _results(dataset: Any, stage: Any, pool: Any, options: dict[str, Any]) -> Iterator[Any]:
-    with _quiet(), tasks.explained():
-        mapped = dataset.map_batches(stage, batch_size=None, batch_format="pyarrow", compute=pool, **options)
-        context = mapped.context
-        context.execution_options.preserve_order = True
-        context.enable_progress_bars = context.print_on_execution_start = False
-        for row in mapped.iter_rows():
-            result = cloudpickle.loads(row["result"])
-            if isinstance(result, GraphReActError):
-                raise result
-            yield result
+def _number(batch: pa.Table) -> int:
+    return int(batch["number"][0].as_py())
+
+
+def _sealed(function: Callable[[Any], Any], argument: Any) -> pa.Table:
+    """Results and the package's own errors travel as rows. Ray Data would log an error with its traceback."""
+    try:
+        result = function(argument)
+    except GraphReActError as error:
+        result = error
+    return pa.table({"result": [cloudpickle.dumps(result)]})
+
+
+def _mapped(dataset: Any, stage: Any, **options: Any) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # Ray Data has no other way yet to limit its retries.
+        mapped = dataset.map_batches(stage, batch_size=None, batch_format="pyarrow", **options)
+    mapped.context.execution_options.preserve_order = True
+    mapped.context.enable_progress_bars = mapped.context.print_on_execution_start = False
+    return mapped
+
+
+def _results(mapped: Any) -> Iterator[Any]:
+    logger = logging.getLogger("ray.data")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with tasks.explained():
+            for row in mapped.iter_rows():
+                result = cloudpickle.loads(row["result"])
+                if isinstance(result, GraphReActError):
+                    raise result
+                yield result
+    finally:
+        ray_internals.stop_dataset(mapped)
+        logger.setLevel(level)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("ray.data")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+def _patience(mapped: Any, seconds: float) -> Iterator[None]:
+    is_over = threading.Event()
+    timer = threading.Timer(seconds, lambda: (is_over.set(), ray_internals.stop_dataset(mapped)))
+    timer.start()
     try:
         yield
+    except Exception:
+        if is_over.is_set():
+            raise RunError(
+                f"No embedding actor finished anything in {seconds:g} s, which is run.stall_seconds and "
+                "run.resource_seconds together. The same command resumes."
+            ) from None
+        raise
     finally:
-        logger.setLevel(level)
+        timer.cancel()

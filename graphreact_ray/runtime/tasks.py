@@ -52,7 +52,7 @@ def map_tasks(
     function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], in_order: bool = False, **options: Any
 ) -> Iterator[Any]:
     """Yield each call's result as it comes, or `in_order`, in which case Ray's object store holds those that wait."""
-    finished = _finished(ray.remote(num_cpus=0, **options)(function), list(calls))
+    finished = _finished(ray.remote(num_cpus=0, **options)(_call), [(function, *arguments) for arguments in calls])
     held: dict[int, Any] = {}
     turn = 0
     with explained():
@@ -61,6 +61,10 @@ def map_tasks(
             while turn in held:
                 yield get(held.pop(turn))
                 turn += 1
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 def _finished(task: Any, calls: list[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
@@ -79,7 +83,8 @@ def _finished(task: Any, calls: list[tuple[Any, ...]]) -> Iterator[tuple[int, An
             seat = NodeAffinitySchedulingStrategy(machine, soft=True)
             for _ in range(min(len(numbers), slots[machine] - busy[machine])):
                 number = numbers.popleft()
-                running[task.options(scheduling_strategy=seat).remote(*calls[number])] = machine, number
+                name = getattr(calls[number][0], "__name__", None)
+                running[task.options(scheduling_strategy=seat, name=name).remote(*calls[number])] = machine, number
         (ref,), _ = ray.wait(list(running), fetch_local=False)
         yield running.pop(ref)[1], ref
 
@@ -98,6 +103,6 @@ def wait_for_gpus(gpus: float, seconds: float, what: str) -> None:
 
 
 def call_on(machine: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    task = ray.remote(function).options(num_cpus=0, label_selector=cluster.one_of([machine]))
+    task = ray.remote(_call).options(num_cpus=0, label_selector=cluster.one_of([machine]))
     with explained():
-        return get(task.remote(*arguments))
+        return get(task.remote(function, *arguments))
