@@ -1,8 +1,4 @@
 # ogbn-products on an autoscaling cluster. It gets as many GPU machines as the work is worth, up to llm.max_replicas.
-graph:
-  shards: 4
-index:
-  shards: 4
 embedding:
   gpus: 1
 llm:

@@ -49,8 +49,8 @@ def cluster():
 
 @pytest.fixture(scope="session")
 def embed():
-    """The real embedder, in this process: an actor takes ten seconds to load it."""
-    return Embedder({"model": ENGLISH_EMBEDDER, "max_tokens": 128, "prefix": ""}).embed
+    """The real embedder, in full precision."""
+    return Embedder({"model": ENGLISH_EMBEDDER, "max_tokens": 128, "prefix": ""}, device="cpu").embed
 
 
 @pytest.fixture(scope="session")

@@ -40,7 +40,7 @@ def read_ogb(name: str, folder: Path, mirror: str | None) -> Source:
     root = next((place for place in places if (place / "raw" / "node-label.csv.gz").exists()), None)
     paths, text = find_text(name, [folder, *filter(None, [root, root and root.parent])], mirror)
     root = root or unpack(download(_URL.format(name), folder / f"{name}.zip", mirror), folder / "unpacked")
-    classes = _class_names(root)
+    classes = class_names(root)
     beside = [path for pattern in ("raw/n*", "split/*/*", "mapping/*") for path in sorted(root.glob(pattern))]
     nodes = Files(partial(_nodes, root, classes, text), [Folder.of_file(path) for path in (*paths, *beside)])
     edges = Files(partial(_edges, root), [Folder.of_file(_only(root / "raw", "edge.csv.gz"))])
@@ -68,7 +68,7 @@ def _nodes(root: Path, classes: list[str], text: Text, problems: Problems) -> It
         problems.warn(f"Found text for {with_text:,} of {count:,} nodes")
 
 
-def _class_names(root: Path) -> list[str]:
+def class_names(root: Path) -> list[str]:
     path = _only(root, "mapping/labelidx2*.csv.gz")
     arxiv = yaml.safe_load((Path(__file__).parent / "arxiv_categories.yaml").read_text())
     with open_text(path, str(path), "utf-8") as file:

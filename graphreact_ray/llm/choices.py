@@ -15,7 +15,8 @@ from functools import cached_property
 import numpy as np
 
 LEAST_MASS = 1e-6  # Below this, 1 - sum(p) is float32 rounding noise.
-_CHEAP_FORKS = 32
+_MOST_FORKS = 32
+_FEWEST_FORKS = 2
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,15 @@ class _Unopened:
 
 
 class ChoiceSearch:
-    """A cheap tree is scored whole, and another best first. The names behind an unopened fork share its probability."""
+    """A fork is opened only if it may hold the likeliest name. The names behind any other share its probability."""
 
     def __init__(self, tree: ChoiceTree, bias: np.ndarray | None = None, whole: bool = False) -> None:
         """With `bias`, the search is for the name that leads once it is subtracted."""
         self._tree = tree
-        self._bias = bias
-        self._whole = whole or len(tree.forks) <= _CHEAP_FORKS
+        self._bias = np.zeros(tree.size) if bias is None else bias
+        self._has_bias = bool(self._bias.any())
+        self._whole = whole
+        self._budget = min(_MOST_FORKS, max(_FEWEST_FORKS, len(tree.forks) // 3))
         self._scores = np.zeros(tree.size)
         self._unopened: dict[tuple[int, ...], _Unopened] = {}
         self._opened = 0
@@ -103,10 +106,12 @@ class ChoiceSearch:
         unopened = list(self._unopened.values())
         if self._whole or not unopened:
             return [each.fork for each in unopened]
-        if self._bias is not None:
+        unopened = [each for each in unopened if each.reach - self._bias[each.choices].min() > self._best_exact]
+        if not unopened:
+            return []
+        if self._has_bias:
             return self._most_promising(unopened, self._scores - self._bias)
-        likeliest = max(unopened, key=lambda each: each.reach)
-        return [likeliest.fork] if likeliest.reach > self._best_exact else []
+        return [max(unopened, key=lambda each: each.reach).fork]
 
     def record(self, fork: Fork, logprobs: np.ndarray) -> None:
         self._opened += 1
@@ -115,8 +120,8 @@ class ChoiceSearch:
             self._reach(group, reach + share)
 
     def _most_promising(self, unopened: list[_Unopened], unbiased: np.ndarray) -> list[Fork]:
-        """Any name may lead, so no fork can be ruled out. More names give more room for a surprise."""
-        if self._opened < _CHEAP_FORKS:
+        """Even an unlikely name may lead, so few forks are ruled out. More names give more room for a surprise."""
+        if self._opened < self._budget:
             return [max(unopened, key=lambda each: unbiased[each.choices[0]] + np.log(len(each.choices)) / 2).fork]
         leader = int(unbiased.argmax())
         return [each.fork for each in unopened if leader in each.choices]
@@ -124,9 +129,9 @@ class ChoiceSearch:
     def _reach(self, choices: list[int], reach: float) -> None:
         fork = self._tree.fork_among.get(frozenset(choices))
         if fork:
-            usual = np.zeros(len(choices)) if self._bias is None else self._bias[choices]
+            usual = self._bias[choices]
             self._scores[choices] = reach + usual - np.logaddexp.reduce(usual)
             self._unopened[fork.path] = _Unopened(fork, choices, reach)
         else:
             self._scores[choices] = reach
-            self._best_exact = max(self._best_exact, reach)
+            self._best_exact = max(self._best_exact, reach - self._bias[choices].min())

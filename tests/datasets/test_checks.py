@@ -51,7 +51,7 @@ def test_a_bad_row_is_named_and_dropped_only_on_request(files, message, kind, tm
         read(tmp_path)
     graph = read(tmp_path, "source.drop_bad_rows=true")
     assert (graph.ids, graph.classes, len(graph.edges), graph.dropped) == (list("abcd"), ["p", "q"], 2, {kind: 1})
-    assert graph.vectors in (None, [[1, 0], [0, 1], [1, 1], [2, 2]], [[1]] * 4)
+    assert graph.vectors is None or np.sign(graph.vectors).tolist() in ([[1, 0], [0, 1], [1, 1], [1, 1]], [[1]] * 4)
 
 
 @pytest.mark.parametrize("rows", [3, 5])

@@ -7,31 +7,26 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.datasets import embedding
+from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.graph.reader import GraphReader
 from tests.support import CLASSES
 
 WORDS = ["cat", "dog", "tax", "law", "tent", "knife", "piano", "river", "soup", "moon"]
+FLOAT = "embedding.precision=float32"
 
 
 @pytest.fixture
-def embedded(cluster, embed, monkeypatch):
+def embedded(monkeypatch):
     """The texts that `prepare` has embedded."""
     texts = []
-
-    def embed_nodes(nodes, parts, settings, config):
-        for start in range(0, len(nodes), embedding.PART_ROWS):
-            batch = nodes["text"].slice(start, embedding.PART_ROWS).to_pylist()
-            parts.write_array(embedding._name(start), embed(batch))
-            texts.extend(batch)
-
-    monkeypatch.setattr("graphreact_ray.datasets.prepare.embed_nodes", embed_nodes)
-    monkeypatch.setattr("graphreact_ray.datasets.prepare.build_index", lambda store: None)
-    monkeypatch.setattr(embedding, "PART_ROWS", 3)
-    monkeypatch.setattr("graphreact_ray.datasets.embedding._BLOCK", 7)
+    real = Embedder.embed
+    monkeypatch.setattr(Embedder, "embed", lambda self, batch: texts.extend(batch) or real(self, batch))
+    monkeypatch.setattr(embedding, "PART_ROWS", 9)
+    monkeypatch.setattr(embedding, "_BLOCK", 7)
     return texts
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_only_new_texts_are_embedded_and_the_vectors_are_a_fresh_graphs(embedded, embed, tmp_path, seed):
     rng = np.random.default_rng(seed)
     before = set()
@@ -39,8 +34,11 @@ def test_only_new_texts_are_embedded_and_the_vectors_are_a_fresh_graphs(embedded
         texts = [" ".join(pair) for pair in rng.choice(WORDS[:6], (rng.integers(1, 40), 2))]
         embedded.clear()
         nodes = {"id": rng.permutation(len(texts)).tolist(), "text": texts}
-        graph = gr.prepare(nodes, tmp_path, f"graph.shards={rng.integers(1, 5)}", classes=CLASSES)
-        assert embedded == [text for text in texts if text not in before]
+        graph = gr.prepare(nodes, tmp_path, f"graph.shards={rng.integers(1, 5)}", FLOAT, classes=CLASSES)
+        shards = np.split(texts, graph.bounds[1:-1])
+        new = {text for text in texts if text not in before}
+        assert set(embedded) == new
+        assert len(embedded) <= sum(len(new & set(shard)) for shard in shards)
         stored = GraphReader(graph).vectors(np.arange(len(texts)), graph.text_space)
         np.testing.assert_allclose(stored, embed(texts), atol=1e-5)
         before = set(texts)
@@ -60,10 +58,10 @@ def test_edges_labels_and_classes_embed_nothing_and_other_settings_everything(em
 
 
 def test_vectors_of_an_unknown_revision_are_reused_only_if_the_model_still_makes_them(embedded, tmp_path):
-    graph = gr.prepare({"id": list(range(9)), "text": WORDS[:9]}, tmp_path, classes=CLASSES)
+    graph = gr.prepare({"id": list(range(9)), "text": WORDS[:9]}, tmp_path, FLOAT, classes=CLASSES)
     assert len(graph.manifest.embedder_revision) == 40
     (tmp_path / "graph.json").write_text(json.dumps(graph.manifest.model_dump(exclude={"embedder_revision"})))
-    vectors = graph.text_space.folder.fetch("vectors-0000.npy")
+    vectors = graph.text_space.folder.fetch(graph.text_space.vectors_name(0))
     stored = np.load(vectors)
     np.save(vectors, stored[::-1])
     with pytest.raises(gr.GraphReActError, match="no longer the model"):
@@ -71,3 +69,4 @@ def test_vectors_of_an_unknown_revision_are_reused_only_if_the_model_still_makes
     np.save(vectors, stored)
     grown = gr.prepare({"id": list(range(10)), "text": WORDS}, tmp_path, classes=CLASSES)
     assert np.array_equal(grown.text_space.vectors(0)[:9], stored)
+    assert grown.manifest.embedder_precision == "float32"

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import copy
-import os
-import time
 
 import numpy as np
 import pytest
@@ -12,12 +10,10 @@ import ray
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 import graphreact_ray as gr
-from graphreact_ray.config.schema import IndexConfig, RunConfig
-from graphreact_ray.errors import RunError
+from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.execution.shards import start_index_shards
 from graphreact_ray.execution.sizing import Placement
 from graphreact_ray.reasoning.policies import direct, paper
-from graphreact_ray.runtime import tasks
 from tests.execution import driver
 from tests.execution.test_scaling import gpus_wanted
 from tests.scripted import read_log
@@ -52,34 +48,6 @@ def test_a_shard_declares_its_memory_and_is_found_again_after_a_move(colours):
     _, nodes = asyncio.run(workers_copy.call(0, "search", np.array(colours.text_space.vectors(0)[:1]), 1))
     shards.stop()
     assert nodes.tolist() == [[0]]
-
-
-@pytest.mark.slow
-def test_an_actor_that_cannot_restart_gives_its_part_back(cluster, tmp_path):
-    class Mortal:
-        def __init__(self, is_doomed):
-            self.is_doomed = is_doomed
-            if is_doomed and (tmp_path / "died").exists():
-                time.sleep(999)  # as if its machine were gone
-
-        def double(self, number):
-            if self.is_doomed or number < 0:
-                (tmp_path / "died").touch()
-                os._exit(1)
-            wait_until((tmp_path / "died").exists)
-            return 2 * number
-
-    actors = [ray.remote(Mortal).options(num_cpus=0, max_restarts=-1).remote(doomed) for doomed in (True, False)]
-
-    def doubled(numbers):
-        limits = RunConfig(max_attempts=1)
-        return sorted(tasks.map_on_actors(actors, lambda actor, n: actor.double.remote(n), numbers, limits, "actor"))
-
-    assert doubled([1, 2, 3]) == [2, 4, 6]
-    with pytest.raises(RunError, match="died"):
-        doubled([-1])
-    for actor in actors:
-        ray.kill(actor)
 
 
 @pytest.mark.slow

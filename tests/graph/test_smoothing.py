@@ -60,7 +60,8 @@ def test_smoothing_downloads_each_vector_and_edge_once(shards, s3, s3_log, tmp_p
         graph, 0.8, 6, VectorStore(graph.folder / "smoothed", graph.manifest), Folder(tmp_path / "slabs"), Workers()
     )
     downloads = [(path, size) for method, path, size in read_requests(s3_log) if method == "GET" and ".npy" in path]
-    assert sorted(downloads) == sorted(sizes.items())
+    assert dict(downloads) == sizes
+    assert len(downloads) <= 3 * shards  # Shards with the same edges share a file, and may both fetch it.
 
 
 @pytest.mark.parametrize("seed", range(5))

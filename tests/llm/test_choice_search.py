@@ -20,11 +20,20 @@ def searched(spellings, seed, bias=None, whole=False):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_small_tree_is_scored_whole(seed):
+def test_the_search_finds_the_likeliest_name_and_its_probability(seed):
     rng = np.random.default_rng(seed)
     spellings = [rng.integers(3, size=rng.integers(1, 4)).tolist() for _ in range(rng.integers(1, 20))]
     scores, whole, _ = searched(spellings, seed)
-    np.testing.assert_allclose(scores, whole, atol=1e-9)
+    assert (scores.argmax(), scores.max()) == (whole.argmax(), pytest.approx(whole.max()))
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_47_names_of_which_some_start_alike_take_two_forks(with_bias):
+    spellings = [[name] for name in range(35)] + [[35 + pair, last] for pair in range(6) for last in (0, 1)]
+    bias = np.random.default_rng(0).normal(0, 1, 47) if with_bias else np.zeros(47)
+    results = [searched(spellings, seed, bias) for seed in range(200)]
+    assert np.mean([opened for _, _, opened in results]) <= 2
+    assert np.mean([(scores - bias).argmax() == (whole - bias).argmax() for scores, whole, _ in results]) >= 0.97
 
 
 def test_a_thousand_names_take_few_forks_and_keep_their_likeliest():

@@ -1,13 +1,16 @@
 """Ray's private names still mean what this package takes them to mean."""
 
+import os
 import re
+import time
 import tomllib
 
 import pytest
 import ray
-from ray.exceptions import GetTimeoutError
 
-from graphreact_ray.runtime import ray_internals
+from graphreact_ray.config.schema import RunConfig
+from graphreact_ray.errors import RunError
+from graphreact_ray.runtime import ray_internals, streaming
 from tests.support import ROOT
 
 
@@ -44,13 +47,17 @@ def test_the_head_is_recognised(cluster):
     assert not ray_internals.is_head({"Resources": {"CPU": 1}})
 
 
-def test_an_actor_has_started_only_once_it_is_placed(cluster):
-    class Idle:
-        pass
+@pytest.mark.slow
+def test_embedding_actors_that_stall_or_die_end_the_job(cluster):
+    def make():
+        return lambda number: time.sleep(999) if number else number
 
-    placed = ray.remote(Idle).options(num_cpus=0).remote()
-    unplaced = ray.remote(Idle).options(resources={"absent": 1}).remote()
-    assert ray.get(ray_internals.actor_started(placed))
-    with pytest.raises(GetTimeoutError):
-        ray.get(ray_internals.actor_started(unplaced), timeout=0.2)
-    ray.kill(unplaced)
+    results = streaming.map_on_actors(make, 2, 1, 0, RunConfig(stall_seconds=10, resource_seconds=5))
+    with pytest.raises(RunError, match="finished anything"):
+        list(results)
+    with pytest.raises(RunError, match="died"):
+        list(streaming.map_on_actors(lambda: os._exit, 1, 1, 0, RunConfig(max_attempts=1)))
+    with pytest.raises(RunError, match="died"):
+        list(streaming.map_numbers(os._exit, 1, RunConfig(max_attempts=1)))
+    with pytest.raises(RunError, match="no room"):
+        list(streaming.map_on_actors(make, 1, 1, 1, RunConfig(resource_seconds=0.1)))
