@@ -1,7 +1,5 @@
 """No command replaces a file that it did not write, or that a person has edited."""
 
-from pathlib import Path
-
 import pytest
 
 import graphreact_ray as gr
@@ -39,8 +37,9 @@ def test_a_review_makes_way_only_once_the_run_has_all_that_is_in_it(fresh_run, t
 
 
 def test_the_graphs_own_files_and_a_users_graph_json_are_kept(unlabelled, fresh_run, tmp_path):
+    folder, name = unlabelled[0].locate("labels.parquet")
     with pytest.raises(gr.GraphReActError, match="did not write it"):
-        gr.export(fresh_run, Path(unlabelled[0].data.path("labels.parquet")))
+        gr.export(fresh_run, folder.fetch(name))
     (tmp_path / "graph.json").write_text('{"nodes": []}')
     with pytest.raises(gr.GraphReActError, match="did not write it"):
         gr.prepare({"id": [1], "text": ["a"]}, tmp_path, classes=["a", "b"], embeddings=[[1.0]])

@@ -38,7 +38,8 @@ def test_a_shard_fetches_only_its_own_files(remote_graph, tmp_path, monkeypatch)
     assert shard.load() == 40
     assert shard.vectors(np.array([45]), remote_graph.text_space).shape == (1, 8)
     fetched = sorted(path.name for path in tmp_path.rglob("*") if path.is_file())
-    assert fetched == ["indices.npy", "indptr.npy", "nodes.arrow", "vectors-0001.npy"]
+    own = ["shard-0001/indices.npy", "shard-0001/indptr.npy", "shard-0001/nodes.arrow", "text/vectors-0001.npy"]
+    assert fetched == [remote_graph.locate(file)[1] for file in own]
 
 
 @pytest.mark.parametrize("remote", [False, True])

@@ -22,7 +22,7 @@ def shard_bounds(nodes: int, text_bytes: int, machines: int, asked: int | None, 
     kept = earlier[earlier <= nodes]
     if len(kept) > 1 and kept[-1] < nodes and kept[-1] - kept[-2] < max(_FEWEST_KEPT, kept[1] / 2):
         kept = kept[:-1]  # New nodes join a small last shard.
-    if len(kept) > 1:
+    if len(kept) > 1 and np.diff(kept).max() <= 2 * _NODES_A_SHARD:
         rest = int(nodes - kept[-1])
         bounds = np.append(kept, kept[-1] + even_bounds(rest, math.ceil(rest * wanted / nodes))[1:]) if rest else kept
         if len(bounds) - 1 <= 2 * wanted + 1 or not rest:

@@ -89,7 +89,7 @@ class ChoiceSearch:
         self._tree = tree
         self._bias = np.zeros(tree.size) if bias is None else bias
         self._has_bias = bool(self._bias.any())
-        self._whole = whole
+        self._whole = whole or len(tree.forks) <= _FEWEST_FORKS
         self._budget = min(_MOST_FORKS, max(_FEWEST_FORKS, len(tree.forks) // 3))
         self._scores = np.zeros(tree.size)
         self._unopened: dict[tuple[int, ...], _Unopened] = {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Literal
@@ -23,6 +24,8 @@ _GPU_MAX_K = 2048
 _GPU_SCRATCH_BYTES = 128 * 2**20  # By default each process takes 1.5 GB of a card that is mostly an engine's.
 _ROUNDING = 1e-5  # More than float32 rounding can move a cosine.
 _SPARE = 4
+# On macOS the OpenMP runtimes of FAISS and torch clash, so no process may meet both.
+_OWN_PROCESS: dict[str, Any] = {"max_calls": 1} if sys.platform == "darwin" else {}
 
 
 def plan_index(nodes: int, config: IndexConfig) -> tuple[Literal["exact", "ivf"], int]:
@@ -35,16 +38,16 @@ def plan_index(nodes: int, config: IndexConfig) -> tuple[Literal["exact", "ivf"]
 def build_index(store: VectorStore) -> None:
     """Train one empty IVF index, then fill a copy of it for each shard. Files that are there already are kept.
 
-    An exact index has no files: it is the vectors themselves. Each task that uses FAISS gets a process of its own.
+    An exact index has no files: it is the vectors themselves.
     """
     manifest = store.manifest
     missing = missing_shards(store)
     if missing and not store.folder.exists(store.trained_name):
         samples = store.folder / f".samples-{store.trained_name}"
         list(tasks.map_tasks(write_sample, ((store, shard, samples) for shard in range(manifest.shards))))
-        list(tasks.map_tasks(train_index, [(store, samples)], max_calls=1))
+        list(tasks.map_tasks(train_index, [(store, samples)], **_OWN_PROCESS))
         store.folder.delete(f".samples-{store.trained_name}")
-    list(tasks.map_tasks(build_shard, ((store, shard) for shard in missing), max_calls=1) if missing else ())
+    list(tasks.map_tasks(build_shard, ((store, shard) for shard in missing), **_OWN_PROCESS) if missing else ())
 
 
 def missing_shards(store: VectorStore) -> list[int]:
@@ -87,7 +90,7 @@ def build_shard(store: VectorStore, shard: int) -> None:
 
 
 def _start_faiss(threads: int = min(8, os.cpu_count() or 1)) -> Any:
-    """The driver never imports it: on macOS its OpenMP runtime clashes with torch's."""
+    """The driver never imports it, since it may hold torch."""
     import faiss
 
     faiss.omp_set_num_threads(threads)

@@ -110,7 +110,8 @@ def test_an_audit_is_known_without_its_ref_column_and_corrections_are_not_taken_
     drawn = {row["id"] for row in rows}
     corrections = [rows[0]["id"], *(node_id for node_id in ("n1", "n2", "n3", "n4", "n5") if node_id not in drawn)]
     assert gr.learn(fresh_run, {node_id: truth[node_id] for node_id in corrections})["audit"] is None
-    assert gr.learn(fresh_run, write_rows(tmp_path / "plain.csv", rows))["audit"]["nodes"] == len(rows)
+    audit = gr.learn(fresh_run, write_rows(tmp_path / "plain.csv", rows))["audit"]
+    assert audit["nodes"] - audit["unanswered"] == len(rows)
 
 
 @pytest.mark.slow

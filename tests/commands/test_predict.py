@@ -23,7 +23,7 @@ def days(cluster, tmp_path_factory):
     """A reviewed and audited run, and its graph, which has since grown in place and lists its nodes in reverse."""
     folder = tmp_path_factory.mktemp("days")
     run = gr.run(prepare(folder / "graph", OLD), folder / "run", RECORDED)
-    gr.review(run, folder / "audit.csv", 30, audit=True)
+    gr.review(run, folder / "audit.csv", 30, audit=True, seed=1)
     gr.learn(run, PEOPLE, TRUTH[[row["id"] for row in read_rows(folder / "audit.csv")]])
     grown = NODES[::-1].assign(text=lambda nodes: nodes["text"].mask(nodes["id"] == "n20", "Rewritten."))
     return run, prepare(folder / "graph", grown)

@@ -51,7 +51,8 @@ def test_versions_stay_until_no_run_needs_them(cluster, tmp_path, capsys):
     assert states(graph, delete=True, keep=moved, force=True) == {40: "current", 20: "needed", None: "deleted"}
     assert prepare(graph, NODES[:20]).manifest.nodes == gr.info(graph)["nodes"] == 20
     assert states(graph, delete=True, force=True) == {20: "current", 40: "deleted"}
-    assert len(list(graph.iterdir())) == 2
+    assert len(list(graph.iterdir())) == 3
+    assert {path.name for path in graph.glob("shared/*")} == set(gr.Graph.open(graph).manifest.files.values())
 
 
 def test_new_true_labels_score_an_earlier_run_and_change_no_explanation(cluster, tmp_path):

@@ -28,6 +28,6 @@ def test_a_lookup_is_a_dictionary_of_first_places(seed, tmp_path, monkeypatch):
 
 def test_an_id_has_one_key_as_a_number_and_as_text_and_no_other_has_it():
     numbers = [0, 7, -7, 10**18 - 1, 10**18, 2**63 - 1]
-    keys = id_keys(pa.array([*map(str, numbers), "007", "7.0", "+7", "", "٧"])).tolist()
+    keys = id_keys(pa.array([*map(str, numbers), "007", "7.0", "+7", "", "\u0667"])).tolist()
     assert id_keys(pa.array(numbers)).tolist() == keys[: len(numbers)]
     assert len(set(keys)) == len(keys)

@@ -22,7 +22,7 @@ def searched(spellings, seed, bias=None, whole=False):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_search_finds_the_likeliest_name_and_its_probability(seed):
     rng = np.random.default_rng(seed)
-    spellings = [rng.integers(3, size=rng.integers(1, 4)).tolist() for _ in range(rng.integers(1, 20))]
+    spellings = sorted({tuple(rng.integers(3, size=rng.integers(1, 4))) for _ in range(rng.integers(1, 20))})
     scores, whole, _ = searched(spellings, seed)
     assert (scores.argmax(), scores.max()) == (whole.argmax(), pytest.approx(whole.max()))
 

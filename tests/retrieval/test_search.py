@@ -45,7 +45,7 @@ def test_equals_exact_faiss_for_any_shard_count(tmp_path, seed):
     assert found == exact_faiss(distinct, copy_of, k)
 
 
-def test_ivf_shards_share_one_quantiser(tmp_path):
+def test_ivf_shards_share_one_quantiser(cluster, tmp_path):
     vectors = np.random.default_rng(0).normal(size=(400, 16))
     whole = search(tmp_path / "one", vectors, 4, probes=2, kind="ivf", index_shards=1)
     assert search(tmp_path / "five", vectors, 4, probes=2, kind="ivf", shards=2, index_shards=5) == whole
@@ -54,7 +54,7 @@ def test_ivf_shards_share_one_quantiser(tmp_path):
     assert recall(whole, exact) < 0.9 < 0.98 < recall(everywhere, exact)
 
 
-def test_an_ivf_index_is_under_a_third_of_the_vectors(tmp_path):
+def test_an_ivf_index_is_under_a_third_of_the_vectors(cluster, tmp_path):
     vectors = np.random.default_rng(0).normal(size=(2000, 128))
     store = store_graph(tmp_path, nx.empty_graph(2000), vectors=vectors, kind="ivf").text_space
     assert store.folder.size(store.index_name(0)) < store.folder.size(store.vectors_name(0)) / 3

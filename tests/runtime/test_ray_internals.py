@@ -17,7 +17,7 @@ from tests.support import ROOT
 def test_rays_minor_version_is_pinned_to_the_one_that_is_tested():
     major, minor, _ = ray.__version__.split(".")
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert f"ray[default,train]>={major}.{minor},<{major}.{int(minor) + 1}" in dependencies
+    assert f"ray[data,default,train]>={major}.{minor},<{major}.{int(minor) + 1}" in dependencies
 
 
 def test_no_other_module_uses_a_private_name():

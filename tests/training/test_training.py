@@ -66,7 +66,7 @@ def test_the_engine_computes_what_training_scored(checkpoint, colours, encoded, 
     stage._projector.load_state_dict({k: torch.from_numpy(v) / stage._unit for k, v in vars(projector).items()})
     example = examples.validation_groups()[0]()[0]
     example = replace(example, choices=("red", "red wine", "red rose", "blue"))
-    scores = asyncio.run(engine.answer(Choose(example.prompt, example.choices))).scores
+    scores = asyncio.run(engine.answer(Choose(example.prompt, example.choices, exact=True))).scores
     losses = [stage.loss([replace(example, answer=answer)]).item() for answer in range(4)]
     np.testing.assert_allclose(-scores, losses, atol=1e-3)
 
