@@ -58,10 +58,11 @@ def embed(client: GraphClient, model: str) -> None:
     texts = [f"{title}\n{text}" for _, title, text in block_on(client.records(np.arange(manifest.nodes), 10_000))]
     vectors = []
     for device, repeats in ((GPU, 10 if GPU == "cuda" else 1), ("cpu", 1)):
-        embedder = Embedder({"model": model, "max_tokens": manifest.embedder_tokens, "prefix": ""}, device=device)
+        settings = {"model": model, "max_tokens": manifest.embedder_tokens, "prefix": "", "precision": "float16"}
+        embedder = Embedder(settings, device=device)
         embedder.embed(texts[:256])
         with measured(f"embedding on {device}", repeats * len(texts), "nodes"):
-            vectors.append(embedder.embed(repeats * texts)[: len(texts)])
+            vectors.append([embedder.embed(texts) for _ in range(repeats)][0])
     print(f"  least cosine between the devices: {(vectors[0] * vectors[1]).sum(1).min():.5f}")
 
 

@@ -1,12 +1,10 @@
 """A graph that grows. SOURCE is a folder of Parquet tables, and GRAPH what `prepare` made of it.
 
 python -m benchmarks.growing predict SOURCE GRAPH RUN  # RUN has a teacher's answers, as from benchmarks.accuracy
-python -m benchmarks.growing prepare SOURCE            # the whole command, before and after 1% more nodes
 python -m benchmarks.growing student SOURCE GRAPH RUN  # a saved student's accuracy and time
 python -m benchmarks.growing drift GRAPH OTHER_GRAPH   # how often `predict` would warn
 """
 
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,12 +17,10 @@ import graphreact_ray as gr
 from benchmarks.measures import with_interval
 from benchmarks.sources import Tables
 from graphreact_ray.analysis.differences import measure_drift
-from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.runtime.connection import connect
 
 SEEDS = range(5)
 HELD_BACK = 0.05
-ADDED = 0.01
 NEW_NODES = 100
 DRAWS = 50
 NEIGHBOURS = 10
@@ -56,43 +52,6 @@ def predict(source: str, graph: str, answers: str) -> None:
 
 def _labels(run: gr.Run) -> pd.Series:
     return run.to_pandas(["node_id", "label"]).set_index("node_id")["label"]
-
-
-def prepare(source: str) -> None:
-    whole = Tables.read(source)
-    with tempfile.TemporaryDirectory() as folder:
-
-        def seconds(tables: str, out: str) -> float:
-            start = time.perf_counter()
-            command = [sys.executable, "-m", "graphreact_ray", "prepare", tables, "--out", f"{folder}/{out}"]
-            subprocess.run(command, check=True, capture_output=True)
-            return time.perf_counter() - start
-
-        whole.without(whole.nodes["id"].sample(frac=ADDED / (1 + ADDED), random_state=0)).write(Path(folder, "source"))
-        first = seconds(f"{folder}/source", "grown")
-        second = seconds(source, "grown")
-        seconds(source, "fresh")
-        grown, fresh = (gr.Graph.open(f"{folder}/{name}") for name in ("grown", "fresh"))
-        edges = [list(Path(graph.data.path()).glob("shard-*/ind*.npy")) for graph in (grown, fresh)]
-        same_edges = all(a.read_bytes() == b.read_bytes() for a, b in zip(*map(sorted, edges), strict=True))
-        vectors = [_vectors(graph) for graph in (grown, fresh)]
-        found = [_nearest(graph, own) for graph, own in zip((grown, fresh), vectors, strict=True)]
-    print(f"first {first:.0f} s, second {second:.0f} s ({second / first:.1%}); the same edges: {same_edges}")
-    print(f"largest difference in a vector: {np.abs(vectors[0] - vectors[1]).max():.1e}")
-    same = (np.sort(found[0][1]) == np.sort(found[1][1])).all(1)
-    print(f"nodes with the same {NEIGHBOURS} nearest: {same.sum():,} of {len(same):,}")
-    print(f"largest difference in their cosines: {np.abs(found[0][0] - found[1][0]).max():.1e}")
-
-
-def _vectors(graph: gr.Graph) -> np.ndarray:
-    return GraphReader(graph).vectors(np.arange(graph.manifest.nodes), graph.text_space)
-
-
-def _nearest(graph: gr.Graph, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    import faiss
-
-    store = graph.text_space
-    return faiss.read_index(store.folder.path(store.index_name(0))).search(vectors, NEIGHBOURS)
 
 
 def student(source: str, graph: str, answers: str) -> None:
@@ -147,4 +106,4 @@ def drift(location: str, other_location: str) -> None:
 
 
 if __name__ == "__main__":
-    {"predict": predict, "prepare": prepare, "student": student, "drift": drift}[sys.argv[1]](*sys.argv[2:])
+    {"predict": predict, "student": student, "drift": drift}[sys.argv[1]](*sys.argv[2:])

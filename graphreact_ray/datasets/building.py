@@ -12,6 +12,7 @@ from graphreact_ray.datasets.embedding import embed_graph
 from graphreact_ray.datasets.embedding_actors import gpus_for
 from graphreact_ray.datasets.layout import shard_bounds
 from graphreact_ray.datasets.numbering import Nodes, number_nodes
+from graphreact_ray.datasets.recognition import recognise
 from graphreact_ray.datasets.source import Source
 from graphreact_ray.datasets.work import Work
 from graphreact_ray.errors import logger
@@ -48,7 +49,9 @@ def store_content(source: Source, folder: Folder, earlier: list[Graph], work: Wo
     manifest.statistics = statistics | work.problems.summary()
     manifest.labelled, manifest.splits = sum(counts), dict(columns["splits"])
     _name(manifest, columns["digests"], edge_digest, work)
-    return Graph(folder, manifest)
+    graph = Graph(folder, manifest)
+    recognise(graph, edge_digest, earlier, work)
+    return graph
 
 
 def finish(graph: Graph, earlier: list[Graph], work: Work) -> None:

@@ -10,17 +10,18 @@ which moves a vector by less than a thousandth.
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from graphreact_ray.errors import StorageError
 from graphreact_ray.graph.format import Graph, VectorStore
 from graphreact_ray.graph.reader import GraphShard
+from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder, fingerprint
 
@@ -55,10 +56,15 @@ def smooth(graph: Graph, weight: float, hops: int, out: VectorStore, scratch: Fo
     missing = [shard for shard in shards if not out.folder.exists(out.vectors_name(shard))]
     done = set(slabs.folder.names())
     waiting = [slab for slab in range(count) if any(f"smoothed-{slab}-{shard}" not in done for shard in missing)]
-    if waiting:
-        list(workers.map(slabs.cut, [(shard, waiting) for shard in shards]))
-    list(workers.map(slabs.propagate, [(slab, weight, hops) for slab in waiting]))
-    list(workers.map(slabs.join, [(shard, out) for shard in missing]))
+    steps: list[tuple[Callable[..., None], list[tuple[Any, ...]]]] = [
+        (slabs.cut, [(shard, waiting) for shard in shards if waiting]),
+        (slabs.propagate, [(slab, weight, hops) for slab in waiting]),
+        (slabs.join, [(shard, out) for shard in missing]),
+    ]
+    with Progress("Smoothing", sum(len(calls) for _, calls in steps), unit="parts") as progress:
+        for function, calls in steps:
+            for _ in workers.map(function, calls):
+                progress.update(progress.done + 1)
     parent, name = Folder.of_file(scratch)
     parent.delete(name)
 

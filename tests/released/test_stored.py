@@ -9,9 +9,10 @@ import pytest
 import safetensors.numpy
 
 import graphreact_ray as gr
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.storage import Folder
 from graphreact_ray.students.saved import Fitted
-from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT
+from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT, prepare
 from tests.reviewing import read_rows
 from tests.scripted import ScriptedEngine, read_log
 from tests.support import MODEL
@@ -29,6 +30,17 @@ def assert_same_predictions(run, expected, tolerance=1e-4):
 def test_the_graph_opens(stored):
     facts = gr.info("graph")
     assert (facts["nodes"], facts["classes"], facts["shards"]) == (NODES, ["red", "green", "blue"], 2)
+
+
+def test_preparing_the_same_source_changes_nothing_and_another_keeps_the_embedder(stored):
+    old = gr.Graph.open("graph")
+    assert prepare().manifest == old.manifest
+    ids, titles, texts = GraphReader(old).records(range(NODES), 10**6).T.tolist()
+    nodes = {"id": [*ids, "new"], "title": [*titles, ""], "text": [*texts, "A blue kite"]}
+    grown = gr.prepare(nodes, "graph", classes=old.manifest.classes)
+    assert (grown.manifest.format, grown.manifest.embedder_precision) == (2, "float32")
+    assert np.array_equal(*(GraphReader(graph).vectors(range(NODES)) for graph in (old, grown)))
+    assert "Reason: " in gr.explain("cascade", "008", "graph")
 
 
 @pytest.mark.parametrize("policy", POLICIES)

@@ -64,7 +64,7 @@ def prepare():
     }
     pairs = rng.integers(NODES, size=(4 * NODES, 2))
     edges = [(nodes["id"][a], nodes["id"][b]) for a, b in pairs if truth[a] == truth[b] or rng.random() < 0.1]
-    gr.prepare(nodes, "graph", "graph.shards=2", "index.shards=2", edges=edges, classes=COLOURS)
+    return gr.prepare(nodes, "graph", "graph.shards=2", "index.shards=2", edges=edges, classes=COLOURS)
     Path("known.csv").write_text(f"id,label\n004,{COLOURS[truth[4]]}\n")
     Path("descriptions.csv").write_text("label,description\ngreen,the colour of grass\n")
 

@@ -1,0 +1,121 @@
+"""`ray job submit jobs/eval_products.py`, then `predict` and `export`, on three nodes of this machine.
+
+    python -m benchmarks.rehearsal WORDNET [NODES]
+
+It prints each node's CPU seconds and bytes read in each stage. It then does it all again, kills a node in each stage,
+and compares the results. The source has OGB's layout and lies on the head. Its edges are generated, its texts are a
+few thousand of WordNet's, and true labels stand in for the teacher.
+"""
+
+import gzip
+import itertools
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.csv
+
+import graphreact_ray as gr
+from benchmarks import generate
+from benchmarks.sources import Tables
+from benchmarks.three_nodes import SEATS, ThreeNodes, address, seaweed
+from graphreact_ray.storage import Folder
+from tests.support import ROOT
+
+TEXTS_A_CLASS = 200
+ANSWERS = 1000
+# Each stage of the job begins with the line that ends the one before.
+STAGES = {
+    "read, check, number, join": "Checked|Reading nodes",
+    "sort into shards": r"Joining edges: (\d+)/\1 ",
+    "embed": r"Storing edges: (\d+)/\1 ",
+    "index": "Building the index",
+    "prior and smoothing": "Policy cascade",
+    "fit and label": r"Smoothing: (\d+)/\1 ",
+}
+
+
+def write_source(wordnet: str, root: Path, count: int) -> None:
+    tables = Tables.read(wordnet)
+    rng = np.random.default_rng(0)
+    labels = np.arange(count) % generate.CLASSES % len(tables.classes)
+    by_class = tables.texts().groupby(tables.nodes["label"].to_numpy())
+    pools = [rng.choice(by_class.get_group(name), TEXTS_A_CLASS) for name in tables.classes]
+    edges = generate.edges(rng, count, 25 * count)
+    files = {"raw/node-label": labels, "raw/num-node-list": [count], "raw/num-edge-list": [len(edges)]}
+    files |= {f"split/sales_ranking/{name}": range(at, count, 3) for at, name in enumerate(("train", "valid", "test"))}
+    for name, values in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        pd.Series(values).to_csv(root / f"{name}.csv.gz", header=False, index=False)
+    with gzip.open(root / "raw/edge.csv.gz", "wb", 1) as file:
+        pyarrow.csv.write_csv(edges, file, pyarrow.csv.WriteOptions(include_header=False))
+    texts = np.array(pools)[labels, rng.integers(TEXTS_A_CLASS, size=count)]
+    pd.DataFrame({"text": texts}).to_csv(root / "raw/node-text.csv.gz", index=False)
+    (root / "mapping").mkdir()
+    pd.Series(tables.classes).to_csv(root / "mapping/labelidx2productcategory.csv.gz")
+    asked = rng.permutation(count)[:ANSWERS]
+    pd.DataFrame({"id": asked, "label": np.array(tables.classes)[labels[asked]]}).to_csv(root / "answers.csv")
+
+
+def submit(nodes: ThreeNodes, words: list[str], stages: dict[str, str], kills: bool) -> None:
+    with tempfile.NamedTemporaryFile("w+") as log:
+        ray = [str(Path(sys.executable).with_name("ray")), "job", "submit", "--address", nodes.dashboard]
+        job = subprocess.Popen([*ray, "--working-dir", ROOT, "--", *words], stdout=log, stderr=subprocess.STDOUT)
+        marks = []
+        victims = itertools.cycle(SEATS[1:])
+        kill_at = None
+        while job.poll() is None:
+            seconds, waiting = nodes.seconds(), list(stages.items())[len(marks) :]
+            if waiting and re.search(waiting[0][1], Path(log.name).read_text()):
+                marks.append((waiting[0][0], time.monotonic(), seconds, nodes.bytes.copy()))
+                kill_at = time.monotonic() + (2 if len(stages) > 1 else 8) if kills else None
+            if kill_at and time.monotonic() > kill_at:
+                nodes.replace(next(victims))
+                print(f"Killed a node in: {marks[-1][0]}", flush=True)
+                kill_at = None
+            time.sleep(0.3)
+        if job.returncode or len(marks) < len(stages):
+            raise SystemExit(Path(log.name).read_text())
+    marks.append(("", time.monotonic(), nodes.seconds(), nodes.bytes.copy()))
+    for (name, *before), (_, *after) in () if kills else itertools.pairwise(marks):
+        cells = [f"{after[0] - before[0]:.0f} s", shares(after[1] - before[1], 1), shares(after[2] - before[2], 1e6)]
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+def shares(used: Counter[str], unit: float) -> str:
+    amounts = [used[seat] for seat in SEATS]
+    return ", ".join(f"{amount / unit:.0f}" for amount in amounts) + f" | {max(amounts) / max(sum(amounts), 1):.0%}"
+
+
+def rehearse(nodes: ThreeNodes, source: Path, arm: str) -> list[object]:
+    graph, run, new, table = (address(nodes.port, f"{arm}/{name}") for name in ("graph", "run", "new", "all.parquet"))
+    job = ["python", "jobs/eval_products.py", f"graph={graph}", f"out={run}", f"source.folder={source}"]
+    job += ["policy.teacher=recorded", f"evidence.answers={source}/answers.csv"]
+    submit(nodes, job, STAGES, arm == "killed")
+    for words in (["predict", run, graph, "--out", new], ["export", run, "--out", table]):
+        submit(nodes, ["graphreact", *words], {words[0]: "Tailing logs"}, arm == "killed")
+    folder, name = Folder.of_file(table)
+    runs = [gr.Run.open(place).predictions() for place in (run, new)]
+    return [gr.Graph.open(graph).manifest.fingerprint, *runs, folder.read_table(name)]
+
+
+def main(wordnet: str, count: str = "200000") -> None:
+    with tempfile.TemporaryDirectory() as scratch, seaweed(Path(scratch, "s3")) as server:
+        write_source(wordnet, source := Path(scratch, "products"), int(count))
+        nodes = ThreeNodes(Path(scratch), server)
+        try:
+            results = [rehearse(nodes, source, arm) for arm in ("whole", "killed")]
+        finally:
+            nodes.cluster.shutdown()
+    for name, whole, killed in zip(("graph", "run", "predict", "export"), *results, strict=True):
+        print(f"{name}: {'the same' if whole == killed else 'DIFFERENT'} after the kills")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
