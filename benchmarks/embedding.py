@@ -4,7 +4,8 @@ python -m benchmarks.embedding prepare SOURCE [NODES]    all of `prepare`, besid
 python -m benchmarks.embedding rivals SOURCE...          embedding alone, beside whichever rivals are installed
 python -m benchmarks.embedding accuracy FOLDER SOURCE... a cascade on each kind of vector
 
-The rivals are `fastembed` and `sentence-transformers[onnx,openvino]`. In `accuracy`, true labels stand in for a teacher.
+The rivals are `fastembed` and `sentence-transformers[onnx,openvino]`.
+In `accuracy`, true labels stand in for a teacher.
 """
 
 import subprocess

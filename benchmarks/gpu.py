@@ -62,7 +62,9 @@ def embed(client: GraphClient, model: str) -> None:
         embedder = Embedder(settings, device=device)
         embedder.embed(texts[:256])
         with measured(f"embedding on {device}", repeats * len(texts), "nodes"):
-            vectors.append([embedder.embed(texts) for _ in range(repeats)][0])
+            for _ in range(repeats):  # One call would embed each text once.
+                found = embedder.embed(texts)
+        vectors.append(found)
     print(f"  least cosine between the devices: {(vectors[0] * vectors[1]).sum(1).min():.5f}")
 
 

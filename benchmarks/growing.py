@@ -17,6 +17,7 @@ import graphreact_ray as gr
 from benchmarks.measures import with_interval
 from benchmarks.sources import Tables
 from graphreact_ray.analysis.differences import measure_drift
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.runtime.connection import connect
 
 SEEDS = range(5)
@@ -52,6 +53,10 @@ def predict(source: str, graph: str, answers: str) -> None:
 
 def _labels(run: gr.Run) -> pd.Series:
     return run.to_pandas(["node_id", "label"]).set_index("node_id")["label"]
+
+
+def _vectors(graph: gr.Graph) -> np.ndarray:
+    return GraphReader(graph).vectors(np.arange(graph.manifest.nodes))
 
 
 def student(source: str, graph: str, answers: str) -> None:

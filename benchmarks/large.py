@@ -34,7 +34,7 @@ def commands(source: Path, folder: Path) -> dict[str, list[object]]:
         "recorded": [*cli, "run", graph, "--out", run, *recorded],
         "export": [*cli, "export", run, "--out", folder / "labels.parquet"],
         "again": [*cli, "prepare", source.with_name("grown"), "--out", graph],
-        "predict": [*cli, "predict", run, graph, "--out", folder / "predict"],
+        "predict": [*cli, "predict", folder / "simulated", graph, "--out", folder / "predict"],
     }
 
 

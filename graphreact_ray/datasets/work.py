@@ -38,7 +38,7 @@ class Work:
 
     @property
     def machines(self) -> int:
-        return len(cluster.lasting_machines()) if self.on_cluster else 1
+        return len(cluster.task_slots()) if self.on_cluster else 1
 
     def join_cluster(self) -> None:
         if not self.on_cluster:

@@ -13,6 +13,7 @@ from graphreact_ray.runtime import ray_internals
 
 PRIVATE_LABEL = "graphreact-private"
 _APPLE_SILICON = re.compile(r"accelerator_type:M\d\b")
+_AUTOSCALERS_LABEL = "ray.io/node-group"
 _TASK_BYTES = 2 * 10**9
 ASSUMED_START_SECONDS = 300.0  # to boot a machine, pull the image and load a model
 
@@ -58,8 +59,12 @@ def _lasts(node: dict[str, Any]) -> bool:
 
 
 def task_slots() -> dict[str, int]:
-    """How many tasks each lasting machine takes at once. The order is the same for every caller."""
-    has = {node["NodeID"]: node["Resources"] for node in _alive() if _lasts(node)}
+    """How many tasks each machine takes at once. The order is the same for every caller.
+
+    A GPU machine that an autoscaler started takes none, since they would keep it from being released.
+    """
+    usable = (node for node in _alive() if _lasts(node) or not node.get("Labels", {}).get(_AUTOSCALERS_LABEL))
+    has = {node["NodeID"]: node["Resources"] for node in usable}
     slots = {machine: min(own.get("CPU", 0), own.get("memory", 0) / _TASK_BYTES) for machine, own in has.items()}
     return {machine: max(1, int(slots[machine])) for machine in sorted(slots)}
 
@@ -71,10 +76,6 @@ def this_machine() -> str:
 def one_of(machines: Sequence[str]) -> dict[str, str]:
     """As a label selector."""
     return {"ray.io/node-id": f"in({','.join(machines)})"}
-
-
-def machine_count() -> int:
-    return len(_alive())
 
 
 def lost_machines() -> int:

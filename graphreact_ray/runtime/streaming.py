@@ -2,9 +2,9 @@
 
 import logging
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from graphreact_ray.runtime import cluster, ray_internals, tasks
 
 
 def map_numbers(function: Callable[[int], Any], count: int, limits: RunConfig, here: bool = False) -> Iterator[Any]:
-    """The result for each number below `count`, in order, from tasks on every machine that lasts, or only `here`."""
+    """The result for each number below `count`, in order, from tasks on every machine, or only `here`."""
     slots = cluster.task_slots()
     where = [cluster.this_machine()] if here else list(slots)
     pool = ray.data.TaskPoolStrategy(size=min(count, sum(slots.get(machine, 1) for machine in where)))
@@ -39,22 +39,17 @@ def map_on_actors(
 
     if gpus:
         tasks.wait_for_gpus(gpus, limits.resource_seconds, "embedding actor")
-    where = {"num_gpus": gpus} if gpus else {"label_selector": cluster.one_of(cluster.lasting_machines())}
+    where = {"num_gpus": gpus} if gpus else {"label_selector": cluster.one_of(list(cluster.task_slots()))}
     pool = ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1)
     mapped = _mapped(
         _numbers(count), Embedding, compute=pool, num_cpus=0, max_task_retries=limits.max_attempts, **where
     )
-    results = _results(mapped)
-    for _ in range(count):
-        with _patience(mapped, limits.stall_seconds + limits.resource_seconds):  # A lost machine must come back.
-            result = next(results)
-        yield result
-    next(results, None)  # This ends the actors.
+    return _results(mapped, limits.stall_seconds + limits.resource_seconds)  # A lost machine may have to come back.
 
 
 def map_blocks(dataset: Any, function: Callable[[pa.Table], Any]) -> Iterator[Any]:
     """The result for each block of a user's Dataset, in its own order."""
-    return _results(_mapped(dataset, lambda block: _sealed(function, block)))
+    return _results(_mapped(dataset, lambda block: _sealed(function, block), batch_size=None))
 
 
 def _numbers(count: int) -> Any:
@@ -74,43 +69,41 @@ def _sealed(function: Callable[[Any], Any], argument: Any) -> pa.Table:
     return pa.table({"result": [cloudpickle.dumps(result)]})
 
 
-def _mapped(dataset: Any, stage: Any, **options: Any) -> Any:
+def _mapped(dataset: Any, stage: Any, batch_size: int | None = 1, **options: Any) -> Any:
     with warnings.catch_warnings(action="ignore"):  # Ray Data has no other way yet to limit its retries.
-        mapped = dataset.map_batches(stage, batch_size=None, batch_format="pyarrow", **options)
+        mapped = dataset.map_batches(stage, batch_size=batch_size, batch_format="pyarrow", **options)
     mapped.context.execution_options.preserve_order = True
     mapped.context.enable_progress_bars = mapped.context.print_on_execution_start = False
     return mapped
 
 
-def _results(mapped: Any) -> Iterator[Any]:
+def _results(mapped: Any, patience: float | None = None) -> Iterator[Any]:
     logger = logging.getLogger("ray.data")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
-        with tasks.explained():
-            for row in mapped.iter_rows():
-                result = cloudpickle.loads(row["result"])
-                if isinstance(result, GraphReActError):
-                    raise result
-                yield result
+        rows = iter(mapped.iter_rows())
+        while row := _next_row(rows, mapped, patience):
+            result = cloudpickle.loads(row["result"])
+            if isinstance(result, GraphReActError):
+                raise result
+            yield result
     finally:
         ray_internals.stop_dataset(mapped)
         logger.setLevel(level)
 
 
-@contextmanager
-def _patience(mapped: Any, seconds: float) -> Iterator[None]:
-    is_over = threading.Event()
-    timer = threading.Timer(seconds, lambda: (is_over.set(), ray_internals.stop_dataset(mapped)))
+def _next_row(rows: Iterator[Any], mapped: Any, patience: float | None) -> Any:
+    started = time.monotonic()
+    timer = threading.Timer(patience or threading.TIMEOUT_MAX, ray_internals.stop_dataset, [mapped])
     timer.start()
     try:
-        yield
-    except Exception:
-        if is_over.is_set():
-            raise RunError(
-                f"No embedding actor finished anything in {seconds:g} s, which is run.stall_seconds and "
-                "run.resource_seconds together. The same command resumes."
-            ) from None
-        raise
+        with tasks.explained():
+            return next(rows, None)
     finally:
         timer.cancel()
+        if patience and time.monotonic() - started >= patience:
+            raise RunError(
+                f"No embedding actor finished anything in {patience:g} s, which is run.stall_seconds and "
+                "run.resource_seconds together. The same command resumes."
+            )

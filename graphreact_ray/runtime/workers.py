@@ -1,4 +1,4 @@
-"""Where work on a graph is done: in this process, or in tasks on every machine that lasts."""
+"""Where work on a graph is done: in this process, or in tasks on every machine."""
 
 import itertools
 import os
@@ -21,7 +21,7 @@ class Workers:
 
     @property
     def machines(self) -> int:
-        return len(cluster.lasting_machines()) if self.on_cluster else 1
+        return len(cluster.task_slots()) if self.on_cluster else 1
 
     def group_size(self, items: int, most: int) -> int:
         """How many of the items a task should take, so that each machine gets several tasks."""

@@ -49,7 +49,7 @@ def test_seventy_classes_match_a_plain_pass_over_each_whole_name(engine, plain_m
             onward = float(next_token[list({other[depth] for other in rivals if len(other) > depth})].sum())
             total = 1.0 if name[:depth] in rivals else onward
             expected[row] *= (float(next_token[name[depth]]) if depth < len(name) else 1 - onward) / total
-    (reply,) = ask(engine, Choose(prompt, SEVENTY))
+    (reply,) = ask(engine, Choose(prompt, SEVENTY, exact=True))
     assert len(set(SEVENTY)) == 70
     np.testing.assert_allclose(reply.scores, np.log(expected), atol=2e-3)
 

@@ -52,7 +52,7 @@ def test_embedding_actors_that_stall_or_die_end_the_job(cluster):
     def make():
         return lambda number: time.sleep(999) if number else number
 
-    results = streaming.map_on_actors(make, 2, 1, 0, RunConfig(stall_seconds=10, resource_seconds=5))
+    results = streaming.map_on_actors(make, 2, 1, 0, RunConfig(stall_seconds=3, resource_seconds=3))
     with pytest.raises(RunError, match="finished anything"):
         list(results)
     with pytest.raises(RunError, match="died"):
