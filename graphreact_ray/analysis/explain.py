@@ -22,6 +22,7 @@ from graphreact_ray.storage import Location
 from graphreact_ray.students.explanation import Explainer
 from graphreact_ray.tables.rows import TEXT
 
+_NODES_AT_ONCE = 2048
 _INDENT = " " * 18
 _NEIGHBOURS_SHOWN = 6
 _ANSWERS_SHOWN = 3
@@ -109,7 +110,9 @@ class Reasons:
     def _supports(self, rows: pa.Table) -> Iterator[str]:
         labels = self._space.numbers(rows["label"])
         if self.explainer:
-            return self.explainer.clauses(np.asarray(rows["node_index"]), labels)
+            nodes = np.asarray(rows["node_index"])
+            blocks = (slice(at, at + _NODES_AT_ONCE) for at in range(0, len(nodes), _NODES_AT_ONCE))
+            return (clause for block in blocks for clause in self.explainer.clauses(nodes[block], labels[block]))
         return (f"the student, a classifier over all nodes, ranks {self._space.classes[c]} first" for c in labels)
 
 

@@ -15,6 +15,7 @@ from graphreact_ray.datasets.source import Source
 from graphreact_ray.datasets.supplied import SuppliedVectors, VectorFile
 from graphreact_ray.datasets.work import Work
 from graphreact_ray.errors import InputError
+from graphreact_ray.graph.format import NO_NODE
 from graphreact_ray.graph.keys import DIGEST, KEY, id_keys, text_keys
 from graphreact_ray.graph.lookup import Lookup, write_keys
 from graphreact_ray.reasoning.ports import full_text
@@ -38,6 +39,7 @@ class Nodes:
     file: VectorFile | None
     width: int  # of supplied vectors, or 0
     id_type: pa.DataType
+    are_numbered: bool  # whether each node's id is its number
     classes: list[str]
     text_bytes: int
     sample: list[str]  # the starts of some texts
@@ -65,6 +67,9 @@ class Nodes:
                 yield SuppliedVectors(None, 0, self.width).read(rows, Problems(True))[0][kept]
 
     def positions(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        if self.are_numbered and pa.types.is_signed_integer(values.type):
+            nodes = np.asarray(values.fill_null(NO_NODE), np.int64)
+            return np.where((nodes >= 0) & (nodes < len(self)), nodes, NO_NODE)
         return forgiving(values, lambda ids: self.ids.find(id_keys(ids)))
 
     def in_order(self) -> list[str]:
@@ -159,8 +164,11 @@ def _gathered(
     classes = [] if work.config.source.corpus else listed or classes_of(labels)
     warn_of_twins(classes, work.problems)
     id_type = pa.int64() if all(each["integers"] for each in scans) else pa.string()
+    are_numbered = [each["counts_from"] for each in scans] == starts[:-1]
     names, sample = [each["name"] for each in scans], [text for each in scans for text in each["sample"]]
-    return Nodes(work.folder, ids, pieces, names, starts, file, width, id_type, classes, text_bytes, sample)
+    return Nodes(
+        work.folder, ids, pieces, names, starts, file, width, id_type, are_numbered, classes, text_bytes, sample
+    )
 
 
 @dataclass(frozen=True)
@@ -196,6 +204,8 @@ class _Scanner:
         labels = [] if self.classes else facts["label"].unique()[: MAX_CLASSES + 2].to_pylist()
         found = {"name": name, "nodes": len(facts), "bytes": int(np.sum(facts["bytes"].to_numpy())), "labels": labels}
         found |= {"integers": integers, "width": self.vectors.width, "sample": sample}
+        ids = np.asarray(facts["id"].cast(pa.int64())) if integers and len(facts) else np.array([NO_NODE])
+        found["counts_from"] = int(ids[0]) if (np.diff(ids) == 1).all() else None
         return found | {"problems": self.problems.summary()}
 
 

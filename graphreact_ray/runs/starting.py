@@ -99,7 +99,7 @@ def new_run(
 
 def part_size(nodes: int, strategy: str) -> int:
     """Small enough to share a small run between engines, and large enough to keep any to a few thousand files."""
-    return int(np.clip(nodes // 64, 16, 1024 if strategy == EVERY_NODE else 16_384))
+    return int(np.clip(nodes // 64, 16, 1024 if strategy == EVERY_NODE else 65_536))
 
 
 def record_inputs(store: Store, graph: Graph, config: Config, evidence: Evidence) -> None:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -80,8 +81,7 @@ class Parts:
     predictions_in: Folder | None = None  # where they are not beside the rest
 
     def schema(self, kind: str) -> pa.Schema:
-        schemas = {ANNOTATIONS: annotation_schema, TRACES: trace_schema, PREDICTIONS: prediction_schema}
-        return schemas[kind](self.id_type).with_metadata({_STAMP: self.stamp})
+        return self._empty(kind).schema
 
     def split(self, nodes: np.ndarray, selected: np.ndarray) -> Members:
         """Parts are cut from the `selected` nodes. Any other node goes with the next of those."""
@@ -158,8 +158,14 @@ class Parts:
         return self.predictions_in if kind == PREDICTIONS and self.predictions_in else self.folder / kind
 
     def _empty(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:
-        empty = self.schema(kind).empty_table()
+        empty = _empty_table(kind, self.id_type, self.stamp)
         return empty if columns is None else empty.select(columns)
+
+
+@lru_cache
+def _empty_table(kind: str, id_type: pa.DataType, stamp: str) -> pa.Table:
+    schemas = {ANNOTATIONS: annotation_schema, TRACES: trace_schema, PREDICTIONS: prediction_schema}
+    return schemas[kind](id_type).with_metadata({_STAMP: stamp}).empty_table()
 
 
 def _each_of(function: Callable[[int], Result], numbers: list[int]) -> list[Result]:

@@ -21,6 +21,7 @@ from graphreact_ray.students.saved import Fitted
 
 _NODES_A_TASK = 65_536
 _NODES_IN_MEMORY = 16_384
+_NODES_IN_CACHE = 1024
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,18 @@ class _Labeller:
     def predict(self, nodes: np.ndarray, annotations: pa.Table) -> dict[str, Any]:
         probabilities = teachers = None
         if self.fitted and self.features:
-            features = self.features.read(nodes)
-            if self.fitted.manifest.uses_own_answers:
-                features = replace(features, answers=self.space.matrix(aligned(annotations.filter(IS_MODEL), nodes)))
-            probabilities = self.fitted.probabilities(features, self.space.classes)
+            blocks = np.array_split(nodes, 1 + len(nodes) // _NODES_IN_CACHE)
+            probabilities = np.concatenate(
+                [self._guess(self.fitted, self.features, block, annotations) for block in blocks]
+            )
             teachers = self.fitted.manifest.teachers
         return resolve(self.space, nodes, probabilities, annotations, self.recalibration, teachers)
+
+    def _guess(self, fitted: Fitted, reader: FeatureReader, nodes: np.ndarray, annotations: pa.Table) -> np.ndarray:
+        features = reader.read(nodes)
+        if fitted.manifest.uses_own_answers:
+            features = replace(features, answers=self.space.matrix(aligned(annotations.filter(IS_MODEL), nodes)))
+        return fitted.probabilities(features, self.space.classes)
 
     def margins(self, nodes: np.ndarray, annotations: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         found = pa.chunked_array([self.predict(nodes, annotations)["probabilities"]])

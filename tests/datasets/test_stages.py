@@ -96,3 +96,13 @@ gr.prepare({"id": [1, 2], "text": ["a cat", "a dog"]}, sys.argv[1], edges=[(1, 2
 print([name for name in ("openvino", "torch", "openvino_telemetry") if sys.modules.get(name)])
 """
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path], cwd=ROOT, text=True) == "['openvino']\n"
+
+
+@pytest.mark.parametrize("ids", [range(40), range(1, 41), range(39, -1, -1), [*range(16), *range(17, 41)]])
+def test_integer_ids_are_matched_whether_or_not_they_are_the_nodes_numbers(ids, tmp_path):
+    edges = {"src": [0, 1, 39, -1, 16, None], "dst": [1, 39, 40, 2, 17, 3]}
+    graph = gr.prepare(
+        {"id": ids, "text": ["a"] * 40}, tmp_path, DROP, edges=edges, classes=CLASSES, embeddings=np.eye(40)
+    )
+    expected = [set(ends) for ends in zip(*edges.values(), strict=True) if set(ends) <= set(ids)]
+    assert sorted(map(sorted, content(graph).edges)) == sorted(map(sorted, expected))
