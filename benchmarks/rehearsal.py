@@ -32,7 +32,7 @@ TEXTS_A_CLASS = 200
 ANSWERS = 1000
 # Each stage of the job begins with the line that ends the one before.
 STAGES = {
-    "read, check, number, join": "Checked|Reading nodes",
+    "read, check, number, join": "is prepared there",
     "sort into shards": r"Joining edges: (\d+)/\1 ",
     "embed": r"Storing edges: (\d+)/\1 ",
     "index": "Building the index",
@@ -70,10 +70,13 @@ def submit(nodes: ThreeNodes, words: list[str], stages: dict[str, str], kills: b
         marks = []
         victims = itertools.cycle(SEATS[1:])
         kill_at = None
+        ticks = itertools.count()
         while job.poll() is None:
-            seconds, waiting = nodes.seconds(), list(stages.items())[len(marks) :]
+            waiting = list(stages.items())[len(marks) :]
+            if next(ticks) % 5 == 0:
+                nodes.seconds()
             if waiting and re.search(waiting[0][1], Path(log.name).read_text()):
-                marks.append((waiting[0][0], time.monotonic(), seconds, nodes.bytes.copy()))
+                marks.append((waiting[0][0], time.monotonic(), nodes.seconds(), nodes.bytes.copy()))
                 kill_at = time.monotonic() + (2 if len(stages) > 1 else 8) if kills else None
             if kill_at and time.monotonic() > kill_at:
                 nodes.replace(next(victims))

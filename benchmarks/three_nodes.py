@@ -60,6 +60,8 @@ class ThreeNodes:
         self._seconds: dict[tuple[str, int], float] = {}
         self.bytes: Counter[str] = Counter()
         self.dashboard = f"http://127.0.0.1:{(dashboard := free_port())}"
+        # Ray polls each node's processes and log folder, and here three nodes do so on one machine.
+        os.environ.update(REPORTER_UPDATE_INTERVAL_MS="600000", RAY_LOG_MONITOR_MANY_FILES_THRESHOLD="0")
         self._own_disk()
         self.cluster = LocalCluster(include_dashboard=True, dashboard_port=dashboard)
         self._nodes: dict[str, Any] = {"head": self.cluster.head}
@@ -88,7 +90,7 @@ class ThreeNodes:
 
     def _processes(self, seat: str) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):
-            return raylet(self._nodes[seat]).children(recursive=True)
+            return psutil.Process(raylet(self._nodes[seat])).children(recursive=True)
         return []
 
     def _fill(self, seat: str) -> None:

@@ -28,6 +28,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 Parsed = TypeVar("Parsed", bound=BaseModel)
 _REQUEST_BYTES = 64 * 2**20  # An object store is read with one request for each chunk.
+_HEADER_BYTES = 4096
 _READ_AHEAD = 64
 _PLACE_OPTIONS = ("endpoint_override", "scheme", "region")
 
@@ -209,6 +210,31 @@ class Folder:
     def map_array(self, name: str) -> np.ndarray:
         with self._explained("read", name):
             return np.asarray(np.load(self.fetch(name), mmap_mode="r", allow_pickle=False))
+
+    def array_layout(self, name: str) -> tuple[tuple[int, ...], np.dtype, int | None]:
+        """Its shape and type, and where its first row starts, if it is stored by rows."""
+        with self.reading(name) as file:
+            header = io.BytesIO(file.read(_HEADER_BYTES))
+            is_first_version = np.lib.format.read_magic(header) == (1, 0)
+            read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+            shape, is_by_column, dtype = read(header)
+            return shape, dtype, None if is_by_column else header.tell()
+
+    def read_rows(self, name: str, start: int, end: int) -> np.ndarray:
+        """Of a matrix. They are mapped if this machine has the file, and otherwise only they are fetched."""
+        if self.is_near(name) or (layout := self.array_layout(name))[2] is None:
+            return self.map_array(name)[start:end]
+        shape, dtype, offset = layout
+        size = shape[1] * dtype.itemsize
+        count = min(end, shape[0]) - start
+        with self.reading(name) as file:
+            return np.frombuffer(file.read_at(count * size, (offset or 0) + start * size), dtype).reshape(
+                count, shape[1]
+            )
+
+    def is_near(self, name: str) -> bool:
+        """Whether this machine has the file, or a copy."""
+        return self.is_local or self._cache_for(name).exists(name)
 
     def load_array(self, name: str) -> np.ndarray:
         """Read an array into memory, leaving no cached copy."""

@@ -42,6 +42,14 @@ def test_a_shard_fetches_only_its_own_files(remote_graph, tmp_path, monkeypatch)
     assert fetched == [remote_graph.locate(file)[1] for file in own]
 
 
+def test_a_run_of_vectors_is_read_without_its_shard(remote_graph, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHREACT_CACHE", str(tmp_path))
+    store = remote_graph.text_space
+    some = GraphShard(remote_graph, 1).vectors(np.array([79, 76, 78]), store)
+    assert not list(tmp_path.iterdir())
+    assert np.array_equal(some, store.vectors(1)[[39, 36, 38]])
+
+
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_failed_write_leaves_the_old_file(remote, s3, tmp_path):
     folder = Folder(s3("writes") if remote else tmp_path)

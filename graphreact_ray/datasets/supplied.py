@@ -1,6 +1,5 @@
 """The vectors that a source may supply: in an array beside its nodes, or in a column of them."""
 
-import io
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,6 @@ from graphreact_ray.tables.rows import Problems, Rows
 
 EMBEDDINGS = "embeddings.npy"
 _PUNCTUATION = str.maketrans("[](),;", "      ")
-_HEADER_BYTES = 2**16
 _BLOCK = 65_536
 
 
@@ -24,7 +22,6 @@ class VectorFile:
     stamp: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    offset: int | None = None  # of its first row, where rows are read without a copy of the whole file
 
     @classmethod
     def of(cls, given: np.ndarray | Folder, nodes: int, copy_in: Folder | None) -> "VectorFile":
@@ -48,25 +45,11 @@ class VectorFile:
 
     @classmethod
     def _in(cls, folder: Folder, shown: str) -> "VectorFile":
-        stamp = folder.stamp(EMBEDDINGS)
-        if not folder.is_local:
-            with folder.reading(EMBEDDINGS) as file:
-                header = io.BytesIO(file.read(_HEADER_BYTES))
-                if np.lib.format.read_magic(header) == (1, 0):
-                    shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(header)
-                    return cls(folder, shown, stamp, shape, dtype, None if is_by_column else header.tell())
-        array = folder.map_array(EMBEDDINGS)
-        return cls(folder, shown, stamp, array.shape, array.dtype)
+        return cls(folder, shown, folder.stamp(EMBEDDINGS), *folder.array_layout(EMBEDDINGS)[:2])
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         check_unchanged(self.folder, EMBEDDINGS, self.stamp)
-        if self.offset is None:
-            return self.folder.map_array(EMBEDDINGS)[rows]
-        start, end, _ = rows.indices(self.shape[0])
-        size = self.shape[1] * self.dtype.itemsize
-        with self.folder.reading(EMBEDDINGS) as file:
-            content = file.read_at((end - start) * size, self.offset + start * size)
-            return np.frombuffer(content, self.dtype).reshape(end - start, self.shape[1])
+        return self.folder.read_rows(EMBEDDINGS, rows.start, rows.stop)
 
 
 @dataclass

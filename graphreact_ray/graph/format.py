@@ -1,6 +1,5 @@
 """How a prepared graph is laid out. `docs/formats.md` describes each file."""
 
-import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,7 +17,6 @@ MANIFEST = "graph.json"
 TEXT_STORE = "text"
 SHARED = "shared"
 TRAINED_FILE = f"{TEXT_STORE}/trained.npy"
-_HEADER_BYTES = 1024
 _IDS_AT_ONCE = 2**20
 NO_NODE = -1
 UNLABELLED = -1  # in place of a true label
@@ -141,10 +139,7 @@ class VectorStore:
         return self.folder.map_array(self.vectors_name(shard))
 
     def width(self) -> int:
-        with self.folder.reading(self.vectors_name(0)) as file:
-            header = io.BytesIO(file.read(_HEADER_BYTES))
-            np.lib.format.read_magic(header)
-            return int(np.lib.format.read_array_header_1_0(header)[0][1])
+        return self.folder.array_layout(self.vectors_name(0))[0][1]
 
     def blocks(self, shard: int, rows: int) -> Iterator[np.ndarray]:
         """A shard's vectors in order. Each block is mapped afresh, so that it leaves memory when it is dropped."""

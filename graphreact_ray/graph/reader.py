@@ -83,7 +83,12 @@ class GraphShard:
         return np.array([column.to_pylist() for column in (table["id"], *texts)], dtype=object).T
 
     def vectors(self, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
-        return np.asarray(self._map(store.folder, store.vectors_name(self._shard))[nodes - self._start])
+        """A run of nodes at the end of a task's range does not make its machine fetch this whole shard."""
+        folder, name, rows = store.folder, store.vectors_name(self._shard), nodes - self._start
+        is_run = len(rows) > 1 and np.ptp(rows) < 2 * len(rows)
+        if is_run and f"{folder}/{name}" not in self._copies and not folder.is_near(name):
+            return np.asarray(folder.read_rows(name, rows.min(), rows.max() + 1)[rows - rows.min()])
+        return np.asarray(self._map(folder, name)[rows])
 
     def ids(self, nodes: np.ndarray) -> np.ndarray:
         return np.asarray(self._table["id"].take(nodes - self._start))

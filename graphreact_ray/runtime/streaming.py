@@ -1,5 +1,6 @@
 """Work on Ray Data, kept quiet and on the machines that are meant for it."""
 
+import itertools
 import logging
 import threading
 import time
@@ -10,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 from ray import cloudpickle
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import GraphReActError, RunError
@@ -19,9 +21,11 @@ from graphreact_ray.runtime import cluster, ray_internals, tasks
 def map_numbers(function: Callable[[int], Any], count: int, limits: RunConfig, here: bool = False) -> Iterator[Any]:
     """The result for each number below `count`, in order, from tasks on every machine, or only `here`."""
     slots = cluster.task_slots()
-    where = [cluster.this_machine()] if here else list(slots)
-    pool = ray.data.TaskPoolStrategy(size=min(count, sum(slots.get(machine, 1) for machine in where)))
-    options = {"compute": pool, "label_selector": cluster.one_of(where), "max_retries": limits.max_attempts}
+    if here:
+        slots = {cluster.this_machine(): slots.get(cluster.this_machine(), 1)}
+    where = {"label_selector": cluster.one_of(list(slots))} if here else _in_turn(slots)
+    pool = ray.data.TaskPoolStrategy(size=min(count, sum(slots.values())))
+    options = {"compute": pool, "max_retries": limits.max_attempts, **where}
     return _results(_mapped(_numbers(count), lambda batch: _sealed(function, _number(batch)), num_cpus=0, **options))
 
 
@@ -39,7 +43,7 @@ def map_on_actors(
 
     if gpus:
         tasks.wait_for_gpus(gpus, limits.resource_seconds, "embedding actor")
-    where = {"num_gpus": gpus} if gpus else {"label_selector": cluster.one_of(list(cluster.task_slots()))}
+    where = {"num_gpus": gpus} if gpus else _in_turn(cluster.task_slots())
     pool = ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1)
     mapped = _mapped(
         _numbers(count), Embedding, compute=pool, num_cpus=0, max_task_retries=limits.max_attempts, **where
@@ -50,6 +54,13 @@ def map_on_actors(
 def map_blocks(dataset: Any, function: Callable[[pa.Table], Any]) -> Iterator[Any]:
     """The result for each block of a user's Dataset, in its own order."""
     return _results(_mapped(dataset, lambda block: _sealed(function, block), batch_size=None))
+
+
+def _in_turn(slots: dict[str, int]) -> dict[str, Any]:
+    """Each machine gets its share by its slots. Ray would spread work that asks for no CPU unevenly."""
+    turns = sorted((slot / count, machine) for machine, count in slots.items() for slot in range(count))
+    seats = itertools.cycle([NodeAffinitySchedulingStrategy(machine, soft=True) for _, machine in turns])
+    return {"ray_remote_args_fn": lambda: {"scheduling_strategy": next(seats)}}
 
 
 def _numbers(count: int) -> Any:
