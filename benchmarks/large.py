@@ -1,7 +1,7 @@
 """Each command on a large generated graph: its time, the driver's share, the largest process and the bytes written.
 
     python -m benchmarks.large products FOLDER [OTHER_CHECKOUT] [STEP...]    ogbn-products' size; needs 45 GB
-    python -m benchmarks.large tenfold FOLDER                                1M and 10M nodes, with narrow vectors
+    python -m benchmarks.large tenfold FOLDER [NODES]                        10M nodes and a tenth, with narrow vectors
 
 The other checkout, such as the last release, repeats `prepare` and the cascades. The engine is simulated, and in
 `recorded` true labels stand in for a teacher, so that the student grows.
@@ -68,11 +68,11 @@ def products(location: str, other: str = "-", *steps: str) -> None:
         step(name, source, "this", HERE)
 
 
-def tenfold(location: str) -> None:
-    for millions in (1, 10):
-        source = write_source(Path(location).resolve() / str(millions), millions * 10**6, 25 * millions * 10**6, NARROW)
-        for name in ("prepare", "recorded", "export"):
-            step(name, source, f"{millions}M", HERE)
+def tenfold(location: str, most: str = "10000000") -> None:
+    for nodes in (int(most) // 10, int(most)):
+        source = write_source(Path(location).resolve() / str(nodes), nodes, 25 * nodes, NARROW)
+        for name in ("prepare", "recorded"):
+            step(name, source, str(nodes), HERE)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from benchmarks.three_nodes import SEATS, ThreeNodes, address, seaweed
 from graphreact_ray.storage import Folder
 from tests.support import ROOT
 
-TEXTS_A_CLASS = 200
+TEXTS_A_CLASS = 100
 ANSWERS = 1000
 # Each stage of the job begins with the line that ends the one before.
 STAGES = {

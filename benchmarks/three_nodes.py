@@ -89,7 +89,7 @@ class ThreeNodes:
         return Counter({seat: sum(used for (at, _), used in self._seconds.items() if at == seat) for seat in SEATS})
 
     def _processes(self, seat: str) -> list[psutil.Process]:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, KeyError):  # It is being replaced.
             return psutil.Process(raylet(self._nodes[seat])).children(recursive=True)
         return []
 

@@ -42,7 +42,8 @@ def _edge_digest_if_same(graph: Graph, old: Graph, shard: int) -> int | None:
     digest = 0
     for at in range(start, end, _BLOCK):
         nodes = np.arange(at, min(at + _BLOCK, end))
-        if not np.array_equal(*(reader.gather("keys", nodes) for reader in readers)):
+        ours, theirs = (reader.gather("keys", nodes) for reader in readers)
+        if not np.array_equal(ours, theirs):
             return None
         if old.manifest.supplied:
             ours, theirs = (reader.vectors(nodes) for reader in readers)

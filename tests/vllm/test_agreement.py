@@ -43,9 +43,11 @@ def assert_agree(requests, **settings):
 
 
 def test_vllm_and_transformers_agree():
-    requests = [Choose(question(text), SEVENTY) for text in TEXTS] + [Generate(question(text), 8) for text in TEXTS]
+    requests = [Choose(question(text), SEVENTY, exact=True) for text in TEXTS] + [
+        Generate(question(text), 8) for text in TEXTS
+    ]
     assert_agree(
-        [*requests, Choose(question(TEXTS[0]), WORDS)]
+        [*requests, Choose(question(TEXTS[0]), WORDS, exact=True)]
     )  # WORDS has more first tokens than vLLM scores at once.
 
 
@@ -53,7 +55,9 @@ def test_they_agree_with_graph_tokens_and_lora(tmp_path):
     checkpoint = random_checkpoint(tmp_path, MODEL)
     encodings = unit_rows(np.random.default_rng(0).normal(size=(2, 576)))
     prompts = [with_graph_tokens(question(text), encoding) for text in TEXTS[:2] for encoding in encodings]
-    requests = [Choose(prompt, SEVENTY[:12]) for prompt in (*prompts, question(TEXTS[0]))] + [Generate(prompts[0], 6)]
+    requests = [Choose(prompt, SEVENTY[:12], exact=True) for prompt in (*prompts, question(TEXTS[0]))] + [
+        Generate(prompts[0], 6)
+    ]
     replies = assert_agree(requests, checkpoint=checkpoint)
     (untuned,), _ = answers("transformers", requests[4:5])
     assert np.abs(replies[0].scores - replies[1].scores).max() > 0.2, "the graph tokens must matter"
