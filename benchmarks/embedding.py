@@ -26,7 +26,7 @@ from graphreact_ray.config.schema import ENGLISH_EMBEDDER
 from graphreact_ray.embedders.embedder import STATIC, Embedder
 
 TOKENS = 128
-CHARS = 400_000  # of each source, in `rivals`
+CHARS = 200_000  # of each source, in `rivals`
 SEEDS = 3
 KINDS = {
     "float32": "embedding.precision=float32",
