@@ -107,7 +107,7 @@ def _own_shards(graph: Graph, other: Graph) -> list[int]:
 
 def _keys(graph: Graph, shard: int) -> np.ndarray:
     """Each stands for an id with its text."""
-    ids, texts = GraphReader(graph).gather("keys", np.arange(*graph.bounds[shard : shard + 2])).T
+    ids, texts = GraphReader(graph).shard_keys(shard).T
     for field in ("high", "low"):
         ids[field] ^= texts[field]
     return np.asarray(ids)

@@ -52,7 +52,7 @@ def embed_graph(graph: Graph, versions: list[Graph], work: Work) -> None:
         with Progress("Embedding", sum(sizes.values()), sum(sizes.values()) - left, "texts") as progress:
             for count in counts:
                 progress.update(progress.done + count)
-    widths = [texts.parts.load_array(f"{name}.npy").shape[1] for name in list(sizes)[:1]]
+    widths = [texts.parts.array_layout(f"{name}.npy")[0][1] for name in list(sizes)[:1]]
     width = widths[0] if widths else earlier.manifest.width if earlier else 0
     calls = [(texts, shard, [name for name, _ in own], width) for shard, own in zip(shards, parts, strict=True)]
     work.each("Storing vectors", _Texts.write_vectors, calls)
@@ -75,7 +75,7 @@ def _text_lookup(graph: Graph, work: Work) -> Lookup:
 
 
 def _text_keys(graph: Graph, shard: int) -> np.ndarray:
-    return np.ascontiguousarray(GraphReader(graph).gather("keys", np.arange(*graph.bounds[shard : shard + 2]))[:, 1])
+    return np.ascontiguousarray(GraphReader(graph).shard_keys(shard)[:, 1])
 
 
 def _write_text_keys(graph: Graph, shard: int, folder: Folder) -> None:

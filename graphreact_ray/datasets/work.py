@@ -11,9 +11,10 @@ from functools import partial
 from typing import Any
 
 from graphreact_ray.config.schema import Config
-from graphreact_ray.runtime import cluster, streaming
+from graphreact_ray.runtime import streaming
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.console import Progress
+from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.rows import Problems
 
@@ -38,7 +39,7 @@ class Work:
 
     @property
     def machines(self) -> int:
-        return len(cluster.task_slots()) if self.on_cluster else 1
+        return Workers(self.on_cluster).machines
 
     def join_cluster(self) -> None:
         if not self.on_cluster:

@@ -20,6 +20,7 @@ from graphreact_ray.llm.protocol import FRAME_TOKENS, Engine, Reply, Request, mo
 from graphreact_ray.runs.ledger import engine_cost, spent_on_tokens
 from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runtime import tasks
+from graphreact_ray.runtime.cluster import this_machine
 from graphreact_ray.storage import Folder, fingerprint
 
 _FILE = "spent.json"
@@ -174,7 +175,7 @@ def open_purse(run: Folder, policy: PolicyConfig) -> Iterator[Any]:
     if not policy.is_capped:
         yield None
         return
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    here = NodeAffinitySchedulingStrategy(this_machine(), soft=False)
     actor = ray.remote(Purse).options(num_cpus=0, max_concurrency=_WAITING_CALLS, scheduling_strategy=here)
     purse = actor.remote(run, policy.caps, *spent_so_far(run))
     try:

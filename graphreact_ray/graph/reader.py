@@ -145,6 +145,10 @@ class GraphReader:
     def digests(self, nodes: ArrayLike) -> np.ndarray:
         return self.gather("digests", nodes)
 
+    def shard_keys(self, shard: int) -> np.ndarray:
+        """A row for each of its nodes: the keys of its id and of its text."""
+        return self.gather("keys", np.arange(*self.graph.bounds[shard : shard + 2]))
+
     def vectors(self, nodes: ArrayLike, store: VectorStore | None = None) -> np.ndarray:
         """By default those of the nodes' texts."""
         return self.gather("vectors", nodes, store or self.graph.text_space)

@@ -126,12 +126,15 @@ class Parts:
     def each(self, kind: str, columns: Sequence[str] | None = None) -> Iterator[tuple[int, pa.Table]]:
         return self.folder.map(lambda number: (number, self.table(kind, number, columns)), self.numbers(kind))
 
+    def in_groups(self, numbers: list[int], workers: Workers) -> list[list[int]]:
+        """The parts that each task takes."""
+        step = workers.group_size(len(numbers), _NODES_A_TASK // self.size)
+        return [numbers[at : at + step] for at in range(0, len(numbers), step)]
+
     def mapped(self, kind: str, function: Callable[[int], Result], workers: Workers) -> Iterator[Result]:
         """The result for each part's number, in order."""
-        numbers = self.numbers(kind)
-        step = workers.group_size(len(numbers), _NODES_A_TASK // self.size)
         function = workers.shared(function)
-        calls = [(function, numbers[at : at + step]) for at in range(0, len(numbers), step)]
+        calls = [(function, group) for group in self.in_groups(self.numbers(kind), workers)]
         return itertools.chain.from_iterable(workers.map(_each_of, calls, in_order=True))
 
     def whole(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:

@@ -19,7 +19,6 @@ from graphreact_ray.students.features import FeatureReader
 from graphreact_ray.students.learning import MEMORY, Learner
 from graphreact_ray.students.saved import Fitted
 
-_NODES_A_TASK = 65_536
 _NODES_IN_MEMORY = 16_384
 _NODES_IN_CACHE = 1024
 
@@ -84,9 +83,9 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
     if not parts.numbers(TRACES):  # The folder can always be read as a table.
         parts.write(TRACES, 0, parts.schema(TRACES).empty_table())
 
-    members = list(parts.split(learner.nodes, learner.nodes).items())
-    step = learner.compute.workers.group_size(len(members), _NODES_A_TASK // parts.size)
-    groups = (dict(members[at : at + step]) for at in range(0, len(members), step))
+    members = parts.split(learner.nodes, learner.nodes)
+    by_task = parts.in_groups(list(members), learner.compute.workers)
+    groups = ({number: members[number] for number in numbers} for numbers in by_task)
     calls = ((labeller, group, people.standing.filter(among(np.concatenate([*group.values()])))) for group in groups)
     with Progress("Predicting", len(learner.nodes)) as progress:
         for count in learner.compute.workers.map(_Labeller.commit, calls):
