@@ -20,7 +20,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from graphreact_ray.config.schema import Config, LLMConfig, TrainConfig
-from graphreact_ray.embedders.embedder import Embedder
+from graphreact_ray.embedders.torch_model import TorchModel
 from graphreact_ray.encoder.checkpoint import MANIFEST, CheckpointManifest, EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
@@ -58,13 +58,11 @@ def embed(client: GraphClient, model: str) -> None:
     texts = [f"{title}\n{text}" for _, title, text in block_on(client.records(np.arange(manifest.nodes), 10_000))]
     vectors = []
     for device, repeats in ((GPU, 10 if GPU == "cuda" else 1), ("cpu", 1)):
-        settings = {"model": model, "max_tokens": manifest.embedder_tokens, "prefix": "", "precision": "float16"}
-        embedder = Embedder(settings, device=device)
-        embedder.embed(texts[:256])
+        embedder = TorchModel(model, None, manifest.embedder_tokens, "float16", None, device)
+        embedder.encode(texts[:512], None)
         with measured(f"embedding on {device}", repeats * len(texts), "nodes"):
-            for _ in range(repeats):  # One call would embed each text once.
-                found = embedder.embed(texts)
-        vectors.append(found)
+            found = embedder.encode(texts * repeats, None)
+        vectors.append(unit_rows(found[: len(texts)]))
     print(f"  least cosine between the devices: {(vectors[0] * vectors[1]).sum(1).min():.5f}")
 
 

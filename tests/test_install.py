@@ -34,3 +34,9 @@ def test_demo_runs_from_a_wheel(tmp_path):
     assert metrics["accuracy"] >= 0.5
     assert metrics["cached_tokens"] > 0
     assert "Sample of nodes" in (tmp_path / "graphreact-demo" / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_needs_only_torch():
+    blocked = "import sys; sys.modules.update(ray=None, faiss=None, openvino=None); import benchmarks.gpu"
+    assert subprocess.run([sys.executable, "-c", blocked], cwd=ROOT).returncode == 0

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,8 +28,10 @@ from graphreact_ray.labels.audit import Audit, Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON, prediction_schema
 from graphreact_ray.labels.space import LabelSpace, as_lists
-from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder
+
+if TYPE_CHECKING:
+    from graphreact_ray.runtime.workers import Workers
 
 ANNOTATIONS = "annotations"
 TRACES = "traces"
@@ -126,12 +128,12 @@ class Parts:
     def each(self, kind: str, columns: Sequence[str] | None = None) -> Iterator[tuple[int, pa.Table]]:
         return self.folder.map(lambda number: (number, self.table(kind, number, columns)), self.numbers(kind))
 
-    def in_groups(self, numbers: list[int], workers: Workers) -> list[list[int]]:
+    def in_groups(self, numbers: list[int], workers: "Workers") -> list[list[int]]:
         """The parts that each task takes."""
         step = workers.group_size(len(numbers), _NODES_A_TASK // self.size)
         return [numbers[at : at + step] for at in range(0, len(numbers), step)]
 
-    def mapped(self, kind: str, function: Callable[[int], Result], workers: Workers) -> Iterator[Result]:
+    def mapped(self, kind: str, function: Callable[[int], Result], workers: "Workers") -> Iterator[Result]:
         """The result for each part's number, in order."""
         function = workers.shared(function)
         calls = [(function, group) for group in self.in_groups(self.numbers(kind), workers)]
@@ -269,7 +271,7 @@ class Store:
         """The nodes that have a prediction, ascending."""
         return np.asarray(self.parts().whole(PREDICTIONS, ["node_index"])["node_index"])
 
-    def decisions(self, workers: Workers) -> np.ndarray:
+    def decisions(self, workers: "Workers") -> np.ndarray:
         """A small record for each prediction, by ascending `node`. `label` is a class's number."""
         parts, space = self.parts(), self.manifest.space
 
