@@ -141,6 +141,10 @@ class Folder:
     def size(self, name: str) -> int:
         return int(self._info(name, must_be_file=True).size)
 
+    def modified(self, name: str) -> int:
+        """In milliseconds since 1970."""
+        return int(self._info(name, must_be_file=True).mtime_ns // 10**6)
+
     def stamp(self, name: str) -> str:
         """It changes when the file does."""
         info = self._info(name, must_be_file=True)

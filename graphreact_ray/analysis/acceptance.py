@@ -5,49 +5,74 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.config.schema import APPLY
 from graphreact_ray.errors import ConfigError, logger
 from graphreact_ray.labels.annotations import tabulate
-from graphreact_ray.labels.promise import RISK, Design, Promise, promise, weak_classes
+from graphreact_ray.labels.audit import Audit, Draw
+from graphreact_ray.labels.promise import RISK, Design, Goal, Promise, promise, weak_classes
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 
 
+def check_share(flag: str, value: float, may_be_whole: bool = False) -> None:
+    if not (0 < value < 1 or (value == 1 and may_be_whole)):
+        raise ConfigError(f"{flag} cannot be {value:g}. Give a share between 0 and 1, such as 0.9.")
+
+
 class Acceptance:
-    def __init__(self, run: Run, precision: float) -> None:
-        if not 0 < precision < 1:
-            raise ConfigError(f"--precision cannot be {precision:g}. Give a share between 0 and 1, such as 0.9.")
+    def __init__(self, run: Run, precision: float, share: float = 0.0, draw: Draw | None = None) -> None:
+        """`share` of all nodes are wanted. The `draw` is by default the one that was answered last."""
+        check_share("--precision", precision)
         run.check_finished("nothing can be promised about it")
         self._run = run
         self._precision = precision
         self._people = people = run.store.people()
-        self._audit = audit = run.store.audit(people)
+        draw = draw or people.audit
+        is_answered = draw and people.audit and draw.seed == people.audit.seed
+        self.audit = audit = run.store.audit(people) if is_answered else Audit.empty(run.space)
         self._levels = run.space.levels
         self._checked = np.array(sorted(people.checked), np.int64)
-        draw = people.audit
         self._changed = people.changed_since(draw) if draw else set()
         # Nodes in the audit are left out too: they have the person's label, or count as wrong.
-        self._uncovered = np.union1d([*self._checked, *self._changed, *(draw.outside if draw else ())], audit.nodes)
-        others = self._top_confidences()
-        self._others = len(others)
-        judged = audit.predicted != NO_ANSWER
-        audits = list(map(audit.at, self._levels))
-        confidence = np.array([level.confidence[judged] for level in audits])
-        is_right = np.array([level.is_right[judged] for level in audits])
+        unsampled = [*self._checked, *self._changed, *people.conflicts, *(draw.outside if draw else ())]
+        self._uncovered = np.union1d(unsampled, audit.asked.nodes)
+        self._nodes, self._confidence, certain = self._covered()
+        judged = audit.take(audit.predicted != NO_ANSWER)
+        confidence = np.array([judged.at(level).confidence for level in self._levels])
+        is_right = np.array([judged.at(level).is_right for level in self._levels])
+        population = np.append(self._confidence, confidence[0][~judged.is_waiting])
+        reviewed = np.setdiff1d(certain, audit.nodes)
+
+        def of_population(of_all: float) -> float:
+            return float(np.clip((of_all * run.manifest.nodes - len(reviewed)) / max(1, len(population)), 0, 1))
+
         design = Design(precision)
         if draw:
-            number = list(dict.fromkeys(people.audits)).index(draw.seed) + 1
-            design = Design(precision, draw.planned, number, len(self._changed))
-        self.promise: Promise = promise(np.append(others, confidence[0]), confidence, is_right, design)
+            since = len(people.checked.difference(draw.outside, draw.nodes))
+            goal = Goal(of_population(draw.share), len(certain), since) if draw.share else None
+            design = Design(precision, draw.planned, people.rank(draw), len(self._changed), goal)
+        self._goal = design.goal
+        wanted = of_population(share)
+        self.promise: Promise = promise(population, confidence, is_right, design, judged.is_waiting, wanted)
+        threshold = math.inf if self.promise.threshold is None else self.promise.threshold
+        self.share = (len(certain) + (self._confidence >= threshold).sum()) / run.manifest.nodes
+
+    @property
+    def left(self) -> int:
+        """How many nodes the audit could still ask about."""
+        return len(self._nodes)
+
+    @property
+    def needless(self) -> np.ndarray:
+        """The nodes that are too unsure to be among those wanted."""
+        return np.asarray(self._nodes[self._confidence < self.promise.floor])
 
     def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
         """The rows, with a parent where only that is promised; whether each is accepted; and how many name a parent."""
         threshold = math.inf if self.promise.threshold is None else self.promise.threshold
         confidence = np.asarray(rows["confidence"].fill_null(-1)).copy()
-        is_covered = self._is_covered(rows)
-        is_checked = np.isin(rows["node_index"], self._checked) & (confidence >= 0)
-        is_accepted = is_checked | (is_covered & (confidence >= threshold))
+        is_covered = self._is_among(rows, self._uncovered, invert=True)
+        is_accepted = self._is_among(rows, self._checked) | (is_covered & (confidence >= threshold))
         if len(self._levels) == 1:
             return rows, is_accepted, 0
         at_own_class = int(is_accepted.sum())
@@ -62,40 +87,46 @@ class Acceptance:
         rows = tabulate(rows.schema, rows, label=labels, confidence=pa.array(confidence, mask=confidence < 0))
         return rows, is_accepted, int(is_accepted.sum()) - at_own_class
 
-    def _is_covered(self, rows: pa.Table) -> np.ndarray:
-        return np.asarray(rows["confidence"].is_valid()) & ~np.isin(rows["node_index"], self._uncovered)
+    @staticmethod
+    def _is_among(rows: pa.Table, nodes: np.ndarray, invert: bool = False) -> np.ndarray:
+        """A row with no label never is."""
+        return np.asarray(rows["confidence"].is_valid(), bool) & np.isin(rows["node_index"], nodes, invert=invert)
 
-    def _top_confidences(self) -> np.ndarray:
-        """Of every label that the audit speaks for, at the top level."""
+    def _covered(self) -> list[np.ndarray]:
+        """The nodes that the audit speaks for, their confidence at the top level, and the nodes that are certain."""
         space = self._run.space
-        found = [np.zeros(0, np.float32)]
+        found = [(np.zeros(0, np.int64), np.zeros(0, np.float32), np.zeros(0, np.int64))]
         columns = ["node_index", "confidence", *["probabilities"] * bool(space.parents)]
         for _, rows in self._run.store.parts().each(PREDICTIONS, columns):
-            rows = rows.filter(self._is_covered(rows))
-            found.append(space.parents[0].decide(space.matrix(rows))[1] if space.parents else rows["confidence"])
-        return np.concatenate(found)
+            certain = rows["node_index"].filter(self._is_among(rows, self._checked))
+            rows = rows.filter(self._is_among(rows, self._uncovered, invert=True))
+            confidence = space.parents[0].decide(space.matrix(rows))[1] if space.parents else rows["confidence"]
+            found.append((np.asarray(rows["node_index"]), np.asarray(confidence), np.asarray(certain)))
+        return list(map(np.concatenate, zip(*found, strict=True)))
 
     def log(self, accepted: int, at_parents: int, nodes: int) -> None:
         wanted = f"{100 * self._precision:g}%"
-        audit = self._audit
-        for warning in audit.warnings():
+        for warning in (*self.audit.warnings(), *self._people.warnings()):
             logger.warning("%s", warning)
-        if self._changed:
+        if late := self._changed - self._people.conflicts.keys():
             seed = max(self._people.draws) + 1
             logger.warning(
-                f"Labels that were given after the audit was drawn are not accepted: {len(self._changed):,}. A fresh "
+                f"Labels that were given after the audit was drawn are not accepted: {len(late):,}. A fresh "
                 f"audit would cover them: graphreact review {self._run.folder} --audit --seed {seed} --out audit.html"
             )
-        if self.promise.threshold is None and self._others:
+        if self.promise.threshold is None and self.left:
             only = "only reviewed and audited labels are accepted"
             logger.warning(f"Nothing can be promised at {wanted}, so {only}. {self._remedy()}")
             return
         logger.info(
             f"Accepted {accepted:,} of {nodes:,} labels ({accepted / nodes:.0%}). With {1 - RISK:.0%} confidence, "
-            f"at least {wanted} of them are right."
+            f"at least {wanted} of them are right{', people having checked some' if self._goal else ''}."
         )
         if at_parents:
             logger.info("Of those, %s name a parent, since their own class is too unsure.", f"{at_parents:,}")
+        if waiting := len(self._waiting(self.promise.threshold or 0)):
+            logger.info(f"The audit lacks labels for {waiting:,} of those nodes, and may then promise more.")
+        audit = self.audit.asked
         inside = (audit.confidence >= (self.promise.threshold or 0)) & (audit.predicted != NO_ANSWER)
         classes = self._run.manifest.classes
         weak = weak_classes(audit.predicted[inside], audit.is_right[inside], self._precision)
@@ -103,20 +134,23 @@ class Acceptance:
             listed = "; ".join(f"{classes[number]} ({hits} of {count} right)" for number, hits, count in weak)
             logger.warning("The promise is for all accepted labels together. These classes look worse: %s.", listed)
 
+    def _waiting(self, least_confidence: float) -> Audit:
+        return self.audit.take(self.audit.is_waiting & (self.audit.confidence >= least_confidence))
+
     def _remedy(self) -> str:
-        audited = len(self._audit)
+        audited = len(self.audit.asked)
         more = self.promise.more_labels
-        command = f"graphreact review {self._run.folder} --audit --out audit.html --count"
-        if len(self._audit.unanswered):
-            return f"First label the nodes that were skipped: {command} {len(self._audit.unanswered)}"
+        command = f"graphreact review {self._run.folder} --audit --out audit.html"
+        if skipped := len(self.audit.unanswered):
+            return f"First label the nodes that were skipped: {command} --count {skipped}"
+        if len(self._waiting(self.promise.floor)):
+            return f"First label the nodes that the audit is waiting for: {command}"
         if more is None:
             return (
                 f"Among the {audited:,} audited nodes even the most confident labels are too often wrong, so a larger "
                 "audit would not help. Ask for a lower precision, or improve the run with `graphreact review`."
             )
         state = f"The audit has {audited:,} nodes, and needs" if audited else "There is no audit. It needs"
-        if self._run.manifest.strategy == APPLY and not audited:
-            state = "The earlier run's audit was a sample of other nodes. This run's own needs"
-        if more >= self._others:
-            return f"{state} a label for each of the {self._others:,} nodes that are left: {command} {self._others}"
-        return f"{state} about {more:,} more labels, or more still if they show errors: {command} {more}"
+        if more >= self.left:
+            return f"{state} a label for each of the {self.left:,} nodes that are left: {command} --count {self.left}"
+        return f"{state} about {more:,} more labels, or more still if they show errors: {command} --count {more}"

@@ -70,6 +70,10 @@ class Reasons:
     def __init__(self, run: Run, graph: Graph | None) -> None:
         self._space = run.space
         self.parts = run.store.parts()
+        self._conflicts = {
+            node: _listed([f"{vote.by} says {vote.label}" for vote in votes])
+            for node, votes in run.store.people().conflicts.items()
+        }
         self.explainer = Explainer.of(run, graph) if graph else None
 
     def answers(self, part: int, nodes: np.ndarray) -> tuple[pa.Table, pa.Table]:
@@ -89,12 +93,16 @@ class Reasons:
             if step["retrieved"] or step["documents"]:
                 otherwise = "documents of the corpus" if step["documents"] else "other nodes"
                 read[_READ.get(step["action"], otherwise)] = None
-        columns = [rows[name].to_pylist() for name in ("node_index", "label", "stop_reason", "error")]
+        columns = [rows[name].to_pylist() for name in ("node_index", "label", "confidence", "stop_reason", "error")]
         columns += [answers.to_pylist(), self._supports(rows)]
-        for node, label, stop_reason, error, said, support in zip(*columns, strict=True):
+        for node, label, confidence, stop_reason, error, said, support in zip(*columns, strict=True):
             teacher = "The LLM answered" if node in has_read else f"{said['by']} answered"
             teacher = "A recorded answer says" if said["purpose"] == RECORDED else teacher
-            if stop_reason == BY_PERSON:
+            if stop_reason == BY_PERSON and node in self._conflicts:
+                yield f"Reviewers disagree: {self._conflicts[node]}."
+            elif stop_reason == BY_PERSON and label and confidence < 1:
+                yield "A person gave this label, but the labels of similar nodes put it in doubt."
+            elif stop_reason == BY_PERSON:
                 yield "A person gave this label." if label else "A person found that no class fits."
             elif label is None:
                 yield f"It has no label, since its trajectory failed: {' '.join(error.split()).rstrip('.')}."
@@ -145,10 +153,10 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
     if row["stop_reason"] not in (BY_PERSON, SPREAD, "completed"):
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
     elif row["stop_reason"] == SPREAD:
-        yield "The label was spread: it is not the LLM's answer for this node."
+        yield "The label was spread: it is the student's, and no teacher answered for this node."
     yield f"Reason: {explanation.reason}"
     if explanation.prior and row["stop_reason"] != BY_PERSON:
-        yield "Before any LLM answer, the prior said {} ({:.0%}).".format(*explanation.prior)
+        yield "From the class names alone, the prior said {} ({:.0%}).".format(*explanation.prior)
         agrees = any(other.answer == row["label"] for other in explanation.similar_answers)
         similar = "The most similar nodes with an answer" + (":" if agrees else ", none of which has this label:")
         for title, others in (

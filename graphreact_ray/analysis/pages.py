@@ -11,7 +11,7 @@ _SHARED = Path(__file__).parent / "templates"
 
 
 def render(templates: Path, name: str, **values: Any) -> str:
-    """Fill `name.html`, which holds `name.js` and `name.css`."""
+    """Fill `name.html`, which holds `name.css` and the scripts in its folder, in the order of their names."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([templates, _SHARED]),
         autoescape=True,
@@ -22,7 +22,7 @@ def render(templates: Path, name: str, **values: Any) -> str:
     environment.filters["number"] = lambda value: f"{value:,.0f}"
     environment.filters["percent"] = lambda value, digits=1: "" if value is None else f"{value:.{digits}%}"
     environment.filters["multiply"] = lambda value, factor: round(value * factor)
-    script = (templates / f"{name}.js").read_text(encoding="utf-8")
+    script = "\n".join(path.read_text(encoding="utf-8") for path in sorted(templates.glob("*.js")))
     style = "".join(path.read_text(encoding="utf-8") for path in (_SHARED / "base.css", templates / f"{name}.css"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return environment.get_template(f"{name}.html").render(script=script, style=style, digest=digest, **values)

@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.audit import UNANSWERED, Audit
+from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON
+from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS, LabelSpace
 from graphreact_ray.runs.scoring import paired_p_value, true_labels
 from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
@@ -42,14 +44,19 @@ class ScoredRun:
         return self.run.predictions(["node_id"])["node_id"].cast(TEXT)
 
     @cached_property
+    def people(self) -> People:
+        return self.run.store.people()
+
+    @cached_property
     def audit(self) -> Audit:
-        store = self.run.store
-        return store.audit(store.people())
+        return self.run.store.audit(self.people)
 
     @cached_property
     def audited(self) -> np.ndarray:
+        return self.judged_by(self.audit.asked)
+
+    def judged_by(self, audit: Audit) -> np.ndarray:
         """Like `rows`, with the audit's labels as `truth`, and the run's own label for the nodes in it."""
-        audit = self.audit
         rows = self.rows.copy()
         rows["truth"] = UNLABELLED
         is_there = np.isin(audit.nodes, rows["node"]) & (audit.truth != UNANSWERED)
@@ -96,23 +103,37 @@ class Comparison:
 
 
 def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comparison | None:
-    """Two runs on the ids that they share. There is nothing to compare if they share none, or differ in classes.
+    """Two runs on the ids that they share, if any, and by the names of their classes.
 
     The audit of either run judges both, but for the nodes whose label either was taught.
     """
-    if first.run.manifest.classes != second.run.manifest.classes:
-        return None
     places = np.asarray(pc.index_in(first.ids, second.ids).fill_null(-1))
-    one = (first.audited if on_audit else first.rows)[places >= 0]
-    other = (second.audited if on_audit else second.rows)[places[places >= 0]]
-    if not len(one):
+    if not (places >= 0).any():
         return None
+    spaces = (first.run.space, second.run.space)
+
+    def shared(run: ScoredRun, is_judged: bool) -> np.ndarray:
+        rows = run.judged_by(run.audit.uniform) if is_judged else run.rows
+        return _renumbered(rows[places >= 0 if run is first else places[places >= 0]], run.run.space, spaces)
+
+    agreement = float((shared(first, False)["predicted"] == shared(second, False)["predicted"]).mean())
+    one, other = shared(first, on_audit), shared(second, on_audit)
     if on_audit:
         for rows, partner in ((one, other), (other, one)):
             rows["truth"] = np.where(rows["truth"] == UNLABELLED, partner["truth"], rows["truth"])
     scored = (one["truth"] != UNLABELLED) & (one["truth"] == other["truth"]) & ~one["by_person"] & ~other["by_person"]
     right, also = ((rows["predicted"] == rows["truth"])[scored] for rows in (one, other))
-    agreement = float((one["predicted"] == other["predicted"]).mean())
     accuracies = (float(right.mean()), float(also.mean())) if len(right) else None
     alone = (int((right & ~also).sum()), int((also & ~right).sum()))
     return Comparison(len(one), agreement, len(right), accuracies, *alone, on_audit)
+
+
+def _renumbered(rows: np.ndarray, space: LabelSpace, spaces: tuple[LabelSpace, LabelSpace]) -> np.ndarray:
+    """With one number for each name in both lists. A `policy.other` that one list lacks means that no class fits."""
+    numbers = {name: number for number, name in enumerate(dict.fromkeys([*spaces[0].classes, *spaces[1].classes]))}
+    new = np.array([*map(numbers.get, space.classes), NO_CLASS, NO_ANSWER])
+    if space.other is not None and not all(space.classes[space.other] in each.classes for each in spaces):
+        new[space.other] = NO_CLASS
+    for name in ("predicted", "truth"):
+        rows[name] = new[rows[name]]
+    return rows

@@ -67,8 +67,12 @@ def _parser() -> argparse.ArgumentParser:
     flag("--count", type=int, metavar="N", help="how many; 25, or 300 for an audit")
     flag("--audit", action="store_true", help="a random sample, which measures and never teaches")
     flag("--seed", type=int, help="start a fresh audit; by default the last one goes on")
+    flag("--precision", type=float, metavar="P", help="audit in small batches, until a promise of P is settled")
+    flag("--share", type=float, metavar="S", help="of the nodes that this promise is wanted for; 0.9")
+    flag("--suspects", action="store_true", help="reviewers' conflicts, and labels that look wrong")
     reading = "Add source.encoding=NAME, or another setting for reading files, if a message asks for it."
-    add("learn RUN FILE...", "take people's labels, and refit with no LLM", epilog=reading)
+    flag = add("learn RUN FILE...", "take people's labels, and refit with no LLM", epilog=reading)
+    flag("--by", metavar="NAME", help="who labelled the rows that do not say; by default the file's name")
     flag = add("export RUN", "write the predictions as one CSV or Parquet file", "FILE")
     flag("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")
     flag("--partial", action="store_true", help="export a run that is unfinished")

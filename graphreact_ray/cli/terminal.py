@@ -60,11 +60,11 @@ def show_result(command: str, result: Any, inputs: list[Any]) -> None:
         case "report":
             show(f"Wrote {Folder(out)}")
         case "review":
-            is_table = out.lower().endswith(".csv")
-            by_page = "Open it in a browser, label the nodes, and save the CSV."
-            show(f"Wrote {result:,} nodes to {Folder(out)}")
-            show("Fill in the column `label`, with (none) where no class fits." if is_table else by_page)
-            show(f"Then: graphreact learn {inputs[0]} {out if is_table else 'FILE.csv'}")
+            show(
+                f"Wrote {result:,} nodes to {Folder(out)}"
+                if result
+                else "Nothing more to label, so nothing was written"
+            )
         case "learn":
             show_learned(result, api.Run.open(inputs[0]).metrics)
         case "export":

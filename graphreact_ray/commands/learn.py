@@ -9,8 +9,9 @@ import numpy as np
 from graphreact_ray.analysis.review.purposes import read_reviews
 from graphreact_ray.config.loading import is_override, load_config
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.labels.people import LEARNED, People
+from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.labels.votes import LEARNED
 from graphreact_ray.runs.migrations import migrate
 from graphreact_ray.runs.scoring import write_metrics
 from graphreact_ray.runs.stored_run import Run
@@ -22,11 +23,12 @@ from graphreact_ray.tables.reader import Reader
 _SHOWN = 5
 
 
-def learn(run: Location, *files: Any, graph: Location | None = None) -> dict[str, Any]:
+def learn(run: Location, *files: Any, by: str | None = None, graph: Location | None = None) -> dict[str, Any]:
     """Learn from tables with `id` and `label`, and return what changed. Give `graph` if it has moved.
 
     A table is a file, a data frame, an Arrow table, or a mapping from ids to labels. Among them may stand settings that
-    say how the files are written, such as `"source.encoding=cp1251"`.
+    say how the files are written, such as `"source.encoding=cp1251"`. `by` names the reviewer of the rows that
+    name none. Without it, each file is a reviewer of its own.
     """
     given = [source for group in files for source in (group if isinstance(group, list | tuple) else [group])]
     reader = Reader(config=load_config(*filter(_is_setting, given)).source)
@@ -40,7 +42,7 @@ def learn(run: Location, *files: Any, graph: Location | None = None) -> dict[str
         store = opened.store
         store.settle_draft()
         before = store.people()
-        rows, draws = read_reviews(sources, store, before, labelled, reader)
+        rows, draws = read_reviews(sources, by, store, before, labelled, reader)
         nodes, old = store.selected(), _labels(opened)
         after = before
         if rows:
@@ -66,6 +68,15 @@ def _labels(run: Run) -> np.ndarray:
     return run.space.numbers(run.predictions(["label"])["label"])
 
 
+def _voters(people: People) -> set[tuple[int, str]]:
+    return {(node, vote.by) for node, votes in people.votes.items() for vote in votes}
+
+
+def _without_label(people: People) -> set[tuple[int, str]]:
+    last = {(row.node_index, row.by): row for row in people.log if row.is_answer}
+    return {key for key, row in last.items() if not row.label}
+
+
 def _changes(before: People, after: People, nodes: np.ndarray, old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
     had = before.learned(*LEARNED)
     has = after.learned(*LEARNED)
@@ -75,7 +86,9 @@ def _changes(before: People, after: People, nodes: np.ndarray, old: np.ndarray, 
     moves = Counter(zip(old[moved].tolist(), new[moved].tolist(), strict=True)).most_common(_SHOWN)
     return {
         "new_labels": len(has.keys() - had.keys()),
-        "replaced_labels": sum(has[node] != label for node, label in had.items()),
+        "replaced_labels": sum(has.get(node, label) != label for node, label in had.items()),
+        "withdrawn_labels": len(_voters(before) - _voters(after) & _without_label(after)),
+        "conflicts": len(after.conflicts),
         "teaching_labels": after.taught,
         "corrected": int(((old != new) & is_person).sum()),
         "others_changed": int(moved.sum()),

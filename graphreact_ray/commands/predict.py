@@ -12,7 +12,7 @@ from graphreact_ray.config.schema import APPLY, Config, EvidenceConfig
 from graphreact_ray.errors import ConfigError, GraphReActError, InputError, logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.labels.annotations import KNOWN, PERSON, annotate, latest
+from graphreact_ray.labels.annotations import KNOWN, PERSON, annotate
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace
 from graphreact_ray.runs.evidence import Carrier, Evidence, earlier_graph
 from graphreact_ray.runs.migrations import migrate, open_store
@@ -62,7 +62,7 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
         descriptions = {}
         with suppress(GraphReActError):  # Only a review's page shows them.
             descriptions = earlier.store.descriptions()
-        evidence = Evidence(descriptions, labels, carrier.answers(), carrier.warnings)
+        evidence = Evidence(descriptions, labels, carrier.answers(), carrier.warnings, draw=carrier.draw(nodes))
         store = new_run(folder, APPLY, identity, opened, space, len(nodes))
         if folder.exists(MANIFEST):
             store = migrate(open_store(folder), opened, nodes)
@@ -72,8 +72,17 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
             apply.predict(learner, memory, evidence.answers)
             growth = describe_growth(earlier, learner.compute, nodes, old, folder)
         growth["warnings"] += evidence.warnings
-        facts = {"run": str(earlier.folder), "people_labels": len(labels), "answers": len(evidence.answers)}
+        facts = {
+            "run": str(earlier.folder),
+            "people_labels": len(learner.people.labels),
+            "answers": len(evidence.answers),
+        }
         write_metrics(store, opened, learner.compute.workers, {"predicted": facts | growth})
+    if evidence.draw and evidence.draw.waiting:
+        logger.info(
+            f"The audit is kept, and lacks labels for {len(evidence.draw.waiting):,} nodes: "
+            f"graphreact review {folder} --audit --out audit.html"
+        )
     return Run.open(folder)
 
 
@@ -110,4 +119,4 @@ def _with_remembered(carrier: Carrier, labels: pa.Table, memory: pa.Table, class
     theirs = LabelSpace(classes)
     names = theirs.names(theirs.decide(theirs.matrix(memory.filter(is_back)))[0]).fill_null(NO_CLASS_NAME)
     columns = {"label": names, "confidence": 1.0, "by": str(carrier.run.folder), "kind": PERSON, "purpose": KNOWN}
-    return latest(pa.concat_tables([labels, annotate(carrier.graph, carrier.space, nodes[is_back], **columns)]))
+    return pa.concat_tables([labels, annotate(carrier.graph, carrier.space, nodes[is_back], **columns)])

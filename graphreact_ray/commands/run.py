@@ -90,14 +90,15 @@ def plan_run(graph: Graph, config: Config) -> Plan:
     templates = user_templates(config.prompts.folder)
     space = LabelSpace.of(graph.manifest.classes, config.policy)
     Prompts(built_in_templates() | templates, config, space.classes).check()
-    evidence = read_evidence(graph, space, config)
     listed = listed_nodes(graph, config)
+    nodes = select_nodes(graph, config.select, listed)
+    evidence = read_evidence(graph, space, config, nodes)
     _check_answers(config, evidence)
     _check_cap(config, policy)
     return Plan(
         graph=graph,
         config=without_unread_columns(config),
-        nodes=select_nodes(graph, config.select, listed),
+        nodes=nodes,
         space=space,
         policy=policy,
         only_chooses=config.policy.only_chooses,

@@ -25,6 +25,10 @@ REVIEW = "review"  # The run asked a person, and the label teaches.
 GIVEN = "given"  # It came to `learn` unasked, as in a table of old labels. It teaches, and may be wrong.
 KNOWN = "known"  # Likewise, but from `evidence.labels`.
 CHECKED = "checked"  # An earlier run asked a person.
+# Why a person's row has no label.
+SKIPPED = "skipped"
+CANNOT_JUDGE = "cannot_judge"
+WITHDRAWN = "withdrawn"
 
 IS_MODEL = pc.field("kind") == MODEL
 HAS_LABEL = pc.field("label").is_valid()
@@ -36,7 +40,8 @@ def annotation_schema(id_type: pa.DataType) -> pa.Schema:
     said = {"node_id": id_type, "label": text, "confidence": pa.float32(), "by": text, "kind": text}
     seen = {"time": pa.timestamp("ms", "UTC"), "purpose": text, "digest": DIGEST, "classes": _REPEATED}
     of_models = {"round": pa.int32(), "probabilities": pa.list_(pa.float32()), "stop_reason": text, "error": text}
-    of_people = {"audit": pa.int64(), "file": text, "file_digest": text}
+    of_people = {"status": text, "second_label": text, "note": text, "audit": pa.int64(), "settles": seen["time"]}
+    of_people |= {"file": text, "file_digest": text}
     return pa.schema(said | seen | of_models | of_people | {"node_index": pa.int64()})
 
 

@@ -10,6 +10,8 @@ from scipy.special import expit, logit
 from graphreact_ray.labels.space import LabelSpace, likeliest
 
 UNANSWERED = -3  # in place of a class number, for a drawn node that the person passed over
+WAITING = -4  # and for one that nobody has been asked about yet
+UNIFORM_START = 50  # nodes with which every audit begins, and the fewest that give an accuracy while others wait
 _PULL = 1.0  # towards no change; a normal prior on both numbers, which a few dozen nodes outweigh
 _LEAST_SLOPE = 0.05  # above 0, so that the order of the nodes does not depend on the audit
 _LEAST_LEAD = 0.01  # the share of its lead over even odds that the likeliest class always keeps
@@ -21,9 +23,12 @@ class Draw(BaseModel):
 
     seed: int
     planned: int  # the size first asked for, at which the test of a promise is strongest
-    outside: list[int]  # nodes that a person had checked already; it does not speak for them
+    outside: list[int]  # nodes that people had checked, disputed or been offered already; it does not speak for them
     given: dict[int, int]  # labels that nobody had checked; they are judged like the student's
     nodes: list[int] = []  # in the order drawn
+    waiting: list[int] = []  # those that joined the graph later, or were too unsure to matter for a promise
+    share: float | None = None  # of all nodes, if it was begun to promise that many
+    earlier: int = 0  # audits of earlier runs that came before it
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +36,7 @@ class Audit:
     """In the predictions these nodes have the person's label, so the run's own is kept here."""
 
     nodes: np.ndarray  # in the order drawn
-    truth: np.ndarray  # the person's class, `NO_CLASS` or `UNANSWERED`
+    truth: np.ndarray  # the person's class, `NO_CLASS`, `UNANSWERED` or `WAITING`
     predicted: np.ndarray  # the run's, or `NO_ANSWER`
     confidence: np.ndarray  # the run's, recalibrated like every other node's
     probabilities: np.ndarray  # likewise, for every class
@@ -41,11 +46,32 @@ class Audit:
         nodes, truth = (np.array(list(values), np.int64) for values in (answers, answers.values()))
         return cls(nodes, truth, *space.decide(probabilities), probabilities)
 
+    @classmethod
+    def empty(cls, space: LabelSpace) -> "Audit":
+        return cls.of(space, {}, space.one_hot([]))
+
     def at(self, level: LabelSpace) -> "Audit":
         return Audit(self.nodes, level.above(self.truth), *level.decide(self.probabilities), self.probabilities)
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    def take(self, rows: np.ndarray) -> "Audit":
+        return Audit(*(values[rows] for values in vars(self).values()))
+
+    @property
+    def is_waiting(self) -> np.ndarray:
+        return np.asarray(self.truth == WAITING)
+
+    @property
+    def asked(self) -> "Audit":
+        return self.take(~self.is_waiting)
+
+    @property
+    def uniform(self) -> "Audit":
+        """Up to the first node that is waiting. The rest leave out some kinds of node."""
+        start = ~np.logical_or.accumulate(self.is_waiting)
+        return self.take(start & (start.all() or start.sum() >= UNIFORM_START))
 
     @property
     def is_right(self) -> np.ndarray:
@@ -60,22 +86,23 @@ class Audit:
 
         The interval is Clopper and Pearson's, which covers at least 95% at any size.
         """
-        if not len(self):
+        sample = self.uniform
+        if not len(sample):
             return None
         from scipy.stats import binomtest
 
-        right = int(self.is_right.sum())
-        unanswered = len(self.unanswered)
-        least, most = (binomtest(hits, len(self)).proportion_ci(method="exact") for hits in (right, right + unanswered))
+        nodes, right, unanswered = len(sample), int(sample.is_right.sum()), len(sample.unanswered)
+        least, most = (binomtest(hits, nodes).proportion_ci(method="exact") for hits in (right, right + unanswered))
         interval = [float(least.low), float(most.high)]
-        return {"nodes": len(self), "accuracy": right / len(self), "accuracy_ci": interval, "unanswered": unanswered}
+        return {"nodes": nodes, "accuracy": right / nodes, "accuracy_ci": interval, "unanswered": unanswered}
 
     def warnings(self) -> list[str]:
         if not len(self.unanswered):
             return []
         return [
-            f"Of the {len(self):,} nodes in the audit, {len(self.unanswered):,} were skipped or are missing. Each "
-            "counts as an error until it has a label. The next `review --audit` offers them first."
+            f"Of the {len(self.asked):,} nodes in the audit, {len(self.unanswered):,} were skipped, could not be "
+            "judged or are disputed. Each counts as an error until it has a label. The next `review --audit` offers "
+            "them first, and `review --suspects` the disputed ones."
         ]
 
 

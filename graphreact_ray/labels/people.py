@@ -1,30 +1,38 @@
 """What people's annotations mean for a run: which it ships, which teach, which are certain, and which measure it."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, fields, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from graphreact_ray.labels.annotations import AUDIT, GIVEN, HAS_LABEL, KNOWN, REVIEW, among, just_now, latest, tabulate
-from graphreact_ray.labels.audit import UNANSWERED, Draw
-from graphreact_ray.labels.space import NO_CLASS, LabelSpace
+from graphreact_ray.labels.annotations import (
+    AUDIT,
+    CANNOT_JUDGE,
+    CHECKED,
+    PERSON,
+    REVIEW,
+    WITHDRAWN,
+    just_now,
+    tabulate,
+)
+from graphreact_ray.labels.audit import UNANSWERED, WAITING, Draw
+from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS, LabelSpace, as_lists
+from graphreact_ray.labels.votes import Label, labels_in, leader, votes_in
 
-LEARNED = (REVIEW, AUDIT, GIVEN)
-_IS_LEARNED = pc.field("purpose").isin(LEARNED)
+Votes = dict[int, list[Label]]  # by node
+MOST_IN_CONFLICT = 0.8  # the confidence of a label that somebody disputes
 
 
-@dataclass(frozen=True)
-class Label:
-    """One of people's annotations."""
+class Verdict(NamedTuple):
+    """A person's label that is not certain."""
 
-    node_index: int
-    label: str | None  # None for a node that the person left out, or that the evidence no longer lists
-    purpose: str | None
-    audit: int | None = None  # the seed of the draw that it answers
-    file: str | None = None
-    file_digest: str | None = None  # of the labels in that file, by which a renamed copy is known
+    label: int
+    confidence: float
+    rival: int = NO_ANSWER
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,97 +47,186 @@ class People:
         return replace(self, rows=pa.concat_tables([self.rows, rows]))
 
     def with_evidence(self, rows: pa.Table) -> "People":
-        """`rows` take the place of all earlier evidence. What differs is added, and what is gone is withdrawn."""
-        before = {(row.node_index, row.label, row.purpose) for row in _labels(self._evidence)}
-        is_new = [(row.node_index, row.label, row.purpose) not in before for row in _labels(rows)]
-        gone = self._evidence.filter(~among(rows["node_index"].to_pylist()))
-        withdrawn = tabulate(self.rows.schema, gone, label=None, confidence=None, **just_now(self.space))
-        return self.with_rows(rows.filter(pa.array(is_new, pa.bool_()))).with_rows(withdrawn)
+        """`rows` take the place of all earlier evidence. What differs is added, and what is gone is withdrawn.
+
+        An earlier run's audit goes on measuring if this run has its draw. Otherwise its labels are like a review's.
+        """
+        drawn = {(seed, node) for seed, draw in self.draws.items() for node in draw.nodes}
+        audited = {(row.audit, row.node_index, row.by) for row in self.log}
+        given = labels_in(rows)
+        measuring = [row for row in given if (row.audit, row.node_index) in drawn]
+        before = {(row.node_index, row.by): row for row in self.said if not row.is_learned}
+        now = {
+            (row.node_index, row.by): replace(row, purpose=CHECKED) if row.purpose == AUDIT else row
+            for row in given
+            if (row.audit, row.node_index) not in drawn
+        }
+        held = {(key, row.label, row.purpose) for key, row in before.items()}
+        new = [row for key, row in now.items() if (key, row.label, row.purpose) not in held]
+        gone = _taken(self.rows, (row for key, row in before.items() if row.label and key not in now))
+        withdrawn = {"label": None, "confidence": None, "status": WITHDRAWN} | just_now(self.space)
+        added = [
+            tabulate(rows.schema, _taken(rows, new), purpose=[row.purpose for row in new], kind=PERSON, audit=None),
+            tabulate(rows.schema, gone, **withdrawn),
+            _taken(rows, (row for row in measuring if (row.audit, row.node_index, row.by) not in audited)),
+        ]
+        return self.with_rows(pa.concat_tables(added))
 
     @cached_property
-    def standing(self) -> pa.Table:
-        """Each node's label: the last that was learned, or else that of the evidence."""
-        return latest(pa.concat_tables([self._evidence, self.rows.filter(_IS_LEARNED & HAS_LABEL)]))
-
-    @cached_property
-    def labels(self) -> dict[int, int]:
-        return self._by_node(_labels(self.standing))
-
-    @cached_property
-    def known(self) -> dict[int, int]:
-        """Those of the evidence."""
-        return self._by_node(_labels(self._evidence))
+    def said(self) -> list[Label]:
+        return labels_in(self.rows)
 
     @cached_property
     def log(self) -> list[Label]:
         """All that was given to `learn`."""
-        return _labels(self.rows.filter(_IS_LEARNED))
+        return [row for row in self.said if row.is_learned]
+
+    @cached_property
+    def votes(self) -> Votes:
+        """The labels that count."""
+        return _votes(self.said)
+
+    @cached_property
+    def unaudited(self) -> Votes:
+        """Those that would count if there had been no audit."""
+        return _votes(row for row in self.said if row.purpose != AUDIT) if self.audits else self.votes
+
+    @cached_property
+    def labels(self) -> dict[int, int]:
+        return self._leading(self.votes)
+
+    @cached_property
+    def conflicts(self) -> Votes:
+        """Nodes on which reviewers disagree, and that nobody has settled."""
+        return {node: votes for node, votes in self.votes.items() if self._differ(votes)}
+
+    def number(self, row: Label) -> int:
+        return self.space.number_of[str(row.label)]
+
+    def shipped(self, verdicts: Mapping[int, Verdict] | None = None) -> pa.Table:
+        """A row for each labelled node, with `probabilities` where the label is not certain.
+
+        `verdicts` say what the evidence makes of labels that no audit has checked. Without one, the votes decide.
+        """
+        doubted = {node: self._by_vote(votes) for node, votes in self.conflicts.items()}
+        for node, verdict in (verdicts or {}).items():
+            if self.votes.get(node) == self.unaudited[node]:
+                doubted[node] = verdict
+        chosen = [
+            leader([vote for vote in votes if node not in doubted or self.number(vote) == doubted[node].label])
+            for node, votes in self.votes.items()
+        ]
+        places = {node: place for place, node in enumerate(doubted)}
+        probabilities = as_lists(doubtful(self.space, doubted.values()))
+        probabilities = probabilities.take(pa.array(map(places.get, self.votes), pa.int64()))
+        return tabulate(self.rows.schema, _taken(self.rows, chosen), probabilities=probabilities)
 
     def learned(self, *purposes: str) -> dict[int, int]:
-        return self._by_node(row for row in self.log if row.purpose in purposes)
+        return self._leading(_votes(row for row in self.log if row.purpose in purposes))
 
-    @property
+    @cached_property
     def skipped(self) -> list[int]:
-        """Nodes that were left out, and have no label since."""
-        return list({row.node_index for row in self.log} - self.learned(*LEARNED).keys())
+        """Nodes that were left out or could not be judged, and have no label since."""
+        return list({row.node_index for row in self.log if not row.label and row.status != WITHDRAWN} - {*self.votes})
 
     @cached_property
     def checked(self) -> set[int]:
-        """Nodes whose label is a person's answer to a run's question about them. Only those are taken to be right."""
-        asked = [row for row in (*_labels(self._evidence), *self.log) if row.purpose not in (KNOWN, GIVEN)]
-        return {row.node_index for row in asked if row.label and self.labels[row.node_index] == self._number(row)}
+        """Nodes whose label is a person's answer to a run's question, and is undisputed. Those are taken as right."""
+        return {
+            row.node_index
+            for row in self.said
+            if row.is_asked and row.node_index not in self.conflicts
+            for vote in self.votes.get(row.node_index, ())
+            if (vote.by, vote.label) == (row.by, row.label) and (row.is_learned or row is vote)
+        }
 
     @cached_property
     def teaching(self) -> dict[int, int]:
         """The student must know a drawn node no better than it did at the draw, or the audit would flatter it."""
         held_out = {node for draw in self.draws.values() for node in self.sample(draw) if node not in draw.given}
-        taught = sorted(self._unaudited.items())
+        taught = self._leading(self.unaudited).items()
         return {node: label for node, label in taught if label != NO_CLASS and node not in held_out}
 
     @property
     def taught(self) -> int:
         """How many of the labels that teach came through `learn`."""
-        return len(self.teaching.keys() & self.learned(REVIEW, GIVEN).keys())
+        return sum(any(vote.is_learned for vote in self.unaudited[node]) for node in self.teaching)
+
+    @property
+    def has_taught(self) -> bool:
+        """Whether `learn` has changed the student, also with labels that were withdrawn since."""
+        return bool(self.taught) or any(row.status == WITHDRAWN and row.purpose != AUDIT for row in self.log)
 
     @cached_property
     def audits(self) -> list[int]:
         """For each answer to an audit, the seed of its draw."""
-        return [row.audit for row in self.log if row.label and row.audit is not None]
+        return [row.audit for row in self.log if row.is_answer and row.audit is not None and not row.settles]
 
     @property
     def audit(self) -> Draw | None:
         """The draw that was answered last. It alone speaks for the run."""
         return self.draws[self.audits[-1]] if self.audits else None
 
+    def rank(self, draw: Draw) -> int:
+        """Its number among the audits that have been answered, with those of the runs that this one goes on from."""
+        earlier = max((other.earlier for other in self.draws.values()), default=0)
+        return earlier + list(dict.fromkeys([*self.audits, draw.seed])).index(draw.seed) + 1
+
     def sample(self, draw: Draw) -> list[int]:
         """The drawn nodes, but for those that a review had been offered before, and has labelled since."""
-        reviewed = self.learned(REVIEW)
-        return [node for node in draw.nodes if node not in reviewed]
+        return [node for node in draw.nodes if node not in self._reviewed]
 
     def answers(self, draw: Draw) -> dict[int, int]:
-        """In the order drawn, for every node up to the last that was answered."""
-        said = self._by_node(row for row in self.log if row.audit == draw.seed)
+        """In the order drawn, for every node up to the last that was answered. Auditors who disagree give no answer."""
+        rows = [row for row in self.log if row.audit == draw.seed]
+        said = {row.node_index: UNANSWERED for row in rows if row.status == CANNOT_JUDGE}
+        for node, votes in _votes(rows).items():
+            said[node] = UNANSWERED if self._differ(votes) else self.number(votes[0])
         sample = self.sample(draw)
-        return {node: said.get(node, UNANSWERED) for node in sample[: reach(sample, said)]}
+        waiting = dict.fromkeys(draw.waiting, WAITING)
+        return {node: said.get(node, waiting.get(node, UNANSWERED)) for node in sample[: reach(sample, said)]}
 
     def changed_since(self, draw: Draw) -> set[int]:
-        """Nodes whose given label has come, gone or changed since the draw. The audit has not seen it."""
-        changed = {node for node, _ in self._unaudited.items() ^ draw.given.items()}
+        """Nodes whose given label has come, gone, changed or been disputed since the draw, unseen by the audit."""
+        changed = {node for node, _ in self._leading(self.unaudited).items() ^ draw.given.items()}
+        changed |= {node for node, votes in self.unaudited.items() if self._differ(votes)}
         return changed - self.checked - set(draw.outside)
 
-    @cached_property
-    def _evidence(self) -> pa.Table:
-        return latest(self.rows.filter(~_IS_LEARNED)).filter(HAS_LABEL)
+    def warnings(self) -> list[str]:
+        unseen = set(self.audit.outside) - self.checked - self.conflicts.keys() if self.audit else set()
+        counted = {
+            "Reviewers disagree about {:,} nodes. Those labels are not certain, and no promise accepts them, until "
+            "somebody settles them with `review --suspects`.": len(self.conflicts),
+            "The audit does not speak for {:,} nodes that were out for review when it was drawn. Review them, or draw "
+            "a fresh audit with --seed.": len(unseen),
+        }
+        return [sentence.format(count) for sentence, count in counted.items() if count]
 
     @cached_property
-    def _unaudited(self) -> dict[int, int]:
-        return self.known | self.learned(REVIEW, GIVEN)
+    def _reviewed(self) -> dict[int, int]:
+        return self.learned(REVIEW)
 
-    def _by_node(self, rows: Iterable[Label]) -> dict[int, int]:
-        return {row.node_index: self._number(row) for row in rows if row.label}
+    def _leading(self, votes: Votes) -> dict[int, int]:
+        return {node: self.number(leader(each)) for node, each in votes.items()}
 
-    def _number(self, row: Label) -> int:
-        return self.space.number_of[str(row.label)]
+    def _differ(self, votes: list[Label]) -> bool:
+        return len(votes) > 1 and len(set(map(self.number, votes))) > 1
+
+    def _by_vote(self, votes: list[Label]) -> Verdict:
+        label, numbers = self.number(leader(votes)), list(map(self.number, votes))
+        rival = max((number for number in numbers if number != label), key=numbers.count)
+        return Verdict(label, min(numbers.count(label) / len(numbers), MOST_IN_CONFLICT), rival)
+
+
+def doubtful(space: LabelSpace, verdicts: Iterable[Verdict]) -> np.ndarray:
+    """Probabilities in which the person's label stays the likeliest, however little it is believed."""
+    labels, confidence, rivals = np.array(list(verdicts), float).reshape(-1, 3).T
+    first, second = space.one_hot(labels), space.one_hot(rivals)
+    best = np.maximum(confidence, 1.02 / len(space))[:, None]
+    probabilities = best * first + np.minimum(1 - best, best / 1.01) * second
+    others = 1 - first - second
+    probabilities += others * (1 - probabilities.sum(1, keepdims=True)) / np.maximum(others.sum(1, keepdims=True), 1)
+    return np.asarray(np.maximum(probabilities, 0) * (labels >= 0)[:, None], np.float32)
 
 
 def reach(order: list[int], nodes: Collection[int]) -> int:
@@ -137,5 +234,12 @@ def reach(order: list[int], nodes: Collection[int]) -> int:
     return max((place for place, node in enumerate(order, 1) if node in nodes), default=0)
 
 
-def _labels(rows: pa.Table) -> list[Label]:
-    return list(map(Label, *(rows[field.name].to_pylist() for field in fields(Label))))
+def _votes(rows: Iterable[Label]) -> Votes:
+    histories = defaultdict(list)
+    for row in rows:
+        histories[row.node_index].append(row)
+    return {node: votes for node in sorted(histories) if (votes := votes_in(histories[node]))}
+
+
+def _taken(rows: pa.Table, labels: Iterable[Label]) -> pa.Table:
+    return rows.take(pa.array([label.place for label in labels], pa.int64()))

@@ -3,6 +3,9 @@
 This is Learn then Test (Angelopoulos et al., arXiv:2110.01052). Each candidate is the most confident so many percent
 of the labels. It gets an exact sequential binomial test, whose risk is spent over the audit's length (Lan and DeMets,
 1983). The candidates share the risk by the fallback procedure (Wiens, 2003): one that passes hands its share on.
+
+An audit that was begun for a goal ends with that one set. Its errors are counted by betting, without replacement
+(Waudby-Smith and Ramdas, arXiv:2010.09686), and the labels that people have checked count towards its precision.
 """
 
 import math
@@ -10,59 +13,112 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, bdtrc, logsumexp
 
 RISK = 0.1
 USUAL_AUDIT = 300
 LARGEST_AUDIT = 10_000
 _FIRST_AUDIT_SHARE = 0.8  # of the risk. Fresh audits share the rest, so that drawing again cannot buy a promise.
-_PERCENTS = range(5, 101, 5)
+_SHARES = (np.arange(20, 101, 2) / 100).tolist()
 # Where the tests may start, with their shares of the risk. A smaller candidate holds too few audited nodes to survive
 # an error. The last rescues a good run whose confidence says little.
-_STARTS = {20: 0.15, 40: 0.6, 60: 0.15, 100: 0.1}
+_STARTS = {0.2: 0.15, 0.4: 0.6, 0.6: 0.15, 1.0: 0.1}
 _PLANNED_SHARE = 0.8  # of a test's risk is spent by the audit's planned size, most of it near the end
-_FEWEST_ERRORS = 10  # An audit is planned to be at least so large that the precision would allow this many.
+_FEWEST_ERRORS = 10  # An audit so small that the precision would allow fewer will be extended, to about twice that.
+_BELOW_GOAL = 2 / 3  # Candidates up to this share of a goal come before it. Nearer ones would only delay it.
+_BETS = {0.2: 0.1, 0.45: 0.85, 0.8: 0.05}  # stakes and their weights; a stake suits errors that much rarer than allowed
+_REFUTED = 0.01  # the p-value of a candidate's errors at which an audit gives it up
+_MOST_ERRORS = 60  # and the errors allowed by its labels so far, from which a poor outlook is enough
+
+
+@dataclass(frozen=True)
+class Goal:
+    share: float  # of the sampled labels
+    certain: int = 0  # people's labels that will be accepted, with the audit's own
+    reviewed: int = 0  # nodes that a review has taken out of the sampled set since the draw
 
 
 @dataclass(frozen=True)
 class Design:
-    """What the tests depend on. None of it may depend on the audit's answers."""
+    """What the tests depend on. The order of their hypotheses may not depend on the audit's answers."""
 
     precision: float
     planned: int = USUAL_AUDIT
     number: int = 1  # of this audit among the run's
     removed: int = 0  # nodes that have left the sampled set since; they may have been its best
+    goal: Goal | None = None
 
     @property
     def risk(self) -> float:
         later = self.number * (self.number - 1)
         return RISK * ((1 - _FIRST_AUDIT_SHARE) / later if later else _FIRST_AUDIT_SHARE)
 
+    @property
+    def shares(self) -> list[float]:
+        goal = self.goal
+        return [*(share for share in _SHARES if share <= _BELOW_GOAL * goal.share), goal.share] if goal else _SHARES
+
 
 @dataclass(frozen=True)
 class Promise:
     threshold: float | None  # the least confidence that is accepted; None if nothing can be promised
-    more_labels: int | None = None  # then: about how many more the audit needs, or None if more would not help
+    more_labels: int | None = 0  # to reach what is wanted, about; None if more would probably not help
+    is_refuted: bool = False  # whether the audit shows that it cannot be reached
+    floor: float = 0.0  # the least confidence of what is wanted
 
 
-def promise(population: np.ndarray, confidence: np.ndarray, is_right: np.ndarray, design: Design) -> Promise:
-    """`population` has the confidence of every label. The other two are for a uniform sample, in the order drawn.
+@dataclass(frozen=True)
+class _Candidate:
+    share: float
+    threshold: float
+    size: int
+    errors: np.ndarray  # the running count along its audited nodes, up to the first that is waiting
+    audited: int  # of its nodes, also beyond that one
 
-    Where classes have levels, those two have a row for each level from the top down, and `population` is for the top.
-    A node is then judged at the deepest level whose confidence reaches the threshold.
+
+def usual_size(precision: float) -> int:
+    """Of an audit that is labelled in batches."""
+    return round(2 * _FEWEST_ERRORS / (1 - precision))
+
+
+def promise(
+    population: np.ndarray,
+    confidence: np.ndarray,
+    is_right: np.ndarray,
+    design: Design,
+    is_waiting: np.ndarray | None = None,
+    wanted: float = 0.0,
+) -> Promise:
+    """`population` has the confidence of every label. The others are for a uniform sample, in the order drawn.
+
+    A node that `is_waiting` for its label ends the sample of every candidate that holds it. `wanted` is a share of the
+    population. Where classes have levels, `confidence` and `is_right` have a row for each level from the top down, and
+    `population` is for the top. A node is then judged at the deepest level whose confidence reaches the threshold.
     """
     if not len(population):
         return Promise(None)
-    thresholds = np.quantile(population, 1 - np.array(_PERCENTS) / 100, method="lower")
-    sizes = np.array([(population >= threshold).sum() for threshold in thresholds])
     confidence, is_right = np.atleast_2d(confidence, is_right)
-    audited = confidence.shape[1]
-    levels = [deepest_level(confidence, threshold) for threshold in thresholds]
-    errors = [np.cumsum(~is_right[level, np.arange(audited)][level >= 0]) for level in levels]
-    passed = _largest_passed(errors, sizes, design)
-    if passed is not None:
-        return Promise(float(thresholds[passed]))
-    return Promise(None, _more_labels(errors, sizes, audited, design))
+    places = np.arange(confidence.shape[1])
+    waits = np.zeros(len(places), bool) if is_waiting is None else is_waiting
+
+    def candidate(share: float, threshold: float) -> _Candidate:
+        level = deepest_level(confidence, threshold)
+        counts = (level >= 0) & ~np.logical_or.accumulate(waits & (level >= 0))
+        size, audited = int((population >= threshold).sum()), int((~waits & (level >= 0)).sum())
+        return _Candidate(share, threshold, size, np.cumsum(~is_right[level, places][counts]), audited)
+
+    thresholds = np.quantile(population, 1 - np.array(design.shares), method="lower").tolist()
+    candidates = list(map(candidate, design.shares, thresholds))
+    tests = _Tests(design, len(population), candidates[-1].audited)
+    passed = tests.largest_passed(candidates)
+    threshold = None if passed is None else passed.threshold
+    target = next((each for each in candidates if each.share >= wanted), None)
+    if target is None:
+        return Promise(threshold, None, True)
+    if passed and passed.threshold <= target.threshold:
+        return Promise(threshold, floor=target.threshold)
+    more = tests.more_labels(candidates, target, int((~waits).sum()))
+    return Promise(threshold, more, tests.refutes(target, more is None), target.threshold)
 
 
 def deepest_level(confidence: np.ndarray, threshold: float) -> np.ndarray:
@@ -70,60 +126,95 @@ def deepest_level(confidence: np.ndarray, threshold: float) -> np.ndarray:
     return np.asarray((confidence >= threshold).sum(0) - 1)
 
 
-def _largest_passed(errors: list[np.ndarray], sizes: np.ndarray, design: Design) -> int | None:
-    """For each candidate, `errors` has the running count along its audited nodes, and `sizes` its number of labels."""
-    planned = max(design.planned, _FEWEST_ERRORS / (1 - design.precision))
-    largest = None
-    risk = 0.0
-    for at, (percent, counts, size) in enumerate(zip(_PERCENTS, errors, sizes.tolist(), strict=True)):
-        risk += design.risk * _STARTS.get(percent, 0)
-        if not risk:
-            continue
+@dataclass(frozen=True)
+class _Tests:
+    design: Design
+    labels: int  # in the population
+    audited: int  # in the last candidate
+
+    def largest_passed(self, candidates: list[_Candidate]) -> _Candidate | None:
+        largest = None
+        risk = given = 0.0
+        for candidate in candidates:
+            is_last = candidate is candidates[-1]
+            due = sum(part for start, part in _STARTS.items() if start <= candidate.share or is_last)
+            risk, given = risk + self.design.risk * (due - given), due
+            goal = self.design.goal if is_last else None
+            if risk and (self._wins(candidate, goal, risk) if goal else self._passes(candidate, risk)):
+                largest = candidate
+            else:
+                risk = 0.0
+        return largest
+
+    def _passes(self, candidate: _Candidate, risk: float) -> bool:
+        design, counts, size = self.design, candidate.errors, candidate.size
+        usual = usual_size(design.precision)
+        planned = design.planned if 2 * design.planned >= usual else usual
         allowed = (1 - design.precision) * size / (size + design.removed)
-        bounds = _boundary(risk, allowed, planned * size / sizes[-1], 2 ** len(counts).bit_length())
-        if (counts < bounds[: len(counts)]).any():
-            largest = at
-        else:
-            risk = 0.0
-    return largest
+        bounds = _boundary(risk, allowed, planned * size / self.labels, 2 ** len(counts).bit_length())
+        return bool((counts < bounds[: len(counts)]).any())
+
+    def _wins(self, candidate: _Candidate, goal: Goal, risk: float) -> bool:
+        """A bet against so many errors that too many would be left. It wins even more against any larger number."""
+        counts = candidate.errors
+        mistakes = np.diff(counts, prepend=0)
+        too_many = self._allowed_errors(candidate, goal) + 1 + counts.max(initial=0)
+        left = candidate.size + self.design.removed + goal.reviewed - np.arange(len(counts))
+        rates = np.minimum((too_many - counts + mistakes) / np.maximum(left, 1), 1)
+        stakes, weights = np.array(list(_BETS.items())).T[:, :, None]
+        wealth = np.cumsum(np.log1p(-stakes * mistakes) - np.log1p(-stakes * rates), 1)
+        return bool(len(counts) and logsumexp(wealth, 0, weights).max() >= -math.log(risk))
+
+    def _allowed_errors(self, candidate: _Candidate, goal: Goal) -> int:
+        return math.floor((1 - self.design.precision) * (candidate.size - self.audited + goal.certain))
+
+    def refutes(self, target: _Candidate, is_hopeless: bool) -> bool:
+        goal, seen, found = self.design.goal, len(target.errors), int(target.errors.max(initial=0))
+        allowed = 1 - self.design.precision
+        if goal and target.share == goal.share:
+            allowed = min(1, (self._allowed_errors(target, goal) + found) / target.size)
+        is_beyond_chance = found and bdtrc(found - 1, seen, allowed) <= _REFUTED
+        return bool(is_beyond_chance or (is_hopeless and seen * (1 - self.design.precision) >= _MOST_ERRORS))
+
+    def more_labels(self, candidates: list[_Candidate], target: _Candidate, audited: int) -> int | None:
+        """If errors keep coming at the same rate. A small audit's rates are drawn towards half of what is allowed."""
+        allowed = 1 - self.design.precision
+        if not audited:
+            return min(LARGEST_AUDIT, max(USUAL_AUDIT, usual_size(self.design.precision)))
+        rates = [(each.errors.max(initial=0) + 0.5) / (len(each.errors) + 1 / allowed) for each in candidates]
+
+        def grown(each: _Candidate, rate: float, more: int) -> _Candidate:
+            count = each.audited - len(each.errors) + more * each.size // self.labels
+            expected = each.errors.max(initial=0) + np.round(rate * np.arange(count))
+            return _Candidate(each.share, each.threshold, each.size, np.append(each.errors, expected), each.audited)
+
+        more = 0
+        while audited + more < LARGEST_AUDIT and (self.design.goal or min(rates) < allowed):
+            more += math.ceil((audited + more) / 10)
+            passed = self.largest_passed([grown(*pair, more) for pair in zip(candidates, rates, strict=True)])
+            if passed and passed.threshold <= target.threshold:
+                return more
+        return None
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=512)
 def _boundary(risk: float, allowed: float, planned: float, length: int) -> np.ndarray:
     """The test passes once the errors are fewer than this bound, after 1, 2, 3 and more nodes.
 
     If errors come at the `allowed` rate or faster, the chance that this ever happens is at most `risk`.
     """
     bounds = np.zeros(length, int)
+    most = math.ceil(allowed * length) + 1  # No bound is higher.
     not_passed = np.ones(1)  # the chance of each count of errors
     spent = 0.0
     for at in range(length):
-        not_passed = np.convolve(not_passed, [1 - allowed, allowed])
+        not_passed = np.convolve(not_passed, [1 - allowed, allowed])[:most]
         progress = (at + 1) / planned
         share = _PLANNED_SHARE * progress**3 if progress <= 1 else 1 - (1 - _PLANNED_SHARE) / progress
         bounds[at] = np.searchsorted(not_passed.cumsum(), risk * share - spent, "right")
         spent += not_passed[: bounds[at]].sum()
         not_passed[: bounds[at]] = 0
     return bounds
-
-
-def _more_labels(errors: list[np.ndarray], sizes: np.ndarray, audited: int, design: Design) -> int | None:
-    """If errors keep coming at the same rate. A small audit's rates are drawn towards half of what is allowed."""
-    allowed = 1 - design.precision
-    if not audited:
-        return min(LARGEST_AUDIT, max(USUAL_AUDIT, round(2 * _FEWEST_ERRORS / allowed)))
-    so_far = [counts.max(initial=0) for counts in errors]
-    rates = [(seen + 0.5) / (len(counts) + 1 / allowed) for seen, counts in zip(so_far, errors, strict=True)]
-    more = 0
-    while audited + more < LARGEST_AUDIT and min(rates) < allowed:
-        more += math.ceil((audited + more) / 10)
-        expected = [
-            np.append(counts, seen + np.round(rate * np.arange(more * size // sizes[-1])))
-            for counts, seen, rate, size in zip(errors, so_far, rates, sizes, strict=True)
-        ]
-        if _largest_passed(expected, sizes, design) is not None:
-            return more
-    return None
 
 
 def weak_classes(predicted: np.ndarray, is_right: np.ndarray, precision: float) -> list[tuple[int, int, int]]:

@@ -32,24 +32,29 @@ def resolve(
 ) -> dict[str, Any]:
     """The nodes' predictions but for their ids, from a student's `probabilities` and the annotations that stand.
 
-    A person's label is certain. Otherwise the answers count beside the student, each as far as its teacher is
-    believed. With no student, the last answer decides.
+    A person's label stands, and is certain unless it comes with probabilities. Otherwise the answers count beside the
+    student, each as far as its teacher is believed. With no student, the last answer decides.
     """
     said = annotations.filter(IS_MODEL)
     answers = aligned(said.filter(HAS_LABEL), nodes)
-    labels = space.numbers(aligned(annotations.filter(~IS_MODEL), nodes)["label"])
+    people = aligned(annotations.filter(~IS_MODEL), nodes)
+    labels = space.numbers(people["label"])
+    by_person = labels != NO_ANSWER
+    is_doubted = np.asarray(people["probabilities"].is_valid(), bool)
     if probabilities is None:
         probabilities = space.matrix(answers)
     elif teachers:
         probabilities = with_answers(space, nodes, probabilities, said, teachers)
+    if is_doubted.any():
+        probabilities = np.where(is_doubted[:, None], space.matrix(people), probabilities)
     if recalibration:
         probabilities = recalibration(probabilities)
-    by_person = labels != NO_ANSWER
+    probabilities = np.where((by_person & ~is_doubted)[:, None], space.one_hot(labels), probabilities)
     failed = ~(by_person | probabilities.any(1))
     is_answered = np.asarray(answers["label"].is_valid())
     by_teacher = space.numbers(answers["label"]) == likeliest(probabilities)  # or both are missing
     stop_reasons: list[Any] = [BY_PERSON, "failed", np.asarray(answers["stop_reason"])]
-    return answer_columns(space, np.where(by_person[:, None], space.one_hot(labels), probabilities)) | {
+    return answer_columns(space, probabilities) | {
         "source": np.select([by_person, by_teacher], [PERSON, "llm"], SPREAD),
         "status": np.where(failed, "failed", "ok"),
         "error": aligned(said, nodes)["error"],

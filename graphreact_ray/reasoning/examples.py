@@ -23,10 +23,10 @@ class Examples:
 
     @classmethod
     def of(cls, people: People, count: int | None, chats: bool, context: int) -> "Examples":
-        """The shared ones take the classes in turn. An audit's labels are not among those that teach."""
+        """The shared ones take the classes in turn. An audit's labels are never shown, nor disputed ones."""
         if count is None:
             count = min(_FOR_CHAT if chats else _WITHOUT_CACHE, context // _CONTEXT_EACH)
-        teaching = people.teaching if count else {}
+        teaching = {node: label for node, label in people.teaching.items() if count and node not in people.conflicts}
         nodes = np.random.default_rng(0).permutation(list(teaching)).tolist()
         labels = {node: people.space.classes[teaching[node]] for node in nodes}
         by_class = defaultdict(list)

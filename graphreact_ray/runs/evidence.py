@@ -17,8 +17,10 @@ from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_version
-from graphreact_ray.labels.annotations import CHECKED, KNOWN, PERSON, annotation_schema, by_teacher, tabulate
+from graphreact_ray.labels.annotations import AUDIT, CHECKED, KNOWN, annotation_schema, by_teacher, tabulate
+from graphreact_ray.labels.audit import Draw
 from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace, as_lists, reordered
+from graphreact_ray.runs.kept_audit import kept_audit
 from graphreact_ray.runs.setting_tables import digest_of_labels, read_answers, read_descriptions, read_known
 from graphreact_ray.runs.store import ANNOTATIONS
 from graphreact_ray.runs.stored_run import Run
@@ -29,10 +31,11 @@ from graphreact_ray.tables.rows import listed
 @dataclass(frozen=True, eq=False)
 class Evidence:
     descriptions: dict[str, str]  # by class name
-    labels: pa.Table  # people's annotations, one a node, in node order
+    labels: pa.Table  # people's annotations, in node order
     answers: pa.Table  # models', one a node from each
     warnings: list[str]
     names_teachers: bool = True  # whether the answers came with a `by`
+    draw: Draw | None = None  # an earlier run's audit, if it can go on
 
     def digests(self, space: LabelSpace) -> dict[str, str | None]:
         """For comparing with a run that is being resumed."""
@@ -44,19 +47,21 @@ class Evidence:
         }
 
 
-def read_evidence(graph: Graph, space: LabelSpace, config: Config) -> Evidence:
+def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.ndarray) -> Evidence:
     warnings: list[str] = []
+    draw = None
     descriptions = read_descriptions(config, space)
     if earlier := _earlier_run(config.evidence.labels, space):
         earlier.check_finished("its labels may be incomplete")
-        labels = Carrier(earlier, graph, space, warnings).labels()
+        carrier = Carrier(earlier, graph, space, warnings)
+        labels, draw = carrier.labels(), carrier.draw(nodes)
     else:
         labels = read_known(config, graph, space)
     if earlier := _earlier_run(config.evidence.answers, space):
         answers, is_named = Carrier(earlier, graph, space, warnings).answers(), True
     else:
         answers, is_named = read_answers(config, graph, space)
-    evidence = Evidence(descriptions, labels, answers, warnings, is_named)
+    evidence = Evidence(descriptions, labels, answers, warnings, is_named, draw)
     warnings += [
         f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
         for setting, table in config.evidence
@@ -94,9 +99,20 @@ class Carrier:
         return tabulate(rows.schema, rows, probabilities=as_lists(probabilities), stop_reason="completed")
 
     def labels(self) -> pa.Table:
+        """Those that count, so a conflict stays one. A label that the audit overruled comes too, as it was judged."""
         people = self.run.store.people()
-        purposes = np.where(np.isin(people.standing["node_index"], list(people.checked)), CHECKED, KNOWN)
-        rows = tabulate(people.rows.schema, people.standing, kind=PERSON, purpose=purposes, audit=None)
+        seed = people.audit and people.audit.seed
+        purposes: dict[int, str] = {}  # by place
+        for node, votes in people.votes.items():
+            judged = people.unaudited.get(node, []) if people.audit and node in people.audit.given else []
+            purposes |= {vote.place: KNOWN for vote in judged}
+            is_known = node not in people.checked and node not in people.conflicts
+            for vote in votes:
+                is_audit = vote.audit is not None and vote.audit == seed
+                purposes[vote.place] = AUDIT if is_audit else KNOWN if is_known else CHECKED
+        rows = people.rows.take(pa.array(purposes, pa.int64()))
+        seeds = [seed if purpose == AUDIT else None for purpose in purposes.values()]
+        rows = tabulate(rows.schema, rows, purpose=list(purposes.values()), audit=seeds, round=None, settles=None)
         rows, changed = self._holding(rows, "people's labels")
         if changed:
             self.warnings.append(
@@ -104,6 +120,11 @@ class Carrier:
                 "Where one still holds, give it to `learn` again."
             )
         return rows
+
+    def draw(self, nodes: np.ndarray) -> Draw | None:
+        """Its audit, for a run that selects these nodes."""
+        old = self.old or earlier_graph(self.run, self.graph)
+        return kept_audit(self.run, old, self.graph, self.space, nodes) if old else None
 
     def _holding(self, rows: pa.Table, what: str) -> tuple[pa.Table, list[object]]:
         """The rows with the graph's own ids and numbers, and the ids of those whose text has changed."""
@@ -120,7 +141,7 @@ class Carrier:
         holds = np.ones(len(rows), bool) if seen is None else seen == digests
         schema = annotation_schema(self.graph.id_type)
         rows = tabulate(schema, rows, node_id=self.graph.ids(nodes), node_index=nodes, digest=digests)
-        return rows.filter(holds), rows["node_id"].filter(~holds).to_pylist()
+        return rows.filter(holds), rows["node_id"].filter(~holds).unique().to_pylist()
 
     def _texts_seen(self, rows: pa.Table, what: str) -> np.ndarray | None:
         if not rows["digest"].null_count:

@@ -43,7 +43,8 @@ class Plan:
     def with_seed(self, seed: int) -> "Plan":
         select = self.config.select.replace(seed=seed)
         nodes = select_nodes(self.graph, select, self.listed)
-        return replace(self, config=self.config.replace(select=select), nodes=nodes)
+        evidence = replace(self.evidence, draw=None)  # It was drawn from other nodes.
+        return replace(self, config=self.config.replace(select=select), nodes=nodes, evidence=evidence)
 
 
 def select_nodes(graph: Graph, select: SelectConfig, listed: np.ndarray | None = None) -> np.ndarray:

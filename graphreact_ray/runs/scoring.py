@@ -60,7 +60,8 @@ def write_metrics(
 ) -> None:
     """This finishes a run. The token counts include calibration, whose share is also given."""
     rows = store.decisions(workers)
-    audit = store.audit(store.people())
+    people = store.people()
+    audit = store.audit(people)
     predicted = rows["label"]
     labels = graph.true_labels()
     truth = np.where(rows["by_person"], UNLABELLED, labels[rows["node"]])
@@ -77,7 +78,7 @@ def write_metrics(
         "calibration": calibration,
         "audit": audit.summary(),
         **of_strategy,
-        "warnings": [*own_warnings, *audit.warnings(), *store.manifest.changes, *warnings],
+        "warnings": [*own_warnings, *audit.warnings(), *people.warnings(), *store.manifest.changes, *warnings],
     }
     if levels := score_levels(store, labels, audit):
         metrics["levels"] = levels

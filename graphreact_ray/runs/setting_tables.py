@@ -20,7 +20,7 @@ from graphreact_ray.tables.spreadsheet import number_in
 _MOST_TEACHERS = 50
 _WANTED = {
     "evidence.descriptions": Wanted(EVIDENCE_COLUMNS["descriptions"]),
-    "evidence.labels": Wanted(EVIDENCE_COLUMNS["labels"]),
+    "evidence.labels": Wanted(EVIDENCE_COLUMNS["labels"], ("by",)),
     "evidence.answers": Wanted(EVIDENCE_COLUMNS["answers"], ("confidence", "by")),
     "select.ids": Wanted(("id",)),
 }
@@ -37,7 +37,8 @@ def read_descriptions(config: Config, space: LabelSpace) -> dict[str, str]:
 def read_known(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
     """`evidence.labels`, as annotations."""
     found = _by_node(config, "evidence.labels", graph, list(space.number_of))
-    columns = {"label": [name for name, _ in found.values()], "by": _giver(config, "evidence.labels")}
+    giver = _giver(config, "evidence.labels")
+    columns = {"label": [name for name, _ in found.values()], "by": [name or giver for _, name in found]}
     return annotate(graph, space, [node for node, _ in found], **columns, confidence=1.0, kind=PERSON, purpose=KNOWN)
 
 
@@ -108,13 +109,13 @@ def _by_node(config: Config, key: str, graph: Graph, names: list[str]) -> dict[t
         givers = rows.table["by"].to_pylist() if "by" in rows.table.column_names else [""] * len(nodes)
         for at, (node, by, name) in enumerate(zip(nodes, givers, _class_names(rows, names), strict=True)):
             teachers.add(by := by.strip())
-            if len(teachers) > _MOST_TEACHERS:
+            if len(teachers) > _MOST_TEACHERS and key == "evidence.answers":
                 raise InputError(f"{rows.place(at)}: `by` names over {_MOST_TEACHERS} teachers. Give some one name.")
             if found.setdefault((node, by), (name, _confidence(rows, at)))[0] != name:
                 typed = quoted(rows.table["id"][at])
-                several = ", or name each row's teacher in a column `by`" * (key == "evidence.answers")
                 raise InputError(
-                    f"{rows.place(at)}: {typed} already has another label. Keep one row for each node{several}."
+                    f"{rows.place(at)}: {typed} already has another label. Keep one row for each node, or say who gave "
+                    "each in a column `by`."
                 )
     return dict(sorted(found.items()))
 

@@ -109,6 +109,8 @@ def record_inputs(store: Store, graph: Graph, config: Config, evidence: Evidence
     add_user(graph, store.folder)
     store.folder.write_text(CONFIG, dump_config(config))
     store.folder.write_json(DESCRIPTIONS, evidence.descriptions)
+    if evidence.draw and not store.people().draws:
+        store.write_draw(evidence.draw)
     store.write_people(store.people().with_evidence(evidence.labels))
 
 

@@ -60,7 +60,6 @@ _LEDGER = "ledger.json"
 
 _DECISION = np.dtype([("node", "i4"), ("label", "i2"), ("by_person", "?"), ("failed", "?")])
 _DRAFT = "learning"
-_OFFERED = f"{REVIEWS}/offered.npy"
 
 
 def spent_tokens(cost: Mapping[str, Any]) -> Any:
@@ -322,7 +321,7 @@ class Store:
     def audit(self, people: People) -> Audit:
         space = people.space
         if not (people.audit and self.current.exists(AUDITED)):
-            return Audit.of(space, {}, space.one_hot([]))
+            return Audit.empty(space)
         answers = people.answers(people.audit)
         return Audit.of(space, answers, space.matrix(aligned(self.audited(people.audit), list(answers))))
 
@@ -332,13 +331,6 @@ class Store:
 
     def write_audit(self, audit: Audit) -> None:
         self.current.write_table(AUDITED, pa.table(vars(audit) | {"probabilities": as_lists(audit.probabilities)}))
-
-    def offered(self) -> np.ndarray:
-        """The nodes that have been offered for review."""
-        return self.folder.load_array(_OFFERED) if self.folder.exists(_OFFERED) else np.zeros(0, np.int64)
-
-    def record_offer(self, nodes: np.ndarray) -> None:
-        self.folder.write_array(_OFFERED, np.union1d(self.offered(), nodes))
 
     @contextmanager
     def timed(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Which nodes a person is asked to label: those that would teach most, or for an audit a uniform sample.
+"""Which nodes a person is asked to label: those that would teach most, or those whose labels look wrong.
 
 Under a Gaussian process on the student's errors, the variance that a label would remove is known before the label is.
 Nodes are taken one by one for the variance that they remove from the uncertain nodes (Cohn et al., 1996).
@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from graphreact_ray.labels.audit import UNANSWERED, Draw
+from graphreact_ray.labels.annotations import CANNOT_JUDGE
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.runs.store import PREDICTIONS, Store
@@ -24,7 +24,8 @@ _TWIN_COSINE = 0.85  # between two texts' centred vectors; above it a reviewer w
 _LEAST_DOUBT = 1e-3  # so that a run which is sure of every node still has an order
 _BLOCK = 1000  # seen nodes that are compared with the pool at once
 _SETTLING = 0.3  # of a review, for nodes that show whether a teacher or the student is right
-_AUDIT_STREAM = 2
+_CONFIRMED_COSINE = 0.9  # from which a near-twin is shown beside a node, to be confirmed with it
+_MOST_TWINS = 8
 
 
 class Seen(Protocol):
@@ -37,10 +38,10 @@ class Seen(Protocol):
 
 def for_review(
     store: Store, people: People, read: Callable[[np.ndarray], Seen], count: int, seed: int, contested: np.ndarray
-) -> np.ndarray:
-    """`read` gives what the student sees of nodes. A fair sample of the `contested` ones comes first.
+) -> dict[int, list[int]]:
+    """The nodes in order, each with its near-twins. A fair sample of the `contested` ones comes first.
 
-    Those that were skipped come back only when the others run out.
+    `read` gives what the student sees of nodes. Those that were skipped come back only when the others run out.
     """
     nodes = store.selected()
     free = np.setdiff1d(nodes, [*people.labels, *(node for draw in people.draws.values() for node in draw.nodes)])
@@ -54,8 +55,32 @@ def for_review(
     settling = np.intersect1d(contested, free[~was_skipped])
     settling = np.random.default_rng([seed, _REVIEW_STREAM]).permutation(settling)[: math.ceil(_SETTLING * count)]
     is_open = ~np.isin(pool, settling)
-    chosen = most_informative(read(pool[is_open]), probabilities[is_open], read(np.union1d(seen, settling)), count)
-    return np.concatenate([settling, pool[is_open][chosen], free[was_skipped]])[:count]
+    pool, candidates = pool[is_open], read(pool[is_open])
+    best = most_informative(candidates, probabilities[is_open], read(np.union1d(seen, settling)), count)
+    chosen = np.concatenate([settling, pool[best], free[was_skipped]])[:count]
+    texts = candidates.own_directions
+    is_free = ~np.isin(pool, chosen)
+    found = {}
+    for node, text in zip(chosen.tolist(), read(chosen).own_directions, strict=True):
+        cosines = np.where(is_free, texts @ text, 0)
+        close = np.flatnonzero(cosines > _CONFIRMED_COSINE)
+        close = close[np.argsort(-cosines[close])][:_MOST_TWINS]
+        found[node], is_free[close] = pool[close].tolist(), False
+    return found
+
+
+def suspects_first(people: People, by_doubt: np.ndarray, selected: np.ndarray) -> np.ndarray:
+    """Conflicts, and then the nodes `by_doubt`. What nobody could judge comes last.
+
+    A label that has had a second look is left out, and so are an audit's nodes.
+    """
+    drawn = {node for draw in people.draws.values() for node in draw.nodes}
+    confirmed = {node for node, votes in people.votes.items() if any(vote.settles for vote in votes)}
+    doubted = by_doubt[~np.isin(by_doubt, list(drawn.union(confirmed, people.conflicts)))]
+    order = np.append(list(people.conflicts), doubted).astype(np.int64)
+    order = order[np.isin(order, selected)]
+    unclear = [row.node_index for row in people.log if row.status == CANNOT_JUDGE and row.settles]
+    return np.asarray(order[np.argsort(np.isin(order, unclear), kind="stable")])
 
 
 def most_informative(pool: Seen, probabilities: np.ndarray, seen: Seen, count: int) -> np.ndarray:
@@ -106,26 +131,3 @@ class _Process:
         self._reach += shares**2 * self._reach[at] - 2 * shares * overlap
         self._variances -= shares**2 * total
         self._covariance -= np.outer(solved, solved / total)
-
-
-def for_audit(store: Store, people: People, count: int, seed: int | None = None) -> tuple[Draw, np.ndarray]:
-    """An audit, grown until `count` of its nodes lack an answer, and those nodes. By default it is the last one."""
-    if seed is None:
-        seed = people.audit.seed if people.audit else store.manifest.identity["select.seed"]
-    if seed in people.audits:
-        draw = people.draws[seed]
-    else:
-        given = {node: label for node, label in people.labels.items() if node not in people.checked}
-        drawn = people.draws[seed].nodes if seed in people.draws else []
-        begun = [node for node in drawn if node not in people.checked]
-        draw = Draw(seed=seed, planned=count, outside=sorted(people.checked), given=given, nodes=begun)
-    answers = people.answers(draw)
-
-    def awaited(draw: Draw) -> list[int]:
-        return [node for node in people.sample(draw) if answers.get(node, UNANSWERED) == UNANSWERED]
-
-    graph = int(store.manifest.identity["graph"], 16)
-    order = np.random.default_rng([seed, _AUDIT_STREAM, graph]).permutation(store.selected())
-    more = order[~np.isin(order, [*draw.nodes, *draw.outside, *people.checked, *people.changed_since(draw)])]
-    draw = draw.model_copy(update={"nodes": draw.nodes + more[: max(0, count - len(awaited(draw)))].tolist()})
-    return draw, np.array(awaited(draw)[:count], np.int64)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from graphreact_ray.labels.annotations import said_by
+from graphreact_ray.labels.annotations import AUDIT, said_by
 from graphreact_ray.runs.store import METRICS, Store
 from graphreact_ray.strategies.labelling import label_all
 from graphreact_ray.students.learning import Learner, read_memory
@@ -20,7 +20,8 @@ def label(learner: Learner, out: Store) -> dict[str, Any]:
     learner = replace(learner, start=Fitted.load(folder))
     label_all(learner, learner.in_task(Learner.adapt, read_memory(folder)), out)
     facts = learner.store.folder.read_json(METRICS)["predicted"]
-    return {"predicted": facts | {"warnings": []} if learner.people.audit else facts}
+    is_audited = any(row.purpose == AUDIT and row.round for row in learner.people.log)
+    return {"predicted": facts | {"warnings": []} if is_audited else facts}
 
 
 def predict(learner: Learner, memory: pa.Table, answers: pa.Table) -> None:

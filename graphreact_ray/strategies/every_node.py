@@ -21,7 +21,7 @@ _ANSWERS_IMITATED = 20_000  # More teach a linear student nothing.
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
-    nodes = asking.unasked(np.setdiff1d(plan.nodes, list(learner.people.labels)), plan.config.run.retry_failed)
+    nodes = asking.unasked(np.setdiff1d(plan.nodes, list(learner.people.unaudited)), plan.config.run.retry_failed)
     if len(nodes):
         teacher = trajectories(session, plan, learner, "Labelling", len(nodes))
         teacher = replace(teacher, job=replace(teacher.job, predicts=True))
@@ -43,5 +43,5 @@ def fit(learner: Learner) -> tuple[Fitted, pa.Table]:
 
 def label(learner: Learner, out: Store) -> dict[str, Any]:
     """The answers stand until a review teaches something. An audit alone changes only confidence."""
-    label_all(learner, fit(learner) if learner.people.taught else None, out)
+    label_all(learner, fit(learner) if learner.people.has_taught else None, out)
     return {}

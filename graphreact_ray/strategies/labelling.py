@@ -9,6 +9,7 @@ import pyarrow as pa
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import IS_MODEL, aligned, among, tabulate
 from graphreact_ray.labels.audit import Audit, Draw, Recalibration
+from graphreact_ray.labels.people import Verdict, doubtful
 from graphreact_ray.labels.resolve import resolve
 from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, as_matrix
 from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts, Store
@@ -71,8 +72,10 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
     features = learner.features.here() if fitted else None
     labeller = _Labeller(GraphReader(learner.compute.graph), learner.space, parts, fitted, features)
     recalibration = fitted.manifest.recalibration if fitted else Recalibration()
+    verdicts = learner.verdicts if fitted else {}
     if people.audit:
-        recalibration, audit = _judge(replace(labeller, features=features and learner.features), learner, people.audit)
+        judge = replace(labeller, features=features and learner.features)
+        recalibration, audit = _judge(judge, learner, people.audit, verdicts)
         out.write_audit(audit)
     labeller = replace(labeller, recalibration=recalibration)
     if fitted:
@@ -86,7 +89,8 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
     members = parts.split(learner.nodes, learner.nodes)
     by_task = parts.in_groups(list(members), learner.compute.workers)
     groups = ({number: members[number] for number in numbers} for numbers in by_task)
-    calls = ((labeller, group, people.standing.filter(among(np.concatenate([*group.values()])))) for group in groups)
+    shipped = people.shipped(verdicts)
+    calls = ((labeller, group, shipped.filter(among(np.concatenate([*group.values()])))) for group in groups)
     with Progress("Predicting", len(learner.nodes)) as progress:
         for count in learner.compute.workers.map(_Labeller.commit, calls):
             progress.update(progress.done + count)
@@ -104,7 +108,9 @@ def by_doubt(learner: Learner, fitted: Fitted, nodes: np.ndarray, answers: pa.Ta
     return nodes[np.argsort(found[order][np.searchsorted(scored[order], nodes)], kind="stable")]
 
 
-def _judge(labeller: _Labeller, learner: Learner, draw: Draw) -> tuple[Recalibration, Audit]:
+def _judge(
+    labeller: _Labeller, learner: Learner, draw: Draw, verdicts: dict[int, Verdict]
+) -> tuple[Recalibration, Audit]:
     """A node that had a given label at the draw is judged by that label."""
     space = labeller.space
     answers = learner.people.answers(draw)
@@ -112,8 +118,11 @@ def _judge(labeller: _Labeller, learner: Learner, draw: Draw) -> tuple[Recalibra
     rows = labeller.predict(nodes, labeller.parts.all_of(ANNOTATIONS, nodes, learner.nodes))
     own = Audit.of(space, answers, as_matrix(rows["probabilities"], len(space)))
     is_given = np.isin(nodes, list(draw.given))
-    judged = (own.predicted != NO_ANSWER) & ~is_given
+    judged = (own.predicted != NO_ANSWER) & ~is_given & ~own.is_waiting
     recalibration = Recalibration.fit(own.confidence[judged], own.is_right[judged])
     probabilities = recalibration(own.probabilities)
     probabilities[is_given] = space.one_hot(draw.given[node] for node in nodes[is_given].tolist())
+    doubted = {node: verdict for node, verdict in verdicts.items() if draw.given.get(node) == verdict.label}
+    is_doubted = np.isin(nodes, list(doubted))
+    probabilities[is_doubted] = recalibration(doubtful(space, (doubted[node] for node in nodes[is_doubted].tolist())))
     return recalibration, Audit.of(space, answers, probabilities)

@@ -90,6 +90,18 @@ class WeighingConstants(_Constants):
     umbrella_odds: float = -1.8  # that the teacher is right about a disputed class, before any person's label
 
 
+class DoubtConstants(_Constants):
+    """For judging people's labels."""
+
+    fewest: int = 30  # Fewer labels cannot show each other to be wrong.
+    most_fitted: int = 5000  # nodes on which the witnesses' weights and the error rates are estimated
+    floor: float = 0.02  # added to a regression's estimate of a probability, which is unsure near 0
+    usual_errors: float = 0.05  # the rate that is assumed, with the strength of `usual_labels`
+    usual_labels: float = 20.0
+    rates: tuple[float, float] = (0.03, 0.5)  # Under these a reviewer is clean, and over them they sent corrections.
+    certain: float = 0.9  # A label that is this likely to be right is shipped as certain.
+
+
 class NetworkConstants(_Constants):
     fewest: int = 150  # annotations; with fewer it is no better, and too few are held out to tell
     least_trust: float = 0.5
@@ -124,5 +136,6 @@ class CascadeConstants(_Constants):
     smoothing: SmoothingConstants = SmoothingConstants()
     student: StudentConstants = StudentConstants()
     weighing: WeighingConstants = WeighingConstants()
+    doubt: DoubtConstants = DoubtConstants()
     network: NetworkConstants = NetworkConstants()
     other: OtherConstants = OtherConstants()

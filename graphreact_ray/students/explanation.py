@@ -142,7 +142,10 @@ class Explainer:
         answers = self.run.answers(["node_index", "label"]).filter(~among(list(people.labels)))
         rng = np.random.default_rng(0)
         said: list[tuple[int, str, bool]] = []
-        for by_person, rows in ((True, people.standing.filter(among(list(people.teaching)))), (False, answers)):
+        for by_person, rows in (
+            (True, people.shipped().filter(among(people.teaching.keys() - people.conflicts.keys()))),
+            (False, answers),
+        ):
             rows = rows.take(np.sort(rng.permutation(len(rows))[:_ANSWERS_SEARCHED]))
             names = self.run.space.names(self.run.space.numbers(rows["label"])).to_pylist()
             said += zip(rows["node_index"].to_pylist(), names, itertools.repeat(by_person), strict=False)

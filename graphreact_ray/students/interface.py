@@ -50,7 +50,7 @@ class Examples:
     nodes: Features
     probabilities: np.ndarray
     asked: int = 0  # how many of the labels the run chose itself, so that a person did not
-    weights: Any = 1.0  # for each node, up to 1: less for a teacher that is believed less than another
+    weights: Any = 1.0  # for each node, up to 1: less for a doubted label, or a teacher believed less than another
 
     def __post_init__(self) -> None:
         self.weights = np.broadcast_to(np.asarray(self.weights, np.float32), len(self.probabilities))

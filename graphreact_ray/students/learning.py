@@ -1,6 +1,6 @@
 """Fitting a run's student to its annotations, and its memory of them, by which it goes on learning on another graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -13,14 +13,15 @@ from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.keys import DIGEST
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import HAS_LABEL, by_teacher, said_by
+from graphreact_ray.labels.annotations import HAS_LABEL, aligned, by_teacher, latest, said_by
 from graphreact_ray.labels.audit import Recalibration
-from graphreact_ray.labels.people import People
+from graphreact_ray.labels.people import People, Verdict
 from graphreact_ray.labels.space import NO_ANSWER, as_lists, as_matrix, likeliest, reordered
 from graphreact_ray.runs.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.storage import Folder
 from graphreact_ray.students.constants import CascadeConstants
+from graphreact_ray.students.doubt import Doubts, assess, imitation
 from graphreact_ray.students.features import FeatureReader, find_prior, sample_nodes, smoothed_store
 from graphreact_ray.students.interface import Examples, Features, Student, TrainingSet, some_of
 from graphreact_ray.students.linear.student import LinearStudent
@@ -60,7 +61,7 @@ class Learner:
 
     def in_task(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call it with this learner and the arguments. On a large graph that takes the work off the driver."""
-        _ = self.features  # It is found once, here.
+        _ = self.features, self._doubts  # They are found once, here.
         send_with_its_module(type(self.start.student) if self.start else self._kind)
         result, self.summary = self.compute.workers.call(lambda: (function(self, *arguments), self.summary))
         return cast(Result, result)
@@ -139,7 +140,7 @@ class Learner:
         fitted = self.start
         assert fitted
         memory = memory.filter(people_in(memory, self.compute.graph) == NO_NODE)
-        if self.people.taught:
+        if self.people.has_taught:
             labels = self._labels(fitted.manifest.uses_own_answers) + recall(memory, fitted.prior, by_person=True)
             other = None if self.space.other is None else self._classes.index(self.space.classes[self.space.other])
             fitted.student.refit(TrainingSet(recall(memory, fitted.prior, by_person=False), labels, self.sample, other))
@@ -161,6 +162,37 @@ class Learner:
                 found.append(nodes[likeliest(rivals) != self.space.numbers(rows["label"])])
         return np.concatenate(found)
 
+    @property
+    def verdicts(self) -> dict[int, Verdict]:
+        """For people's labels that are not certain."""
+        return self._doubts.verdicts if self._doubts else {}
+
+    def doubts(self, with_teachers: bool) -> Doubts:
+        """Of the labels that teach, of which there must be some."""
+        nodes = np.array(list(self.people.teaching), int)
+        features = self.features.read(nodes)
+        prior = reordered(features.prior, self._classes, self.space.classes).copy()
+        if self.space.other is not None:  # The class names say nothing about it.
+            prior[:, self.space.other] = 1 / len(self.space)
+        witnesses = [prior]
+        if with_teachers and (rows := self.store.parts().whole(ANNOTATIONS, ["node_index", "label"]).filter(HAS_LABEL)):
+            some = latest(rows)
+            some = some.take(some_of(len(some)))
+            answers = self.space.one_hot(self.space.numbers(some["label"]))
+            witnesses.append(imitation(self.features.read(np.asarray(some["node_index"])), answers, features))
+            witnesses.append(self.space.one_hot(self.space.numbers(aligned(rows, nodes)["label"])))
+            witnesses[1:] = [np.maximum(each, 0) + self._constants.doubt.floor for each in witnesses[1:]]
+        return assess(self.people, features, witnesses, self._constants.doubt)
+
+    @cached_property
+    def _doubts(self) -> Doubts | None:
+        """Without the teachers, so that a round of questions does not depend on when its run was resumed."""
+        votes = (self.people.unaudited[node] for node in self.people.teaching)
+        if all(len(each) == 1 and each[0].is_asked for each in votes):
+            return None
+        _ = self.features
+        return cast(Doubts, self.compute.workers.call(self.doubts, False))
+
     def class_shares(self) -> np.ndarray:
         """Of the whole graph, as the built-in student guesses them before any annotation."""
         nothing = Examples(self.sample().take(np.arange(0)), self.space.one_hot([]))
@@ -176,15 +208,17 @@ class Learner:
             answers = self.space.matrix(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
             features = replace(features, answers=reordered(answers, self.space.classes, self._classes))
         asked = len(teaching.keys() & self.people.checked) - len(self.people.skipped)
-        return Examples(features, self._one_hot(teaching), max(0, asked))
+        if not self._doubts:
+            return Examples(features, self._one_hot(teaching.values()), max(0, asked))
+        return Examples(features, self._one_hot(self._doubts.labels), max(0, asked), self._doubts.weights)
 
     def _with_people(self, memory: pa.Table) -> pa.Table:
         labels = self.people.labels
-        people = remember(self.features, np.array(list(labels), int), self._one_hot(labels), by_person=True)
+        people = remember(self.features, np.array(list(labels), int), self._one_hot(labels.values()), by_person=True)
         return pa.concat_tables([memory, people])
 
-    def _one_hot(self, labels: dict[int, int]) -> np.ndarray:
-        return reordered(self.space.one_hot(labels.values()), self.space.classes, self._classes)
+    def _one_hot(self, labels: Iterable[int]) -> np.ndarray:
+        return reordered(self.space.one_hot(labels), self.space.classes, self._classes)
 
 
 def remember(features: FeatureReader, nodes: np.ndarray, probabilities: np.ndarray, by_person: bool) -> pa.Table:

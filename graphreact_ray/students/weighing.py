@@ -14,6 +14,7 @@ from graphreact_ray.labels.reliability import Reliability, Said, mixed, pooled
 from graphreact_ray.labels.space import LabelSpace, likeliest
 from graphreact_ray.students.bias import background_rates, swayed_share
 from graphreact_ray.students.constants import WeighingConstants
+from graphreact_ray.students.doubt import imitation
 from graphreact_ray.students.interface import Examples, Features, some_of
 from graphreact_ray.students.prior import Prior
 from graphreact_ray.students.regression import CentredRidge, normalised
@@ -186,10 +187,7 @@ class Panel:
         """What the teacher would say of the nodes that people have labelled, most of which it was never asked about."""
         if not len(self.labels.nodes):
             return named[:0]
-        ridge = CentredRidge(self.nodes.vectors[answers.places], 1.0)
-        return np.asarray(
-            (self.labels.nodes.vectors - ridge.middle) @ ridge.weights(named - named.mean(0)) + named.mean(0)
-        )
+        return imitation(self.nodes.take(answers.places), named, self.labels.nodes)
 
     def _spared(self, named: np.ndarray, expected: np.ndarray, imitated: np.ndarray) -> np.ndarray:
         """By class: the share of its quarrels with the student that people's labels do not put down to the teacher.

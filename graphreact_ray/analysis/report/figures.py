@@ -10,6 +10,7 @@ from graphreact_ray.analysis.explain import Mention, NodeExplanation
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.scoring import score
 from graphreact_ray.students.explanation import Explainer
@@ -44,14 +45,25 @@ def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
     ]
 
 
-def confusion(rows: np.ndarray, ranked: list[dict[str, Any]]) -> dict[str, Any]:
-    """True classes by row and predicted ones by column. The last column is every other outcome."""
-    from sklearn.metrics import confusion_matrix
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """True classes by row and predicted ones by column. The last of each holds every other outcome."""
 
-    shown = [entry["number"] for entry in ranked[:_MATRIX_CLASSES]]
-    truth, predicted = (np.where(np.isin(classes, shown), classes, -1) for classes in _scored(rows))
-    counts = confusion_matrix(truth, predicted, labels=[*shown, -1])[:-1]
-    return {"classes": ranked[:_MATRIX_CLASSES], "counts": counts.tolist(), "has_other": bool(counts[:, -1].any())}
+    name: str
+    names: list[str]
+    counts: np.ndarray
+    cells: np.ndarray  # each node's place in the flattened counts, or -1
+
+    @classmethod
+    def of(cls, name: str, rows: np.ndarray, classes: list[str]) -> "Confusion":
+        is_scored = rows["truth"] != UNLABELLED
+        shown = by_class(rows[is_scored], classes)[:_MATRIX_CLASSES]
+        places = np.full(len(classes) - NO_CLASS, len(shown))  # Negative numbers reach the end.
+        places[[entry["number"] for entry in shown]] = np.arange(len(shown))
+        width = len(shown) + 1
+        cells = np.where(is_scored, places[rows["truth"]] * width + places[rows["predicted"]], -1)
+        counts = np.bincount(cells[is_scored], minlength=width**2).reshape(width, width)
+        return cls(name, [*(entry["name"] for entry in shown), "another class, or none"], counts, cells)
 
 
 def _scored(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

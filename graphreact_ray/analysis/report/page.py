@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
-from graphreact_ray.analysis.explain import explain_nodes
 from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.report import figures
-from graphreact_ray.analysis.report.figures import candidates, draw
+from graphreact_ray.analysis.report.figures import Confusion, candidates
+from graphreact_ray.analysis.report.sample import has_failed, listed
 from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.labels.agreement import agreement, reviewers
+from graphreact_ray.labels.people import People
+from graphreact_ray.labels.votes import Label
 from graphreact_ray.outputs import Output
 from graphreact_ray.runs.scoring import score, score_levels
 from graphreact_ray.runs.store import CALIBRATION, COSTS, spent_tokens
@@ -22,10 +22,7 @@ from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location, as_list
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_RANDOM = 100
-_FROM_LLM = 50
-_LEAST_CERTAIN = 25
-_FAILED = 10
+_ERRORS = 10
 
 
 def report(runs: Location | Sequence[Location], out: Location, graph: Location | None = None) -> None:
@@ -43,7 +40,8 @@ def report(runs: Location | Sequence[Location], out: Location, graph: Location |
         for first in range(second if len(opened) <= 4 else min(second, 1))
         for comparison in _comparisons(everything[first], everything[second])
     ]
-    output.write_text(render(_TEMPLATES, "report", runs=sections, pairs=pairs))
+    shared_classes = set.intersection(*(set(run.space.classes) for run in opened))
+    output.write_text(render(_TEMPLATES, "report", runs=sections, pairs=pairs, shared_classes=shared_classes))
 
 
 def _comparisons(first: ScoredRun, second: ScoredRun) -> list[Comparison]:
@@ -71,7 +69,11 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     total = {name: calibration[name] + sum(cost[name] for cost in actions.values()) for name in COSTS}
     audit = scored_run.audit.summary()
     metrics = run.metrics if run.is_finished else {}
-    ranked = figures.by_class(rows, classes)
+    judged = {"audit": scored_run.audited, "truth": rows}
+    confusions = [
+        Confusion.of(name, each, classes) for name, each in judged.items() if (each["truth"] != UNLABELLED).any()
+    ]
+    answered = scored_run.audited[scored_run.audited["truth"] != UNLABELLED]
     return {
         "title": title,
         "manifest": run.manifest,
@@ -82,7 +84,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "levels": score_levels(store, scored_run.labels, scored_run.audit),
         "candidates": [] if run.space.other is None else candidates(scored_run),
         "nodes": len(rows),
-        "failed": int(_has_failed(rows).sum()),
+        "failed": int(has_failed(rows).sum()),
         "by_llm": int(rows["by_llm"].sum()),
         "by_person": int(rows["by_person"].sum()),
         "audit": audit,
@@ -92,45 +94,24 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "tokens": spent_tokens(total),
         "actions": actions,
         "calibration": calibration,
-        "classes": ranked,
-        "confusion": figures.confusion(rows, ranked),
+        "classes": figures.by_class(rows, classes),
+        "confusions": confusions,
+        "mistakes": int((answered["truth"] != answered["predicted"]).sum()),
+        "reviewers": reviewers(scored_run.people),
+        "agreement": agreement(scored_run.people),
+        "remarks": _remarks(scored_run.people),
         "bins": figures.by_confidence(rows[~rows["by_person"]]),
         "stop_reasons": scored_run.stop_reasons.most_common(),
-        "errors": scored_run.errors.most_common(_FAILED),
+        "errors": scored_run.errors.most_common(_ERRORS),
         "diagnostics": diagnose(scored_run),
         "has_true_labels": bool(scored_run.graph and scored_run.graph.manifest.labelled),
-        "sample": _sample(scored_run),
+        "sample": listed(scored_run, confusions),
     }
 
 
-def _has_failed(rows: np.ndarray) -> np.ndarray:
-    return np.asarray((rows["predicted"] == NO_ANSWER) & ~rows["by_person"])
-
-
-def _sample(scored_run: ScoredRun) -> list[dict[str, Any]]:
-    """The least certain nodes, some that failed, some that the LLM saw, and some of all."""
-    rows = scored_run.rows
-    graph = scored_run.graph
-    names = dict(enumerate(scored_run.run.space.classes))
-    shuffled = np.random.default_rng(0).permutation(len(rows))
-    by_doubt = np.argsort(rows["confidence"] + 2 * (rows["predicted"] == NO_ANSWER), kind="stable")
-    unsure = by_doubt[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
-    failed = shuffled[_has_failed(rows)[shuffled]][:_FAILED]
-    by_llm = shuffled[rows["by_llm"][shuffled]][:_FROM_LLM]
-    chosen = list(dict.fromkeys(np.concatenate([unsure, failed, by_llm, shuffled[:_RANDOM]]).tolist()))
-    explanations = explain_nodes(scored_run.run, graph, rows[chosen][["part", "node"]].tolist())
-    reader = GraphReader(graph) if graph else None
-    classes = scored_run.likely_classes
-    return [
-        {
-            "explanation": explanation,
-            "record": rows[at],
-            "truth": names.get(rows["truth"][at]),
-            "unsure": at in unsure,
-            "drawing": draw(explanation, reader),
-            "class_of": {
-                n: names.get(classes[n]) for n in (explanation.node, *(m.index for m in explanation.mentions))
-            },
-        }
-        for at, explanation in zip(chosen, explanations, strict=True)
-    ]
+def _remarks(people: People) -> dict[str, list[tuple[object, list[Label]]]]:
+    """Nodes' ids, with what people said."""
+    last = {(row.node_index, row.by): row for row in people.said}.values()
+    found = {"Conflicts": list(people.conflicts.values()), "Notes": [[row] for row in last if row.note]}
+    ids = people.rows["node_id"]
+    return {title: [(ids[said[0].place].as_py(), said) for said in nodes] for title, nodes in found.items()}

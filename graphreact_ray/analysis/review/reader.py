@@ -1,6 +1,8 @@
 """The tables that people fill in: the column `ref` that marks each row, and reading them back, every row checked."""
 
+import datetime
 import os
+import time
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,10 +16,10 @@ import pyarrow.compute as pc
 from graphreact_ray.config.memory_tables import as_columns
 from graphreact_ray.errors import InputError, logger, nearest
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW, among
-from graphreact_ray.labels.people import Label
+from graphreact_ray.labels.annotations import AUDIT, CANNOT_JUDGE, GIVEN, PERSON, REVIEW, SKIPPED, WITHDRAWN, among
 from graphreact_ray.labels.resolve import SPREAD
 from graphreact_ray.labels.space import NO_CLASS_NAME
+from graphreact_ray.labels.votes import Label
 from graphreact_ray.runs.store import PREDICTIONS, Store
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables import spreadsheet
@@ -26,7 +28,9 @@ from graphreact_ray.tables.rows import TEXT, Rows, Wanted, quoted
 
 EXPORT = "export"  # The label is the run's own, unless a person has changed it.
 IN_MEMORY = "the table"  # in place of a file's name
-_WANTED = Wanted(("id", "label"), ("ref", "source", "confidence"))
+UNSURE = "(cannot judge)"
+_NO_LABELS = {UNSURE: CANNOT_JUDGE, "(withdrawn)": WITHDRAWN}
+_WANTED = Wanted(("id", "label"), ("ref", "source", "confidence", "by", "second_label", "note", "answered_at"))
 _SOURCES = (PERSON, "llm", SPREAD)
 _ROUNDING = 1e-5  # of an exported confidence
 
@@ -34,15 +38,15 @@ _ROUNDING = 1e-5  # of an exported confidence
 class Ref(NamedTuple):
     purpose: str | None = None
     id: str | None = None
-    checksum: str | None = None  # of an exported label
+    detail: str | None = None  # a review's round, or the checksum of an exported label
 
 
-def ref_of(purpose: str, node_id: object) -> str:
-    return f"{purpose}:{quote(str(node_id), safe='')}"
+def ref_of(purpose: str, node_id: object, detail: object = None) -> str:
+    return f"{purpose}:{quote(str(node_id), safe='')}" + ("" if detail is None else f":{detail}")
 
 
 def export_ref(node_id: object, label: str | None) -> str:
-    return f"{ref_of(EXPORT, node_id)}:{checksum(label)}"
+    return ref_of(EXPORT, node_id, checksum(label))
 
 
 def checksum(label: str | None) -> str:
@@ -56,11 +60,12 @@ def parse_ref(text: str) -> Ref:
 
 @dataclass(frozen=True, kw_only=True)
 class Reviewed(Label):
-    """Its `purpose` is only what the row's `ref` claims, if anything."""
+    """Its `purpose` and `round` are only what the row's `ref` claims, if anything."""
 
     id: str
-    place: str
+    where: str
     has_ref: bool
+    has_time: bool  # A page notes when each answer was given. Otherwise `time` is the file's.
 
 
 @dataclass
@@ -71,6 +76,10 @@ class _Row:
     ref: Ref
     source: str
     confidence: str
+    by: str
+    second_label: str
+    note: str
+    answered_at: str
 
     @property
     def is_prediction(self) -> bool:
@@ -80,43 +89,54 @@ class _Row:
 
 def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> list[Reviewed]:
     """`source` is a file or a table in memory. Of the run's own predictions, only the changed ones are returned."""
-    name, batches = _open(source, reader)
+    name, batches, written = _open(source, reader)
     names = list(store.manifest.space.number_of)
     rows = []
-    has_labels = False
+    says_something = False
     for row in _rows(batches):
-        has_labels |= bool(row.label)
+        says_something |= bool(row.label or row.answered_at)
         if not _is_as_exported(row, names):
             rows.append(row)
-    if not has_labels:
+    if not says_something and (name == IN_MEMORY or name not in store.people().rows["file"].unique().to_pylist()):
         raise InputError(f"{name} has no label in any row. Fill in its column `label`, and save it.")
     _restore_ids(graph, rows)
-    found = [(row, node, _class_name(row, names)) for row, node in zip(rows, _find(graph, rows), strict=True)]
+    found = [(row, node, _label(row, names)) for row, node in zip(rows, _find(graph, rows), strict=True)]
     found = _without_predictions([entry for entry in found if entry[1] != NO_NODE], store)
     if not found:
         logger.warning("%s holds the run's own predictions, and none has been changed.", name)
     digest = fingerprint(sorted((node, label) for _, node, label in found if label))
     return [
         Reviewed(
-            *(node, label, GIVEN if row.is_prediction else row.ref.purpose, None, name, digest),
+            *(node, label, GIVEN if row.is_prediction else row.ref.purpose, " ".join(_as_typed(row.by).split())),
+            time=_time(row) if row.answered_at else written,
+            status=None if label else _status(row),
+            second_label=_class_name(row, row.second_label, names) if label else None,
+            note=_as_typed(row.note) or None,
+            round=int(detail) if row.ref.purpose == REVIEW and (detail := row.ref.detail or "").isdecimal() else None,
+            file=name,
+            file_digest=digest,
             id=row.id,
-            place=row.place,
+            where=row.place,
             has_ref=row.ref.purpose in (REVIEW, AUDIT),
+            has_time=bool(row.answered_at),
         )
         for row, node, label in found
     ]
 
 
-def _open(source: Any, reader: Reader) -> tuple[str, Iterable[Rows]]:
+def _open(source: Any, reader: Reader) -> tuple[str, Iterable[Rows], int]:
+    """Its name, its rows, and when it was written."""
+    now = time.time_ns() // 10**6
     if not isinstance(source, str | os.PathLike | Folder):
         try:
-            return IN_MEMORY, reader.given(as_columns(source, *_WANTED.required), IN_MEMORY, _WANTED)
+            return IN_MEMORY, reader.given(as_columns(source, *_WANTED.required), IN_MEMORY, _WANTED), now
         except ValueError as error:
             raise InputError(f"Cannot learn from {type(source).__name__}: {error}.") from None
     name = str(Folder(source))
     if name.lower().endswith((".html", ".htm")):
         raise InputError(f"{name} is the page itself. Open it, press Save, and give the CSV file that it saves.")
-    return name, reader.given(source, name, _WANTED)
+    folder, file = Folder.of_file(source)
+    return name, reader.given(source, name, _WANTED), min(now, folder.modified(file))
 
 
 def _rows(batches: Iterable[Rows]) -> Iterator[_Row]:
@@ -130,7 +150,7 @@ def _is_as_exported(row: _Row, names: list[str]) -> bool:
     if row.ref.purpose != EXPORT:
         return False
     spellings = (row.label, spreadsheet.unescaped(row.label), spreadsheet.meant_name(row.label, names))
-    return any(checksum(text) == row.ref.checksum for text in spellings if text) or not row.label
+    return any(checksum(text) == row.ref.detail for text in spellings if text) or not row.label
 
 
 def _without_predictions(found: list[tuple[_Row, int, str | None]], store: Store) -> list[tuple[_Row, int, str | None]]:
@@ -196,11 +216,36 @@ def _numeric_ids(graph: Graph, texts: list[str]) -> dict[float | None, str]:
     return dict(zip(values[counts == 1].tolist(), ids.take(matching[first[counts == 1]]).to_pylist(), strict=True))
 
 
-def _class_name(row: _Row, names: list[str]) -> str | None:
-    name = spreadsheet.meant_name(row.label, names)
-    if row.label and name is None:
+def _label(row: _Row, names: list[str]) -> str | None:
+    is_status = row.label.casefold() in _NO_LABELS and row.label not in names
+    return None if is_status else _class_name(row, row.label, names)
+
+
+def _class_name(row: _Row, text: str, names: list[str]) -> str | None:
+    name = spreadsheet.meant_name(text, names)
+    if text and name is None:
         raise InputError(
-            f"{row.place}: {quoted(row.label)} is not a class of the run. Did you mean {nearest(row.label, names)!r}? "
-            f"If no class fits, write {NO_CLASS_NAME}. Nothing was learned."
+            f"{row.place}: {quoted(text)} is not a class of the run. Did you mean {nearest(text, names)!r}? "
+            f"If no class fits, write {NO_CLASS_NAME}, and if you cannot tell, {UNSURE}. Nothing was learned."
         )
     return name
+
+
+def _status(row: _Row) -> str:
+    """A page gives a time to an answer that was taken back, and none to a node that was never answered."""
+    return _NO_LABELS.get(row.label.casefold(), WITHDRAWN if row.answered_at else SKIPPED)
+
+
+def _time(row: _Row) -> int:
+    try:
+        return round(datetime.datetime.fromisoformat(row.answered_at).timestamp() * 1000)
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{row.place}: `answered_at` is {quoted(row.answered_at)}. Write it like 2030-01-31T09:30:00Z, or leave "
+            "the cell empty. Nothing was learned."
+        ) from None
+
+
+def _as_typed(text: str) -> str:
+    plain = spreadsheet.unescaped(text)
+    return plain if spreadsheet.cell(plain) == text else text

@@ -141,7 +141,8 @@ def corrected(
     before = student.probabilities(known.nodes)
     errors = process.targets - before
     left_out = before + process.ridge.left_out(errors)
-    exponent = min(_EXPONENTS, key=lambda option: ((sharpened(left_out, option) - known.probabilities) ** 2).sum())
+    misses = {option: (sharpened(left_out, option) - known.probabilities) ** 2 for option in _EXPONENTS}
+    exponent = min(misses, key=lambda option: (process.weights * misses[option]).sum())
     return replace(student, correction=process.ridge.weights(errors), exponent=exponent)
 
 
@@ -151,6 +152,7 @@ class _ErrorProcess:
     targets: np.ndarray
     ridge: Ridge
     selectiveness: float
+    weights: np.ndarray
 
     @classmethod
     def of(cls, student: Blend, sample: Features, known: Examples, constants: StudentConstants) -> "_ErrorProcess":
@@ -160,7 +162,8 @@ class _ErrorProcess:
         targets = (
             constants.label_target * known.probabilities - (constants.label_target - 1) / known.probabilities.shape[1]
         )
-        return cls(known.nodes, targets, Ridge(known.nodes.vectors, constants.label_ridge, inertia), selectiveness)
+        ridge = Ridge(known.nodes.vectors, constants.label_ridge, inertia, known.weights)
+        return cls(known.nodes, targets, ridge, selectiveness, known.weights[:, None])
 
     def share_kept(self, start: Blend, other: Blend, typical: Features) -> float:
         """How much of `start` the labels keep against `other`. The prior is at 1, about as strong as one label.
@@ -169,7 +172,7 @@ class _ErrorProcess:
         """
         before = start.probabilities(self.nodes)
         change = other.probabilities(self.nodes) - before
-        unexplained = self.ridge.residuals(change)
+        unexplained = self.weights * self.ridge.residuals(change)
         moved = np.clip((unexplained * (self.targets - before)).sum() / ((unexplained * change).sum() + 1), 0, 1)
         if self.selectiveness:
             differs = start.probabilities(typical).argmax(1) != other.probabilities(typical).argmax(1)

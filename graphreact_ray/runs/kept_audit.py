@@ -1,0 +1,64 @@
+"""An earlier run's audit, on a graph that has changed a little.
+
+An audit is the start of a random order. Its unchanged nodes keep their order, and the new nodes are shuffled in among
+them. That is again a random order of all, in which only the new nodes wait for a label.
+"""
+
+import numpy as np
+from scipy.special import bdtrc
+
+from graphreact_ray.errors import logger
+from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.labels.audit import WAITING, Draw
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.runs.stored_run import Run
+
+_STREAM = 4  # of random numbers
+_MOST_NEW = 1.0  # nodes for each that is kept. With more, a fresh audit costs little more.
+_BY_CHANCE = 0.01
+
+
+def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.ndarray) -> Draw | None:
+    """`nodes` are the selected ones of `graph`. An auditor who had other classes to choose from does not count."""
+    store = run.store
+    people = store.people()
+    draw = people.audit
+    if not draw or set(space.classes) != set(run.space.classes):
+        return None
+    audit = store.audit(people)
+    places = _same_nodes(audit.nodes, old, graph)
+    is_kept = np.isin(places, nodes)
+    is_error = ~audit.is_right & (audit.truth >= 0)
+    if is_error.any() and _are_singled_out(~is_kept[~audit.is_waiting], is_error[~audit.is_waiting]):
+        logger.info("The audit is not kept: it is mostly its errors that have changed, so the rest would flatter.")
+        return None
+    outside = _same_nodes(np.array(draw.outside, np.int64), old, graph)
+    rng = np.random.default_rng([draw.seed, _STREAM, int(graph.manifest.fingerprint, 16)])
+    order = rng.permutation(np.setdiff1d(nodes, outside))[: round((1 + _MOST_NEW) * is_kept.sum())]
+    slots = np.flatnonzero(np.isin(_same_nodes(order, graph, old), store.selected()))[: is_kept.sum()]
+    if not 0 < len(slots) == is_kept.sum():
+        return None
+    order = order[: slots[-1] + 1]
+    waiting = [*np.delete(order, slots).tolist(), *places[is_kept & (audit.truth == WAITING)].tolist()]
+    order[slots] = places[is_kept]
+    moved = _same_nodes(np.array(list(draw.given), np.int64), old, graph).tolist()
+    numbers = dict(enumerate(map(space.number_of.get, run.space.classes)))
+    given = {node: numbers.get(label, label) for node, label in zip(moved, draw.given.values(), strict=True)}
+    given.pop(NO_NODE, None)
+    changes = {"nodes": order.tolist(), "waiting": waiting, "outside": outside[outside != NO_NODE].tolist()}
+    return draw.model_copy(update=changes | {"given": given, "earlier": people.rank(draw) - 1})
+
+
+def _same_nodes(nodes: np.ndarray, graph: Graph, other: Graph) -> np.ndarray:
+    """For each node, the one of the other graph that has its id and text, or `NO_NODE`."""
+    reader = GraphReader(graph)
+    found = other.find(reader.ids(nodes).tolist())
+    there = np.flatnonzero(found != NO_NODE)
+    same = there[reader.digests(nodes[there]) == GraphReader(other).digests(found[there])]
+    return np.where(np.isin(np.arange(len(nodes)), same), found, NO_NODE)
+
+
+def _are_singled_out(is_gone: np.ndarray, is_error: np.ndarray) -> bool:
+    hits = int((is_gone & is_error).sum())
+    return bool(hits > 1 and bdtrc(hits - 1, int(is_gone.sum()), is_error.mean()) < _BY_CHANCE)
