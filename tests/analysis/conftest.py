@@ -3,16 +3,28 @@ import shutil
 import pytest
 
 
-@pytest.fixture
-def browser():
-    """A page, and the list of its requests, errors and console messages."""
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+@pytest.fixture(scope="module")
+def playwright():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def chromium(playwright):
+    return playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def browser(chromium):
+    """A page with nothing stored, and the list of its requests, errors and console messages."""
+    with chromium.new_context(has_touch=True) as context:
+        page = context.new_page()
         events = []
         for kind in ("console", "pageerror", "request"):
             page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+        page.on("dialog", lambda dialog: dialog.accept())
         yield page, events

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphreact_ray.labels.promise import RISK, Design, _boundary, promise, weak_classes
+from graphreact_ray.labels.promise import RISK, Design, Goal, _boundary, promise, weak_classes
 
 NODES = 20_000
 DESIGN = Design(0.9)
@@ -31,6 +31,26 @@ def test_the_chance_of_ever_passing_is_the_risk(risk, allowed, planned):
     errors = (np.random.default_rng(0).random((10_000, 1024)) < allowed).cumsum(1)
     passes = (errors < _boundary(risk, allowed, planned, 1024)).any(1).mean()
     assert 0.7 * risk < passes < risk + 2 * np.sqrt(risk / 10_000)
+
+
+@pytest.mark.parametrize("checked", [0, 300])
+def test_a_goal_that_is_just_out_of_reach_is_seldom_promised_however_often_one_looks(checked):
+    """People's own labels count towards it, so the accepted set is judged with the audit's errors mended."""
+    rng = np.random.default_rng(0)
+    confidence = np.linspace(0, 1, 1000)
+    is_right = np.ones(1000, bool)
+    is_right[rng.choice(np.arange(100, 1000), 115 + checked // 10, replace=False)] = False
+    false = 0
+    for _ in range(100):
+        order = rng.permutation(1000)
+        for sample in (order[:count] for count in (60, 100, 140, 180)):
+            design = Design(0.9, 200, goal=Goal(0.9, checked + len(sample)))
+            threshold = promise(confidence, confidence[sample], is_right[sample], design).threshold
+            rest = np.delete(is_right, sample)[np.delete(confidence, sample) >= (threshold or 2)]
+            if (~rest).sum() > 0.1 * (len(rest) + len(sample) + checked):
+                false += 1
+                break
+    assert false <= 100 * RISK
 
 
 def test_all_of_a_runs_audits_share_the_risk():

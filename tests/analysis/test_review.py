@@ -1,4 +1,4 @@
-"""`review`, as a table and as a page."""
+"""`review`, as a table."""
 
 import re
 
@@ -67,59 +67,3 @@ def test_ids_survive_a_spreadsheet(fresh_run, truth, tmp_path):
     gr.learn(fresh_run, write_rows(tmp_path / "saved.csv", rows[::-1], delimiter=";"))
     rows = [row for row in fresh_run.predictions().to_pylist() if row["source"] == "person"]
     assert {row["node_id"]: row["label"] for row in rows} == {node_id: truth[node_id] for node_id in AWKWARD_IDS}
-
-
-def saved(page, path):
-    with page.expect_download() as download:
-        page.keyboard.press("Control+s")
-    download.value.save_as(path)
-    return path
-
-
-def test_nodes_are_labelled_by_keyboard_over_a_reload_and_learned(fresh_run, truth, tmp_path, browser):
-    page, events = browser
-    path = tmp_path / "review.html"
-    gr.review(fresh_run, path, 30)
-    page.goto(path.as_uri())
-    assert SCRIPT in page.inner_text("#text")
-    assert "%" in page.inner_text("#classes")
-    given = {}
-    for number in range(20):
-        node_id = page.inner_text("#id")
-        given[node_id] = truth[node_id]
-        page.keyboard.press("1")
-        page.keyboard.press("ArrowLeft")
-        if number % 2:
-            page.keyboard.type(truth[node_id][:4])
-            page.keyboard.press("Enter")
-        else:
-            names = page.locator("#classes li > span:first-of-type").all_inner_texts()
-            page.keyboard.press(str(names.index(truth[node_id]) + 1))
-        if number == 9:
-            page.keyboard.press("ArrowRight")
-            page.reload()
-    page.reload()
-    assert page.inner_text("#count") == "20 of 30 labelled, 1 skipped"
-    assert gr.learn(fresh_run, saved(page, tmp_path / "saved.csv"))["new_labels"] == 20
-    assert given.items() <= labels_of(fresh_run).items()
-    assert page.evaluate("[window.ran, document.querySelectorAll('img').length]") == [None, 0]
-    assert set(events) == {path.as_uri()}
-
-
-def test_an_audit_of_a_thousand_classes_shows_no_suggestion(cluster, tmp_path, browser):
-    page, _ = browser
-    graph, _ = prepare_graph(tmp_path / "graph", 60, [*CLASSES, *(f"Kind {number}" for number in range(996))])
-    run = gr.run(graph, tmp_path / "run", "policy.budget=0")
-    gr.review(run, tmp_path / "audit.html", 5, audit=True)
-    page.goto((tmp_path / "audit.html").as_uri())
-    assert "%" not in page.inner_text("#classes")
-    assert page.locator(".marked").count() == 0
-    node_id = page.inner_text("#id")
-    page.keyboard.type("kind 99")
-    page.keyboard.press("Enter")
-    assert gr.learn(run, saved(page, tmp_path / "audit.csv"))["audit"]["nodes"] == 1
-    assert labels_of(run)[node_id] == "Kind 99"
-    node_id = page.inner_text("#id")
-    page.keyboard.press("0")
-    assert gr.learn(run, saved(page, tmp_path / "audit.csv"))["audit"]["nodes"] == 2
-    assert labels_of(run)[node_id] is None

@@ -1,0 +1,62 @@
+"""A person at the review page."""
+
+import graphreact_ray as gr
+from graphreact_ray.analysis.review.reader import parse_ref
+from tests.reviewing import read_rows
+
+
+class Reviewer:
+    def __init__(self, page, folder):
+        self.page, self.folder = page, folder
+
+    def open(self, run, name="review.html", **options):
+        gr.review(run, self.folder / name, **options)
+        self.page.goto((self.folder / name).as_uri())
+        if self.page.is_visible("#intro"):
+            self.page.fill("#name", "Reviewer A")
+            self.press("Enter")
+        return self
+
+    @property
+    def node(self):
+        return self.page.inner_text("#id")
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def read(self):
+        """Let the time pass that it takes to see an item."""
+        self.page.clock.fast_forward(1000)
+
+    def click(self, target):
+        self.read()
+        self.page.click(target)
+
+    def choose(self, label, key="Enter"):
+        node = self.node
+        self.press("/")
+        self.page.keyboard.insert_text(label)
+        self.press(key)
+        return node
+
+    def label(self, truth, count):
+        return {node: truth[node] for node in [self.choose(truth[self.node]) for _ in range(count)]}
+
+    def save(self, folder=None):
+        with self.page.expect_download() as download:
+            self.press("Control+s")
+        path = (folder or self.folder) / download.value.suggested_filename
+        download.value.save_as(path)
+        return path
+
+    def saved(self):
+        return labels_in(self.save())
+
+
+def node_of(row):
+    return parse_ref(row["ref"]).id
+
+
+def labels_in(path):
+    return {node_of(row): row["label"].removeprefix("'") for row in read_rows(path) if row["label"]}

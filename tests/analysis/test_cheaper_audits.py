@@ -1,0 +1,88 @@
+"""Audits that stop when a promise is settled, and that outlast a small change to the graph."""
+
+import logging
+import re
+
+import pandas as pd
+import pytest
+
+import graphreact_ray as gr
+from graphreact_ray.analysis.review.reader import parse_ref
+from tests import growing
+from tests.reviewing import read_rows
+
+
+def answer(run, path, truth, **options):
+    """The nodes that were asked about."""
+    if not gr.review(run, path, **options):
+        return []
+    nodes = [parse_ref(row["ref"]).id for row in read_rows(path)]
+    gr.learn(run, pd.read_csv(path, dtype=str).assign(label=[truth[node] for node in nodes]))
+    return nodes
+
+
+def until_settled(run, tmp_path, truth, **goal):
+    asked = []
+    while batch := answer(run, tmp_path / "audit.csv", truth, audit=True, **goal):
+        asked += batch
+    return asked
+
+
+def accepted(run, tmp_path, precision):
+    gr.export(run, tmp_path / "labels.parquet", precision)
+    return pd.read_parquet(tmp_path / "labels.parquet").query("accepted").set_index("node_id")["label"]
+
+
+def test_an_audit_stops_once_its_promise_holds_and_skips_unsure_nodes(fresh_run, truth, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "graphreact_ray")
+    answer(fresh_run, tmp_path / "review.csv", truth, count=60)
+    unsure = set(fresh_run.to_pandas().nsmallest(60, "confidence")["node_id"])
+    asked = until_settled(fresh_run, tmp_path, truth, precision=0.9, share=0.7)
+    assert "The audit is complete" in caplog.text
+    assert len(asked) == len(set(asked)) <= 150
+    assert asked[50:]
+    assert not unsure & set(asked[50:])
+    labels = accepted(fresh_run, tmp_path, 0.9)
+    assert len(labels) >= 0.7 * len(truth)
+    assert (labels == labels.index.map(truth)).mean() >= 0.9
+
+
+def test_an_audit_stops_once_its_promise_is_out_of_reach(fresh_run, truth, tmp_path, caplog):
+    assert len(until_settled(fresh_run, tmp_path, truth, precision=0.9, share=1)) <= 130
+    assert "cannot promise 90% precision" in caplog.text
+
+
+def test_no_more_labels_are_asked_for_than_there_are_nodes_left(fresh_run, truth, tmp_path, caplog):
+    answer(fresh_run, tmp_path / "review.csv", truth, count=len(truth) - 40)
+    accepted(fresh_run, tmp_path, 0.9)
+    assert re.findall(r"--count (\d+)", caplog.text) == ["40"]
+
+
+@pytest.mark.parametrize("way", ["predict", "evidence"])
+def test_after_a_small_change_only_the_new_nodes_are_audited(cluster, tmp_path, way):
+    truth, nodes = growing.TRUTH, growing.NODES
+    old = gr.run(growing.prepare(tmp_path / "graph", nodes[:280]), tmp_path / "old", "policy.budget=0")
+    answer(old, tmp_path / "review.csv", truth)
+    audited = answer(old, tmp_path / "first.csv", truth, count=120, audit=True)
+    edited = nodes.assign(text=nodes["text"].mask(nodes["id"].isin(audited[:3]), "Edited."))
+    graph = growing.prepare(tmp_path / "graph", edited)
+    if way == "predict":
+        run = gr.predict(old, graph, tmp_path / "new")
+    else:
+        run = gr.run(graph, tmp_path / "new", "policy.budget=0", {"evidence.labels": old})
+    assert len(accepted(run, tmp_path, 0.9)) < 200
+    asked = answer(run, tmp_path / "second.csv", truth, audit=True)
+    assert set() < set(asked) <= {*audited[:3], *nodes["id"][280:]}
+    assert run.metrics["audit"]["nodes"] == 117 + len(asked)
+    assert run.store.people().taught == 0
+    assert len(run.store.people().teaching) == 25
+    assert len(accepted(run, tmp_path, 0.9)) > 250
+
+
+def test_an_audit_is_not_kept_if_its_errors_are_what_changed(cluster, tmp_path):
+    old = gr.run(growing.prepare(tmp_path / "graph"), tmp_path / "old", "policy.budget=0")
+    labels = growing.by_id(old)
+    audited = answer(old, tmp_path / "audit.csv", growing.TRUTH, count=120, audit=True)
+    errors = [node for node in audited if labels[node] != growing.TRUTH[node]]
+    graph = growing.prepare(tmp_path / "graph", growing.NODES[~growing.NODES["id"].isin(errors[:20])])
+    assert gr.predict(old, graph, tmp_path / "new").metrics.get("audit") is None
