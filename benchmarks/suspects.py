@@ -3,8 +3,8 @@
     python -m benchmarks.suspects GRAPH...
 
 Of 1,000 true labels, or of all but 200 on a smaller graph, 15% are changed. The rival is cleanlab, which is no
-dependency: `pip install cleanlab`. It ranks by cross-validated logistic regression on a node's vector and its means at one and two hops,
-and gets whichever of three strengths of regularisation finds the most errors in that draw.
+dependency: `pip install cleanlab`. It ranks by cross-validated logistic regression on a node's vector and its means at
+one and two hops, and gets whichever of three strengths of regularisation finds the most errors in that draw.
 """
 
 import logging
@@ -16,13 +16,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cleanlab.rank import get_label_quality_scores
+from scipy.sparse import csr_array, diags_array, vstack
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
 import graphreact_ray as gr
 from benchmarks.measures import with_interval
 from benchmarks.reviewing import labels_of, truth_of
-from benchmarks.rivals import two_hop_features
+from graphreact_ray.graph.reader import GraphReader, GraphShard
 
 SEEDS = range(100, 110)
 GIVEN = 1000
@@ -41,6 +42,15 @@ def with_errors(run: gr.Run, truth: pd.Series, is_plausible: bool, seed: int) ->
         scores = chances[node] if is_plausible else rng.random(len(classes))
         given[node] = classes[np.where(classes == truth[node], -1, scores).argmax()]
     return given.sample(frac=1, random_state=seed)
+
+
+def two_hop_features(graph: gr.Graph) -> np.ndarray:
+    nodes = graph.manifest.nodes
+    shards = (GraphShard(graph, shard).csr for shard in range(len(graph.bounds) - 1))
+    edges = vstack([csr_array((np.ones(len(to)), to, starts), (len(starts) - 1, nodes)) for starts, to in shards])
+    mean = diags_array(1 / np.maximum(edges.sum(1), 1)) @ edges
+    own = GraphReader(graph).vectors(np.arange(nodes))
+    return np.hstack([own, near := mean @ own, mean @ near])
 
 
 def cleanlab_orders(features: np.ndarray, given: pd.Series) -> list[pd.Index]:
