@@ -53,7 +53,12 @@ def show(case: str, outcomes: list[dict[str, float]]) -> None:
     labels = rows["labels"]
     cells = [f"{labels.mean():.0f} ± {1.96 * labels.sem():.0f}", f"{labels.median():.0f}"]
     cells += [f"{np.quantile(labels, 0.9):.0f}", f"{rows['batches'].mean():.1f}"]
-    print(f"| {case} | {len(rows)} |", " | ".join(cells), f"| {rows['promised'].sum()} | {rows['false'].sum()} |", flush=True)
+    print(
+        f"| {case} | {len(rows)} |",
+        " | ".join(cells),
+        f"| {rows['promised'].sum()} | {rows['false'].sum()} |",
+        flush=True,
+    )
 
 
 @mock.patch("graphreact_ray.runs.starting.part_size", lambda nodes, strategy: nodes)  # One file is far quicker.

@@ -51,7 +51,8 @@ def test_a_newcomer_is_told_what_to_do_and_what_is_unsaved(fresh_run, person, tm
 
 def test_an_answer_is_changed_or_withdrawn_and_the_later_ones_stay(fresh_run, truth, person):
     given = person.open(fresh_run).label(truth, 12)
-    assert gr.learn(fresh_run, old := shutil.copy(person.save(), person.folder / "old.csv"))["new_labels"] == 12
+    old = shutil.copy(person.save(), person.folder / "old.csv")
+    assert gr.learn(fresh_run, old)["new_labels"] == 12
     person.press(*["ArrowLeft"] * 10)
     other = CLASSES[CLASSES.index(truth[person.node]) - 1]
     given[person.choose(other)] = other

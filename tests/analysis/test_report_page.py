@@ -12,7 +12,8 @@ CELLS = """cells => cells.map((cell) => {
   return [cell.dataset.nodes, cell.closest(".run").querySelectorAll(".sample details:not([hidden])").length];
 })"""
 OFF_SCREEN = """() => [...document.querySelectorAll("td, th, p, summary > *")]
-  .filter((each) => !each.closest(".matrix") && each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
+  .filter((each) => !each.closest(".matrix") && each.checkVisibility())
+  .filter((each) => each.getBoundingClientRect().right > innerWidth)
   .map((each) => each.textContent)"""
 
 

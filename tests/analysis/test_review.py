@@ -8,12 +8,9 @@ import graphreact_ray as gr
 from graphreact_ray.cli import main
 from tests.reviewing import (
     AWKWARD_IDS,
-    CLASSES,
-    SCRIPT,
     filled_review,
     id_of,
     labels_of,
-    prepare_graph,
     read_rows,
     write_rows,
 )
