@@ -81,8 +81,7 @@ def test_after_a_small_change_only_the_new_nodes_are_audited(cluster, tmp_path, 
 
 def test_an_audit_is_not_kept_if_its_errors_are_what_changed(cluster, tmp_path):
     old = gr.run(growing.prepare(tmp_path / "graph"), tmp_path / "old", "policy.budget=0")
-    labels = growing.by_id(old)
-    audited = answer(old, tmp_path / "audit.csv", growing.TRUTH, count=120, audit=True)
-    errors = [node for node in audited if labels[node] != growing.TRUTH[node]]
-    graph = growing.prepare(tmp_path / "graph", growing.NODES[~growing.NODES["id"].isin(errors[:20])])
+    errors = growing.NODES["id"][::6]
+    answer(old, tmp_path / "audit.csv", {**growing.TRUTH, **dict.fromkeys(errors, "(none)")}, count=120, audit=True)
+    graph = growing.prepare(tmp_path / "graph", growing.NODES.drop(errors.index))
     assert gr.predict(old, graph, tmp_path / "new").metrics.get("audit") is None
