@@ -23,7 +23,7 @@ from graphreact_ray.tables.reader import Reader
 _SHOWN = 5
 
 
-def learn(run: Location, *files: Any, by: str | None = None, graph: Location | None = None) -> dict[str, Any]:
+def learn(run: Location, *files: Any, graph: Location | None = None, by: str | None = None) -> dict[str, Any]:
     """Learn from tables with `id` and `label`, and return what changed. Give `graph` if it has moved.
 
     A table is a file, a data frame, an Arrow table, or a mapping from ids to labels. Among them may stand settings that

@@ -195,10 +195,10 @@ class People:
     def warnings(self) -> list[str]:
         unseen = set(self.audit.outside) - self.checked - self.conflicts.keys() if self.audit else set()
         counted = {
-            "Reviewers disagree about {:,} nodes. Those labels are not certain, and no promise accepts them, until "
+            "Nodes on which reviewers disagree: {:,}. Their labels are not certain, and no promise accepts them, until "
             "somebody settles them with `review --suspects`.": len(self.conflicts),
-            "The audit does not speak for {:,} nodes that were out for review when it was drawn. Review them, or draw "
-            "a fresh audit with --seed.": len(unseen),
+            "The audit does not speak for the nodes that were out for review when it was drawn ({:,}). Review them, or "
+            "draw a fresh audit with --seed.": len(unseen),
         }
         return [sentence.format(count) for sentence, count in counted.items() if count]
 

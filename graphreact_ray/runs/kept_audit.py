@@ -29,8 +29,7 @@ def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.
     audit = store.audit(people)
     places = _same_nodes(audit.nodes, old, graph)
     is_kept = np.isin(places, nodes)
-    is_error = ~audit.is_right & (audit.truth >= 0)
-    if is_error.any() and _are_singled_out(~is_kept[~audit.is_waiting], is_error[~audit.is_waiting]):
+    if _are_singled_out(~is_kept[~audit.is_waiting], ~audit.asked.is_right):
         logger.info("The audit is not kept: it is mostly its errors that have changed, so the rest would flatter.")
         return None
     outside = _same_nodes(np.array(draw.outside, np.int64), old, graph)

@@ -106,7 +106,7 @@ def test_the_report_in_a_browser(runs, tmp_path, browser):
     target.locator("summary").click()
     assert SCRIPT in target.locator(".explanation").inner_text()
     assert target.locator(".drawing circle").count() > 4
-    run.locator(".matrix .miss button").click()
+    run.locator(".matrix .miss button[title$='labelled red']").click()
     assert shown.count() == 1
     assert "zebra" in shown.inner_text()
     run.locator(".clear").click()

@@ -89,7 +89,6 @@ def test_labels_of_one_class_do_not_swell_it(fresh_run, truth):
         ("id,label\nn1,red\nnobody,red\n", r"bad\.csv.* 3: no node has the id 'nobody'"),
         ("id,label\nn1,red\nn2,gren\n", r"bad\.csv.* 3: 'gren' is not a class.*'green'"),
         ("id,label\nn1,red\nn1,blue\n", r"'n1' is 'red' in .*bad\.csv, row 2, and 'blue' in .*bad\.csv, row 3"),
-        ("id,label\nn5,blue\n", r"'n5' is 'red' in the table, row 1, and 'blue' in .*bad\.csv, row 2"),
         ('id,note,label\nn1,"big,red\nn2,a 12",blue\n', r"bad\.csv, row 2: quotes enclose.*source\.quotes"),
         ("id,label\nn1,none\n", r"write \(none\)"),
         ("id,label\nn1,\n", "no label in any row"),

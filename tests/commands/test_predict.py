@@ -46,7 +46,7 @@ def test_new_nodes_get_labels_and_people_keep_theirs(days, tmp_path, capsys):
     assert "Reason: " in gr.explain(new, "n299")
     gr.report([run, new], tmp_path / "report.html")
     assert "Predicted with the student of" in (tmp_path / "report.html").read_text()
-    gr.export(new, tmp_path / "labels.parquet", 0.5)
+    gr.export(new, tmp_path / "labels.parquet", 0.9)
     assert pd.read_parquet(tmp_path / "labels.parquet")["accepted"].sum() == len(people_of(run)) - len(PEOPLE)
     audit = Path(run.folder.path()).with_name("audit.csv")
     with pytest.raises(InputError, match="did not draw"):

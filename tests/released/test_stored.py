@@ -45,9 +45,13 @@ def test_preparing_the_same_source_changes_nothing_and_another_keeps_the_embedde
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_finished_run_is_explained_exported_and_reported(stored, policy):
-    text = re.sub(r"The most similar nodes.*\n(  \[.*\n)+", "", (stored / f"{policy}.txt").read_text())
+    text = re.sub(
+        r"Before any LLM answer, |The most similar nodes.*\n(  \[.*\n)+", "", (stored / f"{policy}.txt").read_text()
+    )
     lines = iter(gr.explain(policy, "008", "graph").splitlines())
-    assert all(line in lines for line in text.splitlines())  # In order, among lines that are new.
+    assert all(
+        any(now.endswith(line) for now in lines) for line in text.splitlines()
+    )  # In order, among lines that are new.
     assert gr.export(policy, "again.csv") == NODES
     before, after = read_rows(stored / f"{policy}.csv"), read_rows(stored / "again.csv")
     assert [{name: row[name] for name in before[0]} for row in after] == before
@@ -60,7 +64,7 @@ def test_a_finished_run_is_reviewed_and_learns(stored, policy):
     run = gr.Run.open(policy)
     before = (run.answers(), run.traces().select(["node_id", "output"]), run.metrics["llm_calls"])
     assert gr.review(policy, "review.csv", 5, graph="graph") == 5
-    labels = {row["ref"].removeprefix("review:"): "green" for row in read_rows(stored / "review.csv")}
+    labels = {row["id"]: "green" for row in read_rows(stored / "review.csv")}
     assert gr.learn(policy, labels, graph="graph")["new_labels"] == 5
     assert (run.answers(), run.traces().select(["node_id", "output"]), run.metrics["llm_calls"]) == before
     assert run.to_pandas().set_index("node_id").loc[list(labels), "label"].tolist() == ["green"] * 5

@@ -13,6 +13,7 @@ from graphreact_ray.runs.evidence import read_evidence
 from graphreact_ray.runs.setting_tables import without_unread_columns
 from tests.graphs import store_graph
 
+EVERY_NODE = [0, 1, 2]
 LARGE = 2**53 + 1
 FORMS = {
     "mapping": {7: "a", LARGE: "b", 9: None},
@@ -38,7 +39,7 @@ def read(graph, **tables):
 
 def evidence_of(graph, config):
     space = LabelSpace(graph.manifest.classes)
-    found = read_evidence(graph, space, config)
+    found = read_evidence(graph, space, config, EVERY_NODE)
     labels = dict(zip(found.labels["node_index"].to_pylist(), space.numbers(found.labels["label"]), strict=True))
     return SimpleNamespace(
         labels=labels, digests=found.digests(space), descriptions=found.descriptions, warnings=found.warnings
@@ -47,7 +48,8 @@ def evidence_of(graph, config):
 
 def test_a_label_matches_its_class_however_its_accents_are_encoded(graph):
     config = load_config({"evidence.labels": {7: "Cafe\u0301"}})
-    assert read_evidence(graph, LabelSpace(["Tea", "Caf\u00e9"]), config).labels["label"].to_pylist() == ["Caf\u00e9"]
+    found = read_evidence(graph, LabelSpace(["Tea", "Caf\u00e9"]), config, EVERY_NODE)
+    assert found.labels["label"].to_pylist() == ["Caf\u00e9"]
 
 
 @pytest.mark.parametrize("form", FORMS)
