@@ -18,7 +18,8 @@ def person(browser, tmp_path):
     page, events = browser
     page.clock.install()
     yield Reviewer(page, tmp_path)
-    assert all(str(event).startswith(tmp_path.as_uri()) for event in events), events
+    harmless = (tmp_path.as_uri(), "Blocked attempt to show a 'beforeunload'")  # after two reloads in a row
+    assert all(str(event).startswith(harmless) for event in events), events
 
 
 @pytest.fixture(scope="module")
@@ -213,16 +214,37 @@ def test_after_any_keys_clicks_and_reloads_the_file_holds_the_answers_on_screen(
 
 
 @pytest.mark.slow
-def test_firefox_saves_and_keeps_progress_over_a_restart(fresh_run, truth, playwright, tmp_path):
-    offline = {"network.proxy.type": 1, "network.proxy.socks": "127.0.0.1", "network.proxy.socks_port": 9}
-    options = {"channel": "moz-firefox", "executable_path": program("firefox-esr"), "firefox_user_prefs": offline}
-    given = {}
-    for _ in range(2):
-        with playwright.firefox.launch_persistent_context(tmp_path / "profile", **options) as context:
-            person = Reviewer(context.new_page(), tmp_path)
-            person.page.on("dialog", lambda dialog: dialog.accept())
-            given |= person.open(fresh_run).label(truth, 3)
-            person.page.reload()
-            assert person.page.inner_text("#count") == f"{len(given)} of 25 answered by Reviewer A"
-            assert person.saved() == given
-    assert gr.learn(fresh_run, tmp_path / "review.csv")["new_labels"] == 6
+def test_firefox_saves_and_keeps_progress_over_a_restart(fresh_run, truth, tmp_path):
+    driver = pytest.importorskip("marionette_driver")  # Playwright cannot drive a stock Firefox.
+    proxy = {"type": 1, "socks": "127.0.0.1", "socks_port": 9, "failover_direct": False, "allow_bypass": False}
+    prefs = {f"network.proxy.{name}": value for name, value in proxy.items()}  # It reaches no other machine.
+    prefs |= {"browser.download.folderList": 2, "browser.download.dir": str(tmp_path)}
+    options = {"bin": program("firefox-esr"), "prefs": prefs, "gecko_log": str(tmp_path / "gecko.log")}
+    gr.review(fresh_run, page := tmp_path / "review.html")
+    firefox = driver.marionette.Marionette(port=0, headless=True, workspace=str(tmp_path), **options)
+    keys, given = driver.keys.Keys, {}
+
+    def find(name):
+        return firefox.find_element("id", name)
+
+    def label_three_and_save(name):
+        for _ in range(3):
+            given[find("id").text] = label = truth[find("id").text]
+            find("search").send_keys(label, keys.ENTER)
+        assert find("unsaved").text == "3 unsaved"
+        find("search").send_keys(keys.CONTROL, "s")
+        driver.Wait(firefox, 30).until(lambda _: (tmp_path / name).exists() and (tmp_path / name).stat().st_size)
+        assert labels_in(tmp_path / name) == given
+
+    try:
+        firefox.start_session()
+        firefox.navigate(page.as_uri())
+        find("name").send_keys("Reviewer A", keys.ENTER)
+        label_three_and_save("review.csv")
+        firefox.restart(in_app=True)
+        firefox.navigate(page.as_uri())
+        assert find("count").text == "3 of 25 answered by Reviewer A"
+        label_three_and_save("review(1).csv")
+    finally:
+        firefox.cleanup()
+    assert gr.learn(fresh_run, tmp_path / "review(1).csv", tmp_path / "review.csv")["new_labels"] == 6
