@@ -112,7 +112,7 @@ def test_search_takes_digits_and_descriptions_and_an_audit_suggests_nothing(clus
     page = person.open(run, count=5, audit=True).page
     assert "%" not in page.inner_text("#classes")
     assert page.locator(".marked").count() == 0
-    assert "more of 1001 classes" in page.inner_text("#more")
+    assert "more of 1001 choices" in page.inner_text("#more")
     given = {}
     for typed, label in {"3D printing": "3D printing", "audio": "sound", "kind 99": "Kind 99"}.items():
         given[person.node] = label

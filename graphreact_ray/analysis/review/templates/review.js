@@ -166,7 +166,7 @@ function showRest(found = matching(new Map()).length) {
   const { bottom } = $("classes").getBoundingClientRect();
   const below = [...$("classes").children].filter((item) => item.getBoundingClientRect().bottom > bottom + 2).length;
   const rest = below + found - listed.length;
-  const counted = `${found} ${found === 1 ? "class" : "classes"}`;
+  const counted = `${found} ${found === 1 ? "choice" : "choices"}`;
   $("more").textContent = !found ? "No class matches. Esc clears the search." : rest ? `${rest} more of ${counted}: scroll or search` : counted;
 }
 
