@@ -3,7 +3,7 @@
     python -m benchmarks.promising SOURCE GRAPH [AUDITS [PRECISION]]
 
 After four reviews, each seed audits in batches until `review` writes no more. Then a tenth of the nodes change, and the
-audit goes on in a run from `predict`. Half of those nodes are new, and half had another node's text.
+audit goes on in a run from `predict`. Half of those nodes are new, and half had only the start of their text.
 """
 
 import logging
@@ -44,7 +44,7 @@ def before_the_change(tables: Tables, seed: int) -> Tables:
     changed = tables.nodes.sample(frac=CHANGED, random_state=seed)
     new, edited = changed[::2], changed[1::2]
     nodes = tables.nodes.copy()
-    nodes.loc[edited.index, ["title", "text", "label"]] = new[["title", "text", "label"]].to_numpy()[: len(edited)]
+    nodes.loc[edited.index, "text"] = [text[: len(text) // 2] for text in edited["text"]]
     return replace(tables, nodes=nodes).without(new["id"])
 
 
@@ -65,7 +65,7 @@ def show(case: str, outcomes: list[dict[str, float]]) -> None:
 def main(source: str, location: str, audits: str = "100", wanted: str = "0.9") -> None:
     logging.disable(logging.WARNING)
     tables, graph, precision = Tables.read(source), gr.Graph.open(location), float(wanted)
-    truth, seeds = truth_of(graph), range(1000, 1000 + int(audits))
+    truth, seeds = truth_of(graph), range(2000, 2000 + int(audits))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
 

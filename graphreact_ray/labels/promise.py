@@ -4,8 +4,9 @@ This is Learn then Test (Angelopoulos et al., arXiv:2110.01052). Each candidate 
 of the labels. It gets an exact sequential binomial test, whose risk is spent over the audit's length (Lan and DeMets,
 1983). The candidates share the risk by the fallback procedure (Wiens, 2003): one that passes hands its share on.
 
-An audit that was begun for a goal ends with that one set. Its errors are counted by betting, without replacement
-(Waudby-Smith and Ramdas, arXiv:2010.09686), and the labels that people have checked count towards its precision.
+An audit that was begun for a goal ends with that one set, which gets most of the risk. Its errors are counted by
+betting, without replacement (Waudby-Smith and Ramdas, arXiv:2010.09686), and the labels that people have checked count
+towards its precision.
 """
 
 import math
@@ -25,7 +26,7 @@ _SHARES = (np.arange(20, 101, 2) / 100).tolist()
 _STARTS = {0.2: 0.15, 0.4: 0.6, 0.6: 0.15, 1.0: 0.1}
 _PLANNED_SHARE = 0.8  # of a test's risk is spent by the audit's planned size, most of it near the end
 _FEWEST_ERRORS = 10  # An audit so small that the precision would allow fewer will be extended, to about twice that.
-_BELOW_GOAL = 2 / 3  # Candidates up to this share of a goal come before it. Nearer ones would only delay it.
+_BELOW_GOAL = 0.2  # of their usual risk is left to the candidates below a goal, in case it fails
 _BETS = {0.2: 0.1, 0.45: 0.85, 0.8: 0.05}  # stakes and their weights; a stake suits errors that much rarer than allowed
 _REFUTED = 0.01  # the p-value of a candidate's errors at which an audit gives it up
 _MOST_ERRORS = 60  # and the errors allowed by its labels so far, from which a poor outlook is enough
@@ -56,7 +57,7 @@ class Design:
     @property
     def shares(self) -> list[float]:
         goal = self.goal
-        return [*(share for share in _SHARES if share <= _BELOW_GOAL * goal.share), goal.share] if goal else _SHARES
+        return [*(share for share in _SHARES if share < goal.share), goal.share] if goal else _SHARES
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,7 @@ class _Tests:
         for candidate in candidates:
             is_last = candidate is candidates[-1]
             due = sum(part for start, part in _STARTS.items() if start <= candidate.share or is_last)
+            due *= _BELOW_GOAL if self.design.goal and not is_last else 1
             risk, given = risk + self.design.risk * (due - given), due
             goal = self.design.goal if is_last else None
             if risk and (self._wins(candidate, goal, risk) if goal else self._passes(candidate, risk)):

@@ -16,7 +16,8 @@ from graphreact_ray.runs.stored_run import Run
 
 _STREAM = 4  # of random numbers
 _MOST_NEW = 1.0  # nodes for each that is kept. With more, a fresh audit costs little more.
-_BY_CHANCE = 0.01
+_COMPARED = 5000  # other nodes, which show how much of the graph has changed
+_BY_CHANCE = 0.05
 
 
 def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.ndarray) -> Draw | None:
@@ -29,11 +30,13 @@ def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.
     audit = store.audit(people)
     places = _same_nodes(audit.nodes, old, graph)
     is_kept = np.isin(places, nodes)
-    if _are_singled_out(~is_kept[~audit.is_waiting], ~audit.asked.is_right):
-        logger.info("The audit is not kept: it is mostly its errors that have changed, so the rest would flatter.")
+    rng = np.random.default_rng([draw.seed, _STREAM, int(graph.manifest.fingerprint, 16)])
+    others = rng.permutation(np.setdiff1d(store.selected(), audit.asked.nodes))[:_COMPARED]
+    gone = np.isin(_same_nodes(others, old, graph), nodes, invert=True).sum() / max(1, len(others))
+    if _are_singled_out(~is_kept[~audit.is_waiting], ~audit.asked.is_right, gone):
+        logger.info("The audit is not kept: the errors that it found have been changed, so the rest would flatter.")
         return None
     outside = _same_nodes(np.array(draw.outside, np.int64), old, graph)
-    rng = np.random.default_rng([draw.seed, _STREAM, int(graph.manifest.fingerprint, 16)])
     order = rng.permutation(np.setdiff1d(nodes, outside))[: round((1 + _MOST_NEW) * is_kept.sum())]
     slots = np.flatnonzero(np.isin(_same_nodes(order, graph, old), store.selected()))[: is_kept.sum()]
     if not 0 < len(slots) == is_kept.sum():
@@ -58,6 +61,9 @@ def _same_nodes(nodes: np.ndarray, graph: Graph, other: Graph) -> np.ndarray:
     return np.where(np.isin(np.arange(len(nodes)), same), found, NO_NODE)
 
 
-def _are_singled_out(is_gone: np.ndarray, is_error: np.ndarray) -> bool:
-    hits = int((is_gone & is_error).sum())
-    return bool(hits > 1 and bdtrc(hits - 1, int(is_gone.sum()), is_error.mean()) < _BY_CHANCE)
+def _are_singled_out(is_gone: np.ndarray, is_error: np.ndarray, others_gone: float) -> bool:
+    """Whether its errors changed more than its other nodes, and its nodes more than those that it did not draw."""
+    gone, hits = int(is_gone.sum()), int((is_gone & is_error).sum())
+    if hits < 2:
+        return False
+    return bool(max(bdtrc(hits - 1, gone, is_error.mean()), bdtrc(gone - 1, len(is_gone), others_gone)) < _BY_CHANCE)

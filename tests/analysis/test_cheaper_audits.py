@@ -79,9 +79,11 @@ def test_after_a_small_change_only_the_new_nodes_are_audited(cluster, tmp_path, 
     assert len(accepted(run, tmp_path, 0.9)) > 250
 
 
-def test_an_audit_is_not_kept_if_its_errors_are_what_changed(cluster, tmp_path):
+def test_an_audit_is_not_kept_if_only_the_errors_that_it_found_are_changed(cluster, tmp_path):
     old = gr.run(growing.prepare(tmp_path / "graph"), tmp_path / "old", "policy.budget=0")
     errors = growing.NODES["id"][::6]
-    answer(old, tmp_path / "audit.csv", {**growing.TRUTH, **dict.fromkeys(errors, "(none)")}, count=120, audit=True)
-    graph = growing.prepare(tmp_path / "graph", growing.NODES.drop(errors.index))
-    assert gr.predict(old, graph, tmp_path / "new").metrics.get("audit") is None
+    truth = {**growing.TRUTH, **dict.fromkeys(errors, "(none)")}
+    found = errors[errors.isin(answer(old, tmp_path / "audit.csv", truth, count=120, audit=True))]
+    for name, removed in {"found": found, "all": errors}.items():
+        graph = growing.prepare(tmp_path / "graph", growing.NODES.drop(removed.index))
+        assert bool(gr.predict(old, graph, tmp_path / name).metrics["audit"]) == (name == "all")

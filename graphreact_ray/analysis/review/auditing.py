@@ -14,8 +14,7 @@ from graphreact_ray.selection.audits import audit_with, extended, lacking
 
 USUAL_SHARE = 0.9
 _FIRST_BATCH = 0.4  # of the usual size. Few promises are settled sooner.
-_LATER_BATCHES = (0.1, 0.25)  # the least and the most
-_OF_ESTIMATE = 0.3  # An estimate is as often too high as too low, and labels past the end are wasted.
+_LATER_BATCH = 0.1  # of that size, or of the audit if it is larger. Labels past the end are wasted.
 
 
 def uniform(run: Run, people: People, count: int | None, seed: int | None) -> tuple[Draw, np.ndarray]:
@@ -51,8 +50,7 @@ def for_promise(
         )
         return draw, np.zeros(0, np.int64)
     waiting = len(np.setdiff1d(list(missing), needless))
-    least, most = (math.ceil(part * size) for part in _LATER_BATCHES)
-    batch = int(np.clip(_OF_ESTIMATE * (promise.more_labels or math.inf), least, most)) + skipped
+    batch = math.ceil(_LATER_BATCH * max(size, len(acceptance.audit.asked))) + skipped
     batch = waiting if waiting > skipped else batch if len(acceptance.audit) else math.ceil(_FIRST_BATCH * size)
     logger.info(f"It is still open whether the run has {wanted}. Learn these, and give this command again.")
     return extended(run.store, people, draw, count or batch, needless)
