@@ -131,6 +131,7 @@ def _suspects(learner: Learner, count: int) -> Choice:
         )
         probabilities[is_judged] = doubts.expected[np.searchsorted(doubts.nodes, nodes[is_judged])]
         logger.info(
-            f"Conflicts: {len(people.conflicts):,}. Labels that look wrong: about {(1 - doubts.right).sum():,.0f}."
+            f"Conflicts: {len(people.conflicts):,}. Labels that look wrong: about {(1 - doubts.right).sum():,.0f}, "
+            "and more if one mistake is often repeated."
         )
     return Choice(nodes, probabilities)
