@@ -55,6 +55,12 @@ class ScoredRun:
     def audited(self) -> np.ndarray:
         return self.judged_by(self.audit.asked)
 
+    @property
+    def mistakes(self) -> np.ndarray:
+        """The places in `audited` where the auditor gave another label."""
+        rows = self.audited
+        return np.flatnonzero((rows["truth"] != UNLABELLED) & (rows["truth"] != rows["predicted"]))
+
     def judged_by(self, audit: Audit) -> np.ndarray:
         """Like `rows`, with the audit's labels as `truth`, and the run's own label for the nodes in it."""
         rows = self.rows.copy()

@@ -6,6 +6,7 @@ that no class fits holds for the classes that there were.
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -123,8 +124,11 @@ class Carrier:
 
     def draw(self, nodes: np.ndarray) -> Draw | None:
         """Its audit, for a run that selects these nodes."""
-        old = self.old or earlier_graph(self.run, self.graph)
-        return kept_audit(self.run, old, self.graph, self.space, nodes) if old else None
+        return kept_audit(self.run, self._own_graph, self.graph, self.space, nodes) if self._own_graph else None
+
+    @cached_property
+    def _own_graph(self) -> Graph | None:
+        return self.old or earlier_graph(self.run, self.graph)
 
     def _holding(self, rows: pa.Table, what: str) -> tuple[pa.Table, list[object]]:
         """The rows with the graph's own ids and numbers, and the ids of those whose text has changed."""
@@ -146,8 +150,8 @@ class Carrier:
     def _texts_seen(self, rows: pa.Table, what: str) -> np.ndarray | None:
         if not rows["digest"].null_count:
             return np.asarray(rows["digest"])
-        if old := self.old or earlier_graph(self.run, self.graph):
-            return GraphReader(old).digests(rows["node_index"])
+        if self._own_graph:
+            return GraphReader(self._own_graph).digests(rows["node_index"])
         self.warnings.append(
             f"The graph that {self.run.folder} labelled is no longer at {self.run.manifest.graph}, "
             f"so its {what} are used even where a node's text has changed."

@@ -27,18 +27,18 @@ def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.
     draw = people.audit
     if not draw or set(space.classes) != set(run.space.classes):
         return None
-    audit = store.audit(people)
+    audit, selected = store.audit(people), store.selected()
     places = _same_nodes(audit.nodes, old, graph)
     is_kept = np.isin(places, nodes)
     rng = np.random.default_rng([draw.seed, _STREAM, int(graph.manifest.fingerprint, 16)])
-    others = rng.permutation(np.setdiff1d(store.selected(), audit.asked.nodes))[:_COMPARED]
+    others = rng.permutation(np.setdiff1d(selected, audit.asked.nodes))[:_COMPARED]
     gone = np.isin(_same_nodes(others, old, graph), nodes, invert=True).sum() / max(1, len(others))
     if _are_singled_out(~is_kept[~audit.is_waiting], ~audit.asked.is_right, gone):
         logger.info("The audit is not kept: the errors that it found have been changed, so the rest would flatter.")
         return None
     outside = _same_nodes(np.array(draw.outside, np.int64), old, graph)
     order = rng.permutation(np.setdiff1d(nodes, outside))[: round((1 + _MOST_NEW) * is_kept.sum())]
-    slots = np.flatnonzero(np.isin(_same_nodes(order, graph, old), store.selected()))[: is_kept.sum()]
+    slots = np.flatnonzero(np.isin(_same_nodes(order, graph, old), selected))[: is_kept.sum()]
     if not 0 < len(slots) == is_kept.sum():
         return None
     order = order[: slots[-1] + 1]
@@ -57,8 +57,8 @@ def _same_nodes(nodes: np.ndarray, graph: Graph, other: Graph) -> np.ndarray:
     reader = GraphReader(graph)
     found = other.find(reader.ids(nodes).tolist())
     there = np.flatnonzero(found != NO_NODE)
-    same = there[reader.digests(nodes[there]) == GraphReader(other).digests(found[there])]
-    return np.where(np.isin(np.arange(len(nodes)), same), found, NO_NODE)
+    found[there[reader.digests(nodes[there]) != GraphReader(other).digests(found[there])]] = NO_NODE
+    return found
 
 
 def _are_singled_out(is_gone: np.ndarray, is_error: np.ndarray, others_gone: float) -> bool:

@@ -73,7 +73,6 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     confusions = [
         Confusion.of(name, each, classes) for name, each in judged.items() if (each["truth"] != UNLABELLED).any()
     ]
-    answered = scored_run.audited[scored_run.audited["truth"] != UNLABELLED]
     return {
         "title": title,
         "manifest": run.manifest,
@@ -96,7 +95,7 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "calibration": calibration,
         "classes": figures.by_class(rows, classes),
         "confusions": confusions,
-        "mistakes": int((answered["truth"] != answered["predicted"]).sum()),
+        "mistakes": len(scored_run.mistakes),
         "reviewers": reviewers(scored_run.people),
         "agreement": agreement(scored_run.people),
         "remarks": _remarks(scored_run.people),

@@ -8,7 +8,6 @@ import numpy as np
 from graphreact_ray.analysis.explain import explain_nodes
 from graphreact_ray.analysis.report.figures import Confusion, draw
 from graphreact_ray.analysis.scored_run import ScoredRun
-from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS, NO_CLASS_NAME
 from graphreact_ray.labels.votes import Label
@@ -64,9 +63,8 @@ def listed(scored_run: ScoredRun, tables: list[Confusion]) -> list[Item]:
 
 
 def _audited(scored_run: ScoredRun, table: Confusion, shuffled: np.ndarray) -> list[Item]:
-    rows = scored_run.audited
-    mistakes = np.flatnonzero((rows["truth"] != UNLABELLED) & (rows["truth"] != rows["predicted"]))[:_MISTAKES]
-    items = _items(scored_run, rows, np.union1d(mistakes, _some_of_each(table.cells, shuffled)), [table])
+    places = np.union1d(scored_run.mistakes[:_MISTAKES], _some_of_each(table.cells, shuffled))
+    items = _items(scored_run, scored_run.audited, places, [table])
     for item in items:
         item.tags = [f"audit-{tag}" if tag in ("right", "wrong") else tag for tag in item.tags]
         item.said = scored_run.people.votes.get(int(item.record["node"]), [])

@@ -72,13 +72,14 @@ def _with_purposes(
 def _rounds_that_asked(rows: list[Reviewed], rounds: list[Round]) -> dict[int, Round]:
     """By node: the review that its `ref` names, or else the one that has most of the table."""
     nodes = {row.node_index for row in rows}
-    reviews = sorted((turn for turn in rounds if turn.kind != AUDIT), key=lambda turn: len(nodes & turn.offered))
+    reviews = [(turn, nodes & turn.offered) for turn in rounds if turn.kind != AUDIT]
+    reviews.sort(key=lambda pair: len(pair[1]))
     named = {row.node_index: row.round for row in rows}
     found: dict[int, Round] = {}
-    for turn in reviews:
-        is_meant = turn.kind != SUSPECTS or len(nodes & turn.offered) >= _NEARLY_ALL * len(nodes)
-        found |= {node: turn for node in nodes & turn.offered if is_meant and not (named[node] and turn.settles)}
-    return found | {node: turn for turn in reviews for node in nodes & turn.offered if named[node] == turn.number}
+    for turn, asked in reviews:
+        if turn.kind != SUSPECTS or len(asked) >= _NEARLY_ALL * len(nodes):
+            found |= {node: turn for node in asked if not (named[node] and turn.settles)}
+    return found | {node: turn for turn, asked in reviews for node in asked if named[node] == turn.number}
 
 
 def _nearest_draw(nodes: set[int], people: People) -> Draw | None:
