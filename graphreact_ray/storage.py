@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,8 @@ _REQUEST_BYTES = 64 * 2**20  # An object store is read with one request for each
 _HEADER_BYTES = 4096
 _READ_AHEAD = 64
 _PLACE_OPTIONS = ("endpoint_override", "scheme", "region")
+# NumPy reads a header with `ast`, which fails now and then when threads use it at once (python/cpython#106905).
+_PARSING = threading.Lock()
 
 
 def fingerprint(*values: Any) -> str:
@@ -212,8 +215,9 @@ class Folder:
             raise InputError(f"{self}/{name} is damaged ({error}). Restore it, or make it again.") from None
 
     def map_array(self, name: str) -> np.ndarray:
-        with self._explained("read", name):
-            return np.asarray(np.load(self.fetch(name), mmap_mode="r", allow_pickle=False))
+        path = self.fetch(name)
+        with self._explained("read", name), _PARSING:
+            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
     def array_layout(self, name: str) -> tuple[tuple[int, ...], np.dtype, int | None]:
         """Its shape and type, and where its first row starts, if it is stored by rows."""
@@ -221,7 +225,8 @@ class Folder:
             header = io.BytesIO(file.read(_HEADER_BYTES))
             is_first_version = np.lib.format.read_magic(header) == (1, 0)
             read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-            shape, is_by_column, dtype = read(header)
+            with _PARSING:
+                shape, is_by_column, dtype = read(header)
             return shape, dtype, None if is_by_column else header.tell()
 
     def read_rows(self, name: str, start: int, end: int) -> np.ndarray:
@@ -242,8 +247,9 @@ class Folder:
 
     def load_array(self, name: str) -> np.ndarray:
         """Read an array into memory, leaving no cached copy."""
-        with self._explained("read", name):
-            return np.lib.format.read_array(io.BytesIO(self.read_bytes(name)), allow_pickle=False)
+        content = io.BytesIO(self.read_bytes(name))
+        with self._explained("read", name), _PARSING:
+            return np.lib.format.read_array(content, allow_pickle=False)
 
     def map_table(self, name: str) -> pa.Table:
         with self._explained("read", name):

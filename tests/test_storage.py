@@ -1,3 +1,8 @@
+import ast
+import gc
+import sys
+import time
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -104,3 +109,26 @@ def test_a_stored_address_keeps_the_endpoint_and_no_secret():
     folder = Folder("s3://key:secret@bucket/a?endpoint_override=127.0.0.1:9&token=secret&scheme=http") / "b"
     assert folder.public_address == "s3://bucket/a/b?endpoint_override=127.0.0.1:9&scheme=http"
     assert str(folder) == "s3://bucket/a/b"
+
+
+@pytest.mark.parametrize("method", ["map_array", "load_array", "array_layout"])
+def test_threads_read_arrays_at_once_while_garbage_is_collected(tmp_path, method):
+    np.save(tmp_path / "rows.npy", np.eye(3))
+    folder = Folder(tmp_path)
+
+    def read(depth):
+        return read(depth - 1) if depth else getattr(folder, method)("rows.npy")
+
+    def let_another_thread_run(phase, info):
+        if sys._getframe(1).f_code is ast.parse.__code__:
+            time.sleep(1e-3)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(let_another_thread_run)
+    gc.set_threshold(1, 10**6, 10**6)
+    try:
+        found = list(folder.map(read, range(20)))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(let_another_thread_run)
+    np.testing.assert_equal(found, [read(0)] * 20)
