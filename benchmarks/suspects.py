@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cleanlab.rank import get_label_quality_scores
-from scipy.sparse import csr_array, diags_array, vstack
+from scipy.sparse import diags_array, vstack
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
@@ -46,8 +46,7 @@ def with_errors(run: gr.Run, truth: pd.Series, is_plausible: bool, seed: int) ->
 
 def two_hop_features(graph: gr.Graph) -> np.ndarray:
     nodes = graph.manifest.nodes
-    shards = (GraphShard(graph, shard).csr for shard in range(len(graph.bounds) - 1))
-    edges = vstack([csr_array((np.ones(len(to)), to, starts), (len(starts) - 1, nodes)) for starts, to in shards])
+    edges = vstack([GraphShard(graph, shard).adjacency() for shard in range(graph.manifest.shards)], dtype=float)
     mean = diags_array(1 / np.maximum(edges.sum(1), 1)) @ edges
     own = GraphReader(graph).vectors(np.arange(nodes))
     return np.hstack([own, near := mean @ own, mean @ near])

@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 
 import graphreact_ray as gr
 
@@ -46,6 +47,11 @@ def id_of(row):
 def filled_review(run, path, truth, **options):
     gr.review(run, path, **options)
     return write_rows(path, [row | {"label": truth[id_of(row)]} for row in read_rows(path)])
+
+
+def exported(run, tmp_path, precision=None):
+    gr.export(run, tmp_path / "labels.parquet", precision)
+    return pd.read_parquet(tmp_path / "labels.parquet").set_index("node_id")
 
 
 def labels_of(run):

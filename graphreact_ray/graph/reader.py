@@ -103,6 +103,14 @@ class GraphShard:
         table = self._table.take(nodes - self._start)
         return np.column_stack([id_keys(table["id"]), text_keys(table)])
 
+    def adjacency(self) -> Any:
+        """Its rows of the graph's adjacency matrix, as a SciPy array."""
+        import scipy.sparse
+
+        indptr, indices = self.csr
+        shape = (len(indptr) - 1, self._graph.manifest.nodes)
+        return scipy.sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), shape)
+
     def _own(self, name: str) -> Any:
         return self._map(*self._graph.locate(shard_file(self._shard, name)))
 

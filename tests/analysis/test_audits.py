@@ -6,12 +6,7 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
-from tests.reviewing import CLASSES, filled_review, id_of, labels_of, read_rows, write_rows
-
-
-def exported(run, tmp_path, precision):
-    gr.export(run, tmp_path / "labels.parquet", precision)
-    return pd.read_parquet(tmp_path / "labels.parquet").set_index("node_id")
+from tests.reviewing import CLASSES, exported, filled_review, id_of, labels_of, read_rows, write_rows
 
 
 def precision_of(rows, truth):

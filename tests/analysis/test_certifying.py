@@ -4,17 +4,11 @@ import logging
 import re
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.cli import main
-from tests.reviewing import CLASSES, accuracy_of_others, filled_review, labels_of, read_rows
-
-
-def exported(run, tmp_path, precision=None):
-    gr.export(run, tmp_path / "labels.parquet", precision)
-    return pd.read_parquet(tmp_path / "labels.parquet").set_index("node_id")
+from tests.reviewing import CLASSES, accuracy_of_others, exported, filled_review, labels_of, read_rows
 
 
 def report_of(tmp_path, *runs):

@@ -7,16 +7,16 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.review.reader import parse_ref
 from tests import growing
-from tests.reviewing import read_rows
+from tests.analysis.page import node_of
+from tests.reviewing import exported, read_rows
 
 
 def answer(run, path, truth, **options):
     """The nodes that were asked about."""
     if not gr.review(run, path, **options):
         return []
-    nodes = [parse_ref(row["ref"]).id for row in read_rows(path)]
+    nodes = list(map(node_of, read_rows(path)))
     gr.learn(run, pd.read_csv(path, dtype=str).assign(label=[truth[node] for node in nodes]))
     return nodes
 
@@ -29,8 +29,7 @@ def until_settled(run, tmp_path, truth, **goal):
 
 
 def accepted(run, tmp_path, precision):
-    gr.export(run, tmp_path / "labels.parquet", precision)
-    return pd.read_parquet(tmp_path / "labels.parquet").query("accepted").set_index("node_id")["label"]
+    return exported(run, tmp_path, precision).query("accepted")["label"]
 
 
 def test_an_audit_stops_once_its_promise_holds_and_skips_unsure_nodes(fresh_run, truth, tmp_path, caplog):

@@ -4,18 +4,21 @@ import os
 import random
 import shutil
 
-import pandas as pd
 import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.labels.agreement import agreement
-from tests.reviewing import CLASSES, accuracy_of_others, filled_review, id_of, labels_of, read_rows, write_rows
-
-
-def shipped(run, tmp_path):
-    gr.export(run, tmp_path / "labels.parquet", 0.9)
-    return pd.read_parquet(tmp_path / "labels.parquet").set_index("node_id")
+from tests.reviewing import (
+    CLASSES,
+    accuracy_of_others,
+    exported,
+    filled_review,
+    id_of,
+    labels_of,
+    read_rows,
+    write_rows,
+)
 
 
 def other(label):
@@ -41,14 +44,14 @@ def test_a_conflict_is_kept_unsure_and_unaccepted_until_it_is_settled(fresh_run,
         changes = gr.learn(fresh_run, write_rows(tmp_path / name / "review.csv", table), by=name if named else None)
     assert (changes["conflicts"], len(fresh_run.annotations())) == (2, 20)
     assert [(pair["nodes"], pair["agreement"]) for pair in agreement(fresh_run.store.people())] == [(10, 0.8)]
-    labels = shipped(fresh_run, tmp_path)
+    labels = exported(fresh_run, tmp_path, 0.9)
     assert (labels.loc[disputed, "confidence"] <= 0.81).all()
     assert set(labels.index[labels["accepted"]]) == {id_of(row) for row in rows[2:]}
 
     settled = filled_review(fresh_run, tmp_path / "suspects.csv", truth, count=2, suspects=True)
     assert {id_of(row) for row in read_rows(settled)} == set(disputed)
     assert gr.learn(fresh_run, settled, by="C")["conflicts"] == 0
-    labels = shipped(fresh_run, tmp_path).loc[disputed]
+    labels = exported(fresh_run, tmp_path, 0.9).loc[disputed]
     assert labels[["label", "confidence", "accepted"]].to_numpy().tolist() == [[truth[n], 1, True] for n in disputed]
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import yaml
 
 from graphreact_ray.commands.run import benchmark_wording, plan_run, run_in_session
@@ -191,10 +190,7 @@ def baseline_classes(graph: Graph, compute: Compute) -> np.ndarray | None:
     shards = range(graph.manifest.shards)
     own = np.concatenate([graph.text_space.vectors(shard) @ names.T for shard in shards])
     own -= own.mean(0)
-    edges = [
-        scipy.sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), (len(indptr) - 1, len(own)))
-        for indptr, indices in (GraphShard(graph, shard).csr for shard in shards)
-    ]
+    edges = [GraphShard(graph, shard).adjacency() for shard in shards]
     counts = np.concatenate([np.diff(rows.indptr) for rows in edges]).astype(np.float32)[:, None] + 1
     scores = own
     for _ in range(_HOPS):
