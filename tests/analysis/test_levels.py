@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 import graphreact_ray as gr
@@ -7,7 +6,7 @@ from graphreact_ray.errors import ConfigError
 from graphreact_ray.labels.promise import RISK, Design, deepest_level, promise
 from graphreact_ray.labels.space import LabelSpace
 from tests.growing import NODES, TRUTH, prepare
-from tests.reviewing import read_rows
+from tests.reviewing import exported, read_rows
 
 
 def test_probabilities_add_up_to_the_parents():
@@ -47,16 +46,15 @@ def test_an_export_falls_back_to_the_parent(cluster, tmp_path):
     gr.review(run, tmp_path / "audit.csv", 130, audit=True)
     gr.learn(run, truth[[row["id"] for row in read_rows(tmp_path / "audit.csv")]])
 
-    def exported():
-        gr.export(run, tmp_path / "labels.parquet", 0.85)
-        rows = pd.read_parquet(tmp_path / "labels.parquet").set_index("node_id")
+    def promised():
+        rows = exported(run, tmp_path, 0.85)
         return rows[rows["accepted"] & (rows["source"] != "person")]
 
-    flat = exported()
+    flat = promised()
     top, bottom = gr.run(graph, run, settings, "policy.levels=>").metrics["levels"]
     assert top["accuracy"] > 0.95 > 0.85 > bottom["accuracy"] == run.metrics["accuracy"]
     assert bottom["audit"] == run.metrics["audit"]
-    rows = exported()
+    rows = promised()
     assert len(rows) > len(flat)
     assert {"red", "blue", "green"} <= set(rows["label"])
     assert np.mean([truth[node].startswith(label) for node, label in rows["label"].items()]) >= 0.85

@@ -8,7 +8,7 @@ import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.errors import ConfigError, InputError
 from tests.growing import KINDS, NODES, TRUTH, by_id, prepare
-from tests.reviewing import read_rows
+from tests.reviewing import exported, read_rows
 from tests.scripted import ScriptedEngine
 
 OLD = NODES[:240]
@@ -45,8 +45,7 @@ def test_new_nodes_get_labels_and_people_keep_theirs(days, tmp_path, capsys):
     assert "Reason: " in gr.explain(new, "n299")
     gr.report([run, new], tmp_path / "report.html")
     assert "Predicted with the student of" in (tmp_path / "report.html").read_text()
-    gr.export(new, tmp_path / "labels.parquet", 0.9)
-    assert pd.read_parquet(tmp_path / "labels.parquet")["accepted"].sum() == len(people_of(run)) - len(PEOPLE)
+    assert exported(new, tmp_path, 0.9)["accepted"].sum() == len(people_of(run)) - len(PEOPLE)
 
 
 def test_on_its_own_graph_a_run_predicts_itself_in_any_order_of_classes(days, tmp_path):
