@@ -23,8 +23,8 @@ import graphreact_ray as gr
 from benchmarks.reviewing import AUDITED, REVIEWED, ROUNDS, fill_in, labels_of, truth_of
 from benchmarks.sources import Tables
 from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.labels.promise import Design, promise
-from graphreact_ray.labels.space import NO_CLASS_NAME
 
 REPEATS = 200
 LOOKS = range(100, 1051, 50)

@@ -78,7 +78,7 @@ def many_audits(rows: np.ndarray, seed: int) -> dict[str, int]:
         threshold = promise(confidence, confidence[audited], is_right[audited], Design(PRECISION)).threshold
         broken += threshold is not None and is_right[confidence >= threshold].mean() < PRECISION
         columns = (rows[name][audited] for name in ("node", "truth", "predicted", "confidence"))
-        low, high = Audit(*columns, np.zeros((AUDITED, 0))).summary()["accuracy_ci"]
+        low, high = Audit(*columns, *np.zeros((2, AUDITED, 0))).summary()["accuracy_ci"]
         missed += not low <= is_right.mean() <= high
     return {"broken": broken, "missed": missed}
 

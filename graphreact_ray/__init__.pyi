@@ -2,6 +2,7 @@ from .analysis.explain import explain as explain
 from .analysis.export import export as export
 from .analysis.report.page import report as report
 from .analysis.review.command import review as review
+from .commands.classes import classes as classes
 from .commands.demo import demo as demo
 from .commands.doctor import doctor as doctor
 from .commands.estimate import estimate as estimate
@@ -9,6 +10,7 @@ from .commands.info import info as info
 from .commands.learn import learn as learn
 from .commands.predict import predict as predict
 from .commands.prune import prune as prune
+from .commands.reclass import reclass as reclass
 from .commands.run import run as run
 from .commands.student import SavedStudent as SavedStudent
 from .commands.student import student as student

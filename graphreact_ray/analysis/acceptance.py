@@ -9,7 +9,8 @@ from graphreact_ray.errors import ConfigError, logger
 from graphreact_ray.labels.annotations import tabulate
 from graphreact_ray.labels.audit import Audit, Draw
 from graphreact_ray.labels.promise import RISK, Design, Goal, Promise, promise, weak_classes
-from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.labels.space import NO_ANSWER, TagSpace
+from graphreact_ray.labels.tag_promise import tag_promise
 from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 
@@ -19,7 +20,13 @@ def check_share(flag: str, value: float, may_be_whole: bool = False) -> None:
         raise ConfigError(f"{flag} cannot be {value:g}. Give a share between 0 and 1, such as 0.9.")
 
 
+def acceptance_of(run: Run, precision: float, share: float = 0.0, draw: Draw | None = None) -> "Acceptance":
+    return (TagAcceptance if run.space.multi_label else Acceptance)(run, precision, share, draw)
+
+
 class Acceptance:
+    unit = "nodes"  # of which a share is promised
+
     def __init__(self, run: Run, precision: float, share: float = 0.0, draw: Draw | None = None) -> None:
         """`share` of all nodes are wanted. The `draw` is by default the one that was answered last."""
         check_share("--precision", precision)
@@ -36,15 +43,14 @@ class Acceptance:
         # Nodes in the audit are left out too: they have the person's label, or count as wrong.
         unsampled = [*self._checked, *self._changed, *people.conflicts, *(draw.outside if draw else ())]
         self._uncovered = np.union1d(unsampled, audit.asked.nodes)
+        self._total = run.manifest.nodes
         self._nodes, self._confidence, certain = self._covered()
         judged = audit.take(audit.predicted != NO_ANSWER)
-        confidence = np.array([judged.at(level).confidence for level in self._levels])
-        is_right = np.array([judged.at(level).is_right for level in self._levels])
-        population = np.append(self._confidence, confidence[0][~judged.is_waiting])
-        reviewed = np.setdiff1d(certain, audit.nodes)
+        population = len(self._confidence) + self._count(judged.asked)
+        reviewed = np.isin(certain, audit.nodes, invert=True).sum()
 
         def of_population(of_all: float) -> float:
-            return float(np.clip((of_all * run.manifest.nodes - len(reviewed)) / max(1, len(population)), 0, 1))
+            return float(np.clip((of_all * self._total - reviewed) / max(1, population), 0, 1))
 
         design = Design(precision)
         if draw:
@@ -52,15 +58,24 @@ class Acceptance:
             goal = Goal(of_population(draw.share), len(certain), since) if draw.share else None
             design = Design(precision, draw.planned, people.rank(draw), len(self._changed), goal)
         self._goal = design.goal
-        wanted = of_population(share)
-        self.promise: Promise = promise(population, confidence, is_right, design, judged.is_waiting, wanted)
-        threshold = math.inf if self.promise.threshold is None else self.promise.threshold
-        self.share = (len(certain) + (self._confidence >= threshold).sum()) / run.manifest.nodes
+        self.promise = self._promised(judged, design, of_population(share))
+        self._threshold = math.inf if self.promise.threshold is None else self.promise.threshold
+        self._accepted = int(len(certain) + (self._confidence >= self._threshold).sum())
+        self.share = self._accepted / max(1, self._total)
+
+    def _count(self, audit: Audit) -> int:
+        return len(audit)
+
+    def _promised(self, judged: Audit, design: Design, wanted: float) -> Promise:
+        confidence = np.array([judged.at(level).confidence for level in self._levels])
+        is_right = np.array([judged.at(level).is_right for level in self._levels])
+        population = np.append(self._confidence, confidence[0][~judged.is_waiting])
+        return promise(population, confidence, is_right, design, judged.is_waiting, wanted)
 
     @property
     def left(self) -> int:
         """How many nodes the audit could still ask about."""
-        return len(self._nodes)
+        return len(np.unique(self._nodes))
 
     @property
     def needless(self) -> np.ndarray:
@@ -69,7 +84,7 @@ class Acceptance:
 
     def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
         """The rows, with a parent where only that is promised; whether each is accepted; and how many name a parent."""
-        threshold = math.inf if self.promise.threshold is None else self.promise.threshold
+        threshold = self._threshold
         confidence = np.asarray(rows["confidence"].fill_null(-1)).copy()
         is_covered = self._is_among(rows, self._uncovered, invert=True)
         is_accepted = self._is_among(rows, self._checked) | (is_covered & (confidence >= threshold))
@@ -109,7 +124,7 @@ class Acceptance:
         for warning in (*self.audit.warnings(), *self._people.warnings()):
             logger.warning("%s", warning)
         if late := self._changed - self._people.conflicts.keys():
-            seed = max(self._people.draws) + 1
+            seed = max(seed for seed, draw in self._people.draws.items() if not draw.of_class) + 1
             logger.warning(
                 f"Labels that were given after the audit was drawn are not accepted: {len(late):,}. A fresh "
                 f"audit would cover them: graphreact review {self._run.folder} --audit --seed {seed} --out audit.html"
@@ -119,20 +134,25 @@ class Acceptance:
             logger.warning(f"Nothing can be promised at {wanted}, so {only}. {self._remedy()}")
             return
         logger.info(
-            f"Accepted {accepted:,} of {nodes:,} labels ({accepted / nodes:.0%}). With {1 - RISK:.0%} confidence, "
+            f"Accepted {self._counted(accepted, nodes)}. With {1 - RISK:.0%} confidence, "
             f"at least {wanted} of them are right{', people having checked some' if self._goal else ''}."
         )
         if at_parents:
             logger.info("Of those, %s name a parent, since their own class is too unsure.", f"{at_parents:,}")
         if waiting := len(self._waiting(self.promise.threshold or 0)):
             logger.info(f"The audit lacks labels for {waiting:,} of those nodes, and may then promise more.")
-        audit = self.audit.asked
-        inside = (audit.confidence >= (self.promise.threshold or 0)) & (audit.predicted != NO_ANSWER)
         classes = self._run.manifest.classes
-        weak = weak_classes(audit.predicted[inside], audit.is_right[inside], self._precision)
-        if weak:
+        if weak := weak_classes(*self._audited(self.audit.asked, self.promise.threshold or 0), self._precision):
             listed = "; ".join(f"{classes[number]} ({hits} of {count} right)" for number, hits, count in weak)
             logger.warning("The promise is for all accepted labels together. These classes look worse: %s.", listed)
+
+    def _counted(self, accepted: int, nodes: int) -> str:
+        return f"{accepted:,} of {nodes:,} labels ({accepted / nodes:.0%})"
+
+    def _audited(self, audit: Audit, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        """The class of each audited label that reaches the threshold, and whether it is right."""
+        inside = (audit.confidence >= threshold) & (audit.predicted != NO_ANSWER)
+        return audit.predicted[inside], audit.is_right[inside]
 
     def _waiting(self, least_confidence: float) -> Audit:
         return self.audit.take(self.audit.is_waiting & (self.audit.confidence >= least_confidence))
@@ -154,3 +174,57 @@ class Acceptance:
         if more >= self.left:
             return f"{state} a label for each of the {self.left:,} nodes that are left: {command} --count {self.left}"
         return f"{state} about {more:,} more labels, or more still if they show errors: {command} --count {more}"
+
+
+class TagAcceptance(Acceptance):
+    """Its population has an entry for each tag of each node."""
+
+    unit = "tags"
+
+    @property
+    def _space(self) -> TagSpace:
+        return TagSpace(self._run.manifest.classes)
+
+    def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
+        """An accepted row's `labels` are the promised ones, and the new column `unsure_labels` has its others."""
+        probabilities = self._space.matrix(rows)
+        given = self._given(probabilities)
+        is_checked = np.isin(rows["node_index"], self._checked)
+        is_covered = self._is_among(rows, self._uncovered, invert=True)
+        promised = (given >= self._threshold) & is_covered[:, None]
+        unsure = (given > 0) & ~promised & promised.any(1, keepdims=True)
+        rows = tabulate(rows.schema, rows, labels=self._space.lists(probabilities, (given > 0) & ~unsure))
+        rows = rows.append_column("unsure_labels", self._space.lists(probabilities, unsure))
+        return rows, is_checked | promised.any(1), 0
+
+    def _given(self, probabilities: np.ndarray) -> np.ndarray:
+        """Zeros for the tags that a node is not given."""
+        return np.asarray(probabilities * self._space.chosen(probabilities))
+
+    def _covered(self) -> list[np.ndarray]:
+        found = []
+        for _, rows in self._run.store.parts().each(PREDICTIONS, ["node_index", "probabilities"]):
+            given = self._given(self._space.matrix(rows))
+            found.append((np.asarray(rows["node_index"])[np.nonzero(given)[0]], given[given > 0]))
+        nodes, confidence = map(np.concatenate, zip(*found, strict=True))
+        self._total = len(nodes)
+        is_covered = np.isin(nodes, self._uncovered, invert=True)
+        return [nodes[is_covered], confidence[is_covered], nodes[np.isin(nodes, self._checked)]]
+
+    def _count(self, audit: Audit) -> int:
+        return int(self._space.chosen(audit.probabilities).sum())
+
+    def _promised(self, judged: Audit, design: Design, wanted: float) -> Promise:
+        self._goal = None
+        given = self._given(judged.probabilities)
+        asked = given[~judged.is_waiting]
+        owners = np.append(self._nodes, judged.asked.nodes[np.nonzero(asked)[0]])
+        population = np.append(self._confidence, asked[asked > 0])
+        return tag_promise(owners, population, given, judged.named > 0, design, judged.is_waiting, wanted)
+
+    def _counted(self, accepted: int, nodes: int) -> str:
+        return f"{self._accepted:,} of {self._total:,} tags ({self.share:.0%}), on {accepted:,} of {nodes:,} nodes"
+
+    def _audited(self, audit: Audit, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        inside = self._given(audit.probabilities) >= max(threshold, 1e-9)
+        return np.nonzero(inside)[1], audit.named[inside] > 0

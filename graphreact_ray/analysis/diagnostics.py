@@ -49,8 +49,7 @@ def diagnose(scored_run: ScoredRun) -> Diagnostics:
     """From the trajectories of randomly chosen parts. Without true labels, retrieval is judged by predicted ones."""
     traces = _sample(scored_run)
     graph = scored_run.graph
-    labels = scored_run.labels
-    if graph is None or labels is None:
+    if graph is None or scored_run.truth is None:
         return Diagnostics(len(traces), {}, None, None, _refinement(traces), {})
     steps = [step for trace in traces for step in trace if step["retrieved"]]
     numbers = iter(graph.find([other for step in steps for other in step["retrieved"]]).tolist())
@@ -60,7 +59,10 @@ def diagnose(scored_run: ScoredRun) -> Diagnostics:
     shares = np.bincount(classes[classes != UNLABELLED]) / max(1, (classes != UNLABELLED).sum())
     retrieval = (_retrieval(steps, classes), float(shares @ shares), _recall(scored_run, graph, steps))
     return Diagnostics(
-        len(traces), *retrieval, _refinement(traces), _turns(traces, labels, scored_run.run.space.classes)
+        len(traces),
+        *retrieval,
+        _refinement(traces),
+        _turns(traces, scored_run.truth.labels, scored_run.run.space.classes),
     )
 
 

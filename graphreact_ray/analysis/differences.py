@@ -38,7 +38,7 @@ def check_same_classes(earlier: Run, graph: Graph, classes: list[str]) -> None:
     if said:
         raise InputError(
             f"{graph.folder} has other classes than {earlier.folder}: {', and '.join(said)}. "
-            f"Prepare it with the run's classes, or start a `run` on it with evidence.answers={earlier.folder}."
+            f"Prepare it with the run's classes, or first change those with `graphreact reclass {earlier.folder}`."
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.memory_tables import TAG_SEPARATOR
 from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import NO_NODE, Graph
@@ -70,10 +71,12 @@ class Reasons:
     def __init__(self, run: Run, graph: Graph | None) -> None:
         self._space = run.space
         self.parts = run.store.parts()
+        people = run.store.people()
         self._conflicts = {
             node: _listed([f"{vote.by} says {vote.label}" for vote in votes])
-            for node, votes in run.store.people().conflicts.items()
+            for node, votes in people.conflicts.items()
         }
+        self._open = {vote.node_index: vote.label for vote in people.open_votes if vote.node_index not in people.votes}
         self.explainer = Explainer.of(run, graph) if graph else None
 
     def answers(self, part: int, nodes: np.ndarray) -> tuple[pa.Table, pa.Table]:
@@ -94,18 +97,24 @@ class Reasons:
                 otherwise = "documents of the corpus" if step["documents"] else "other nodes"
                 read[_READ.get(step["action"], otherwise)] = None
         columns = [rows[name].to_pylist() for name in ("node_index", "label", "confidence", "stop_reason", "error")]
+        columns[1] = self._space.said(self._space.matrix(rows)).to_pylist()
         columns += [answers.to_pylist(), self._supports(rows)]
         for node, label, confidence, stop_reason, error, said, support in zip(*columns, strict=True):
             teacher = "The LLM answered" if node in has_read else f"{said['by']} answered"
             teacher = "A recorded answer says" if said["purpose"] == RECORDED else teacher
             if stop_reason == BY_PERSON and node in self._conflicts:
                 yield f"Reviewers disagree: {self._conflicts[node]}."
-            elif stop_reason == BY_PERSON and label and confidence < 1:
+            elif node in self._open:
+                rest = "" if stop_reason == BY_PERSON else f", and {support}"
+                yield f"A person said {self._open[node]} before the classes changed{rest}."
+            elif stop_reason == BY_PERSON and label and (confidence or 0) < 1:
                 yield "A person gave this label, but the labels of similar nodes put it in doubt."
             elif stop_reason == BY_PERSON:
                 yield "A person gave this label." if label else "A person found that no class fits."
             elif label is None:
                 yield f"It has no label, since its trajectory failed: {' '.join(error.split()).rstrip('.')}."
+            elif said["label"] is None and confidence is None:
+                yield "No tag is likely enough."
             elif said["label"] is None:
                 yield f"{support[0].upper()}{support[1:]}."
             elif said["label"] != label:
@@ -141,6 +150,8 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
     row = explanation.row
     no_label = "no class" if row["status"] == "ok" else "failed"
     yield f"Node {row['node_id']}: " + (f"{row['label']} ({row['confidence']:.0%})" if row["label"] else no_label)
+    if row.get("labels"):
+        yield f"Tags: {', '.join(row['labels'])}"
     yield from filter(None, [explanation.text, row["error"] and f"Error: {row['error']}"])
     yield ""
     for step in explanation.steps:
@@ -148,7 +159,7 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
         yield from (_INDENT + _mention(other) for other in step["retrieved"])
         yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
     if explanation.overruled:
-        final = row["label"] or no_label
+        final = ", ".join(row.get("labels", [])) or row["label"] or no_label
         yield f"The final label, {final}, differs from the teacher's answer, {explanation.overruled}."
     if row["stop_reason"] not in (BY_PERSON, SPREAD, "completed"):
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
@@ -157,7 +168,9 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
     yield f"Reason: {explanation.reason}"
     if explanation.prior and row["stop_reason"] != BY_PERSON:
         yield "From the class names alone, the prior said {} ({:.0%}).".format(*explanation.prior)
-        agrees = any(other.answer == row["label"] for other in explanation.similar_answers)
+        agrees = any(
+            row["label"] in (other.answer, *other.answer.split(TAG_SEPARATOR)) for other in explanation.similar_answers
+        )
         similar = "The most similar nodes with an answer" + (":" if agrees else ", none of which has this label:")
         for title, others in (
             ("It mixed the node's text with that of the nodes around it, such as:", explanation.neighbours),
@@ -197,7 +210,7 @@ def _from_part(space: LabelSpace, reasons: Reasons, part: int, node: int) -> Nod
     parents = [(level.classes[place], float(total)) for level, (place,), (total,) in decided]
     (reason,) = reasons.of(rows, answers, trace)
     answer = answers["label"][0].as_py()
-    overruled = answer if answer != row["label"] else None
+    overruled = answer if answer != space.said(space.matrix(rows))[0].as_py() else None
     return NodeExplanation(row, steps, ranked[:_CLASSES_SHOWN], parents, reason, overruled)
 
 

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from graphreact_ray.analysis.acceptance import Acceptance
+from graphreact_ray.analysis.acceptance import Acceptance, TagAcceptance, acceptance_of, check_share
 from graphreact_ray.analysis.explain import Reasons
+from graphreact_ray.analysis.recall import RecallAcceptance
 from graphreact_ray.analysis.review.reader import export_ref
+from graphreact_ray.config.memory_tables import TAG_SEPARATOR
 from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.execution.session import open_session
@@ -27,17 +30,28 @@ from graphreact_ray.storage import Location
 from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
 _CSV_COLUMNS = ("node_id", "label", "confidence", "source", "status", "error", "answer")
+_TAG_COLUMNS = ("labels", "unsure_labels")
 
 
 def export(
-    run: Location, out: Location, precision: float | None = None, graph: Location | None = None, partial: bool = False
+    run: Location,
+    out: Location,
+    precision: float | None = None,
+    graph: Location | None = None,
+    partial: bool = False,
+    *,
+    class_name: str | None = None,
+    recall: float | None = None,
 ) -> int:
     """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number.
 
     With `precision`, the column `accepted` marks the labels of which that share can be promised to be right.
     With `policy.levels`, a label may then be a parent. The last columns give the likeliest name at each level.
+    With `class_name` and `recall`, it marks a set of nodes that holds that share of the class.
     An unfinished run is exported only with `partial`.
     """
+    if (class_name is None) != (recall is None) or (recall is not None and precision is not None):
+        raise ConfigError("Give --class and --recall together, and without --precision.")
     opened = Run.open(run)
     output = Output.at(out, "export")
     if not output.has_ending(".csv", ".parquet"):
@@ -49,7 +63,10 @@ def export(
     if not partial:
         opened.check_finished("it is exported only with --partial")
     output.check()
-    acceptance = None if precision is None else Acceptance(opened, precision)
+    acceptance: Acceptance | RecallAcceptance | None = None if precision is None else acceptance_of(opened, precision)
+    if class_name is not None and recall is not None:
+        check_share("--recall", recall)
+        acceptance = RecallAcceptance(opened, class_name, recall)
     exporter = _Exporter(
         opened.space, Reasons(opened, opened.graph_if_there(graph)), acceptance, output.has_ending(".csv")
     )
@@ -72,7 +89,7 @@ def export(
 class _Exporter:
     space: LabelSpace
     reasons: Reasons
-    acceptance: Acceptance | None
+    acceptance: Acceptance | RecallAcceptance | None
     is_csv: bool
 
     def write(self, path: Path, workers: Workers) -> list[int]:
@@ -99,8 +116,13 @@ class _Exporter:
         return added
 
     @property
+    def _csv_columns(self) -> list[str]:
+        return [*_CSV_COLUMNS, *(name for name in _TAG_COLUMNS if name in self._schema.names), *self._added]
+
+    @property
     def _schema(self) -> pa.Schema:
-        fields = [*self.reasons.parts.schema(PREDICTIONS), *self._added.items()]
+        unsure = [("unsure_labels", pa.list_(pa.string()))] * isinstance(self.acceptance, TagAcceptance)
+        fields = [*self.reasons.parts.schema(PREDICTIONS), *unsure, *self._added.items()]
         return pa.schema(fields, {"classes": json.dumps(self.space.classes)})
 
     def _part(self, number: int) -> tuple[pa.Table | str, list[int]]:
@@ -117,11 +139,17 @@ class _Exporter:
         for level in self._levels:
             places, sums = level.decide(probabilities)
             columns += [level.names(places), pa.array(sums, mask=places == NO_ANSWER)]
-        refs = list(map(export_ref, rows["node_id"].to_pylist(), rows["label"].to_pylist()))
+        refs = list(
+            map(export_ref, rows["node_id"].to_pylist(), rows["labels" if space.multi_label else "label"].to_pylist())
+        )
         table = pa.table([*rows.columns, refs, *columns], schema=self._schema)
         if not self.is_csv:
             return table, counts
-        return as_csv(zip(*(table[name].to_pylist() for name in (*_CSV_COLUMNS, *self._added)), strict=True)), counts
+        cells = (
+            pc.binary_join(table[name], TAG_SEPARATOR) if name in _TAG_COLUMNS else table[name]
+            for name in self._csv_columns
+        )
+        return as_csv(zip(*(column.to_pylist() for column in cells), strict=True)), counts
 
     @contextmanager
     def _writer(self, path: Path) -> Iterator[Callable[[Any], object]]:
@@ -130,5 +158,5 @@ class _Exporter:
                 yield writer.write_table
             return
         with path.open("w", encoding=CSV_ENCODING, newline="") as file:
-            file.write(as_csv([[*_CSV_COLUMNS, *self._added]]))
+            file.write(as_csv([self._csv_columns]))
             yield file.write

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,16 @@ from graphreact_ray.labels.audit import UNANSWERED, Audit
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS, LabelSpace
-from graphreact_ray.runs.scoring import paired_p_value, true_labels
+from graphreact_ray.runs.scoring import paired_p_value, predicted_tags, true_labels
 from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runs.truth import Truth
+from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.tables.rows import TEXT
 
-_COLUMNS = ["node_index", "label", "confidence", "source", "stop_reason", "error"]
+_COLUMNS = ["node_index", "label", "confidence", "source", "status", "stop_reason", "error"]
 _NUMBERS = [("node", "i8"), ("part", "i4"), ("predicted", "i4"), ("truth", "i4"), ("confidence", "f4")]
-_ROW = np.dtype([*_NUMBERS, ("by_llm", "?"), ("by_person", "?")])
+_ROW = np.dtype([*_NUMBERS, ("by_llm", "?"), ("by_person", "?"), ("failed", "?")])
 
 
 class ScoredRun:
@@ -29,7 +32,7 @@ class ScoredRun:
     def __init__(self, run: Run, graph: Graph | None) -> None:
         self.run = run
         self.graph = graph
-        self.labels = graph.true_labels() if graph else None
+        self.truth = Truth(graph, run.store) if graph else None
         self.stop_reasons: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
         pieces = [np.empty(0, _ROW)]
@@ -42,6 +45,11 @@ class ScoredRun:
     @cached_property
     def ids(self) -> pa.ChunkedArray:
         return self.run.predictions(["node_id"])["node_id"].cast(TEXT)
+
+    @cached_property
+    def tags(self) -> Any:
+        """In a run of several labels a node, a sparse matrix with one row for each of `rows`."""
+        return predicted_tags(self.run.store, Workers()) if self.run.space.multi_label else None
 
     @cached_property
     def people(self) -> People:
@@ -75,8 +83,8 @@ class ScoredRun:
     @cached_property
     def likely_classes(self) -> np.ndarray:
         """By node: the true class if the graph has labels, else the predicted one. `NO_NODE` has none."""
-        if self.graph and self.graph.manifest.labelled:
-            return np.asarray(self.labels)
+        if self.truth and (self.truth.labels != UNLABELLED).any():
+            return self.truth.labels
         classes = np.full((self.graph.manifest.nodes if self.graph else self.rows["node"].max()) + 2, UNLABELLED)
         classes[self.rows["node"]] = self.rows["predicted"]
         return classes
@@ -88,7 +96,8 @@ class ScoredRun:
         rows["predicted"] = self.run.space.numbers(table["label"])
         rows["confidence"] = table["confidence"].fill_null(0)
         rows["by_llm"] = pc.equal(table["source"], "llm")
-        rows["truth"] = true_labels(table, self.labels)
+        rows["truth"] = true_labels(table, self.truth, rows["predicted"])
+        rows["failed"] = pc.equal(table["status"], "failed")
         rows["by_person"] = pc.equal(table["stop_reason"], BY_PERSON)
         return rows
 

@@ -23,6 +23,9 @@ def _accuracies(metrics: Mapping[str, Any]) -> dict[str, str]:
         fields["audited accuracy"] = _with_interval(audit, audit["nodes"])
     if metrics["accuracy"] is not None:
         fields["accuracy"] = _with_interval(metrics, metrics["scored"])
+    for name, figures in (("audited micro F1", audit or {}), ("micro F1", metrics)):
+        if figures.get("micro_f1") is not None:  # Accuracy is then that of the likeliest tag.
+            fields[name] = "{:.3f} (95% interval {:.3f} to {:.3f})".format(figures["micro_f1"], *figures["micro_f1_ci"])
     for level in metrics.get("levels", [])[:-1]:
         figures = level["audit"] or level
         nodes = level["audit"]["nodes"] if level["audit"] else level["scored"]

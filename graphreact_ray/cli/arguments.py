@@ -16,6 +16,7 @@ from graphreact_ray.config.loading import is_override
 from graphreact_ray.errors import ConfigError
 
 _NO_SETTINGS = ("explain", "learn")  # An id or a file's name may look like a setting.
+_NO_IMPORT = ("demo", "prepare", "info", "classes", "review", "prune", "train")
 _SETTINGS = "Add key=value to change a setting, such as select.limit=100. docs/configuration.md has them all."
 _MAIN_SETTINGS = f"""{_SETTINGS}
 
@@ -23,6 +24,7 @@ _MAIN_SETTINGS = f"""{_SETTINGS}
   policy.token_budget=N       a cap on the LLM's tokens; policy.max_cost=X caps money, at the price.* rates
   policy.name=cascade         or graphreact, paper, adaptive, cot, glimpse or direct, which ask about every node
   policy.teacher=NAME         the policy that a cascade asks with, by default graphreact or direct; or recorded
+  policy.classes=FILE         the run's own class list; policy.multi_label=true gives a node several
   policy.other=NAME           a label for the nodes that fit no class
   evidence.descriptions=FILE  a table with label and description
   evidence.labels=FILE        a table with id and label, or an earlier run
@@ -49,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("--out", metavar=out, required=name not in ("demo", "doctor"))
         if epilog and name not in _NO_SETTINGS:
             command.add_argument("-c", "--config", action="append", default=[], metavar="FILE", help="YAML or a preset")
-        if name in ("run", "estimate", "sweep", "doctor", "learn", "predict", "student", "explain", "report", "export"):
+        if name not in _NO_IMPORT:
             command.add_argument("--import", action="append", metavar="FILE.py", help="your policy, teacher or student")
         if inputs[:1] in (["RUN"], ["RUN..."]) and name != "predict":
             command.add_argument("--graph", help="the run's graph, if it has moved")
@@ -58,6 +60,8 @@ def _parser() -> argparse.ArgumentParser:
     add("demo", "label a small sample catalogue", "FOLDER", _SETTINGS)
     add("prepare SOURCE", "read, check, embed, shard and index a source", "GRAPH", _SETTINGS)
     add("info GRAPH|RUN", "describe a prepared graph, or a run")("--json", action="store_true")
+    flag = add("classes GRAPH", "propose a list of classes, with the LLM", "FILE.csv", _SETTINGS)
+    flag("--count", type=int, metavar="N", help="how many; by default up to 24")
     add("estimate GRAPH", "tokens, time and money for a run", epilog=_MAIN_SETTINGS)("--json", action="store_true")
     flag = add("run GRAPH", "label a graph; the same command again resumes", "RUN", _MAIN_SETTINGS)
     flag("--prepare", metavar="SOURCE", help="prepare GRAPH from this source first, if it is not there")
@@ -69,13 +73,20 @@ def _parser() -> argparse.ArgumentParser:
     flag("--seed", type=int, help="start a fresh audit; by default the last one goes on")
     flag("--precision", type=float, metavar="P", help="audit in small batches, until a promise of P is settled")
     flag("--share", type=float, metavar="S", help="of the nodes that this promise is wanted for; 0.9")
+    flag("--class", dest="class_name", metavar="NAME", help="audit one class, for a promise of its recall")
+    flag("--recall", type=float, metavar="R", help="size that audit for a promise of R")
     flag("--suspects", action="store_true", help="reviewers' conflicts, and labels that look wrong")
     reading = "Add source.encoding=NAME, or another setting for reading files, if a message asks for it."
     flag = add("learn RUN FILE...", "take people's labels, and refit with no LLM", epilog=reading)
     flag("--by", metavar="NAME", help="who labelled the rows that do not say; by default the file's name")
     flag = add("export RUN", "write the predictions as one CSV or Parquet file", "FILE")
     flag("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")
+    flag("--class", dest="class_name", metavar="NAME", help="with --recall")
+    flag(
+        "--recall", type=float, metavar="R", help="mark a set of nodes that an audit can promise to hold R of the class"
+    )
     flag("--partial", action="store_true", help="export a run that is unfinished")
+    add("reclass RUN CHANGES", "rename, merge, split, add or drop classes, with no LLM", "NEW_RUN", reading)
     add("student RUN", "save a run's student, to label texts from Python", "FOLDER")
     flag = add("predict RUN GRAPH", "label a grown graph with what a run learned, and no LLM", "NEW_RUN", _SETTINGS)
     flag("--old-graph", metavar="GRAPH", help="the graph that RUN labelled, if it has moved")

@@ -44,7 +44,11 @@ def show_result(command: str, result: Any, inputs: list[Any]) -> None:
             show(f"Prepared {result.folder}: {result.manifest.nodes:,} nodes, {result.manifest.edges:,} edges")
         case "info" | "estimate":
             show_fields(result)
-        case "run" | "predict":
+        case "classes":
+            for row in result:
+                show(f"{row['nodes']:>10,}  {row['label']}")
+            show(f"Wrote {Folder(out)}. Edit it as you like, and give it to `run` as policy.classes={Folder(out)}")
+        case "run" | "predict" | "reclass":
             show_metrics(result.metrics)
             show(f"Predictions are in {result.folder}/predictions")
         case "doctor":

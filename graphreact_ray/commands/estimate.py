@@ -1,9 +1,6 @@
 """`estimate`: the tokens, time and money that a run would take, from a real run on a sample."""
 
 import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +9,13 @@ import numpy as np
 from graphreact_ray.commands.run import plan_command
 from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
-from graphreact_ray.errors import BudgetSpent, StorageError
+from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.session import Session, open_session
-from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.starting import start_or_resume
+from graphreact_ray.runs.starting import scratch_run, start_or_resume
 from graphreact_ray.runs.store import ANNOTATIONS, CALIBRATION, SIDE_PART, Store, spent_tokens
-from graphreact_ray.storage import Folder, Location, cache_folder
+from graphreact_ray.storage import Location
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.teachers.asking import Asking
@@ -34,7 +30,7 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
     plan = replace(plan, config=plan.config.replace(llm=plan.config.llm.replace(batch=False)))  # It may take a day.
     price = plan.config.price
     policy = plan.config.policy
-    with _scratch_folder(plan.graph) as folder, open_session(plan.config, engine) as session:
+    with scratch_run(plan.graph, "estimate") as folder, open_session(plan.config, engine) as session:
         plan = session.admit(plan)
         store = start_or_resume(folder, plan)
         started = time.monotonic()
@@ -87,18 +83,3 @@ def _run_sample(session: Session, plan: Plan, store: Store) -> tuple[int, float]
         if not asking.asked():
             raise
     return count, session.working_seconds - before
-
-
-@contextmanager
-def _scratch_folder(graph: Graph) -> Iterator[Folder]:
-    parent = graph.folder  # Beside the graph, every machine can reach it.
-    name = f".estimate-{uuid.uuid4().hex}"
-    try:
-        (parent / name).write_text("README", "A sample run of `graphreact estimate`. It is safe to delete.\n")
-    except StorageError:
-        parent = Folder(cache_folder())
-    try:
-        yield parent / name
-    finally:
-        with suppress(StorageError):
-            parent.delete(name)

@@ -8,15 +8,18 @@ import pyarrow as pa
 
 from graphreact_ray.analysis.differences import check_same_classes, check_same_vectors, describe_growth
 from graphreact_ray.config.loading import Layer, load_config
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.config.schema import APPLY, Config, EvidenceConfig
 from graphreact_ray.errors import ConfigError, GraphReActError, InputError, logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.labels.annotations import KNOWN, PERSON, annotate
-from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.runs.class_history import LeftOpen
 from graphreact_ray.runs.evidence import Carrier, Evidence, earlier_graph
 from graphreact_ray.runs.migrations import migrate, open_store
 from graphreact_ray.runs.plan import select_nodes
+from graphreact_ray.runs.reclassing import ORIGIN
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
 from graphreact_ray.runs.scoring import write_metrics
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
@@ -27,11 +30,13 @@ from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.strategies import apply
 from graphreact_ray.strategies.choice import student_of
-from graphreact_ray.students.learning import Learner, people_in
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.students.memory import people_in
 from graphreact_ray.students.saved import student_digest
 
 _OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")
 _ORIGIN = "predicted_from"
+_UNCHANGED = {"is_reclassed": False, "first_review": 0, "left_open": LeftOpen()}  # These are of one run and graph.
 
 
 def predict(run: Location, graph: Location, out: Location, *settings: Layer, old_graph: Location | None = None) -> Run:
@@ -46,7 +51,8 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
     check_is_own_or_empty(folder, MANIFEST, "run")
     opened = version_to_resume(folder, Graph.open(graph))
     config = _config(earlier, given)
-    space = LabelSpace.of(opened.manifest.classes, config.policy)
+    has_own_list = earlier.manifest.identity.get("policy.classes") or not opened.manifest.classes
+    space = LabelSpace.of(earlier.space.classes if has_own_list else opened.manifest.classes, config.policy)
     check_same_classes(earlier, opened, space.classes)
     nodes = select_nodes(opened, config.select, listed_nodes(opened, config))
     old = earlier.graph(old_graph) if old_graph else earlier_graph(earlier, opened)
@@ -58,11 +64,14 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
             logger.info("%s is finished already", folder)
             return Run.open(folder)
         carrier = Carrier(earlier, opened, space, [], old)
-        labels = _with_remembered(carrier, carrier.labels(), memory, fitted.manifest.classes)
+        labels = _with_remembered(carrier, carrier.labels(), memory, fitted.manifest.space)
         descriptions = {}
         with suppress(GraphReActError):  # Only a review's page shows them.
             descriptions = earlier.store.descriptions()
-        evidence = Evidence(descriptions, labels, carrier.answers(), carrier.warnings, draw=carrier.draw(nodes))
+        history = earlier.store.class_history().model_copy(update=_UNCHANGED)
+        evidence = Evidence(
+            descriptions, labels, carrier.answers(), carrier.warnings, True, carrier.draw(nodes), history
+        )
         store = new_run(folder, APPLY, identity, opened, space, len(nodes))
         if folder.exists(MANIFEST):
             store = migrate(open_store(folder), opened, nodes)
@@ -109,14 +118,13 @@ def _identity(folder: Folder, earlier: Run, graph: Graph, config: Config, nodes:
         if began.get(_ORIGIN) != own[_ORIGIN]:
             raise InputError(f"{folder} was not predicted from {earlier.folder} as it is now. Give --out a new folder.")
         check_same(folder, {key: began[key] for key in own}, own)
-    return earlier.manifest.identity | own
+    return {key: value for key, value in earlier.manifest.identity.items() if key != ORIGIN} | own
 
 
-def _with_remembered(carrier: Carrier, labels: pa.Table, memory: pa.Table, classes: list[str]) -> pa.Table:
+def _with_remembered(carrier: Carrier, labels: pa.Table, memory: pa.Table, theirs: LabelSpace) -> pa.Table:
     """The student remembers people's labels of nodes that the earlier graph lacked, and this one may have."""
     nodes = people_in(memory, carrier.graph)
     is_back = ~np.isin(nodes, [NO_NODE, *labels["node_index"].to_pylist()])
-    theirs = LabelSpace(classes)
-    names = theirs.names(theirs.decide(theirs.matrix(memory.filter(is_back)))[0]).fill_null(NO_CLASS_NAME)
+    names = theirs.said(theirs.matrix(memory.filter(is_back))).fill_null(NO_CLASS_NAME)
     columns = {"label": names, "confidence": 1.0, "by": str(carrier.run.folder), "kind": PERSON, "purpose": KNOWN}
     return pa.concat_tables([labels, annotate(carrier.graph, carrier.space, nodes[is_back], **columns)])

@@ -16,7 +16,7 @@ from graphreact_ray.runs.plan import Plan, select_nodes
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import write_metrics
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
-from graphreact_ray.runs.starting import earlier_teacher, start_or_resume, version_to_resume
+from graphreact_ray.runs.starting import class_list, earlier_teacher, is_multi_label, start_or_resume, version_to_resume
 from graphreact_ray.runs.store import MANIFEST, METRICS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.lease import lease
@@ -72,7 +72,7 @@ def plan_command(graph: Location, *settings: Layer, out: Folder | None = None) -
     config = load_config(*settings)  # A mistyped setting is reported before a missing graph.
     opened = version_to_resume(out, Graph.open(graph)) if out else Graph.open(graph)
     wording = benchmark_wording(opened)
-    return plan_run(opened, load_config(*wording, *settings) if wording else config)
+    return plan_run(opened, load_config(*wording, *settings) if wording else config, out)
 
 
 def benchmark_wording(graph: Graph) -> list[Layer]:
@@ -81,18 +81,19 @@ def benchmark_wording(graph: Graph) -> list[Layer]:
     return [path for path in PRESETS.glob("*.yaml") if path.stem == wanted]
 
 
-def plan_run(graph: Graph, config: Config) -> Plan:
+def plan_run(graph: Graph, config: Config, out: Folder | None = None) -> Plan:
+    if config.policy.multi_label is None:
+        config = config.replace(policy=config.policy.replace(multi_label=is_multi_label(graph, out)))
     policy = policy_of(config.policy)
     STUDENTS.find(config.policy.student, "policy.student")
     check_backend(config.llm)
-    if not graph.manifest.classes:
-        raise InputError(f"{graph.folder} is a corpus and has no classes. Prepare it with a classes.txt to label it.")
+    classes = class_list(graph, config, out)
     templates = user_templates(config.prompts.folder)
-    space = LabelSpace.of(graph.manifest.classes, config.policy)
+    space = LabelSpace.of(classes.names, config.policy)
     Prompts(built_in_templates() | templates, config, space.classes).check()
     listed = listed_nodes(graph, config)
     nodes = select_nodes(graph, config.select, listed)
-    evidence = read_evidence(graph, space, config, nodes)
+    evidence = read_evidence(graph, space, config, nodes, classes)
     _check_answers(config, evidence)
     _check_cap(config, policy)
     return Plan(

@@ -10,7 +10,7 @@ import pandas as pd
 from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import unit_rows
-from graphreact_ray.labels.space import LabelSpace, likeliest
+from graphreact_ray.labels.space import LabelSpace, TagSpace, likeliest
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.store import STUDENT
@@ -51,15 +51,28 @@ class SavedStudent:
         """The likeliest class of each text."""
         return [self.classes[number] for number in likeliest(self.probabilities(texts, neighbours))]
 
+    def labels(self, texts: Any, neighbours: Any = None) -> list[list[str]]:
+        """The tags of each text, from the likeliest on. A student of one label a node gives that one."""
+        return self._lists(self.probabilities(texts, neighbours))
+
     def __call__(self, batch: Any) -> Any:
         """Add `label` and `confidence` to a batch with `text`, `title` or `embedding`, and optionally `neighbours`.
 
-        The batch is a dict of columns, a data frame or an Arrow table. The result is a dict of columns.
+        The batch is a dict of columns, a data frame or an Arrow table. The result is a dict of columns. A student of
+        several labels a node adds `labels` too.
         """
         columns = {name: batch[name] for name in getattr(batch, "column_names", batch)}
         probabilities = self.probabilities(self._texts_in(columns), _cells(columns, "neighbours"))
         labels, confidence = LabelSpace(self.classes).decide(probabilities)
+        if self._fitted.manifest.multi_label:
+            columns["labels"] = self._lists(probabilities)
         return columns | {"label": np.array(self.classes, object)[labels], "confidence": confidence}
+
+    def _lists(self, probabilities: np.ndarray) -> list[list[str]]:
+        space = self._fitted.manifest.space
+        if isinstance(space, TagSpace):
+            return list(space.lists(probabilities, space.chosen(probabilities)).to_pylist())
+        return [[self.classes[number]] for number in likeliest(probabilities)]
 
     def _texts_in(self, columns: Mapping[str, Any]) -> Sequence[Any]:
         has_embedder = bool(self._fitted.manifest.embedding["model"])

@@ -1,9 +1,17 @@
 """Tables that a Python program gives as settings. They are kept as plain text, so that a run can store them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 Columns = dict[str, list[str | None]]
+NO_CLASS_NAME = "(none)"  # what a person writes where no class fits
+TAG_SEPARATOR = "|"
+TAG_COLUMNS = ("label", "labels")  # A list in one of these is a node's tags.
+
+
+def joined(tags: Iterable[object]) -> str:
+    """A node's tags as one cell."""
+    return TAG_SEPARATOR.join(map(str, tags)) or NO_CLASS_NAME
 
 
 def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
@@ -19,6 +27,8 @@ def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
     frame = pd.DataFrame(table, dtype=object)
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
+    for name in frame.columns.intersection(TAG_COLUMNS):
+        frame[name] = [joined(cell) if pd.api.types.is_list_like(cell) else cell for cell in frame[name]]
     return {
         str(name): [None if pd.isna(cell) else _text(cell) for cell in column]
         for name, column in frame.items()
@@ -26,11 +36,11 @@ def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
     }
 
 
-def as_id_column(ids: Any) -> Columns:
-    """A table's columns, or the one column of a sequence of ids."""
-    is_table = isinstance(ids, Mapping) or hasattr(ids, "columns")
-    values = ids.to_pylist() if hasattr(ids, "to_pylist") and not is_table else ids
-    return as_columns(values if is_table else {"id": list(values)}, "id", "value")
+def as_one_column(values: Any, key_column: str, value_column: str) -> Columns:
+    """As `as_columns`, but a sequence is the `key_column` alone."""
+    is_table = isinstance(values, Mapping) or hasattr(values, "columns")
+    values = values.to_pylist() if hasattr(values, "to_pylist") and not is_table else values
+    return as_columns(values if is_table else {key_column: list(values)}, key_column, value_column)
 
 
 def _text(cell: Any) -> str:

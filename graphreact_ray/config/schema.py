@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from graphreact_ray.config.memory_tables import Columns, as_columns, as_id_column
+from graphreact_ray.config.memory_tables import Columns, as_columns, as_one_column
 
 CASCADE = "cascade"
 ENGLISH_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -34,6 +34,7 @@ class SourceConfig(Section):
     title: str | None = None
     text: list[str] | None = None
     label: str | None = None
+    labels: str | None = None
     split: str | None = None
     embedding: str | None = None
     src: str | None = None
@@ -156,6 +157,13 @@ class PolicyConfig(Section):
     shortlist: NonNegativeInt | None = None
     other: str | None = None
     levels: str | None = Field(default=None, min_length=1)
+    classes: str | Columns | None = None
+    multi_label: bool | None = None
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _table_in_memory(cls, value: Any) -> Any:
+        return value if isinstance(value, str | int | float | None) else as_one_column(value, "label", "description")
 
     @field_validator("other")
     @classmethod
@@ -259,7 +267,7 @@ class SelectConfig(Section):
     @field_validator("ids", mode="before")
     @classmethod
     def _table_in_memory(cls, value: Any) -> Any:
-        return value if isinstance(value, str | int | float | None) else as_id_column(value)
+        return value if isinstance(value, str | int | float | None) else as_one_column(value, "id", "value")
 
 
 class RunConfig(Section):

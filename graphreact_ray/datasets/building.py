@@ -47,7 +47,7 @@ def store_content(source: Source, folder: Folder, earlier: list[Graph], work: Wo
     statistics["empty_texts"] = columns["empty_texts"]
     statistics["class_counts"] = dict(zip(nodes.classes, counts, strict=True)) if any(counts) else None
     manifest.statistics = statistics | work.problems.summary()
-    manifest.labelled, manifest.splits = sum(counts), dict(columns["splits"])
+    manifest.labelled, manifest.splits = columns["labelled"], dict(columns["splits"])
     _name(manifest, columns["digests"], edge_digest, work)
     graph = Graph(folder, manifest)
     recognise(graph, edge_digest, earlier, work)
@@ -83,6 +83,7 @@ def _plan(nodes: Nodes, earlier: list[Manifest], work: Work) -> Manifest:
         nodes=len(nodes),
         edges=0,
         classes=nodes.classes,
+        multi_label=nodes.multi_label,
         labelled=0,
         splits={},
         id_type="int64" if nodes.id_type == pa.int64() else "string",
@@ -107,7 +108,9 @@ def _name(manifest: Manifest, digests: dict[str, str], edge_digest: int, work: W
     index = (manifest.index_kind, manifest.index_lists)
     manifest.fingerprint = fingerprint(content, edge_digest, manifest.classes, embedding, index)
     asked = (work.config.graph.shards, work.config.index.shards)
-    manifest.data = f"data-{fingerprint(manifest.fingerprint, asked, digests['label'])}"
+    manifest.data = (
+        f"data-{fingerprint(manifest.fingerprint, asked, digests['tag' if manifest.multi_label else 'label'])}"
+    )
 
 
 def _name_index(manifest: Manifest, last: Manifest | None, work: Work) -> None:

@@ -1,18 +1,19 @@
 """Checking a source's nodes, a batch at a time, and its classes."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR
 from graphreact_ray.errors import InputError, nearest
+from graphreact_ray.tables.class_names import MAX_CLASSES
 from graphreact_ray.tables.files import MAX_TEXT_BYTES
-from graphreact_ray.tables.rows import NEO4J_LABEL, TEXT, Problems, Rows, class_positions, quoted
+from graphreact_ray.tables.rows import NEO4J_LABEL, TEXT, Problems, Rows, class_positions, quoted, tags_in
 
-MAX_CLASSES = 10_000
+_LABELS = pa.list_(TEXT)
 _OWN_ID = "Give each node an id of its own."
 
 
@@ -25,9 +26,9 @@ def as_text(rows: Rows, names: Sequence[str]) -> pa.Table:
 def check_nodes(
     rows: Rows, classes: list[str] | None, is_repeat: np.ndarray, problems: Problems
 ) -> tuple[pa.Table, np.ndarray]:
-    """The rows as text, with the `bytes` of each one's title and text; and which of them are bad."""
+    """The rows as text, with each one's `labels` as a list and the `bytes` of its title and text; and the bad ones."""
     table = as_text(rows, ("id", "title", "text", "split"))
-    labels = _as_listed(pc.utf8_normalize(as_text(rows, ["label"])["label"], "NFC"), rows, classes, problems)
+    labels = _labels(rows, classes, problems)
     size = np.asarray(pc.add(pc.binary_length(table["title"]), pc.binary_length(table["text"])))
     bad = _bad_content(rows, labels, size, classes, problems)
     is_empty = np.asarray(pc.equal(table["id"], ""), bool) & ~bad
@@ -35,65 +36,72 @@ def check_nodes(
     problems.check(
         "repeated ids", rows, is_repeat, lambda at: f"the id {quoted(table['id'][at])} is repeated. {_OWN_ID}"
     )
-    return table.append_column("label", labels).append_column("bytes", pa.array(size)), bad | is_empty | is_repeat
+    return table.append_column("labels", labels).append_column("bytes", pa.array(size)), bad | is_empty | is_repeat
 
 
-def _as_listed(labels: pa.ChunkedArray, rows: Rows, classes: list[str] | None, problems: Problems) -> pa.ChunkedArray:
-    """The labels as the class list spells them."""
+def has_tags(rows: Rows) -> bool:
+    """Neo4j calls a node's types its labels, and writes a colon before each."""
+    if "labels" not in rows.header or "label" in rows.header:
+        return False
+    return not pc.any(pc.starts_with(as_text(rows, ["labels"])["labels"], ":")).as_py()
+
+
+def _labels(rows: Rows, classes: list[str] | None, problems: Problems) -> pa.Array:
+    """Null for a node that is unlabelled."""
+    column = "labels" if has_tags(rows) else "label"
+    cells = pc.utf8_normalize(as_text(rows, [column])[column].combine_chunks(), "NFC").dictionary_encode()
+    texts = cells.dictionary.to_pylist()
+    named = [[tag for tag in tags_in(text) if tag != NO_CLASS_NAME] if column == "labels" else [text] for text in texts]
+    lists = pa.array([names if text else None for text, names in zip(texts, named, strict=True)], _LABELS)
+    spelled = _as_listed(lists.flatten(), rows, classes, problems)
+    if spelled is None:
+        return pa.nulls(len(cells), _LABELS)
+    return pa.ListArray.from_arrays(lists.offsets, spelled, mask=lists.is_null()).take(cells.indices)
+
+
+def _as_listed(labels: pa.Array, rows: Rows, classes: list[str] | None, problems: Problems) -> pa.Array | None:
+    """The labels as the class list spells them, unless they are Neo4j's types."""
     if classes is None:
         return labels
     found = class_positions(labels, classes)
     if rows.header.get("label") == NEO4J_LABEL and (found < 0).all():
         problems.warn(f"{rows.file}: {NEO4J_LABEL} names no listed class, so it is not read as the label.")
-        return pa.repeat(pa.scalar("", TEXT), len(labels))
+        return None
     return pc.coalesce(pa.array(classes, TEXT).take(pa.array(found, mask=found < 0)), labels)
 
 
 def _bad_content(
-    rows: Rows, labels: pa.ChunkedArray, size: np.ndarray, classes: list[str] | None, problems: Problems
+    rows: Rows, labels: pa.Array, size: np.ndarray, classes: list[str] | None, problems: Problems
 ) -> np.ndarray:
     def too_long(row: int) -> str:
         return f"the text has {size[row]:,} bytes, and the limit is {MAX_TEXT_BYTES:,}. Shorten it."
 
     def unknown(row: int) -> str:
+        label = next(name for name in labels[row].as_py() if name not in (classes or ()))
         return (
-            f"the label {quoted(labels[row])} is not in the class list, whose nearest is "
-            f"{quoted(nearest(str(labels[row])[:200], classes or ()))}. Correct it, empty it, or add it to the list."
+            f"the label {quoted(label)} is not in the class list, whose nearest is "
+            f"{quoted(nearest(label[:200], classes or ()))}. Correct it, empty it, or add it to the list."
+            + f" Several are joined by {TAG_SEPARATOR}, and source.labels=- leaves the column out."
+            * has_tags(rows)
         )
 
     bad = problems.check("texts over the limit", rows, size > MAX_TEXT_BYTES, too_long)
     if classes is not None:
-        outside = ~np.asarray(pc.is_in(labels, pa.array(["", *classes], TEXT)))
+        is_outside = pc.invert(pc.is_in(labels.flatten(), pa.array(classes, TEXT)))
+        outside = np.isin(np.arange(len(labels)), labels.value_parent_indices().filter(is_outside))
         bad = bad | problems.check("labels outside the class list", rows, outside, unknown)
     return bad
 
 
-def check_classes(rows: Rows, problems: Problems) -> list[str]:
-    if len(rows.table) > MAX_CLASSES:
-        raise InputError(f"{rows.file} lists {len(rows.table):,} classes; the limit is {MAX_CLASSES:,}. Group them.")
-    classes: dict[str, int] = {}
-    for row, given in enumerate(rows.table["name"].to_pylist()):
-        name = unicodedata.normalize("NFC", given.strip())
-        if not name:
-            raise InputError(f"{rows.place(row)}: the class has no name. Give it one.")
-        first = classes.setdefault(name, row)
-        if first != row:
-            message = f"the class {quoted(name)} is also on row {rows.numbers[first]}. List each class once."
-            problems.report("repeated classes", rows.place(row), message)
-    if len(classes) < 2:
-        raise InputError(f"{rows.file} needs at least two classes. Write one name on each line.")
-    return list(classes)
-
-
 def classes_of(labels: Collection[str]) -> list[str]:
-    classes = sorted(filter(None, labels))
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        count = len(classes) if len(classes) < 2 else f"over {MAX_CLASSES:,}"
+    """With no labels there are none, and each run brings its own."""
+    if len(labels) == 1 or len(labels) > MAX_CLASSES:
+        count = "only one label" if len(labels) == 1 else f"over {MAX_CLASSES:,} different labels"
         raise InputError(
-            f"The source has no class list, and {count} different labels; a graph needs 2 to {MAX_CLASSES:,} "
-            "classes. Add classes.txt, with one name on each line, or set source.corpus=true for a corpus to search."
+            f"The source has no class list, and {count}; a list has 2 to {MAX_CLASSES:,} classes. Add classes.txt, "
+            "with one name on each line, or leave the labels out with source.label=- or source.labels=-."
         )
-    return classes
+    return sorted(labels)
 
 
 def warn_of_twins(classes: Sequence[str], problems: Problems) -> None:

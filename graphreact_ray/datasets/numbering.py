@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from graphreact_ray.datasets.checks import MAX_CLASSES, as_text, check_classes, check_nodes, classes_of, warn_of_twins
+from graphreact_ray.datasets.checks import as_text, check_nodes, classes_of, has_tags, warn_of_twins
 from graphreact_ray.datasets.pieces import Piece, cut, is_everywhere
 from graphreact_ray.datasets.source import Source
 from graphreact_ray.datasets.supplied import SuppliedVectors, VectorFile
@@ -20,6 +21,7 @@ from graphreact_ray.graph.keys import DIGEST, KEY, id_keys, text_keys
 from graphreact_ray.graph.lookup import Lookup, write_keys
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.storage import Folder
+from graphreact_ray.tables.class_names import MAX_CLASSES, check_classes
 from graphreact_ray.tables.rows import Problems, Rows, forgiving
 
 PIECE_ROWS = 65_536
@@ -41,6 +43,7 @@ class Nodes:
     id_type: pa.DataType
     are_numbered: bool  # whether each node's id is its number
     classes: list[str]
+    multi_label: bool
     text_bytes: int
     sample: list[str]  # the starts of some texts
 
@@ -48,7 +51,7 @@ class Nodes:
         return self.starts[-1]
 
     def facts(self, start: int, end: int) -> Iterator[pa.Table]:
-        """`id`, `split`, `label`, `bytes`, `id_key`, `text_key` and a digest of the `vector`, in blocks."""
+        """`id`, `split`, `labels`, `bytes`, `id_key`, `text_key` and a digest of the `vector`, in blocks."""
         return (facts for _, facts in self._overlaps(start, end))
 
     def texts(self, start: int, end: int) -> Iterator[pa.Table]:
@@ -163,12 +166,14 @@ def _gathered(
     labels = {label for each in scans for label in each["labels"]}
     classes = [] if work.config.source.corpus else listed or classes_of(labels)
     warn_of_twins(classes, work.problems)
+    if not (classes or work.config.source.corpus):
+        work.problems.warn("There is no class list. `graphreact classes` proposes one, for a run's policy.classes.")
+    multi_label = any(each["has_tags"] for each in scans)
     id_type = pa.int64() if all(each["integers"] for each in scans) else pa.string()
     are_numbered = [each["counts_from"] for each in scans] == starts[:-1]
     names, sample = [each["name"] for each in scans], [text for each in scans for text in each["sample"]]
-    return Nodes(
-        work.folder, ids, pieces, names, starts, file, width, id_type, are_numbered, classes, text_bytes, sample
-    )
+    facts = (id_type, are_numbered, classes, multi_label, text_bytes, sample)
+    return Nodes(work.folder, ids, pieces, names, starts, file, width, *facts)
 
 
 @dataclass(frozen=True)
@@ -188,10 +193,12 @@ class _Scanner:
         tables: list[pa.Table] = []
         sample: list[str] = []
         integers = True
+        is_tagged = False
         at = 0
         for rows in self.piece.read(self.problems):
             count = len(rows.table)
             integers = integers and pa.types.is_signed_integer(rows.table["id"].type)
+            is_tagged = is_tagged or has_tags(rows)
             table, bad = check_nodes(rows, self.classes, is_repeat[at : at + count], self.problems)
             vectors, is_unusable = self.vectors.read(rows, self.problems)
             tables.append(_facts(table, vectors, at).filter(~(bad | is_unusable)))
@@ -201,9 +208,9 @@ class _Scanner:
         facts = pa.concat_tables(tables)
         (self.folder / "facts").write_arrow(name, facts, "zstd")
         write_keys(self.folder / "id-runs", name, keys_in(facts, "id_key"))
-        labels = [] if self.classes else facts["label"].unique()[: MAX_CLASSES + 2].to_pylist()
+        labels = [] if self.classes else pc.list_flatten(facts["labels"]).unique()[: MAX_CLASSES + 1].to_pylist()
         found = {"name": name, "nodes": len(facts), "bytes": int(np.sum(facts["bytes"].to_numpy())), "labels": labels}
-        found |= {"integers": integers, "width": self.vectors.width, "sample": sample}
+        found |= {"integers": integers, "width": self.vectors.width, "sample": sample, "has_tags": is_tagged}
         ids = np.asarray(facts["id"].cast(pa.int64())) if integers and len(facts) else np.array([NO_NODE])
         found["counts_from"] = int(ids[0]) if (np.diff(ids) == 1).all() else None
         return found | {"problems": self.problems.summary()}
@@ -211,7 +218,7 @@ class _Scanner:
 
 def _facts(table: pa.Table, vectors: np.ndarray, first: int) -> pa.Table:
     count = len(table)
-    columns = {name: table[name] for name in ("id", "split", "label", "bytes")}
+    columns = {name: table[name] for name in ("id", "split", "labels", "bytes")}
     for name, keys in (("id_key", id_keys(table["id"])), ("text_key", text_keys(table))):
         columns[name] = pa.Array.from_buffers(DIGEST, count, [None, pa.py_buffer(keys.tobytes())])
     digests = np.fromiter(map(xxh3_64_intdigest, vectors), np.uint64) if vectors.size else np.zeros(count, np.uint64)

@@ -14,9 +14,10 @@ from graphreact_ray.datasets import published
 from graphreact_ray.datasets.download import unpack
 from graphreact_ray.datasets.plain import read_classes, read_folder
 from graphreact_ray.datasets.pyg import load_fields, read_data
-from graphreact_ray.datasets.source import Blocks, Source, Table, class_rows, edge_columns, node_columns
+from graphreact_ray.datasets.source import Blocks, Source, Table, edge_columns, node_columns
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
+from graphreact_ray.tables.class_names import class_rows
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.records import column_of, rows_in_memory
 from graphreact_ray.tables.rows import NodeIds, Wanted

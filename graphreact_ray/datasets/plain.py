@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 
 from graphreact_ray.config.schema import SourceConfig
-from graphreact_ray.datasets.source import Files, Source, Table, class_rows, edge_columns, node_columns
+from graphreact_ray.datasets.source import Files, Source, Table, edge_columns, node_columns
 from graphreact_ray.datasets.supplied import EMBEDDINGS
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
+from graphreact_ray.tables.class_names import names_by_line
 from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, PARQUET_NAME, Reader
-from graphreact_ray.tables.rows import NodeIds, Problems, Rows, Wanted, quoted, simplified
+from graphreact_ray.tables.rows import NodeIds, Problems, Rows, Wanted
 
 _NO_EDGES = "-"
-_CLASS_HEADER = re.compile("(label|class|category)(name)?|labels|classes|categories|names?|0")
 _EDGE_WORDS = re.compile(r"(?<![a-z])(edge|link|relation|rels|cites|citation|adj)|\.(graphml|gml|gexf|mtx)", re.I)
 _FILES_OPENED = 20
 _LARGEST_OPENED = 100_000_000  # bytes; a larger file is judged by its name
@@ -83,7 +83,6 @@ def _only_graphml(folder: Folder) -> list[str]:
 
 
 def read_classes(folder: Folder, config: SourceConfig, reader: Reader) -> Rows | None:
-    """One name on each line. Blank lines and lines that start with "# " are skipped."""
     name = config.classes or next((name for name in folder.names() if name.lower() == "classes.txt"), None)
     if name is None or config.corpus:
         return None
@@ -91,22 +90,7 @@ def read_classes(folder: Folder, config: SourceConfig, reader: Reader) -> Rows |
         folder, name = Folder.of_file(name)
     if not folder.exists(name):
         raise InputError(f"source.classes={config.classes} is not there. Name a file with one class on each line.")
-    lines = enumerate((line.strip() for line in reader.lines(folder, name)), 1)
-    kept = {number: line for number, line in lines if line and not line.startswith("# ")}
-    if kept and _has_header(kept, f"{folder}/{name}", config):
-        del kept[min(kept)]
-    return Rows(class_rows(list(kept.values()), name).table, f"{folder}/{name}", list(kept))
-
-
-def _has_header(lines: dict[int, str], file: str, config: SourceConfig) -> bool:
-    first, *rest = lines.values()
-    could_be = _CLASS_HEADER.fullmatch(simplified(first)) and not "".join([first, *rest[:1]]).isdigit()
-    if could_be and config.class_header is None:
-        raise InputError(
-            f"{file}, row {min(lines)}: if {quoted(first)} is a header, set source.class_header=true. "
-            "If it is a class, set source.class_header=false."
-        )
-    return bool(config.class_header)
+    return names_by_line(folder, name, reader)
 
 
 def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:

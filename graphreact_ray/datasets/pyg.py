@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.datasets.source import Source, class_rows
+from graphreact_ray.datasets.source import Source
 from graphreact_ray.errors import InputError
+from graphreact_ray.tables.class_names import class_rows
 from graphreact_ray.tables.records import column_of, in_batches
 
 _TEXTS = ("raw_texts", "raw_text", "texts", "text")

@@ -57,28 +57,35 @@ def write_nodes(nodes: Nodes, shard: int, start: int, end: int, embedding: objec
 def write_columns(nodes: Nodes, shared: Folder) -> dict[str, Any]:
     """The ids, true labels and splits of all nodes. Returns their names, digests and counts."""
     types = {"id": nodes.id_type, "label": pa.int32(), "split": TEXT}
-    digests = {name: xxh3_128() for name in (*_DIGESTED, "label", "split")}
+    types |= {"tag": pa.list_(pa.int32())} if nodes.multi_label else {}
+    digests = {name: xxh3_128() for name in (*_DIGESTED, "label", "split", "tag")}
     labels = []
     splits: Counter[str] = Counter()
-    empty = 0
+    counts = np.zeros(len(nodes.classes), int)
+    empty = labelled = 0
     for facts in nodes.facts(0, len(nodes)):
         labels.append(np.asarray(_column(facts, "label", nodes), np.int16))
+        tags = _column(facts, "tag", nodes)
+        counts += np.bincount(tags.flatten(), minlength=len(counts))
+        labelled += len(tags) - tags.null_count
         splits.update({row["values"]: row["counts"] for row in facts["split"].value_counts().to_pylist()})
         empty += int((np.asarray(facts["bytes"]) == 0).sum())
         values = {name: keys_in(facts, name) for name in _DIGESTED[:2]} | {"vector": np.asarray(facts["vector"])}
         split = facts["split"].combine_chunks().dictionary_encode()
         values |= {"label": labels[-1], "split": id_keys(split.dictionary)[np.asarray(split.indices)]}
+        values["tag"] = np.insert(
+            np.asarray(tags.flatten()), np.asarray(tags.offsets)[:-1], -1 - np.asarray(tags.is_null())
+        )
         for name, array in values.items():
             digests[name].update(array.tobytes())
     found = {name: digest.hexdigest() for name, digest in digests.items()}
     found["id"] = f"{found['id_key']} {nodes.id_type}"
     files = {f"{name}s.parquet": shared_name(f"{name}s.parquet", found[name]) for name in types}
     _write_missing(nodes, types, files, shared)
-    every_label = np.concatenate(labels)
-    nodes.folder.write_array("labels.npy", every_label)
-    counts = np.bincount(every_label[every_label != UNLABELLED], minlength=len(nodes.classes)).tolist()
+    nodes.folder.write_array("labels.npy", np.concatenate(labels))
     del splits[""]
-    return {"files": files, "digests": found, "splits": splits, "class_counts": counts, "empty_texts": empty}
+    totals = {"splits": splits, "class_counts": counts.tolist(), "labelled": labelled, "empty_texts": empty}
+    return {"files": files, "digests": found, **totals}
 
 
 def _write_missing(nodes: Nodes, types: dict[str, pa.DataType], files: dict[str, str], shared: Folder) -> None:
@@ -93,7 +100,14 @@ def _write_missing(nodes: Nodes, types: dict[str, pa.DataType], files: dict[str,
                 writer.write_table(pa.table({name: _column(facts, name, nodes).cast(types[name])}))
 
 
-def _column(facts: pa.Table, name: str, nodes: Nodes) -> pa.ChunkedArray:
-    if name != "label":
+def _column(facts: pa.Table, name: str, nodes: Nodes) -> Any:
+    """A node has a `label` if it has exactly one `tag`."""
+    if name not in ("label", "tag"):
         return facts[name]
-    return pc.index_in(facts["label"], pa.array(nodes.classes, TEXT)).fill_null(UNLABELLED)
+    names = facts["labels"].combine_chunks() if nodes.classes else pa.nulls(len(facts), pa.list_(TEXT))
+    sizes = np.asarray(names.value_lengths().fill_null(0))
+    numbers = pc.index_in(names.flatten(), pa.array(nodes.classes, TEXT))
+    starts = np.append(0, sizes.cumsum()).astype(np.int32)
+    if name == "label":
+        return numbers.take(pa.array(starts[:-1], mask=sizes != 1)).fill_null(UNLABELLED)
+    return pa.ListArray.from_arrays(starts, numbers, mask=names.is_null())

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.rows import NodeIds, Problems, Rows, Wanted
 
-_NODE_COLUMNS = ("title", "text", "label", "split", "embedding")
+_NODE_COLUMNS = ("title", "text", "label", "labels", "split", "embedding")
 Read = Callable[[Problems], Iterable[Rows]]
 
 
@@ -39,7 +38,7 @@ Table = Files | Blocks | Iterable[Rows]  # The last is in this process's memory.
 
 @dataclass(frozen=True)
 class Source:
-    nodes: Sequence[Table]  # `id`, and any of `title`, `text`, `label`, `split` and `embedding`
+    nodes: Sequence[Table]  # `id`, and any of `title`, `text`, `label`, `labels`, `split` and `embedding`
     edges: Callable[[NodeIds], Sequence[Table]]  # `src` and `dst`
     classes: Rows | None  # `name`; without it, the classes are the labels that occur
     vectors: np.ndarray | Folder | None = None  # a row for each node, in their order; or a folder with `embeddings.npy`
@@ -59,10 +58,6 @@ def node_columns(config: SourceConfig) -> Wanted:
 def edge_columns(config: SourceConfig, ids: NodeIds | None = None) -> Wanted:
     """With the nodes' ids, the columns can be found in a file that does not name them."""
     return Wanted(("src", "dst"), (), _named(config, ("src", "dst")), ids)
-
-
-def class_rows(names: Sequence[str], file: str) -> Rows:
-    return Rows(pa.table({"name": pa.array(map(str, names), pa.string())}), file, range(1, len(names) + 1))
 
 
 def _named(config: SourceConfig, names: Sequence[str]) -> dict[str, list[str]]:

@@ -30,6 +30,7 @@ class Manifest(BaseModel):
     nodes: int
     edges: int
     classes: list[str]
+    multi_label: bool = False  # whether the source had the column `labels`
     labelled: int
     splits: dict[str, int]
     id_type: Literal["string", "int64"]
@@ -192,7 +193,7 @@ class Graph:
         return pa.type_for_alias(self.manifest.id_type)
 
     def column(self, name: str) -> pa.ChunkedArray:
-        """`id`, `split` or `label`, for every node."""
+        """`id`, `split` or `label`, for every node. With `multi_label`, `tag` has a list of class numbers."""
         folder, file = self.locate(f"{name}s.parquet")
         return folder.read_table(file)[name]
 

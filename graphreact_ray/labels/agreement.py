@@ -26,7 +26,7 @@ def agreement(people: People) -> list[dict[str, Any]]:
     for row in people.said:
         if row.is_answer and not row.settles:
             by_node[row.node_index].pop(row.by, None)
-            if row.label:
+            if row.label and not row.is_open:
                 by_node[row.node_index][row.by] = people.number(row)
     pairs = defaultdict(list)
     for labels in by_node.values():

@@ -32,6 +32,9 @@ WITHDRAWN = "withdrawn"
 
 IS_MODEL = pc.field("kind") == MODEL
 HAS_LABEL = pc.field("label").is_valid()
+# The classes have changed since it was said, so that it no longer settles its node.
+OPENING = ("one_of", "unoffered")
+IS_OPEN = pc.field("one_of").is_valid() | pc.field("unoffered").is_valid()
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -42,7 +45,8 @@ def annotation_schema(id_type: pa.DataType) -> pa.Schema:
     of_models = {"round": pa.int32(), "probabilities": pa.list_(pa.float32()), "stop_reason": text, "error": text}
     of_people = {"status": text, "second_label": text, "note": text, "audit": pa.int64(), "settles": seen["time"]}
     of_people |= {"file": text, "file_digest": text}
-    return pa.schema(said | seen | of_models | of_people | {"node_index": pa.int64()})
+    opening = dict.fromkeys(OPENING, pa.list_(text))
+    return pa.schema(said | seen | of_models | of_people | opening | {"node_index": pa.int64()})
 
 
 def tabulate(schema: pa.Schema, given: pa.Table | None = None, **columns: Any) -> pa.Table:
@@ -64,10 +68,10 @@ def just_now(space: LabelSpace) -> dict[str, Any]:
 
 
 def answer_columns(space: LabelSpace, probabilities: np.ndarray) -> dict[str, Any]:
-    """For a model's annotations, or for predictions. A row of zeros has no label."""
+    """For a model's annotations. A row of zeros has no label."""
     labels, confidence = space.decide(probabilities)
     confidence = pa.array(confidence.astype(np.float32), mask=labels < 0)
-    return {"label": space.names(labels), "confidence": confidence, "probabilities": as_lists(probabilities)}
+    return {"label": space.said(probabilities), "confidence": confidence, "probabilities": as_lists(probabilities)}
 
 
 def offer(classes: Iterable[str]) -> str:

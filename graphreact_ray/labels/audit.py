@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit, logit
 
-from graphreact_ray.labels.space import LabelSpace, likeliest
+from graphreact_ray.labels.space import NO_CLASS, LabelSpace, TagSpace, likeliest
+from graphreact_ray.labels.tag_scores import tag_scores
 
 UNANSWERED = -3  # in place of a class number, for a drawn node that the person passed over
 WAITING = -4  # and for one that nobody has been asked about yet
@@ -29,6 +30,7 @@ class Draw(BaseModel):
     waiting: list[int] = []  # those that joined the graph later, or were too unsure to matter for a promise
     share: float | None = None  # of all nodes, if it was begun to promise that many
     earlier: int = 0  # audits of earlier runs that came before it
+    of_class: str | None = None  # whose recall it is for; its order then favours the nodes that may be of that class
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +42,24 @@ class Audit:
     predicted: np.ndarray  # the run's, or `NO_ANSWER`
     confidence: np.ndarray  # the run's, recalibrated like every other node's
     probabilities: np.ndarray  # likewise, for every class
+    named: np.ndarray  # ones for the classes that the person gave
 
     @classmethod
     def of(cls, space: LabelSpace, answers: dict[int, int], probabilities: np.ndarray) -> "Audit":
-        nodes, truth = (np.array(list(values), np.int64) for values in (answers, answers.values()))
-        return cls(nodes, truth, *space.decide(probabilities), probabilities)
+        """Of a person's several tags, `truth` is the one that the run finds likeliest."""
+        named = space.named(answers.values())
+        predicted, confidence = space.decide(probabilities)
+        no_class = np.array([code if code < 0 else NO_CLASS for code in answers.values()], np.int64)
+        truth = np.where(named.any(1), (named * (1 + probabilities)).argmax(1), no_class)
+        return cls(np.array(list(answers), np.int64), truth, predicted, confidence, probabilities, named)
 
     @classmethod
     def empty(cls, space: LabelSpace) -> "Audit":
         return cls.of(space, {}, space.one_hot([]))
 
     def at(self, level: LabelSpace) -> "Audit":
-        return Audit(self.nodes, level.above(self.truth), *level.decide(self.probabilities), self.probabilities)
+        decided = level.decide(self.probabilities)
+        return Audit(self.nodes, level.above(self.truth), *decided, self.probabilities, self.named)
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -81,10 +89,11 @@ class Audit:
     def unanswered(self) -> np.ndarray:
         return np.asarray(self.nodes[self.truth == UNANSWERED])
 
-    def summary(self) -> dict[str, Any] | None:
+    def summary(self, space: LabelSpace | None = None) -> dict[str, Any] | None:
         """A node with no answer counts as wrong, but the interval allows for it being right.
 
-        The interval is Clopper and Pearson's, which covers at least 95% at any size.
+        The interval is Clopper and Pearson's, which covers at least 95% at any size. With a `space` of tags, the
+        accuracy is that of the likeliest tag.
         """
         sample = self.uniform
         if not len(sample):
@@ -94,7 +103,8 @@ class Audit:
         nodes, right, unanswered = len(sample), int(sample.is_right.sum()), len(sample.unanswered)
         least, most = (binomtest(hits, nodes).proportion_ci(method="exact") for hits in (right, right + unanswered))
         interval = [float(least.low), float(most.high)]
-        return {"nodes": nodes, "accuracy": right / nodes, "accuracy_ci": interval, "unanswered": unanswered}
+        tags = tag_scores(space.chosen(sample.probabilities), sample.named) if isinstance(space, TagSpace) else {}
+        return {"nodes": nodes, "accuracy": right / nodes, "accuracy_ci": interval, "unanswered": unanswered} | tags
 
     def warnings(self) -> list[str]:
         if not len(self.unanswered):

@@ -13,9 +13,11 @@ from graphreact_ray.labels.annotations import (
     AUDIT,
     CANNOT_JUDGE,
     CHECKED,
+    OPENING,
     PERSON,
     REVIEW,
     WITHDRAWN,
+    among,
     just_now,
     tabulate,
 )
@@ -37,7 +39,7 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class People:
-    """In its mappings, a label is a class number or `NO_CLASS`, by node number."""
+    """In its mappings, a label is its `LabelSpace.code`, by node number."""
 
     space: LabelSpace
     rows: pa.Table  # in the order added
@@ -65,6 +67,7 @@ class People:
         new = [row for key, row in now.items() if (key, row.label, row.purpose) not in held]
         gone = _taken(self.rows, (row for key, row in before.items() if row.label and key not in now))
         withdrawn = {"label": None, "confidence": None, "status": WITHDRAWN} | just_now(self.space)
+        withdrawn |= dict.fromkeys(("probabilities", *OPENING))
         added = [
             tabulate(rows.schema, _taken(rows, new), purpose=[row.purpose for row in new], kind=PERSON, audit=None),
             tabulate(rows.schema, gone, **withdrawn),
@@ -89,7 +92,19 @@ class People:
     @cached_property
     def unaudited(self) -> Votes:
         """Those that would count if there had been no audit."""
-        return _votes(row for row in self.said if row.purpose != AUDIT) if self.audits else self.votes
+        return _votes(row for row in self.said if row.purpose != AUDIT) if self._audited else self.votes
+
+    @cached_property
+    def open_votes(self) -> list[Label]:
+        """One for each node whose label a change of the classes has left open, unless a review has settled it."""
+        if not any(row.is_open for row in self.said):
+            return []
+        found = _votes((row for row in self.said if row.purpose != AUDIT), is_open=True)
+        return [leader(votes) for node, votes in found.items() if node not in self.unaudited]
+
+    @cached_property
+    def open(self) -> pa.Table:
+        return _taken(self.rows, self.open_votes)
 
     @cached_property
     def labels(self) -> dict[int, int]:
@@ -101,7 +116,7 @@ class People:
         return {node: votes for node, votes in self.votes.items() if self._differ(votes)}
 
     def number(self, row: Label) -> int:
-        return self.space.number_of[str(row.label)]
+        return self.space.code(str(row.label))
 
     def shipped(self, verdicts: Mapping[int, Verdict] | None = None) -> pa.Table:
         """A row for each labelled node, with `probabilities` where the label is not certain.
@@ -119,7 +134,8 @@ class People:
         places = {node: place for place, node in enumerate(doubted)}
         probabilities = as_lists(doubtful(self.space, doubted.values()))
         probabilities = probabilities.take(pa.array(map(places.get, self.votes), pa.int64()))
-        return tabulate(self.rows.schema, _taken(self.rows, chosen), probabilities=probabilities)
+        rows = tabulate(self.rows.schema, _taken(self.rows, chosen), probabilities=probabilities)
+        return pa.concat_tables([self.open.filter(~among(list(self.votes))), rows])
 
     def learned(self, *purposes: str) -> dict[int, int]:
         return self._leading(_votes(row for row in self.log if row.purpose in purposes))
@@ -143,7 +159,8 @@ class People:
     @cached_property
     def teaching(self) -> dict[int, int]:
         """The student must know a drawn node no better than it did at the draw, or the audit would flatter it."""
-        held_out = {node for draw in self.draws.values() for node in self.sample(draw) if node not in draw.given}
+        uniform = (draw for draw in self.draws.values() if not draw.of_class)
+        held_out = {node for draw in uniform for node in self.sample(draw) if node not in draw.given}
         taught = self._leading(self.unaudited).items()
         return {node: label for node, label in taught if label != NO_CLASS and node not in held_out}
 
@@ -157,20 +174,19 @@ class People:
         """Whether `learn` has changed the student, also with labels that were withdrawn since."""
         return bool(self.taught) or any(row.status == WITHDRAWN and row.purpose != AUDIT for row in self.log)
 
-    @cached_property
-    def audits(self) -> list[int]:
-        """For each answer to an audit, the seed of its draw."""
-        return [row.audit for row in self.log if row.is_answer and row.audit is not None and not row.settles]
+    def audits(self, of_class: str | None = None) -> list[int]:
+        """For each answer to an audit of all nodes, or of one class, the seed of its draw."""
+        return [seed for seed in self._audited if self.draws[seed].of_class == of_class]
 
-    @property
+    @cached_property
     def audit(self) -> Draw | None:
         """The draw that was answered last. It alone speaks for the run."""
-        return self.draws[self.audits[-1]] if self.audits else None
+        return self.draws[seeds[-1]] if (seeds := self.audits()) else None
 
     def rank(self, draw: Draw) -> int:
         """Its number among the audits that have been answered, with those of the runs that this one goes on from."""
-        earlier = max((other.earlier for other in self.draws.values()), default=0)
-        return earlier + list(dict.fromkeys([*self.audits, draw.seed])).index(draw.seed) + 1
+        earlier = max((other.earlier for other in self.draws.values() if other.of_class == draw.of_class), default=0)
+        return earlier + list(dict.fromkeys([*self.audits(draw.of_class), draw.seed])).index(draw.seed) + 1
 
     def sample(self, draw: Draw) -> list[int]:
         """The drawn nodes, but for those that a review had been offered before, and has labelled since."""
@@ -203,6 +219,10 @@ class People:
         return [sentence.format(count) for sentence, count in counted.items() if count]
 
     @cached_property
+    def _audited(self) -> list[int]:
+        return [row.audit for row in self.log if row.is_answer and row.audit is not None and not row.settles]
+
+    @cached_property
     def _reviewed(self) -> dict[int, int]:
         return self.learned(REVIEW)
 
@@ -220,13 +240,15 @@ class People:
 
 def doubtful(space: LabelSpace, verdicts: Iterable[Verdict]) -> np.ndarray:
     """Probabilities in which the person's label stays the likeliest, however little it is believed."""
-    labels, confidence, rivals = np.array(list(verdicts), float).reshape(-1, 3).T
-    first, second = space.one_hot(labels), space.one_hot(rivals)
-    best = np.maximum(confidence, 1.02 / len(space))[:, None]
+    listed = list(verdicts)
+    first, second = space.named(each.label for each in listed), space.named(each.rival for each in listed)
+    best = np.maximum([each.confidence for each in listed], 1.02 / len(space)).reshape(-1, 1)
+    if space.multi_label:  # The rival's own tags are too unlikely to be chosen.
+        return np.asarray(np.where(first, best, second * best / (4 + second.sum(1, keepdims=True))), np.float32)
     probabilities = best * first + np.minimum(1 - best, best / 1.01) * second
     others = 1 - first - second
     probabilities += others * (1 - probabilities.sum(1, keepdims=True)) / np.maximum(others.sum(1, keepdims=True), 1)
-    return np.asarray(np.maximum(probabilities, 0) * (labels >= 0)[:, None], np.float32)
+    return np.asarray(np.maximum(probabilities, 0) * first.any(1, keepdims=True), np.float32)
 
 
 def reach(order: list[int], nodes: Collection[int]) -> int:
@@ -234,11 +256,14 @@ def reach(order: list[int], nodes: Collection[int]) -> int:
     return max((place for place, node in enumerate(order, 1) if node in nodes), default=0)
 
 
-def _votes(rows: Iterable[Label]) -> Votes:
+def _votes(rows: Iterable[Label], is_open: bool = False) -> Votes:
     histories = defaultdict(list)
     for row in rows:
         histories[row.node_index].append(row)
-    return {node: votes for node in sorted(histories) if (votes := votes_in(histories[node]))}
+    found = {
+        node: [vote for vote in votes_in(histories[node]) if vote.is_open == is_open] for node in sorted(histories)
+    }
+    return {node: votes for node, votes in found.items() if votes}
 
 
 def _taken(rows: pa.Table, labels: Iterable[Label]) -> pa.Table:

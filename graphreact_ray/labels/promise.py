@@ -10,6 +10,7 @@ towards its precision.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -127,6 +128,24 @@ def deepest_level(confidence: np.ndarray, threshold: float) -> np.ndarray:
     return np.asarray((confidence >= threshold).sum(0) - 1)
 
 
+def last_passed(
+    shares: list[float], starts: dict[float, float], design: Design, passes: Callable[[int, float], bool]
+) -> int | None:
+    """The fallback procedure. `passes` tests the candidate at a place with a risk."""
+    last = None
+    risk = given = 0.0
+    for at, share in enumerate(shares):
+        is_last = at == len(shares) - 1
+        due = sum(part for start, part in starts.items() if start <= share or is_last)
+        due *= _BELOW_GOAL if design.goal and not is_last else 1
+        risk, given = risk + design.risk * (due - given), due
+        if risk and passes(at, risk):
+            last = at
+        else:
+            risk = 0.0
+    return last
+
+
 @dataclass(frozen=True)
 class _Tests:
     design: Design
@@ -134,19 +153,12 @@ class _Tests:
     audited: int  # in the last candidate
 
     def largest_passed(self, candidates: list[_Candidate]) -> _Candidate | None:
-        largest = None
-        risk = given = 0.0
-        for candidate in candidates:
-            is_last = candidate is candidates[-1]
-            due = sum(part for start, part in _STARTS.items() if start <= candidate.share or is_last)
-            due *= _BELOW_GOAL if self.design.goal and not is_last else 1
-            risk, given = risk + self.design.risk * (due - given), due
-            goal = self.design.goal if is_last else None
-            if risk and (self._wins(candidate, goal, risk) if goal else self._passes(candidate, risk)):
-                largest = candidate
-            else:
-                risk = 0.0
-        return largest
+        def passes(at: int, risk: float) -> bool:
+            goal = self.design.goal if at == len(candidates) - 1 else None
+            return self._wins(candidates[at], goal, risk) if goal else self._passes(candidates[at], risk)
+
+        found = last_passed([each.share for each in candidates], _STARTS, self.design, passes)
+        return None if found is None else candidates[found]
 
     def _passes(self, candidate: _Candidate, risk: float) -> bool:
         design, counts, size = self.design, candidate.errors, candidate.size

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from graphreact_ray.labels.annotations import by_teacher
-from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.labels.change import meant
+from graphreact_ray.labels.space import LabelSpace, likeliest
 
 # One teacher's answers: the places of their nodes, their probabilities, and their weights.
 Said = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -36,8 +37,8 @@ def with_answers(
         if by in teachers:
             places = np.asarray(pc.index_in(answers["node_index"], pa.array(nodes, pa.int64())).fill_null(-1))
             odds = teachers[by].odds_of(space.classes)
-            own = answers.filter(places >= 0)
-            said.append((places[places >= 0], space.matrix(own), odds[space.numbers(own["label"])]))
+            own = meant(space, answers.filter(places >= 0), probabilities[places[places >= 0]])
+            said.append((places[places >= 0], own, odds[likeliest(own)]))
     return mixed(probabilities, said)
 
 
@@ -46,11 +47,13 @@ def pooled(shape: tuple[int, ...], said: list[Said]) -> tuple[np.ndarray, np.nda
 
     Models make the same mistakes, so several weigh no more than the best of them.
     """
-    sums, best = np.zeros(shape, np.float32), np.zeros(shape[0], np.float32)
+    sums = np.zeros(shape, np.float32)
+    total, best = np.zeros((2, shape[0]), np.float32)
     for places, answers, odds in said:
         sums[places] += odds[:, None] * answers
+        total[places] += odds
         best[places] = np.maximum(best[places], odds)
-    return sums / np.maximum(sums.sum(1, keepdims=True), 1e-30), best
+    return sums / np.maximum(total[:, None], 1e-30), best
 
 
 def mixed(probabilities: np.ndarray, said: list[Said]) -> np.ndarray:

@@ -5,21 +5,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphreact_ray.labels.annotations import HAS_LABEL, IS_MODEL, PERSON, aligned, answer_columns
 from graphreact_ray.labels.audit import Recalibration
+from graphreact_ray.labels.change import are_open, meant
 from graphreact_ray.labels.reliability import Reliability, with_answers
-from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, likeliest
+from graphreact_ray.labels.space import LabelSpace, TagSpace
 
 BY_PERSON = "known_label"  # the stop reason of a prediction that is a person's
 SPREAD = "spread"  # the source of one that is the student's, and its stop reason if no teacher answered
 
 
-def prediction_schema(id_type: pa.DataType) -> pa.Schema:
+def prediction_schema(id_type: pa.DataType, multi_label: bool = False) -> pa.Schema:
     said = {"node_id": id_type, "label": pa.string(), "confidence": pa.float32()}
     said["probabilities"] = pa.list_(pa.float32())
     reasons = dict.fromkeys(("source", "status", "error", "stop_reason"), pa.string())
-    return pa.schema(said | reasons | {"node_index": pa.int64(), "answer": pa.string()})
+    tags = {"labels": pa.list_(pa.string())} if multi_label else {}
+    return pa.schema(said | reasons | {"node_index": pa.int64(), "answer": pa.string()} | tags)
 
 
 def resolve(
@@ -33,28 +36,33 @@ def resolve(
     """The nodes' predictions but for their ids, from a student's `probabilities` and the annotations that stand.
 
     A person's label stands, and is certain unless it comes with probabilities. Otherwise the answers count beside the
-    student, each as far as its teacher is believed. With no student, the last answer decides.
+    student, each as far as its teacher is believed. With no student, the last answer decides. A label that
+    a change of the classes has left open narrows the student's choice.
     """
     said = annotations.filter(IS_MODEL)
     answers = aligned(said.filter(HAS_LABEL), nodes)
     people = aligned(annotations.filter(~IS_MODEL), nodes)
-    labels = space.numbers(people["label"])
-    by_person = labels != NO_ANSWER
-    is_doubted = np.asarray(people["probabilities"].is_valid(), bool)
+    by_person, is_doubted = (np.asarray(people[name].is_valid(), bool) for name in ("label", "probabilities"))
+    is_open = are_open(people)
     if probabilities is None:
         probabilities = space.matrix(answers)
     elif teachers:
         probabilities = with_answers(space, nodes, probabilities, said, teachers)
-    if is_doubted.any():
-        probabilities = np.where(is_doubted[:, None], space.matrix(people), probabilities)
-    if recalibration:
-        probabilities = recalibration(probabilities)
-    probabilities = np.where((by_person & ~is_doubted)[:, None], space.one_hot(labels), probabilities)
+    if (is_doubted := is_doubted | is_open).any():
+        probabilities = np.where(is_doubted[:, None], meant(space, people, probabilities), probabilities)
+    probabilities = recalibration(probabilities) if recalibration else probabilities.copy()
+    is_certain = by_person & ~is_doubted
+    probabilities[is_certain] = space.named(map(space.code, people["label"].filter(is_certain).to_pylist()))
     failed = ~(by_person | probabilities.any(1))
+    columns = answer_columns(space, probabilities)
+    by_teacher = failed | _is_as_said(answers, columns["label"])
+    by_person &= ~is_open | _is_as_said(people, columns["label"]) | ~probabilities.any(1)
     is_answered = np.asarray(answers["label"].is_valid())
-    by_teacher = space.numbers(answers["label"]) == likeliest(probabilities)  # or both are missing
     stop_reasons: list[Any] = [BY_PERSON, "failed", np.asarray(answers["stop_reason"])]
-    return answer_columns(space, probabilities) | {
+    if isinstance(space, TagSpace):
+        columns["label"] = space.names(space.decide(probabilities)[0])
+        columns["labels"] = space.lists(probabilities, space.chosen(probabilities))
+    return columns | {
         "source": np.select([by_person, by_teacher], [PERSON, "llm"], SPREAD),
         "status": np.where(failed, "failed", "ok"),
         "error": aligned(said, nodes)["error"],
@@ -62,3 +70,7 @@ def resolve(
         "node_index": nodes,
         "answer": answers["label"],
     }
+
+
+def _is_as_said(rows: pa.Table, labels: pa.Array) -> np.ndarray:
+    return np.asarray(pc.and_(pc.equal(rows["label"], labels), rows["one_of"].is_null()).fill_null(False), bool)

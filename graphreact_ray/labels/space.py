@@ -1,19 +1,21 @@
-"""The labels that a run can give: its classes, "no class" and their levels. Probabilities become labels only here."""
+"""The labels that a run can give: classes, "no class", levels and tags. Probabilities become labels only here."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR, joined
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError
 
-NO_CLASS_NAME = "(none)"  # what a person writes where no class fits
 NO_ANSWER = -1  # in place of a class number, for a node that has no label
 NO_CLASS = -2  # and for one that fits no class, in a run without `policy.other`
+_FEWEST_EXPECTED = 0.25  # tags; a node that is expected to have fewer gets none
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +25,13 @@ class LabelSpace:
     separator: str | None = None  # between the levels of a name, as in `Media > Sound`
     of_class: np.ndarray | None = None  # at a level above the classes: the place here of each class
 
+    multi_label: ClassVar[bool] = False
+
     @classmethod
     def of(cls, listed: Sequence[str], policy: PolicyConfig) -> "LabelSpace":
-        """A run's classes are the graph's, and then `policy.other`, unless that is among them."""
+        """A run's classes are those listed, and then `policy.other`, unless that is among them."""
+        if policy.multi_label:
+            return TagSpace.checked(list(listed), policy)
         other = policy.other
         classes = [*listed, other] if other and other not in listed else list(listed)
         if other and len(classes) < 3:
@@ -51,6 +57,16 @@ class LabelSpace:
         numbers = {name: number for number, name in enumerate(self.classes)}
         return numbers | {NO_CLASS_NAME: numbers.get(NO_CLASS_NAME, no_class)}
 
+    def code(self, label: str) -> int:
+        """One number for all that a person's label says."""
+        return self.number_of.get(label, NO_ANSWER)
+
+    def names_in(self, label: str) -> list[str]:
+        return [label]
+
+    def label_of(self, code: int) -> str:
+        return NO_CLASS_NAME if code == NO_CLASS else self.classes[code]
+
     def numbers(self, labels: pa.ChunkedArray) -> np.ndarray:
         places = pc.index_in(labels, pa.array(self.number_of))
         return np.asarray(pa.array(self.number_of.values()).take(places).fill_null(NO_ANSWER))
@@ -62,6 +78,19 @@ class LabelSpace:
     def one_hot(self, numbers: Iterable[int]) -> np.ndarray:
         """Zeros where there is no class."""
         return np.asarray(np.fromiter(numbers, int)[:, None] == np.arange(len(self)), np.float32)
+
+    def named(self, codes: Iterable[int]) -> np.ndarray:
+        """For each `code`, ones for the classes that it names."""
+        return self.one_hot(codes)
+
+    def said(self, probabilities: np.ndarray) -> pa.Array:
+        """Each row's label, as a person would write it. Zeros give a null."""
+        return self.names(likeliest(probabilities))
+
+    def margins(self, probabilities: np.ndarray) -> np.ndarray:
+        """How settled each row is, up to 1: the likeliest class's lead over the next."""
+        second, best = np.partition(np.pad(probabilities, [(0, 0), (1, 0)]), -2, axis=1)[:, -2:].T
+        return np.asarray(best - second)
 
     def matrix(self, rows: pa.Table) -> np.ndarray:
         """The rows' `probabilities`, with zeros for a null."""
@@ -104,6 +133,81 @@ class LabelSpace:
             spellings.setdefault(key, str(self.separator).join(path[:depth]).strip())
         places = {key: place for place, key in enumerate(spellings)}
         return LabelSpace(list(spellings.values()), of_class=np.array([places[key] for key in keys]))
+
+
+class TagSpace(LabelSpace):
+    """A node has any number of the classes, each with a probability of its own. A code has a bit for each."""
+
+    multi_label = True
+
+    @classmethod
+    def checked(cls, classes: list[str], policy: PolicyConfig) -> "TagSpace":
+        if policy.other or policy.levels:
+            raise ConfigError(
+                "With several labels a node, policy.other and policy.levels do not apply: a node may have no tag, and "
+                "a parent can be a tag. Leave them out, or set policy.multi_label=false."
+            )
+        for name in (name for name in classes if TAG_SEPARATOR in name or name == NO_CLASS_NAME):
+            raise ConfigError(f"A tag cannot be {NO_CLASS_NAME} or hold {TAG_SEPARATOR}. Rename {name!r}.")
+        return cls(classes)
+
+    def names_in(self, label: str) -> list[str]:
+        return [] if label == NO_CLASS_NAME else label.split(TAG_SEPARATOR)
+
+    def code(self, label: str) -> int:
+        return sum(1 << number for tag in set(self.names_in(label)) if (number := self.number_of.get(tag, -1)) >= 0)
+
+    def label_of(self, code: int) -> str:
+        return joined(name for number, name in enumerate(self.classes) if code >> number & 1)
+
+    def numbers(self, labels: pa.ChunkedArray) -> np.ndarray:
+        """Of each label's first tag."""
+        return super().numbers(pc.list_element(pc.split_pattern(labels, TAG_SEPARATOR), 0))
+
+    def named(self, codes: Iterable[int]) -> np.ndarray:
+        size = len(self) // 8 + 1
+        bits = np.frombuffer(b"".join(max(code, 0).to_bytes(size, "little") for code in codes), np.uint8)
+        return np.unpackbits(bits.reshape(-1, size), 1, len(self), "little").astype(np.float32)
+
+    def chosen(self, probabilities: np.ndarray) -> np.ndarray:
+        """Each row's likeliest tags, as many as give it the highest expected F1. So no threshold is tuned."""
+        ranked = -np.sort(-probabilities, axis=1)
+        expected = ranked.sum(1, keepdims=True)
+        last = (ranked.cumsum(1) / (np.arange(1, len(self) + 1) + expected)).argmax(1)[:, None]
+        return np.asarray((probabilities >= np.take_along_axis(ranked, last, 1)) & (expected >= _FEWEST_EXPECTED))
+
+    def lists(self, probabilities: np.ndarray, is_listed: np.ndarray) -> pa.Array:
+        """For each row the names of some tags, from the likeliest on."""
+        rows, tags = np.nonzero(is_listed)
+        offsets = np.append(0, is_listed.sum(1).cumsum()).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, self.names(tags[np.lexsort((-probabilities[rows, tags], rows))]))
+
+    def sparse(self, lists: pa.ChunkedArray) -> Any:
+        """From lists of names to a SciPy matrix of ones."""
+        return sparse_rows(lists, LabelSpace.numbers(self, pc.list_flatten(lists)), len(self))
+
+    def said(self, probabilities: np.ndarray) -> pa.Array:
+        chosen = self.chosen(probabilities)
+        cells = pc.binary_join(self.lists(chosen.astype(int), chosen), TAG_SEPARATOR)
+        return pc.if_else(probabilities.any(1), pc.if_else(chosen.any(1), cells, NO_CLASS_NAME), None)
+
+    def decide(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest tag, or `NO_CLASS` where none is chosen."""
+        labels, confidence = super().decide(probabilities)
+        return np.where((labels >= 0) & (probabilities.sum(1) < _FEWEST_EXPECTED), NO_CLASS, labels), confidence
+
+    def margins(self, probabilities: np.ndarray) -> np.ndarray:
+        """One less the variance of the number of tags."""
+        return np.asarray(1 - (probabilities * (1 - probabilities)).sum(1))
+
+
+def sparse_rows(lists: pa.ChunkedArray, numbers: np.ndarray, width: int) -> Any:
+    """Ones where a row's list has a column. `numbers` has the column of each item, or a negative number."""
+    import scipy.sparse
+
+    rows = np.repeat(np.arange(len(lists)), np.asarray(pc.list_value_length(lists).fill_null(0)))[numbers >= 0]
+    counts = scipy.sparse.csr_array((np.ones(len(rows), int), (rows, numbers[numbers >= 0])), (len(lists), width))
+    return counts.minimum(1)
 
 
 def likeliest(probabilities: np.ndarray) -> np.ndarray:

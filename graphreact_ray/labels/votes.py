@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import pyarrow as pa
 
 from graphreact_ray.labels.annotations import AUDIT, CANNOT_JUDGE, GIVEN, KNOWN, REVIEW, WITHDRAWN
+from graphreact_ray.labels.change import are_open
 
 LEARNED = (REVIEW, AUDIT, GIVEN)  # the purposes of what came through `learn`
 
@@ -27,6 +28,7 @@ class Label:
     file: str | None = None
     file_digest: str | None = None  # of the labels in that file, by which a renamed copy is known
     place: int = -1  # among the run's rows
+    is_open: bool = False  # whether the classes have changed since, so that it may mean several
 
     @property
     def is_learned(self) -> bool:
@@ -47,12 +49,13 @@ class Label:
         return bool(self.label) or self.status in (CANNOT_JUDGE, WITHDRAWN)
 
 
-STORED = [field.name for field in fields(Label) if field.name != "place"]
+STORED = [field.name for field in fields(Label) if field.name not in ("place", "is_open")]
 
 
 def labels_in(rows: pa.Table) -> list[Label]:
     times = {"time": rows["time"].cast(pa.int64()).fill_null(0), "settles": rows["settles"].cast(pa.int64())}
-    return list(map(Label, *(times.get(name, rows[name]).to_pylist() for name in STORED), range(len(rows))))
+    columns = (times.get(name, rows[name]).to_pylist() for name in STORED)
+    return list(map(Label, *columns, range(len(rows)), are_open(rows).tolist()))
 
 
 def votes_in(history: list[Label]) -> list[Label]:

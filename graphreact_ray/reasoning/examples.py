@@ -28,7 +28,7 @@ class Examples:
             count = min(_FOR_CHAT if chats else _WITHOUT_CACHE, context // _CONTEXT_EACH)
         teaching = {node: label for node, label in people.teaching.items() if count and node not in people.conflicts}
         nodes = np.random.default_rng(0).permutation(list(teaching)).tolist()
-        labels = {node: people.space.classes[teaching[node]] for node in nodes}
+        labels = {node: people.space.label_of(teaching[node]) for node in nodes}
         by_class = defaultdict(list)
         for node, label in labels.items():
             by_class[label].append(node)

@@ -8,8 +8,10 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError
+from graphreact_ray.labels.space import TagSpace
 from graphreact_ray.llm.protocol import GraphTokens, Passage, Prompt, PromptPiece
 from graphreact_ray.reasoning.ports import Node, full_text
 
@@ -86,7 +88,9 @@ class Prompts:
         self._shared["classes"] = [_MARKS.sub("", name) for name in classes]
         described = ({config.policy.other: NO_FIT} if config.policy.other else {}) | dict(descriptions or {})
         self._shared["descriptions"] = {name: _MARKS.sub("", text) for name, text in described.items()}
-        self._shared["specific"] = specific
+        self._shared["multi_label"] = bool(config.policy.multi_label)
+        self._shared["specific"] = specific and not config.policy.multi_label
+        self._shared["no_tag"] = self.no_tag = NO_CLASS_NAME if "none" in map(str.casefold, classes) else "none"
         self._shared["instructions"] = self._render("instructions", {})
 
     def build(
@@ -119,7 +123,7 @@ class Prompts:
         values["examples"] = [
             (_passage(full_text(other.title, other.text)[: self._limits.retrieved_chars]), other.known_label)
             for other in examples
-            if other.index != node.index and other.known_label in offered
+            if other.index != node.index and set(self._names_in(str(other.known_label))) <= set(offered)
         ]
         message, _, reply_start = self._render(name, values | more).partition(_REPLY)
         before, place, after = message.rstrip().partition(_GRAPH)
@@ -131,7 +135,12 @@ class Prompts:
         """Render the built-in steps once, so that a broken template is found before an engine starts."""
         node = Node(0, "", "title", "text")
         for path in _BUILT_IN.glob("*.jinja"):
-            self.build(path.stem, node, ["note"], "thought", [node], action="topological", actions=["answer"])
+            self.build(
+                path.stem, node, ["note"], "thought", [node], action="topological", actions=["answer"], chosen=["tag"]
+            )
+
+    def _names_in(self, label: str) -> list[str]:
+        return TagSpace([]).names_in(label) if self._shared["multi_label"] else [label]
 
     def _render(self, name: str, values: dict[str, Any]) -> str:
         try:

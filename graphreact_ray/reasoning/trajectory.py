@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError, RequestError
@@ -15,6 +16,8 @@ from graphreact_ray.reasoning.ports import Answer, GraphPort, IndexPort, Node, S
 from graphreact_ray.reasoning.prompts import Prompts
 
 _ACTION_WORDS = {"topological": "neighbours", "semantic": "similar"}
+_MOST_TAGS = 8
+_LEAST_FOR_ANOTHER = 0.5  # the probability of a further tag, for the asking to go on
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class TrajectoryContext:
     measures_bias: bool = False
     shared_examples: Sequence[Node] = ()  # labelled nodes that every prompt shows
     own_examples: int = 0  # how many more a trajectory begins by retrieving
+    most_tags: int = _MOST_TAGS
 
 
 class Trajectory:
@@ -87,7 +91,7 @@ class Trajectory:
             return actions[0]
         names = tuple(_ACTION_WORDS.get(action, action) for action in actions)
         prompt = self._prompt("decide", notes=notes, actions=names)
-        reply = await self._ask(Choose(prompt, names))
+        reply = await self.ask(Choose(prompt, names))
         assert reply.scores is not None
         self.record("think", f"Next step: {names[reply.scores.argmax()]}", reply=reply)
         return actions[int(reply.scores.argmax())]
@@ -98,11 +102,13 @@ class Trajectory:
 
     async def predict(self, notes: Sequence[str] = (), thought: str = "") -> Answer:
         """A probability for each class, from the model's likelihoods less its class bias."""
+        if self.policy.multi_label and not self.setting.measures_bias:
+            return await self._tags(notes, thought)
         prompt = self._prompt("predict", notes=notes, thought=thought)
         classes = self.setting.classes
         offered = classes if self._shortlist is None else tuple(classes[number] for number in self._shortlist)
         bias = self.setting.bias if self._shortlist is None and self.setting.bias.any() else None
-        reply = await self._ask(Choose(prompt, offered, bias, self.setting.measures_bias))
+        reply = await self.ask(Choose(prompt, offered, bias, self.setting.measures_bias))
         assert reply.scores is not None
         scores = np.full(len(classes), -np.inf)
         scores[slice(None) if self._shortlist is None else list(self._shortlist)] = reply.scores
@@ -110,6 +116,36 @@ class Trajectory:
         answer = Answer(np.exp(scores - np.logaddexp.reduce(scores)))
         self.record("predict", classes[likeliest(answer.probabilities)], reply=reply)
         return answer
+
+    async def _tags(self, notes: Sequence[str], thought: str) -> Answer:
+        """The model names one tag after another, until it answers none. A choice is what every backend can score.
+
+        Tags that all fit share the probability of an early choice, so those that are named later are taken out of it.
+        """
+        classes = self.setting.classes
+        left = list(range(len(classes)) if self._shortlist is None else self._shortlist)
+        chosen: list[int] = []
+        turns = []
+        while left and len(chosen) < self.setting.most_tags:
+            names = [classes[number] for number in chosen]
+            prompt = self._prompt("another" if chosen else "predict", notes=notes, thought=thought, chosen=names)
+            offered = (*(classes[number] for number in left), self.setting.prompts.no_tag)
+            reply = await self.ask(Choose(prompt, offered))
+            assert reply.scores is not None
+            scores = reply.scores[:-1] - self.setting.bias[left]
+            turns.append(np.zeros(len(classes)))
+            turns[-1][left] = softmax(scores) * max(1 - np.exp(reply.scores[-1]), 1e-6)
+            best = int(turns[-1].argmax())
+            is_last = reply.scores.argmax() == len(left) or (bool(chosen) and turns[-1][best] < _LEAST_FOR_ANOTHER)
+            self.record("another" if chosen else "predict", offered[-1] if is_last else classes[best], reply=reply)
+            if is_last:
+                break
+            chosen.append(best)
+            left.remove(best)
+        probabilities = np.max(turns, axis=0)
+        for turn, tag in enumerate(chosen):
+            probabilities[tag] = turns[turn][tag] / max(1 - turns[turn][chosen[turn + 1 :]].sum(), 1e-6)
+        return Answer(np.minimum(probabilities, 1))
 
     async def probe(self, notes: Sequence[str] = (), thought: str = "") -> None:
         """With `policy.probe`, record what the answer would be now. Nothing later reads it."""
@@ -121,7 +157,7 @@ class Trajectory:
         prompt = self._prompt(template, action=action, **values)
         temperature = self.policy.temperature if self.policy.samples > 1 else 0.0
         seed = (self.node.index * 1009 + len(self.steps)) % 2**31  # A retry samples the same words.
-        reply = await self._ask(Generate(prompt, max_tokens, temperature, seed))
+        reply = await self.ask(Generate(prompt, max_tokens, temperature, seed))
         line = (prompt.reply_start + reply.text).strip()
         self.record(action, line, values.get("retrieved", ()), reply)
         return line
@@ -139,7 +175,8 @@ class Trajectory:
         examples = [*self.setting.shared_examples, *reversed(self._examples)]  # The nearest is next to the node.
         return self.setting.prompts.build(template, self.node, shortlist=self._shortlist, examples=examples, **values)
 
-    async def _ask(self, request: Request) -> Reply:
+    async def ask(self, request: Request) -> Reply:
+        """The caller records the reply. What a failure has cost is recorded here."""
         try:
             return await self.setting.llm.answer(request)
         except RequestError as error:

@@ -1,11 +1,11 @@
 """What the user already knows: descriptions of the classes, and annotations from tables or from an earlier run.
 
 A run's annotations are carried to another graph by node id and class name. One holds for the text that was seen, and
-that no class fits holds for the classes that there were.
+says nothing of a class that has been added since.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,10 @@ from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_version
 from graphreact_ray.labels.annotations import AUDIT, CHECKED, KNOWN, annotation_schema, by_teacher, tabulate
 from graphreact_ray.labels.audit import Draw
-from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace, as_lists, reordered
+from graphreact_ray.labels.change import Change
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.runs.class_history import ClassHistory
+from graphreact_ray.runs.class_list import ClassList
 from graphreact_ray.runs.kept_audit import kept_audit
 from graphreact_ray.runs.setting_tables import digest_of_labels, read_answers, read_descriptions, read_known
 from graphreact_ray.runs.store import ANNOTATIONS
@@ -37,21 +40,22 @@ class Evidence:
     warnings: list[str]
     names_teachers: bool = True  # whether the answers came with a `by`
     draw: Draw | None = None  # an earlier run's audit, if it can go on
+    history: ClassHistory = field(default_factory=ClassHistory)
 
     def digests(self, space: LabelSpace) -> dict[str, str | None]:
         """For comparing with a run that is being resumed."""
-        answers = (self.answers["node_index"].to_pylist(), space.numbers(self.answers["label"]).tolist())
+        answers = (self.answers["node_index"].to_pylist(), list(map(space.code, self.answers["label"].to_pylist())))
         return {
-            "evidence.descriptions": fingerprint(self.descriptions) if self.descriptions else None,
+            "evidence.descriptions": self.history.digest(self.descriptions),
             "evidence.labels": digest_of_labels(self.labels, space),
             "evidence.answers": fingerprint(*answers) if self.answers else None,
         }
 
 
-def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.ndarray) -> Evidence:
+def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.ndarray, listed: ClassList) -> Evidence:
     warnings: list[str] = []
     draw = None
-    descriptions = read_descriptions(config, space)
+    descriptions = listed.descriptions | read_descriptions(config, space)
     if earlier := _earlier_run(config.evidence.labels, space):
         earlier.check_finished("its labels may be incomplete")
         carrier = Carrier(earlier, graph, space, warnings)
@@ -62,7 +66,7 @@ def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.nda
         answers, is_named = Carrier(earlier, graph, space, warnings).answers(), True
     else:
         answers, is_named = read_answers(config, graph, space)
-    evidence = Evidence(descriptions, labels, answers, warnings, is_named, draw)
+    evidence = Evidence(descriptions, labels, answers, warnings, is_named, draw, listed.history)
     warnings += [
         f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
         for setting, table in config.evidence
@@ -96,14 +100,13 @@ class Carrier:
         rows = rows.sort_by("round")
         if changed:
             logger.info("Answers left out, since their node's text has changed: %s", f"{len(changed):,}")
-        probabilities = reordered(self.run.space.matrix(rows), self.run.space.classes, self.space.classes)
-        return tabulate(rows.schema, rows, probabilities=as_lists(probabilities), stop_reason="completed")
+        return tabulate(rows.schema, rows, stop_reason="completed")
 
     def labels(self) -> pa.Table:
         """Those that count, so a conflict stays one. A label that the audit overruled comes too, as it was judged."""
         people = self.run.store.people()
         seed = people.audit and people.audit.seed
-        purposes: dict[int, str] = {}  # by place
+        purposes = {row.place: CHECKED if row.is_asked else KNOWN for row in people.open_votes}  # by place
         for node, votes in people.votes.items():
             judged = people.unaudited.get(node, []) if people.audit and node in people.audit.given else []
             purposes |= {vote.place: KNOWN for vote in judged}
@@ -132,11 +135,7 @@ class Carrier:
 
     def _holding(self, rows: pa.Table, what: str) -> tuple[pa.Table, list[object]]:
         """The rows with the graph's own ids and numbers, and the ids of those whose text has changed."""
-        before = self.run.space
-        rows = rows.filter(pc.field("node_id").is_valid())
-        if any(name not in before.classes and at != self.space.other for at, name in enumerate(self.space.classes)):
-            logger.info("There are new classes, so any %s that say that no class fits are left out", what)
-            rows = rows.filter(before.numbers(rows["label"]) != before.number_of[NO_CLASS_NAME])
+        rows = Change(self.run.space, self.space, {}).translated(rows.filter(pc.field("node_id").is_valid()))
         nodes = self.graph.find(rows["node_id"].to_pylist())
         order = np.argsort(nodes, kind="stable")[(nodes == NO_NODE).sum() :]
         rows, nodes = rows.take(order), nodes[order]
@@ -164,9 +163,15 @@ def _earlier_run(source: str | Columns | None, space: LabelSpace) -> Run | None:
     if not (source and isinstance(source, str) and Folder(source).is_folder()):
         return None
     run = Run.open(source)
+    if run.space.multi_label != space.multi_label:
+        raise InputError(
+            f"{run.folder} had policy.multi_label={str(run.space.multi_label).lower()}. Set that here too."
+        )
     for number, name in enumerate(run.space.classes):
         if number == run.space.other and name not in space.classes:
             raise InputError(f"{run.folder} could say that no class fits. Add policy.other={name}.")
         if name not in space.classes:
-            raise InputError(f"{run.folder}: {name!r} is not a class of the graph. Prepare the graph with it.")
+            raise InputError(
+                f"{run.folder}: {name!r} is not a class here. List it, or change that run with `graphreact reclass`."
+            )
     return run

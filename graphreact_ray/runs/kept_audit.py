@@ -45,8 +45,7 @@ def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.
     waiting = [*np.delete(order, slots).tolist(), *places[is_kept & (audit.truth == WAITING)].tolist()]
     order[slots] = places[is_kept]
     moved = _same_nodes(np.array(list(draw.given), np.int64), old, graph).tolist()
-    numbers = dict(enumerate(map(space.number_of.get, run.space.classes)))
-    given = {node: numbers.get(label, label) for node, label in zip(moved, draw.given.values(), strict=True)}
+    given = dict(zip(moved, map(space.code, map(run.space.label_of, draw.given.values())), strict=True))
     given.pop(NO_NODE, None)
     changes = {"nodes": order.tolist(), "waiting": waiting, "outside": outside[outside != NO_NODE].tolist()}
     return draw.model_copy(update=changes | {"given": given, "earlier": people.rank(draw) - 1})

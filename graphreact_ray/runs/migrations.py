@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, RECORDED, Config, PolicyConfig, PriceConfig
 from graphreact_ray.errors import GraphReActError, InputError
 from graphreact_ray.graph.format import Graph
@@ -28,7 +29,6 @@ from graphreact_ray.labels.annotations import aligned, among, annotation_schema,
 from graphreact_ray.labels.audit import Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON
-from graphreact_ray.labels.space import NO_CLASS_NAME
 from graphreact_ray.runs import store as today
 from graphreact_ray.runs.resume import DECISIVE, identity_of
 from graphreact_ray.runs.setting_tables import digest_of_labels, read_descriptions, read_known

@@ -40,6 +40,12 @@ class Plan:
             return teacher_name(self.config.llm.model, policy.followed)
         return policy.teacher if policy.asks and policy.teacher != RECORDED else None
 
+    @property
+    def listed_classes(self) -> list[str]:
+        """Without a `policy.other` that the graph's list lacks."""
+        graph = self.graph.manifest.classes
+        return [name for at, name in enumerate(self.space.classes) if at != self.space.other or name in graph]
+
     def with_seed(self, seed: int) -> "Plan":
         select = self.config.select.replace(seed=seed)
         nodes = select_nodes(self.graph, select, self.listed)

@@ -12,6 +12,7 @@ from graphreact_ray.labels.people import People
 from graphreact_ray.runs.store import REVIEWS, Store
 
 SUSPECTS = "suspects"  # a kind of round, beside `REVIEW` and `AUDIT`
+CLOSED = "closed"  # and that of one from before a change of the classes, which keeps only its number and name
 
 
 class Round(BaseModel):

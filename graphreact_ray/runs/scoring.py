@@ -12,8 +12,11 @@ from graphreact_ray.errors import logger
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.audit import Audit
 from graphreact_ray.labels.resolve import BY_PERSON
+from graphreact_ray.labels.space import TagSpace
+from graphreact_ray.labels.tag_scores import tag_scores
 from graphreact_ray.runs.ledger import bills
 from graphreact_ray.runs.store import CALIBRATION, COSTS, METRICS, PREDICTIONS, Store
+from graphreact_ray.runs.truth import Truth
 from graphreact_ray.runtime.workers import Workers
 
 
@@ -49,10 +52,28 @@ def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     }
 
 
-def true_labels(rows: pa.Table, labels: np.ndarray | None) -> np.ndarray:
-    """The class that each prediction is scored against, given the graph's `labels`."""
-    truth = UNLABELLED if labels is None else labels[np.asarray(rows["node_index"])]
-    return np.where(pc.equal(rows["stop_reason"], BY_PERSON), UNLABELLED, truth)
+def true_labels(rows: pa.Table, truth: Truth | None, predicted: np.ndarray) -> np.ndarray:
+    """The class that each prediction is scored against."""
+    found = UNLABELLED if truth is None else truth.against(np.asarray(rows["node_index"]), predicted)
+    return np.where(pc.equal(rows["stop_reason"], BY_PERSON), UNLABELLED, found)
+
+
+def predicted_tags(store: Store, workers: Workers) -> Any:
+    """A sparse matrix with a row for each prediction."""
+    import scipy.sparse
+
+    parts, space = store.parts(), TagSpace(store.manifest.classes)
+    found = parts.mapped(
+        PREDICTIONS, lambda number: space.sparse(parts.table(PREDICTIONS, number, ["labels"])[0]), workers
+    )
+    return scipy.sparse.vstack(list(found), "csr")
+
+
+def scored_tags(tags: Any, rows: np.ndarray, truth: Truth) -> tuple[Any, Any]:
+    """The predicted and the true tags of the nodes that are scored, as far as the graph has those tags."""
+    true, is_labelled = truth.tags
+    scored = np.flatnonzero(is_labelled[rows["node"]] & ~rows["by_person"])
+    return tags[scored].multiply(truth.is_known).tocsr(), true[rows["node"][scored]]
 
 
 def write_metrics(
@@ -63,8 +84,8 @@ def write_metrics(
     people = store.people()
     audit = store.audit(people)
     predicted = rows["label"]
-    labels = graph.true_labels()
-    truth = np.where(rows["by_person"], UNLABELLED, labels[rows["node"]])
+    labels = Truth(graph, store)
+    truth = np.where(rows["by_person"], UNLABELLED, labels.against(rows["node"], predicted))
     labelling = store.parts().costs()
     calibration = store.parts(CALIBRATION).costs()
     own_warnings = [warning for figures in of_strategy.values() for warning in figures.get("warnings", [])]
@@ -76,10 +97,12 @@ def write_metrics(
         **_spending(store),
         "seconds": round(store.manifest.seconds, 2),
         "calibration": calibration,
-        "audit": audit.summary(),
+        "audit": audit.summary(people.space),
         **of_strategy,
         "warnings": [*own_warnings, *audit.warnings(), *people.warnings(), *store.manifest.changes, *warnings],
     }
+    if people.space.multi_label:
+        metrics |= tag_scores(*scored_tags(predicted_tags(store, workers), rows, labels))
     if levels := score_levels(store, labels, audit):
         metrics["levels"] = levels
     if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
@@ -104,14 +127,15 @@ def _spending(store: Store) -> dict[str, Any]:
     return {"cost": None if set(costs) == {None} else sum(filter(None, costs), 0.0), "teachers": teachers}
 
 
-def score_levels(store: Store, labels: np.ndarray | None, audit: Audit) -> list[dict[str, Any]]:
+def score_levels(store: Store, labels: Truth | None, audit: Audit) -> list[dict[str, Any]]:
     """Accuracy at each of `policy.levels`, from the top down, on true labels and on the audit."""
     space = store.manifest.space
     if not space.parents:
         return []
     pieces = [np.zeros((len(space.levels) + 1, 0), int)]
     for _, rows in store.parts().each(PREDICTIONS, ["node_index", "stop_reason", "probabilities"]):
-        pieces.append(np.array([true_labels(rows, labels), *(at.decide(space.matrix(rows))[0] for at in space.levels)]))
+        decided = [at.decide(space.matrix(rows))[0] for at in space.levels]
+        pieces.append(np.array([true_labels(rows, labels, decided[-1]), *decided]))
     truth, *predictions = np.hstack(pieces)
     return [
         {"level": number, "classes": len(at), **score(at.above(truth), predicted), "audit": audit.at(at).summary()}

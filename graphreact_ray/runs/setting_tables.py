@@ -1,5 +1,6 @@
 """Reading the tables that settings name, or hold: `evidence.*` and `select.ids`."""
 
+import itertools
 import operator
 from collections.abc import Iterator
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.memory_tables import joined
 from graphreact_ray.config.schema import EVIDENCE_COLUMNS, Config
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.graph.format import NO_NODE, Graph
@@ -14,10 +16,11 @@ from graphreact_ray.labels.annotations import KNOWN, MODEL, PERSON, annotate, an
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, forgiving, quoted
+from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, forgiving, quoted, tags_in
 from graphreact_ray.tables.spreadsheet import number_in
 
 _MOST_TEACHERS = 50
+_SUREST_TAGS = 0.9999  # An answer with no tag must not be all zeros.
 _WANTED = {
     "evidence.descriptions": Wanted(EVIDENCE_COLUMNS["descriptions"]),
     "evidence.labels": Wanted(EVIDENCE_COLUMNS["labels"], ("by",)),
@@ -36,7 +39,7 @@ def read_descriptions(config: Config, space: LabelSpace) -> dict[str, str]:
 
 def read_known(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
     """`evidence.labels`, as annotations."""
-    found = _by_node(config, "evidence.labels", graph, list(space.number_of))
+    found = _by_node(config, "evidence.labels", graph, space, list(space.number_of))
     giver = _giver(config, "evidence.labels")
     columns = {"label": [name for name, _ in found.values()], "by": [name or giver for _, name in found]}
     return annotate(graph, space, [node for node, _ in found], **columns, confidence=1.0, kind=PERSON, purpose=KNOWN)
@@ -47,9 +50,12 @@ def read_answers(config: Config, graph: Graph, space: LabelSpace) -> tuple[pa.Ta
 
     What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest.
     """
-    found = _by_node(config, "evidence.answers", graph, space.classes)
+    found = _by_node(
+        config, "evidence.answers", graph, space, list(space.number_of) if space.multi_label else space.classes
+    )
     confidence = np.array([stated for _, stated in found.values()], np.float32)[:, None]
-    named = space.one_hot(space.number_of[name] for name, _ in found.values())
+    named = space.named(space.code(name) for name, _ in found.values())
+    confidence = np.minimum(confidence, _SUREST_TAGS) if space.multi_label else confidence
     answers = answer_columns(space, (1 - confidence) / len(space) + confidence * named)
     giver = _giver(config, "evidence.answers")
     by = [name or giver for _, name in found]
@@ -58,7 +64,7 @@ def read_answers(config: Config, graph: Graph, space: LabelSpace) -> tuple[pa.Ta
 
 
 def digest_of_labels(rows: pa.Table, space: LabelSpace) -> str | None:
-    labels = dict(zip(rows["node_index"].to_pylist(), space.numbers(rows["label"]).tolist(), strict=True))
+    labels = dict(zip(rows["node_index"].to_pylist(), map(space.code, rows["label"].to_pylist()), strict=True))
     return fingerprint(labels) if labels else None
 
 
@@ -100,14 +106,17 @@ def _filled(config: Config, key: str, column: str) -> Iterator[Rows]:
         yield Rows(text.filter(is_filled), rows.file, np.asarray(rows.numbers)[is_filled])
 
 
-def _by_node(config: Config, key: str, graph: Graph, names: list[str]) -> dict[tuple[int, str], tuple[str, float]]:
+def _by_node(
+    config: Config, key: str, graph: Graph, space: LabelSpace, names: list[str]
+) -> dict[tuple[int, str], tuple[str, float]]:
     """The label and confidence for each node and `by`, in node order."""
     found: dict[tuple[int, str], tuple[str, float]] = {}
     teachers = set()
     for rows in _filled(config, key, "label"):
         nodes = _nodes(rows, graph).tolist()
         givers = rows.table["by"].to_pylist() if "by" in rows.table.column_names else [""] * len(nodes)
-        for at, (node, by, name) in enumerate(zip(nodes, givers, _class_names(rows, names), strict=True)):
+        labels = _tags(rows, space) if space.multi_label else _class_names(rows, names)
+        for at, (node, by, name) in enumerate(zip(nodes, givers, labels, strict=True)):
             teachers.add(by := by.strip())
             if len(teachers) > _MOST_TEACHERS and key == "evidence.answers":
                 raise InputError(f"{rows.place(at)}: `by` names over {_MOST_TEACHERS} teachers. Give some one name.")
@@ -134,8 +143,17 @@ def _class_names(rows: Rows, names: list[str]) -> list[str]:
     for at in np.flatnonzero(numbers < 0).tolist():
         name = rows.table["label"][at].as_py()
         hint = f"Did you mean {nearest(name, names)!r}?"
-        raise InputError(f"{rows.place(at)}: {name!r} is not a class of the graph. {hint}")
+        raise InputError(f"{rows.place(at)}: {name!r} is not a class of the run. {hint}")
     return [names[number] for number in numbers]
+
+
+def _tags(rows: Rows, space: LabelSpace) -> list[str]:
+    """Each row's tags, as one label."""
+    cells = list(map(tags_in, rows.table["label"].to_pylist()))
+    sizes = list(map(len, cells))
+    tags = pa.table({"label": pa.array(itertools.chain(*cells), TEXT)})
+    names = iter(_class_names(Rows(tags, rows.file, np.repeat(rows.numbers, sizes)), list(space.number_of)))
+    return [space.label_of(space.code(joined(itertools.islice(names, size)))) for size in sizes]
 
 
 def _confidence(rows: Rows, at: int) -> float:

@@ -1,31 +1,35 @@
 """Starting a run in a folder, or taking up the one that is there."""
 
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from graphreact_ray.config.loading import dump_config
 from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, Config, LLMConfig, PolicyConfig
-from graphreact_ray.errors import InputError, logger
+from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import add_user, find_version
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.models import model_identity
 from graphreact_ray.reasoning.prompts import built_in_templates
+from graphreact_ray.runs.class_list import ClassList, read_class_list
 from graphreact_ray.runs.evidence import Evidence
 from graphreact_ray.runs.ledger import open_account
 from graphreact_ray.runs.migrations import migrate, open_store
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import DECISIVE, MANNER, TEACHER, check_same, code_digest, identity_of
 from graphreact_ray.runs.store import CONFIG, DESCRIPTIONS, MANIFEST, METRICS, TICKET, RunManifest, Store
-from graphreact_ray.storage import Folder, fingerprint
+from graphreact_ray.storage import Folder, cache_folder, fingerprint
 
 # The settings that leave a run's answers good, and those that leave a cascade's good too.
 _FREE = ("policy.token_budget", "policy.max_cost", "policy.student", "policy.examples")
 _REFITTED = ("policy.budget", "policy.rounds", "evidence.labels", "evidence.descriptions", "evidence.answers")
 # What all of a cascade's teachers must have in common.
-_SHARED = ("select.", "policy.name", "policy.other", "embedding.revision")
+_SHARED = ("select.", "policy.name", "policy.other", "policy.classes", "policy.multi_label", "embedding.revision")
 
 
 def earlier_teacher(folder: Folder, config: Config) -> Config | None:
@@ -47,6 +51,32 @@ def _teachers(store: Store) -> dict[str, dict[str, Any]]:
         return store.manifest.teachers if store.holds_answers() else {}
     paid = {*store.answer_counts(), store.folder.exists(TICKET) and store.folder.read_json(TICKET).get("by")}
     return {by: began for by, began in store.manifest.teachers.items() if by in paid}
+
+
+def class_list(graph: Graph, config: Config, folder: Folder | None) -> ClassList:
+    """That of `policy.classes`. Without it, a run keeps its own list, or has the graph's."""
+    listed = None if config.policy.classes is None else read_class_list(config)
+    store = open_store(folder) if folder and folder.exists(MANIFEST) else None
+    if store and store.manifest.identity.get("policy.classes"):
+        own = ClassList(store.manifest.classes, store.descriptions(), store.class_history())
+        if listed is None:
+            return own
+        if LabelSpace.of(listed.names, config.policy).classes == own.names and own.history.is_reclassed:
+            senses = own.history.senses | listed.history.senses
+            return replace(listed, history=own.history.model_copy(update={"senses": senses}))
+    if not (listed or graph.manifest.classes):
+        raise InputError(
+            f"{graph.folder} has no classes. Give policy.classes=FILE, with one name on each line, or have a list "
+            f"proposed: graphreact classes {graph.folder} --out classes.csv"
+        )
+    return listed or ClassList(graph.manifest.classes)
+
+
+def is_multi_label(graph: Graph, folder: Folder | None) -> bool:
+    """Where the settings do not say: as the run began, or else as the source was."""
+    if folder and folder.exists(MANIFEST):
+        return open_store(folder).manifest.space.multi_label
+    return graph.manifest.multi_label
 
 
 def version_to_resume(folder: Folder, graph: Graph) -> Graph:
@@ -97,6 +127,21 @@ def new_run(
     return Store(folder, manifest)
 
 
+@contextmanager
+def scratch_run(graph: Graph, command: str) -> Iterator[Folder]:
+    parent = graph.folder  # Beside the graph, every machine can reach it.
+    name = f".{command}-{uuid.uuid4().hex}"
+    try:
+        (parent / name).write_text("README", f"The work of `graphreact {command}`. It is safe to delete.\n")
+    except StorageError:
+        parent = Folder(cache_folder())
+    try:
+        yield parent / name
+    finally:
+        with suppress(StorageError):
+            parent.delete(name)
+
+
 def part_size(nodes: int, strategy: str) -> int:
     """Small enough to share a small run between engines, and large enough to keep any to a few thousand files."""
     return int(np.clip(nodes // 64, 16, 1024 if strategy == EVERY_NODE else 65_536))
@@ -109,9 +154,11 @@ def record_inputs(store: Store, graph: Graph, config: Config, evidence: Evidence
     add_user(graph, store.folder)
     store.folder.write_text(CONFIG, dump_config(config))
     store.folder.write_json(DESCRIPTIONS, evidence.descriptions)
+    store.write_class_history(evidence.history)
     if evidence.draw and not store.people().draws:
         store.write_draw(evidence.draw)
-    store.write_people(store.people().with_evidence(evidence.labels))
+    if config.evidence.labels or not evidence.history.is_reclassed:  # The old file would have the old classes.
+        store.write_people(store.people().with_evidence(evidence.labels))
 
 
 def _resumed(store: Store, plan: Plan) -> Store | None:
@@ -131,12 +178,20 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
         raise InputError(f"{folder} awaits answers from {waits_for}. First give the command that asked it again.")
     if not plan.policy:  # The default model depends on the machine, and decides nothing where it is not asked.
         identity |= {key: before[key] for key in ("llm.model", *TEACHER, *MANNER)}
+    if plan.evidence.history.is_reclassed:
+        identity |= {key: before[key] for key in ("evidence.labels", "evidence.answers") if identity[key] is None}
     changed = [key for key, value in identity.items() if before[key] != value]
+    if "policy.classes" in changed and (store.holds_answers() or store.people().rows):
+        raise InputError(
+            f"{folder} holds annotations that were made with other classes than those of policy.classes. Leave that "
+            "setting out, or change the classes with `graphreact reclass`, which keeps them."
+        )
     starts_again = changed and not store.holds_answers()
     if starts_again:
         people = store.people()
         fixed = ["select."] * bool(people.draws)  # An audit speaks for one selection.
         fixed += ["policy.other"] * bool(people.log and before["policy.other"])  # A person may have given that label.
+        fixed += ["policy.multi_label"] * bool(people.rows)
         check_same(folder, {key: before[key] for key in changed if key.startswith(tuple(fixed))}, identity)
     else:
         if before["policy.name"] == CASCADE:  # A new teacher may be asked in any way.
@@ -175,11 +230,14 @@ def _check_changes(folder: Folder, before: dict[str, Any], now: dict[str, Any], 
 def _identity(plan: Plan) -> dict[str, Any]:
     """What a resume must match. Inputs count by their content, so they may move."""
     settings = identity_of(plan.config, DECISIVE, plan.user_templates)
+    has_own_list = plan.listed_classes != plan.graph.manifest.classes or plan.evidence.history.is_reclassed
     del settings["policy.levels"]  # It changes how predictions are read, and none of them.
     return {
         **settings,
         "select.ids": None if plan.listed is None else fingerprint(plan.listed.tolist()),
         "graph": plan.graph.manifest.fingerprint,
+        "policy.classes": fingerprint(plan.space.classes) if has_own_list else None,
+        "policy.multi_label": plan.space.multi_label or None,
         "embedding.revision": plan.graph.manifest.embedder_revision,
         "policy.code": plan.policy and code_digest(plan.policy),
         "llm.base_url": plan.config.llm.base_url and plan.config.llm.base_url.rstrip("/"),

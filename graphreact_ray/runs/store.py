@@ -27,7 +27,8 @@ from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among, annotat
 from graphreact_ray.labels.audit import Audit, Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON, prediction_schema
-from graphreact_ray.labels.space import LabelSpace, as_lists
+from graphreact_ray.labels.space import LabelSpace, TagSpace, as_lists
+from graphreact_ray.runs.class_history import ClassHistory
 from graphreact_ray.storage import Folder
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ SIDE_PART = 16  # nodes in a part of a smaller job
 PEOPLE = f"{ANNOTATIONS}/people.parquet"
 AUDITED = f"{REVIEWS}/audit.parquet"
 DESCRIPTIONS = "descriptions.json"
+CLASS_HISTORY = "classes.json"
 TICKET = "ticket.json"
 _LEDGER = "ledger.json"
 
@@ -65,6 +67,11 @@ _DRAFT = "learning"
 def spent_tokens(cost: Mapping[str, Any]) -> Any:
     """The tokens that an engine computed or generated, which is what a token budget counts."""
     return cost["prompt_tokens"] - cost["cached_tokens"] + cost["generated_tokens"]
+
+
+def scores_file(draw: Draw) -> str:
+    """The scores by which an audit of one class was drawn."""
+    return f"{REVIEWS}/scores-{draw.seed}.parquet"
 
 
 def trace_schema(id_type: pa.DataType) -> pa.Schema:
@@ -80,6 +87,7 @@ class Parts:
     size: int
     id_type: pa.DataType
     predictions_in: Folder | None = None  # where they are not beside the rest
+    multi_label: bool = False
 
     def schema(self, kind: str) -> pa.Schema:
         return self._empty(kind).schema
@@ -162,14 +170,15 @@ class Parts:
         return self.predictions_in if kind == PREDICTIONS and self.predictions_in else self.folder / kind
 
     def _empty(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:
-        empty = _empty_table(kind, self.id_type, self.stamp)
+        empty = _empty_table(kind, self.id_type, self.stamp, self.multi_label)
         return empty if columns is None else empty.select(columns)
 
 
 @lru_cache
-def _empty_table(kind: str, id_type: pa.DataType, stamp: str) -> pa.Table:
-    schemas = {ANNOTATIONS: annotation_schema, TRACES: trace_schema, PREDICTIONS: prediction_schema}
-    return schemas[kind](id_type).with_metadata({_STAMP: stamp}).empty_table()
+def _empty_table(kind: str, id_type: pa.DataType, stamp: str, multi_label: bool) -> pa.Table:
+    schemas = {ANNOTATIONS: annotation_schema(id_type), TRACES: trace_schema(id_type)}
+    schemas[PREDICTIONS] = prediction_schema(id_type, multi_label)
+    return schemas[kind].with_metadata({_STAMP: stamp}).empty_table()
 
 
 def _each_of(function: Callable[[int], Result], numbers: list[int]) -> list[Result]:
@@ -213,6 +222,8 @@ class RunManifest(BaseModel):
 
     @property
     def space(self) -> LabelSpace:
+        if self.identity.get("policy.multi_label"):
+            return TagSpace(self.classes)
         other = self.identity.get("policy.other")
         return LabelSpace(self.classes, other and self.classes.index(other), self.levels)
 
@@ -264,7 +275,14 @@ class Store:
         id_type = pa.type_for_alias(manifest.id_type)
         if below:
             return Parts(self.folder / below, manifest.fingerprint, SIDE_PART, id_type)
-        return Parts(self.folder, manifest.fingerprint, manifest.part_size, id_type, self.current / PREDICTIONS)
+        return Parts(
+            self.folder,
+            manifest.fingerprint,
+            manifest.part_size,
+            id_type,
+            self.current / PREDICTIONS,
+            manifest.space.multi_label,
+        )
 
     def selected(self) -> np.ndarray:
         """The nodes that have a prediction, ascending."""
@@ -291,6 +309,13 @@ class Store:
     def descriptions(self) -> dict[str, str]:
         """Of the classes. They are kept for `learn`, which may come after the user's file has gone."""
         return dict(self.folder.read_json(DESCRIPTIONS))
+
+    def class_history(self) -> ClassHistory:
+        return ClassHistory(**self.folder.read_json(CLASS_HISTORY) if self.folder.exists(CLASS_HISTORY) else {})
+
+    def write_class_history(self, history: ClassHistory) -> None:
+        if history != self.class_history():
+            self.folder.write_json(CLASS_HISTORY, history.model_dump())
 
     def ledger(self) -> list[Entry]:
         return [Entry(**entry) for entry in self.folder.read_json(_LEDGER)] if self.folder.exists(_LEDGER) else []
@@ -330,7 +355,8 @@ class Store:
         return self.current.read_table(AUDITED, ["nodes", "probabilities"]).rename_columns({"nodes": "node_index"})
 
     def write_audit(self, audit: Audit) -> None:
-        self.current.write_table(AUDITED, pa.table(vars(audit) | {"probabilities": as_lists(audit.probabilities)}))
+        columns = {name: getattr(audit, name) for name in ("nodes", "truth", "predicted", "confidence")}
+        self.current.write_table(AUDITED, pa.table(columns | {"probabilities": as_lists(audit.probabilities)}))
 
     @contextmanager
     def timed(self) -> Iterator[None]:

@@ -17,7 +17,7 @@ def audit_with(store: Store, people: People, seed: int | None, planned: int, sha
     """By default the last. One that has no answer yet begins now."""
     if seed is None:
         seed = people.audit.seed if people.audit else store.manifest.identity["select.seed"]
-    if seed in people.audits:
+    if seed in people.audits():
         return people.draws[seed]
     drawn = people.draws.get(seed, Draw(seed=seed, planned=planned, outside=[], given={}))
     elsewhere = awaited(read_rounds(store), people).difference(drawn.nodes)
@@ -42,7 +42,8 @@ def extended(
     The `needless` ones keep their place in the order, and wait.
     """
     graph = int(store.manifest.identity["graph"], 16)
-    order = np.random.default_rng([draw.seed, _STREAM, graph]).permutation(store.selected())
+    changes = store.class_history().meanings  # An audit with other classes to choose from is another audit.
+    order = np.random.default_rng([draw.seed, _STREAM, graph, *[changes] * bool(changes)]).permutation(store.selected())
     left_out = [*draw.nodes, *draw.outside, *people.checked, *people.conflicts, *people.changed_since(draw)]
     sample = np.append(people.sample(draw), order[~np.isin(order, left_out)]).astype(np.int64)
     answers = people.answers(draw)

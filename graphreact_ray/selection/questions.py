@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from graphreact_ray.config.schema import PolicyConfig
+from graphreact_ray.runs.class_history import LeftOpen
 
 RANDOM_START = 100  # answers; doubt alone would never find what the prior is surely wrong about
 _GROWTH = 2  # of the questions from one round to the next
@@ -42,10 +43,10 @@ def pool_size(ends: int) -> int:
     return max(_LEAST_POOL, _POOL_FOR_EACH * ends)
 
 
-def margins(probabilities: np.ndarray) -> np.ndarray:
-    """The likeliest class's lead over the next."""
-    second, best = np.partition(np.pad(probabilities, [(0, 0), (1, 0)]), -2, axis=1)[:, -2:].T
-    return np.asarray(best - second)
+def reopened(left_open: LeftOpen, settled: Collection[int]) -> np.ndarray:
+    """After a change of the classes: the nodes whose annotations it left open, and a few more on which it bears."""
+    nodes = np.array([*left_open.annotated, *left_open.others[:RANDOM_START]], np.int64)
+    return nodes[~np.isin(nodes, list(settled))]
 
 
 def affordable(policy: PolicyConfig, wanted: int, costs: np.ndarray, spent: np.ndarray) -> int:

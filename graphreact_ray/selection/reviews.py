@@ -14,7 +14,6 @@ from graphreact_ray.labels.annotations import CANNOT_JUDGE
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.runs.store import PREDICTIONS, Store
-from graphreact_ray.selection.questions import margins
 
 _POOL = 10_000  # A random sample of this many stands for a large graph.
 _REVIEW_STREAM = 3  # of random numbers; `select.limit` and a teacher's questions have their own
@@ -26,6 +25,9 @@ _BLOCK = 1000  # seen nodes that are compared with the pool at once
 _SETTLING = 0.3  # of a review, for nodes that show whether a teacher or the student is right
 _CONFIRMED_COSINE = 0.9  # from which a near-twin is shown beside a node, to be confirmed with it
 _MOST_TWINS = 8
+_LEAST_REOPENED = 25
+_REOPENED_A_CLASS = 10
+_TRUST_AFTER_CHANGE = 0.5
 
 
 class Seen(Protocol):
@@ -39,9 +41,10 @@ class Seen(Protocol):
 def for_review(
     store: Store, people: People, read: Callable[[np.ndarray], Seen], count: int, seed: int, contested: np.ndarray
 ) -> dict[int, list[int]]:
-    """The nodes in order, each with its near-twins. A fair sample of the `contested` ones comes first.
+    """The nodes in order, each with its near-twins.
 
-    `read` gives what the student sees of nodes. Those that were skipped come back only when the others run out.
+    First come those that a change of the classes left open, and then a fair sample of the `contested` ones. `read`
+    gives what the student sees of nodes. Those that were skipped come back only when the others run out.
     """
     nodes = store.selected()
     free = np.setdiff1d(nodes, [*people.labels, *(node for draw in people.draws.values() for node in draw.nodes)])
@@ -49,15 +52,17 @@ def for_review(
     pool = np.sort(
         np.random.default_rng([seed, _REVIEW_STREAM, len(people.log)]).permutation(free[~was_skipped])[:_POOL]
     )
-    probabilities = people.space.matrix(store.parts().rows_of(PREDICTIONS, pool, nodes))
+    margins = people.space.margins(people.space.matrix(store.parts().rows_of(PREDICTIONS, pool, nodes)))
     no_fit = [node for node, label in people.labels.items() if label == NO_CLASS]
     seen = np.union1d(np.array([*people.teaching, *no_fit], int), free[was_skipped])
     settling = np.intersect1d(contested, free[~was_skipped])
     settling = np.random.default_rng([seed, _REVIEW_STREAM]).permutation(settling)[: math.ceil(_SETTLING * count)]
-    is_open = ~np.isin(pool, settling)
+    first = _left_open(store, people, nodes, free[~was_skipped], read, seen, count)
+    first = np.append(first, settling[~np.isin(settling, first)])
+    is_open = ~np.isin(pool, first)
     pool, candidates = pool[is_open], read(pool[is_open])
-    best = most_informative(candidates, probabilities[is_open], read(np.union1d(seen, settling)), count)
-    chosen = np.concatenate([settling, pool[best], free[was_skipped]])[:count]
+    best = most_informative(candidates, margins[is_open], read(np.union1d(seen, first)), count)
+    chosen = np.concatenate([first, pool[best], free[was_skipped]])[:count]
     texts = candidates.own_directions
     is_free = ~np.isin(pool, chosen)
     found = {}
@@ -67,6 +72,28 @@ def for_review(
         close = close[np.argsort(-cosines[close])][:_MOST_TWINS]
         found[node], is_free[close] = pool[close].tolist(), False
     return found
+
+
+def _left_open(
+    store: Store,
+    people: People,
+    selected: np.ndarray,
+    free: np.ndarray,
+    read: Callable[[np.ndarray], Seen],
+    seen: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """Until people have labelled a round of them, or a few for each class of the change."""
+    left_open = store.class_history().left_open
+    wanted = max(_LEAST_REOPENED, _REOPENED_A_CLASS * left_open.classes) - len(
+        people.labels.keys() & set(left_open.nodes)
+    )
+    pool = np.intersect1d(np.array(left_open.nodes[:_POOL], np.int64), free)
+    if wanted <= 0 or not len(pool):
+        return pool[:0]
+    margins = people.space.margins(people.space.matrix(store.parts().rows_of(PREDICTIONS, pool, selected)))
+    # Nothing has tested the student's guess about them, however sure it is.
+    return np.asarray(pool[most_informative(read(pool), margins * _TRUST_AFTER_CHANGE, read(seen), min(count, wanted))])
 
 
 def suspects_first(people: People, by_doubt: np.ndarray, selected: np.ndarray) -> np.ndarray:
@@ -83,20 +110,20 @@ def suspects_first(people: People, by_doubt: np.ndarray, selected: np.ndarray) -
     return np.asarray(order[np.argsort(np.isin(order, unclear), kind="stable")])
 
 
-def most_informative(pool: Seen, probabilities: np.ndarray, seen: Seen, count: int) -> np.ndarray:
+def most_informative(pool: Seen, margins: np.ndarray, seen: Seen, count: int) -> np.ndarray:
     """Places in `pool`, the best first. Near-twins of a node that is chosen or `seen` come after all others."""
-    if not len(probabilities):
+    if not len(margins):
         return np.zeros(0, int)
-    doubt = np.maximum(1 - margins(probabilities), _LEAST_DOUBT)
+    doubt = np.maximum(1 - margins, _LEAST_DOUBT)
     process = _Process(pool.vectors, doubt, seen.vectors)
     texts = pool.own_directions
     seen_texts = seen.own_directions
-    is_open = np.ones(len(probabilities), bool)
-    is_twin = np.zeros(len(probabilities), bool)
+    is_open = np.ones(len(margins), bool)
+    is_twin = np.zeros(len(margins), bool)
     for start in range(0, len(seen_texts), _BLOCK):
         is_twin |= (texts @ seen_texts[start : start + _BLOCK].T > _TWIN_COSINE).any(1)
     chosen = []
-    for _ in range(min(count, len(probabilities))):
+    for _ in range(min(count, len(margins))):
         candidates = np.flatnonzero(is_open & ~is_twin if (is_open & ~is_twin).any() else is_open)
         best = candidates[(doubt * process.gains())[candidates].argmax()]
         chosen.append(best)

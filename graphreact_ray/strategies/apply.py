@@ -8,7 +8,8 @@ import pyarrow as pa
 from graphreact_ray.labels.annotations import AUDIT, said_by
 from graphreact_ray.runs.store import METRICS, Store
 from graphreact_ray.strategies.labelling import label_all
-from graphreact_ray.students.learning import Learner, read_memory
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.students.memory import read_memory
 from graphreact_ray.students.saved import Fitted
 from graphreact_ray.teachers.asking import Asking
 from graphreact_ray.teachers.recording import recordings

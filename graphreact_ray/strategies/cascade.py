@@ -13,7 +13,7 @@ from graphreact_ray.config.schema import RECORDED, RunConfig
 from graphreact_ray.errors import BudgetSpent, RunError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
-from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, among, latest_of_each, said_by
+from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, IS_OPEN, OPENING, among, latest_of_each, said_by
 from graphreact_ray.runs.ledger import costs_by_node
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import ANNOTATIONS, METRICS, Store
@@ -22,6 +22,7 @@ from graphreact_ray.selection.questions import (
     affordable,
     pool_size,
     question_order,
+    reopened,
     round_around,
     trust_needed,
 )
@@ -35,11 +36,11 @@ from graphreact_ray.teachers.recording import named, recordings
 from graphreact_ray.teachers.trajectories import Trajectories
 
 _RETRY = "Remove the cause and add run.retry_failed=true."
-_SAID = ["node_index", "label", "probabilities", "by", "kind", "purpose", "round", "stop_reason", "error"]
+_SAID = ["node_index", "label", "probabilities", "by", "kind", "purpose", "round", "stop_reason", "error", *OPENING]
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
-    """No teacher is asked about a node twice, unless its question failed."""
+    """No teacher is asked about a node twice, unless its question failed or the classes have changed."""
     policy = plan.config.policy
     order = question_order(plan.nodes, plan.config.select.seed, learner.people.teaching)
     answers = plan.evidence.answers
@@ -87,15 +88,16 @@ class _Rounds:
         ranking = lru_cache(1)(self._ranking)
         while True:
             asked = np.asarray(self.asking.asked(self.own)["node_index"])
-            fresh = self.order[~np.isin(self.order, asked)]
-            size = wanted = min(config.policy.node_budget - len(asked), len(fresh))
+            urgent, repeats = self._left_open()
+            fresh = urgent if len(urgent) else self.order[~np.isin(self.order, asked)]
+            size = wanted = min(config.policy.node_budget - len(asked) - repeats, len(fresh))
             if is_capped:
                 size = affordable(
                     config.policy, wanted, *costs_by_node(self.learner.store, self.teachers[0].name, asked)
                 )
             if size <= 0:
                 return
-            if size < len(fresh):
+            if size < len(fresh) and not len(urgent):
                 begins, ends = round_around(len(asked), config.llm.batch)
                 ranked = ranking(begins, ends)
                 fresh = ranked[~np.isin(ranked, asked)]
@@ -104,6 +106,17 @@ class _Rounds:
             upcoming = min(size, wanted - size) if is_capped else wanted - size
             for teacher in self.teachers:
                 self.asking.ask(teacher, teacher.can_answer(fresh[:size]), upcoming)
+
+    def _left_open(self) -> tuple[np.ndarray, int]:
+        """The nodes that come first after `reclass`, and how many questions have been put a second time."""
+        left_open = self.learner.store.class_history().left_open
+        if self.plan.config.policy.teacher == RECORDED or not left_open.round:
+            return self.order[:0], 0
+        rows = self.asking.parts.whole(ANNOTATIONS, _SAID).filter(self.own)
+        answered = rows.filter(HAS_LABEL)["node_index"]
+        done = rows.filter((pc.field("round") >= left_open.round) | (HAS_LABEL & ~IS_OPEN))["node_index"]
+        urgent = reopened(left_open, done.to_pylist())
+        return urgent[np.isin(urgent, self.order)], len(answered) - len(answered.unique())
 
     def _ranking(self, begins: int, ends: int) -> np.ndarray:
         """The nodes in the order for one round, from what was known when it began.

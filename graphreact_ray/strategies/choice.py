@@ -15,7 +15,8 @@ from graphreact_ray.runs.store import Store
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
 from graphreact_ray.strategies import apply, cascade, every_node
-from graphreact_ray.students.learning import MEMORY, Learner, read_memory
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.students.memory import MEMORY, read_memory
 from graphreact_ray.students.saved import Fitted
 
 # Each has `label`. Those that `run` follows also have `ask`, `trajectories` and `fit`.

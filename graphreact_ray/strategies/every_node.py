@@ -21,12 +21,14 @@ _ANSWERS_IMITATED = 20_000  # More teach a linear student nothing.
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
-    nodes = asking.unasked(np.setdiff1d(plan.nodes, list(learner.people.unaudited)), plan.config.run.retry_failed)
-    if len(nodes):
+    """After `reclass`, the nodes that it left open are asked about again."""
+    free = np.setdiff1d(plan.nodes, list(learner.people.unaudited))
+    again = learner.store.class_history().left_open.nodes
+    if len(nodes := asking.unasked(free, plan.config.run.retry_failed, again)):
         teacher = trajectories(session, plan, learner, "Labelling", len(nodes))
         teacher = replace(teacher, job=replace(teacher.job, predicts=True))
         asking.collect_submitted(teacher)
-        asking.ask(teacher, asking.unasked(nodes, plan.config.run.retry_failed))
+        asking.ask(teacher, asking.unasked(nodes, plan.config.run.retry_failed, again))
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str, upcoming: int = 0) -> Trajectories:
@@ -42,6 +44,8 @@ def fit(learner: Learner) -> tuple[Fitted, pa.Table]:
 
 
 def label(learner: Learner, out: Store) -> dict[str, Any]:
-    """The answers stand until a review teaches something. An audit alone changes only confidence."""
-    label_all(learner, fit(learner) if learner.people.has_taught else None, out)
+    """The answers stand until a review teaches something, or some are open. An audit alone changes only confidence."""
+    people = learner.people
+    needs_student = people.has_taught or people.open or learner.store.class_history().meanings
+    label_all(learner, fit(learner) if needs_student else None, out)
     return {}

@@ -9,15 +9,16 @@ import pyarrow as pa
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import IS_MODEL, aligned, among, tabulate
 from graphreact_ray.labels.audit import Audit, Draw, Recalibration
+from graphreact_ray.labels.change import are_open, meant
 from graphreact_ray.labels.people import Verdict, doubtful
 from graphreact_ray.labels.resolve import resolve
 from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, as_matrix
 from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES, Members, Parts, Store
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.tasks import send_with_its_module
-from graphreact_ray.selection.questions import margins
 from graphreact_ray.students.features import FeatureReader
-from graphreact_ray.students.learning import MEMORY, Learner
+from graphreact_ray.students.learning import Learner
+from graphreact_ray.students.memory import MEMORY
 from graphreact_ray.students.saved import Fitted
 
 _NODES_IN_MEMORY = 16_384
@@ -46,12 +47,14 @@ class _Labeller:
     def _guess(self, fitted: Fitted, reader: FeatureReader, nodes: np.ndarray, annotations: pa.Table) -> np.ndarray:
         features = reader.read(nodes)
         if fitted.manifest.uses_own_answers:
-            features = replace(features, answers=self.space.matrix(aligned(annotations.filter(IS_MODEL), nodes)))
+            rows = aligned(annotations.filter(IS_MODEL), nodes)
+            guess = fitted.probabilities(features, self.space.classes) if are_open(rows).any() else features.prior
+            features = replace(features, answers=meant(self.space, rows, guess))
         return fitted.probabilities(features, self.space.classes)
 
     def margins(self, nodes: np.ndarray, annotations: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         found = pa.chunked_array([self.predict(nodes, annotations)["probabilities"]])
-        return nodes, margins(as_matrix(found, len(self.space)))
+        return nodes, self.space.margins(as_matrix(found, len(self.space)))
 
     def commit(self, members: Members, labels: pa.Table) -> int:
         def of_part(number: int) -> int:
@@ -115,13 +118,15 @@ def _judge(
     space = labeller.space
     answers = learner.people.answers(draw)
     nodes = np.array(list(answers), int)
-    rows = labeller.predict(nodes, labeller.parts.all_of(ANNOTATIONS, nodes, learner.nodes))
+    said = labeller.parts.all_of(ANNOTATIONS, nodes, learner.nodes)
+    rows = labeller.predict(nodes, pa.concat_tables([said, learner.people.open]))
     own = Audit.of(space, answers, as_matrix(rows["probabilities"], len(space)))
     is_given = np.isin(nodes, list(draw.given))
     judged = (own.predicted != NO_ANSWER) & ~is_given & ~own.is_waiting
+    judged &= not space.multi_label  # Other probabilities would choose other tags, and so the audit would teach.
     recalibration = Recalibration.fit(own.confidence[judged], own.is_right[judged])
     probabilities = recalibration(own.probabilities)
-    probabilities[is_given] = space.one_hot(draw.given[node] for node in nodes[is_given].tolist())
+    probabilities[is_given] = space.named(draw.given[node] for node in nodes[is_given].tolist())
     doubted = {node: verdict for node, verdict in verdicts.items() if draw.given.get(node) == verdict.label}
     is_doubted = np.isin(nodes, list(doubted))
     probabilities[is_doubted] = recalibration(doubtful(space, (doubted[node] for node in nodes[is_doubted].tolist())))

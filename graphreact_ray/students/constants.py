@@ -130,6 +130,26 @@ class OtherConstants(_Constants):
     rate_pseudo_count: float = 2.0  # answers of a good teacher, which steady the estimates of this one's error rates
 
 
+class ExampleConstants(_Constants):
+    """For a class list that names example nodes, as a proposed one does."""
+
+    weight: float = 3.0  # of their mean vector, against the name's
+    smoothing: float = 0.5  # at most, as for the clusters; with more, a well linked node loses what tells them apart
+
+
+class TagConstants(_Constants):
+    """For several labels a node. The weights are those before any annotation, which then move them."""
+
+    usual_tags: float = 1.5  # of a node
+    prior: float = 0.7  # on the prior's log-probability
+    names: float = 0.5  # on the match of the node's own text with the tag's name, in standard deviations
+    size: float = 0.9  # on the logarithm of how much commoner the tag is than the prior expects
+    regressions: tuple[float, float] = (3.0, 5.0)  # on those from the node's own vector, and from its smoothed one
+    pull: float = 2.0  # towards those weights; a few labelled nodes outweigh it
+    size_pseudo_count: float = 2.0
+    teacher_share: tuple[float, float] = (0.5, 1.0)  # of an imitation of a poor teacher, and of a trusted one
+
+
 class CascadeConstants(_Constants):
     names: NameConstants = NameConstants()
     prior: PriorConstants = PriorConstants()
@@ -139,3 +159,5 @@ class CascadeConstants(_Constants):
     doubt: DoubtConstants = DoubtConstants()
     network: NetworkConstants = NetworkConstants()
     other: OtherConstants = OtherConstants()
+    examples: ExampleConstants = ExampleConstants()
+    tags: TagConstants = TagConstants()

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import APPLY
 from graphreact_ray.graph.format import Graph
@@ -14,7 +15,7 @@ from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.spread import SpreadReader
 from graphreact_ray.graph.versions import find_derived_store, versions_in
 from graphreact_ray.labels.annotations import among
-from graphreact_ray.labels.space import NO_ANSWER, reordered
+from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, reordered
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.students.features import FeatureReader, smoothed_name
@@ -107,7 +108,7 @@ class Explainer:
         """For a label that the class names alone would not have given."""
         names = self.run.space.classes
         name = names[label]
-        for other in (other for other in nearest if other.label == name):
+        for other in (other for other in nearest if name in self.run.space.names_in(other.label)):
             who = "a person" if other.by_person else "the teacher"
             return f"it resembles node {other.id}, which {who} called {name}"
         if label == self.run.space.other:
@@ -122,7 +123,8 @@ class Explainer:
         return f"the student ranks {name} above {names[guess]}, which the class names suggest"
 
     def _decide(self, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.run.space.decide(reordered(odds, self.fitted.manifest.classes, self.run.space.classes))
+        classes = self.run.space.classes
+        return LabelSpace(classes).decide(reordered(odds, self.fitted.manifest.classes, classes))
 
     @cached_property
     def _labels(self) -> np.ndarray:
@@ -139,7 +141,8 @@ class Explainer:
     def _taught(self) -> tuple[list[Influence], np.ndarray, np.ndarray]:
         """A sample, with their numbers and places. A person's label hides the teacher's answer."""
         people = self.run.store.people()
-        answers = self.run.answers(["node_index", "label"]).filter(~among(list(people.labels)))
+        answers = self.run.answers(["node_index", "label", "one_of"])
+        answers = answers.filter(~among(list(people.labels)) & pc.field("one_of").is_null())
         rng = np.random.default_rng(0)
         said: list[tuple[int, str, bool]] = []
         for by_person, rows in (
@@ -147,7 +150,7 @@ class Explainer:
             (False, answers),
         ):
             rows = rows.take(np.sort(rng.permutation(len(rows))[:_ANSWERS_SEARCHED]))
-            names = self.run.space.names(self.run.space.numbers(rows["label"])).to_pylist()
+            names = (self.run.space.label_of(self.run.space.code(label)) for label in rows["label"].to_pylist())
             said += zip(rows["node_index"].to_pylist(), names, itertools.repeat(by_person), strict=False)
         nodes = np.array([node for node, *_ in said], np.int64)
         ids = self.features.reader.ids(nodes).tolist()

@@ -7,14 +7,15 @@ import numpy as np
 
 from graphreact_ray.errors import logger
 from graphreact_ray.execution.session import Compute
-from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
+from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore, unit_rows
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.smoothing import smooth
 from graphreact_ray.graph.versions import derived_folder
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.ports import full_text
+from graphreact_ray.runs.class_history import Sense
 from graphreact_ray.storage import Folder, fingerprint
-from graphreact_ray.students.constants import CascadeConstants, PriorConstants
+from graphreact_ray.students.constants import CascadeConstants, PriorConstants, SmoothingConstants
 from graphreact_ray.students.interface import Features
 from graphreact_ray.students.prior import Prior, TextScores, edge_agreement, fit_prior, smoothing_for, text_scores
 
@@ -42,26 +43,32 @@ class FeatureReader:
 
 
 def find_prior(
-    compute: Compute, space: LabelSpace, descriptions: dict[str, str], constants: CascadeConstants, run: Folder
+    compute: Compute, space: LabelSpace, senses: list[list[Sense]], constants: CascadeConstants, run: Folder
 ) -> tuple[Prior, dict[str, Any]]:
-    """The prior, and a summary with `edge_agreement` and `smoothing`. Reusing one saves loading the embedder."""
-    classes = [name for number, name in enumerate(space.classes) if number != space.other]
-    descriptions = {name: text for name, text in descriptions.items() if name in classes}
-    fewer_classes = [] if classes == compute.graph.manifest.classes else [classes]
-    numbers = constants.model_dump(include={"names", "prior", "smoothing"})
-    key = fingerprint(_METHOD_VERSION, numbers, descriptions, *fewer_classes)
+    """The prior, and a summary with `edge_agreement` and `smoothing`. Reusing one saves loading the embedder.
+
+    Each class has one or more `senses`, but `policy.other` has none.
+    """
+    flat = [sense for own in senses for sense in own]
+    numbers = constants.model_dump(include={"names", "prior", "smoothing", "examples"})
+    key = fingerprint(_METHOD_VERSION, numbers, [sense.model_dump() for sense in flat])
     folder = derived_folder(compute.graph, f"prior-{key}", "policy cascade", run)
     if not folder.exists(_SUMMARY):
-        prior, summary = _fit(compute, classes, descriptions, constants, run)
-        folder.write_tensors(_PRIOR, {name: array.astype(np.float32) for name, array in vars(prior).items()})
+        prior, summary = _fit(compute, flat, constants, run)
+        folder.write_tensors(_PRIOR, {name: array.astype(np.float32) for name, array in prior.arrays.items()})
         folder.write_json(_SUMMARY, summary)
     prior = Prior(**folder.read_tensors(_PRIOR))
-    return prior if space.other is None else prior.with_unused_class(space.other), folder.read_json(_SUMMARY)
+    sizes = [max(1, len(own)) for own in senses]
+    if space.other is not None:
+        prior = prior.with_unused_class(sum(sizes[: space.other]))
+    if max(sizes) > 1:
+        prior = prior.merged(np.repeat(np.arange(len(space)), sizes))
+    return prior, folder.read_json(_SUMMARY)
 
 
-def sample_nodes(graph: Graph, constants: PriorConstants) -> np.ndarray:
+def sample_nodes(graph: Graph, classes: int, constants: PriorConstants) -> np.ndarray:
     """The nodes that stand for the whole graph, in random order."""
-    size = min(constants.sample_nodes, constants.sample_scores // len(graph.manifest.classes))
+    size = min(constants.sample_nodes, constants.sample_scores // classes)
     return np.random.default_rng(0).permutation(graph.manifest.nodes)[:size].copy()
 
 
@@ -77,24 +84,33 @@ def smoothed_store(compute: Compute, weight: float, hops: int, run: Folder) -> V
     return out
 
 
+def smoothed_for_clusters(compute: Compute, sample: np.ndarray, run: Folder) -> VectorStore:
+    """With no classes, the vectors themselves show how far the edges agree."""
+    constants = CascadeConstants()
+    weight = smoothing_for(_agreement(compute.reader, sample, None, constants.smoothing), constants.smoothing)
+    return smoothed_store(compute, min(weight, constants.examples.smoothing), constants.smoothing.hops, run)
+
+
 def smoothed_name(weight: float, hops: int) -> str:
     return f"smoothed-{weight:g}" if hops == 6 else f"smoothed-{weight:g}-{hops}"
 
 
 def _fit(
-    compute: Compute, classes: list[str], descriptions: dict[str, str], constants: CascadeConstants, run: Folder
+    compute: Compute, senses: list[Sense], constants: CascadeConstants, run: Folder
 ) -> tuple[Prior, dict[str, Any]]:
-    sample = sample_nodes(compute.graph, constants.prior)
-    text, agreement = compute.workers.call(_score_texts, compute, sample, classes, descriptions, constants)
+    sample = sample_nodes(compute.graph, len(senses), constants.prior)
+    text, agreement = compute.workers.call(_score_texts, compute, sample, senses, constants)
     weight = smoothing_for(agreement, constants.smoothing)
+    if any(sense.examples for sense in senses):
+        weight = min(weight, constants.examples.smoothing)
     smoothed = smoothed_store(compute, weight, constants.smoothing.hops, run)
     prior = compute.workers.call(lambda: fit_prior(text, compute.reader.vectors(sample, smoothed), constants.prior))
     return prior, {"edge_agreement": agreement, "smoothing": weight}
 
 
 def _score_texts(
-    compute: Compute, sample: np.ndarray, classes: list[str], descriptions: dict[str, str], constants: CascadeConstants
-) -> tuple[TextScores, float | None]:
+    compute: Compute, sample: np.ndarray, senses: list[Sense], constants: CascadeConstants
+) -> tuple[TextScores, float]:
     """Also how well the scores agree along edges."""
     from graphreact_ray.students import names  # It imports scikit-learn, which takes a second.
 
@@ -102,14 +118,36 @@ def _score_texts(
     vectors = reader.vectors(sample)
     chars = constants.prior.text_chars
     texts = [full_text(title, text)[:chars] for _, title, text in reader.records(sample, chars)]
+    classes = [sense.name for sense in senses]
+    descriptions = {sense.name: sense.description for sense in senses if sense.description}
     class_vectors = None
     if compute.graph.manifest.embedder:  # Otherwise the vectors were supplied, and names cannot be embedded like them.
         embed = compute.embedder()
         class_vectors = names.class_vectors(classes, descriptions, texts, vectors.mean(0), embed, constants.names)
+    if (examples := _example_means(reader, senses)).any():
+        class_vectors = unit_rows(
+            constants.examples.weight * examples + (0 if class_vectors is None else class_vectors)
+        )
     text = text_scores(vectors, class_vectors, names.word_matches(classes, descriptions, texts), constants.prior)
-    few = slice(constants.smoothing.sample_nodes)
-    linked, neighbours = _neighbour_means(reader, sample[few], constants.smoothing.sample_neighbours)
-    return text, edge_agreement(text, vectors[few][linked], neighbours)
+    return text, _agreement(reader, sample, text, constants.smoothing)
+
+
+def _example_means(reader: GraphReader, senses: list[Sense]) -> np.ndarray:
+    """Unit vectors, or zeros for a class none of whose examples is in the graph."""
+    nodes = reader.graph.find(name for sense in senses for name in sense.examples)
+    owners = np.repeat(np.arange(len(senses)), [len(sense.examples) for sense in senses])
+    sums = np.zeros((len(senses), reader.graph.manifest.width), np.float32)
+    if (is_there := nodes != NO_NODE).any():
+        np.add.at(sums, owners[is_there], reader.vectors(nodes[is_there]))
+    return unit_rows(sums)
+
+
+def _agreement(
+    reader: GraphReader, sample: np.ndarray, text: TextScores | None, constants: SmoothingConstants
+) -> float:
+    few = sample[: constants.sample_nodes]
+    linked, neighbours = _neighbour_means(reader, few, constants.sample_neighbours)
+    return edge_agreement(text, reader.vectors(few)[linked], neighbours)
 
 
 def _neighbour_means(reader: GraphReader, nodes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -25,7 +25,7 @@ class Features:
     @classmethod
     def of(cls, prior: Prior, own: np.ndarray, smoothed: np.ndarray) -> "Features":
         vectors = np.hstack([prior.directions(smoothed), prior.directions(own)]) / np.float32(np.sqrt(2))
-        return cls(vectors, prior.probabilities(smoothed), ((own - prior.centre) @ prior.linear).argmax(1))
+        return cls(vectors, prior.probabilities(smoothed), prior.own_guess(own))
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -79,6 +79,7 @@ class TrainingSet:
     read_sample: Callable[[], Features]  # nodes that stand for the whole graph, in random order
     other: int | None = None  # the class of the nodes that fit no other
     trust: float = 0.0  # the probability that the best teacher knows better than a linear student
+    multi_label: bool = False  # whether each class is a tag, with a probability of its own
 
 
 class Student:

@@ -1,4 +1,4 @@
-"""Fitting a run's student to its annotations, and its memory of them, by which it goes on learning on another graph."""
+"""Fitting a run's student to its annotations."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -10,33 +10,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.execution.session import Compute
-from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.keys import DIGEST
-from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import HAS_LABEL, aligned, by_teacher, latest, said_by
+from graphreact_ray.graph.format import NO_NODE
+from graphreact_ray.labels.annotations import (
+    GIVEN,
+    HAS_LABEL,
+    IS_OPEN,
+    KNOWN,
+    OPENING,
+    aligned,
+    by_teacher,
+    latest,
+    said_by,
+)
 from graphreact_ray.labels.audit import Recalibration
+from graphreact_ray.labels.change import are_open, meant
 from graphreact_ray.labels.people import People, Verdict
-from graphreact_ray.labels.space import NO_ANSWER, as_lists, as_matrix, likeliest, reordered
+from graphreact_ray.labels.space import NO_ANSWER, likeliest, reordered
+from graphreact_ray.runs.class_history import Sense
 from graphreact_ray.runs.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.tasks import send_with_its_module
-from graphreact_ray.storage import Folder
 from graphreact_ray.students.constants import CascadeConstants
 from graphreact_ray.students.doubt import Doubts, assess, imitation
 from graphreact_ray.students.features import FeatureReader, find_prior, sample_nodes, smoothed_store
 from graphreact_ray.students.interface import Examples, Features, Student, TrainingSet, some_of
 from graphreact_ray.students.linear.student import LinearStudent
-from graphreact_ray.students.prior import Prior
-from graphreact_ray.students.saved import STUDENTS, Fitted, StudentManifest, stored_student
+from graphreact_ray.students.memory import people_in, recall, remember
+from graphreact_ray.students.saved import STUDENTS, Fitted, StudentManifest, stored_student, student_name
+from graphreact_ray.students.tags import TagStudent
 from graphreact_ray.students.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
 from graphreact_ray.students.weighing import Answers, Panel, Weighed
 
 Result = TypeVar("Result")
-MEMORY = "lessons.parquet"
-_MOST_VECTORS = 5000  # Further rows have none, so that a long list of known labels stays a small file.
-_SCHEMA = pa.schema(
-    {"id": pa.string(), "by_person": pa.bool_(), "digest": DIGEST}
-    | dict.fromkeys(("probabilities", "own", "smoothed"), pa.list_(pa.float32()))
-)
+_ANSWER_WEIGHT = 0.5  # beside a person's label, in the guess at what open annotations meant
 
 
 @dataclass
@@ -54,10 +59,15 @@ class Learner:
         self._classes = self.start.manifest.classes if self.start else self.space.classes
         self.summary: dict[str, Any] = {}  # what the metrics say of the student
         self._sample: Features | None = None
+        self._name = student_name(self.store.manifest.identity["policy.student"], self.space)
 
     @cached_property
     def _kind(self) -> type[Student]:
-        return STUDENTS.find(self.store.manifest.identity["policy.student"], "policy.student")
+        return STUDENTS.find(self._name, "policy.student")
+
+    @cached_property
+    def _senses(self) -> list[list[Sense]]:
+        return self.store.class_history().senses_of(self.space, self.store.descriptions())
 
     def in_task(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call it with this learner and the arguments. On a large graph that takes the work off the driver."""
@@ -68,7 +78,7 @@ class Learner:
 
     def sample(self) -> Features:
         if self._sample is None:
-            self._sample = self.features.read(sample_nodes(self.compute.graph, self._constants.prior))
+            self._sample = self.features.read(sample_nodes(self.compute.graph, len(self.space), self._constants.prior))
         return self._sample
 
     @cached_property
@@ -77,8 +87,7 @@ class Learner:
         if self.start:
             prior, self.summary = self.start.prior, {"smoothing": self.start.manifest.smoothing}
         else:
-            descriptions = self.store.descriptions()
-            prior, self.summary = find_prior(self.compute, self.space, descriptions, self._constants, folder)
+            prior, self.summary = find_prior(self.compute, self.space, self._senses, self._constants, folder)
         smoothed = smoothed_store(self.compute, self.summary["smoothing"], self._constants.smoothing.hops, folder)
         return FeatureReader(self.compute.reader, smoothed, prior)
 
@@ -86,13 +95,13 @@ class Learner:
         """A new one."""
         graph = self.compute.graph.manifest
         prior = self.features.prior
-        name = self.store.manifest.identity["policy.student"]
         student = self._kind(prior, self._constants)
         labels = self._labels(uses_own_answers)
-        student.fit(TrainingSet(weighed.examples, labels, self.sample, self.space.other, weighed.trust))
+        student.fit(self._training_set(weighed.examples, labels, weighed.trust))
         manifest = StudentManifest(
-            student=name,
+            student=self._name,
             classes=self._classes,
+            multi_label=self.space.multi_label,
             embedding=graph.embedding,
             width=graph.width,
             smoothing=self.summary["smoothing"],
@@ -113,9 +122,11 @@ class Learner:
         said, expected = panel.beside_the_prior()
         self.summary["llm_trust"] = student.trust if len(said) else None
         self.summary["warnings"] = [
-            *prior_warnings(graph, fitted.prior, self.store.descriptions()),
+            *prior_warnings(fitted.prior, [sense for own in self._senses for sense in own]),
             # The answers of a trusted teacher count by themselves, whatever its weight in the student.
-            *teacher_warnings(graph, said, expected, None if weighed.trust > 0.5 else student.trust),
+            *teacher_warnings(
+                graph, self.space.classes, said, expected, None if weighed.trust > 0.5 else student.trust
+            ),
             *dispute_warnings(manifest.teachers, len(self.nodes)),
             *other_warnings(self.space, len(self.people.teaching)),
         ]
@@ -125,13 +136,14 @@ class Learner:
 
     def panel(self, answers: pa.Table) -> Panel:
         """`answers` has models' annotations, the oldest first."""
+        answers = answers.filter(pc.list_value_length(answers["one_of"]).fill_null(1).to_numpy() > 0)  # or dropped
         nodes = np.unique(answers.filter(HAS_LABEL)["node_index"])
         said = {
-            by: Answers(np.searchsorted(nodes, rows["node_index"]), self.space.matrix(rows))
+            by: Answers(np.searchsorted(nodes, rows["node_index"]), self._meant(rows))
             for by, rows in by_teacher(answers).items()
         }
         teaching = self.people.teaching
-        truth = np.array([teaching.get(node, NO_ANSWER) for node in nodes.tolist()], int)
+        truth = self.space.named(teaching.get(node, NO_ANSWER) for node in nodes.tolist())
         judges = (self._labels(False), truth, self._constants.weighing)
         return Panel(self.space, self.features.prior, nodes, self.features.read(nodes), said, *judges)
 
@@ -142,17 +154,16 @@ class Learner:
         memory = memory.filter(people_in(memory, self.compute.graph) == NO_NODE)
         if self.people.has_taught:
             labels = self._labels(fitted.manifest.uses_own_answers) + recall(memory, fitted.prior, by_person=True)
-            other = None if self.space.other is None else self._classes.index(self.space.classes[self.space.other])
-            fitted.student.refit(TrainingSet(recall(memory, fitted.prior, by_person=False), labels, self.sample, other))
+            fitted.student.refit(self._training_set(recall(memory, fitted.prior, by_person=False), labels))
             fitted.manifest.recalibration = Recalibration()
         return fitted, self._with_people(memory)
 
     def contested(self) -> np.ndarray:
         """Answered nodes on which a person's label would tell whether a teacher of `start` is right."""
         found = [np.zeros(0, np.int64)]
-        if not self.start:
+        if not self.start or self.space.multi_label:
             return found[0]
-        answers = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by"])
+        answers = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by", *OPENING]).filter(~IS_OPEN)
         for by, teacher in self.start.manifest.teachers.items():
             if teacher.disputed or not teacher.is_settled:
                 rows = answers.filter(said_by(by) & pc.field("label").isin(teacher.disputed or self.space.classes))
@@ -171,6 +182,8 @@ class Learner:
         """Of the labels that teach, of which there must be some."""
         nodes = np.array(list(self.people.teaching), int)
         features = self.features.read(nodes)
+        if self.space.multi_label:
+            return self._doubted_tags(nodes, features)
         prior = reordered(features.prior, self._classes, self.space.classes).copy()
         if self.space.other is not None:  # The class names say nothing about it.
             prior[:, self.space.other] = 1 / len(self.space)
@@ -188,25 +201,74 @@ class Learner:
     def _doubts(self) -> Doubts | None:
         """Without the teachers, so that a round of questions does not depend on when its run was resumed."""
         votes = (self.people.unaudited[node] for node in self.people.teaching)
-        if all(len(each) == 1 and each[0].is_asked for each in votes):
+        if self.space.multi_label or all(len(each) == 1 and each[0].is_asked for each in votes):
             return None
         _ = self.features
         return cast(Doubts, self.compute.workers.call(self.doubts, False))
 
     def class_shares(self) -> np.ndarray:
         """Of the whole graph, as the built-in student guesses them before any annotation."""
+        return np.asarray(self._plain_student(None).probabilities(self.sample()).mean(0))
+
+    def _plain_student(self, labels: Examples | None) -> Student:
+        """A built-in one, with no teacher."""
         nothing = Examples(self.sample().take(np.arange(0)), self.space.one_hot([]))
-        student = LinearStudent(self.features.prior, self._constants)
-        student.fit(TrainingSet(nothing, nothing, self.sample, self.space.other))
-        return np.asarray(student.probabilities(self.sample()).mean(0))
+        student = (TagStudent if self.space.multi_label else LinearStudent)(self.features.prior, self._constants)
+        student.fit(self._training_set(nothing, labels or nothing))
+        return student
+
+    def _training_set(self, answers: Examples, labels: Examples, trust: float = 0.0) -> TrainingSet:
+        other = None if self.space.other is None else self._classes.index(self.space.classes[self.space.other])
+        return TrainingSet(answers, labels, self.sample, other, trust, self.space.multi_label)
+
+    def _doubted_tags(self, nodes: np.ndarray, features: Features) -> Doubts:
+        """They rank the suspects, and change no label's weight."""
+        labels = Examples(features, self._one_hot(self.people.teaching.values()))
+        expected = cast(TagStudent, self._plain_student(labels)).left_out
+        right = 1 - abs(expected - labels.probabilities).max(1)
+        return Doubts(nodes, labels.classes, right, reordered(expected, self._classes, self.space.classes), {}, right)
+
+    @cached_property
+    def _guide(self) -> Student:
+        """It guesses what open annotations meant, from the others alone. Otherwise the old classes would teach it."""
+        if self.start:
+            return self.start.student
+        rows = latest(self.store.parts().whole(ANNOTATIONS, ["node_index", "label", *OPENING]).filter(HAS_LABEL))
+        nodes = np.asarray(rows.filter(~IS_OPEN)["node_index"])
+        nodes = nodes[some_of(len(nodes))]
+        said = self.space.matrix(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
+        labels = self._settled_labels() + Examples(self.features.read(nodes), said, len(nodes), _ANSWER_WEIGHT)
+        return self._plain_student(labels)
+
+    def _meant(self, rows: pa.Table) -> np.ndarray:
+        guess = np.zeros((len(rows), len(self.space)), np.float32)
+        if (is_open := are_open(rows)).any():
+            found = self._guide.probabilities(self.features.read(np.asarray(rows["node_index"].filter(is_open))))
+            guess[is_open] = reordered(found, self._classes, self.space.classes)
+        return meant(self.space, rows, guess)
 
     def _labels(self, with_own_answers: bool) -> Examples:
+        """An open label teaches its likeliest meaning."""
+        labels, rows = self._settled_labels(), self.people.open
+        nodes = np.array(list(self.people.teaching), int)
+        if rows:
+            found = reordered(self._meant(rows), self.space.classes, self._classes)
+            weights = np.ones(len(rows)) if self.space.multi_label else found.max(1)
+            targets = found if self.space.multi_label else self.space.one_hot(likeliest(found))
+            asked = len(rows.filter(~pc.field("purpose").isin([GIVEN, KNOWN])))
+            more = np.asarray(rows["node_index"])
+            labels += Examples(self.features.read(more), targets, asked, weights).take(weights > 0)
+            nodes = np.append(nodes, more[weights > 0])
+        if not with_own_answers:
+            return labels
+        answers = self._meant(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
+        return replace(
+            labels, nodes=replace(labels.nodes, answers=reordered(answers, self.space.classes, self._classes))
+        )
+
+    def _settled_labels(self) -> Examples:
         teaching = self.people.teaching
-        nodes = np.array(list(teaching), int)
-        features = self.features.read(nodes)
-        if with_own_answers:
-            answers = self.space.matrix(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
-            features = replace(features, answers=reordered(answers, self.space.classes, self._classes))
+        features = self.features.read(np.array(list(teaching), int))
         asked = len(teaching.keys() & self.people.checked) - len(self.people.skipped)
         if not self._doubts:
             return Examples(features, self._one_hot(teaching.values()), max(0, asked))
@@ -218,33 +280,4 @@ class Learner:
         return pa.concat_tables([memory, people])
 
     def _one_hot(self, labels: Iterable[int]) -> np.ndarray:
-        return reordered(self.space.one_hot(labels), self.space.classes, self._classes)
-
-
-def remember(features: FeatureReader, nodes: np.ndarray, probabilities: np.ndarray, by_person: bool) -> pa.Table:
-    places = np.random.default_rng(0).permutation(len(nodes))
-    rows = pa.array(places, mask=places >= _MOST_VECTORS)
-    vectors = [as_lists(matrix).take(rows) for matrix in features.vectors(nodes[np.argsort(places)[:_MOST_VECTORS]])]
-    ids = list(map(str, features.reader.ids(nodes)))
-    columns = [ids, [by_person] * len(nodes), features.reader.digests(nodes), as_lists(probabilities), *vectors]
-    return pa.table(columns, schema=_SCHEMA)
-
-
-def read_memory(folder: Folder) -> pa.Table:
-    return folder.read_table(MEMORY).cast(_SCHEMA)
-
-
-def people_in(memory: pa.Table, graph: Graph) -> np.ndarray:
-    """For each row its node, or `NO_NODE` unless it is a person's and the graph has its id with the same text."""
-    nodes = np.where(memory["by_person"], graph.find(memory["id"].to_pylist()), NO_NODE)
-    found = np.flatnonzero(nodes != NO_NODE)
-    nodes[found[np.asarray(memory["digest"].take(found)) != GraphReader(graph).digests(nodes[found])]] = NO_NODE
-    return nodes
-
-
-def recall(memory: pa.Table, prior: Prior, by_person: bool) -> Examples:
-    """Of the rows that have vectors and a class."""
-    rows = memory.filter((pc.field("by_person") == by_person) & pc.field("own").is_valid())
-    own, smoothed = (as_matrix(rows[name], len(prior.centre)) for name in ("own", "smoothed"))
-    probabilities = as_matrix(rows["probabilities"], len(prior.bias))
-    return Examples(Features.of(prior, own, smoothed), probabilities).take(probabilities.sum(1) > 0)
+        return reordered(self.space.named(labels), self.space.classes, self._classes)

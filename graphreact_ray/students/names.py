@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer, TfidfVectorizer
 
 from graphreact_ray.graph.format import Embed, unit_rows
 from graphreact_ray.students.constants import NameConstants
@@ -62,6 +62,22 @@ def word_matches(classes: Sequence[str], descriptions: Mapping[str, str], texts:
     wanted = wanted.multiply(1 / np.sqrt(np.maximum(wanted.getnnz(0), 1))).tocsr()
     lengths = np.sqrt(np.asarray(wanted.power(2).sum(1))).ravel()
     return np.asarray((found @ wanted.T).toarray() / np.maximum(lengths, 1e-9), dtype=np.float32)
+
+
+def distinctive_words(texts: list[str], members: list[np.ndarray], count: int) -> list[list[str]]:
+    """For each group, the words that many of its texts hold and few others do."""
+    if not any(map(words_in, texts)):
+        return [[] for _ in members]
+    counter = CountVectorizer(analyzer=words_in, binary=True)
+    holds = counter.fit_transform(texts)
+    words = counter.get_feature_names_out()
+    overall = np.asarray(holds.mean(0)).ravel()
+    found = []
+    for places in members:
+        share = np.asarray(holds[places].mean(0)).ravel()
+        scores = share * np.log(np.maximum(share, 1e-9) / overall)
+        found.append([words[at] for at in np.argsort(-scores, kind="stable")[:count] if scores[at] > 0])
+    return found
 
 
 def words_in(text: str) -> list[str]:

@@ -21,6 +21,28 @@ class Prior:
     angular: np.ndarray  # weights on its direction alone
     bias: np.ndarray
     reliability: np.ndarray  # by class: a guess of a class that is rarely guessed is more often wrong
+    members: np.ndarray | None = None  # After a merge the weights stay with the old classes; this sums them by class.
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    @property
+    def width(self) -> int:
+        """The number of classes."""
+        return len(self.reliability)
+
+    def own_guess(self, vectors: np.ndarray) -> np.ndarray:
+        """The class that the names alone suggest."""
+        best = ((vectors - self.centre) @ self.linear).argmax(1)
+        return np.asarray(best if self.members is None else self.members.argmax(1)[best])
+
+    @property
+    def name_weights(self) -> np.ndarray:
+        """`linear`, with a column for each class."""
+        return (
+            self.linear if self.members is None else self.linear @ (self.members / np.maximum(self.members.sum(0), 1))
+        )
 
     def directions(self, vectors: np.ndarray) -> np.ndarray:
         return unit_rows(vectors - self.centre)
@@ -30,7 +52,8 @@ class Prior:
         return np.asarray(scores, dtype=np.float32)
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
-        return np.asarray(softmax(self.scores(vectors), axis=1))
+        probabilities = softmax(self.scores(vectors), axis=1)
+        return np.asarray(probabilities if self.members is None else probabilities @ self.members)
 
     def shrunk(self, probabilities: np.ndarray, weight: float = 1) -> np.ndarray:
         """The same ranking of classes, drawn toward even odds as far as the best class is unreliable.
@@ -45,6 +68,11 @@ class Prior:
         linear, angular = (np.insert(weights, column, 0, axis=1) for weights in (self.linear, self.angular))
         bias = np.insert(self.bias, column, _NEVER)
         return Prior(self.centre, linear, angular, bias, np.insert(self.reliability, column, 1))
+
+    def merged(self, classes: np.ndarray) -> "Prior":
+        """`classes` has the new class of each of its own."""
+        members = np.asarray(classes[:, None] == np.arange(classes.max() + 1), np.float32)
+        return replace(self, members=members, reliability=(members * self.reliability[:, None]).max(0))
 
 
 @dataclass(frozen=True)
@@ -77,11 +105,11 @@ def text_scores(
     return TextScores(centre, weights, bias)
 
 
-def edge_agreement(text: TextScores, own: np.ndarray, neighbours: np.ndarray) -> float:
+def edge_agreement(text: TextScores | None, own: np.ndarray, neighbours: np.ndarray) -> float:
     """The correlation between nodes' scores and their neighbours' mean scores. It is 0 for random edges."""
     if len(own) < 2:
         return 0.0
-    if text.weights.any():  # Otherwise the names say nothing, and the vectors stand in for scores.
+    if text and text.weights.any():  # Otherwise the names say nothing, and the vectors stand in for scores.
         own = own @ text.weights
         neighbours = neighbours @ text.weights
     return float((_scaled(own - own.mean(0)) * _scaled(neighbours - neighbours.mean(0))).mean())

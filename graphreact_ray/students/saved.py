@@ -1,6 +1,6 @@
 """A fitted student with all that is needed to apply it, as a folder of JSON and safetensors."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import BaseModel, field_validator
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.reliability import Reliability
-from graphreact_ray.labels.space import reordered
+from graphreact_ray.labels.space import LabelSpace, TagSpace, reordered
 from graphreact_ray.registry import Registry
 from graphreact_ray.runs.store import Store
 from graphreact_ray.storage import Folder, fingerprint
@@ -18,9 +18,10 @@ from graphreact_ray.students.growing import GrowingStudent
 from graphreact_ray.students.interface import Features, Student
 from graphreact_ray.students.linear.student import LinearStudent
 from graphreact_ray.students.prior import Prior
+from graphreact_ray.students.tags import TagStudent
 
 STUDENT_FILE = "student.json"
-STUDENTS: Registry[type[Student]] = Registry({"growing": GrowingStudent, "linear": LinearStudent})
+STUDENTS: Registry[type[Student]] = Registry({"growing": GrowingStudent, "linear": LinearStudent, "tags": TagStudent})
 _WEIGHTS = "student.safetensors"
 
 
@@ -29,10 +30,18 @@ def register_student(student: type[Student]) -> type[Student]:
     return STUDENTS.add(student)
 
 
+def student_name(asked: str, space: LabelSpace) -> str:
+    """The built-in students are for one label a node or for several, and each stands in for the other kind."""
+    if asked not in ("growing", "linear", "tags"):
+        return asked
+    return "tags" if space.multi_label else "growing" if asked == "tags" else asked
+
+
 class StudentManifest(BaseModel):
-    format: int = 1
+    format: int = 2
     student: str | None = "linear"  # None where there is only the prior
     classes: list[str]
+    multi_label: bool = False
     embedding: dict[str, Any]  # as in the graph's manifest
     width: int
     smoothing: float  # the neighbours' weight
@@ -46,6 +55,10 @@ class StudentManifest(BaseModel):
     @classmethod
     def _complete(cls, value: dict[str, Any]) -> dict[str, Any]:
         return value | {name: value[name] for name in ("model", "max_tokens", "prefix")}
+
+    @property
+    def space(self) -> LabelSpace:
+        return TagSpace(self.classes) if self.multi_label else LabelSpace(self.classes)
 
 
 @dataclass(frozen=True)
@@ -61,12 +74,14 @@ class Fitted:
         if nodes.answers is not None:
             nodes = replace(nodes, answers=reordered(nodes.answers, classes, self.manifest.classes))
         found = np.asarray(self.student.probabilities(nodes))
-        if found.shape != nodes.prior.shape or not np.allclose(found.sum(1), 1, atol=0.01):
+        if found.shape != nodes.prior.shape or not (
+            (abs(found - 0.5) <= 0.51).all() if self.manifest.multi_label else np.allclose(found.sum(1), 1, atol=0.01)
+        ):
             raise ConfigError(f"Student {self.manifest.student} must give a probability for each node and class.")
         return reordered(found, self.manifest.classes, classes)
 
     def save(self, folder: Folder) -> None:
-        values = {f"prior.{name}": array for name, array in vars(self.prior).items()} | self.student.save()
+        values = {f"prior.{name}": array for name, array in self.prior.arrays.items()} | self.student.save()
         for name in (name for name, value in values.items() if np.asarray(value).dtype.kind not in "biuf"):
             raise ConfigError(f"Student {self.manifest.student} can save only arrays and numbers, and not {name}.")
         arrays = {name: np.asarray(value) for name, value in values.items() if np.ndim(value)}
@@ -82,7 +97,9 @@ class Fitted:
         kind = Student if is_prior else STUDENTS.find(str(manifest.student), "policy.student")
         values = folder.read_tensors(_WEIGHTS) | manifest.numbers
         try:
-            prior = Prior(**{field.name: values.pop(f"prior.{field.name}") for field in fields(Prior)})
+            prior = Prior(
+                **{name.removeprefix("prior."): values.pop(name) for name in list(values) if name.startswith("prior.")}
+            )
             student = kind(prior, manifest.constants)
             student.load({} if is_prior else values)
             blank = np.zeros((1, manifest.width), np.float32)

@@ -9,6 +9,7 @@ from graphreact_ray.config.schema import ENGLISH_EMBEDDER, MULTILINGUAL_EMBEDDER
 from graphreact_ray.graph.format import Manifest
 from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.runs.class_history import Sense
 from graphreact_ray.students.prior import Prior
 from graphreact_ray.students.weighing import FEWEST_ANSWERS, NEARLY_ALWAYS
 
@@ -18,11 +19,13 @@ _AT_STAKE = 0.03  # of the labels
 _SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
 
 
-def prior_warnings(graph: Manifest, prior: Prior, descriptions: Mapping[str, str]) -> list[str]:
+def prior_warnings(prior: Prior, senses: list[Sense]) -> list[str]:
     """Whether the class names can say anything about the nodes."""
-    wordings = {re.sub(r"[\W\d_]+", "", f"{name}{descriptions.get(name, '')}").lower() for name in graph.classes}
+    wordings = {re.sub(r"[\W\d_]+", "", sense.name + sense.description).lower() for sense in senses}
     if not prior.linear.any():
         cause = "no text holds a word of a class name, and no embedder could compare their meanings"
+    elif any(sense.examples for sense in senses):
+        return []
     elif len(wordings) == 1 or all(len(words) < 2 and words.isascii() for words in wordings):
         cause = "the class names are codes, with no meaning to compare"
     else:
@@ -33,7 +36,9 @@ def prior_warnings(graph: Manifest, prior: Prior, descriptions: Mapping[str, str
     ]
 
 
-def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, weight: float | None) -> list[str]:
+def teacher_warnings(
+    graph: Manifest, classes: list[str], said: np.ndarray, expected: np.ndarray, weight: float | None
+) -> list[str]:
     """`said` has the teacher's class for each answered node, and `expected` the prior's."""
     warnings = []
     if len(said) and weight is not None and weight < _IGNORED_WEIGHT:
@@ -43,16 +48,16 @@ def teacher_warnings(graph: Manifest, said: np.ndarray, expected: np.ndarray, we
         )
     if len(said) < FEWEST_ANSWERS:
         return warnings
-    shares = np.bincount(said, minlength=len(graph.classes)) / len(said)
+    shares = np.bincount(said, minlength=len(classes)) / len(said)
     if shares.max() >= NEARLY_ALWAYS:
         warnings.append(
-            f"The teacher nearly always names one class: {graph.classes[shares.argmax()]!r}, in {shares.max():.0%} of "
+            f"The teacher nearly always names one class: {classes[shares.argmax()]!r}, in {shares.max():.0%} of "
             "its answers. Unless that is true of the graph, check the class names, the prompts and the model."
         )
         return warnings
     chance = shares[expected].mean()
     if ((said == expected).mean() - chance) / (1 - chance) < _SLIGHT_AGREEMENT:
-        warnings.append(_disagreement(graph, said, expected))
+        warnings.append(_disagreement(graph, classes, said, expected))
     return warnings
 
 
@@ -80,9 +85,9 @@ def other_warnings(space: LabelSpace, known: int) -> list[str]:
     ]
 
 
-def _disagreement(graph: Manifest, said: np.ndarray, expected: np.ndarray) -> str:
+def _disagreement(graph: Manifest, classes: list[str], said: np.ndarray, expected: np.ndarray) -> str:
     pairs, counts = np.unique(np.column_stack([said, expected])[said != expected], axis=0, return_counts=True)
-    teacher, prior = (graph.classes[number] for number in pairs[counts.argmax()])
+    teacher, prior = (classes[number] for number in pairs[counts.argmax()])
     warning = (
         f"The teacher and the prior disagree on {(said != expected).mean():.0%} of the answered nodes, most often "
         f"{teacher!r} against {prior!r}. A person should look at some, with `graphreact review`."

@@ -60,7 +60,7 @@ class Panel:
     nodes: Features
     answers: dict[str, Answers]
     labels: Examples  # people's
-    truth: np.ndarray  # a person's label for each answered node, or a negative number
+    truth: np.ndarray  # for each answered node, ones for the classes that a person gave it
     constants: WeighingConstants
 
     @cached_property
@@ -88,7 +88,7 @@ class Panel:
             (answers.places, answers.probabilities, teachers[by].odds_of(self.space.classes)[answers.classes])
             for by, answers in self.answers.items()
         ]
-        final = np.where(self.truth[:, None] >= 0, self.space.one_hot(self.truth), mixed(student, said))
+        final = np.where(self.truth.any(1, keepdims=True), self.truth, mixed(student, said))
         return {
             by: teachers[by].model_copy(
                 update={
@@ -144,9 +144,8 @@ class Panel:
 
     def _from_people(self, answers: Answers, rivals: np.ndarray) -> float:
         """Log-odds from the labelled nodes on which the teacher and the other answers differ."""
-        truth = self.truth[answers.places]
-        verdicts = (truth == answers.classes).astype(int) - (truth == rivals)
-        return float(self.constants.verdict * verdicts[truth >= 0].sum())
+        verdicts = self.truth[answers.places, answers.classes] - self.truth[answers.places, rivals]
+        return self.constants.verdict * float(verdicts.sum())
 
     def _by_class(
         self, answers: Answers, expected: np.ndarray, trust: float, sharpness: float, stated: float
@@ -162,7 +161,7 @@ class Panel:
         imitated = self._imitated(some, named)
         right *= self._spared(named, expected, imitated)
         corrected, disputed = answers.probabilities, []
-        for umbrella in self._umbrellas(some, expected):
+        for umbrella in [] if self.space.multi_label else self._umbrellas(some, expected):
             kept = float(
                 expit(constants.umbrella_odds + stated + constants.verdict * self._verdicts(imitated, umbrella))
             )

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_COLUMNS, TAG_SEPARATOR, joined
 from graphreact_ray.errors import InputError
 from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows, Wanted, is_index, simplified
 
@@ -40,11 +41,12 @@ def named_rows(rows: Rows, found: dict[str, list[int]], header: Sequence[str], p
     return Rows(pa.table(columns), rows.file, rows.numbers, own_names)
 
 
-def column_of(values: Sequence[Any]) -> pa.Array:
-    """Python values as integers if they all are, else as text. A list becomes its items, with spaces between."""
+def column_of(values: Sequence[Any], are_tags: bool = False) -> pa.Array:
+    """Python values as integers if they all are, else as text. A list becomes its items, in one cell."""
     if all(type(value) is int and abs(value) < 2**63 for value in values):
         return pa.array(values, pa.int64())
-    values = [" ".join(map(str, value)) if isinstance(value, list) else value for value in values]
+    join = joined if are_tags else lambda items: " ".join(map(str, items))
+    values = [join(value) if isinstance(value, list) else value for value in values]
     texts = [None if value is None else str(value) for value in values]
     try:
         return pa.array(texts, TEXT)
@@ -56,6 +58,9 @@ def _plain(column: pa.ChunkedArray, name: str, file: str) -> pa.ChunkedArray:
     try:
         if pa.types.is_nested(column.type) and name == "embedding":
             return column.cast(pa.large_list(pa.float32()))
+        if pa.types.is_nested(column.type) and name in TAG_COLUMNS:
+            column = pc.binary_join(column.cast(pa.large_list(TEXT)), pa.scalar(TAG_SEPARATOR, TEXT))
+            column = pc.if_else(pc.equal(column, ""), pa.scalar(NO_CLASS_NAME, TEXT), column)
         if pa.types.is_nested(column.type):
             column = pc.binary_join(column.cast(pa.large_list(TEXT)), pa.scalar(" ", TEXT))
         if pa.types.is_integer(column.type) and column.type != pa.uint64():
@@ -83,7 +88,8 @@ def read_records(records: Iterable[Record], name: str, wanted: Wanted, problems:
         found = wanted.match(header, name)
         rows = [{spelled[key]: value for key, value in record.fields.items()} for record in batch]
         used = {at: simplified(header[at]) for positions in found.values() for at in positions}
-        columns = {str(at): column_of([row.get(key) for row in rows]) for at, key in used.items()}
+        tagged = [at for column in TAG_COLUMNS for at in found.get(column, ())]
+        columns = {str(at): column_of([row.get(key) for row in rows], at in tagged) for at, key in used.items()}
         yield named_rows(Rows(pa.table(columns), name, [record.number for record in batch]), found, header, problems)
 
 

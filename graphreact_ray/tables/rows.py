@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR
 from graphreact_ray.errors import InputError, logger
 
 BATCH_ROWS = 65_536
@@ -23,11 +24,15 @@ _USUAL = {
     "title": "title name productname headline",
     "text": "text rawtext abstract description content body summary",
     "label": "label class category y",
+    "labels": "labels",
     "split": "split",
     "embedding": "embedding embeddings vector",
     "src": "src source from srcid sourceid fromid fromnodeid sourcenode startid node1 u head citing",
     "dst": "dst target to dstid targetid toid tonodeid targetnode endid node2 v tail cited dest destination",
     "description": "description text",
+    "examples": "examples",
+    "old": "old",
+    "new": "new",
     "by": "by",
     "second_label": "secondlabel",
     "note": "note",
@@ -48,6 +53,8 @@ _INDEX_NAMES = ("", "unnamed0", "indexlevel0", "index")  # what pandas calls its
 _PANDAS_PAIR = ["0", "1"]
 _FLOAT = r"^-?\d+(\.\d+|(\.\d+)?[eE]\+\d+)$"
 _EXACT_UP_TO = 2**53
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+_PRINTED_LIST = re.compile(rf"\[(\s*({_QUOTED.pattern})\s*,?)*\s*\]")
 
 
 @dataclass(frozen=True)
@@ -197,6 +204,8 @@ class Wanted:
         meanings = {at: _meaning(header[at]) for at in free}
         usual = [at for at, meaning in meanings.items() if meaning in _USUAL[name].split()]
         usual = [at for at in usual if header[at] != NEO4J_LABEL] or usual  # That one is often a node's type.
+        if name == "label" and self.named is None and not usual:  # People's tags may be under either name.
+            return self._candidates("labels", header)
         roles = [at for at in usual if _neo4j(header[at])[1]]
         return roles or [at for at in usual if meanings[at] == name and name != "text"] or usual
 
@@ -239,6 +248,13 @@ def class_positions(labels: pa.Array | pa.ChunkedArray, classes: Sequence[str]) 
     counts = Counter(lower)
     distinct = pa.array([name if counts[name] == 1 else None for name in lower], TEXT)
     return np.where(found < 0, pc.index_in(pc.utf8_lower(labels), distinct, skip_nulls=True).fill_null(-1), found)
+
+
+def tags_in(cell: str) -> list[str]:
+    """The names between separators, or those of a list as pandas writes it to a CSV file."""
+    if _PRINTED_LIST.fullmatch(cell):
+        return [one or other for one, other in _QUOTED.findall(cell)] or [NO_CLASS_NAME]
+    return list(dict.fromkeys(filter(None, map(str.strip, cell.split(TAG_SEPARATOR)))))
 
 
 def whole_numbers(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -35,6 +35,12 @@ def unescaped(text: str) -> str:
     return _APOSTROPHE.sub("", text)
 
 
+def as_typed(text: str) -> str:
+    """Without the apostrophes that `cell` adds, and with any others."""
+    plain = unescaped(text)
+    return plain if cell(plain) == text else text
+
+
 def number_in(text: str) -> float | None:
     return float(text.replace(",", ".")) if re.match(NUMBER, text) else None
 

@@ -1,5 +1,6 @@
 """Putting rounds of questions to teachers, and keeping their answers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.labels.annotations import HAS_LABEL, IS_MODEL, among, latest, tabulate
+from graphreact_ray.labels.annotations import HAS_LABEL, IS_MODEL, IS_OPEN, OPENING, among, latest, tabulate
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runs.store import ANNOTATIONS, COSTS, METRICS, TICKET, TRACES, Parts
 from graphreact_ray.teachers.interface import Questions, Teacher
@@ -24,11 +25,14 @@ class Asking:
 
     def asked(self, where: pc.Expression = IS_MODEL) -> pa.Table:
         """Each node's last annotation of those that match, without its probabilities."""
-        rows = self.parts.whole(ANNOTATIONS, ["node_index", "label", "error", "purpose", "round", "by", "kind"])
+        rows = self.parts.whole(
+            ANNOTATIONS, ["node_index", "label", "error", "purpose", "round", "by", "kind", *OPENING]
+        )
         return latest(rows.filter(where))
 
-    def unasked(self, nodes: np.ndarray, or_failed: bool = False) -> np.ndarray:
-        asked = self.asked()
+    def unasked(self, nodes: np.ndarray, or_failed: bool = False, again: Iterable[int] = ()) -> np.ndarray:
+        """Those among `again` count as unasked while their answer is open."""
+        asked = self.asked().filter(~(IS_OPEN & among(again)))
         return nodes[~np.isin(nodes, (asked.filter(HAS_LABEL) if or_failed else asked)["node_index"])]
 
     def ask(self, teacher: Teacher, nodes: np.ndarray, upcoming: int = 0) -> None:

@@ -46,12 +46,16 @@ class Questions:
         return [Node(node, *record) for node, record in zip(self.nodes.tolist(), records, strict=True)]
 
     def answered(self, weights: ArrayLike, nodes: ArrayLike | None = None) -> pa.Table:
-        """Annotations for some of the nodes, or for all, from a weight for each class. All zeros are no answer."""
+        """Annotations for some of the nodes, or for all, from a weight for each class. All zeros are no answer.
+
+        With several labels a node, each weight is a tag's own probability.
+        """
         nodes = self.nodes if nodes is None else np.asarray(nodes)
         matrix = np.asarray(weights, float)
         if matrix.shape != (len(nodes), len(self.space)) or not (np.isfinite(matrix) & (matrix >= 0)).all():
             raise ConfigError("A teacher must give a row for each node, with a weight of 0 or more for each class.")
-        columns = answer_columns(self.space, matrix / np.maximum(matrix.sum(1, keepdims=True), 1e-300))
+        scale = np.maximum(matrix, 1) if self.space.multi_label else np.maximum(matrix.sum(1, keepdims=True), 1e-300)
+        columns = answer_columns(self.space, matrix / scale)
         columns["stop_reason"] = np.where(matrix.any(1), "completed", "failed")
         columns["error"] = [None if row.any() else "The teacher gave no answer" for row in matrix]
         return annotate(self.graph, self.space, nodes, **columns, kind=MODEL, purpose=ASKED)

@@ -56,7 +56,7 @@ class Trajectories(Teacher):
         A shortlist can miss the true class. A chat model reads a list of some dozens from its cache instead.
         """
         config = self.job.plan.config
-        listed = len(questions.graph.manifest.classes)
+        listed = len(questions.space) - (questions.space.other is not None)
         size = config.policy.shortlist
         if size is None:
             has_no_cache = not (self.job.plan.chats or self.session.has_custom_engine)
@@ -96,7 +96,7 @@ def class_bias(session: Session, job: Job, store: Store, shares: Callable[[], np
         asking = Asking(plan.graph, plan.space, parts, nodes)
         teacher = Trajectories(session, job)
         asking.collect_submitted(teacher)
-        asking.ask(teacher, asking.unasked(nodes, or_failed=True), upcoming)
+        asking.ask(teacher, asking.unasked(nodes, or_failed=True, again=nodes), upcoming)
         rows = latest(parts.whole(ANNOTATIONS))
         probabilities = plan.space.matrix(rows.filter(HAS_LABEL)).astype(np.float64)
         if len(probabilities) < len(rows) / 2:
@@ -115,5 +115,5 @@ def _strength(plan: Plan) -> float:
     if config.llm.backend == "openai":  # A class outside the top log-probabilities has no measured score to average.
         return 0.0
     # A model that was trained on these very classes has learned how common each is, which is not a bias.
-    knows_classes = plan.checkpoint and plan.graph.manifest.classes in plan.checkpoint.manifest.trained_classes
+    knows_classes = plan.checkpoint and plan.listed_classes in plan.checkpoint.manifest.trained_classes
     return 0.0 if knows_classes else 1.0

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.labels.audit import Recalibration
+from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.selection.reviews import _Process, most_informative
 from tests.strategies.worlds import World
 
@@ -10,7 +11,7 @@ seeds = pytest.mark.parametrize("seed", range(3))
 
 def chosen_from(world, rows, count, seen=()):
     pool = world.features(rows)
-    places = most_informative(pool, pool.prior, world.features(list(seen)), count)
+    places = most_informative(pool, LabelSpace([]).margins(pool.prior), world.features(list(seen)), count)
     return np.asarray(rows)[places]
 
 

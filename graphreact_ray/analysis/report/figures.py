@@ -10,9 +10,11 @@ from graphreact_ray.analysis.explain import Mention, NodeExplanation
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.space import NO_CLASS
+from graphreact_ray.labels.space import NO_CLASS, TagSpace
+from graphreact_ray.labels.tag_scores import tag_scores
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runs.scoring import score
+from graphreact_ray.runs.scoring import score, scored_tags
+from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.students.explanation import Explainer
 
 _MATRIX_CLASSES = 24
@@ -43,6 +45,26 @@ def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
         for c in np.lexsort((-given, -true))
         if given[c] or true[c]
     ]
+
+
+def by_tag(scored_run: ScoredRun) -> dict[str, Any]:
+    """The scores of all tags together, and `classes` as from `by_class`. A share is that of the nodes."""
+    tags, space = scored_run.tags, scored_run.run.space
+    predicted, truth = (
+        scored_tags(tags, scored_run.rows, scored_run.truth) if scored_run.truth else (tags[:0], tags[:0])
+    )
+    given, said, true, right = (np.asarray(each.sum(0)) for each in (tags, predicted, truth, predicted * truth))
+    confidence = np.zeros(len(space))
+    for _, rows in scored_run.run.store.parts().each(PREDICTIONS, ["probabilities"]):
+        probabilities = space.matrix(rows)
+        confidence += (probabilities * TagSpace(space.classes).chosen(probabilities)).sum(0)
+    classes = [
+        {"number": c, "name": space.classes[c], "given": given[c], "share": given[c] / tags.shape[0], "true": true[c]}
+        | {"confidence": confidence[c] / given[c] if given[c] else None}
+        | {name: right[c] / of[c] if of[c] else None for name, of in (("precision", said), ("recall", true))}
+        for c in np.lexsort((-given, -true)).tolist()
+    ]
+    return tag_scores(predicted, truth) | {"classes": classes}
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +144,8 @@ class Candidate:
 
 def candidates(scored_run: ScoredRun) -> list[Candidate]:
     """The largest first."""
+    from graphreact_ray.students.names import distinctive_words
+
     graph = scored_run.graph
     rows = np.random.default_rng(0).permutation(scored_run.rows)
     is_other = rows["predicted"] == scored_run.run.space.other
@@ -136,7 +160,7 @@ def candidates(scored_run: ScoredRun) -> list[Candidate]:
     texts = [full_text(title, text) for _, title, text in records]
     members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
     found = []
-    for places, words in zip(members, _typical_words(texts, members), strict=True):
+    for places, words in zip(members, distinctive_words(texts, members, _WORDS), strict=True):
         typical = places[np.argsort(-vectors[places] @ vectors[places].mean(0))[:_EXAMPLES]]
         examples = [(records[at, 0], texts[at][:_EXAMPLE_CHARS]) for at in typical]
         size = round(len(places) * is_other.sum() / len(others))
@@ -157,23 +181,3 @@ def _groups(vectors: np.ndarray) -> np.ndarray:
     tree = ward(distances[np.triu_indices(len(vectors), 1)])
     cuts = [cut for cut in (fcluster(tree, size, "maxclust") for size in sizes) if cut.max() > 1]
     return max(cuts, key=lambda cut: silhouette_score(distances, cut, metric="precomputed"), default=whole)
-
-
-def _typical_words(texts: list[str], members: list[np.ndarray]) -> list[list[str]]:
-    """For each group, the words that many of its texts hold and few others do."""
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    from graphreact_ray.students.names import words_in
-
-    if not any(map(words_in, texts)):
-        return [[] for _ in members]
-    counter = CountVectorizer(analyzer=words_in, binary=True)
-    holds = counter.fit_transform(texts)
-    words = counter.get_feature_names_out()
-    overall = np.asarray(holds.mean(0)).ravel()
-    found = []
-    for places in members:
-        share = np.asarray(holds[places].mean(0)).ravel()
-        scores = share * np.log(np.maximum(share, 1e-9) / overall)
-        found.append([words[at] for at in np.argsort(-scores, kind="stable")[:_WORDS] if scores[at] > 0])
-    return found

@@ -8,7 +8,7 @@ from graphreact_ray.analysis.diagnostics import costs_by_action, diagnose
 from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.report import figures
 from graphreact_ray.analysis.report.figures import Confusion, candidates
-from graphreact_ray.analysis.report.sample import has_failed, listed
+from graphreact_ray.analysis.report.sample import listed
 from graphreact_ray.analysis.scored_run import Comparison, ScoredRun, compare
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import UNLABELLED
@@ -67,9 +67,9 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     actions = costs_by_action(store.parts())
     calibration = store.parts(CALIBRATION).costs()
     total = {name: calibration[name] + sum(cost[name] for cost in actions.values()) for name in COSTS}
-    audit = scored_run.audit.summary()
+    audit = scored_run.audit.summary(run.space)
     metrics = run.metrics if run.is_finished else {}
-    judged = {"audit": scored_run.audited, "truth": rows}
+    judged = {"audit": scored_run.audited} | ({} if run.space.multi_label else {"truth": rows})
     confusions = [
         Confusion.of(name, each, classes) for name, each in judged.items() if (each["truth"] != UNLABELLED).any()
     ]
@@ -80,10 +80,10 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "predicted": metrics.get("predicted"),
         "teachers": metrics.get("teachers", []),
         "next": metrics.get("cascade", {}).get("next"),
-        "levels": score_levels(store, scored_run.labels, scored_run.audit),
+        "levels": score_levels(store, scored_run.truth, scored_run.audit),
         "candidates": [] if run.space.other is None else candidates(scored_run),
         "nodes": len(rows),
-        "failed": int(has_failed(rows).sum()),
+        "failed": int(rows["failed"].sum()),
         "by_llm": int(rows["by_llm"].sum()),
         "by_person": int(rows["by_person"].sum()),
         "audit": audit,
@@ -93,7 +93,8 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "tokens": spent_tokens(total),
         "actions": actions,
         "calibration": calibration,
-        "classes": figures.by_class(rows, classes),
+        **(figures.by_tag(scored_run) if run.space.multi_label else {"classes": figures.by_class(rows, classes)}),
+        "multi_label": run.space.multi_label,
         "confusions": confusions,
         "mistakes": len(scored_run.mistakes),
         "reviewers": reviewers(scored_run.people),

@@ -8,8 +8,9 @@ import numpy as np
 from graphreact_ray.analysis.explain import explain_nodes
 from graphreact_ray.analysis.report.figures import Confusion, draw
 from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS, NO_CLASS_NAME
+from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS
 from graphreact_ray.labels.votes import Label
 from graphreact_ray.reasoning.ports import full_text
 
@@ -28,14 +29,11 @@ class Item:
     label: str | None
     truth: str | None
     tags: list[str]  # its kinds and its cells, by which the page filters
+    labels: list[str] = field(default_factory=list)  # in a run with several a node
     id: object = None
     text: str = ""
     said: list[Label] = field(default_factory=list)  # by auditors
     details: dict[str, Any] | None = None  # its explanation and drawing
-
-
-def has_failed(rows: np.ndarray) -> np.ndarray:
-    return np.asarray((rows["predicted"] == NO_ANSWER) & ~rows["by_person"])
 
 
 def listed(scored_run: ScoredRun, tables: list[Confusion]) -> list[Item]:
@@ -44,16 +42,21 @@ def listed(scored_run: ScoredRun, tables: list[Confusion]) -> list[Item]:
     shuffled = np.random.default_rng(0).permutation(len(rows))
     by_doubt = np.argsort(rows["confidence"] + 2 * (rows["predicted"] == NO_ANSWER), kind="stable")
     unsure = by_doubt[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
-    failed, by_llm = (shuffled[kind[shuffled]] for kind in (has_failed(rows), rows["by_llm"]))
+    failed, by_llm = (shuffled[kind[shuffled]] for kind in (rows["failed"], rows["by_llm"]))
     explained = np.unique(np.concatenate([unsure, failed[:_FAILED], by_llm[:_FROM_LLM], shuffled[:_RANDOM]]))
     own = [table for table in tables if table.name != "audit"]
     chosen = [explained, _some_of_each(rows["predicted"], shuffled), *(_some_of_each(t.cells, shuffled) for t in own)]
+    if (tags := scored_run.tags) is not None:
+        owners, numbers = tags.nonzero()
+        chosen.append(owners[_some_of_each(numbers, np.random.default_rng(0).permutation(len(numbers)))])
     places = np.unique(np.concatenate(chosen))
     items = _items(scored_run, rows, places, own)
     details = dict(zip(explained.tolist(), _details(scored_run, rows[explained]), strict=True))
     for at, item in zip(places.tolist(), items, strict=True):
         item.details = details.get(at)
-        item.tags += [f"class:{item.record['predicted']}", *["unsure"] * (at in unsure)]
+        given = [item.record["predicted"]] if tags is None else tags[[at]].indices.tolist()
+        item.labels = [scored_run.run.space.classes[number] for number in given] if tags is not None else []
+        item.tags += [*(f"class:{number}" for number in given), *["unsure"] * (at in unsure)]
         if item.details:
             row = item.details["explanation"].row
             item.tags += ["explained", row["source"], row["status"]]
@@ -89,7 +92,7 @@ def _items(scored_run: ScoredRun, rows: np.ndarray, places: np.ndarray, tables: 
         label, truth = (names.get(rows[name][at]) for name in ("predicted", "truth"))
         tags = [f"{table.name}:{table.cells[at]}" for table in tables]
         tags += [] if truth is None else ["right" if truth == label else "wrong"]
-        items.append(Item(rows[at], label, truth, tags, node_id, full_text(title, text)))
+        items.append(Item(rows[at], label, truth, tags, id=node_id, text=full_text(title, text)))
     return items
 
 

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from graphreact_ray.analysis.acceptance import Acceptance
+from graphreact_ray.analysis.acceptance import acceptance_of
+from graphreact_ray.analysis.recall import USUAL_RECALL, ClassAudit, class_named
 from graphreact_ray.errors import logger
 from graphreact_ray.labels.audit import UNANSWERED, WAITING, Draw
 from graphreact_ray.labels.people import People
-from graphreact_ray.labels.promise import USUAL_AUDIT, usual_size
+from graphreact_ray.labels.promise import LARGEST_AUDIT, USUAL_AUDIT, usual_size
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.selection.audits import audit_with, extended, lacking
 
@@ -24,6 +25,22 @@ def uniform(run: Run, people: People, count: int | None, seed: int | None) -> tu
     return extended(run.store, people, draw, count or (len(missing) if WAITING in missing.values() else USUAL_AUDIT))
 
 
+def of_class(
+    run: Run, people: People, count: int | None, seed: int | None, name: str, recall: float | None
+) -> tuple[Draw, np.ndarray]:
+    """With a `recall`, by default as many nodes as that promise is expected to take."""
+    audit = ClassAudit.of(run, people, class_named(run, name), seed)
+    promise = audit.promise(recall or USUAL_RECALL)
+    needed = promise.labels - len(audit.answers)
+    count = count or (min(needed, LARGEST_AUDIT) if recall and needed > 0 else USUAL_AUDIT)
+    if needed > count:
+        logger.warning(
+            "%s", f"{count:,} labels are probably too few. {audit.shortfall(promise, recall or USUAL_RECALL)}"
+        )
+    nodes = audit.extended(count)
+    return audit.draw, nodes
+
+
 def for_promise(
     run: Run, people: People, count: int | None, seed: int | None, precision: float, share: float | None
 ) -> tuple[Draw, np.ndarray]:
@@ -31,9 +48,9 @@ def for_promise(
     size = usual_size(precision)
     draw = audit_with(run.store, people, seed, size, share or USUAL_SHARE)
     share = share or draw.share or USUAL_SHARE
-    acceptance = Acceptance(run, precision, share, draw)
+    acceptance = acceptance_of(run, precision, share, draw)
     promise, needless = acceptance.promise, acceptance.needless
-    wanted = f"{100 * precision:g}% precision for {100 * share:g}% of the nodes"
+    wanted = f"{100 * precision:g}% precision for {100 * share:g}% of the {acceptance.unit}"
     export = f"graphreact export {run.folder} --out labels.csv --precision {precision:g}"
     if promise.more_labels == 0 or acceptance.share >= share:
         logger.info(f"The audit is complete: it promises {wanted}. Now: {export}")

@@ -10,12 +10,13 @@ import numpy as np
 
 from graphreact_ray.analysis.pages import render
 from graphreact_ray.analysis.review.reader import UNSURE, read_reviewed, ref_of
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import AUDIT, REVIEW
 from graphreact_ray.labels.people import People
-from graphreact_ray.labels.space import NO_CLASS_NAME, LabelSpace
+from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.outputs import Output
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.reasoning.prompts import NO_FIT
@@ -31,6 +32,7 @@ _TEXT_CHARS = 2000
 _NEIGHBOUR_CHARS = 160
 _NEIGHBOURS = 8
 _LIKELIEST = 5
+_LIKELIEST_TAGS = 9  # as many as have a key
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ class _Card:
 
 def write_table(output: Output, turn: Round, choice: Choice, people: People, graph: Graph) -> None:
     rows: list[list[str]] = [[*_COLUMNS, _GIVEN]]
-    for card in _cards(GraphReader(graph), turn, choice, people):
-        suggested = people.space.classes[card.likeliest[0][0]] if card.likeliest else ""
+    suggestions = people.space.said(choice.probabilities).fill_null("").to_pylist()
+    for card, suggested in zip(_cards(GraphReader(graph), turn, choice, people), suggestions, strict=True):
         given = " / ".join(f"{said['by']}: {said['label']}" for said in card.given)
         rows.append([card.id, card.line, suggested, "", card.ref, given])
     output.write_text(as_csv(row if turn.kind == SUSPECTS else row[:-1] for row in rows), CSV_ENCODING)
@@ -93,12 +95,12 @@ def _classes(space: LabelSpace, descriptions: dict[str, str]) -> dict[str, Any]:
     no_fit = names[-1 if space.other is None else space.other]
     descriptions = {no_fit: NO_FIT} | descriptions
     classes = [{"name": name, "cell": cell(name), "description": descriptions.get(name, "")} for name in names]
-    return {"classes": classes, "noFit": no_fit}
+    return {"classes": classes, "noFit": no_fit, "separator": TAG_SEPARATOR if space.multi_label else None}
 
 
 def _cards(reader: GraphReader, turn: Round, choice: Choice, people: People) -> list[_Card]:
     cards = _plain_cards(reader, choice.nodes.tolist(), turn)
-    ranked = people.space.ranked(choice.probabilities, _LIKELIEST)
+    ranked = people.space.ranked(choice.probabilities, _LIKELIEST_TAGS if people.space.multi_label else _LIKELIEST)
     for card, node, row, best in zip(cards, choice.nodes.tolist(), choice.probabilities, ranked, strict=True):
         card.likeliest = [(number, round(float(row[number]), 3)) for number in best[best >= 0].tolist()]
         for vote in people.votes[node] if turn.kind == SUSPECTS else ():

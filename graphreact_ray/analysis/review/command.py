@@ -8,6 +8,7 @@ import numpy as np
 from graphreact_ray.analysis.acceptance import check_share
 from graphreact_ray.analysis.review import auditing
 from graphreact_ray.analysis.review.cards import Choice, release_if_learned, write_page, write_table
+from graphreact_ray.config.memory_tables import TAG_SEPARATOR
 from graphreact_ray.errors import ConfigError, InputError, StorageError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import AUDIT, REVIEW
@@ -37,14 +38,21 @@ def review(
     suspects: bool = False,
     precision: float | None = None,
     share: float | None = None,
+    class_name: str | None = None,
+    recall: float | None = None,
 ) -> int:
     """Write nodes for a person to label to a `.csv` or `.html` file, and return their number.
 
     They are those that would teach most; with `suspects`, those whose labels are disputed or look wrong; and with
     `audit`, a random sample. An audit for a `precision` over a `share` of the nodes comes in small batches, and writes
-    nothing once that promise is settled. Give `graph` if it has moved.
+    nothing once that promise is settled. One with a `class_name` can promise a `recall` of that class, and no more.
+    Give `graph` if it has moved.
     """
     _check_options(count, audit, seed, suspects, precision, share)
+    if (class_name is not None and (not audit or precision is not None)) or (recall is not None and class_name is None):
+        raise ConfigError("--class goes with --audit and without --precision, and --recall with both.")
+    if recall is not None:
+        check_share("--recall", recall)
     opened = Run.open(run)
     opened.check_finished("it cannot be reviewed yet")
     output = Output.at(out, "review")
@@ -60,6 +68,8 @@ def review(
     draw = None
     if not audit:
         choice = _chosen(store, labelled, people, count or _USUAL_REVIEW, seed, suspects)
+    elif class_name is not None:
+        draw, nodes = auditing.of_class(opened, people, count, seed, class_name, recall)
     elif precision is None:
         draw, nodes = auditing.uniform(opened, people, count, seed)
     else:
@@ -86,6 +96,7 @@ def review(
     with suppress(StorageError):  # A run that cannot be written to cannot learn the answers either.
         write_round(store, turn)
     how = "Fill in the column `label`, with (none) where no class fits, and (cannot judge) where you cannot tell."
+    how += f" Join several labels with {TAG_SEPARATOR}." * opened.space.multi_label
     how = how if is_table else f"Open it in a browser. It says what to do, and saves {turn.name}.csv."
     answers = output if is_table else f"{turn.name}.csv"
     logger.info(f"{how}\nThen: graphreact learn {opened.folder} {answers}" + " --by NAME" * is_table)
@@ -130,8 +141,7 @@ def _suspects(learner: Learner, count: int) -> Choice:
             nodes, np.setdiff1d(doubts.nodes, [row.node_index for row in people.log if row.audit is not None])
         )
         probabilities[is_judged] = doubts.expected[np.searchsorted(doubts.nodes, nodes[is_judged])]
-        logger.info(
-            f"Conflicts: {len(people.conflicts):,}. Labels that look wrong: about {(1 - doubts.right).sum():,.0f}, "
-            "and more if one mistake is often repeated."
-        )
+        wrong = f"about {(1 - doubts.right).sum():,.0f}, and more if one mistake is often repeated"
+        told = "" if people.space.multi_label else f" Labels that look wrong: {wrong}."
+        logger.info(f"Conflicts: {len(people.conflicts):,}.{told}")
     return Choice(nodes, probabilities)

@@ -63,6 +63,8 @@ def news(rows: list[Reviewed], people: People) -> list[Reviewed]:
             is_new = row.note not in [said.note for said in history] if row.note else not history
         elif row.status == WITHDRAWN and not (own or row.has_time):
             is_new = False
+        elif last and last.is_open:  # The same label says more now, unless it is the same table.
+            is_new = row.file_digest != last.file_digest or row.has_ref
         elif last and _content(row) == _content(last):
             is_new = row.has_time and row.time > last.time
         else:

@@ -43,6 +43,12 @@ def _with_purposes(
     claimed = {row.node_index for row in rows if row.purpose == AUDIT}
     plain = {row.node_index for row in rows if row.purpose is None}
     asking = _rounds_that_asked(rows, rounds)
+    first = store.class_history().first_review
+    for row in (row for row in rows if row.label and row.round and row.round < first):
+        raise InputError(
+            f"{row.where} is from a review before the classes were changed, so its label may mean something else now. "
+            "If the earlier run has not learned it, give it to that one, and `reclass` again. Nothing was learned."
+        )
     draw = _audit_of(claimed, store, people, rows[0].file) if claimed else _nearest_draw(plain, people)
     drawn = set(draw.nodes) if draw else set()
     if len(plain & (asking.keys() | drawn)) < _NEARLY_ALL * len(plain):

@@ -13,24 +13,36 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.config.memory_tables import as_columns
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR, as_columns, joined
 from graphreact_ray.errors import InputError, logger, nearest
 from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.labels.annotations import AUDIT, CANNOT_JUDGE, GIVEN, PERSON, REVIEW, SKIPPED, WITHDRAWN, among
+from graphreact_ray.labels.annotations import (
+    AUDIT,
+    CANNOT_JUDGE,
+    GIVEN,
+    PERSON,
+    REVIEW,
+    SKIPPED,
+    WITHDRAWN,
+    among,
+    tabulate,
+)
 from graphreact_ray.labels.resolve import SPREAD
-from graphreact_ray.labels.space import NO_CLASS_NAME
+from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.labels.votes import Label
 from graphreact_ray.runs.store import PREDICTIONS, Store
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables import spreadsheet
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, Wanted, quoted
+from graphreact_ray.tables.rows import TEXT, Rows, Wanted, quoted, tags_in
 
 EXPORT = "export"  # The label is the run's own, unless a person has changed it.
 IN_MEMORY = "the table"  # in place of a file's name
 UNSURE = "(cannot judge)"
 _NO_LABELS = {UNSURE: CANNOT_JUDGE, "(withdrawn)": WITHDRAWN}
-_WANTED = Wanted(("id", "label"), ("ref", "source", "confidence", "by", "second_label", "note", "answered_at"))
+_WANTED = Wanted(
+    ("id", "label"), ("ref", "source", "confidence", "by", "second_label", "note", "answered_at", "labels")
+)
 _SOURCES = (PERSON, "llm", SPREAD)
 _ROUNDING = 1e-5  # of an exported confidence
 
@@ -45,8 +57,8 @@ def ref_of(purpose: str, node_id: object, detail: object = None) -> str:
     return f"{purpose}:{quote(str(node_id), safe='')}" + ("" if detail is None else f":{detail}")
 
 
-def export_ref(node_id: object, label: str | None) -> str:
-    return ref_of(EXPORT, node_id, checksum(label))
+def export_ref(node_id: object, label: str | list[str] | None) -> str:
+    return ref_of(EXPORT, node_id, checksum(TAG_SEPARATOR.join(sorted(label)) if isinstance(label, list) else label))
 
 
 def checksum(label: str | None) -> str:
@@ -80,6 +92,7 @@ class _Row:
     second_label: str
     note: str
     answered_at: str
+    labels: str  # of an export with several labels a node
 
     @property
     def is_prediction(self) -> bool:
@@ -90,28 +103,36 @@ class _Row:
 def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> list[Reviewed]:
     """`source` is a file or a table in memory. Of the run's own predictions, only the changed ones are returned."""
     name, batches, written = _open(source, reader)
-    names = list(store.manifest.space.number_of)
+    space = store.manifest.space
+    names = list(space.number_of)
     rows = []
     says_something = False
     for row in _rows(batches):
+        if space.multi_label:
+            row.label = _all_tags(row, names)
         says_something |= bool(row.label or row.answered_at)
-        if not _is_as_exported(row, names):
+        if not _is_as_exported(row, space, names):
             rows.append(row)
     if not says_something and (name == IN_MEMORY or name not in store.people().rows["file"].unique().to_pylist()):
         raise InputError(f"{name} has no label in any row. Fill in its column `label`, and save it.")
     _restore_ids(graph, rows)
-    found = [(row, node, _label(row, names)) for row, node in zip(rows, _find(graph, rows), strict=True)]
+    found = [(row, node, _label(row, space, names)) for row, node in zip(rows, _find(graph, rows), strict=True)]
     found = _without_predictions([entry for entry in found if entry[1] != NO_NODE], store)
     if not found:
         logger.warning("%s holds the run's own predictions, and none has been changed.", name)
     digest = fingerprint(sorted((node, label) for _, node, label in found if label))
     return [
         Reviewed(
-            *(node, label, GIVEN if row.is_prediction else row.ref.purpose, " ".join(_as_typed(row.by).split())),
+            *(
+                node,
+                label,
+                GIVEN if row.is_prediction else row.ref.purpose,
+                " ".join(spreadsheet.as_typed(row.by).split()),
+            ),
             time=_time(row) if row.answered_at else written,
             status=None if label else _status(row),
             second_label=_class_name(row, row.second_label, names) if label else None,
-            note=_as_typed(row.note) or None,
+            note=spreadsheet.as_typed(row.note) or None,
             round=int(detail) if row.ref.purpose == REVIEW and (detail := row.ref.detail or "").isdecimal() else None,
             file=name,
             file_digest=digest,
@@ -146,9 +167,24 @@ def _rows(batches: Iterable[Rows]) -> Iterator[_Row]:
             yield _Row(batch.place(at), node_id, label, parse_ref(ref), *rest)
 
 
-def _is_as_exported(row: _Row, names: list[str]) -> bool:
+def _all_tags(row: _Row, names: list[str]) -> str:
+    """A prediction has its tags in `labels`, and the likeliest in `label`. A person may have corrected either."""
+    listed, likeliest = (
+        {spreadsheet.meant_name(tag, names) for tag in tags_in(cell)} for cell in (row.labels, row.label)
+    )
+    is_corrected = row.ref.purpose == EXPORT and _tags_checksum(row.labels, names) != row.ref.detail
+    return (row.labels or NO_CLASS_NAME) if is_corrected else row.labels if likeliest <= listed else row.label
+
+
+def _tags_checksum(cell: str, names: list[str]) -> str:
+    return checksum(TAG_SEPARATOR.join(sorted(spreadsheet.meant_name(tag, names) or tag for tag in tags_in(cell))))
+
+
+def _is_as_exported(row: _Row, space: LabelSpace, names: list[str]) -> bool:
     if row.ref.purpose != EXPORT:
         return False
+    if space.multi_label:
+        return _tags_checksum(row.label, names) == row.ref.detail
     spellings = (row.label, spreadsheet.unescaped(row.label), spreadsheet.meant_name(row.label, names))
     return any(checksum(text) == row.ref.detail for text in spellings if text) or not row.label
 
@@ -158,7 +194,11 @@ def _without_predictions(found: list[tuple[_Row, int, str | None]], store: Store
     nodes = [node for row, node, _ in found if row.is_prediction and not row.ref.purpose]
     if not nodes:
         return found
-    table = store.parts().whole(PREDICTIONS, ["node_index", "label", "confidence"]).filter(among(nodes))
+    space = store.manifest.space
+    table = (
+        store.parts().whole(PREDICTIONS, ["node_index", "label", "confidence", "probabilities"]).filter(among(nodes))
+    )
+    table = tabulate(table.schema, table, label=space.said(space.matrix(table))).drop_columns("probabilities")
     now = {row["node_index"]: row for row in table.to_pylist()}
     kept = []
     for row, node, label in found:
@@ -216,9 +256,17 @@ def _numeric_ids(graph: Graph, texts: list[str]) -> dict[float | None, str]:
     return dict(zip(values[counts == 1].tolist(), ids.take(matching[first[counts == 1]]).to_pylist(), strict=True))
 
 
-def _label(row: _Row, names: list[str]) -> str | None:
-    is_status = row.label.casefold() in _NO_LABELS and row.label not in names
-    return None if is_status else _class_name(row, row.label, names)
+def _label(row: _Row, space: LabelSpace, names: list[str]) -> str | None:
+    if not row.label or (row.label.casefold() in _NO_LABELS and row.label not in names):
+        return None
+    if not space.multi_label:
+        return _class_name(row, row.label, names)
+    tags = [_class_name(row, tag, names) for tag in tags_in(row.label)]
+    if not tags or (NO_CLASS_NAME in tags and len(tags) > 1):
+        raise InputError(
+            f"{row.place}: {quoted(row.label)} is unclear. Give tags, or {NO_CLASS_NAME}. Nothing was learned."
+        )
+    return space.label_of(space.code(joined(tags)))
 
 
 def _class_name(row: _Row, text: str, names: list[str]) -> str | None:
@@ -244,8 +292,3 @@ def _time(row: _Row) -> int:
             f"{row.place}: `answered_at` is {quoted(row.answered_at)}. Write it like 2030-01-31T09:30:00Z, or leave "
             "the cell empty. Nothing was learned."
         ) from None
-
-
-def _as_typed(text: str) -> str:
-    plain = spreadsheet.unescaped(text)
-    return plain if spreadsheet.cell(plain) == text else text

@@ -1,5 +1,5 @@
 // The person's answers: what the browser keeps, and what the saved file holds.
-const { key, file, classes, noFit, unsure, cards } = JSON.parse(document.getElementById("data").textContent);
+const { key, file, classes, noFit, unsure, cards, separator } = JSON.parse(document.getElementById("data").textContent);
 const STORE = `graphreact-${key}`;
 const BLANK = { label: "", second: "", note: "", twins: {}, time: 0 };
 const MOST_UNDONE = 500;
@@ -11,6 +11,8 @@ let isKept = true;
 const undone = { undo: [], redo: [] };
 
 const answerOf = ({ ref }) => state.answers[ref] ?? BLANK;
+// There is a separator where an item may have several classes.
+const namesIn = (label) => (separator && label ? label.split(separator) : [label]);
 const isUnsaved = (card) => {
   const { time } = answerOf(card);
   return time > 0 && (time !== state.saved[card.ref] || state.name !== state.savedName);
@@ -69,7 +71,7 @@ const typed = (text) => text.replace(/(^|[;\t])(?=[\s"]*[=+\-@＝＋－＠])/g, 
 
 function rowsOf(card) {
   const { label, second, note, twins, time } = answerOf(card);
-  const said = [cells.get(label) ?? label, (label && cells.get(second)) || ""];
+  const said = [namesIn(label).map((name) => cells.get(name) ?? name).join(separator), (label && cells.get(second)) || ""];
   const row = ({ cell, ref }, answer, remark) => [cell, ...answer, remark, typed(state.name), new Date(time).toISOString(), ref];
   const ticked = card.twins.filter(({ ref }) => ref in twins);
   return time ? [row(card, said, typed(note.trim())), ...ticked.map((twin) => row(twin, twins[twin.ref] ? said : ["", ""], ""))] : [];

@@ -68,14 +68,23 @@ function edit(fields) {
 
 function decide(label) {
   if (label === undefined) return;
+  if (separator && ![noFit, unsure].includes(label)) return toggleTag(label);
   const card = cards[at];
   change([[card, { label }]]);
   $("last").textContent = `Item ${at + 1}: ${answerText(card)}`;
   step(1);
 }
 
+function toggleTag(name) {
+  const chosen = namesIn(answerOf(cards[at]).label);
+  const tags = classes.map((each) => each.name).filter((tag) => tag !== noFit && chosen.includes(tag) !== (tag === name));
+  $("search").value = "";
+  document.activeElement.blur();
+  edit({ label: tags.join(separator) });
+}
+
 function toggleSecond(name) {
-  if (name === undefined || name === noFit) return;
+  if (name === undefined || name === noFit || separator) return;
   $("search").value = "";
   document.activeElement.blur();
   edit({ second: answerOf(cards[at]).second === name ? "" : name });
@@ -125,7 +134,7 @@ function save() {
 function answerText(card) {
   const { label, second } = answerOf(card);
   const first = { [noFit]: "No class fits", [unsure]: "Cannot judge" };
-  return label && (Object.hasOwn(first, label) ? first[label] : label) + (second && `, or else ${second}`);
+  return label && (Object.hasOwn(first, label) ? first[label] : namesIn(label).join(" + ")) + (second && `, or else ${second}`);
 }
 
 function matching(shares) {
@@ -147,10 +156,10 @@ function showClasses() {
   const items = listed.map((number, place) => {
     const { name, description } = classes[number];
     const share = shares.has(number) ? `${Math.round(100 * shares.get(number))}%` : "";
-    const item = element("li", "", name === label ? "chosen" : "");
+    const item = element("li", "", namesIn(label).includes(name) ? "chosen" : "");
     item.append(element("kbd", place < 9 && !isSearching ? place + 1 : ""), element("span", name, "name"), element("span", share, "quiet"));
     const other = button("2nd", () => toggleSecond(name), name === second ? "second primary" : "second");
-    item.append(Object.assign(other, { title: "It fits this class too", tabIndex: -1, disabled: name === label || name === noFit }));
+    item.append(Object.assign(other, { title: "It fits this class too", tabIndex: -1, disabled: Boolean(separator) || name === label || name === noFit }));
     if (description) item.append(element("small", description));
     item.style.setProperty("--share", share || "0%");
     onClick(item, () => decide(name));
@@ -158,7 +167,7 @@ function showClasses() {
   });
   $("classes").replaceChildren(...items);
   const chosen = listed.findIndex((number) => classes[number].name === label);
-  mark($("search").value ? 0 : label ? chosen : shares.size ? 0 : -1);
+  mark($("search").value ? 0 : separator ? -1 : label ? chosen : shares.size ? 0 : -1);
   showRest(found.length);
 }
 
@@ -204,7 +213,7 @@ function showNode(card) {
     return item;
   });
   $("twins").replaceChildren(...boxes);
-  $("answer").textContent = answer.label ? `Your answer: ${answerText(card)}` : answer.second ? `Now choose the first class. Second: ${answer.second}` : "Choose a class";
+  $("answer").textContent = answer.label ? `Your answer: ${answerText(card)}` : answer.second ? `Now choose the first class. Second: ${answer.second}` : separator ? "Choose every class that fits, then press Next" : "Choose a class";
   $("withdraw").disabled = !(answer.label || answer.second || answer.note);
   if ($("note").value !== answer.note) $("note").value = answer.note;
   showClasses();
@@ -276,7 +285,7 @@ function actionFor({ key, code, ctrlKey, metaKey, altKey, shiftKey, target }) {
     ArrowRight: isIdle && (() => step(1)),
     ArrowDown: () => mark(marked + 1),
     ArrowUp: () => mark(Math.max(0, marked - 1)),
-    Enter: () => (shiftKey ? toggleSecond(name) : decide(name)),
+    Enter: () => (shiftKey ? toggleSecond(name) : separator && name === undefined ? isIdle && step(1) : decide(name)),
     Escape: () => open("node"),
     Delete: target !== $("search") && (() => withdraw([cards[at]])),
     "?": isIdle && (() => decide(unsure)),

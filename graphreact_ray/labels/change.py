@@ -1,0 +1,130 @@
+"""A change of the class list, and what the annotations from before it mean afterwards.
+
+After a split, an annotation says that its node is `one_of` the parts. It says nothing about a class that was added
+later, and so was `unoffered`: whoever chose had to name another. A student's guess fills in what is open.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME, joined
+from graphreact_ray.labels.annotations import MODEL, OPENING, tabulate
+from graphreact_ray.labels.space import LabelSpace, TagSpace, as_lists
+
+Names = tuple[str, ...]
+_LEAST = 1e-6  # of a probability, so that a row never becomes zeros, which would be no answer
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    old: LabelSpace
+    new: LabelSpace
+    moves: dict[str, list[str]]  # what old classes become: one, several or none. Any other stays.
+    dropped: Sequence[str] = ()  # Where there is a `policy.other`, they become that.
+
+    def after(self, names: Iterable[str]) -> Names:
+        return tuple(dict.fromkeys(new for name in names for new in self.moves.get(name, [name])))
+
+    @cached_property
+    def added(self) -> Names:
+        """A new `policy.other` is none: before it, "no class fits" could be said too."""
+        known = set(self.after(self.old.classes))
+        return tuple(name for at, name in enumerate(self.new.classes) if name not in known and at != self.new.other)
+
+    @property
+    def unsettled(self) -> list[str]:
+        """The old classes that are split or dropped."""
+        return [name for name, parts in self.moves.items() if len(parts) != 1]
+
+    @property
+    def keeps_meanings(self) -> bool:
+        """Whether it only renames and merges."""
+        return not (self.added or self.unsettled or self.dropped)
+
+    def renamed(self, label: str) -> str:
+        """With the renames and merges. A class that is split or dropped keeps the name under which it was said."""
+        names = (parts[0] if len(parts := self.after([name])) == 1 else name for name in self.old.names_in(label))
+        ordered = sorted(dict.fromkeys(names), key=lambda name: self.new.number_of.get(name, -1))
+        return joined(ordered)
+
+    def translated(self, rows: pa.Table) -> pa.Table:
+        """Annotations, as a run with the new classes keeps them. `classes` stays what was on offer."""
+        if self.old.classes == self.new.classes and not self.moves:
+            return rows
+        meaning = cache(self._meaning)
+        said = zip(*(rows[name].to_pylist() for name in ("label", *OPENING)), strict=True)
+        found = [meaning(label, *(None if names is None else tuple(names) for names in rest)) for label, *rest in said]
+        columns: dict[str, Any] = {name: [row[at] for row in found] for at, name in enumerate(("label", *OPENING))}
+        columns["second_label"] = [name and self.renamed(name) for name in rows["second_label"].to_pylist()]
+        moved = tabulate(rows.schema, rows, **columns)
+        is_model = np.asarray(rows["kind"]) == MODEL
+        before = self.old.matrix(rows)
+        is_plain = ~is_model & ~are_open(rows)
+        before[is_plain] = self.old.named(self.old.code(label or "") for label in np.asarray(rows["label"])[is_plain])
+        has_any = before.any(1) & (is_model | are_open(moved))
+        return tabulate(rows.schema, moved, probabilities=as_lists(self._spread(before) * has_any[:, None]))
+
+    def _meaning(self, label: str | None, one_of: Names | None, unoffered: Names | None) -> tuple[Any, ...]:
+        if label is None:
+            return None, None, None
+        offered = set(self.after(name for name in self.old.classes if name not in (unoffered or ())))
+        unoffered = (*(name for name in self.after(unoffered or ()) if name not in offered), *self.added) or None
+        if self.old.multi_label:
+            parts = self.after(
+                [*(one_of or ()), *(name for name in self.old.names_in(label) if name in self.unsettled)]
+            )
+            if len(parts) > 1:
+                return self.renamed(label), parts, unoffered
+            kept = (
+                name for name in self.old.names_in(label) if name in self.old.classes and name not in (one_of or ())
+            )
+            return self.new.label_of(self.new.code(joined({*parts, *self.after(kept)}))), None, unoffered
+        if self.old.other is not None and label == NO_CLASS_NAME:
+            label = self.old.classes[self.old.other]
+        parts = self.after([label] if one_of is None else one_of)
+        return (parts[0], None, unoffered) if len(parts) == 1 else (label, parts, unoffered)
+
+    def _spread(self, probabilities: np.ndarray) -> np.ndarray:
+        """A split shares a class's probability evenly, and gives a tag's to each part."""
+        import scipy.sparse
+
+        parts = [[self.new.number_of[new] for new in self.after([name])] for name in self.old.classes]
+        rows = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        shares = np.ones(len(rows)) if self.new.multi_label else 1 / np.bincount(rows)[rows]
+        places = (rows, [number for each in parts for number in each])
+        moved = probabilities @ scipy.sparse.csr_array((shares, places), (len(self.old), len(self.new)))
+        moved[~moved.any(1)] = _LEAST
+        return np.asarray(np.minimum(moved, 1) if self.new.multi_label else moved / moved.sum(1, keepdims=True))
+
+
+def are_open(rows: pa.Table) -> np.ndarray:
+    return np.logical_or(*(np.asarray(rows[name].is_valid(), bool) for name in OPENING))
+
+
+def meant(space: LabelSpace, rows: pa.Table, guess: np.ndarray) -> np.ndarray:
+    """The rows' probabilities, with what they leave open taken from a `guess` for each."""
+    said = space.matrix(rows)
+    is_open = are_open(rows)
+    if not is_open.any():
+        return said
+    rows, guess, own = rows.filter(is_open), guess[is_open] + _LEAST, said[is_open]
+    one_of, unoffered = (TagSpace(space.classes).sparse(rows[name]).toarray() > 0 for name in OPENING)
+    inside = guess * one_of
+    if space.multi_label:  # At least one of the parts is there.
+        own = np.where(one_of, own * inside / np.maximum(inside.max(1, keepdims=True), _LEAST), own)
+        said[is_open] = np.where(unoffered, np.minimum(guess, 1), own)
+        return said
+    share = (own * one_of).sum(1, keepdims=True) / np.maximum(inside.sum(1, keepdims=True), _LEAST)
+    own = np.where(one_of, inside * share, own)
+    is_dropped = np.asarray(rows["one_of"].is_valid(), bool) & ~one_of.any(1)
+    elsewhere = guess * unoffered
+    rest = 1 - elsewhere.sum(1, keepdims=True)
+    own = np.where(is_dropped[:, None], guess, elsewhere + np.maximum(rest, 0) * own)
+    fits_none = ~said[is_open].any(1, keepdims=True) & (rest > 0.5)
+    said[is_open] = np.minimum(own, 1) * ~fits_none
+    return said
