@@ -150,7 +150,7 @@ def recall(folder: Path, location: str, *names: str) -> None:
     reviewed(run, truth, folder, 2)
     for name in names:
         is_member = graph.true_labels() == graph.manifest.classes.index(name)
-        scored = ClassAudit.of(run, run.store.people(), name).scored
+        scored = ClassAudit.of(run, run.store.people(), name, graph=graph).scored
         scores, members = np.asarray(scored["score"]), is_member[np.asarray(scored["node_index"])]
         known = is_member.sum() - members.sum()
         sizes, found = [], []

@@ -1,27 +1,33 @@
 """An audit of one class, and the set of nodes that it can promise a recall for.
 
-The scores are stored with the draw, so the promise still holds when the run has learned more.
+The ranking is stored with the draw, so the promise still holds when the run has learned more.
 """
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.errors import ConfigError, logger, nearest
+from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import CANNOT_JUDGE
 from graphreact_ray.labels.audit import Draw
 from graphreact_ray.labels.people import People, reach
 from graphreact_ray.labels.promise import LARGEST_AUDIT, RISK, USUAL_AUDIT, Design
 from graphreact_ray.labels.recall import RecallPromise, drawn, recall_promise
-from graphreact_ray.runs.store import PREDICTIONS, scores_file
+from graphreact_ray.runs.store import scores_file
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.runtime.workers import Workers
+from graphreact_ray.strategies.choice import open_learner
+from graphreact_ray.students.saved import stored_student
 from graphreact_ray.tables.spreadsheet import meant_name
 
 USUAL_RECALL = 0.8
+_TYPICAL = 4000
+_NODES_AT_ONCE = 16_384
 
 
 def class_named(run: Run, text: str) -> str:
@@ -36,30 +42,25 @@ class ClassAudit:
     run: Run
     people: People
     draw: Draw
+    scored: pa.Table  # the nodes that nobody had checked, from the likeliest member on
 
     @classmethod
-    def of(cls, run: Run, people: People, name: str, seed: int | None = None) -> "ClassAudit":
-        """By default the class's last. One that has no answer yet begins now, unless its nodes are out already."""
+    def of(
+        cls, run: Run, people: People, name: str, seed: int | None = None, graph: Graph | None = None
+    ) -> "ClassAudit":
+        """By default the class's last. One that is to be drawn needs the `graph`."""
         answered = people.audits(name)
-        if seed is None and answered:
-            return cls(run, people, people.draws[answered[-1]])
-        seed = run.manifest.identity["select.seed"] if seed is None else seed
-        number = 2**40 + zlib.crc32(f"{seed} {name}".encode())  # so that each class has draws of its own
-        fresh = Draw(seed=number, planned=USUAL_AUDIT, outside=sorted(people.checked), given={}, of_class=name)
-        return cls(run, people, people.draws.get(number, fresh))
-
-    @cached_property
-    def scored(self) -> pa.Table:
-        """The nodes that nobody had checked, from the highest score down."""
-        if self.draw.seed in self.people.draws:
-            return self.run.folder.read_table(scores_file(self.draw))
-        space = self.run.space
-        column = space.number_of[str(self.draw.of_class)]
-        parts = self.run.store.parts().each(PREDICTIONS, ["node_index", "probabilities"])
-        found = [(np.asarray(rows["node_index"]), space.matrix(rows)[:, column].copy()) for _, rows in parts]
-        nodes, scores = map(np.concatenate, zip(*found, strict=True))
-        rows = pa.table({"node_index": nodes, "score": scores}).filter(~np.isin(nodes, self.draw.outside))
-        return rows.sort_by([("score", "descending")])
+        own_seed = run.manifest.identity["select.seed"] if seed is None else seed
+        number = 2**40 + zlib.crc32(f"{own_seed} {name}".encode())  # so that each class has draws of its own
+        draw = people.draws.get(answered[-1] if seed is None and answered else number)
+        if draw:
+            return cls(run, people, draw, run.folder.read_table(scores_file(draw)))
+        draw = Draw(seed=number, planned=USUAL_AUDIT, outside=sorted(people.checked), given={}, of_class=name)
+        nodes, scores = run.store.probabilities_of([name], Workers())
+        ranks = scores + _likeness(run, people, graph, nodes, scores) if graph else scores
+        order = np.argsort(-ranks, kind="stable")
+        order = order[~np.isin(nodes[order], draw.outside)]
+        return cls(run, people, draw, pa.table({"node_index": nodes[order], "score": scores[order]}))
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -111,6 +112,17 @@ class ClassAudit:
             f"recall of {100 * recall:g}% takes about {audited + more:,} labels. "
             f"{state}: {command} {min(more, LARGEST_AUDIT)}"
         )
+
+
+def _likeness(run: Run, people: People, graph: Graph, nodes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each node's product with the mean vector of the likely members. It ranks those that the student rules out."""
+    weights = scores.astype(float) + 1e-12
+    typical = np.sort(np.random.default_rng(0).choice(nodes, _TYPICAL, p=weights / weights.sum()))
+    with open_learner(run.store, graph, people) as learner:
+        features, workers = replace(learner, start=stored_student(run.store)).features, learner.compute.workers
+        mean, here = features.read(typical).vectors.mean(0), features.here()
+        blocks = zip(np.array_split(nodes, 1 + len(nodes) // _NODES_AT_ONCE))
+        return np.concatenate(list(workers.map(lambda block: here.read(block).vectors @ mean, blocks, in_order=True)))
 
 
 class RecallAcceptance:

@@ -1,6 +1,6 @@
 """A set of nodes that can be promised to hold a share of one class. `docs/method.md` gives the formulas.
 
-The candidates are the nodes with the highest scores. One falls short if `recall * missed - (1 - recall) * found` is
+The candidates are the first nodes of a ranking. One falls short if `recall * missed - (1 - recall) * found` is
 above 0. Each audited node gives an unbiased estimate of that sum, by importance sampling without replacement, and the
 test bets against it (Waudby-Smith and Ramdas, arXiv:2010.09686). A smaller set never holds more, so the candidates are
 tested from the largest down, each with the whole risk.
@@ -10,17 +10,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
-_BY_SCORE = 0.12  # of the draws. The rest are uniform, since a member may hide at any score.
-_BETS = {0.85: 0.75, 0.55: 0.25}  # shares of the wealth that one missed member would cost, and their weights
+_BY_SCORE = 0.1  # of the draws. The rest are uniform, since a member may hide at any score.
+_STAKE = 0.85  # the share of the wealth that one missed member would cost
 _CANDIDATES = 200
 _SPARE = 1.3  # times the labels that would do if the audit found no missed member
 
 
 @dataclass(frozen=True)
 class RecallPromise:
-    size: int  # of the smallest set that is promised, from the highest score down
+    size: int  # of the smallest set that is promised, from the top of the ranking
     labels: int  # about how many the whole audit needs
     members: float  # about how many nodes the class has
 
@@ -38,13 +37,12 @@ def drawn(scores: np.ndarray, seed: int) -> np.ndarray:
 def recall_promise(
     scores: np.ndarray, sample: np.ndarray, is_member: np.ndarray, known: int, recall: float, risk: float
 ) -> RecallPromise:
-    """`scores` descend, and `sample` is the start of `drawn`. `known` members are in every set, and have no score.
+    """`scores` are probabilities, in the nodes' ranking. `sample` is the start of `drawn`. Every set has `known` more.
 
     `is_member` is NaN for a node that was skipped, which counts as whatever is worse.
     """
     weights, guesses = weights_of(scores), scores.astype(float)
     left = weights.sum() - weights[sample].cumsum() + weights[sample]  # before each draw
-    stakes, shares = np.array(list(_BETS.items())).T[:, :, None]
     guessed = np.append(0, guesses.cumsum())
 
     def passes(size: int) -> bool:
@@ -57,14 +55,13 @@ def recall_promise(
         expected = (recall - 1) * (known + guessed[size]) + surprises.cumsum() - surprises
         estimates = expected + surprises * left / weights[sample]
         largest = np.maximum(expected + max(recall, 1 - recall) * left, 1e-9)
-        wealth = np.log1p(-stakes * estimates / largest).cumsum(1)
-        return bool(len(sample) and logsumexp(wealth, 0, shares).max() >= -math.log(risk))
+        wealth = np.log1p(-_STAKE * estimates / largest).cumsum()
+        return bool(wealth.max(initial=0) >= -math.log(risk))
 
     sizes = np.unique(np.geomspace(1, len(scores) + 1, _CANDIDATES).round().astype(int) - 1)[::-1].tolist()
     failed = next((at for at, size in enumerate(sizes) if not passes(size)), len(sizes))
     found = np.nan_to_num(is_member)
     members = known + guesses.sum() * (found.sum() + 1) / (guesses[sample].sum() + 1)
-    stake, share = next(iter(_BETS.items()))
-    exposure = _SPARE * math.log(1 / risk / share) * recall / (stake * (1 - recall) * max(members, 1))
+    exposure = _SPARE * math.log(1 / risk) * recall / (_STAKE * (1 - recall) * max(members, 1))
     labels = math.ceil(-np.expm1(-exposure * weights).sum())
     return RecallPromise(sizes[failed - 1], labels, float(members))

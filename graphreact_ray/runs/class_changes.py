@@ -1,5 +1,6 @@
 """Reading the table of changes that `reclass` takes."""
 
+import os
 import unicodedata
 from collections.abc import Iterator
 from typing import Any
@@ -9,19 +10,23 @@ from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.labels.change import Change
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.storage import Folder, Location
+from graphreact_ray.storage import Folder
 from graphreact_ray.tables.class_names import MAX_CLASSES
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Wanted, quoted
 from graphreact_ray.tables.spreadsheet import as_typed, meant_name
 
 _WANTED = Wanted(("old", "new"), ("description",))
-_IN_MEMORY = "the changes"
 
 
 def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Reader) -> tuple[Change, dict[str, str]]:
     """Also returns the descriptions that it gives. A class keeps its place in the list, and its parts follow it."""
-    name = str(Folder(source)) if isinstance(source, Location) else _IN_MEMORY
+    is_file = isinstance(source, str | os.PathLike | Folder)
+    name = str(Folder(source)) if is_file else "the changes"
+    try:
+        source = source if is_file else as_columns(source, *_WANTED.required)
+    except ValueError as error:
+        raise InputError(f"The changes cannot be a {type(source).__name__}: {error}. Give a table.") from None
     moves: dict[str, list[str]] = {}
     places: dict[str, str] = {}  # of the first row for each old class
     added: dict[str, str] = {}  # with the place of its row
@@ -60,11 +65,7 @@ def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Rea
 
 
 def _rows(source: Any, name: str, reader: Reader) -> Iterator[tuple[str, ...]]:
-    try:
-        table = source if isinstance(source, Location) else as_columns(source, *_WANTED.required)
-    except ValueError as error:
-        raise InputError(f"The changes cannot be a {type(source).__name__}: {error}. Give a table.") from None
-    for rows in reader.given(table, name, _WANTED):
+    for rows in reader.given(source, name, _WANTED):
         columns = (column.cast(TEXT).fill_null("").to_pylist() for column in rows.table.columns)
         for at, cells in enumerate(zip(*columns, strict=True)):
             if any(cells):

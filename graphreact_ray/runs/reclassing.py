@@ -20,7 +20,6 @@ from graphreact_ray.runs.store import (
     CONFIG,
     DESCRIPTIONS,
     FORMAT,
-    PREDICTIONS,
     TRACES,
     Parts,
     Store,
@@ -99,8 +98,8 @@ class Reclassing:
         if change.keeps_meanings:
             return before
         gone = [*change.unsettled, *change.dropped]
-        nodes, was = _mass(self.old, gone, workers)
-        mass = np.maximum(was, _mass(new, list(change.added), workers)[1])
+        nodes, was = self.old.probabilities_of(gone, workers)
+        mass = np.maximum(was, new.probabilities_of(change.added, workers)[1])
         is_open = mass >= min(_BEARS, max(np.sort(mass)[-_FEWEST_OPEN:][0], 1e-9))
         people = new.people()
         said = pa.concat_tables([new.parts().whole(ANNOTATIONS, _OPEN).filter(IS_OPEN), people.open.select(_OPEN)])
@@ -172,15 +171,3 @@ def _with_shared_doubt(change: Change, people: People) -> pa.Table:
             for at in places:
                 one_of[at], probabilities[at] = names, named / (1 if change.new.multi_label else max(1, len(names)))
     return tabulate(rows.schema, rows, one_of=one_of, probabilities=as_lists(probabilities))
-
-
-def _mass(store: Store, classes: list[str], workers: Workers) -> tuple[np.ndarray, np.ndarray]:
-    """Each prediction's node, and its probability of any of the classes."""
-    parts, space = store.parts(), store.manifest.space
-
-    def of_part(number: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = parts.table(PREDICTIONS, number, ["node_index", "probabilities"])
-        return np.asarray(rows["node_index"]), space.matrix(rows) @ np.isin(space.classes, classes)
-
-    nodes, mass = map(np.concatenate, zip(*parts.mapped(PREDICTIONS, of_part, workers), strict=True))
-    return nodes, mass

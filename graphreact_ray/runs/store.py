@@ -300,6 +300,17 @@ class Store:
 
         return np.concatenate([np.empty(0, _DECISION), *parts.mapped(PREDICTIONS, of_part, workers)])
 
+    def probabilities_of(self, classes: Sequence[str], workers: "Workers") -> tuple[np.ndarray, np.ndarray]:
+        """Each prediction's node, and the sum of its probabilities of some classes."""
+        parts, space = self.parts(), self.manifest.space
+
+        def of_part(number: int) -> tuple[np.ndarray, np.ndarray]:
+            rows = parts.table(PREDICTIONS, number, ["node_index", "probabilities"])
+            return np.asarray(rows["node_index"]), space.matrix(rows) @ np.isin(space.classes, list(classes))
+
+        nodes, sums = map(np.concatenate, zip(*parts.mapped(PREDICTIONS, of_part, workers), strict=True))
+        return nodes, sums
+
     def student(self) -> Folder:
         return self.current / STUDENT
 

@@ -7,6 +7,7 @@ import numpy as np
 from graphreact_ray.analysis.acceptance import acceptance_of
 from graphreact_ray.analysis.recall import USUAL_RECALL, ClassAudit, class_named
 from graphreact_ray.errors import logger
+from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.audit import UNANSWERED, WAITING, Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.promise import LARGEST_AUDIT, USUAL_AUDIT, usual_size
@@ -26,10 +27,10 @@ def uniform(run: Run, people: People, count: int | None, seed: int | None) -> tu
 
 
 def of_class(
-    run: Run, people: People, count: int | None, seed: int | None, name: str, recall: float | None
+    run: Run, graph: Graph, people: People, count: int | None, seed: int | None, name: str, recall: float | None
 ) -> tuple[Draw, np.ndarray]:
     """With a `recall`, by default as many nodes as that promise is expected to take."""
-    audit = ClassAudit.of(run, people, class_named(run, name), seed)
+    audit = ClassAudit.of(run, people, class_named(run, name), seed, graph)
     promise = audit.promise(recall or USUAL_RECALL)
     needed = promise.labels - len(audit.answers)
     count = count or (min(needed, LARGEST_AUDIT) if recall and needed > 0 else USUAL_AUDIT)

@@ -69,7 +69,7 @@ def review(
     if not audit:
         choice = _chosen(store, labelled, people, count or _USUAL_REVIEW, seed, suspects)
     elif class_name is not None:
-        draw, nodes = auditing.of_class(opened, people, count, seed, class_name, recall)
+        draw, nodes = auditing.of_class(opened, labelled, people, count, seed, class_name, recall)
     elif precision is None:
         draw, nodes = auditing.uniform(opened, people, count, seed)
     else:
