@@ -84,9 +84,11 @@ class Change:
                 name for name in self.old.names_in(label) if name in self.old.classes and name not in (one_of or ())
             )
             return self.new.label_of(self.new.code(joined({*parts, *self.after(kept)}))), None, unoffered
-        if self.old.other is not None and label == NO_CLASS_NAME:
-            label = self.old.classes[self.old.other]
+        other = None if self.old.other is None else self.old.classes[self.old.other]
+        label = other if other and label == NO_CLASS_NAME else label
         parts = self.after([label] if one_of is None else one_of)
+        if label == other and unoffered:  # It said only that no class of the old list fits.
+            parts, unoffered = (*parts, *unoffered), None
         return (parts[0], None, unoffered) if len(parts) == 1 else (label, parts, unoffered)
 
     def _spread(self, probabilities: np.ndarray) -> np.ndarray:

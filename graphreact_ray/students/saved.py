@@ -1,6 +1,6 @@
 """A fitted student with all that is needed to apply it, as a folder of JSON and safetensors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,7 @@ class Fitted:
         values = folder.read_tensors(_WEIGHTS) | manifest.numbers
         try:
             prior = Prior(
-                **{name.removeprefix("prior."): values.pop(name) for name in list(values) if name.startswith("prior.")}
+                **{each.name: values.pop(key) for each in fields(Prior) if (key := f"prior.{each.name}") in values}
             )
             student = kind(prior, manifest.constants)
             student.load({} if is_prior else values)

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import graphreact_ray as gr
+from tests import tagged
 from tests.analysis.conftest import program
 from tests.analysis.page import Reviewer, labels_in, node_of
 from tests.reviewing import CLASSES, SCRIPT, labels_of, prepare_graph, read_rows
@@ -248,3 +249,16 @@ def test_firefox_saves_and_keeps_progress_over_a_restart(fresh_run, truth, tmp_p
     finally:
         firefox.cleanup()
     assert gr.learn(fresh_run, tmp_path / "review(1).csv", tmp_path / "review.csv")["new_labels"] == 6
+
+
+def test_tags_are_ticked_and_unticked(person, tmp_path):
+    run = gr.run(tagged.prepare(tmp_path / "graph"), tmp_path / "run", "policy.budget=0")
+    first = person.open(run).node
+    for tag in ("=grey", "blue", "red", "blue"):
+        person.choose(tag)
+    person.press("Enter")
+    second = person.node
+    person.press("1", "0")
+    gr.learn(run, person.save())
+    rows = run.to_pandas().set_index("node_id").query("source == 'person'")
+    assert tagged.tags_of(rows).to_dict() == {first: {"red", "=grey"}, second: set()}

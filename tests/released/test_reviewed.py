@@ -12,7 +12,7 @@ import graphreact_ray as gr
 from graphreact_ray.errors import StorageError
 from graphreact_ray.runs.migrations import migrate
 from graphreact_ray.storage import Folder
-from tests.growing import TRUTH, VECTORS
+from tests.growing import TRUTH, VECTORS, by_id
 from tests.released.conftest import RELEASE
 from tests.released.write_reviewed import ANSWERED, DIRECT, DRAWN, SETTINGS, SKIPPED, UNFINISHED
 from tests.reviewing import read_rows, write_rows
@@ -59,6 +59,17 @@ def test_it_resumes_and_predicts_with_every_label(run):
     gr.learn("predicted", {"n160": "red"}, graph="graph")
     assert people(gr.predict("predicted", "graph", "again")) == before | {"n160": "red"}
     assert [row["state"] for row in gr.prune("graph", delete=True)] == ["current", "needed"]
+
+
+@pytest.mark.parametrize("folder", ["run", "direct", "predicted"])
+def test_its_classes_are_changed_with_all_that_it_holds(run, folder):
+    before = gr.Run.open(folder)
+    after = gr.reclass(before, {"red": "warm"}, "renamed", graph="graph")
+    assert by_id(after).eq(by_id(before).replace("red", "warm")).mean() > 0.97
+    assert (len(after.annotations()), after.metrics["llm_calls"]) == (len(said(before)), before.metrics["llm_calls"])
+    assert (
+        "pink" in gr.reclass(before, {"old": ["red"] * 2, "new": ["red", "pink"]}, "split", graph="graph").space.classes
+    )
 
 
 def said(run):

@@ -132,7 +132,7 @@ def test_a_new_cascade_has_the_same_prior(stored):
         shutil.rmtree(derived)
     gr.run("graph", "new", *SETTINGS["cascade"], "policy.teacher=recorded", "evidence.answers=cascade")
     before = safetensors.numpy.load_file("cascade/cascade/prior.safetensors")
-    for name, array in vars(Fitted.load(Folder("new/student")).prior).items():
+    for name, array in Fitted.load(Folder("new/student")).prior.arrays.items():
         np.testing.assert_allclose(array, before[name], atol=1e-3)
 
 

@@ -9,6 +9,7 @@ import pytest
 from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.errors import GraphReActError
 from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.runs.class_list import ClassList
 from graphreact_ray.runs.evidence import read_evidence
 from graphreact_ray.runs.setting_tables import without_unread_columns
 from tests.graphs import store_graph
@@ -39,7 +40,7 @@ def read(graph, **tables):
 
 def evidence_of(graph, config):
     space = LabelSpace(graph.manifest.classes)
-    found = read_evidence(graph, space, config, EVERY_NODE)
+    found = read_evidence(graph, space, config, EVERY_NODE, ClassList(space.classes))
     labels = dict(zip(found.labels["node_index"].to_pylist(), space.numbers(found.labels["label"]), strict=True))
     return SimpleNamespace(
         labels=labels, digests=found.digests(space), descriptions=found.descriptions, warnings=found.warnings
@@ -48,7 +49,7 @@ def evidence_of(graph, config):
 
 def test_a_label_matches_its_class_however_its_accents_are_encoded(graph):
     config = load_config({"evidence.labels": {7: "Cafe\u0301"}})
-    found = read_evidence(graph, LabelSpace(["Tea", "Caf\u00e9"]), config, EVERY_NODE)
+    found = read_evidence(graph, LabelSpace(["Tea", "Caf\u00e9"]), config, EVERY_NODE, ClassList([]))
     assert found.labels["label"].to_pylist() == ["Caf\u00e9"]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
+from graphreact_ray.runs.class_history import Sense
 from graphreact_ray.selection.questions import affordable
 from graphreact_ray.students.names import word_matches
 from graphreact_ray.students.prior import edge_agreement, smoothing_for
@@ -50,5 +51,7 @@ def test_rounds_keep_to_their_budgets(seed):
 )
 def test_a_prior_that_knows_nothing_is_warned_of(classes, weight, descriptions, cause):
     classifier = SimpleNamespace(linear=np.full((3, 2), weight))
-    warnings = prior_warnings(SimpleNamespace(classes=classes), classifier, descriptions)
+    warnings = prior_warnings(
+        classifier, [Sense(name=name, description=descriptions.get(name, "")) for name in classes]
+    )
     assert [cause in warning for warning in warnings] == ([True] if cause else [])

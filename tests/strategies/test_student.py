@@ -122,8 +122,8 @@ def test_a_left_out_prediction_is_that_of_a_fit_without_the_row():
     ],
 )
 def test_warnings(said, weight, expected):
-    graph = SimpleNamespace(classes=["a", "b", "c"], embedder=None)
-    warnings = teacher_warnings(graph, np.array(said, int), np.arange(len(said)) % 3, weight)
+    graph = SimpleNamespace(embedder=None)
+    warnings = teacher_warnings(graph, ["a", "b", "c"], np.array(said, int), np.arange(len(said)) % 3, weight)
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
 
 

@@ -34,7 +34,9 @@ class Provider:
             return 400, {"error": {"message": "logprobs is not supported"}}
         self.billed.append(body)
         prompt = body["messages"][0]["content"]
-        said = {"answer": re.search(r"Text: .*It is (\w+)", prompt)[1], "confidence": self.confidence}
+        named = re.search(r"Text: .*It is ([^.]+)", prompt)[1].replace("plain", "none").split(" and ")
+        already = "".join(re.findall("these already: .*", prompt))
+        said = {"answer": next((name for name in named if name not in already), "none"), "confidence": self.confidence}
         content = json.dumps(said) if "response_format" in body else "a thing."
         usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": 10}
         return 200, {"choices": [{"message": {"content": content}, "finish_reason": "stop"}], "usage": usage}
