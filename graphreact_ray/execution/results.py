@@ -37,7 +37,8 @@ async def context_of(job: Job, ports: ShardPorts, engine: Engine) -> TrajectoryC
     specific = config.policy.name in (CASCADE, "graphreact") and not job.plan.checkpoint
     prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions, specific)
     asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
-    return TrajectoryContext(ports, ports, engine, prompts, *asked, await ports.shared_examples(), job.examples.own)
+    examples = (await ports.shared_examples(), job.examples.own)
+    return TrajectoryContext(ports, ports, engine, prompts, *asked, *examples, job.plan.chats)
 
 
 async def follow(trajectory: Trajectory, job: Job) -> NodeResult:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from graphreact_ray.labels.annotations import by_teacher
 from graphreact_ray.labels.change import meant
-from graphreact_ray.labels.space import LabelSpace, likeliest
+from graphreact_ray.labels.space import LabelSpace
 
 # One teacher's answers: the places of their nodes, their probabilities, and their weights.
 Said = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -38,7 +38,7 @@ def with_answers(
             places = np.asarray(pc.index_in(answers["node_index"], pa.array(nodes, pa.int64())).fill_null(-1))
             odds = teachers[by].odds_of(space.classes)
             own = meant(space, answers.filter(places >= 0), probabilities[places[places >= 0]])
-            said.append((places[places >= 0], own, odds[likeliest(own)]))
+            said.append((places[places >= 0], own, space.shares(own) @ odds))
     return mixed(probabilities, said)
 
 

@@ -83,6 +83,10 @@ class LabelSpace:
         """For each `code`, ones for the classes that it names."""
         return self.one_hot(codes)
 
+    def shares(self, probabilities: np.ndarray) -> np.ndarray:
+        """Each row's one vote, shared among the classes that its label names."""
+        return self.one_hot(likeliest(probabilities))
+
     def said(self, probabilities: np.ndarray) -> pa.Array:
         """Each row's label, as a person would write it. Zeros give a null."""
         return self.names(likeliest(probabilities))
@@ -175,6 +179,12 @@ class TagSpace(LabelSpace):
         expected = ranked.sum(1, keepdims=True)
         last = (ranked.cumsum(1) / (np.arange(1, len(self) + 1) + expected)).argmax(1)[:, None]
         return np.asarray((probabilities >= np.take_along_axis(ranked, last, 1)) & (expected >= _FEWEST_EXPECTED))
+
+    def shares(self, probabilities: np.ndarray) -> np.ndarray:
+        """That no tag fits is said of all alike."""
+        chosen = self.chosen(probabilities)
+        chosen |= ~chosen.any(1, keepdims=True)
+        return np.asarray(chosen / chosen.sum(1, keepdims=True), np.float32)
 
     def lists(self, probabilities: np.ndarray, is_listed: np.ndarray) -> pa.Array:
         """For each row the names of some tags, from the likeliest on."""

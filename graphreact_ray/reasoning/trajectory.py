@@ -35,7 +35,7 @@ class TrajectoryContext:
     measures_bias: bool = False
     shared_examples: Sequence[Node] = ()  # labelled nodes that every prompt shows
     own_examples: int = 0  # how many more a trajectory begins by retrieving
-    most_tags: int = _MOST_TAGS
+    chats: bool = True  # whether the model can be asked for a further tag
 
 
 class Trajectory:
@@ -126,15 +126,16 @@ class Trajectory:
         left = list(range(len(classes)) if self._shortlist is None else self._shortlist)
         chosen: list[int] = []
         turns = []
-        while left and len(chosen) < self.setting.most_tags:
+        goes_on = 1.0  # the probability that it has not answered none so far
+        while left and len(chosen) < (_MOST_TAGS if self.setting.chats else 1):
             names = [classes[number] for number in chosen]
             prompt = self._prompt("another" if chosen else "predict", notes=notes, thought=thought, chosen=names)
             offered = (*(classes[number] for number in left), self.setting.prompts.no_tag)
             reply = await self.ask(Choose(prompt, offered))
             assert reply.scores is not None
-            scores = reply.scores[:-1] - self.setting.bias[left]
+            goes_on *= max(1 - np.exp(reply.scores[-1]), 1e-6)
             turns.append(np.zeros(len(classes)))
-            turns[-1][left] = softmax(scores) * max(1 - np.exp(reply.scores[-1]), 1e-6)
+            turns[-1][left] = goes_on * softmax(reply.scores[:-1] - self.setting.bias[left])
             best = int(turns[-1].argmax())
             is_last = reply.scores.argmax() == len(left) or (bool(chosen) and turns[-1][best] < _LEAST_FOR_ANOTHER)
             self.record("another" if chosen else "predict", offered[-1] if is_last else classes[best], reply=reply)

@@ -16,9 +16,14 @@ def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:
     return np.asarray(floor + mass * (scaled / np.maximum(scaled.sum(1, keepdims=True), 1e-30)))
 
 
-def swayed_share(probabilities: np.ndarray) -> float:
-    """Of the answers that name another class once the bias is removed. A weak model has many."""
-    return float((remove_class_bias(probabilities).argmax(1) != probabilities.argmax(1)).mean())
+def swayed_share(probabilities: np.ndarray, named: np.ndarray | None = None) -> float:
+    """Of the answers that name another class once the bias is removed. A weak model has many.
+
+    `named` is above 0 for the classes that each answer names; by default its likeliest.
+    """
+    unbiased = remove_class_bias(probabilities).argmax(1)
+    is_swayed = unbiased != probabilities.argmax(1) if named is None else named[np.arange(len(named)), unbiased] == 0
+    return float(is_swayed.mean())
 
 
 def background_rates(answers: np.ndarray, expected: np.ndarray) -> np.ndarray:

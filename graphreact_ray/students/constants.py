@@ -72,6 +72,7 @@ class WeighingConstants(_Constants):
     confirmed_excess: float = 8.0  # over the number of answers; with few, any teacher confirms more
     confirmed_spread: float = 0.05  # from graph to graph, which no number of answers removes
     most_evidence: float = 4.0  # from edges, so that a few of people's labels can overturn it
+    tag_slopes: tuple[float, float] = (0.25, 0.6)  # of tags on the prior: from a weak teacher's to true tags'
     informative: float = 0.2  # the correlation with being foretold from which a confidence is taken at its word
     usual_confidence: float = 0.8  # weak models reach this mean too
     confidence_slope: float = 25.0  # for a mean above that
@@ -147,7 +148,6 @@ class TagConstants(_Constants):
     regressions: tuple[float, float] = (3.0, 5.0)  # on those from the node's own vector, and from its smoothed one
     pull: float = 2.0  # towards those weights; a few labelled nodes outweigh it
     size_pseudo_count: float = 2.0
-    teacher_share: tuple[float, float] = (0.5, 1.0)  # of an imitation of a poor teacher, and of a trusted one
 
 
 class CascadeConstants(_Constants):

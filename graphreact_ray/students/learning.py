@@ -138,10 +138,10 @@ class Learner:
         """`answers` has models' annotations, the oldest first."""
         answers = answers.filter(pc.list_value_length(answers["one_of"]).fill_null(1).to_numpy() > 0)  # or dropped
         nodes = np.unique(answers.filter(HAS_LABEL)["node_index"])
-        said = {
-            by: Answers(np.searchsorted(nodes, rows["node_index"]), self._meant(rows))
-            for by, rows in by_teacher(answers).items()
-        }
+        said = {}
+        for by, rows in by_teacher(answers).items():
+            found = self._meant(rows)
+            said[by] = Answers(np.searchsorted(nodes, rows["node_index"]), found, self.space.shares(found))
         teaching = self.people.teaching
         truth = self.space.named(teaching.get(node, NO_ANSWER) for node in nodes.tolist())
         judges = (self._labels(False), truth, self._constants.weighing)

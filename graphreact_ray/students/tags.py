@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from graphreact_ray.students.interface import Examples, Features, Student, TrainingSet, some_of
 from graphreact_ray.students.regression import CentredRidge
 
 _LEAST = 1e-4  # of the prior's probabilities
 _SAMPLE = 4000
+_SCALINGS = 50
 _MOST_PAIRS = 400_000
 
 
@@ -48,12 +49,12 @@ class TagStudent(Student):
         sample = sample.take(np.arange(min(len(sample), _SAMPLE)))
         witnesses, weights = self._untaught(sample)
         self.trust = 0.0
-        if len(data.answers.nodes):
-            taught, _ = self._stacked(witnesses, weights, data.answers.take(some_of(len(data.answers.nodes))), sample)
-            share = np.interp(data.trust, (0, 1), self._constants.tags.teacher_share)
-            self.trust = float(
-                min(share, len(data.answers.nodes) / (len(data.answers.nodes) + self._constants.student.even_answers))
-            )
+        if answered := len(data.answers.nodes):
+            answers = data.answers.take(some_of(answered))
+            resized = _resized(answers.probabilities, expit(_Scores.sum(witnesses, weights)(sample)).mean(0))
+            answers = replace(answers, probabilities=data.trust * answers.probabilities + (1 - data.trust) * resized)
+            taught, _ = self._stacked(witnesses, weights, answers, sample)
+            self.trust = min((1 + data.trust) / 2, answered / (answered + self._constants.student.even_answers))
             witnesses, weights = [*witnesses, taught], [*((1 - self.trust) * np.array(weights)), self.trust]
         self.scores, self.left_out = self._stacked(witnesses, weights, data.labels, sample)
         self.own_share = 1.0
@@ -122,6 +123,14 @@ class TagStudent(Student):
         usual = np.array([*weights, constants.size, *constants.regressions])
         fitted = _logistic(np.array(seen)[:, some], targets[some], usual, constants.pull)
         return _Scores.sum(witnesses, fitted), expit(np.tensordot(fitted, seen, 1))
+
+
+def _resized(answers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """With each tag's odds scaled until its mean is its size. A weak teacher ranks nodes, but favours a few tags."""
+    odds = logit(answers.clip(_LEAST, 1 - _LEAST))
+    for _ in range(_SCALINGS):
+        odds += logit(sizes) - logit(expit(odds).mean(0).clip(_LEAST, 1 - _LEAST))
+    return np.asarray(expit(odds), np.float32)
 
 
 def _logistic(witnesses: np.ndarray, targets: np.ndarray, usual: np.ndarray, pull: float) -> np.ndarray:

@@ -29,6 +29,7 @@ class Answers:
 
     places: np.ndarray  # among the answered nodes
     probabilities: np.ndarray
+    named: np.ndarray  # their `LabelSpace.shares`
 
     @property
     def classes(self) -> np.ndarray:
@@ -37,7 +38,7 @@ class Answers:
     @cached_property
     def sample(self) -> "Answers":
         rows = some_of(len(self.places))
-        return Answers(self.places[rows], self.probabilities[rows])
+        return Answers(self.places[rows], self.probabilities[rows], self.named[rows])
 
 
 @dataclass(frozen=True)
@@ -85,15 +86,15 @@ class Panel:
         """Accuracy is the mean probability that the run gives to the answers. `student` is for the answered nodes."""
         teachers = self.weighed.teachers
         said: list[Said] = [
-            (answers.places, answers.probabilities, teachers[by].odds_of(self.space.classes)[answers.classes])
+            (answers.places, answers.probabilities, answers.named @ teachers[by].odds_of(self.space.classes))
             for by, answers in self.answers.items()
         ]
         final = np.where(self.truth.any(1, keepdims=True), self.truth, mixed(student, said))
         return {
             by: teachers[by].model_copy(
                 update={
-                    "accuracy": float(final[each.places, each.classes].mean()),
-                    "differing": int((likeliest(student[each.places]) != each.classes).sum()),
+                    "accuracy": float((final[each.places] * each.named).sum(1).mean()),
+                    "differing": int((~_agrees(each.named, student[each.places])).sum()),
                     "gain": teachers[by].trust * self._gain(each.sample),
                 }
             )
@@ -112,10 +113,7 @@ class Panel:
         guesses = [np.zeros(shape, np.float32) for _ in range(3)]
         if len(self.nodes) >= FEWEST_ANSWERS:
             rows = np.unique(np.concatenate([each.sample.places for each in self.answers.values()]))
-            said = [
-                (each.places, self.space.one_hot(each.classes), np.ones(len(each.places)))
-                for each in self.answers.values()
-            ]
+            said = [(each.places, each.named, np.ones(len(each.places))) for each in self.answers.values()]
             targets, nodes = pooled(shape, said)[0][rows], self.nodes.take(rows)
             for guess, vectors in zip(
                 guesses, (nodes.own_directions, nodes.smoothed_directions, nodes.vectors), strict=True
@@ -129,22 +127,25 @@ class Panel:
         """Also returns the answers as the student should learn them."""
         constants = self.constants
         some = answers.sample
-        named = self.space.one_hot(some.classes)
+        named = some.named
         expected = both[some.places]
         slope, sharpness = _regularity(named, expected)
         if len(self.answers) > 1 and len(named) >= FEWEST_ANSWERS:  # Another teacher's errors are not held against it.
             alone = _foretold(self.nodes.vectors[some.places], named)
             slope, sharpness = np.maximum((slope, sharpness), _regularity(named, alone))
-        stated = _from_confidence(some.probabilities.max(1), likeliest(expected) == some.classes, constants)
-        evidence = stated + _from_edges(named, own[some.places], smoothed[some.places], constants)
-        evidence -= constants.swayed_slope * swayed_share(some.probabilities)
+        stated = _from_confidence(some.probabilities.max(1), _agrees(named, expected), constants)
+        if self.space.multi_label:
+            evidence = stated + _from_names(named, self.nodes.prior[some.places], constants)
+        else:
+            evidence = stated + _from_edges(named, own[some.places], smoothed[some.places], constants)
+        evidence -= constants.swayed_slope * swayed_share(some.probabilities, named)
         evidence -= constants.noise_slope * max(0, constants.regular - slope) * min(1, len(named) / 50)
         trust = float(expit(evidence + self._from_people(answers, likeliest(both[answers.places]))))
         return self._by_class(answers, expected, trust, sharpness, stated)
 
     def _from_people(self, answers: Answers, rivals: np.ndarray) -> float:
         """Log-odds from the labelled nodes on which the teacher and the other answers differ."""
-        verdicts = self.truth[answers.places, answers.classes] - self.truth[answers.places, rivals]
+        verdicts = (self.truth[answers.places] * answers.named).sum(1) - self.truth[answers.places, rivals]
         return self.constants.verdict * float(verdicts.sum())
 
     def _by_class(
@@ -153,7 +154,7 @@ class Panel:
         """From trust in the teacher to the weight of each class that it names."""
         constants = self.constants
         some = answers.sample
-        named = self.space.one_hot(some.classes)
+        named = some.named
         background = background_rates(named, expected) * (len(named) >= FEWEST_ANSWERS)
         purity = np.clip(1 - background / (named.mean(0) + 1 / len(named)), 0, 1)
         right = (constants.untrusted + trust * (constants.trusted - constants.untrusted)) * purity
@@ -175,7 +176,7 @@ class Panel:
     def _umbrellas(self, answers: Answers, expected: np.ndarray) -> list[int]:
         """Classes that swallow many nodes that the prior is sure of, and whose own boundary is not a clean one."""
         guessed = self.prior.shrunk(self.nodes.prior[answers.places])
-        named, foretold = self.space.one_hot(answers.classes), self.space.one_hot(likeliest(expected))
+        named, foretold = answers.named, self.space.one_hot(likeliest(expected))
         surplus = guessed.max(1) @ (named - self.space.one_hot(guessed.argmax(1)))
         overlap = (named * foretold).sum(0) / (np.maximum(named, foretold).sum(0) + 2)
         found = ((surplus + 1.5) / len(named) > self.constants.umbrella) & (overlap < self.constants.clean)
@@ -216,12 +217,17 @@ class Panel:
         """How much better all the answers foretell each other than two halves do."""
         if len(answers.places) < 2 * FEWEST_ANSWERS:
             return 0.0
-        vectors, named = self.nodes.vectors[answers.places], self.space.one_hot(answers.classes)
+        vectors, named = self.nodes.vectors[answers.places], answers.named
         whole, *halves = (
-            (_foretold(vectors[part], named[part]).argmax(1) == answers.classes[part]).mean()
+            _agrees(named[part], _foretold(vectors[part], named[part])).mean()
             for part in (slice(None), slice(0, None, 2), slice(1, None, 2))
         )
         return max(0.0, float(whole - np.mean(halves)))
+
+
+def _agrees(named: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Whether each answer names the class with the highest score."""
+    return np.asarray(named[np.arange(len(named)), scores.argmax(1)] > 0)
 
 
 def _foretold(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -238,7 +244,7 @@ def _regularity(named: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
         return 1.0, 1.0
     departures = expected - named.mean(0)
     slope = ((named - named.mean(0)) * departures).sum() / ((departures**2).sum() + 1e-3)
-    misses = (expected.argmax(1) != named.argmax(1))[np.argsort(-expected.max(1))]
+    misses = ~_agrees(named, expected)[np.argsort(-expected.max(1))]
     sure_misses = max(0, misses[: len(misses) // 4].sum() - 1)  # One may be chance.
     return float(slope), float(1 - 4 * sure_misses / (misses.sum() + 1))
 
@@ -261,6 +267,14 @@ def _from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, consta
     )
     most = constants.most_evidence * min(1, len(named) / 100)  # The error of a few answers is itself unsure.
     return float(np.clip(evidence, -most, most))
+
+
+def _from_names(named: np.ndarray, prior: np.ndarray, constants: WeighingConstants) -> float:
+    """Log-odds from the slope of a teacher's tags on the prior. Edges do not tell true tags from a weak teacher's."""
+    departures = prior - prior.mean(0)
+    size = float((departures**2).sum())
+    most = constants.most_evidence * min(1, len(named) / 100, size)
+    return float(np.interp((departures * named).sum() / max(size, 1e-6), constants.tag_slopes, (-most, most)))
 
 
 def _from_confidence(confidence: np.ndarray, is_foretold: np.ndarray, constants: WeighingConstants) -> float:
