@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
 
 from graphreact_ray.execution.session import Compute
+from graphreact_ray.graph.format import Embed
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.class_list import examples_cell
 from graphreact_ray.selection import clusters
@@ -27,6 +29,8 @@ _EXAMPLE_CHARS = 80
 _MOST_NAME_WORDS = 5
 _SWAY = 0.5  # of the distance between two clusters, from the LLM's no to its yes
 _SAME_NAME = 0.5  # of their distance is left
+_VAGUE = 0.55  # A name is vague if it is less than this as like its nodes as their typical words are.
+_COPIED = 20  # characters in a row of one example, with which a description is of that node alone
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Sample:
     vectors: np.ndarray  # their own
     points: np.ndarray  # that are clustered
     share: float  # of the graph
+    embed: Embed | None  # None where the vectors were supplied
 
     @classmethod
     def of(cls, compute: Compute, seed: int, scratch: Folder) -> "Sample":
@@ -45,7 +50,8 @@ class Sample:
         records = reader.records(nodes, _TEXT_CHARS)
         texts = [" ".join(full_text(title, text).split()) for _, title, text in records]
         points = clusters.denoised(reader.vectors(nodes, smoothed))
-        return cls(records[:, 0].tolist(), texts, reader.vectors(nodes), points, len(nodes) / total)
+        embed = compute.embedder() if compute.graph.manifest.embedder else None
+        return cls(records[:, 0].tolist(), texts, reader.vectors(nodes), points, len(nodes) / total, embed)
 
 
 @dataclass(frozen=True)
@@ -76,11 +82,11 @@ def propose(sample: Sample, count: int | None, naming: Naming, seed: int) -> lis
     return [
         {
             "label": label,
-            "description": _description(reply.text, group.words),
+            "description": _description(reply.text, group),
             "nodes": round(len(group.places) / sample.share),
             "examples": examples_cell(group.examples),
         }
-        for label, reply, group in zip(_distinct(labels, groups), replies, groups, strict=True)
+        for label, reply, group in zip(_telling(labels, groups, sample), replies, groups, strict=True)
     ]
 
 
@@ -117,19 +123,26 @@ def _name_in(reply: str) -> str:
     return name[:1].upper() + name[1:] if len(name.split()) <= _MOST_NAME_WORDS and re.search(r"[^\W\d_]", name) else ""
 
 
-def _distinct(labels: list[str], groups: list[_Group]) -> list[str]:
-    """Typical words tell namesakes apart, and name a class that the LLM did not."""
+def _telling(labels: list[str], groups: list[_Group], sample: Sample) -> list[str]:
+    """Typical words are added to vague names and to namesakes, and name a class that the LLM did not."""
     counts = Counter(map(str.casefold, labels))
+    is_clear = np.array([counts[label.casefold()] == 1 for label in labels])
+    if sample.embed:
+        means = np.array([sample.vectors[group.places].mean(0) for group in groups]) - sample.vectors.mean(0)
+        typical = [", ".join(group.words[:3]) for group in groups]
+        own, best = ((sample.embed(texts) * means).sum(1) for texts in (labels, typical))
+        is_clear &= own >= _VAGUE * best
     found: dict[str, str] = {}
     for number, (label, group) in enumerate(zip(labels, groups, strict=True), 1):
         words = ", ".join([word for word in group.words if word not in label.casefold()][:2]) or f"class {number}"
-        name = words.capitalize() if not label else label if counts[label.casefold()] == 1 else f"{label} ({words})"
+        name = words.capitalize() if not label else label if is_clear[number - 1] else f"{label} ({words})"
         name += f" {number}" * (name.casefold() in found)
         found[name.casefold()] = name
     return list(found.values())
 
 
-def _description(reply: str, words: list[str]) -> str:
-    sentence = re.split(r"\.(\s|$)", reply)[0].strip()
-    parts = [sentence[:1].upper() + sentence[1:], "Typical words: " * bool(words) + ", ".join(words)]
+def _description(reply: str, group: _Group) -> str:
+    matches = (SequenceMatcher(None, reply.lower(), text.lower()).find_longest_match() for _, text in group.examples)
+    sentence = "" if max(match.size for match in matches) >= _COPIED else re.split(r"\.(\s|$)", reply)[0].strip("- ")
+    parts = [sentence[:1].upper() + sentence[1:], "Typical words: " * bool(group.words) + ", ".join(group.words)]
     return ". ".join(filter(None, parts))
