@@ -1,5 +1,6 @@
 """A run's own class list, `policy.classes`: a table as `classes` writes it, or one name on each line."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,9 +16,10 @@ from graphreact_ray.storage import Folder
 from graphreact_ray.tables import spreadsheet
 from graphreact_ray.tables.class_names import check_classes, names_by_line
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, Wanted
+from graphreact_ray.tables.rows import TEXT, Rows, Wanted, simplified
 
 _WANTED = Wanted(("label",), ("description", "examples"))
+_TITLE_ROWS = 10
 _NOT_TEXT = re.compile(r"\.(parquet|pq|xlsx|(nd)?jsonl?)(\.\w+)?$", re.IGNORECASE)
 _EXAMPLE = re.compile(r"(?:^|\|)\s*\[(.+?)\](?=\s|\||$)")
 
@@ -59,7 +61,7 @@ def read_class_list(config: Config) -> ClassList:
 
 
 def _is_table(address: str, reader: Reader) -> bool:
-    """Whether it has a header with the column `label`. A first line like that in a `.txt` file may be a class."""
+    """Whether it has a header, even under a title. In a `.txt` file, a line that is only `label` may be a class."""
     folder, name = Folder.of_file(address)
     if not folder.exists(name) or (folder / name).is_folder():
         raise InputError(
@@ -68,5 +70,8 @@ def _is_table(address: str, reader: Reader) -> bool:
     if _NOT_TEXT.search(name):
         return True
     lines = (line for line in reader.lines(folder, name) if line.strip() and not re.match("# |sep=", line))
-    header = re.split("[,;\t]", next(lines, ""))
-    return bool(_WANTED.fit(header)) and (len(header) > 1 or not name.lower().endswith(".txt"))
+    first, *below = [re.split("[,;\t]", line) for line in itertools.islice(lines, _TITLE_ROWS)] or [[""]]
+    if name.lower().endswith(".txt"):
+        return len(first) > 1 and bool(_WANTED.fit(first))
+    is_described = any(len(row) > 1 and "description" in map(simplified, row) for row in (first, *below))
+    return is_described or bool(_WANTED.fit(first))

@@ -33,6 +33,7 @@ def listed(path, text):
         ("classes.csv", "red, dark\r\n=blue\r\n"),
         ("classes.csv", 'label\n"red, dark"\n\'=blue\n'),
         ("classes.txt", "\ufeffLabel;Description;nodes\nred, dark;;3\n;;\n=blue;;4\n"),
+        ("classes.csv", '```csv\nlabel,description\n"red, dark",\n=blue,\n```\n'),
         ("classes.jsonl", '{"label": "red, dark"}\n{"label": "=blue"}\n'),
     ],
 )
@@ -42,7 +43,12 @@ def test_a_list_is_read_in_every_form(tmp_path, name, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("label,description\na,\n,x\nb,", "row 3: the class has no name"), ("a\nb\na", "row 3.*row 1"), ("a", "two")],
+    [
+        ("label,description\na,\n,x\nb,", "row 3: the class has no name"),
+        ("a\nb\na", "row 3.*row 1"),
+        ("a", "two"),
+        ("name,description\na,x\nb,y", "no column for `label`"),
+    ],
 )
 def test_a_bad_list_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
