@@ -143,6 +143,8 @@ def _telling(labels: list[str], groups: list[_Group], sample: Sample) -> list[st
 
 def _description(reply: str, group: _Group) -> str:
     matches = (SequenceMatcher(None, reply.lower(), text.lower()).find_longest_match() for _, text in group.examples)
-    sentence = "" if max(match.size for match in matches) >= _COPIED else re.split(r"\.(\s|$)", reply)[0].strip("- ")
+    sentence, words = re.split(r"\.(\s|$)", reply)[0].strip("- "), reply.lower().split()
+    if max(match.size for match in matches) >= _COPIED or len(set(words)) <= len(words) / 2:  # or it is a loop
+        sentence = ""
     parts = [sentence[:1].upper() + sentence[1:], "Typical words: " * bool(group.words) + ", ".join(group.words)]
     return ". ".join(filter(None, parts))
