@@ -43,11 +43,14 @@ def distances(points: np.ndarray, clusters: list[np.ndarray]) -> np.ndarray:
     return np.asarray(np.maximum(1 - means @ means.T, 0))
 
 
-def merged(apart: np.ndarray, count: int) -> list[np.ndarray]:
-    """The numbers of the clusters in each of `count` groups, by average linkage."""
+def merged(apart: np.ndarray, count: int | None) -> list[np.ndarray]:
+    """The numbers of the clusters in each group, by average linkage. With no `count`, a group's cosines are above 0."""
     from sklearn.cluster import AgglomerativeClustering
 
-    return groups_of(AgglomerativeClustering(count, metric="precomputed", linkage="average").fit_predict(apart))
+    linkage = AgglomerativeClustering(
+        count, metric="precomputed", linkage="average", distance_threshold=None if count else 1
+    )
+    return groups_of(linkage.fit_predict(apart))
 
 
 def examples_of(vectors: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:

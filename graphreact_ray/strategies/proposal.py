@@ -1,8 +1,7 @@
 """Proposing classes: twice as many clusters are found and named, the LLM helps to merge them, and names the result."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -57,6 +56,7 @@ class Sample:
 @dataclass(frozen=True)
 class _Group:
     places: np.ndarray
+    name: str  # empty unless the LLM gave one
     words: list[str]
     examples: list[tuple[object, str]]
 
@@ -65,19 +65,18 @@ class _Group:
 
 
 def propose(sample: Sample, count: int | None, naming: Naming, seed: int) -> list[dict[str, Any]]:
-    """A row for each class, the largest first."""
+    """A row for each class, the largest first. With no `count`, like classes that get the same name become one."""
     wanted = count or int(np.clip(len(sample.ids) // _NODES_A_CLASS, 2, USUAL_COUNT))
-    small = _groups(sample, clusters.k_means(sample.points, 2 * wanted, seed))
-    wanted = min(wanted, len(small))
-    names = [
-        _name_in(reply.text)
-        for reply in naming.ask("Naming clusters", [g.question("name_class") for g in small], 2 * wanted)
-    ]
-    merges = clusters.merged(_apart(sample, small, names, naming, 2 * wanted), wanted) if wanted > 1 else [np.arange(1)]
-    merges.sort(key=lambda numbers: -sum(len(small[at].places) for at in numbers))
-    groups = _groups(sample, [np.concatenate([small[at].places for at in numbers]) for numbers in merges])
-    replies = naming.ask("Naming classes", [group.question("name_class") for group in groups])
-    labels = [_name_in(reply.text) or names[numbers[0]] for reply, numbers in zip(replies, merges, strict=True)]
+    members = sorted(clusters.k_means(sample.points, 2 * wanted, seed), key=len, reverse=True)
+    if len(members) < 2:
+        return []
+    wanted = min(wanted, len(members))
+    groups = _named(_groups(sample, members, [""] * len(members)), naming, "Naming clusters", 2 * wanted)
+    groups = _merged(sample, groups, _apart(sample, groups, naming, 2 * wanted), wanted)
+    groups = _named(groups, naming, "Naming classes")
+    if count is None:
+        apart = clusters.distances(sample.points, [group.places for group in groups])
+        groups = _merged(sample, groups, np.where(_are_namesakes(groups), apart, 2 * len(groups)), None)
     replies = naming.ask("Describing classes", [group.question("describe_class") for group in groups])
     return [
         {
@@ -86,47 +85,64 @@ def propose(sample: Sample, count: int | None, naming: Naming, seed: int) -> lis
             "nodes": round(len(group.places) / sample.share),
             "examples": examples_cell(group.examples),
         }
-        for label, reply, group in zip(_telling(labels, groups, sample), replies, groups, strict=True)
+        for label, reply, group in zip(_labels(groups, sample), replies, groups, strict=True)
     ]
 
 
-def _groups(sample: Sample, members: list[np.ndarray]) -> list[_Group]:
-    """The largest first."""
+def _groups(sample: Sample, members: list[np.ndarray], names: list[str]) -> list[_Group]:
     from graphreact_ray.students.names import distinctive_words  # It imports scikit-learn, which takes a second.
 
-    members = sorted(members, key=len, reverse=True)
     groups = []
-    for places, words in zip(members, distinctive_words(sample.texts, members, _WORDS), strict=True):
+    for places, name, words in zip(members, names, distinctive_words(sample.texts, members, _WORDS), strict=True):
         chosen = clusters.examples_of(sample.vectors, places, _EXAMPLES)
-        groups.append(_Group(places, words, [(sample.ids[at], sample.texts[at][:_EXAMPLE_CHARS]) for at in chosen]))
+        examples = [(sample.ids[at], sample.texts[at][:_EXAMPLE_CHARS]) for at in chosen]
+        groups.append(_Group(places, name, words, examples))
     return groups
 
 
-def _apart(sample: Sample, groups: list[_Group], names: list[str], naming: Naming, kept: int) -> np.ndarray:
+def _named(groups: list[_Group], naming: Naming, title: str, kept: int = 0) -> list[_Group]:
+    replies = naming.ask(title, [group.question("name_class") for group in groups], kept)
+    return [replace(old, name=_name_in(reply.text) or old.name) for old, reply in zip(groups, replies, strict=True)]
+
+
+def _merged(sample: Sample, groups: list[_Group], apart: np.ndarray, count: int | None) -> list[_Group]:
+    """The largest first, each with the name of its largest part."""
+    merges = clusters.merged(apart, count)
+    merges.sort(key=lambda numbers: -sum(len(groups[at].places) for at in numbers))
+    members = [np.concatenate([groups[at].places for at in numbers]) for numbers in merges]
+    return _groups(sample, members, [groups[numbers[0]].name for numbers in merges])
+
+
+def _are_namesakes(groups: list[_Group]) -> np.ndarray:
+    folded = np.array([group.name.casefold() for group in groups])
+    return np.asarray((folded[:, None] == folded) & (folded != ""))
+
+
+def _apart(sample: Sample, groups: list[_Group], naming: Naming, kept: int) -> np.ndarray:
     """The LLM is asked about the nearest pairs. Its answers count by rank, since a model may favour either word."""
     from scipy.stats import rankdata
 
     apart = clusters.distances(sample.points, [group.places for group in groups])
     pairs = np.transpose(np.triu_indices(len(groups), 1))
     pairs = pairs[np.argsort(apart[tuple(pairs.T)], kind="stable")[: len(groups)]]
-    shown = [f"{name or 'Unnamed'} ({', '.join(group.words)})" for name, group in zip(names, groups, strict=True)]
+    shown = [f"{group.name or 'Unnamed'} ({', '.join(group.words)})" for group in groups]
     replies = naming.ask("Merging", [Question("same_class", [shown[one], shown[other]]) for one, other in pairs], kept)
     for (one, other), rank in zip(pairs, rankdata([reply.yes for reply in replies]) / (len(pairs) + 1), strict=True):
         apart[one, other] = apart[other, one] = apart[one, other] * (1 - _SWAY * (rank - 0.5))
-    folded = np.array([name.casefold() for name in names])
-    return np.where((folded[:, None] == folded) & (folded != ""), _SAME_NAME * apart, apart)
+    return np.where(_are_namesakes(groups), _SAME_NAME * apart, apart)
 
 
 def _name_in(reply: str) -> str:
-    """Empty if the reply is no name."""
+    """Empty if the reply is no name. A chat model may repeat the start of its reply, in bold."""
+    reply = re.sub(r"(?i)^\W*common [\w ]+:", "", reply)
     name = " ".join(re.sub(r"[^\w\s&+#'/-]", " ", re.split(r"[.;:(]\s|[.;:(]$|,", reply)[0]).split()).strip("'/- ")
     return name[:1].upper() + name[1:] if len(name.split()) <= _MOST_NAME_WORDS and re.search(r"[^\W\d_]", name) else ""
 
 
-def _telling(labels: list[str], groups: list[_Group], sample: Sample) -> list[str]:
+def _labels(groups: list[_Group], sample: Sample) -> list[str]:
     """Typical words are added to vague names and to namesakes, and name a class that the LLM did not."""
-    counts = Counter(map(str.casefold, labels))
-    is_clear = np.array([counts[label.casefold()] == 1 for label in labels])
+    labels = [group.name for group in groups]
+    is_clear = _are_namesakes(groups).sum(1) == 1
     if sample.embed:
         means = np.array([sample.vectors[group.places].mean(0) for group in groups]) - sample.vectors.mean(0)
         typical = [", ".join(group.words[:3]) for group in groups]

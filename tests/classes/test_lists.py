@@ -68,11 +68,13 @@ class Namer(ScriptedEngine):
     async def answer(self, request):
         if isinstance(request, gr.Choose):
             return await super().answer(request)
-        return gr.Reply(re.search("|".join(KINDS), request.prompt.text)[0] + " things.", None, 100, 0, 3)
+        return gr.Reply(
+            f"**Common topic:** {re.search('|'.join(KINDS), request.prompt.text)[0]} things.", None, 100, 0, 3
+        )
 
 
 def test_a_run_on_the_proposed_list_finds_the_clusters(cluster, graph, tmp_path):
-    rows = gr.classes(graph, tmp_path / "classes.csv", count=4, engine=Namer)
+    rows = gr.classes(graph, tmp_path / "classes.csv", engine=Namer)
     assert {row["label"] for row in rows} == {f"{kind.title()} things" for kind in KINDS}
     assert sum(int(row["nodes"]) for row in read_rows(tmp_path / "classes.csv")) == len(TRUTH)
     edited = pd.read_csv(tmp_path / "classes.csv").assign(label=list("wxyz"), description="")
