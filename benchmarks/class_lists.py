@@ -49,12 +49,14 @@ def vectors_of(graph: gr.Graph) -> np.ndarray:
 
 def propose(folder: Path, *graphs: str) -> None:
     for graph in map(gr.Graph.open, graphs):
-        work, truth = Path(tempfile.mkdtemp(dir=folder)), graph.true_labels()
+        work, truth, vectors = Path(tempfile.mkdtemp(dir=folder)), graph.true_labels(), vectors_of(graph)
         rows = gr.classes(graph, work / "classes.csv")
         run = gr.run(graph, work / "run", NO_LLM, f"policy.classes={work / 'classes.csv'}")
         found = {"the run": [run.space.numbers(run.predictions()["label"])]}
-        for count in (len(set(truth[truth >= 0])), len(rows)):
-            found[f"k-means of {count}"] = [KMeans(count, random_state=s).fit_predict(vectors_of(graph)) for s in SEEDS]
+        for count in {len(set(truth[truth >= 0])), len(rows)}:
+            found[f"k-means of {count}"] = [
+                KMeans(count, n_init=10, random_state=s).fit_predict(vectors) for s in SEEDS
+            ]
         print(f"{graph.folder}, {(truth >= 0).sum():,} nodes:", "; ".join(row["label"] for row in rows))
         for name, tries in found.items():
             scores = [adjusted_mutual_info_score(truth[truth >= 0], labels[truth >= 0]) for labels in tries]

@@ -7,22 +7,21 @@ from graphreact_ray.graph.format import unit_rows
 _NEAREST = 15
 _SHIFTS = 2
 _COMPONENTS = 32
-_WHITENING = 0.25  # Half way: the largest topic must not drown the others, nor noise the topics.
+_NEIGHBOURS = 0.6  # the weight of the smoothed vector beside the own one; with more, well linked nodes run together
 _BLOCK = 1000
 _TYPICAL = 0.6  # of a cluster: examples come from its more central nodes
 
 
-def denoised(vectors: np.ndarray) -> np.ndarray:
+def denoised(own: np.ndarray, smoothed: np.ndarray) -> np.ndarray:
     """Each vector moves to the mean of its nearest ones, which empties the gaps between clusters, and is shortened."""
-    points = unit_rows(vectors - vectors.mean(0))
+    points = np.hstack([unit_rows(own - own.mean(0)), _NEIGHBOURS * unit_rows(smoothed - smoothed.mean(0))])
     count = min(_NEAREST, max(1, len(points) // 20))
     blocks = (points[start : start + _BLOCK] for start in range(0, len(points), _BLOCK))
     nearest = np.vstack([np.argpartition(-block @ points.T, count - 1, axis=1)[:, :count] for block in blocks])
     for _ in range(_SHIFTS):
         points = unit_rows(np.vstack([points[block].sum(1) for block in np.array_split(nearest, 16)]))
     points -= points.mean(0)
-    variances, axes = np.linalg.eigh(points.T @ points)
-    return unit_rows(points @ axes[:, -_COMPONENTS:] / np.maximum(variances[-_COMPONENTS:], 1e-6) ** _WHITENING)
+    return unit_rows(points @ np.linalg.eigh(points.T @ points).eigenvectors[:, -_COMPONENTS:])
 
 
 def k_means(points: np.ndarray, count: int, seed: int) -> list[np.ndarray]:

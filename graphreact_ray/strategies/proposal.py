@@ -48,9 +48,10 @@ class Sample:
         smoothed = smoothed_for_clusters(compute, nodes, scratch)
         records = reader.records(nodes, _TEXT_CHARS)
         texts = [" ".join(full_text(title, text).split()) for _, title, text in records]
-        points = clusters.denoised(reader.vectors(nodes, smoothed))
+        vectors = reader.vectors(nodes)
+        points = clusters.denoised(vectors, reader.vectors(nodes, smoothed))
         embed = compute.embedder() if compute.graph.manifest.embedder else None
-        return cls(records[:, 0].tolist(), texts, reader.vectors(nodes), points, len(nodes) / total, embed)
+        return cls(records[:, 0].tolist(), texts, vectors, points, len(nodes) / total, embed)
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ class ExampleConstants(_Constants):
     """For a class list that names example nodes, as a proposed one does."""
 
     weight: float = 3.0  # of their mean vector, against the name's
-    smoothing: float = 0.5  # at most, as for the clusters; with more, a well linked node loses what tells them apart
+    smoothing: float = 0.5  # at most; with more, a well linked node loses what tells such fine classes apart
 
 
 class TagConstants(_Constants):

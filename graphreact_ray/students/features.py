@@ -88,7 +88,7 @@ def smoothed_for_clusters(compute: Compute, sample: np.ndarray, run: Folder) -> 
     """With no classes, the vectors themselves show how far the edges agree."""
     constants = CascadeConstants()
     weight = smoothing_for(_agreement(compute.reader, sample, None, constants.smoothing), constants.smoothing)
-    return smoothed_store(compute, min(weight, constants.examples.smoothing), constants.smoothing.hops, run)
+    return smoothed_store(compute, weight, constants.smoothing.hops, run)
 
 
 def smoothed_name(weight: float, hops: int) -> str:
