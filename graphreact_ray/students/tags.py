@@ -58,9 +58,9 @@ class TagStudent(Student):
             witnesses, weights = [*witnesses, taught], [*((1 - self.trust) * np.array(weights)), self.trust]
         self.scores, self.left_out = self._stacked(witnesses, weights, data.labels, sample)
         self.own_share = 1.0
-        if (answers := data.labels.nodes.answers) is not None:  # The prior is at 1, about as strong as one label.
-            change = (self.left_out - answers) * answers.any(1, keepdims=True)
-            moved = (change * (data.labels.probabilities - answers)).sum() / ((change**2).sum() + 1)
+        if (own := data.labels.nodes.answers) is not None:  # The prior is at 1, about as strong as one label.
+            change = (self.left_out - own) * own.any(1, keepdims=True)
+            moved = (change * (data.labels.probabilities - own)).sum() / ((change**2).sum() + 1)
             self.own_share = float(1 - np.clip(moved, 0, 1))
 
     def probabilities(self, nodes: Features) -> np.ndarray:
