@@ -44,13 +44,13 @@ def id_of(row):
     return row["text"].removeprefix("Thing ").split(" </script>")[0].rstrip(".:")
 
 
-def filled_review(run, path, truth, **options):
+def filled_review(run, path, truth, known_by=id_of, **options):
     gr.review(run, path, **options)
-    return write_rows(path, [row | {"label": truth[id_of(row)]} for row in read_rows(path)])
+    return write_rows(path, [row | {"label": truth[known_by(row)]} for row in read_rows(path)])
 
 
-def exported(run, tmp_path, precision=None):
-    gr.export(run, tmp_path / "labels.parquet", precision)
+def exported(run, tmp_path, precision=None, **options):
+    gr.export(run, tmp_path / "labels.parquet", precision, **options)
     return pd.read_parquet(tmp_path / "labels.parquet").set_index("node_id")
 
 

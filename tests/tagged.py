@@ -1,10 +1,12 @@
 """Nodes with any number of tags, and supplied vectors. Each tag is a direction, and the text names it."""
 
+from operator import itemgetter
+
 import numpy as np
 import pandas as pd
 
 import graphreact_ray as gr
-from tests.reviewing import read_rows, write_rows
+from tests.reviewing import filled_review
 
 TAGS = ["red", "green", "blue", "=grey"]
 _rng = np.random.default_rng(0)
@@ -24,5 +26,4 @@ def tags_of(rows, column="labels"):
 
 
 def fill_in(run, path, **options):
-    gr.review(run, path, **options)
-    return write_rows(path, [row | {"label": "|".join(TRUTH[row["id"]]) or "(none)"} for row in read_rows(path)])
+    return filled_review(run, path, TRUTH.map(lambda tags: "|".join(tags) or "(none)"), itemgetter("id"), **options)

@@ -9,7 +9,7 @@ from graphreact_ray.errors import ConfigError, logger
 from graphreact_ray.labels.annotations import tabulate
 from graphreact_ray.labels.audit import Audit, Draw
 from graphreact_ray.labels.promise import RISK, Design, Goal, Promise, promise, weak_classes
-from graphreact_ray.labels.space import NO_ANSWER, TagSpace
+from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.labels.tag_promise import tag_promise
 from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
@@ -181,30 +181,26 @@ class TagAcceptance(Acceptance):
 
     unit = "tags"
 
-    @property
-    def _space(self) -> TagSpace:
-        return TagSpace(self._run.manifest.classes)
-
     def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
         """An accepted row's `labels` are the promised ones, and the new column `unsure_labels` has its others."""
-        probabilities = self._space.matrix(rows)
+        probabilities = self._run.space.matrix(rows)
         given = self._given(probabilities)
         is_checked = np.isin(rows["node_index"], self._checked)
         is_covered = self._is_among(rows, self._uncovered, invert=True)
         promised = (given >= self._threshold) & is_covered[:, None]
         unsure = (given > 0) & ~promised & promised.any(1, keepdims=True)
-        rows = tabulate(rows.schema, rows, labels=self._space.lists(probabilities, (given > 0) & ~unsure))
-        rows = rows.append_column("unsure_labels", self._space.lists(probabilities, unsure))
+        rows = tabulate(rows.schema, rows, labels=self._run.space.lists(probabilities, (given > 0) & ~unsure))
+        rows = rows.append_column("unsure_labels", self._run.space.lists(probabilities, unsure))
         return rows, is_checked | promised.any(1), 0
 
     def _given(self, probabilities: np.ndarray) -> np.ndarray:
         """Zeros for the tags that a node is not given."""
-        return np.asarray(probabilities * self._space.chosen(probabilities))
+        return np.asarray(probabilities * self._run.space.chosen(probabilities))
 
     def _covered(self) -> list[np.ndarray]:
         found = []
         for _, rows in self._run.store.parts().each(PREDICTIONS, ["node_index", "probabilities"]):
-            given = self._given(self._space.matrix(rows))
+            given = self._given(self._run.space.matrix(rows))
             found.append((np.asarray(rows["node_index"])[np.nonzero(given)[0]], given[given > 0]))
         nodes, confidence = map(np.concatenate, zip(*found, strict=True))
         self._total = len(nodes)
@@ -212,7 +208,7 @@ class TagAcceptance(Acceptance):
         return [nodes[is_covered], confidence[is_covered], nodes[np.isin(nodes, self._checked)]]
 
     def _count(self, audit: Audit) -> int:
-        return int(self._space.chosen(audit.probabilities).sum())
+        return int(self._run.space.chosen(audit.probabilities).sum())
 
     def _promised(self, judged: Audit, design: Design, wanted: float) -> Promise:
         self._goal = None

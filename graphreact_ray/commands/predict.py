@@ -19,12 +19,11 @@ from graphreact_ray.runs.class_history import LeftOpen
 from graphreact_ray.runs.evidence import Carrier, Evidence, earlier_graph
 from graphreact_ray.runs.migrations import migrate, open_store
 from graphreact_ray.runs.plan import select_nodes
-from graphreact_ray.runs.reclassing import ORIGIN
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
 from graphreact_ray.runs.scoring import write_metrics
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
 from graphreact_ray.runs.starting import new_run, record_inputs, version_to_resume
-from graphreact_ray.runs.store import MANIFEST, METRICS
+from graphreact_ray.runs.store import MANIFEST, METRICS, PREDICTED_FROM, RECLASSED_FROM
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
@@ -35,7 +34,6 @@ from graphreact_ray.students.memory import people_in
 from graphreact_ray.students.saved import student_digest
 
 _OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")
-_ORIGIN = "predicted_from"
 _UNCHANGED = {"is_reclassed": False, "first_review": 0, "left_open": LeftOpen()}  # These are of one run and graph.
 
 
@@ -112,13 +110,13 @@ def _identity(folder: Folder, earlier: Run, graph: Graph, config: Config, nodes:
     own["select.ids"] = config.select.ids and fingerprint(nodes.tolist())
     own["graph"] = graph.manifest.fingerprint
     learned = student_digest(earlier.store.student()) or earlier.metrics["llm_calls"]
-    own[_ORIGIN] = fingerprint(earlier.manifest.fingerprint, len(earlier.store.people().log), learned)
+    own[PREDICTED_FROM] = fingerprint(earlier.manifest.fingerprint, len(earlier.store.people().log), learned)
     if folder.exists(MANIFEST):
         began = open_store(folder).manifest.identity
-        if began.get(_ORIGIN) != own[_ORIGIN]:
+        if began.get(PREDICTED_FROM) != own[PREDICTED_FROM]:
             raise InputError(f"{folder} was not predicted from {earlier.folder} as it is now. Give --out a new folder.")
         check_same(folder, {key: began[key] for key in own}, own)
-    return {key: value for key, value in earlier.manifest.identity.items() if key != ORIGIN} | own
+    return {key: value for key, value in earlier.manifest.identity.items() if key != RECLASSED_FROM} | own
 
 
 def _with_remembered(carrier: Carrier, labels: pa.Table, memory: pa.Table, theirs: LabelSpace) -> pa.Table:

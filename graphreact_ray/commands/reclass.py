@@ -9,10 +9,10 @@ from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.runs.class_changes import read_changes
 from graphreact_ray.runs.migrations import open_store
-from graphreact_ray.runs.reclassing import ORIGIN, Reclassing
+from graphreact_ray.runs.reclassing import Reclassing
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import write_metrics
-from graphreact_ray.runs.store import CLASS_HISTORY, MANIFEST, METRICS
+from graphreact_ray.runs.store import CLASS_HISTORY, MANIFEST, METRICS, RECLASSED_FROM
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
@@ -40,7 +40,7 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
     _check_has_its_annotations(earlier)
     said = (len(old.people().rows), old.parts().next_round())
     origin = fingerprint(old.manifest.fingerprint, said, change.moves, change.new.classes, described)
-    if folder.exists(MANIFEST) and open_store(folder).manifest.identity.get(ORIGIN) != origin:
+    if folder.exists(MANIFEST) and open_store(folder).manifest.identity.get(RECLASSED_FROM) != origin:
         raise InputError(
             f"{folder} holds another run than these changes make of {earlier.folder}. Give --out a new folder."
         )

@@ -10,7 +10,7 @@ import pandas as pd
 from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import unit_rows
-from graphreact_ray.labels.space import LabelSpace, TagSpace, likeliest
+from graphreact_ray.labels.space import LabelSpace, likeliest
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.store import STUDENT
@@ -70,9 +70,7 @@ class SavedStudent:
 
     def _lists(self, probabilities: np.ndarray) -> list[list[str]]:
         space = self._fitted.manifest.space
-        if isinstance(space, TagSpace):
-            return list(space.lists(probabilities, space.chosen(probabilities)).to_pylist())
-        return [[self.classes[number]] for number in likeliest(probabilities)]
+        return list(space.lists(probabilities, space.chosen(probabilities)).to_pylist())
 
     def _texts_in(self, columns: Mapping[str, Any]) -> Sequence[Any]:
         has_embedder = bool(self._fitted.manifest.embedding["model"])

@@ -156,8 +156,7 @@ def _amazon(paths: Sequence[Path]) -> Iterator[Record]:
     wanted = Wanted(("id", "title", "text"), (), {"id": ["uid"], "title": ["title"], "text": ["content"]})
     for path in paths:
         for rows in Reader(config=SourceConfig(encoding="utf-8")).rows(Folder(path.parent), path.name, wanted):
-            columns = (column.cast(TEXT).fill_null("").to_pylist() for column in rows.table.columns)
-            for key, title, text in zip(*columns, strict=True):
+            for key, title, text in rows.texts():
                 yield key, html.unescape(title), html.unescape(text)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit, logit
 
-from graphreact_ray.labels.space import NO_CLASS, LabelSpace, TagSpace, likeliest
+from graphreact_ray.labels.space import NO_CLASS, LabelSpace, likeliest
 from graphreact_ray.labels.tag_scores import tag_scores
 
 UNANSWERED = -3  # in place of a class number, for a drawn node that the person passed over
@@ -103,7 +103,7 @@ class Audit:
         nodes, right, unanswered = len(sample), int(sample.is_right.sum()), len(sample.unanswered)
         least, most = (binomtest(hits, nodes).proportion_ci(method="exact") for hits in (right, right + unanswered))
         interval = [float(least.low), float(most.high)]
-        tags = tag_scores(space.chosen(sample.probabilities), sample.named) if isinstance(space, TagSpace) else {}
+        tags = tag_scores(space.chosen(sample.probabilities), sample.named) if space and space.multi_label else {}
         return {"nodes": nodes, "accuracy": right / nodes, "accuracy_ci": interval, "unanswered": unanswered} | tags
 
     def warnings(self) -> list[str]:

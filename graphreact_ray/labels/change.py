@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME, joined
 from graphreact_ray.labels.annotations import MODEL, OPENING, tabulate
-from graphreact_ray.labels.space import LabelSpace, TagSpace, as_lists
+from graphreact_ray.labels.space import LabelSpace, as_lists
 
 Names = tuple[str, ...]
 _LEAST = 1e-6  # of a probability, so that a row never becomes zeros, which would be no answer
@@ -115,7 +115,7 @@ def meant(space: LabelSpace, rows: pa.Table, guess: np.ndarray) -> np.ndarray:
     if not is_open.any():
         return said
     rows, guess, own = rows.filter(is_open), guess[is_open] + _LEAST, said[is_open]
-    one_of, unoffered = (TagSpace(space.classes).sparse(rows[name]).toarray() > 0 for name in OPENING)
+    one_of, unoffered = (space.sparse(rows[name]).toarray() > 0 for name in OPENING)
     inside = guess * one_of
     if space.multi_label:  # At least one of the parts is there.
         own = np.where(one_of, own * inside / np.maximum(inside.max(1, keepdims=True), _LEAST), own)

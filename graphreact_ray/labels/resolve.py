@@ -11,7 +11,7 @@ from graphreact_ray.labels.annotations import HAS_LABEL, IS_MODEL, PERSON, align
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.change import are_open, meant
 from graphreact_ray.labels.reliability import Reliability, with_answers
-from graphreact_ray.labels.space import LabelSpace, TagSpace
+from graphreact_ray.labels.space import LabelSpace
 
 BY_PERSON = "known_label"  # the stop reason of a prediction that is a person's
 SPREAD = "spread"  # the source of one that is the student's, and its stop reason if no teacher answered
@@ -59,7 +59,7 @@ def resolve(
     by_person &= ~is_open | _is_as_said(people, columns["label"]) | ~probabilities.any(1)
     is_answered = np.asarray(answers["label"].is_valid())
     stop_reasons: list[Any] = [BY_PERSON, "failed", np.asarray(answers["stop_reason"])]
-    if isinstance(space, TagSpace):
+    if space.multi_label:
         columns["label"] = space.names(space.decide(probabilities)[0])
         columns["labels"] = space.lists(probabilities, space.chosen(probabilities))
     return columns | {

@@ -83,6 +83,20 @@ class LabelSpace:
         """For each `code`, ones for the classes that it names."""
         return self.one_hot(codes)
 
+    def chosen(self, probabilities: np.ndarray) -> np.ndarray:
+        """Whether each row's label names each class."""
+        return self.one_hot(likeliest(probabilities)) > 0
+
+    def lists(self, probabilities: np.ndarray, is_listed: np.ndarray) -> pa.Array:
+        """For each row the names of some classes, from the likeliest on."""
+        rows, tags = np.nonzero(is_listed)
+        offsets = np.append(0, is_listed.sum(1).cumsum()).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, self.names(tags[np.lexsort((-probabilities[rows, tags], rows))]))
+
+    def sparse(self, lists: pa.ChunkedArray) -> Any:
+        """From lists of names to a SciPy matrix of ones."""
+        return sparse_rows(lists, LabelSpace.numbers(self, pc.list_flatten(lists)), len(self))
+
     def shares(self, probabilities: np.ndarray) -> np.ndarray:
         """Each row's one vote, shared among the classes that its label names."""
         return self.one_hot(likeliest(probabilities))
@@ -185,16 +199,6 @@ class TagSpace(LabelSpace):
         chosen = self.chosen(probabilities)
         chosen |= ~chosen.any(1, keepdims=True)
         return np.asarray(chosen / chosen.sum(1, keepdims=True), np.float32)
-
-    def lists(self, probabilities: np.ndarray, is_listed: np.ndarray) -> pa.Array:
-        """For each row the names of some tags, from the likeliest on."""
-        rows, tags = np.nonzero(is_listed)
-        offsets = np.append(0, is_listed.sum(1).cumsum()).astype(np.int32)
-        return pa.ListArray.from_arrays(offsets, self.names(tags[np.lexsort((-probabilities[rows, tags], rows))]))
-
-    def sparse(self, lists: pa.ChunkedArray) -> Any:
-        """From lists of names to a SciPy matrix of ones."""
-        return sparse_rows(lists, LabelSpace.numbers(self, pc.list_flatten(lists)), len(self))
 
     def said(self, probabilities: np.ndarray) -> pa.Array:
         chosen = self.chosen(probabilities)

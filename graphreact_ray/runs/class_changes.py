@@ -13,7 +13,7 @@ from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.class_names import MAX_CLASSES
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Wanted, quoted
+from graphreact_ray.tables.rows import Wanted, quoted
 from graphreact_ray.tables.spreadsheet import as_typed, meant_name
 
 _WANTED = Wanted(("old", "new"), ("description",))
@@ -66,8 +66,7 @@ def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Rea
 
 def _rows(source: Any, name: str, reader: Reader) -> Iterator[tuple[str, ...]]:
     for rows in reader.given(source, name, _WANTED):
-        columns = (column.cast(TEXT).fill_null("").to_pylist() for column in rows.table.columns)
-        for at, cells in enumerate(zip(*columns, strict=True)):
+        for at, cells in enumerate(rows.texts()):
             if any(cells):
                 before, after, description = (unicodedata.normalize("NFC", as_typed(cell)) for cell in cells)
                 yield rows.place(at), before, after, " ".join(description.split())

@@ -42,11 +42,9 @@ def read_class_list(config: Config) -> ClassList:
         return ClassList(check_classes(names_by_line(*Folder.of_file(table), reader), reader.problems))
     name = str(Folder(table)) if isinstance(table, str) else "policy.classes"
     rows: list[tuple[Any, ...]] = [
-        (batch.numbers[at], *cells)
+        (number, *cells)
         for batch in reader.given(table, name, _WANTED)
-        for at, cells in enumerate(
-            zip(*(each.cast(TEXT).fill_null("").to_pylist() for each in batch.table.columns), strict=True)
-        )
+        for number, cells in zip(batch.numbers, batch.texts(), strict=True)
         if any(cells)
     ]
     listed = pa.table({"name": pa.array([spreadsheet.as_typed(row[1]) for row in rows], TEXT)})

@@ -20,6 +20,8 @@ from graphreact_ray.runs.store import (
     CONFIG,
     DESCRIPTIONS,
     FORMAT,
+    PREDICTED_FROM,
+    RECLASSED_FROM,
     TRACES,
     Parts,
     Store,
@@ -28,7 +30,6 @@ from graphreact_ray.runs.store import (
 from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder, fingerprint
 
-ORIGIN = "reclassed_from"
 _OPEN = ["node_index", *OPENING]
 _MOST_OPEN = 10_000  # nodes of each kind
 _BEARS = 0.25  # the probability of the changed classes from which a node is open
@@ -74,8 +75,8 @@ class Reclassing:
         space, descriptions = self.change.new, self.descriptions
         other = None if space.other is None else space.classes[space.other]
         policy = config.policy.replace(other=other, classes={"label": list(space.classes)})
-        identity = {key: value for key, value in self.old.manifest.identity.items() if key != "predicted_from"}
-        identity |= {"policy.other": other, "policy.classes": fingerprint(space.classes), ORIGIN: origin}
+        identity = {key: value for key, value in self.old.manifest.identity.items() if key != PREDICTED_FROM}
+        identity |= {"policy.other": other, "policy.classes": fingerprint(space.classes), RECLASSED_FROM: origin}
         identity["evidence.descriptions"] = history.digest(descriptions)
         strategy = self.old.manifest.strategy
         if strategy == APPLY:  # Its answers cover only some nodes, and it now fits a student of its own.

@@ -12,7 +12,6 @@ from graphreact_ray.errors import logger
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.audit import Audit
 from graphreact_ray.labels.resolve import BY_PERSON
-from graphreact_ray.labels.space import TagSpace
 from graphreact_ray.labels.tag_scores import tag_scores
 from graphreact_ray.runs.ledger import bills
 from graphreact_ray.runs.store import CALIBRATION, COSTS, METRICS, PREDICTIONS, Store
@@ -62,7 +61,7 @@ def predicted_tags(store: Store, workers: Workers) -> Any:
     """A sparse matrix with a row for each prediction."""
     import scipy.sparse
 
-    parts, space = store.parts(), TagSpace(store.manifest.classes)
+    parts, space = store.parts(), store.manifest.space
     found = parts.mapped(
         PREDICTIONS, lambda number: space.sparse(parts.table(PREDICTIONS, number, ["labels"])[0]), workers
     )

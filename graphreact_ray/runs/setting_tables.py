@@ -50,9 +50,7 @@ def read_answers(config: Config, graph: Graph, space: LabelSpace) -> tuple[pa.Ta
 
     What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest.
     """
-    found = _by_node(
-        config, "evidence.answers", graph, space, list(space.number_of) if space.multi_label else space.classes
-    )
+    found = _by_node(config, "evidence.answers", graph, space, space.classes)
     confidence = np.array([stated for _, stated in found.values()], np.float32)[:, None]
     named = space.named(space.code(name) for name, _ in found.values())
     confidence = np.minimum(confidence, _SUREST_TAGS) if space.multi_label else confidence

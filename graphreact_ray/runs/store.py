@@ -59,6 +59,9 @@ DESCRIPTIONS = "descriptions.json"
 CLASS_HISTORY = "classes.json"
 TICKET = "ticket.json"
 _LEDGER = "ledger.json"
+# In the identity of a run that was made from another.
+PREDICTED_FROM = "predicted_from"
+RECLASSED_FROM = "reclassed_from"
 
 _DECISION = np.dtype([("node", "i4"), ("label", "i2"), ("by_person", "?"), ("failed", "?")])
 _DRAFT = "learning"

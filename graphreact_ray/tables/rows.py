@@ -67,6 +67,10 @@ class Rows:
     def place(self, row: int) -> str:
         return f"{self.file}, row {self.numbers[row]}"
 
+    def texts(self) -> list[tuple[str, ...]]:
+        """Each row's cells. One that is absent is empty."""
+        return list(zip(*(column.cast(TEXT).fill_null("").to_pylist() for column in self.table.columns), strict=True))
+
 
 class Problems:
     """What a reader has to tell. A bad row is an error, unless the user asked for such rows to be dropped."""

@@ -3,7 +3,6 @@
 import logging
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import graphreact_ray as gr
@@ -12,12 +11,7 @@ from graphreact_ray.labels.promise import Design
 from graphreact_ray.labels.recall import drawn, recall_promise
 from graphreact_ray.labels.tag_promise import tag_promise
 from tests import tagged
-from tests.reviewing import filled_review, read_rows
-
-
-def accepted(run, file, **options):
-    gr.export(run, file, **options)
-    return pd.read_parquet(file).set_index("node_id")["accepted"]
+from tests.reviewing import exported, filled_review, read_rows
 
 
 @pytest.mark.parametrize("hidden", [0, 21, 40])
@@ -56,24 +50,24 @@ def test_an_audit_of_a_class_promises_a_small_set_that_outlasts_more_learning(fr
     caplog.set_level(logging.INFO, "graphreact_ray")
     wanted = {"class_name": "GREEN", "recall": 0.8}
     members = [node for node, label in truth.items() if label == "green"]
-    assert accepted(fresh_run, tmp_path / "set.parquet", **wanted).mean() > 0.9 and "takes about" in caplog.text
+    assert exported(fresh_run, tmp_path, **wanted)["accepted"].mean() > 0.9 and "takes about" in caplog.text
     gr.learn(fresh_run, filled_review(fresh_run, tmp_path / "review.csv", truth))
     audit = filled_review(fresh_run, tmp_path / "audit.csv", truth, audit=True, class_name="green", count=120)
     assert not any(row["suggested"] for row in read_rows(audit))
     gr.learn(fresh_run, audit)
     assert fresh_run.metrics["audit"] is None  # It is no uniform sample.
-    first = accepted(fresh_run, tmp_path / "set.parquet", **wanted)
+    first = exported(fresh_run, tmp_path, **wanted)["accepted"]
     assert first[members].mean() >= 0.8 and first.sum() < 2 * len(members) and "they hold at least 80%" in caplog.text
     gr.learn(fresh_run, filled_review(fresh_run, tmp_path / "again.csv", truth))
     renamed = gr.reclass(fresh_run, {"green": "lime"}, tmp_path / "renamed")
-    second = accepted(renamed, tmp_path / "set.parquet", class_name="lime", recall=0.8)
+    second = exported(renamed, tmp_path, class_name="lime", recall=0.8)["accepted"]
     assert second[members].sum() >= first[members].sum() and second.sum() < 2 * len(members)
 
 
 def test_the_recall_of_a_tag_is_promised(tmp_path):
     run = gr.run(tagged.prepare(tmp_path / "graph"), tmp_path / "run", "policy.budget=0")
     gr.learn(run, tagged.fill_in(run, tmp_path / "audit.csv", audit=True, class_name="=grey", recall=0.8))
-    inside = accepted(run, tmp_path / "set.parquet", class_name="=grey", recall=0.8)
+    inside = exported(run, tmp_path, class_name="=grey", recall=0.8)["accepted"]
     assert inside[["=grey" in tags for tags in tagged.TRUTH]].mean() >= 0.8 and inside.mean() < 0.6
 
 

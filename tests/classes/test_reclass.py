@@ -3,6 +3,7 @@
 import json
 import shutil
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphreact_ray.cli import main
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from tests.growing import NODES, TRUTH, by_id, prepare
-from tests.reviewing import exported, read_rows, write_rows
+from tests.reviewing import exported, filled_review, read_rows
 from tests.scripted import ScriptedEngine, read_log
 from tests.support import CLASSES
 
@@ -24,10 +25,8 @@ ADDITION = {"old": [""], "new": ["grey"]}
 
 
 def reviewed(run, file, truth, **options):
-    gr.review(run, file, **options)
-    rows = read_rows(file)
-    gr.learn(run, write_rows(file, [row | {"label": truth[row["id"]]} for row in rows]))
-    return [row["id"] for row in rows]
+    gr.learn(run, filled_review(run, file, truth, itemgetter("id"), **options))
+    return [row["id"] for row in read_rows(file)]
 
 
 @pytest.fixture(scope="module")

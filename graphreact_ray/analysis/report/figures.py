@@ -10,7 +10,7 @@ from graphreact_ray.analysis.explain import Mention, NodeExplanation
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.space import NO_CLASS, TagSpace
+from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.labels.tag_scores import tag_scores
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.runs.scoring import score, scored_tags
@@ -57,7 +57,7 @@ def by_tag(scored_run: ScoredRun) -> dict[str, Any]:
     confidence = np.zeros(len(space))
     for _, rows in scored_run.run.store.parts().each(PREDICTIONS, ["probabilities"]):
         probabilities = space.matrix(rows)
-        confidence += (probabilities * TagSpace(space.classes).chosen(probabilities)).sum(0)
+        confidence += (probabilities * space.chosen(probabilities)).sum(0)
     classes = [
         {"number": c, "name": space.classes[c], "given": given[c], "share": given[c] / tags.shape[0], "true": true[c]}
         | {"confidence": confidence[c] / given[c] if given[c] else None}

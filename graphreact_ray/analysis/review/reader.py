@@ -162,8 +162,7 @@ def _open(source: Any, reader: Reader) -> tuple[str, Iterable[Rows], int]:
 
 def _rows(batches: Iterable[Rows]) -> Iterator[_Row]:
     for batch in batches:
-        columns = [column.cast(TEXT).fill_null("").to_pylist() for column in batch.table.columns]
-        for at, (node_id, label, ref, *rest) in enumerate(zip(*columns, strict=True)):
+        for at, (node_id, label, ref, *rest) in enumerate(batch.texts()):
             yield _Row(batch.place(at), node_id, label, parse_ref(ref), *rest)
 
 
