@@ -29,6 +29,7 @@ CHECKED = "checked"  # An earlier run asked a person.
 SKIPPED = "skipped"
 CANNOT_JUDGE = "cannot_judge"
 WITHDRAWN = "withdrawn"
+DISPUTED = "disputed"  # the status of a shipped label that another person contradicts; it is never stored
 
 IS_MODEL = pc.field("kind") == MODEL
 HAS_LABEL = pc.field("label").is_valid()

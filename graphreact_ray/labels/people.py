@@ -13,6 +13,7 @@ from graphreact_ray.labels.annotations import (
     AUDIT,
     CANNOT_JUDGE,
     CHECKED,
+    DISPUTED,
     OPENING,
     PERSON,
     REVIEW,
@@ -22,6 +23,7 @@ from graphreact_ray.labels.annotations import (
     tabulate,
 )
 from graphreact_ray.labels.audit import UNANSWERED, WAITING, Draw
+from graphreact_ray.labels.conflicts import conflict_winners
 from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS, LabelSpace, as_lists
 from graphreact_ray.labels.votes import Label, labels_in, leader, votes_in
 
@@ -118,12 +120,16 @@ class People:
     def number(self, row: Label) -> int:
         return self.space.code(str(row.label))
 
-    def shipped(self, verdicts: Mapping[int, Verdict] | None = None) -> pa.Table:
+    def shipped(
+        self, verdicts: Mapping[int, Verdict] | None = None, expected: Mapping[int, np.ndarray] | None = None
+    ) -> pa.Table:
         """A row for each labelled node, with `probabilities` where the label is not certain.
 
-        `verdicts` say what the evidence makes of labels that no audit has checked. Without one, the votes decide.
+        `verdicts` say what the evidence makes of labels that no audit has checked. Without one, the votes decide,
+        and a tie goes by the run's own probabilities for the node, which are in `expected`.
         """
-        doubted = {node: self._by_vote(votes) for node, votes in self.conflicts.items()}
+        winners = conflict_winners(self.space, self.votes, expected or {})
+        doubted = {node: self._by_vote(votes, winners.get(node)) for node, votes in self.conflicts.items()}
         for node, verdict in (verdicts or {}).items():
             if self.votes.get(node) == self.unaudited[node]:
                 doubted[node] = verdict
@@ -134,7 +140,8 @@ class People:
         places = {node: place for place, node in enumerate(doubted)}
         probabilities = as_lists(doubtful(self.space, doubted.values()))
         probabilities = probabilities.take(pa.array(map(places.get, self.votes), pa.int64()))
-        rows = tabulate(self.rows.schema, _taken(self.rows, chosen), probabilities=probabilities)
+        status = [DISPUTED if node in self.conflicts else None for node in self.votes]
+        rows = tabulate(self.rows.schema, _taken(self.rows, chosen), probabilities=probabilities, status=status)
         return pa.concat_tables([self.open.filter(~among(list(self.votes))), rows])
 
     def learned(self, *purposes: str) -> dict[int, int]:
@@ -232,8 +239,8 @@ class People:
     def _differ(self, votes: list[Label]) -> bool:
         return len(votes) > 1 and len(set(map(self.number, votes))) > 1
 
-    def _by_vote(self, votes: list[Label]) -> Verdict:
-        label, numbers = self.number(leader(votes)), list(map(self.number, votes))
+    def _by_vote(self, votes: list[Label], winner: Label | None) -> Verdict:
+        label, numbers = self.number(winner or leader(votes)), list(map(self.number, votes))
         rival = max((number for number in numbers if number != label), key=numbers.count)
         return Verdict(label, min(numbers.count(label) / len(numbers), MOST_IN_CONFLICT), rival)
 

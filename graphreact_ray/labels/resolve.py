@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.labels.annotations import HAS_LABEL, IS_MODEL, PERSON, aligned, answer_columns
+from graphreact_ray.labels.annotations import DISPUTED, HAS_LABEL, IS_MODEL, PERSON, aligned, answer_columns
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.change import are_open, meant
 from graphreact_ray.labels.reliability import Reliability, with_answers
@@ -50,7 +50,9 @@ def resolve(
         probabilities = with_answers(space, nodes, probabilities, said, teachers)
     if (is_doubted := is_doubted | is_open).any():
         probabilities = np.where(is_doubted[:, None], meant(space, people, probabilities), probabilities)
-    probabilities = recalibration(probabilities) if recalibration else probabilities.copy()
+    # An audit counts a conflict as an error, so what it found must not make one more certain.
+    is_disputed = np.asarray(pc.equal(people["status"], DISPUTED).fill_null(False), bool)
+    probabilities = np.where(is_disputed[:, None], probabilities, (recalibration or Recalibration())(probabilities))
     is_certain = by_person & ~is_doubted
     probabilities[is_certain] = space.named(map(space.code, people["label"].filter(is_certain).to_pylist()))
     failed = ~(by_person | probabilities.any(1))

@@ -40,8 +40,8 @@ class Label:
 
     @property
     def is_named(self) -> bool:
-        """Whether `by` is more than the name of its file."""
-        return not (self.file and self.file.endswith(self.by))
+        """Whether `by` is more than the name of its file, with or without the folders that lead to it."""
+        return not (self.file and f"/{self.file}".casefold().endswith(f"/{self.by}".casefold()))
 
     @property
     def is_answer(self) -> bool:

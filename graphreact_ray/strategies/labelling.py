@@ -76,8 +76,10 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
     labeller = _Labeller(GraphReader(learner.compute.graph), learner.space, parts, fitted, features)
     recalibration = fitted.manifest.recalibration if fitted else Recalibration()
     verdicts = learner.verdicts if fitted else {}
+    judge = replace(labeller, features=features and learner.features)
+    disputed = np.intersect1d(np.array(list(people.conflicts), int), learner.nodes)
+    expected = _own_probabilities(judge, learner, disputed) if len(disputed) else ()
     if people.audit:
-        judge = replace(labeller, features=features and learner.features)
         recalibration, audit = _judge(judge, learner, people.audit, verdicts)
         out.write_audit(audit)
     labeller = replace(labeller, recalibration=recalibration)
@@ -92,7 +94,7 @@ def label_all(learner: Learner, learned: tuple[Fitted, pa.Table] | None, out: St
     members = parts.split(learner.nodes, learner.nodes)
     by_task = parts.in_groups(list(members), learner.compute.workers)
     groups = ({number: members[number] for number in numbers} for numbers in by_task)
-    shipped = people.shipped(verdicts)
+    shipped = people.shipped(verdicts, dict(zip(disputed.tolist(), expected, strict=True)))
     calls = ((labeller, group, shipped.filter(among(np.concatenate([*group.values()])))) for group in groups)
     with Progress("Predicting", len(learner.nodes)) as progress:
         for count in learner.compute.workers.map(_Labeller.commit, calls):
@@ -111,6 +113,13 @@ def by_doubt(learner: Learner, fitted: Fitted, nodes: np.ndarray, answers: pa.Ta
     return nodes[np.argsort(found[order][np.searchsorted(scored[order], nodes)], kind="stable")]
 
 
+def _own_probabilities(labeller: _Labeller, learner: Learner, nodes: np.ndarray) -> np.ndarray:
+    """What the run would say of the nodes if no person had settled them."""
+    said = labeller.parts.all_of(ANNOTATIONS, nodes, learner.nodes)
+    rows = labeller.predict(nodes, pa.concat_tables([said, learner.people.open]))
+    return as_matrix(rows["probabilities"], len(labeller.space))
+
+
 def _judge(
     labeller: _Labeller, learner: Learner, draw: Draw, verdicts: dict[int, Verdict]
 ) -> tuple[Recalibration, Audit]:
@@ -118,9 +127,7 @@ def _judge(
     space = labeller.space
     answers = learner.people.answers(draw)
     nodes = np.array(list(answers), int)
-    said = labeller.parts.all_of(ANNOTATIONS, nodes, learner.nodes)
-    rows = labeller.predict(nodes, pa.concat_tables([said, learner.people.open]))
-    own = Audit.of(space, answers, as_matrix(rows["probabilities"], len(space)))
+    own = Audit.of(space, answers, _own_probabilities(labeller, learner, nodes))
     is_given = np.isin(nodes, list(draw.given))
     judged = (own.predicted != NO_ANSWER) & ~is_given & ~own.is_waiting
     judged &= not space.multi_label  # Other probabilities would choose other tags, and so the audit would teach.
