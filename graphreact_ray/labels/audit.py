@@ -103,8 +103,16 @@ class Audit:
         nodes, right, unanswered = len(sample), int(sample.is_right.sum()), len(sample.unanswered)
         least, most = (binomtest(hits, nodes).proportion_ci(method="exact") for hits in (right, right + unanswered))
         interval = [float(least.low), float(most.high)]
-        tags = tag_scores(space.chosen(sample.probabilities), sample.named) if space and space.multi_label else {}
+        tags = sample._tag_scores(space) if space and space.multi_label else {}
         return {"nodes": nodes, "accuracy": right / nodes, "accuracy_ci": interval, "unanswered": unanswered} | tags
+
+    def _tag_scores(self, space: LabelSpace) -> dict[str, Any]:
+        chosen = space.chosen(self.probabilities)
+        scores = tag_scores(chosen, self.named)
+        if scores["micro_f1_ci"]:
+            if_right = tag_scores(chosen, np.where((self.truth == UNANSWERED)[:, None], chosen, self.named))
+            scores["micro_f1_ci"][1] = if_right["micro_f1_ci"][1]
+        return scores
 
     def warnings(self) -> list[str]:
         if not len(self.unanswered):
