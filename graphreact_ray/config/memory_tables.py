@@ -15,7 +15,10 @@ def joined(tags: Iterable[object]) -> str:
 
 
 def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
-    """A table's columns, less those that hold vectors. A mapping or a Series has the two that are named here."""
+    """A table's columns, less those that hold vectors.
+
+    A mapping or a Series has the two that are named here, and a sequence of single values has the first.
+    """
     import pandas as pd
 
     if hasattr(table, "to_pydict"):  # Arrow's own conversion would round large integers beside a null.
@@ -24,6 +27,9 @@ def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
     if is_pairs or isinstance(table, pd.Series):
         pairs = list(table.items())
         table = {key_column: [key for key, _ in pairs], value_column: [value for _, value in pairs]}
+    elif pd.api.types.is_list_like(table) and not (isinstance(table, Mapping) or hasattr(table, "columns")):
+        table = table.to_pylist() if hasattr(table, "to_pylist") else list(table)
+        table = table if any(map(pd.api.types.is_list_like, table)) else {key_column: table}
     frame = pd.DataFrame(table, dtype=object)
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
@@ -37,10 +43,9 @@ def as_columns(table: Any, key_column: str, value_column: str) -> Columns:
 
 
 def as_one_column(values: Any, key_column: str, value_column: str) -> Columns:
-    """As `as_columns`, but a sequence is the `key_column` alone."""
-    is_table = isinstance(values, Mapping) or hasattr(values, "columns")
-    values = values.to_pylist() if hasattr(values, "to_pylist") and not is_table else values
-    return as_columns(values if is_table else {key_column: list(values)}, key_column, value_column)
+    """As `as_columns`, but a Series is the `key_column` alone."""
+    is_table = isinstance(values, Mapping) or hasattr(values, "columns") or hasattr(values, "to_pylist")
+    return as_columns(values if is_table else list(values), key_column, value_column)
 
 
 def _text(cell: Any) -> str:

@@ -83,6 +83,7 @@ def _plan(nodes: Nodes, earlier: list[Manifest], work: Work) -> Manifest:
         nodes=len(nodes),
         edges=0,
         classes=nodes.classes,
+        descriptions=nodes.descriptions,
         multi_label=nodes.multi_label,
         labelled=0,
         splits={},
@@ -102,15 +103,18 @@ def _plan(nodes: Nodes, earlier: list[Manifest], work: Work) -> Manifest:
 
 
 def _name(manifest: Manifest, digests: dict[str, str], edge_digest: int, work: Work) -> None:
-    """Labels and shard counts change no prediction, so they stay out of the fingerprint that runs compare."""
+    """Labels and shard counts change no prediction, so they stay out of the fingerprint that runs compare.
+
+    So do the descriptions of the classes, which a run compares by themselves.
+    """
     content = [digests[name] for name in ("id", "text_key", "split", "vector")]
     embedding = {name: value for name, value in manifest.embedding.items() if name != "revision"}
     index = (manifest.index_kind, manifest.index_lists)
     manifest.fingerprint = fingerprint(content, edge_digest, manifest.classes, embedding, index)
     asked = (work.config.graph.shards, work.config.index.shards)
-    manifest.data = (
-        f"data-{fingerprint(manifest.fingerprint, asked, digests['tag' if manifest.multi_label else 'label'])}"
-    )
+    labels = digests["tag" if manifest.multi_label else "label"]
+    described = [manifest.descriptions] if manifest.descriptions else []
+    manifest.data = f"data-{fingerprint(manifest.fingerprint, asked, labels, *described)}"
 
 
 def _name_index(manifest: Manifest, last: Manifest | None, work: Work) -> None:

@@ -9,12 +9,27 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR
 from graphreact_ray.errors import InputError, nearest
-from graphreact_ray.tables.class_names import MAX_CLASSES
+from graphreact_ray.tables.class_table import MAX_CLASSES
 from graphreact_ray.tables.files import MAX_TEXT_BYTES
-from graphreact_ray.tables.rows import NEO4J_LABEL, TEXT, Problems, Rows, class_positions, quoted, tags_in
+from graphreact_ray.tables.rows import (
+    NEO4J_LABEL,
+    TEXT,
+    Problems,
+    Rows,
+    class_positions,
+    distinct_labels,
+    quoted,
+    tags_in,
+)
 
 _LABELS = pa.list_(TEXT)
+_SEPARATORS = {"bar": TAG_SEPARATOR, "comma": ",", "semicolon": ";"}  # by their names in `source.tag_separator`
+_NEO4J_TYPES = r"^(:\pL[^:|]+)*$"  # such as `:Product:Book`, but not `:)`, `:D` or `:smile:`
 _OWN_ID = "Give each node an id of its own."
+_ABOUT_TAGS = (
+    f" Several are joined by {TAG_SEPARATOR}, unless source.tag_separator is comma or semicolon, and source.labels=- "
+    "leaves the column out."
+)
 
 
 def as_text(rows: Rows, names: Sequence[str]) -> pa.Table:
@@ -24,11 +39,11 @@ def as_text(rows: Rows, names: Sequence[str]) -> pa.Table:
 
 
 def check_nodes(
-    rows: Rows, classes: list[str] | None, is_repeat: np.ndarray, problems: Problems
+    rows: Rows, classes: list[str] | None, tag_separator: str | None, is_repeat: np.ndarray, problems: Problems
 ) -> tuple[pa.Table, np.ndarray]:
     """The rows as text, with each one's `labels` as a list and the `bytes` of its title and text; and the bad ones."""
     table = as_text(rows, ("id", "title", "text", "split"))
-    labels = _labels(rows, classes, problems)
+    labels = _labels(rows, classes, tag_separator, problems)
     size = np.asarray(pc.add(pc.binary_length(table["title"]), pc.binary_length(table["text"])))
     bad = _bad_content(rows, labels, size, classes, problems)
     is_empty = np.asarray(pc.equal(table["id"], ""), bool) & ~bad
@@ -40,34 +55,51 @@ def check_nodes(
 
 
 def has_tags(rows: Rows) -> bool:
+    return "labels" in rows.header and "label" not in rows.header and not _holds_neo4j_types(rows)
+
+
+def _holds_neo4j_types(rows: Rows) -> bool:
     """Neo4j calls a node's types its labels, and writes a colon before each."""
-    if "labels" not in rows.header or "label" in rows.header:
-        return False
-    return not pc.any(pc.starts_with(as_text(rows, ["labels"])["labels"], ":")).as_py()
+    cells = as_text(rows, ["labels"])["labels"].unique()
+    return any(cells.to_pylist()) and bool(pc.all(pc.match_substring_regex(cells, _NEO4J_TYPES)).as_py())
 
 
-def _labels(rows: Rows, classes: list[str] | None, problems: Problems) -> pa.Array:
+def _labels(rows: Rows, classes: list[str] | None, tag_separator: str | None, problems: Problems) -> pa.Array:
     """Null for a node that is unlabelled."""
     column = "labels" if has_tags(rows) else "label"
+    if column == "label" and "label" not in rows.header and "labels" in rows.header:
+        problems.warn(f"{rows.file}: every cell of `labels` looks like Neo4j's types, so they are not read as tags.")
     cells = pc.utf8_normalize(as_text(rows, [column])[column].combine_chunks(), "NFC").dictionary_encode()
     texts = cells.dictionary.to_pylist()
-    named = [[tag for tag in tags_in(text) if tag != NO_CLASS_NAME] if column == "labels" else [text] for text in texts]
-    lists = pa.array([names if text else None for text, names in zip(texts, named, strict=True)], _LABELS)
-    spelled = _as_listed(lists.flatten(), rows, classes, problems)
-    if spelled is None:
-        return pa.nulls(len(cells), _LABELS)
-    return pa.ListArray.from_arrays(lists.offsets, spelled, mask=lists.is_null()).take(cells.indices)
-
-
-def _as_listed(labels: pa.Array, rows: Rows, classes: list[str] | None, problems: Problems) -> pa.Array | None:
-    """The labels as the class list spells them, unless they are Neo4j's types."""
-    if classes is None:
-        return labels
-    found = class_positions(labels, classes)
-    if rows.header.get("label") == NEO4J_LABEL and (found < 0).all():
+    named = [[text] for text in texts]
+    if column == "labels":
+        if not (classes or tag_separator):  # A class list shows by itself whether a cell is one tag.
+            _check_separator(rows, cells)
+        separator = _SEPARATORS[tag_separator or "bar"]
+        named = [[tag for tag in tags_in(text, separator) if tag != NO_CLASS_NAME] for text in texts]
+    labels = list(dict.fromkeys(name for names in named for name in names if name))
+    listed = classes or distinct_labels(labels)
+    places = class_positions(pa.array(labels, TEXT), listed)
+    if classes and rows.header.get("label") == NEO4J_LABEL and (places < 0).all():
         problems.warn(f"{rows.file}: {NEO4J_LABEL} names no listed class, so it is not read as the label.")
-        return None
-    return pc.coalesce(pa.array(classes, TEXT).take(pa.array(found, mask=found < 0)), labels)
+        return pa.nulls(len(cells), _LABELS)
+    spelling = {label: listed[place] if place >= 0 else label for label, place in zip(labels, places, strict=True)}
+    lists = [
+        list(dict.fromkeys(map(spelling.get, names))) if text else None
+        for text, names in zip(texts, named, strict=True)
+    ]
+    return pa.array(lists, _LABELS).take(cells.indices)
+
+
+def _check_separator(rows: Rows, cells: pa.DictionaryArray) -> None:
+    for place, text in enumerate(cells.dictionary.to_pylist()):
+        for name, mark in _SEPARATORS.items():
+            if tags_in(text, mark) != tags_in(text):
+                raise InputError(
+                    f"{rows.place(cells.indices.index(place).as_py())}: {quoted(text)} may be one tag or several. If a "
+                    f"{name} separates tags, set source.tag_separator={name}. If it is part of a name, set "
+                    "source.tag_separator=bar."
+                )
 
 
 def _bad_content(
@@ -81,7 +113,7 @@ def _bad_content(
         return (
             f"the label {quoted(label)} is not in the class list, whose nearest is "
             f"{quoted(nearest(label[:200], classes or ()))}. Correct it, empty it, or add it to the list."
-            + f" Several are joined by {TAG_SEPARATOR}, and source.labels=- leaves the column out."
+            + _ABOUT_TAGS
             * has_tags(rows)
         )
 

@@ -21,8 +21,8 @@ from graphreact_ray.graph.keys import DIGEST, KEY, id_keys, text_keys
 from graphreact_ray.graph.lookup import Lookup, write_keys
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.class_names import MAX_CLASSES, check_classes
-from graphreact_ray.tables.rows import Problems, Rows, forgiving
+from graphreact_ray.tables.class_table import MAX_CLASSES, ClassTable, check_classes
+from graphreact_ray.tables.rows import Problems, Rows, distinct_labels, forgiving
 
 PIECE_ROWS = 65_536
 _SAMPLE = 400
@@ -43,6 +43,7 @@ class Nodes:
     id_type: pa.DataType
     are_numbered: bool  # whether each node's id is its number
     classes: list[str]
+    descriptions: dict[str, str]
     multi_label: bool
     text_bytes: int
     sample: list[str]  # the starts of some texts
@@ -102,6 +103,8 @@ def keys_in(facts: pa.Table, name: str) -> np.ndarray:
 def number_nodes(source: Source, work: Work) -> Nodes:
     corpus = work.config.source.corpus
     listed = None if source.classes is None or corpus else check_classes(source.classes, work.problems)
+    classes = listed.names if listed else None
+    separator = "bar" if corpus else work.config.source.tag_separator  # A corpus has no labels to ask about.
     pieces = cut(source.nodes, PIECE_ROWS, "Reading nodes", work)
     firsts = np.cumsum([0, *(piece.rows for piece in pieces)]).tolist()
     work.expect(firsts[-1])
@@ -115,7 +118,7 @@ def number_nodes(source: Source, work: Work) -> Nodes:
         calls = []
         for number, nodes in repeats.items():
             vectors = SuppliedVectors(file, firsts[number], width)
-            scanner = _Scanner(pieces[number], vectors, listed, work.problems.blank(), work.folder)
+            scanner = _Scanner(pieces[number], vectors, classes, separator, work.problems.blank(), work.folder)
             earlier = scans[number]["name"] if nodes else None
             calls.append((scanner, f"{stage}-{number}".replace(" ", "-"), earlier, nodes, firsts[-1]))
         scans.update(zip(repeats, work.each(stage, _Scanner.scan, calls), strict=True))
@@ -151,7 +154,7 @@ def _gathered(
     scans: list[dict[str, Any]],
     file: VectorFile | None,
     width: int,
-    listed: list[str] | None,
+    listed: ClassTable | None,
     work: Work,
 ) -> Nodes:
     for each in scans:
@@ -163,8 +166,8 @@ def _gathered(
         raise InputError(f"{name} has no nodes that can be used. Give at least one.")
     if not text_bytes:
         raise InputError(f"{name} has no text for any node. Call that column text, or name it with source.text=COLUMN.")
-    labels = {label for each in scans for label in each["labels"]}
-    classes = [] if work.config.source.corpus else listed or classes_of(labels)
+    labels = distinct_labels([label for each in scans for label in each["labels"]])
+    classes = [] if work.config.source.corpus else listed.names if listed else classes_of(labels)
     warn_of_twins(classes, work.problems)
     if not (classes or work.config.source.corpus):
         work.problems.warn("There is no class list. `graphreact classes` proposes one, for a run's policy.classes.")
@@ -172,7 +175,7 @@ def _gathered(
     id_type = pa.int64() if all(each["integers"] for each in scans) else pa.string()
     are_numbered = [each["counts_from"] for each in scans] == starts[:-1]
     names, sample = [each["name"] for each in scans], [text for each in scans for text in each["sample"]]
-    facts = (id_type, are_numbered, classes, multi_label, text_bytes, sample)
+    facts = (id_type, are_numbered, classes, listed.descriptions if listed else {}, multi_label, text_bytes, sample)
     return Nodes(work.folder, ids, pieces, names, starts, file, width, *facts)
 
 
@@ -181,6 +184,7 @@ class _Scanner:
     piece: Piece
     vectors: SuppliedVectors
     classes: list[str] | None
+    tag_separator: str | None
     problems: Problems
     folder: Folder
 
@@ -199,7 +203,7 @@ class _Scanner:
             count = len(rows.table)
             integers = integers and pa.types.is_signed_integer(rows.table["id"].type)
             is_tagged = is_tagged or has_tags(rows)
-            table, bad = check_nodes(rows, self.classes, is_repeat[at : at + count], self.problems)
+            table, bad = check_nodes(rows, self.classes, self.tag_separator, is_repeat[at : at + count], self.problems)
             vectors, is_unusable = self.vectors.read(rows, self.problems)
             tables.append(_facts(table, vectors, at).filter(~(bad | is_unusable)))
             some = table.take(rng.permutation(count)[: -(-_SAMPLE * count // total)]).to_pylist()
@@ -208,7 +212,8 @@ class _Scanner:
         facts = pa.concat_tables(tables)
         (self.folder / "facts").write_arrow(name, facts, "zstd")
         write_keys(self.folder / "id-runs", name, keys_in(facts, "id_key"))
-        labels = [] if self.classes else pc.list_flatten(facts["labels"]).unique()[: MAX_CLASSES + 1].to_pylist()
+        labels = [] if self.classes else distinct_labels(pc.list_flatten(facts["labels"]).unique().to_pylist())
+        del labels[MAX_CLASSES + 1 :]
         found = {"name": name, "nodes": len(facts), "bytes": int(np.sum(facts["bytes"].to_numpy())), "labels": labels}
         found |= {"integers": integers, "width": self.vectors.width, "sample": sample, "has_tags": is_tagged}
         ids = np.asarray(facts["id"].cast(pa.int64())) if integers and len(facts) else np.array([NO_NODE])

@@ -20,7 +20,7 @@ from graphreact_ray.datasets.download import download, unpack
 from graphreact_ray.datasets.source import Files, Source
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.class_names import class_rows
+from graphreact_ray.tables.class_table import class_rows
 from graphreact_ray.tables.files import MAX_TEXT_BYTES, open_bytes, open_text
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import BATCH_ROWS, TEXT, Problems, Rows, Wanted

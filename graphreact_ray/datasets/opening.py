@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.config.loading import load_config
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets import published
 from graphreact_ray.datasets.download import unpack
@@ -17,7 +18,6 @@ from graphreact_ray.datasets.pyg import load_fields, read_data
 from graphreact_ray.datasets.source import Blocks, Source, Table, edge_columns, node_columns
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.class_names import class_rows
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.records import column_of, rows_in_memory
 from graphreact_ray.tables.rows import NodeIds, Wanted
@@ -38,27 +38,27 @@ def benchmark_name(source: Any, config: SourceConfig) -> str | None:
     return None if is_source else published.published_name(str(source))
 
 
-def open_source(
-    source: Any, config: SourceConfig, reader: Reader, scratch: Path, classes: Sequence[str] | None
-) -> Source:
+def open_source(source: Any, config: SourceConfig, reader: Reader, scratch: Path, classes: Any) -> Source:
+    """`classes`, if given, takes the place of `source.classes`."""
+    if classes is not None:
+        config = config.replace(classes=load_config({"source.classes": classes}).source.classes)
     name = benchmark_name(source, config)
+    if not name and isinstance(source, str | os.PathLike | Folder):
+        return _open_location(Folder(source), config, reader, scratch)
+    listed = read_classes(Folder(config.folder) if config.folder else None, config, reader) if config.classes else None
     if name:
         own_folder = str(source) if (Path(source) / "mapping").is_dir() else None
         opened = published.read_published(name, config.replace(folder=own_folder or config.folder), reader)
-    elif isinstance(source, str | os.PathLike | Folder):
-        opened = _open_location(Folder(source), config, reader, scratch, classes)
     elif hasattr(source, "edge_index") and hasattr(source, "to_dict"):
-        opened = read_data(source.to_dict(), "the Data", classes)
+        opened = read_data(source.to_dict(), "the Data", listed)
     elif hasattr(source, "adjacency"):
         opened = read_networkx(source, config)
     else:
         opened = read_tables(source, config)
-    return opened if classes is None else replace(opened, classes=class_rows(classes, "the classes"))
+    return replace(opened, classes=listed or opened.classes)
 
 
-def _open_location(
-    place: Folder, config: SourceConfig, reader: Reader, scratch: Path, classes: Sequence[str] | None
-) -> Source:
+def _open_location(place: Folder, config: SourceConfig, reader: Reader, scratch: Path) -> Source:
     if place.is_folder():
         return read_folder(place, config, reader)
     if not place.exists():
@@ -69,8 +69,7 @@ def _open_location(
     folder, name = Folder.of_file(place)
     if name.endswith((".pt", ".pth")):
         listed = read_classes(folder, config, reader) if config.classes else None
-        names = classes or (listed.table["name"].to_pylist() if listed else None)
-        return read_data(load_fields(folder.fetch(name), str(place)), str(place), names)
+        return read_data(load_fields(folder.fetch(name), str(place)), str(place), listed)
     if name.endswith((".zip", ".tar.gz", ".tgz", ".tar")) and not name.endswith(_ZIPPED_TABLES):
         return read_folder(Folder(unpack(folder.fetch(name), scratch / "unpacked")), config, reader)
     return read_folder(folder, config.replace(nodes=name), reader, is_source=False)

@@ -12,7 +12,7 @@ from graphreact_ray.datasets.source import Files, Source, Table, edge_columns, n
 from graphreact_ray.datasets.supplied import EMBEDDINGS
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.class_names import names_by_line
+from graphreact_ray.tables.class_table import read_class_rows
 from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, PARQUET_NAME, Reader
 from graphreact_ray.tables.rows import NodeIds, Problems, Rows, Wanted
 
@@ -31,7 +31,8 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source:
             "or name it with source.nodes=FILE."
         )
     edges = [] if config.edges == _NO_EDGES else _find(folder, "edges", config.edges)
-    read = {name.split("/")[0].lower() for name in (*nodes, *edges, config.classes or "classes.txt")}
+    classes = config.classes if isinstance(config.classes, str) else "classes.txt"
+    read = {name.split("/")[0].lower() for name in (*nodes, *edges, classes)}
     unread = [name for name in folder.names() if name.lower() not in read]
 
     def edge_tables(ids: NodeIds) -> list[Table]:
@@ -82,15 +83,16 @@ def _only_graphml(folder: Folder) -> list[str]:
     return names if len(names) == 1 else []
 
 
-def read_classes(folder: Folder, config: SourceConfig, reader: Reader) -> Rows | None:
-    name = config.classes or next((name for name in folder.names() if name.lower() == "classes.txt"), None)
-    if name is None or config.corpus:
+def read_classes(folder: Folder | None, config: SourceConfig, reader: Reader) -> Rows | None:
+    """Those of `source.classes`, which is looked for in the source's folder first, or else of its `classes.txt`."""
+    given = config.classes
+    if folder and not given:
+        given = next((name for name in folder.names() if name.lower() == "classes.txt"), None)
+    if not given or config.corpus:
         return None
-    if not folder.exists(name):
-        folder, name = Folder.of_file(name)
-    if not folder.exists(name):
-        raise InputError(f"source.classes={config.classes} is not there. Name a file with one class on each line.")
-    return names_by_line(folder, name, reader)
+    if folder and isinstance(given, str) and folder.exists(given):
+        return read_class_rows(folder / given, "source.classes", reader)
+    return read_class_rows(given, "source.classes", reader)
 
 
 def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:

@@ -1,7 +1,6 @@
 """`prepare`: read, check, embed, shard and index a source."""
 
 import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -33,13 +32,14 @@ def prepare(
     out: Location,
     *settings: Layer,
     edges: Any = None,
-    classes: Sequence[str] | None = None,
+    classes: Any = None,
     embeddings: ArrayLike | None = None,
 ) -> Graph:
     """Turn a source into a graph that `run` can label. The same call again resumes.
 
     `source` is a path, a benchmark's name, a pandas or Arrow table of nodes, a Ray Dataset, a networkx graph or a PyG
-    `Data`. `edges` (a table, a Dataset or pairs of ids), `classes` and `embeddings` replace the source's own.
+    `Data`. `edges` (a table, a Dataset or pairs of ids), `classes` (as for `source.classes`) and `embeddings` replace
+    the source's own.
 
     A graph that is already in `out` lends its vectors to the texts that are unchanged. It stays whole as an earlier
     version, for the runs that rest on it.
@@ -91,7 +91,7 @@ def _source_stamp(source: Source, config: Config) -> str:
     vectors: list[Table] = [] if source.vectors is None else [[]]
     if isinstance(source.vectors, Folder):
         vectors = [Files(lambda _: (), [(source.vectors, EMBEDDINGS)])]
-    classes = source.classes and source.classes.table["name"].to_pylist()
+    classes = source.classes and source.classes.texts()
     return fingerprint(stamp([*source.nodes, *vectors]), classes, config.source.model_dump(), __version__)
 
 

@@ -12,22 +12,23 @@ import pyarrow as pa
 
 from graphreact_ray.datasets.source import Source
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.class_names import class_rows
+from graphreact_ray.tables.class_table import class_rows
 from graphreact_ray.tables.records import column_of, in_batches
+from graphreact_ray.tables.rows import Rows
 
 _TEXTS = ("raw_texts", "raw_text", "texts", "text")
 _CLASS_NAMES = ("label_name", "label_names", "label_texts")
 _SPLITS = ("train", "val", "test")
 
 
-def read_data(fields: Mapping[str, Any], name: str, classes: Sequence[str] | None) -> Source:
+def read_data(fields: Mapping[str, Any], name: str, classes: Rows | None) -> Source:
     """`classes`, if given, names the values of `y` in place of the names in the data."""
     texts = _first(fields, _TEXTS)
     if not isinstance(texts, list):
         raise InputError(f"{name} has no text. Add a list with each node's text as `raw_texts`.")
     count = len(texts)
     columns: dict[str, object] = {"id": np.arange(count), "text": column_of(texts)}
-    names = classes or _first(fields, _CLASS_NAMES)
+    names = classes.table["label"].to_pylist() if classes else _first(fields, _CLASS_NAMES)
     if not isinstance(names, list | tuple):
         raise InputError(f"{name} has no class names. Add them as `label_names`, or set source.classes=FILE.")
     if fields.get("y") is not None:
@@ -45,7 +46,7 @@ def read_data(fields: Mapping[str, Any], name: str, classes: Sequence[str] | Non
     if ends.ndim != 2 or len(ends) != 2:
         raise InputError(f"{name}: edge_index has shape {ends.shape}. Give it two rows, and a column for each edge.")
     edges = in_batches({"src": ends[0].astype(np.int64), "dst": ends[1].astype(np.int64)}, f"{name} (edge_index)")
-    return Source([in_batches(columns, name)], lambda _: [edges], class_rows(names, f"{name} (class names)"))
+    return Source([in_batches(columns, name)], lambda _: [edges], classes or class_rows(names, f"{name} (class names)"))
 
 
 def load_fields(path: Path, name: str) -> Mapping[str, Any]:

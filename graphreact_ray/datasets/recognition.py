@@ -15,7 +15,7 @@ _BLOCK = 65_536
 
 
 def recognise(graph: Graph, edge_digest: int, earlier: list[Graph], work: Work) -> None:
-    """Give the graph that version's fingerprint. If its labels and shards are the same too, it is that version."""
+    """Give the graph that version's fingerprint. If all else is the same too, it is that version."""
     ours = graph.manifest
     for old in earlier:
         theirs = old.manifest
@@ -30,7 +30,8 @@ def recognise(graph: Graph, edge_digest: int, earlier: list[Graph], work: Work) 
             asked = zip(
                 (work.config.graph.shards, work.config.index.shards), (theirs.shards, theirs.index_shards), strict=True
             )
-            if old.column("label") == graph.column("label") and all(count in (None, has) for count, has in asked):
+            has_same_labels = old.column("label") == graph.column("label") and not ours.descriptions
+            if has_same_labels and all(count in (None, has) for count, has in asked):
                 ours.data = theirs.data
                 return
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from xxhash import xxh3_128
 
@@ -18,7 +17,7 @@ from graphreact_ray.graph.format import UNLABELLED, shard_file, unit_rows, vecto
 from graphreact_ray.graph.keys import KEY, id_keys
 from graphreact_ray.graph.versions import shared_name
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.rows import TEXT
+from graphreact_ray.tables.rows import TEXT, class_positions
 
 _DIGESTED = ("id_key", "text_key", "vector")
 
@@ -106,7 +105,8 @@ def _column(facts: pa.Table, name: str, nodes: Nodes) -> Any:
         return facts[name]
     names = facts["labels"].combine_chunks() if nodes.classes else pa.nulls(len(facts), pa.list_(TEXT))
     sizes = np.asarray(names.value_lengths().fill_null(0))
-    numbers = pc.index_in(names.flatten(), pa.array(nodes.classes, TEXT))
+    labels = names.flatten().dictionary_encode()
+    numbers = pa.array(class_positions(labels.dictionary, nodes.classes), pa.int32()).take(labels.indices)
     starts = np.append(0, sizes.cumsum()).astype(np.int32)
     if name == "label":
         return numbers.take(pa.array(starts[:-1], mask=sizes != 1)).fill_null(UNLABELLED)

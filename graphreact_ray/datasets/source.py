@@ -40,7 +40,7 @@ Table = Files | Blocks | Iterable[Rows]  # The last is in this process's memory.
 class Source:
     nodes: Sequence[Table]  # `id`, and any of `title`, `text`, `label`, `labels`, `split` and `embedding`
     edges: Callable[[NodeIds], Sequence[Table]]  # `src` and `dst`
-    classes: Rows | None  # `name`; without it, the classes are the labels that occur
+    classes: Rows | None  # as from `read_class_rows`; without it, the classes are the labels that occur
     vectors: np.ndarray | Folder | None = None  # a row for each node, in their order; or a folder with `embeddings.npy`
     check_edges: Callable[[NodeIds, int], None] = lambda ids, rows: None  # once their rows have been counted
 

@@ -11,7 +11,7 @@ from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.labels.change import Change
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder
-from graphreact_ray.tables.class_names import MAX_CLASSES
+from graphreact_ray.tables.class_table import MAX_CLASSES
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Wanted, quoted
 from graphreact_ray.tables.spreadsheet import as_typed, meant_name

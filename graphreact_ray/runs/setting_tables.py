@@ -15,14 +15,16 @@ from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.labels.annotations import KNOWN, MODEL, PERSON, annotate, answer_columns
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder, fingerprint
+from graphreact_ray.tables.class_layout import CLASS_COLUMNS
+from graphreact_ray.tables.class_table import read_class_rows
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, forgiving, quoted, tags_in
+from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, forgiving, quoted, respelled, tags_in
 from graphreact_ray.tables.spreadsheet import number_in
 
 _MOST_TEACHERS = 50
 _SUREST_TAGS = 0.9999  # An answer with no tag must not be all zeros.
 _WANTED = {
-    "evidence.descriptions": Wanted(EVIDENCE_COLUMNS["descriptions"]),
+    "evidence.descriptions": CLASS_COLUMNS,
     "evidence.labels": Wanted(EVIDENCE_COLUMNS["labels"], ("by",)),
     "evidence.answers": Wanted(EVIDENCE_COLUMNS["answers"], ("confidence", "by")),
     "select.ids": Wanted(("id",)),
@@ -30,11 +32,22 @@ _WANTED = {
 
 
 def read_descriptions(config: Config, space: LabelSpace) -> dict[str, str]:
-    described: dict[str, str] = {}
-    for rows in _filled(config, "evidence.descriptions", "description"):
-        texts = [" ".join(text.split()) for text in rows.table["description"].to_pylist()]
-        described |= dict(zip(_class_names(rows, space.classes), texts, strict=True))
-    return described
+    """`evidence.descriptions`, by the run's class names. Beside rows that have one, a row with none says nothing."""
+    if not (table := config.evidence.descriptions):
+        return {}
+    rows = read_class_rows(table, "evidence.descriptions", Reader(config=config.source), space.classes)
+    is_described = np.asarray(pc.not_equal(rows.table["description"], ""), bool)
+    if is_described.any():
+        rows = Rows(rows.table.filter(is_described), rows.file, np.asarray(rows.numbers)[is_described])
+    described = zip(_class_names(rows, space.classes), rows.table["description"].to_pylist(), strict=True)
+    return {name: text for name, text in described if text}
+
+
+def graph_descriptions(graph: Graph, space: LabelSpace) -> dict[str, str]:
+    """Those that `prepare` was given, for the classes that the run has too."""
+    listed, described = graph.manifest.classes, graph.manifest.descriptions
+    spellings = zip(listed, respelled(listed, space.classes), strict=True)
+    return {ours: described[theirs] for theirs, ours in spellings if theirs in described and ours in space.classes}
 
 
 def read_known(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:

@@ -10,10 +10,10 @@ import numpy as np
 from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import Embed
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runs.class_list import examples_cell
 from graphreact_ray.selection import clusters
 from graphreact_ray.storage import Folder
 from graphreact_ray.students.features import smoothed_for_clusters
+from graphreact_ray.tables.class_table import examples_cell
 from graphreact_ray.teachers.naming import Naming, Question
 
 USUAL_COUNT = 24

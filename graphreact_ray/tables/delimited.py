@@ -45,6 +45,13 @@ def read_delimited(
     yield from table.rows()
 
 
+def read_columns(
+    opener: Opener, name: str, dialect: Dialect, wanted: Wanted, problems: Problems, config: SourceConfig
+) -> Iterator[Rows]:
+    """For a file that does not name its columns. The `dialect` does."""
+    return _Table(opener, name, dialect, wanted, wanted.match(dialect.header or (), name), config, problems).rows()
+
+
 def _edges_without_header(table: "_Table", above: list[str], below: list[str]) -> Iterator[Rows]:
     dialect = table.dialect
     sample = [split(line, dialect.delimiter) for line in below if holds_data(line)]

@@ -71,10 +71,16 @@ class Reader:
             raise InputError(f"{folder}/{name} is not there. Give a table with the {columns}.")
         return self.rows(folder, name, wanted)
 
-    def lines(self, folder: Folder, name: str) -> Iterator[str]:
-        shown = f"{folder}/{name}"
-        with self._opener(folder.fetch(name), shown)() as file:
-            yield from read_lines(file, shown)
+    def lines(self, folder: Folder, name: str, wanted: Wanted) -> list[str] | None:
+        """Of a small text file, or of a workbook's sheet as CSV. Other formats have none."""
+        path, shown = folder.fetch(name), f"{folder}/{name}"
+        match _format_of(path, shown):
+            case "workbook":
+                return list(io.StringIO(sheet_as_csv(path, shown, wanted, self.problems, False)))
+            case "delimited":
+                with self._opener(path, shown)() as file:
+                    return list(read_lines(file, shown))
+        return None
 
     def _opener(self, path: Path, name: str) -> Opener:
         return partial(open_text, path, name, self.config.encoding or encoding_of(path, name))

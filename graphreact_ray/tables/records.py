@@ -42,9 +42,11 @@ def named_rows(rows: Rows, found: dict[str, list[int]], header: Sequence[str], p
 
 
 def column_of(values: Sequence[Any], are_tags: bool = False) -> pa.Array:
-    """Python values as integers if they all are, else as text. A list becomes its items, in one cell."""
+    """Python values as integers if they all are, else as text. Lists of tags stay, and others become one cell."""
     if all(type(value) is int and abs(value) < 2**63 for value in values):
         return pa.array(values, pa.int64())
+    if are_tags and all(isinstance(value, list | None) for value in values):
+        return pa.array([value and list(map(str, value)) for value in values], pa.list_(TEXT))
     join = joined if are_tags else lambda items: " ".join(map(str, items))
     values = [join(value) if isinstance(value, list) else value for value in values]
     texts = [None if value is None else str(value) for value in values]
@@ -61,6 +63,8 @@ def _plain(column: pa.ChunkedArray, name: str, file: str) -> pa.ChunkedArray:
         if pa.types.is_nested(column.type) and name in TAG_COLUMNS:
             column = pc.binary_join(column.cast(pa.large_list(TEXT)), pa.scalar(TAG_SEPARATOR, TEXT))
             column = pc.if_else(pc.equal(column, ""), pa.scalar(NO_CLASS_NAME, TEXT), column)
+            if name == "labels":  # The bar shows that a list's only tag is one, whatever commas it holds.
+                column = pc.replace_substring_regex(column, r"^[^|]*[,;][^|]*$", rf"\0{TAG_SEPARATOR}")
         if pa.types.is_nested(column.type):
             column = pc.binary_join(column.cast(pa.large_list(TEXT)), pa.scalar(" ", TEXT))
         if pa.types.is_integer(column.type) and column.type != pa.uint64():

@@ -29,8 +29,8 @@ _USUAL = {
     "embedding": "embedding embeddings vector",
     "src": "src source from srcid sourceid fromid fromnodeid sourcenode startid node1 u head citing",
     "dst": "dst target to dstid targetid toid tonodeid targetnode endid node2 v tail cited dest destination",
-    "description": "description text",
-    "examples": "examples",
+    "description": "description text descriptions desc definition meaning",
+    "examples": "examples example",
     "old": "old",
     "new": "new",
     "by": "by",
@@ -162,6 +162,7 @@ class Wanted:
     optional: tuple[str, ...] = ()
     named: Mapping[str, Sequence[str]] | None = None  # from settings; None where none apply
     ids: NodeIds | None = None  # for edges
+    rarer_names: Mapping[str, str] = field(default_factory=dict)  # for a column that has none of its usual ones
 
     def are_nodes(self, texts: list[str]) -> np.ndarray:
         assert self.ids is not None
@@ -208,6 +209,7 @@ class Wanted:
         meanings = {at: _meaning(header[at]) for at in free}
         usual = [at for at, meaning in meanings.items() if meaning in _USUAL[name].split()]
         usual = [at for at in usual if header[at] != NEO4J_LABEL] or usual  # That one is often a node's type.
+        usual = usual or [at for at, meaning in meanings.items() if meaning in self.rarer_names.get(name, "").split()]
         if name == "label" and self.named is None and not usual:  # People's tags may be under either name.
             return self._candidates("labels", header)
         roles = [at for at in usual if _neo4j(header[at])[1]]
@@ -244,21 +246,48 @@ def forgiving(values: pa.Array | pa.ChunkedArray, find: Callable[[Any], np.ndarr
     return found
 
 
+def _folded(names: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """In lower case, and with plain spaces for the non-breaking ones that come with text from a web page."""
+    return pc.replace_substring(pc.utf8_lower(names), "\u00a0", " ")
+
+
 def class_positions(labels: pa.Array | pa.ChunkedArray, classes: Sequence[str]) -> np.ndarray:
     """Each label's place, or -1. It may be in any case, unless two classes differ only in that."""
     listed = pa.array(classes, TEXT)
     found = forgiving(labels, lambda values: pc.index_in(values.cast(TEXT), listed).fill_null(-1))
-    lower = pc.utf8_lower(listed).to_pylist()
+    lower = _folded(listed).to_pylist()
     counts = Counter(lower)
     distinct = pa.array([name if counts[name] == 1 else None for name in lower], TEXT)
-    return np.where(found < 0, pc.index_in(pc.utf8_lower(labels), distinct, skip_nulls=True).fill_null(-1), found)
+    return np.where(found < 0, pc.index_in(_folded(labels), distinct, skip_nulls=True).fill_null(-1), found)
 
 
-def tags_in(cell: str) -> list[str]:
-    """The names between separators, or those of a list as pandas writes it to a CSV file."""
+def distinct_labels(labels: Sequence[str]) -> list[str]:
+    """Of those that differ only in case, the first."""
+    firsts: dict[str, str] = {}
+    for lower, label in zip(_folded(pa.array(labels, TEXT)).to_pylist(), labels, strict=True):
+        firsts.setdefault(lower, label)
+    return list(firsts.values())
+
+
+def respelled(names: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """One class list as another spells it. Case does not matter, unless either list has a name in two cases."""
+    own = pa.array(names, TEXT)
+    lower = _folded(own).to_pylist()
+    counts, taken = Counter(lower), set(names)
+    places = class_positions(own, classes).tolist()
+    return [
+        classes[place] if place >= 0 and counts[key] == 1 and classes[place] not in taken else name
+        for name, key, place in zip(names, lower, places, strict=True)
+    ]
+
+
+def tags_in(cell: str, separator: str = TAG_SEPARATOR) -> list[str]:
+    """The names between separators, or those of a list as pandas writes it to a CSV file. A bar always separates."""
     if _PRINTED_LIST.fullmatch(cell):
         return [one or other for one, other in _QUOTED.findall(cell)] or [NO_CLASS_NAME]
-    return list(dict.fromkeys(filter(None, map(str.strip, cell.split(TAG_SEPARATOR)))))
+    return list(
+        dict.fromkeys(filter(None, map(str.strip, cell.split(TAG_SEPARATOR if TAG_SEPARATOR in cell else separator))))
+    )
 
 
 def whole_numbers(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -47,7 +47,7 @@ def test_a_list_is_read_in_every_form(tmp_path, name, text):
         ("label,description\na,\n,x\nb,", "row 3: the class has no name"),
         ("a\nb\na", "row 3.*row 1"),
         ("a", "two"),
-        ("name,description\na,x\nb,y", "no column for `label`"),
+        ("thing,description\na,x\nb,y", "no column for `label`"),
     ],
 )
 def test_a_bad_list_is_named(tmp_path, text, message):

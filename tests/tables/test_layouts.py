@@ -150,9 +150,20 @@ def test_neo4j_headers(tmp_path):
     assert read_with(tmp_path, "source.id=sku", nodes_csv=nodes).labels == ["Books", "Toys"]
 
 
-def test_classes_that_differ_only_in_case_are_warned_of(tmp_path):
-    twins = write(tmp_path / "twins", nodes_csv="id,text,label\n0,a,Books\n1,b,books\n2,c,Toys")
-    assert "'Books' and 'books'" in read(twins).warnings[0]
+def test_labels_that_differ_only_in_case_are_one_class_unless_the_list_has_both(tmp_path):
+    nodes = "id,text,label\n0,a,Books\n1,b,books\n2,c,Toys"
+    twins = read(write(tmp_path / "twins", nodes_csv=nodes))
+    assert (twins.classes, twins.labels) == (["Books", "Toys"], ["Books", "Books", "Toys"])
+    listed = read(write(tmp_path / "listed", nodes_csv=nodes, classes_txt="Books\nbooks\nToys"))
+    assert listed.labels == ["Books", "books", "Toys"]
+    assert any("'Books' and 'books'" in warning for warning in listed.warnings)
+
+
+def test_the_files_of_one_table_may_each_spell_a_label_in_their_own_case(tmp_path):
+    (tmp_path / "nodes-1.csv").write_text("id,text,labels\n0,a,Music|music\n1,b,Toys")
+    (tmp_path / "nodes-2.csv").write_text("id,text,labels\n2,c,MUSIC")
+    graph = read(tmp_path)
+    assert (graph.labels, graph.facts["class_counts"]) == (["Music", "Toys", "Music"], {"Music": 2, "Toys": 1})
 
 
 def test_a_label_may_be_in_any_case_unless_that_leaves_a_doubt(tmp_path):
