@@ -21,7 +21,7 @@ def main(out: str, *graphs: str) -> None:
         graph = gr.Graph.open(location)
         name = Path(location).name
         truth = graph.true_labels()
-        baseline = (baseline_classes(graph, Compute(graph)) == truth)[truth != UNLABELLED]
+        baseline = (baseline_classes(graph, Compute(graph), graph.manifest.classes) == truth)[truth != UNLABELLED]
         free = gr.run(graph, f"{out}/{name}-0", "policy.budget=0").metrics
         run = gr.run(graph, f"{out}/{name}")
         metrics = run.metrics

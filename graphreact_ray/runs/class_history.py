@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import fingerprint
+from graphreact_ray.tables.rows import respelled
 
 
 class Sense(BaseModel):
@@ -41,6 +42,11 @@ class ClassHistory(BaseModel):
         """Of all that the prior is told besides the names."""
         senses = [self.model_dump()["senses"]] if self.senses else []
         return fingerprint(descriptions, *senses) if descriptions or senses else None
+
+    def classes_now(self, graph_classes: list[str], space: LabelSpace) -> dict[str, str | None]:
+        """For each class of the graph, the run's name for it. It has none if it was split or dropped."""
+        spellings = zip(graph_classes, respelled(graph_classes, space.classes), strict=True)
+        return {name: self.true_classes.get(name, spelling) for name, spelling in spellings}
 
     def senses_of(self, space: LabelSpace, descriptions: Mapping[str, str]) -> list[list[Sense]]:
         """For each class. One that has a single sense goes by its present description."""

@@ -63,7 +63,7 @@ class Reclassing:
                 own.append(Sense(name=name, description=self.described.get(name, "")))
             if own and (len(own) > 1 or own[0].name != name or own[0].examples):
                 senses[name] = own
-        true_classes = {name: self._whole(before.true_classes.get(name, name)) for name in graph_classes}
+        true_classes = {name: self._whole(now) for name, now in before.classes_now(graph_classes, change.old).items()}
         update = {"senses": senses, "true_classes": true_classes, "is_reclassed": True}
         if not change.keeps_meanings:
             first_review = max((each.number for each in read_rounds(self.old)), default=0) + 1

@@ -1,4 +1,4 @@
-"""A graph's true labels, in the classes of a run. They are matched by name, through any renames and merges."""
+"""A graph's true labels, in the classes of a run. They are matched by name in any case, through renames and merges."""
 
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,9 @@ class Truth:
     def __init__(self, graph: Graph, store: Store) -> None:
         self._graph = graph
         self._space = store.manifest.space
-        former = store.class_history().true_classes
+        now = store.class_history().classes_now(graph.manifest.classes, self._space)
         numbers = {name: number for number, name in enumerate(self._space.classes)}
-        found = [numbers.get(former.get(name, name) or "", UNLABELLED) for name in graph.manifest.classes]
+        found = [numbers.get(name or "", UNLABELLED) for name in now.values()]
         self._numbers = np.array([*found, UNLABELLED], np.int32)
 
     @cached_property

@@ -9,7 +9,7 @@ from graphreact_ray.commands.sweep.command import variants_of
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.runs.scoring import paired_p_value
 from tests.scripted import ScriptedEngine, read_log
-from tests.support import colour_source
+from tests.support import CLASSES, colour_source
 
 
 @pytest.mark.slow
@@ -66,6 +66,6 @@ def test_the_paired_test():
 
 
 def test_the_ceiling_is_scored_on_nodes_that_it_did_not_learn_from(colours, tmp_path):
-    free, ceiling = gr.sweep(colours, tmp_path, "sweep.experiments=ceiling")
+    free, ceiling = gr.sweep(colours, tmp_path, "sweep.experiments=ceiling", {"policy.classes": CLASSES[::-1]})
     assert (free["scored"], ceiling["variant"], ceiling["scored"]) == (120, "supervised GraphSAGE", 80)
     assert ceiling["accuracy"] > 0.9

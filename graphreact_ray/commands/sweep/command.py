@@ -1,5 +1,6 @@
 """Which runs a sweep is made of, and running them beside a baseline with no LLM and a ceiling with true labels."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -130,22 +131,26 @@ def _run_experiments(
 ) -> Iterator[list[tables.Row]]:
     """The rows of each experiment on one graph."""
     _, first = plans[0]
-    baseline = baseline_classes(first.graph, session.compute(first.graph))
+    compute = session.compute(first.graph)
+    baseline = functools.cache(functools.partial(baseline_classes, first.graph, compute))
     ceiling = None
     if any(variant.experiment in _WITH_CEILING for variant, _ in plans):
         ceiling = _ceiling(first)
     done: dict[str, Run] = {}
     for experiment, group in itertools.groupby(plans, lambda pair: pair[0].experiment):
         results = {}
-        for variant, plan in group:
+        members = list(group)
+        for variant, plan in members:
             logger.info("%s, %s: %s", name, experiment, variant.name)
             for run, seed in variant.runs.items():
                 if run not in done:
                     done[run] = run_in_session(session, plan.with_seed(seed), folder / run)
             results[variant.name] = [done[run] for run in variant.runs]
-        references = {"no-LLM baseline": baseline}
+        _, leading = members[0]
+        listed = tuple(leading.listed_classes)
+        references = {"no-LLM baseline": tables.Reference(listed, baseline(listed))}
         if experiment in _WITH_CEILING:
-            references["supervised GraphSAGE"] = ceiling
+            references["supervised GraphSAGE"] = tables.Reference(first.graph.manifest.classes, ceiling)
         yield tables.experiment_rows(name, first.graph, experiment, results, references)
 
 
@@ -182,11 +187,11 @@ def _open(graphs: Sequence[Location], folder: Folder, settings: Sequence[Layer])
     return opened
 
 
-def baseline_classes(graph: Graph, compute: Compute) -> np.ndarray | None:
+def baseline_classes(graph: Graph, compute: Compute, classes: Sequence[str]) -> np.ndarray | None:
     """Similarity to the class names, centred, then smoothed over the edges. Supplied vectors give none."""
     if graph.manifest.embedder is None:
         return None
-    names = compute.embedder()(graph.manifest.classes)
+    names = compute.embedder()(list(classes))
     shards = range(graph.manifest.shards)
     own = np.concatenate([graph.text_space.vectors(shard) @ names.T for shard in shards])
     own -= own.mean(0)

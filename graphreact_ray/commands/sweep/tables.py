@@ -4,16 +4,17 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
 
 from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED, Graph
-from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS
 from graphreact_ray.runs.scoring import paired_p_value, wilson_interval
 from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.tables.rows import respelled
 
 Row = dict[str, Any]
 PUBLISHED: dict[str, dict[str, float]] = yaml.safe_load((Path(__file__).parent / "published.yaml").read_text())
@@ -26,18 +27,26 @@ only on nodes that it was not trained on.
 """
 
 
+class Reference(NamedTuple):
+    """Labels that did not come from a run, such as a baseline's."""
+
+    classes: Sequence[str]
+    labels: np.ndarray | None  # by node, as places in `classes`; None where the graph allows no such labels
+
+
 def experiment_rows(
     name: str,
     graph: Graph,
     experiment: str,
     variants: Mapping[str, Sequence[Run]],
-    references: Mapping[str, np.ndarray | None],
+    references: Mapping[str, Reference],
 ) -> list[Row]:
-    """A row for each variant, and one on the first variant's nodes for each reference: a class for each node."""
-    records = {variant: [ScoredRun(run, graph).rows for run in runs] for variant, runs in variants.items()}
-    for reference, classes in references.items():
-        if classes is not None:
-            records[reference] = [_relabelled(rows, classes) for rows in next(iter(records.values()))]
+    """A row for each variant, and one on the first variant's nodes for each reference."""
+    scored = {variant: [ScoredRun(run, graph) for run in runs] for variant, runs in variants.items()}
+    records = {variant: [run.rows for run in runs] for variant, runs in scored.items()}
+    for reference, (classes, labels) in references.items():
+        if labels is not None:
+            records[reference] = [_relabelled(run, classes, labels) for run in next(iter(scored.values()))]
     first = _by_node(next(iter(records.values())))
     table: list[Row] = []
     for variant, seeds in records.items():
@@ -71,10 +80,14 @@ def as_markdown(rows: Sequence[Row], model: str) -> str:
     return "\n".join([*lines, "## Published figures", "", *_table(["method", *graphs], body), ""])
 
 
-def _relabelled(rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    rows = rows.copy()
-    rows["predicted"] = classes[rows["node"]]
-    rows["truth"][rows["predicted"] == NO_ANSWER] = UNLABELLED
+def _relabelled(run: ScoredRun, classes: Sequence[str], labels: np.ndarray) -> np.ndarray:
+    """The run's rows with other labels, which are matched to its classes by name. One that it lacks is wrong."""
+    assert run.truth is not None
+    space, rows = run.run.space, run.rows.copy()
+    numbers = [space.number_of.get(name, NO_CLASS) for name in respelled(classes, space.classes)]
+    rows["predicted"] = np.array([*numbers, NO_ANSWER])[labels[rows["node"]]]
+    is_scored = (rows["predicted"] != NO_ANSWER) & ~rows["by_person"]
+    rows["truth"] = np.where(is_scored, run.truth.against(rows["node"], rows["predicted"]), UNLABELLED)
     return rows
 
 
