@@ -19,7 +19,7 @@ from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runs.truth import Truth
 from graphreact_ray.runtime.workers import Workers
-from graphreact_ray.tables.rows import TEXT
+from graphreact_ray.tables.rows import TEXT, respelled
 
 _COLUMNS = ["node_index", "label", "confidence", "source", "status", "stop_reason", "error"]
 _NUMBERS = [("node", "i8"), ("part", "i4"), ("predicted", "i4"), ("truth", "i4"), ("confidence", "f4")]
@@ -58,6 +58,23 @@ class ScoredRun:
     @cached_property
     def audit(self) -> Audit:
         return self.run.store.audit(self.people)
+
+    @cached_property
+    def own(self) -> np.ndarray:
+        """Like `rows`, as if there had been no audit. A node that a person had labelled is still `by_person`."""
+        rows = self.rows.copy()
+        places, audit = self.under_audit
+        rows["predicted"][places], rows["confidence"][places] = audit.predicted, audit.confidence
+        rows["by_person"][places] = False
+        return rows
+
+    @cached_property
+    def under_audit(self) -> tuple[np.ndarray, Audit]:
+        """The audit of the nodes that nobody had labelled before it, after their places in `rows`."""
+        audit = self.audit.asked
+        given = list(self.people.audit.given) if self.people.audit else []
+        audit = audit.take(np.isin(audit.nodes, self.rows["node"]) & ~np.isin(audit.nodes, given))
+        return np.searchsorted(np.ascontiguousarray(self.rows["node"]), audit.nodes), audit
 
     @cached_property
     def audited(self) -> np.ndarray:
@@ -105,7 +122,7 @@ class ScoredRun:
 @dataclass(frozen=True)
 class Comparison:
     shared: int
-    agreement: float  # the share of shared nodes with the same label in both runs
+    agreement: float | None  # the share with the same label, of the nodes that both runs labelled themselves
     scored: int
     accuracies: tuple[float, float] | None
     only_first: int  # nodes that the first run alone got right
@@ -127,12 +144,13 @@ def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comp
         return None
     spaces = (first.run.space, second.run.space)
 
-    def shared(run: ScoredRun, is_judged: bool) -> np.ndarray:
-        rows = run.judged_by(run.audit.uniform) if is_judged else run.rows
+    def shared(run: ScoredRun, rows: np.ndarray) -> np.ndarray:
         return _renumbered(rows[places >= 0 if run is first else places[places >= 0]], run.run.space, spaces)
 
-    agreement = float((shared(first, False)["predicted"] == shared(second, False)["predicted"]).mean())
-    one, other = shared(first, on_audit), shared(second, on_audit)
+    one, other = (shared(run, run.own) for run in (first, second))
+    is_same = (one["predicted"] == other["predicted"])[~one["by_person"] & ~other["by_person"]]
+    agreement = float(is_same.mean()) if len(is_same) else None
+    one, other = (shared(run, run.judged_by(run.audit.uniform) if on_audit else run.rows) for run in (first, second))
     if on_audit:
         for rows, partner in ((one, other), (other, one)):
             rows["truth"] = np.where(rows["truth"] == UNLABELLED, partner["truth"], rows["truth"])
@@ -145,9 +163,10 @@ def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comp
 
 def _renumbered(rows: np.ndarray, space: LabelSpace, spaces: tuple[LabelSpace, LabelSpace]) -> np.ndarray:
     """With one number for each name in both lists. A `policy.other` that one list lacks means that no class fits."""
-    numbers = {name: number for number, name in enumerate(dict.fromkeys([*spaces[0].classes, *spaces[1].classes]))}
-    new = np.array([*map(numbers.get, space.classes), NO_CLASS, NO_ANSWER])
-    if space.other is not None and not all(space.classes[space.other] in each.classes for each in spaces):
+    own, *lists = (respelled(each.classes, spaces[0].classes) for each in (space, *spaces))
+    numbers = {name: number for number, name in enumerate(dict.fromkeys([*lists[0], *lists[1]]))}
+    new = np.array([*map(numbers.get, own), NO_CLASS, NO_ANSWER])
+    if space.other is not None and not all(own[space.other] in each for each in lists):
         new[space.other] = NO_CLASS
     for name in ("predicted", "truth"):
         rows[name] = new[rows[name]]

@@ -1,6 +1,7 @@
 """The numbers behind a run's tables, charts and drawings, and the groups of nodes that fit no class."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.labels.tag_scores import tag_scores
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runs.scoring import score, scored_tags
+from graphreact_ray.runs.scoring import scored_tags, wilson_interval
 from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.students.explanation import Explainer
 
@@ -31,16 +32,17 @@ _EXAMPLE_CHARS = 160
 
 
 def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
-    """The classes that occur, largest first."""
+    """The classes that occur, largest first. A person's certainty is no part of a class's mean confidence."""
     from sklearn.metrics import precision_recall_fscore_support
 
     labelled = rows[rows["predicted"] >= 0]
     given = np.bincount(labelled["predicted"], minlength=len(classes))
-    confidence = np.bincount(labelled["predicted"], labelled["confidence"], len(classes))
+    own = labelled[~labelled["by_person"]]
+    confidence, counted = (np.bincount(own["predicted"], each, len(classes)) for each in (own["confidence"], None))
     *scores, true = precision_recall_fscore_support(*_scored(rows), labels=range(len(classes)), zero_division=np.nan)
     return [
         {"number": int(c), "name": classes[c], "given": given[c], "share": given[c] / len(rows), "true": int(true[c])}
-        | {"confidence": confidence[c] / given[c] if given[c] else None}
+        | {"confidence": confidence[c] / counted[c] if counted[c] else None}
         | {name: None if np.isnan(of[c]) else of[c] for name, of in zip(_SCORES, scores, strict=True)}
         for c in np.lexsort((-given, -true))
         if given[c] or true[c]
@@ -53,18 +55,32 @@ def by_tag(scored_run: ScoredRun) -> dict[str, Any]:
     predicted, truth = (
         scored_tags(tags, scored_run.rows, scored_run.truth) if scored_run.truth else (tags[:0], tags[:0])
     )
-    given, said, true, right = (np.asarray(each.sum(0)) for each in (tags, predicted, truth, predicted * truth))
+    said, true, right = (np.asarray(each.sum(0)) for each in (predicted, truth, predicted * truth))
+    given, counted = np.zeros((2, len(space)), int)
     confidence = np.zeros(len(space))
-    for _, rows in scored_run.run.store.parts().each(PREDICTIONS, ["probabilities"]):
-        probabilities = space.matrix(rows)
-        confidence += (probabilities * space.chosen(probabilities)).sum(0)
+    for probabilities, by_person in _own_probabilities(scored_run):
+        chosen = space.chosen(probabilities)
+        given += chosen.sum(0)
+        counted += chosen[~by_person].sum(0)
+        confidence += (probabilities * chosen)[~by_person].sum(0)
     classes = [
         {"number": c, "name": space.classes[c], "given": given[c], "share": given[c] / tags.shape[0], "true": true[c]}
-        | {"confidence": confidence[c] / given[c] if given[c] else None}
+        | {"confidence": confidence[c] / counted[c] if counted[c] else None}
         | {name: right[c] / of[c] if of[c] else None for name, of in (("precision", said), ("recall", true))}
         for c in np.lexsort((-given, -true)).tolist()
     ]
     return tag_scores(predicted, truth) | {"classes": classes}
+
+
+def _own_probabilities(scored_run: ScoredRun) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """In blocks, as if there had been no audit, and with whether each row is a person's."""
+    places, audit = scored_run.under_audit
+    yield audit.probabilities, np.zeros(len(audit), bool)
+    is_audited = np.isin(np.arange(len(scored_run.rows)), places)
+    for number, table in scored_run.run.store.parts().each(PREDICTIONS, ["probabilities"]):
+        inside = scored_run.rows["part"] == number
+        kept = ~is_audited[inside]
+        yield scored_run.run.space.matrix(table)[kept], scored_run.rows["by_person"][inside][kept]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,15 +111,28 @@ def _scored(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def by_confidence(rows: np.ndarray) -> list[dict[str, Any]]:
-    rows = rows[rows["predicted"] >= 0]
+    """Of the run's own labels. Where the truth is that no class fits, or an auditor gave none, a label is wrong."""
+    rows = rows[(rows["predicted"] >= 0) & ~rows["by_person"]]
     bins = np.minimum((rows["confidence"] * _BINS).astype(int), _BINS - 1)
     figures = []
     for number in np.unique(bins).tolist():
         inside = rows[bins == number]
         place = {"start": number / _BINS, "width": 1 / _BINS, "nodes": len(inside), "share": len(inside) / len(rows)}
-        scores = score(inside["truth"], inside["predicted"])
-        figures.append(place | scores | {"confidence": float(inside["confidence"].mean())})
+        is_right = (inside["truth"] == inside["predicted"])[inside["truth"] != UNLABELLED]
+        hits, scored = int(is_right.sum()), len(is_right)
+        scores = {"scored": scored, "accuracy": hits / scored if scored else None}
+        interval = {"accuracy_ci": wilson_interval(hits, scored) if scored else None}
+        figures.append(place | scores | interval | {"confidence": float(inside["confidence"].mean())})
     return figures
+
+
+def audit_by_confidence(scored_run: ScoredRun) -> list[dict[str, Any]]:
+    """The bins of all the run's own labels, each scored on its audited nodes as the audit's accuracy is."""
+    rows = scored_run.own.copy()
+    places, audit = scored_run.under_audit
+    rows["truth"] = UNLABELLED
+    rows["truth"][places] = audit.truth
+    return by_confidence(rows)
 
 
 @dataclass(frozen=True)
@@ -137,7 +166,7 @@ def draw(explanation: NodeExplanation, reader: GraphReader | None) -> Drawing:
 @dataclass(frozen=True)
 class Candidate:
     nodes: int  # estimated from a sample, if they are many
-    confidence: float
+    confidence: float | None  # of the run's own labels among them
     words: list[str]
     examples: list[tuple[object, str]]  # ids and texts, the most typical first
 
@@ -147,7 +176,7 @@ def candidates(scored_run: ScoredRun) -> list[Candidate]:
     from graphreact_ray.students.names import distinctive_words
 
     graph = scored_run.graph
-    rows = np.random.default_rng(0).permutation(scored_run.rows)
+    rows = np.random.default_rng(0).permutation(scored_run.own)
     is_other = rows["predicted"] == scored_run.run.space.other
     if graph is None or not is_other.any():
         return []
@@ -164,7 +193,8 @@ def candidates(scored_run: ScoredRun) -> list[Candidate]:
         typical = places[np.argsort(-vectors[places] @ vectors[places].mean(0))[:_EXAMPLES]]
         examples = [(records[at, 0], texts[at][:_EXAMPLE_CHARS]) for at in typical]
         size = round(len(places) * is_other.sum() / len(others))
-        found.append(Candidate(size, float(others["confidence"][places].mean()), words, examples))
+        confidence = others["confidence"][places][~others["by_person"][places]]
+        found.append(Candidate(size, float(confidence.mean()) if len(confidence) else None, words, examples))
     return sorted(found, key=lambda candidate: -candidate.nodes)
 
 

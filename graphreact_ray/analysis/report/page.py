@@ -20,6 +20,7 @@ from graphreact_ray.runs.scoring import score, score_levels
 from graphreact_ray.runs.store import CALIBRATION, COSTS, spent_tokens
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location, as_list
+from graphreact_ray.tables.rows import respelled
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _ERRORS = 10
@@ -40,8 +41,13 @@ def report(runs: Location | Sequence[Location], out: Location, graph: Location |
         for first in range(second if len(opened) <= 4 else min(second, 1))
         for comparison in _comparisons(everything[first], everything[second])
     ]
-    shared_classes = set.intersection(*(set(run.space.classes) for run in opened))
+    lists = [run.space.classes for run in opened]
+    shared_classes = {name for own in lists for name in _in_all(own, lists)}
     output.write_text(render(_TEMPLATES, "report", runs=sections, pairs=pairs, shared_classes=shared_classes))
+
+
+def _in_all(classes: list[str], lists: list[list[str]]) -> set[str]:
+    return set(classes).intersection(*(respelled(other, classes) for other in lists))
 
 
 def _comparisons(first: ScoredRun, second: ScoredRun) -> list[Comparison]:
@@ -60,7 +66,7 @@ def _titles(runs: list[Run]) -> list[str]:
 def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
     run = scored_run.run
     store = run.store
-    rows = scored_run.rows
+    rows, own = scored_run.rows, scored_run.own
     classes = run.space.classes
     if not len(rows):
         raise InputError(f"{run.folder} has no predictions yet. Let it run for longer.")
@@ -87,20 +93,20 @@ def _section(scored_run: ScoredRun, title: str) -> dict[str, Any]:
         "by_llm": int(rows["by_llm"].sum()),
         "by_person": int(rows["by_person"].sum()),
         "audit": audit,
-        "audit_bins": figures.by_confidence(scored_run.audited[~scored_run.audited["by_person"]]) if audit else None,
+        "audit_bins": figures.audit_by_confidence(scored_run) if audit else None,
         **score(rows["truth"], rows["predicted"]),
         "total": total,
         "tokens": spent_tokens(total),
         "actions": actions,
         "calibration": calibration,
-        **(figures.by_tag(scored_run) if run.space.multi_label else {"classes": figures.by_class(rows, classes)}),
+        **(figures.by_tag(scored_run) if run.space.multi_label else {"classes": figures.by_class(own, classes)}),
         "multi_label": run.space.multi_label,
         "confusions": confusions,
         "mistakes": len(scored_run.mistakes),
         "reviewers": reviewers(scored_run.people),
         "agreement": agreement(scored_run.people),
         "remarks": _remarks(scored_run.people),
-        "bins": figures.by_confidence(rows[~rows["by_person"]]),
+        "bins": figures.by_confidence(own),
         "stop_reasons": scored_run.stop_reasons.most_common(),
         "errors": scored_run.errors.most_common(_ERRORS),
         "diagnostics": diagnose(scored_run),
