@@ -32,6 +32,7 @@ from graphreact_ray.strategies.choice import student_of
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.students.memory import people_in
 from graphreact_ray.students.saved import student_digest
+from graphreact_ray.tables.rows import respelled
 
 _OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")
 _UNCHANGED = {"is_reclassed": False, "first_review": 0, "left_open": LeftOpen()}  # These are of one run and graph.
@@ -50,7 +51,8 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
     opened = version_to_resume(folder, Graph.open(graph))
     config = _config(earlier, given)
     has_own_list = earlier.manifest.identity.get("policy.classes") or not opened.manifest.classes
-    space = LabelSpace.of(earlier.space.classes if has_own_list else opened.manifest.classes, config.policy)
+    listed = earlier.space.classes if has_own_list else respelled(opened.manifest.classes, earlier.space.classes)
+    space = LabelSpace.of(listed, config.policy)
     check_same_classes(earlier, opened, space.classes)
     nodes = select_nodes(opened, config.select, listed_nodes(opened, config))
     old = earlier.graph(old_graph) if old_graph else earlier_graph(earlier, opened)

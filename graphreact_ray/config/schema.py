@@ -19,6 +19,10 @@ APPLY = "apply"
 EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "label"), "answers": ("id", "label")}
 
 
+def _class_table(value: Any) -> Any:
+    return value if isinstance(value, str | int | float | None) else as_one_column(value, "label", "description")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -29,7 +33,7 @@ class Section(BaseModel):
 class SourceConfig(Section):
     nodes: str | None = None
     edges: str | None = None
-    classes: str | None = None
+    classes: str | Columns | None = None
     id: str | None = None
     title: str | None = None
     text: list[str] | None = None
@@ -46,10 +50,15 @@ class SourceConfig(Section):
     edge_layout: Literal["pairs", "indexed", "adjacency", "two_rows", "matrix"] | None = None
     edge_header: bool | None = None
     class_header: bool | None = None
+    class_layout: Literal["list", "table"] | None = None
+    class_total: bool | None = None
+    tag_separator: Literal["bar", "comma", "semicolon"] | None = None
     drop_bad_rows: bool = False
     corpus: bool = False
     folder: str | None = None
     mirror: str | None = None
+
+    _classes_in_memory = field_validator("classes", mode="before")(_class_table)
 
     @field_validator("delimiter", mode="before")
     @classmethod
@@ -160,10 +169,7 @@ class PolicyConfig(Section):
     classes: str | Columns | None = None
     multi_label: bool | None = None
 
-    @field_validator("classes", mode="before")
-    @classmethod
-    def _table_in_memory(cls, value: Any) -> Any:
-        return value if isinstance(value, str | int | float | None) else as_one_column(value, "label", "description")
+    _classes_in_memory = field_validator("classes", mode="before")(_class_table)
 
     @field_validator("other")
     @classmethod

@@ -25,7 +25,13 @@ from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runs.class_history import ClassHistory
 from graphreact_ray.runs.class_list import ClassList
 from graphreact_ray.runs.kept_audit import kept_audit
-from graphreact_ray.runs.setting_tables import digest_of_labels, read_answers, read_descriptions, read_known
+from graphreact_ray.runs.setting_tables import (
+    digest_of_labels,
+    graph_descriptions,
+    read_answers,
+    read_descriptions,
+    read_known,
+)
 from graphreact_ray.runs.store import ANNOTATIONS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, fingerprint
@@ -55,7 +61,7 @@ class Evidence:
 def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.ndarray, listed: ClassList) -> Evidence:
     warnings: list[str] = []
     draw = None
-    descriptions = listed.descriptions | read_descriptions(config, space)
+    descriptions = graph_descriptions(graph, space) | listed.descriptions | read_descriptions(config, space)
     if earlier := _earlier_run(config.evidence.labels, space):
         earlier.check_finished("its labels may be incomplete")
         carrier = Carrier(earlier, graph, space, warnings)

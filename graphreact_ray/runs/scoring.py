@@ -34,20 +34,20 @@ def paired_p_value(only_first: int, only_second: int) -> float:
 
 
 def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """A node whose `truth` is negative is not scored."""
-    predicted = predicted[truth >= 0]
-    truth = truth[truth >= 0]
+    """An `UNLABELLED` node is not scored. One that truly has no tag is, but is no class for macro F1."""
+    predicted = predicted[truth != UNLABELLED]
+    truth = truth[truth != UNLABELLED]
     if not len(truth):
         return {"scored": 0, "accuracy": None, "accuracy_ci": None, "macro_f1": None}
-    sizes = np.bincount(truth)
-    right = np.bincount(truth[truth == predicted], minlength=len(sizes))
+    sizes = np.bincount(truth[truth >= 0])
+    right = np.bincount(truth[(truth == predicted) & (truth >= 0)], minlength=len(sizes))
     said = np.bincount(predicted[predicted >= 0], minlength=len(sizes))[: len(sizes)]
-    hits = int(right.sum())
+    hits = int((truth == predicted).sum())
     return {
         "scored": len(truth),
         "accuracy": hits / len(truth),
         "accuracy_ci": wilson_interval(hits, len(truth)),
-        "macro_f1": float((2 * right[sizes > 0] / (sizes + said)[sizes > 0]).mean()),
+        "macro_f1": float((2 * right[sizes > 0] / (sizes + said)[sizes > 0]).sum() / max(1, (sizes > 0).sum())),
     }
 
 
