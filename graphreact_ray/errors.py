@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 logger = logging.getLogger("graphreact_ray")
@@ -44,9 +45,27 @@ class NeedsTokens(GraphReActError):
     needed: int
     to_read: int  # of those, for prompts
 
+    @classmethod
+    def of(cls, needed: int, to_read: int) -> "NeedsTokens":
+        error = cls()
+        error.needed, error.to_read = needed, to_read
+        return error
+
 
 class EngineLost(GraphReActError):
     """An engine died. Its nodes are tried again on another."""
+
+
+@contextmanager
+def afterwards(write: Callable[[], object]) -> Iterator[None]:
+    """Write however the block ends. If the block has failed too, its own error is the one that is raised."""
+    try:
+        yield
+    except BaseException:
+        with suppress(StorageError):
+            write()
+        raise
+    write()
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

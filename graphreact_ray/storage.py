@@ -1,4 +1,4 @@
-"""Folders on a disk or in an object store, with writes that are whole or absent."""
+"""Folders on a disk or in an object store, with writes that either happen whole or raise."""
 
 import hashlib
 import io
@@ -31,7 +31,12 @@ Parsed = TypeVar("Parsed", bound=BaseModel)
 _REQUEST_BYTES = 64 * 2**20  # An object store is read with one request for each chunk.
 _HEADER_BYTES = 4096
 _READ_AHEAD = 64
-_PLACE_OPTIONS = ("endpoint_override", "scheme", "region")
+_PLACE_OPTIONS = ("endpoint_override", "scheme", "region", "api-version")
+# What each kind of store is opened with, unless its address says otherwise.
+_DEFAULT_OPTIONS = {
+    "s3": {"allow_delayed_open": "true"},  # A small file is then written with one request, not three.
+    "gs": {"retry_limit_seconds": "15"},  # With no credentials, Arrow would try for 15 minutes (apache/arrow#43497).
+}
 # NumPy reads a header with `ast`, which fails now and then when threads use it at once (python/cpython#106905).
 _PARSING = threading.Lock()
 
@@ -42,7 +47,7 @@ def fingerprint(*values: Any) -> str:
 
 
 def without_credentials(address: str) -> str:
-    """A URI with no user or password, and only those options that say where the store is."""
+    """A URI with no user or password, and only those options that say where the server is."""
     base, _, options = re.sub(r"://([^/:@]*:[^@?]*|[^/?]*)@", "://", address, count=1).partition("?")
     kept = "&".join(option for option in options.split("&") if option.split("=")[0] in _PLACE_OPTIONS)
     return f"{base}?{kept}" if kept else base
@@ -57,8 +62,9 @@ def cache_folder() -> Path:
 def _connect(uri: str) -> tuple[pafs.FileSystem, str]:
     if "://" not in uri:
         return pafs.LocalFileSystem(), uri
-    if uri.startswith("s3://"):  # A small file is then written with one request, not three.
-        uri += ("&" if "?" in uri else "?") + "allow_delayed_open=true"
+    for name, value in _DEFAULT_OPTIONS.get(uri.partition("://")[0], {}).items():
+        if f"{name}=" not in uri:
+            uri += f"{'&' if '?' in uri else '?'}{name}={value}"
     filesystem, path = pafs.FileSystem.from_uri(uri)
     return filesystem, path.rstrip("/")
 
@@ -68,6 +74,20 @@ def _publish(draft: Path, target: Path) -> None:
         os.fsync(file.fileno())
     target.parent.mkdir(parents=True, exist_ok=True)
     draft.replace(target)
+
+
+def _upload(file: Path, filesystem: pafs.FileSystem, path: str) -> None:
+    """A store reports a refusal when the stream is closed, and `pyarrow.fs.copy_files` would drop that error.
+
+    A thread does the work, since Ctrl-C on the main one would close the stream early and publish a short file.
+    """
+
+    def send() -> None:
+        with pa.memory_map(str(file)) as source, filesystem.open_output_stream(path, compression=None) as stream:
+            stream.write(source.read_buffer())
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(send).result()
 
 
 class Folder:
@@ -153,11 +173,14 @@ class Folder:
         info = self._info(name, must_be_file=True)
         return fingerprint(str(self), name, info.size, info.mtime_ns)
 
-    def total_size(self) -> int:
-        """The bytes of all files in the folder and below it."""
+    def files(self) -> dict[str, int]:
+        """The size of each file in the folder and below it, by its path from here."""
         with self._explained("list", ""):
             entries = self.filesystem.get_file_info(pafs.FileSelector(self.path(), True, recursive=True))
-        return sum(entry.size or 0 for entry in entries)
+        return {entry.path.removeprefix(f"{self.path()}/"): entry.size for entry in entries if entry.is_file}
+
+    def total_size(self) -> int:
+        return sum(self.files().values())
 
     def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
         """Call a function that uses this folder on each item, in order. A few run at once, to hide a store's delay."""
@@ -283,7 +306,7 @@ class Folder:
             yield draft
             if self.is_local:
                 return _publish(draft, Path(self.path(name)))
-            pafs.copy_files(str(draft), self.path(name), destination_filesystem=self.filesystem)
+            _upload(draft, self.filesystem, self.path(name))
             if cached:
                 _publish(draft, Path(self._cache_for(name).path(name)))
 
@@ -325,9 +348,10 @@ class Folder:
 
     def copy_folder(self, name: str, source: "Folder") -> None:
         """Make a subfolder hold the files of `source`. A disk never shows a mixture of old and new ones."""
+        if not self.is_local:
+            list(self.map(lambda file: (self / name).copy_file(file, source), list(source.files())))
+            return
         with self._explained("write", name):
-            if not self.is_local:
-                return pafs.copy_files(source.path(), self.path(name), source.filesystem, self.filesystem)
             new = f".{name}-new"
             old = f".{name}-old"
             self.delete(new)
@@ -380,7 +404,7 @@ class Folder:
             ) from error
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else str(error)
-            remedy = "Check the address, your access and the free space, then run the same command again."
+            remedy = "Check the address, your credentials and the free space, then run the same command again."
             raise StorageError(f"Cannot {verb} {place}: {reason}. {remedy}") from error
         except (ValueError, EOFError) as error:
             if verb == "write":

@@ -11,11 +11,12 @@ from typing import Any
 
 import psutil
 
-from graphreact_ray.errors import RunError, StorageError, logger
+from graphreact_ray.errors import RunError, StorageError, afterwards, logger
 from graphreact_ray.storage import Folder
 
 LEASE = "driver.json"
 BEAT_SECONDS = 5.0
+_HELD: set[str] = set()  # the tokens of the leases that this process holds now
 
 
 @contextlib.contextmanager
@@ -24,7 +25,7 @@ def lease(folder: Folder) -> Iterator[Callable[[], None]]:
     holder = _holder(folder)
     if holder and _is_alive(folder, holder):
         raise _busy(folder, holder)
-    me = {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
+    me: dict[str, Any] = {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
     me["token"] = uuid.uuid4().hex
     rivals: list[dict[str, Any]] = []
     released = threading.Event()
@@ -51,14 +52,17 @@ def lease(folder: Folder) -> Iterator[Callable[[], None]]:
     check()
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
-    try:
-        yield check
-    finally:
+    _HELD.add(me["token"])
+
+    def release() -> None:
+        _HELD.remove(me["token"])
         released.set()
         heart.join()
-        with contextlib.suppress(StorageError):
-            if still_mine():
-                folder.delete(LEASE)
+        if still_mine():
+            folder.delete(LEASE)
+
+    with afterwards(release):
+        yield check
 
 
 def _holder(folder: Folder) -> Any:
@@ -66,14 +70,22 @@ def _holder(folder: Folder) -> Any:
 
 
 def _is_alive(folder: Folder, holder: dict[str, Any]) -> bool:
-    if holder["host"] == socket.gethostname():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process = psutil.Process(holder["pid"])
-            return bool(abs(process.create_time() - holder["born"]) < 2 and process.status() != psutil.STATUS_ZOMBIE)
-        return False
+    """A process may live on after a store has refused to delete its lease. Only a driver at work renews it."""
+    if holder["host"] == socket.gethostname() and (holder["pid"] == os.getpid() or not _is_running(holder)):
+        return holder["token"] in _HELD
     logger.info("Checking whether the driver on %s is still working on %s", holder["host"], folder)
-    time.sleep(3 * BEAT_SECONDS)  # Watching for a change needs no agreement between clocks.
-    return _holder(folder) not in (None, holder)
+    for _ in range(3):  # Watching for a change needs no agreement between clocks.
+        time.sleep(BEAT_SECONDS)
+        if (now := _holder(folder)) != holder:
+            return now is not None
+    return False
+
+
+def _is_running(holder: dict[str, Any]) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(holder["pid"])
+        return bool(abs(process.create_time() - holder["born"]) < 2 and process.status() != psutil.STATUS_ZOMBIE)
+    return False
 
 
 def _busy(folder: Folder, holder: dict[str, Any]) -> RunError:

@@ -15,7 +15,7 @@ from ray.train.torch import TorchTrainer
 from torch.utils.tensorboard import SummaryWriter
 
 from graphreact_ray.config.schema import Config, TrainConfig
-from graphreact_ray.errors import GraphReActError, RunError, logger
+from graphreact_ray.errors import GraphReActError, RunError, StorageError, logger
 from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.autoscaler import obtainable_gpus
 from graphreact_ray.storage import Folder
@@ -50,9 +50,11 @@ def fit(name: str, make_stage: Callable[[], Stage], out: Folder, config: Config)
         failure_config=ray.train.FailureConfig(max_failures=config.run.max_attempts, controller_failure_limit=starts),
         checkpoint_config=ray.train.CheckpointConfig(2, _SCORE, "min"),  # The latest is always kept too.
     )
-    loop = partial(_train, name, make_stage, out / "logs" / name, settings.checkpoint_steps, threads)
+    loop = partial(_train, name, make_stage, out, settings.checkpoint_steps, threads)
     try:
         result = TorchTrainer(lambda: loop(), scaling_config=scaling, run_config=run).fit()
+    except OSError as error:
+        raise StorageError(f"Cannot write {work}: {error}. The same command resumes from its checkpoint.") from error
     except ray.train.TrainingFailedError as error:
         causes = list(getattr(error, "worker_failures", {}).values()) or [error]
         if isinstance(causes[0], GraphReActError):
@@ -73,7 +75,7 @@ def _gpu_workers(settings: TrainConfig) -> int:
     return int(max(1, cluster.gpus(), min(obtainable_gpus(), settings.groups_a_step)))
 
 
-def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int, threads: int) -> None:
+def _train(name: str, make_stage: Callable[[], Stage], out: Folder, every: int, threads: int) -> None:
     torch.set_num_threads(threads)
     for noisy in ("", "ray.train"):  # Ray Train would show every download request and every report.
         logging.getLogger(noisy).setLevel(logging.WARNING)
@@ -81,8 +83,9 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
     context = ray.train.get_context()
     worker = WorkerRank(context.get_world_rank(), context.get_world_size())
     trainer = Trainer(make_stage(), worker)
+    checkpoints = out / WORK / name
     if not trainer.stage.steps:  # The starting values are the result.
-        return _report(trainer, trainer.validate())
+        return _report(trainer, trainer.validate(), checkpoints)
     checkpoint = ray.train.get_checkpoint()
     if checkpoint:
         with checkpoint.as_directory() as folder:
@@ -98,22 +101,27 @@ def _train(name: str, make_stage: Callable[[], Stage], logs: Folder, every: int,
             continue
         validation_loss = trainer.validate()
         if worker.rank == 0:
-            _publish_curves(logs, losses, validation_loss)
+            _publish_curves(out / "logs" / name, losses, validation_loss)
             left = (time.monotonic() - started) / (trainer.step - first) * (trainer.stage.steps - trainer.step)
             mean = sum(losses.values()) / len(losses)
             figures = f"loss {mean:.3f}, validation loss {validation_loss:.3f}, ETA {left:.0f} s"
             logger.info(f"Training the {name}: step {trainer.step}/{trainer.stage.steps}, {figures}")
-        _report(trainer, validation_loss)
+        _report(trainer, validation_loss, checkpoints)
         losses = {}
 
 
-def _report(trainer: Trainer, validation_loss: float) -> None:
+def _report(trainer: Trainer, validation_loss: float, checkpoints: Folder) -> None:
+    def upload(checkpoint: ray.train.Checkpoint, name: str) -> ray.train.Checkpoint:
+        """Ray Train's own upload would take a refusal for success, and then delete the checkpoint before it."""
+        checkpoints.copy_folder(name, Folder(checkpoint.path))
+        return ray.train.Checkpoint(checkpoints.path(name), checkpoints.filesystem)
+
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = None
         if trainer.worker.rank == 0:
             trainer.save(Path(scratch))
             checkpoint = ray.train.Checkpoint.from_directory(scratch)
-        ray.train.report({"step": trainer.step, _SCORE: validation_loss}, checkpoint)
+        ray.train.report({"step": trainer.step, _SCORE: validation_loss}, checkpoint, checkpoint_upload_fn=upload)
 
 
 def _publish_curves(logs: Folder, losses: dict[int, float], validation_loss: float) -> None:

@@ -1,6 +1,5 @@
 """`review`: choose nodes, note the round, and write it for a person."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from graphreact_ray.analysis.acceptance import check_share
 from graphreact_ray.analysis.review import auditing
 from graphreact_ray.analysis.review.cards import Choice, release_if_learned, write_page, write_table
 from graphreact_ray.config.memory_tables import TAG_SEPARATOR
-from graphreact_ray.errors import ConfigError, InputError, StorageError, logger
+from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import AUDIT, REVIEW
 from graphreact_ray.labels.people import People
@@ -88,13 +87,13 @@ def review(
     kind = AUDIT if audit else SUSPECTS if suspects else REVIEW
     turn = next_round(read_rounds(store), people, kind, output.name.rsplit(".", 1)[0], draw.seed if draw else None)
     turn.nodes = list(dict.fromkeys([*turn.nodes, *choice.nodes.tolist()]))
+    if not is_table:
+        turn.twins = sorted({*turn.twins, *(twin for twins in choice.twins.values() for twin in twins)})
+    write_round(store, turn)  # This comes first, so that nobody labels nodes which the run does not know it offered.
     if is_table:
         write_table(output, turn, choice, people, labelled)
     else:
-        turn.twins = sorted({*turn.twins, *(twin for twins in choice.twins.values() for twin in twins)})
         write_page(output, turn, choice, people, labelled, opened)
-    with suppress(StorageError):  # A run that cannot be written to cannot learn the answers either.
-        write_round(store, turn)
     how = "Fill in the column `label`, with (none) where no class fits, and (cannot judge) where you cannot tell."
     how += f" Join several labels with {TAG_SEPARATOR}." * opened.space.multi_label
     how = how if is_table else f"Open it in a browser. It says what to do, and saves {turn.name}.csv."
