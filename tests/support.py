@@ -148,7 +148,8 @@ def send_json(handler, status, reply, headers=None):
 def http_server(handler):
     """Serve on loopback from a thread, and yield the address."""
     quiet = type("Quiet", (handler,), {"log_message": lambda *_: None})
-    with ThreadingHTTPServer(("127.0.0.1", 0), quiet) as server:
+    roomy = type("Roomy", (ThreadingHTTPServer,), {"request_queue_size": 128})  # Many clients connect at once.
+    with roomy(("127.0.0.1", 0), quiet) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

@@ -17,11 +17,11 @@ from graphreact_ray.analysis.explain import Reasons
 from graphreact_ray.analysis.recall import RecallAcceptance
 from graphreact_ray.analysis.review.reader import export_ref
 from graphreact_ray.config.memory_tables import TAG_SEPARATOR
-from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.labels.space import NO_ANSWER, LabelSpace
 from graphreact_ray.outputs import Output
+from graphreact_ray.runs.settings import compute_settings
 from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, REVIEWS, TRACES
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.tasks import send_with_its_module
@@ -72,7 +72,7 @@ def export(
     )
     if explainer := exporter.reasons.explainer:
         send_with_its_module(type(explainer.fitted.student))
-    with open_session(Config(run=opened.store.config().run)) as session, output.writing() as path:
+    with open_session(compute_settings(opened.store)) as session, output.writing() as path:
         workers = session.workers(opened.manifest.nodes)
         count, accepted, at_parents = workers.call(exporter.write, path, workers, here=True)
         if count < opened.manifest.nodes:

@@ -39,7 +39,7 @@ def classes(
     if opened.manifest.nodes < (count or 2):
         raise InputError(f"{opened.folder} has only {opened.manifest.nodes:,} nodes. Give a smaller --count.")
     plan = plan_run(opened, _config(given))
-    with scratch_run(opened, "classes") as folder, open_session(plan.config, engine, one_run=True) as session:
+    with scratch_run(opened, "classes") as folder, open_session(plan.config, engine, folder) as session:
         sample = Sample.of(session.compute(opened), given.select.seed, folder)
         plan = session.admit(plan)
         store = start_or_resume(folder, plan)

@@ -1,7 +1,7 @@
 """`estimate`: the tokens, time and money that a run would take, from a real run on a sample."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.reasoning.policies import most_calls
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.starting import scratch_run, start_or_resume
-from graphreact_ray.runs.store import ANNOTATIONS, CALIBRATION, SIDE_PART, Store, spent_tokens
+from graphreact_ray.runs.store import ANNOTATIONS, BILLED, CALIBRATION, COSTS, SIDE_PART, Store, spent_tokens
+from graphreact_ray.selection.questions import RANDOM_START
 from graphreact_ray.storage import Location
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
@@ -22,64 +24,129 @@ from graphreact_ray.teachers.asking import Asking
 from graphreact_ray.teachers.trajectories import calibration_nodes
 
 _FEWEST_NODES = 48
+_MOST_LATER_NODES = 200
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Answered nodes that stand for some of a run's questions."""
+
+    size: int
+    each: dict[str, float]  # the mean calls and tokens of one
 
 
 def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = None) -> dict[str, Any]:
-    """What `run` would use with the same settings. It spends the calibration and `estimate.nodes` trajectories."""
+    """What `run` would use with the same settings. It spends the calibration and a sample's trajectories."""
     plan = plan_command(graph, *settings)
-    plan = replace(plan, config=plan.config.replace(llm=plan.config.llm.replace(batch=False)))  # It may take a day.
     price = plan.config.price
-    policy = plan.config.policy
     with scratch_run(plan.graph, "estimate") as folder, open_session(plan.config, engine) as session:
         plan = session.admit(plan)
+        plan = replace(plan, config=plan.config.replace(llm=plan.config.llm.replace(batch=False)))  # It may take a day.
         store = start_or_resume(folder, plan)
         started = time.monotonic()
-        llm_nodes, sample_seconds = _run_sample(session, plan, store)
-        seconds = time.monotonic() - started - sample_seconds
-        labels = store.parts().whole(ANNOTATIONS, ["label"])["label"]
-        each = {name: total / max(1, len(labels)) for name, total in store.parts().costs().items()}
-        for cap, cost in zip(policy.caps, (spent_tokens(each), price.of(**each)), strict=True):
-            if policy.name == CASCADE and cost:
-                llm_nodes = int(min(llm_nodes, cap / cost))
+        sampler = _Sampler(session, plan, store)
+        stages = sampler.stages() if plan.policy else []
+        seconds = time.monotonic() - started - sampler.seconds
+        llm_nodes = sum(count for count, _ in stages)
+        sampled = sum(sample.size for _, sample in stages)
         engines = 0
-        if len(labels):  # The engines that the pool would ask for, and their time if they scaled perfectly.
-            work_seconds = llm_nodes * sample_seconds * max(1, len(session.pool.ready)) / len(labels)
+        if sampled:  # The engines that the pool would ask for, and their time if they scaled perfectly.
+            work_seconds = llm_nodes * sampler.seconds * max(1, len(session.pool.ready)) / sampled
             engines = session.pool.planned(llm_nodes, work_seconds)
             seconds += work_seconds / engines
-        total = {name: cost + llm_nodes * each[name] for name, cost in store.parts(CALIBRATION).costs().items()}
+        calibration = store.parts(CALIBRATION).costs(BILLED)
+        total = {
+            name: calibration[name] + sum(count * sample.each[name] for count, sample in stages) for name in BILLED
+        }
+        failed = store.parts().whole(ANNOTATIONS, ["label"])["label"].null_count
     return {
         "nodes": len(plan.nodes),
         "llm_nodes": llm_nodes,
-        "sampled": len(labels),
-        "failed_in_sample": labels.null_count,
-        **{name: round(value) for name, value in total.items()},
+        "sampled": sampled,
+        "failed_in_sample": failed,
+        **{name: round(total[name]) for name in COSTS},
         "engines": engines,
         "seconds": round(seconds),
         "cost": round(price.of(**total) + engines * seconds / 3600 * price.engine_hour, 4) if price else None,
     }
 
 
-def _run_sample(session: Session, plan: Plan, store: Store) -> tuple[int, float]:
-    """Returns the nodes that the LLM would see in a run, and the sample's seconds once an engine was ready."""
-    nodes = np.setdiff1d(plan.nodes, plan.evidence.labels["node_index"])
-    count = len(nodes)
-    if plan.config.policy.name == CASCADE:
-        nodes = np.setdiff1d(nodes, plan.evidence.answers["node_index"])
-        count = min(len(nodes), plan.config.policy.node_budget)
-    if not (plan.policy and count):
-        return 0, 0.0
-    # By default enough to fill an engine's batch, so that the sample runs at full speed.
-    size = min(count, plan.config.estimate.nodes or max(_FEWEST_NODES, session.pool.capacity))
-    nodes = np.random.default_rng(2).permutation(nodes)
-    # Nodes from the calibration would be found in the prefix cache, and look cheaper than they are.
-    sample = np.sort(nodes[np.argsort(np.isin(nodes, calibration_nodes(plan)), kind="stable")][:size])
-    learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
-    teacher = STRATEGIES[store.manifest.strategy].trajectories(session, plan, learner, "Sampling")
-    asking = Asking(plan.graph, plan.space, replace(store.parts(), size=SIDE_PART), sample)
-    before = session.working_seconds
-    try:
-        asking.ask(teacher, sample)
-    except BudgetSpent:
-        if not asking.asked():
-            raise
-    return count, session.working_seconds - before
+class _Sampler:
+    """It asks about the nodes that the run itself would choose."""
+
+    def __init__(self, session: Session, plan: Plan, store: Store) -> None:
+        self._session = session
+        self._plan = plan
+        self._store = store
+        self._learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
+        self._asking = Asking(plan.graph, plan.space, store.parts(), plan.nodes)
+        self._room = np.array(plan.config.policy.caps)  # that the stages so far leave under the caps
+        self.seconds = 0.0  # of the samples, once an engine was ready
+
+    def stages(self) -> list[tuple[int, _Sample]]:
+        """How many questions each sample stands for.
+
+        A cascade turns to doubtful nodes after its first round. Those cost more where a trajectory goes on while it is
+        in doubt, so they have a sample of their own. The first round is then really asked, since it chooses them.
+        """
+        config = self._plan.config
+        questions = self._questions()
+        given = config.estimate.nodes
+        varies = config.policy.name == CASCADE and most_calls(self._plan.policy, config.policy) > 1
+        if not (varies and len(questions) > RANDOM_START and (given or 2) > 1):
+            # By default enough to fill an engine's batch, so that the sample runs at full speed.
+            return self._stage(questions, given or max(_FEWEST_NODES, self._session.pool.capacity))
+        first = self._stage(questions[:RANDOM_START], given // 2 if given else RANDOM_START)
+        ((count, sample),) = first
+        left = min(len(questions) - count, self._fitting(sample))
+        later = self._questions(most=sample.size + left)[:left]
+        usual = max(int(np.clip(left // 2, _FEWEST_NODES, _MOST_LATER_NODES)), self._session.pool.capacity)
+        return first + self._stage(later, given - sample.size if given else usual, otherwise=sample)
+
+    def _questions(self, most: int | None = None) -> np.ndarray:
+        plan = self._plan
+        if plan.config.policy.name == CASCADE:
+            policy = plan.config.policy
+            plan = replace(plan, config=plan.config.replace(policy=policy.replace(budget=most or policy.budget)))
+            return STRATEGIES[CASCADE].expected_questions(self._session, plan, self._learner, self._asking)
+        return np.random.default_rng(2).permutation(np.setdiff1d(plan.nodes, plan.evidence.labels["node_index"]))
+
+    def _stage(self, questions: np.ndarray, size: int, otherwise: _Sample | None = None) -> list[tuple[int, _Sample]]:
+        """The sample is spread evenly over the questions, which may be in order of doubt."""
+        if not len(questions):
+            return []
+        # Nodes from the calibration would be found in the prefix cache, and look cheaper than they are.
+        is_cached = np.isin(questions, calibration_nodes(self._plan)) & (self._plan.config.policy.name != CASCADE)
+        pool = questions[~is_cached] if size <= (~is_cached).sum() else questions
+        size = min(size, len(pool))
+        nodes = np.sort(pool[((np.arange(size) + 0.5) * len(pool) / size).astype(int)])
+        sample = self._ask(nodes, otherwise)
+        count = min(len(questions), self._fitting(sample))
+        self._room = self._room - count * self._amount(sample)
+        return [(count, sample)]
+
+    def _ask(self, nodes: np.ndarray, otherwise: _Sample | None) -> _Sample:
+        session, parts = self._session, self._store.parts()
+        teacher = STRATEGIES[self._store.manifest.strategy].trajectories(session, self._plan, self._learner, "Sampling")
+        rows, costs, seconds = len(parts.whole(ANNOTATIONS, ["round"])), parts.costs(BILLED), session.working_seconds
+        stop = None
+        try:  # Small parts share the sample between engines.
+            replace(self._asking, parts=replace(parts, size=SIDE_PART), selected=nodes).ask(teacher, nodes)
+        except BudgetSpent as error:
+            stop = error
+        self.seconds += session.working_seconds - seconds
+        size = len(parts.whole(ANNOTATIONS, ["round"])) - rows
+        if stop and not size:
+            if otherwise is None:
+                raise stop
+            return replace(otherwise, size=0)
+        return _Sample(size, {name: (total - costs[name]) / size for name, total in parts.costs(BILLED).items()})
+
+    def _amount(self, sample: _Sample) -> np.ndarray:
+        return np.array([spent_tokens(sample.each), self._plan.config.price.of(**sample.each)])
+
+    def _fitting(self, sample: _Sample) -> int:
+        """How many more such questions the caps hold. Only a cascade ends well at a cap."""
+        fitting = (self._room / np.maximum(self._amount(sample), 1e-12)).min()
+        nodes = len(self._plan.nodes)
+        return int(np.clip(fitting, 0, nodes)) if self._plan.config.policy.name == CASCADE else nodes

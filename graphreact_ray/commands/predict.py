@@ -1,5 +1,6 @@
 """`predict`: label a grown graph, or another one, with what a run learned. It asks no LLM."""
 
+import itertools
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +23,7 @@ from graphreact_ray.runs.plan import select_nodes
 from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
 from graphreact_ray.runs.scoring import write_metrics
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
+from graphreact_ray.runs.settings import compute_settings, with_stored
 from graphreact_ray.runs.starting import new_run, record_inputs, version_to_resume
 from graphreact_ray.runs.store import MANIFEST, METRICS, PREDICTED_FROM, RECLASSED_FROM
 from graphreact_ray.runs.stored_run import Run
@@ -43,13 +45,16 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
 
     The settings of `select`, `run` and `ray` apply. Give `old_graph` if the earlier run's graph has moved.
     """
-    given = load_config(*settings)
+    load_config(*settings)  # A mistyped setting is reported first.
     earlier = Run.open(run)
     earlier.check_finished("it cannot predict yet")
     folder = Folder(out)
     check_is_own_or_empty(folder, MANIFEST, "run")
     opened = version_to_resume(folder, Graph.open(graph))
-    config = _config(earlier, given)
+    if folder.exists(MANIFEST):
+        config = _config(earlier, with_stored(open_store(folder), ("select.", "run.", "ray."), *settings))
+    else:
+        config = _config(earlier, compute_settings(earlier.store, *settings))
     has_own_list = earlier.manifest.identity.get("policy.classes") or not opened.manifest.classes
     listed = earlier.space.classes if has_own_list else respelled(opened.manifest.classes, earlier.space.classes)
     space = LabelSpace.of(listed, config.policy)
@@ -115,10 +120,23 @@ def _identity(folder: Folder, earlier: Run, graph: Graph, config: Config, nodes:
     own[PREDICTED_FROM] = fingerprint(earlier.manifest.fingerprint, len(earlier.store.people().log), learned)
     if folder.exists(MANIFEST):
         began = open_store(folder).manifest.identity
+        command = f"graphreact predict {earlier.folder} {graph.folder} --out {_next_name(folder)}"
+        again = f"Give --out a new folder: {command}"
         if began.get(PREDICTED_FROM) != own[PREDICTED_FROM]:
-            raise InputError(f"{folder} was not predicted from {earlier.folder} as it is now. Give --out a new folder.")
+            raise InputError(f"{folder} was not predicted from {earlier.folder} as it is now. {again}")
+        if began["graph"] != own["graph"]:
+            raise InputError(
+                f"{folder} holds the labels of another graph, or of {graph.folder} before it was prepared again, and "
+                f"those are never replaced. {again}"
+            )
         check_same(folder, {key: began[key] for key in own}, own)
     return {key: value for key, value in earlier.manifest.identity.items() if key != RECLASSED_FROM} | own
+
+
+def _next_name(folder: Folder) -> Folder:
+    parent, name = Folder.of_file(folder)
+    names = (parent / f"{name}-{number}" for number in itertools.count(2))
+    return next(each for each in names if not each.exists())
 
 
 def _with_remembered(carrier: Carrier, labels: pa.Table, memory: pa.Table, theirs: LabelSpace) -> pa.Table:

@@ -12,6 +12,7 @@ from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.reclassing import Reclassing
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import write_metrics
+from graphreact_ray.runs.settings import compute_settings
 from graphreact_ray.runs.store import CLASS_HISTORY, MANIFEST, METRICS, RECLASSED_FROM
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.lease import lease
@@ -49,7 +50,7 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
         logger.info("%s is finished already", folder)
         return Run.open(folder)
     reclassing = Reclassing(old, change, described)
-    with lease(folder), open_session(given) as session:
+    with lease(folder), open_session(compute_settings(old, given)) as session:
         compute, history = session.compute(labelled), reclassing.history(labelled.manifest.classes)
         store = reclassing.copy(folder, origin, history, config, compute.workers)
         store.manifest.graph = labelled.folder.public_address

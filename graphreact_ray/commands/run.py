@@ -16,7 +16,15 @@ from graphreact_ray.runs.plan import Plan, select_nodes
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import write_metrics
 from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
-from graphreact_ray.runs.starting import class_list, earlier_teacher, is_multi_label, start_or_resume, version_to_resume
+from graphreact_ray.runs.settings import Settings
+from graphreact_ray.runs.starting import (
+    class_list,
+    earlier_teacher,
+    is_multi_label,
+    start_or_resume,
+    version_to_resume,
+    with_kept_evidence,
+)
 from graphreact_ray.runs.store import MANIFEST, METRICS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.lease import lease
@@ -29,14 +37,14 @@ from graphreact_ray.teachers.interface import TEACHERS
 
 
 def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory | None = None) -> Run:
-    """Label a prepared graph. The same call again resumes.
+    """Label a prepared graph. A later call on the same `out` starts from its settings, and gives only what changes.
 
     `engine` builds a custom engine inside each engine actor, in place of `llm.backend`.
     """
     folder = Folder(out)
     plan = plan_command(graph, *settings, out=folder)
     check_is_own_or_empty(folder, MANIFEST, "run")
-    with open_session(plan.config, engine, one_run=True) as session:
+    with open_session(plan.config, engine, folder) as session:
         return run_in_session(session, plan, folder)
 
 
@@ -69,10 +77,11 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
 
 def plan_command(graph: Location, *settings: Layer, out: Folder | None = None) -> Plan:
     """`out` is the run's folder, if it has one."""
-    config = load_config(*settings)  # A mistyped setting is reported before a missing graph.
+    load_config(*settings)  # A mistyped setting is reported before a missing graph.
     opened = version_to_resume(out, Graph.open(graph)) if out else Graph.open(graph)
-    wording = benchmark_wording(opened)
-    return plan_run(opened, load_config(*wording, *settings) if wording else config, out)
+    wording = [] if out and out.exists(MANIFEST) else benchmark_wording(opened)
+    given = Settings.of(out, *wording, *settings)
+    return plan_run(opened, given.config(), out, given)
 
 
 def benchmark_wording(graph: Graph) -> list[Layer]:
@@ -81,19 +90,20 @@ def benchmark_wording(graph: Graph) -> list[Layer]:
     return [path for path in PRESETS.glob("*.yaml") if path.stem == wanted]
 
 
-def plan_run(graph: Graph, config: Config, out: Folder | None = None) -> Plan:
+def plan_run(graph: Graph, config: Config, out: Folder | None = None, settings: Settings | None = None) -> Plan:
     if config.policy.multi_label is None:
         config = config.replace(policy=config.policy.replace(multi_label=is_multi_label(graph, out)))
     policy = policy_of(config.policy)
     STUDENTS.find(config.policy.student, "policy.student")
     check_backend(config.llm)
-    classes = class_list(graph, config, out)
+    classes = class_list(graph, config, out, settings or Settings())
     templates = user_templates(config.prompts.folder)
     space = LabelSpace.of(classes.names, config.policy)
     Prompts(built_in_templates() | templates, config, space.classes).check()
     listed = listed_nodes(graph, config)
     nodes = select_nodes(graph, config.select, listed)
     evidence = read_evidence(graph, space, config, nodes, classes)
+    evidence = with_kept_evidence(evidence, config, out, settings or Settings())
     _check_answers(config, evidence)
     _check_cap(config, policy)
     return Plan(
@@ -108,6 +118,7 @@ def plan_run(graph: Graph, config: Config, out: Folder | None = None) -> Plan:
         checkpoint=_open_checkpoint(graph, config),
         corpus=_open_corpus(graph, config),
         listed=listed,
+        settings=settings,
     )
 
 
@@ -125,7 +136,7 @@ def _check_answers(config: Config, evidence: Evidence) -> None:
     source = config.evidence.answers
     if config.policy.name != CASCADE and source:
         logger.warning("Policy %s asks about every node. Only a cascade uses evidence.answers.", config.policy.name)
-    if config.policy.followed == RECORDED and not evidence.answers:
+    if config.policy.followed == RECORDED and not (evidence.answers or "evidence.answers" in evidence.kept):
         if not source:
             raise ConfigError("policy.teacher=recorded needs evidence.answers: a table with id and label, or a run.")
         name = Folder(source) if isinstance(source, str) else "evidence.answers"
@@ -137,8 +148,14 @@ def _check_cap(config: Config, policy: Policy | None) -> None:
         return
     if config.policy.followed in TEACHERS:
         raise ConfigError("policy.max_cost cannot bind a teacher of your own. Limit it with policy.budget instead.")
-    if policy and not config.price:
-        raise ConfigError("policy.max_cost needs prices. Give price.prompt and price.generated, for a million tokens.")
+    price = config.price
+    has_both = all(getattr(price, name) or name in price.model_fields_set for name in ("prompt", "generated"))
+    pays_for_time_alone = price.engine_hour and not price.is_for_tokens and config.llm.backend != "openai"
+    if policy and not (has_both or pays_for_time_alone):
+        raise ConfigError(
+            f"policy.max_cost={config.policy.max_cost:g} needs prices for {config.llm.model or 'the model'}. Give both "
+            "price.prompt and price.generated, for a million tokens. Write 0 for what is free."
+        )
 
 
 def _open_checkpoint(graph: Graph, config: Config) -> Checkpoint | None:

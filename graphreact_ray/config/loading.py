@@ -4,7 +4,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,19 +32,19 @@ def load_config(*layers: Layer) -> Config:
 
     A layer is a preset's name, a YAML file, a `"key=value"` string, a `Config`, or a mapping or `DictConfig` with
     nested or dotted keys: `load_config("laptop", "select.limit=50", {"policy.name": "direct"})`.
+    A null takes back what earlier layers gave.
     """
+    values, origins = _merged(layers)
     tree: dict[str, Any] = {}
-    origins: dict[str, str] = {}
-    for layer in layers:
-        origin, values = read_layer(layer)
-        origins |= dict.fromkeys(values, origin)
-        for key, value in values.items():
-            *parents, leaf = key.split(".", 2 if key.startswith("sweep.") else -1)  # A variant's name may have dots.
-            branch = tree
-            for parent in parents:  # They are copied, since they may be the caller's.
-                branch[parent] = dict(branch[parent]) if isinstance(branch.get(parent), Mapping) else {}
-                branch = branch[parent]
-            branch[leaf] = value
+    for key, value in values.items():
+        if value is None and key in keys.FIELDS and types.NoneType not in keys.alternatives(key):
+            continue
+        *parents, leaf = key.split(".", 2 if key.startswith("sweep.") else -1)  # A variant's name may have dots.
+        branch = tree
+        for parent in parents:  # They are copied, since they may be the caller's.
+            branch[parent] = dict(branch[parent]) if isinstance(branch.get(parent), Mapping) else {}
+            branch = branch[parent]
+        branch[leaf] = value
     try:
         config = Config.model_validate(tree)
     except ValidationError as error:
@@ -53,6 +53,24 @@ def load_config(*layers: Layer) -> Config:
         raise ConfigError(f"{origins.get(key, '')}{key} cannot be {problem['input']!r}: {problem['msg']}.") from None
     check_key_variable(config)
     return config
+
+
+def given_settings(*layers: Layer) -> dict[str, Any]:
+    """Only what the layers name, by dotted key and unchecked."""
+    return _merged(layers)[0]
+
+
+def _merged(layers: Sequence[Layer]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The values in the order in which they apply, and where each came from."""
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for layer in layers:
+        origin, own = read_layer(layer)
+        origins |= dict.fromkeys(own, origin)
+        below = tuple(f"{key}." for key in own)
+        is_whole = isinstance(layer, Config)  # What it leaves unset has its default.
+        values = {k: v for k, v in values.items() if not (is_whole or k in own or k.startswith(below))} | own
+    return values, origins
 
 
 def is_override(word: str) -> bool:
@@ -64,7 +82,7 @@ def read_layer(layer: Layer) -> tuple[str, dict[str, Any]]:
     origin = ""
     values: Mapping[Any, Any]
     if isinstance(layer, Config):
-        values = layer.model_dump()
+        values = layer.model_dump(exclude_unset=True)
     elif isinstance(layer, Mapping):
         values = layer
     elif isinstance(layer, str) and is_override(layer):
@@ -105,7 +123,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 def _parse_value(key: str, text: str) -> Any:
     """A text setting is not read as YAML at all, so that `a: b` and `#1` need no quotes."""
     alternatives = keys.alternatives(key)
-    is_null = text in ("null", "") and types.NoneType in alternatives
+    is_null = text == "null" or (not text and types.NoneType in alternatives)
     if str in alternatives and not is_null:
         return text
     is_list = any(typing.get_origin(kind) is list for kind in alternatives)

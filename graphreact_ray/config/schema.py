@@ -16,6 +16,7 @@ MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L1
 RECORDED = "recorded"
 EVERY_NODE = "every_node"  # This, `APPLY` and `CASCADE` are the strategies.
 APPLY = "apply"
+CACHE_WRITE_RATE = 1.25  # of `price.prompt`, as OpenAI and Anthropic bill it
 EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "label"), "answers": ("id", "label")}
 
 
@@ -197,16 +198,21 @@ class PolicyConfig(Section):
         return any(map(math.isfinite, self.caps))
 
     @property
+    def named_caps(self) -> str:
+        caps = {"policy.token_budget": self.token_budget, "policy.max_cost": self.max_cost}
+        return " or ".join(f"{key}={cap}" for key, cap in caps.items() if cap is not None)
+
+    @property
     def only_chooses(self) -> bool:
         """Whether the LLM's whole work is to choose a class for a few nodes."""
         return self.name == CASCADE and self.teacher in (None, "direct", "glimpse")
 
     @property
     def node_budget(self) -> int:
-        """How many nodes the teacher may see in a cascade. A token budget alone, or a recording, sets no limit."""
+        """How many nodes the teacher may see in a cascade. A cap alone, or a recording, sets no limit."""
         if self.budget is not None:
             return self.budget
-        return 200 if self.token_budget is None and self.teacher != RECORDED else sys.maxsize
+        return sys.maxsize if self.is_capped or self.teacher == RECORDED else 200
 
 
 class EvidenceConfig(Section):
@@ -235,10 +241,17 @@ class PriceConfig(Section):
     def __bool__(self) -> bool:
         return any(self.model_dump().values())
 
-    def of(self, prompt_tokens: Any, cached_tokens: Any, generated_tokens: Any, **_: Any) -> Any:
-        """The money for numbers of tokens, or for arrays of them."""
+    @property
+    def is_for_tokens(self) -> bool:
+        return bool(self.prompt or self.cached or self.generated)
+
+    def of(
+        self, prompt_tokens: Any, cached_tokens: Any, generated_tokens: Any, cache_write_tokens: Any = 0, **_: Any
+    ) -> Any:
+        """The money for numbers of tokens, or for arrays of them. The prompt's include both kinds of cached ones."""
         cached = cached_tokens * (self.prompt if self.cached is None else self.cached)
-        return ((prompt_tokens - cached_tokens) * self.prompt + cached + generated_tokens * self.generated) / 1e6
+        read = (prompt_tokens - cached_tokens + (CACHE_WRITE_RATE - 1) * cache_write_tokens) * self.prompt
+        return (read + cached + generated_tokens * self.generated) / 1e6
 
 
 class DomainConfig(Section):

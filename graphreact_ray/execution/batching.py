@@ -7,22 +7,29 @@ kept replies in place of new ones.
 import asyncio
 import json
 import threading
+import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.execution.job import Job
-from graphreact_ray.execution.purse import OutOfTokens, Payer, Purse, amount_of, spent_so_far
+from graphreact_ray.execution.purse import OutOfTokens, Payer, Purse, amount_of, most_for, spent_so_far
 from graphreact_ray.execution.results import NodeResult, commit_results, context_of, follow
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
-from graphreact_ray.llm.batches import SEND, BatchEndpoint, is_worth_keeping
+from graphreact_ray.llm.batches import Batches, is_worth_keeping
 from graphreact_ray.llm.completion import Completion
-from graphreact_ray.llm.openai_engine import OpenAIEngine, most_prompt_tokens
-from graphreact_ray.llm.protocol import Reply
+from graphreact_ray.llm.endpoint import Call, Endpoint
+from graphreact_ray.llm.failures import Failure
+from graphreact_ray.llm.openai_engine import OpenAIEngine, kind_of
+from graphreact_ray.llm.options import Allowed
+from graphreact_ray.llm.protocol import Reply, Request
+from graphreact_ray.reasoning.policies import most_calls
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.trajectory import Trajectory
 from graphreact_ray.runs.store import TICKET, Members
@@ -31,8 +38,23 @@ from graphreact_ray.runtime.coroutines import block_on
 _JOURNAL = "batches"
 
 
+@dataclass
+class _Progress:
+    """Of one trajectory."""
+
+    name: str
+    payer: Payer
+    replies: int = 0
+    is_admitted: bool = False
+    goes_first: bool = False  # whether its request is the run's first of a kind, and so an ordinary one
+    held: tuple[np.ndarray, np.ndarray] | None = None  # what is set aside for its open request
+
+
+_PROGRESS: ContextVar[_Progress] = ContextVar("progress")
+
+
 def ask_in_batches(job: Job, members: Members, served: ServedGraph, guard: Callable[[], None]) -> bool:
-    """Answer for the next `llm.concurrency` nodes. Returns whether a cap stopped it."""
+    """Answer for the next `llm.concurrency` nodes, or for as many as fit. Returns whether a cap left any out."""
     is_over = threading.Event()
 
     def check() -> None:
@@ -40,88 +62,125 @@ def ask_in_batches(job: Job, members: Members, served: ServedGraph, guard: Calla
         if is_over.is_set():
             raise RunError("The job was interrupted.")
 
-    folder = job.parts.folder
     try:
-        is_stopped = block_on(_ask(job, members, served, check))
-    except GraphReActError:
-        if not is_worth_keeping(folder / _JOURNAL):  # The run is then free to be asked in another way.
-            folder.delete(_JOURNAL)
-            folder.delete(TICKET)
-        raise
+        return block_on(_ask(job, members, served, check))
     finally:
         is_over.set()
-    if is_stopped:
-        folder.delete(TICKET)
-    return is_stopped
 
 
 async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[[], None]) -> bool:
-    config = job.plan.config
-    endpoint = BatchEndpoint(config.llm, job.parts.folder / _JOURNAL, guard)
-    await endpoint.recover()
+    config, folder = job.plan.config, job.parts.folder
+    endpoint = _BatchEndpoint(job, guard)
+    vanished = await endpoint.batches.recover()
     part_of = {node: part for part, nodes in members.items() for node in nodes.tolist()}
-    paid = [(node, body) for key, body in endpoint.replies.items() if (node := int(key.split("-")[1])) in part_of]
-    nodes = np.union1d([node for node, _ in paid], list(part_of)[: config.llm.concurrency]).astype(np.int64)
-    purse = None
-    if config.policy.is_capped:
-        journalled = sum((amount_of(_cost(body, 0), config.price) for _, body in paid), np.zeros(2))
-        purse = Purse(job.run, config.policy.caps, *spent_so_far(job.run), journalled)
+    replies = endpoint.batches.replies
+    paid = [(node, body) for key, body in replies.items() if (node := int(key.split("-")[1])) in part_of]
+    wanted = [node for node in job.order if node in part_of] or list(part_of)
+    order = list(dict.fromkeys([*(node for node, _ in paid), *wanted[: config.llm.concurrency]]))
+    nodes = np.sort(order)
+    journalled = sum(amount_of(cost, config.price) for cost in [vanished, *(_cost(body) for _, body in paid)])
+    purse = Purse(job.run, config.policy.caps, *spent_so_far(job.run), np.asarray(journalled))
+    endpoint.room = purse.room
     ports = ShardPorts(served, config, job.examples)
-    context = await context_of(job, ports, OpenAIEngine(config.llm, endpoint=endpoint))
+    context = await context_of(job, ports, _BatchEngine(job, endpoint))
 
     async def label(node: Node) -> NodeResult | None:
-        payer = Payer(purse, "", config.price) if purse else None
-        SEND.set(_Sender(endpoint, f"{job.round}-{node.index}", payer).send)
+        _PROGRESS.set(_Progress(f"{job.round}-{node.index}", Payer(purse, "", config.price)))
         try:
             return await follow(Trajectory(node, context), job)
+        except GraphReActError as error:
+            endpoint.error = endpoint.error or error
         except OutOfTokens:
-            return None
-        finally:
-            if payer:
-                await payer.end()
+            pass
+        return None
 
-    results = [result for result in await asyncio.gather(*map(label, await ports.targets(nodes))) if result]
+    targets = {node.index: node for node in await ports.targets(nodes)}
+    results = [result for result in await asyncio.gather(*(label(targets[node]) for node in order)) if result]
     digests = dict(zip(nodes.tolist(), await ports.digests(nodes), strict=True))
     for part in {part_of[result.node.index] for result in results}:
         commit_results(job, part, [result for result in results if part_of[result.node.index] == part], digests)
-    if purse:
-        await purse.close_all()
-    job.parts.folder.delete(_JOURNAL)
+    if not (endpoint.error and is_worth_keeping(folder / _JOURNAL)):
+        await purse.note_all()
+        folder.delete(_JOURNAL)
+        if endpoint.error:  # Nothing is open, so the run is free to be asked in another way.
+            folder.delete(TICKET)
+    if endpoint.error:
+        raise endpoint.error
     return len(results) < len(nodes)
 
 
-@dataclass
-class _Sender:
-    """For one trajectory."""
+class _BatchEndpoint(Endpoint):
+    """It answers from the journal, or else pays and joins the next batch. A test cannot wait for one."""
 
-    endpoint: BatchEndpoint
-    name: str
-    payer: Payer | None
-    replies: int = 0
+    is_in_batches = True
 
-    async def send(self, body: dict[str, Any]) -> str:
-        key = f"{self.name}-{self.replies}"
-        reply = self.endpoint.replies.get(key) or await self._buy(key, body)
-        self.replies += 1
-        return reply
+    def __init__(self, job: Job, guard: Callable[[], None]) -> None:
+        config = job.plan.config
+        super().__init__(config.llm, None, job.run)
+        self._price = config.price
+        self._calls = most_calls(job.policy, config.policy)
+        self.batches = Batches(config.llm, self._client, self.profile, job.parts.folder / _JOURNAL, guard)
+        self.room = np.zeros(2)  # under the caps, for trajectories that have not begun
+        self.error: GraphReActError | None = None  # that has ended the wave
 
-    async def _buy(self, key: str, body: dict[str, Any]) -> str:
-        if not self.payer:
-            return await self.endpoint.reply_to(key, body)
-        if not self.payer.has_begun:
-            await self.payer.begin()
-        prompt = most_prompt_tokens(body["messages"][0]["content"].encode(), body)
-        held = await self.payer.reserve(prompt + (body.get("max_tokens") or body["max_completion_tokens"]), prompt)
-        cost = Reply()
+    async def _attempt(self, call: Call, allowed: Allowed, is_test: bool = True) -> Completion | Failure:
+        progress, cost = _PROGRESS.get(), Reply()
         try:
-            reply = await self.endpoint.reply_to(key, body)
-            cost = _cost(reply, prompt)
-            return reply
+            return await super()._attempt(replace(call, spent=cost), allowed, is_test)
         finally:
-            await self.payer.settle(held, cost)
+            call.spent.add_cost(cost)
+            if progress.held:
+                await progress.payer.settle(progress.held, cost)
+                progress.held = None
+
+    async def _exchange(
+        self, call: Call, body: dict[str, Any], most: Reply, is_test: bool
+    ) -> tuple[str | Failure, float]:
+        progress = _PROGRESS.get()
+        key = f"{progress.name}-{progress.replies}"
+        reply: str | Failure | None = None if call.is_probe else self.batches.replies.get(key)
+        sent_at = 0.0
+        if reply is None:
+            self._admit(progress, most)
+            progress.held = await progress.payer.reserve(most.spent_tokens, most.prompt_tokens)
+            if self.error:
+                raise self.error
+            if is_test or call.is_probe or progress.goes_first:
+                reply, sent_at = await super()._exchange(call, body, most, is_test)
+                if isinstance(reply, str) and not call.is_probe:
+                    self.batches.keep(key, reply)
+            else:
+                sent_at = time.monotonic()
+                reply = await self.batches.send(key, body, most)
+        progress.is_admitted = True
+        progress.replies += isinstance(reply, str) and not call.is_probe
+        return reply, sent_at
+
+    def _admit(self, progress: _Progress, most: Reply) -> None:
+        """A trajectory begins only if all its calls would fit. To wait for room would take another batch."""
+        if not progress.is_admitted:
+            self.room = self.room - self._calls * most_for(most.spent_tokens, most.prompt_tokens, self._price)
+            if (self.room < 0).any():
+                raise OutOfTokens
 
 
-def _cost(body: str, prompt_bytes: int) -> Reply:
+class _BatchEngine(OpenAIEngine):
+    """The first request of each kind is an ordinary one. It learns in seconds what a batch would take a day to show."""
+
+    def __init__(self, job: Job, endpoint: _BatchEndpoint) -> None:
+        super().__init__(job.plan.config.llm, endpoint=endpoint)
+        self._firsts: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def answer(self, request: Request) -> Reply:
+        progress = _PROGRESS.get()
+        async with self._firsts[kind_of(request)]:
+            progress.goes_first = kind_of(request) not in self._profile.measured
+            if progress.goes_first:
+                return await super().answer(request)
+        return await super().answer(request)
+
+
+def _cost(body: str) -> Reply:
     with suppress(LookupError, TypeError, AttributeError):  # The engine reports a body that is no completion.
-        return Completion.of(json.loads(body), prompt_bytes).cost
+        return Completion.of(json.loads(body), 0).cost
     return Reply()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.config.schema import RunConfig
-from graphreact_ray.errors import RunError
+from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.plan import Plan
@@ -38,14 +38,15 @@ class Job:
     measures_bias: bool = False
     predicts: bool = False  # whether the answers are the predictions, until the run is finished
     in_batches: bool = False  # whether it goes through the Batch API
-    purse: Any = None  # under a cap, the actor that holds what is left
+    order: list[int] = field(default_factory=list)  # for batches: the nodes, of which a cap cuts off the last
+    purse: Any = None  # the actor that counts the spending
 
     @classmethod
     def of(cls, title: str, plan: Plan, store: Store) -> "Job":
         """With no class bias removed."""
         evidence = plan.evidence
         nothing = evidence.labels.schema.empty_table()  # Workers do not read the tables.
-        plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing))
+        plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing), settings=None)
         assert plan.policy
         send_with_its_module(plan.policy)
         examples = Examples.of(store.people(), plan.config.policy.examples, plan.chats, plan.config.llm.context)
@@ -74,6 +75,7 @@ class TaskResult:
     errors: list[str] = field(default_factory=list)
     lost: str | None = None  # why the engine died, if it did
     is_out_of_tokens: bool = False
+    stop: GraphReActError | None = None  # It ends the job, once the tasks that are held have kept their answers.
 
 
 class Backlog:
@@ -85,6 +87,11 @@ class Backlog:
         self.nodes = sum(len(task.nodes) for task in self._waiting)  # waiting or held
         self.failed = 0
         self.is_out_of_tokens = False
+        self.stop: GraphReActError | None = None
+
+    @property
+    def is_ending(self) -> bool:
+        return self.is_out_of_tokens or self.stop is not None
 
     @property
     def waiting(self) -> int:
@@ -107,7 +114,8 @@ class Backlog:
         self.nodes -= len(task.nodes) - len(result.unfinished)
         self.failed += len(result.errors)
         self.is_out_of_tokens |= result.is_out_of_tokens
-        if self.is_out_of_tokens:
+        self.stop = self.stop or result.stop
+        if self.is_ending:
             self.nodes -= len(result.unfinished) + sum(len(task.nodes) for task in self._waiting)
             self._waiting.clear()
         elif len(result.unfinished):

@@ -209,7 +209,7 @@ def drain(
         _hand_out(backlog, pool, job_ref, served_ref)
         pool.resize(backlog.nodes + job.upcoming, bool(backlog.waiting or job.upcoming))
         working_seconds += _collect(backlog, pool, job)
-        if not backlog.is_out_of_tokens:
+        if not backlog.is_ending:
             _show_progress(backlog, pool, progress)
     return working_seconds
 

@@ -1,30 +1,35 @@
-"""`policy.token_budget` and `policy.max_cost` as hard caps.
+"""Counting what is spent, with `policy.token_budget` and `policy.max_cost` as hard caps.
 
-A request is sent only once the most that it could cost has been set aside. An amount is an array: tokens, and money.
+A request is sent only once the most that it could cost has been set aside, and the run's `spent.json` covers it. So
+what a killed job or a full disk loses is still counted. An amount is an array: tokens, and money.
 """
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import ray
+from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from graphreact_ray.config.schema import Config, PolicyConfig, PriceConfig
-from graphreact_ray.errors import EngineLost, GraphReActError, NeedsTokens
+from graphreact_ray.config.schema import CACHE_WRITE_RATE, Config, PolicyConfig, PriceConfig
+from graphreact_ray.errors import EngineLost, GraphReActError, NeedsTokens, RunError, StorageError
 from graphreact_ray.llm.protocol import FRAME_TOKENS, Engine, Reply, Request, most_tokens
 from graphreact_ray.runs.ledger import engine_cost, spent_on_tokens
 from graphreact_ray.runs.migrations import open_store
-from graphreact_ray.runtime import tasks
+from graphreact_ray.runs.store import SPENT
 from graphreact_ray.runtime.cluster import this_machine
 from graphreact_ray.storage import Folder, fingerprint
 
-_FILE = "spent.json"
-_NOTED_AHEAD = 0.01  # of the cap, so that the file is written about a hundred times at most
+# The file is ahead by a share of what is spent or of what is open, so that it is not written for every request.
+_AHEAD_OF_SPENT = 0.01
+_AHEAD_OF_OPEN = 0.15
+_MOST_OPEN = 0.15  # of a cap, since a kill leaves all that is set aside counted as spent
+_ROUNDING = 1e-9
 _WAITING_CALLS = 1_000_000
 _NOTHING = np.zeros(2)
 
@@ -34,12 +39,13 @@ class OutOfTokens(BaseException):
 
 
 def amount_of(reply: Reply, price: PriceConfig) -> np.ndarray:
-    return np.array([reply.spent_tokens, price.of(reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens)])
+    money = price.of(reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens, reply.cache_write_tokens)
+    return np.array([reply.spent_tokens, money])
 
 
 def most_for(tokens: int, prompt: int, price: PriceConfig) -> np.ndarray:
     """For so many tokens, of which some are known to be a prompt's."""
-    read = max(price.prompt, price.cached or 0)
+    read = max(CACHE_WRITE_RATE * price.prompt, price.cached or 0)
     return np.array([tokens, (prompt * read + (tokens - prompt) * max(read, price.generated)) / 1e6])
 
 
@@ -53,30 +59,35 @@ class _Tab:
 
 
 class Purse:
-    """All workers draw on it. Its file is ahead of the spending, so a killed job's requests count too."""
+    """All workers draw on it."""
 
     def __init__(
         self,
         run: Folder,
         caps: tuple[float, float],
-        traced: np.ndarray,
+        spent: np.ndarray,
         for_engines: float,
         journalled: np.ndarray | None = None,
     ) -> None:
         """`journalled` is for batches: what those of an earlier job cost. Each is on record, so no note is needed."""
-        noted = run.read_json(_FILE) if run.exists(_FILE) else {}
         self._run = run
         self._caps = np.array(caps, float)
         self._for_engines = for_engines
-        self._spent = self._noted = np.maximum(traced, [noted.get("tokens", 0), noted.get("cost", 0)])
+        self._spent = self._noted = spent
+        self._most_open = _MOST_OPEN * self._caps
         if journalled is not None:
-            self._spent, self._noted = self._spent + journalled, np.full(2, np.inf)
+            self._spent = spent + journalled
+            self._noted = self._most_open = np.full(2, np.inf)
         self._tabs: dict[str, _Tab] = defaultdict(_Tab)
         self._all = _Tab()
         self._dearest = _NOTHING  # the most that a trajectory has needed
-        self._overrun = 1.0  # the most that an engine has charged for each token that was expected
+        self._highest_share = _NOTHING  # the most that a request has cost, as a share of what was expected
         self._queue = asyncio.Lock()
         self._changed = asyncio.Event()
+
+    @property
+    def room(self) -> np.ndarray:
+        return np.asarray(self._caps - self._spent - self._all.reserved - (0, self._for_engines))
 
     async def begin(self, ticket: str) -> bool:
         """Wait until every trajectory could finish. The first goes alone, to show what one costs."""
@@ -89,19 +100,23 @@ class Purse:
 
     async def reserve(self, ticket: str, expected: np.ndarray) -> np.ndarray | None:
         """Returns what is set aside, or None if too little is left."""
-        while not self._has_room(amount := self._with_overrun(expected)) and self._all.reserved[0]:
+        while True:
+            amount = self._with_overrun(expected)
+            may_open = self._has_room(amount) and (self._all.reserved + amount <= self._most_open).all()
+            if may_open or not self._all.reserved[0]:
+                break
             await self._change()
-        if not (self._has_room(amount) and self._add(ticket, 0, amount)):
+        if not self._has_room(amount):
             return None
-        held = self._spent + self._all.reserved
-        if (held > self._noted)[np.isfinite(self._caps)].any():
-            self._note(np.minimum(self._caps, held + _NOTED_AHEAD * np.nan_to_num(self._caps, posinf=0)))
-        return amount
+        self._note_ahead(self._all.reserved + amount)
+        return amount if self._add(ticket, 0, amount) else None
 
     async def settle(self, ticket: str, expected: np.ndarray, reserved: np.ndarray, cost: np.ndarray) -> None:
-        self._overrun = max(self._overrun, *(cost[expected > 0] / expected[expected > 0]))
+        self._highest_share = np.maximum(self._highest_share, cost / np.where(expected > 0, expected, np.inf))
         if self._add(ticket, 0, -reserved):
             self._spent = self._spent + cost
+            with suppress(StorageError):  # The answer must not be lost over this. The next request reports the error.
+                self._note_ahead(self._all.reserved)
 
     async def end(self, ticket: str, needed: np.ndarray) -> None:
         self._dearest = np.maximum(self._dearest, needed)
@@ -115,26 +130,37 @@ class Purse:
     async def close(self, ticket: str) -> None:
         """A task has ended. Any request that it left unanswered may have been billed."""
         tab = self._tabs[ticket]
-        self._spent = self._spent + tab.reserved
+        self._spent = self._spent + self._unseen_cost(tab.reserved)
         self._add(ticket, -tab.trajectories, -tab.reserved)
         tab.is_closed = True
 
-    async def close_all(self) -> None:
-        self._all.is_closed = True
-        self._note(self._spent + self._all.reserved)
+    async def note_all(self) -> None:
+        self._note(self._spent + self._unseen_cost(self._all.reserved))
 
     def _with_overrun(self, expected: np.ndarray) -> np.ndarray:
-        return np.array([np.ceil(expected[0] * self._overrun), expected[1] * self._overrun])
+        overrun = max(1.0, *self._highest_share)
+        return np.array([np.ceil(expected[0] * overrun), expected[1] * overrun])
+
+    def _unseen_cost(self, reserved: np.ndarray) -> np.ndarray:
+        """Of requests whose bill may never be seen. A cap must assume the worst. Without one, a fair guess will do."""
+        if np.isfinite(self._caps).any() or not self._highest_share.any():
+            return reserved
+        return np.asarray(reserved * np.minimum(1, self._highest_share))
+
+    def _note_ahead(self, reserved: np.ndarray) -> None:
+        unseen = self._unseen_cost(reserved)
+        if (self._spent + unseen > self._noted + _ROUNDING).any():
+            ahead = np.maximum(_AHEAD_OF_SPENT * self._spent, _AHEAD_OF_OPEN * unseen)
+            self._note(np.maximum(self._spent, np.minimum(self._caps, self._spent + unseen + ahead)))
 
     def _has_room(self, amount: np.ndarray) -> bool:
-        return bool((self._spent + self._all.reserved + amount + (0, self._for_engines) <= self._caps).all())
+        return bool((amount <= self.room).all())
 
     def _add(self, ticket: str, trajectories: int, reserved: np.ndarray) -> bool:
         """A call from a task that has ended comes too late, and changes nothing."""
-        tabs = (self._tabs[ticket], self._all)
-        if any(tab.is_closed for tab in tabs):
+        if self._tabs[ticket].is_closed:
             return False
-        for tab in tabs:
+        for tab in (self._tabs[ticket], self._all):
             tab.trajectories += trajectories
             tab.reserved = tab.reserved + reserved
         self._changed.set()
@@ -145,23 +171,23 @@ class Purse:
         await self._changed.wait()
 
     def _note(self, amount: np.ndarray) -> None:
-        self._run.write_json(_FILE, {"tokens": int(amount[0]), "cost": float(amount[1])})
+        self._run.write_json(SPENT, {"tokens": int(amount[0]), "cost": float(amount[1])})
         self._noted = amount
 
 
 def spent_so_far(run: Folder) -> tuple[np.ndarray, float]:
-    """On the requests in its traces, and on engines."""
+    """On requests, and on engines."""
     store = open_store(run)
     return spent_on_tokens(store), engine_cost(store.ledger())
 
 
 def note_exhausted(run: Folder, config: Config) -> None:
-    run.write_json(_FILE, run.read_json(_FILE) | {"exhausted": _terms(config)})
+    run.write_json(SPENT, run.read_json(SPENT) | {"exhausted": _terms(config)})
 
 
 def is_exhausted(run: Folder, config: Config) -> bool:
     """Whether a job has stopped on these terms. Another would start an engine only to stop too."""
-    return run.exists(_FILE) and run.read_json(_FILE).get("exhausted") == _terms(config)
+    return run.exists(SPENT) and run.read_json(SPENT).get("exhausted") == _terms(config)
 
 
 def _terms(config: Config) -> str:
@@ -170,9 +196,9 @@ def _terms(config: Config) -> str:
 
 
 @contextmanager
-def open_purse(run: Folder, policy: PolicyConfig) -> Iterator[Any]:
-    """The actor, or None where there is no cap."""
-    if not policy.is_capped:
+def open_purse(run: Folder, policy: PolicyConfig, price: PriceConfig) -> Iterator[Any]:
+    """The actor, or None where there is neither a cap nor a price for tokens."""
+    if not (policy.is_capped or price.is_for_tokens):
         yield None
         return
     here = NodeAffinitySchedulingStrategy(this_machine(), soft=False)
@@ -181,7 +207,6 @@ def open_purse(run: Folder, policy: PolicyConfig) -> Iterator[Any]:
     try:
         yield purse
     finally:
-        tasks.get(purse.close_all.remote())
         ray.kill(purse)
 
 
@@ -221,7 +246,12 @@ class Payer:
 
     async def _call(self, name: str, *arguments: Any) -> Any:
         method = getattr(self.purse, name)
-        return await getattr(method, "remote", method)(self.ticket, *arguments)
+        try:
+            return await getattr(method, "remote", method)(self.ticket, *arguments)
+        except RayTaskError as error:
+            raise error.cause from None
+        except RayError:  # This is no fault of the node's, so it must not become a failed row.
+            raise RunError("The actor that counts the spending has gone. The same command resumes.") from None
 
 
 @dataclass
@@ -239,6 +269,10 @@ class _PayingEngine:
             except NeedsTokens as error:
                 attempts.add_cost(error.spent)
                 expected = error.needed, error.to_read
+            except GraphReActError as error:
+                attempts.add_cost(error.spent or Reply())
+                error.spent = attempts
+                raise
             else:
                 reply.add_cost(attempts)
                 return reply

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
 from graphreact_ray.embedders.embedder import Embedder
-from graphreact_ray.errors import BudgetSpent, InputError
+from graphreact_ray.errors import BudgetSpent, InputError, StorageError, afterwards
 from graphreact_ray.execution.job import Backlog, Job
 from graphreact_ray.execution.pool import EnginePool, drain
 from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
@@ -25,7 +26,7 @@ from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.runs.ledger import add_engine_time, engine_cost
 from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.store import Members
+from graphreact_ray.runs.store import TICKET, Members
 from graphreact_ray.runtime import tasks
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.console import Progress
@@ -67,10 +68,10 @@ class Compute:
 
 
 class Session:
-    def __init__(self, config: Config, engine: EngineFactory | None, cleanup: ExitStack, is_for_one_run: bool) -> None:
-        self._is_for_one_run = is_for_one_run
+    def __init__(self, config: Config, engine: EngineFactory | None, cleanup: ExitStack, run: Folder | None) -> None:
+        self._is_for_one_run = run is not None
         self._config = config
-        self._engine = engine or backends.engine_factory(config.llm)
+        self._engine = engine or backends.engine_factory(config.llm, run)
         self.has_custom_engine = engine is not None
         self._cleanup = cleanup
         self._connected = False
@@ -78,6 +79,9 @@ class Session:
         self._serving_key: object = None
         self.llm: LLMConfig | None = None  # the engines' settings, once a plan has needed them
         self._pool: EnginePool | None = None
+        self._purse: Any = None
+        self._purse_key: object = None
+        self._purse_cleanup = ExitStack()
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
         self.working_seconds = 0.0  # time spent on jobs while an engine was ready
 
@@ -102,7 +106,8 @@ class Session:
         if policy.name != CASCADE or policy.teacher:
             return plan
         is_small = self.llm.backend == "transformers" and not (self.has_custom_engine and plan.chats)
-        default = "direct" if is_small or plan.checkpoint else "graphreact"
+        # A batch may take a day, so there the evidence comes with the first question.
+        default = "direct" if is_small or plan.checkpoint else "glimpse" if self.llm.batch else "graphreact"
         name = began_with.policy.followed if began_with else default
         config = plan.config.replace(policy=policy.replace(teacher=name))
         return replace(plan, policy=POLICIES.find(name, "policy.teacher"), config=config)
@@ -135,50 +140,88 @@ class Session:
         config = job.plan.config
         total = sum(map(len, members.values()))
         is_stopped = not job.in_batches and is_exhausted(job.run, config)
+        left_before = None
         while unfinished := job.parts.lacking(members, job.round):  # The stored parts have the last word.
             backlog = Backlog(unfinished, config.run)
-            if is_stopped:
-                note_exhausted(job.run, config)
-                caps = {"policy.token_budget": config.policy.token_budget, "policy.max_cost": config.policy.max_cost}
-                named = " or ".join(f"{key}={cap}" for key, cap in caps.items() if cap is not None)
-                raise BudgetSpent(
-                    f"{job.title} stopped at {named}, with {backlog.nodes:,} of {total:,} nodes left. "
-                    "The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
+            has_stored = backlog.nodes != left_before
+            left_before = backlog.nodes
+            # The cap cuts a batch by its worst case, so another may fit. A cascade chooses that one's nodes anew.
+            may_go_on = job.in_batches and has_stored and config.policy.name != CASCADE
+            if is_stopped and not may_go_on:
+                raise self._budget_spent(job, backlog.nodes, total)
+            if not has_stored:
+                raise StorageError(
+                    f"{job.title} stored none of its answers in {job.run}, and would buy them again. Check that every "
+                    "machine sees the same folder, and that it keeps what is written."
                 )
             if job.in_batches:
                 from graphreact_ray.execution.batching import (
                     ask_in_batches,  # OpenAI's client takes a second to import.
                 )
 
+                self._close_purse()  # Batches count for themselves, and it would not know what they spend.
                 is_stopped = ask_in_batches(job, unfinished, self.serve(job.plan, job.run), self.guard)
             else:
                 is_stopped = self._drain(job, backlog, total)
+
+    def _budget_spent(self, job: Job, left: int, total: int) -> BudgetSpent:
+        config = job.plan.config
+        if job.in_batches:
+            job.parts.folder.delete(TICKET)
+        else:
+            note_exhausted(job.run, config)
+        return BudgetSpent(
+            f"{job.title} stopped at {config.policy.named_caps}, with {left:,} of {total:,} nodes left. "
+            "The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
+        )
 
     def _drain(self, job: Job, backlog: Backlog, total: int) -> bool:
         """Returns whether a cap stopped it."""
         self.pool.begin_job(job, backlog.nodes + job.upcoming)
         if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
             self._start_engines(backlog.nodes + job.upcoming)
+        purse = self._open_purse(job)
         served = self.serve(job.plan, job.run)
-        policy = job.plan.config.policy
-        with open_purse(job.run, policy) as purse, Progress(job.title, total, total - backlog.nodes) as bar:
-            billed_at = 0.0
+        billed_at = 0.0
 
-            def guard() -> None:
-                nonlocal billed_at
-                self.guard()
-                if self._config.price.engine_hour and time.monotonic() - billed_at > _SECONDS_BETWEEN_BILLS:
-                    billed_at = time.monotonic()
-                    owed = self._bill(job.run)
-                    if purse and not tasks.get(purse.pay_engines.remote(owed)):
-                        self.pool.stop()
-                        raise BudgetSpent
+        def guard() -> None:
+            nonlocal billed_at
+            self.guard()
+            if self._config.price.engine_hour and time.monotonic() - billed_at > _SECONDS_BETWEEN_BILLS:
+                billed_at = time.monotonic()
+                owed = self._bill(job.run)
+                if purse and not tasks.get(purse.pay_engines.remote(owed)):
+                    raise BudgetSpent
 
-            try:
+        def note_spending() -> None:
+            if backlog.nodes:  # The job was cut short. Its workers need the purse until they have stopped.
+                self.pool.stop()
+            if purse:
+                tasks.get(purse.note_all.remote())
+
+        try:
+            with afterwards(note_spending), Progress(job.title, total, total - backlog.nodes) as bar:
                 self.working_seconds += drain(backlog, self.pool, replace(job, purse=purse), served, guard, bar)
-            except BudgetSpent:
-                return True
+        except BudgetSpent:
+            self._close_purse()
+            return True
+        if backlog.stop:
+            raise backlog.stop
         return backlog.is_out_of_tokens
+
+    def _open_purse(self, job: Job) -> Any:
+        """The rounds of one teacher share it, with what it has learned of their cost."""
+        key = (str(job.run), job.policy, job.measures_bias)
+        if key != self._purse_key:
+            self._close_purse()
+            config = job.plan.config
+            self._purse = self._purse_cleanup.enter_context(open_purse(job.run, config.policy, config.price))
+            self._purse_key = key
+        return self._purse
+
+    def _close_purse(self) -> None:
+        self._purse_cleanup.close()
+        self._purse = self._purse_key = None
 
     def _bill(self, run: Folder) -> float:
         """Enter the engines' time in the ledger. Returns its whole cost, with that of stopping them."""
@@ -208,6 +251,7 @@ class Session:
         if not self._connected:
             self._cleanup.enter_context(connect(self._config.ray))
             self._cleanup.callback(self._stop_shards)
+            self._cleanup.callback(self._close_purse)
             self._connected = True
 
     def _stop_shards(self) -> None:
@@ -217,6 +261,7 @@ class Session:
 
 
 @contextmanager
-def open_session(config: Config, engine: EngineFactory | None = None, one_run: bool = False) -> Iterator[Session]:
+def open_session(config: Config, engine: EngineFactory | None = None, run: Folder | None = None) -> Iterator[Session]:
+    """Give the `run` if it is the session's only one."""
     with terminate_as_interrupt(), ExitStack() as cleanup:
-        yield Session(config, engine, cleanup, one_run)
+        yield Session(config, engine, cleanup, run)

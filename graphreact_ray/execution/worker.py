@@ -3,14 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from ray.util import metrics
 
-from graphreact_ray.errors import EngineLost
+from graphreact_ray.errors import EngineLost, GraphReActError
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
 from graphreact_ray.execution.purse import OutOfTokens, paying
@@ -30,6 +29,15 @@ class Status:
     finished: int = 0  # nodes of the tasks still held
     events: int = 0  # grows whenever anything is achieved
     has_answered: bool = False  # whether a request has succeeded
+
+
+@dataclass
+class _Outcome:
+    """Of a task, so far."""
+
+    results: list[NodeResult] = field(default_factory=list)
+    is_out_of_tokens: bool = False
+    stop: GraphReActError | None = None
 
 
 class Worker:
@@ -64,8 +72,9 @@ class Worker:
         lacking = await asyncio.to_thread(job.parts.lacking, {task.part: task.nodes}, job.round)
         nodes = lacking.get(task.part, task.nodes[:0])
         digests = dict(zip(nodes.tolist(), await self._ports.digests(nodes), strict=True))
-        results = self._held[task.part] = []
-        work = asyncio.create_task(self._label_all(job, task, nodes, results))
+        outcome = _Outcome()
+        results = self._held[task.part] = outcome.results
+        work = asyncio.create_task(self._label_all(job, task, nodes, outcome))
         halt = asyncio.create_task(self._halted.wait())
         committed = 0
         over = False
@@ -79,14 +88,15 @@ class Worker:
                     committed += len(fresh)
                     await asyncio.to_thread(commit_results, job, task.part, fresh, digests)
                     self._metrics.record(fresh)
-            is_out_of_tokens = work.done() and work.result()
+            if work.done():
+                work.result()
         finally:
             work.cancel()
             halt.cancel()
             del self._held[task.part]
         unfinished = np.setdiff1d(nodes, [result.node.index for result in results[:committed]])
         errors = [result.error for result in results[:committed] if result.error]
-        return TaskResult(unfinished, committed, errors, self._engine.lost, is_out_of_tokens)
+        return TaskResult(unfinished, committed, errors, self._engine.lost, outcome.is_out_of_tokens, outcome.stop)
 
     async def _adopt(self, job: Job, served: ServedGraph) -> None:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
@@ -97,27 +107,32 @@ class Worker:
                 self._context = await context_of(job, self._ports, self._engine)
                 self._job = key
 
-    async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, results: list[NodeResult]) -> bool:
-        """Returns whether the cap left any node out."""
+    async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, outcome: _Outcome) -> None:
         targets = await self._ports.targets(nodes)
         if task.give_up:
-            results += [NodeResult(node, [], None, task.give_up) for node in targets]
-            return False
+            outcome.results += [NodeResult(node, [], None, task.give_up) for node in targets]
+            return
         try:
             async with asyncio.TaskGroup() as group:
                 for node in targets:
-                    group.create_task(self._label_one(job, task, node, results))
+                    group.create_task(self._label_one(job, task, node, outcome))
         except ExceptionGroup as errors:
             if not isinstance(errors.exceptions[0], EngineLost):
                 raise errors.exceptions[0] from None
-            return False
-        return len(results) < len(targets)
 
-    async def _label_one(self, job: Job, task: Task, node: Node, results: list[NodeResult]) -> None:
-        with suppress(OutOfTokens):
+    async def _label_one(self, job: Job, task: Task, node: Node, outcome: _Outcome) -> None:
+        """An error that ends the job cancels no other trajectory, since its requests have been paid for."""
+        try:
             async with self._slots, paying(self._engine, job.purse, task.ticket, job.plan.config.price) as engine:
                 context = self._context if engine is self._engine else replace(self._context, llm=engine)
-                results.append(await self._follow(Trajectory(node, context), job))
+                if not outcome.stop:
+                    outcome.results.append(await self._follow(Trajectory(node, context), job))
+        except OutOfTokens:
+            outcome.is_out_of_tokens = True
+        except EngineLost:
+            raise
+        except GraphReActError as error:
+            outcome.stop = outcome.stop or getattr(error, "cause", error)  # Ray wraps the error of a shard.
 
     async def _follow(self, trajectory: Trajectory, job: Job) -> NodeResult:
         self._in_flight += 1

@@ -33,6 +33,10 @@ DISPUTED = "disputed"  # the status of a shipped label that another person contr
 
 IS_MODEL = pc.field("kind") == MODEL
 HAS_LABEL = pc.field("label").is_valid()
+# An endpoint's error that was not shown to be about the node's own text, so that the same command asks again.
+FAILED_IN_PASSING = pc.field("error").is_valid() & pc.match_substring_regex(
+    pc.field("error"), r"^Error code: |^\S+ did not reply with a chat completion"
+)
 # The classes have changed since it was said, so that it no longer settles its node.
 OPENING = ("one_of", "unoffered")
 IS_OPEN = pc.field("one_of").is_valid() | pc.field("unoffered").is_valid()

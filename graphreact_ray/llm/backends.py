@@ -13,6 +13,7 @@ from graphreact_ray.llm.protocol import Engine
 from graphreact_ray.models import model_identity, pretrained
 from graphreact_ray.runtime.garbage import collector_paused
 from graphreact_ray.runtime.gpu_driver import check_driver
+from graphreact_ray.storage import Folder
 
 EngineFactory = Callable[[LLMConfig], Engine]
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -69,10 +70,10 @@ def check_backend(config: LLMConfig) -> None:
     if not config.model:
         raise ConfigError("llm.backend=openai needs llm.model, the model's name at the endpoint.")
     base_url = _endpoint(config)
-    if base_url and not re.fullmatch(r"https?://[^@?\s]+", base_url):
+    if base_url and not re.fullmatch(r"https?://[^@?\s]+(\?api-version=[\w.-]+)?", base_url):
         raise ConfigError(
-            "llm.base_url must look like https://host/v1. It is stored with the run, so it cannot hold credentials: "
-            "put the key in the variable that llm.api_key_env names."
+            "llm.base_url must look like https://host/v1, with at most ?api-version=VERSION after it. It is stored "
+            "with the run, so it cannot hold credentials: put the key in the variable that llm.api_key_env names."
         )
     if not (base_url or os.environ.get(config.api_key_env)):
         raise ConfigError("Set llm.base_url to the endpoint, or put OpenAI's key in the variable of llm.api_key_env.")
@@ -83,16 +84,18 @@ def _endpoint(config: LLMConfig) -> str | None:
     return config.base_url or os.environ.get("OPENAI_BASE_URL") or None
 
 
-def engine_factory(config: LLMConfig) -> EngineFactory:
+def engine_factory(config: LLMConfig, run: Folder | None = None) -> EngineFactory:
     """The driver's API key goes to the engines in memory, as an argument. Ray would log an environment variable."""
-    return partial(build_engine, key=os.environ.get(config.api_key_env)) if config.backend == "openai" else build_engine
+    if config.backend != "openai":
+        return build_engine
+    return partial(build_engine, key=os.environ.get(config.api_key_env), run=run)
 
 
-def build_engine(config: LLMConfig, key: str | None = None) -> Engine:
+def build_engine(config: LLMConfig, key: str | None = None, run: Folder | None = None) -> Engine:
     if config.backend == "openai":
         from graphreact_ray.llm.openai_engine import OpenAIEngine
 
-        return OpenAIEngine(config, key)
+        return OpenAIEngine(config, key, run)
     if config.gpus:
         check_driver()
     if config.backend == "vllm":

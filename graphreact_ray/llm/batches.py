@@ -2,122 +2,172 @@
 
 import asyncio
 import json
+import re
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import openai
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import RunError, logger
-from graphreact_ray.llm.endpoint import Endpoint, Refused
+from graphreact_ray.llm.client import Client
+from graphreact_ray.llm.completion import BYTES_A_TOKEN
+from graphreact_ray.llm.failures import Failure
+from graphreact_ray.llm.profile import Profile
+from graphreact_ray.llm.protocol import Reply
 from graphreact_ray.runtime.coroutines import Batcher
 from graphreact_ray.storage import Folder
 
-# How the current trajectory gets a reply to a request's body.
-SEND: ContextVar[Callable[[dict[str, Any]], Awaitable[str]]] = ContextVar("send")
 _URL: Any = "/v1/chat/completions"
 _MOST_REQUESTS = 50_000
 _MOST_BYTES = 190 * 10**6
 _LINGER_SECONDS = 0.5
 _POLL_SECONDS = (0.25, 60)  # at first, and at most
 _ENDED = ("completed", "expired", "cancelled", "failed")
-_PASSING = (None, 408, 409, 429)  # statuses worth another try, besides those from 500 on
+_QUEUE_IS_FULL = re.compile(r"enqueued|token_limit_exceeded", re.I)
+_STATED_LIMIT = re.compile(r"limit:? (?:of )?(\d[\d,]*)", re.I)
+_MISSING = Failure(None, "The batch ended without this request.")
+_VANISHED = Failure(None, "The provider no longer has the batch.", may_be_billed=True)
 
 
-class BatchEndpoint(Endpoint):
-    def __init__(self, config: LLMConfig, journal: Folder, guard: Callable[[], None]) -> None:
+@dataclass(frozen=True)
+class _Request:
+    key: str
+    line: str  # of the batch's file
+    most: Reply  # that it can cost
+
+
+class _QueueIsFull(Exception):
+    """The provider has refused a batch for its size, and has billed nothing."""
+
+
+class Batches:
+    def __init__(
+        self, config: LLMConfig, client: Client, profile: Profile, journal: Folder, guard: Callable[[], None]
+    ) -> None:
         """`guard` is called often, and raises to stop the waiting."""
-        super().__init__(config.replace(requests_per_minute=None, tokens_per_minute=None), None)
-        self._is_idle.set()
+        self._client = client
+        self._api = client.api.with_options(max_retries=config.retries)
+        self._profile = profile
         self._journal = journal
         self._guard = guard
         self._next = Batcher(self._round_trip, _LINGER_SECONDS)
+        self._times_vanished = 0
         self.replies: dict[str, str] = {}  # by key: the body of each request that succeeded
 
-    async def recover(self) -> None:
-        """Wait for what an earlier job submitted. Its errors cost nothing, so those requests will be sent again."""
+    async def recover(self) -> Reply:
+        """Wait for what an earlier job submitted. Returns the most that its vanished batches can have cost."""
+        vanished = Reply()
         for name in _entries(self._journal):
-            await self._collect(name)
+            with suppress(_QueueIsFull):
+                await self._collect(name)
+            vanished.add_cost(Reply(**self._journal.read_json(name).get("vanished", {})))
+        self._times_vanished = 0
+        return vanished
 
-    async def reply_to(self, key: str, body: dict[str, Any]) -> str:
-        """A request that expired, or that met a passing fault, joins the next batch."""
-        for _ in range(1 + self._config.retries):
-            refusal = await self._next((key, body))
-            if refusal is None:
-                return self.replies[key]
-            if refusal[0] not in _PASSING and refusal[0] < 500:
-                break
-        raise Refused(*refusal)
+    async def send(self, key: str, body: dict[str, Any], most: Reply) -> str | Failure:
+        """The request joins the next batch."""
+        line = json.dumps({"custom_id": key, "method": "POST", "url": _URL, "body": body})
+        return await self._next(_Request(key, f"{line}\n", most))
 
-    async def _post(self, message: str, fields: dict[str, Any]) -> str:
-        return await SEND.get()(
-            {"model": self._config.model, "messages": [{"role": "user", "content": message}]} | fields
-        )
+    def keep(self, key: str, reply: str) -> None:
+        """For a reply that came from an ordinary request."""
+        self._journal.write_json(_new_name(), {"replies": {key: reply}, "ordinary": True})
+        self.replies[key] = reply
 
-    async def _round_trip(self, requests: list[tuple[str, dict[str, Any]]]) -> list[Any]:
-        """For each request None, or the status and body of its error."""
-        lines = [json.dumps({"custom_id": key, "method": "POST", "url": _URL, "body": body}) for key, body in requests]
-        size = min(_MOST_REQUESTS, max(1, _MOST_BYTES // (1 + max(map(len, lines)))))
-        errors: dict[str, Any] = {}
-        for name in [await self._submit(lines[at : at + size]) for at in range(0, len(lines), size)]:
-            errors |= await self._collect(name)
-        missing = (None, "The batch ended without this request.")
-        return [None if key in self.replies else errors.get(key, missing) for key, _ in requests]
+    async def _round_trip(self, requests: list[_Request]) -> list[str | Failure]:
+        """Where the provider's queue is limited, each batch must end before the next is made."""
+        failures: dict[str, Failure] = {}
+        limit = self._profile.batch_bytes
+        waiting = requests
+        while waiting:
+            groups = list(_grouped(waiting, limit or _MOST_BYTES))[: 1 if limit else None]
+            refused: list[_Request] = []
+            submitted = []
+            for group in groups:
+                try:
+                    submitted.append((group, await self._submit(group)))
+                except _QueueIsFull as full:
+                    refused, limit = refused + group, _smaller(group, str(full))
+            for group, name in submitted:
+                try:
+                    failures |= await self._collect(name, group)
+                except _QueueIsFull as full:
+                    refused, limit = refused + group, _smaller(group, str(full))
+            if not refused and limit != self._profile.batch_bytes:
+                self._profile.learn(batch_bytes=limit)
+            waiting = refused + waiting[sum(map(len, groups)) :]
+        return [self.replies.get(request.key) or failures.get(request.key, _MISSING) for request in requests]
 
-    async def _submit(self, lines: list[str]) -> str:
+    async def _submit(self, requests: list[_Request]) -> str:
         self._guard()
-        name = f"{time.time_ns()}.json"
+        name = _new_name()
+        most = {"prompt_tokens": sum(request.most.prompt_tokens for request in requests)}
+        most["generated_tokens"] = sum(request.most.generated_tokens for request in requests)
         with self._reported():
-            content = "".join(f"{line}\n" for line in lines).encode()
-            file = await self._client.files.create(file=("requests.jsonl", content), purpose="batch")
-            self._journal.write_json(name, {"file": file.id})
-            once = self._client.with_options(max_retries=0)  # After a lost response, a retry would make a second batch.
+            content = "".join(request.line for request in requests).encode()
+            file = await self._api.files.create(file=("requests.jsonl", content), purpose="batch")
+            self._journal.write_json(name, {"file": file.id, "most": most})
+            once = self._client.api  # After a lost response, a retry would make a second batch.
             try:
                 batch = await once.batches.create(input_file_id=file.id, endpoint=_URL, completion_window="24h")
             except openai.APIStatusError as error:
                 if error.status_code < 500:
                     self._journal.delete(name)
+                    await self._delete_files(file.id)
+                    if _QUEUE_IS_FULL.search(error.response.text):
+                        raise _QueueIsFull(self._client.without_key(error.response.text)) from None
                 raise
-        self._journal.write_json(name, {"file": file.id, "batch": batch.id})
-        logger.info(f"Batch {batch.id} has {len(lines):,} requests. If this job stops, resume it.")
+        self._journal.write_json(name, {"file": file.id, "most": most, "batch": batch.id})
+        logger.info(f"Batch {batch.id} has {len(requests):,} requests. If this job stops, resume it.")
         return name
 
-    async def _collect(self, name: str) -> dict[str, Any]:
-        """Add a batch's replies to those that are known, and return its errors."""
+    async def _collect(self, name: str, requests: list[_Request] | None = None) -> dict[str, Failure]:
+        """Add a batch's replies to those that are known, and return its failures."""
         entry = self._journal.read_json(name)
         if "replies" in entry:
             self.replies |= entry["replies"]
             return {}
         with self._reported():
-            batch = await self._ended(entry)
-            files = [file for file in (batch.output_file_id, batch.error_file_id) if file] if batch else []
-            texts = [(await self._client.files.content(file)).text for file in files]
-        replies, errors = _read_results("\n".join(texts))
+            try:
+                batch = await self._ended(entry)
+                files = [file for file in (batch.output_file_id, batch.error_file_id) if file] if batch else []
+                texts = [(await self._api.files.content(file)).text for file in files]
+            except openai.NotFoundError:
+                self._journal.write_json(name, {"replies": {}, "vanished": entry.get("most", {})})
+                self._times_vanished += 1
+                if requests and self._times_vanished > 1:
+                    raise
+                logger.warning("%s Its requests are sent again, and it counts in the cost.", _VANISHED.words)
+                return {request.key: _VANISHED for request in requests or ()}
+        replies, failures = self._read_results("\n".join(texts))
         self._journal.write_json(name, {"replies": replies})
         self.replies |= replies
-        for file in (entry["file"], *files):  # They hold the nodes' texts.
-            with suppress(openai.APIError):
-                await self._client.with_options(max_retries=0).files.delete(file)
+        await self._delete_files(entry["file"], *files)
         if batch and batch.status in ("failed", "cancelled"):
-            said = "; ".join(str(error.message) for error in ((batch.errors and batch.errors.data) or ())[:3])
+            errors = ((batch.errors and batch.errors.data) or ())[:3]
+            said = self._client.without_key("; ".join(f"{error.code}: {error.message}" for error in errors))
+            if _QUEUE_IS_FULL.search(said) and not replies:
+                raise _QueueIsFull(said)
             raise RunError(
-                f"Batch {batch.id} ended as {batch.status}. {self.without_key(said)} Its replies are kept, and the "
-                "same command submits the rest. If it was over a limit, lower llm.concurrency."
+                f"Batch {batch.id} ended as {batch.status}. {said} Its replies are kept, and the same command "
+                "submits the rest."
             )
-        return errors
+        return failures
 
     async def _ended(self, entry: dict[str, Any]) -> Any:
         """None if the job was killed before the batch was made."""
         name = entry.get("batch")
         if not name:
-            made = (batch.id async for batch in self._client.batches.list() if batch.input_file_id == entry["file"])
+            made = (batch.id async for batch in self._api.batches.list() if batch.input_file_id == entry["file"])
             name = await anext(made, None)
         wait, longest = _POLL_SECONDS
         while name:
-            batch = await self._client.batches.retrieve(name)
+            batch = await self._api.batches.retrieve(name)
             if batch.status in _ENDED:
                 return batch
             until = time.monotonic() + wait
@@ -127,35 +177,70 @@ class BatchEndpoint(Endpoint):
             wait = min(1.3 * wait, longest)
         return None
 
+    async def _delete_files(self, *files: str) -> None:
+        """They hold the nodes' texts."""
+        for file in files:
+            with suppress(openai.APIError):
+                await self._client.api.files.delete(file)
+
+    def _read_results(self, text: str) -> tuple[dict[str, str], dict[str, Failure]]:
+        """The bodies of the replies and the failures, by key. They come in any order."""
+        replies, failures = {}, {}
+        for line in text.split("\n"):
+            with suppress(ValueError, KeyError):  # The request of a line that is cut short counts as missing.
+                row = json.loads(line)
+                response = row.get("response") or {}
+                body = json.dumps(response.get("body") or row.get("error"))
+                if not response.get("status_code"):  # The batch expired, or was cancelled, before this request.
+                    failures[row["custom_id"]] = Failure(None, self._client.without_key(body))
+                elif failure := self._client.failure_in(response["status_code"], body, {}):
+                    # A provider bills only the requests of a batch that it has completed.
+                    failures[row["custom_id"]] = Failure(failure.status, failure.words, usage=failure.usage)
+                else:
+                    replies[row["custom_id"]] = body
+        return replies, failures
+
     @contextmanager
     def _reported(self) -> Iterator[None]:
         try:
             yield
         except openai.APIError as error:
             raise RunError(
-                f"The Batch API of {self._client.base_url} failed: {self.without_key(str(error))[:400]} Check the key, "
-                "and that the endpoint has that API. The same command resumes, and collects what was submitted."
+                f"The Batch API of {self._api.base_url} failed: {self._client.without_key(str(error))[:400]} Check "
+                "the key, and that the endpoint has that API. The same command resumes, and collects what was sent."
             ) from None
 
 
 def is_worth_keeping(journal: Folder) -> bool:
-    """Whether it has a reply, or a batch that may bring some."""
-    return any(journal.read_json(name).get("replies", True) for name in _entries(journal))
+    """Whether it has a batch's replies, or a batch that may bring some or may have been billed."""
+    entries = (entry for entry in map(journal.read_json, _entries(journal)) if "ordinary" not in entry)
+    return any(entry.get("replies", True) or entry.get("vanished") for entry in entries)
 
 
 def _entries(journal: Folder) -> list[str]:
     return [name for name in journal.names() if name.endswith(".json")]
 
 
-def _read_results(text: str) -> tuple[dict[str, str], dict[str, Any]]:
-    """The bodies of the replies and the errors, by key. They come in any order."""
-    replies, errors = {}, {}
-    for line in text.split("\n"):
-        with suppress(ValueError, KeyError):  # The request of a line that is cut short counts as missing.
-            row = json.loads(line)
-            response = row.get("response") or {}
-            if response.get("status_code") == 200:
-                replies[row["custom_id"]] = json.dumps(response["body"])
-            else:
-                errors[row["custom_id"]] = (response.get("status_code"), response.get("body") or row.get("error"))
-    return replies, errors
+def _new_name() -> str:
+    return f"{time.time_ns()}.json"
+
+
+def _grouped(requests: list[_Request], most_bytes: int) -> Iterator[list[_Request]]:
+    while requests:
+        sizes = np.cumsum([len(request.line) for request in requests[:_MOST_REQUESTS]])
+        count = max(1, int(np.searchsorted(sizes, most_bytes, side="right")))
+        yield requests[:count]
+        requests = requests[count:]
+
+
+def _smaller(refused: list[_Request], said: str) -> int:
+    """The bytes of the next batch to try: what the stated limit holds, or else half of the one that was refused."""
+    if len(refused) == 1:
+        raise RunError(
+            f"The provider's queue has no room for one request: {said[:400]} Later, the same command resumes."
+        )
+    size = sum(len(request.line) for request in refused)
+    stated = _STATED_LIMIT.search(said)
+    fitting = stated and int(stated[1].replace(",", "")) * BYTES_A_TOKEN
+    logger.warning("A batch was too large for the provider's queue, so smaller ones follow. It said: %s", said[:400])
+    return fitting if fitting and fitting < size else size // 2

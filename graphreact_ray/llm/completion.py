@@ -1,5 +1,6 @@
 """What a chat completion says, from a server that may leave out or reshape any field."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,8 @@ from graphreact_ray.llm.final_answer import shows_thinking
 from graphreact_ray.llm.protocol import Reply
 
 BYTES_A_TOKEN = 3  # The server's tokenizer is unknown, so this errs on the long side.
-_FILTERED = ("content_filter", "safety", "refusal", "recitation", "prohibited_content", "blocklist", "error")
+_FILTERED = ("content_filter", "safety", "refusal", "recitation", "prohibited_content", "blocklist")
+_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half of a character, and no file or encoder takes that.
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Completion:
         content = message.get("content") or ""
         given = content if isinstance(content, list) else [content]
         parts: list[dict[str, Any]] = [{"text": part} if isinstance(part, str) else part for part in given]
-        text = "".join(part.get("text") or "" for part in parts if _is_answer(part))
+        text = _SURROGATE.sub("\ufffd", "".join(part.get("text") or "" for part in parts if _is_answer(part)))
         finish = str(choice.get("finish_reason")).lower()
         refusal = message.get("refusal") or next((part["refusal"] for part in parts if part.get("refusal")), None)
         if refusal:
@@ -36,15 +38,14 @@ class Completion:
             refusal = f"The server withheld the reply, with finish_reason {finish}."
 
         usage = body.get("usage") or {}
-        hidden = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
         reasoning = str(message.get("reasoning_content") or message.get("reasoning") or "")
         return cls(
             text=text,
             steps=[_step(token) for token in (choice.get("logprobs") or {}).get("content") or ()],
             is_cut=finish in ("length", "max_tokens"),
-            has_reasoned=bool(hidden or reasoning or shows_thinking(text) or not all(map(_is_answer, parts))),
+            has_reasoned=bool(_hidden(usage) or reasoning or shows_thinking(text) or not all(map(_is_answer, parts))),
             refusal=refusal,
-            cost=_cost(usage, hidden, prompt_bytes, len((reasoning + text).encode())),
+            cost=_cost(usage, prompt_bytes, len((reasoning + text).encode(errors="replace"))),
             counted_prompt=usage.get("prompt_tokens") or 0,
         )
 
@@ -64,15 +65,26 @@ def _step(token: dict[str, Any]) -> tuple[str, dict[str, float]]:
     return token.get("token") or "", known
 
 
-def _cost(usage: dict[str, Any], hidden: int, prompt_bytes: int, reply_bytes: int) -> Reply:
+def reported_cost(body: dict[str, Any]) -> Reply | None:
+    """Of a reply that holds an error."""
+    return _cost(body["usage"], 0, 0) if isinstance(body.get("usage"), dict) else None
+
+
+def _hidden(usage: dict[str, Any]) -> int:
+    return (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+
+
+def _cost(usage: dict[str, Any], prompt_bytes: int, reply_bytes: int) -> Reply:
     """Some servers count hidden tokens in `completion_tokens`, and others only in `total_tokens`."""
     prompt = usage.get("prompt_tokens") or prompt_bytes // BYTES_A_TOKEN
-    generated = usage.get("completion_tokens")
+    generated, hidden = usage.get("completion_tokens"), _hidden(usage)
     if generated is None:
         generated = hidden + reply_bytes // BYTES_A_TOKEN
     elif generated < hidden:
         generated += hidden
     if usage.get("prompt_tokens") and usage.get("total_tokens"):
         generated = max(generated, usage["total_tokens"] - prompt)
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    return Reply("", None, prompt, cached, generated)
+    details = usage.get("prompt_tokens_details") or {}
+    written = details.get("cache_write_tokens") or usage.get("cache_write_tokens")
+    written = written or usage.get("cache_creation_input_tokens") or 0
+    return Reply("", None, prompt, details.get("cached_tokens") or 0, generated, written)

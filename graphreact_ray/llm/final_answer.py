@@ -24,6 +24,7 @@ _LONGEST_READ = 20_000
 _CONFIDENCE = re.compile(r'"confidence"\s*:\s*"?(\d+(?:\.\d+)?)')
 _LEAST_LEAD = 0.01  # so that the named class stays the likeliest
 _UNSEEN = 1e-4
+_MASKED = -1000  # A log-probability below this, such as -9999, only marks a token that was not computed.
 
 
 def shows_thinking(text: str) -> bool:
@@ -117,9 +118,13 @@ def scores_from_text(text: str, choices: Sequence[str]) -> np.ndarray:
 def scores_from_logprobs(
     steps: Sequence[tuple[str, Mapping[str, float]]], choices: Sequence[str], fallback: np.ndarray
 ) -> np.ndarray:
-    """Follow the reply's tokens. Each alternative's probability is shared by the names that it could have become."""
+    """Follow the reply's tokens. Each alternative's probability is shared by the names that it could have become.
+
+    A server that gives no token a real alternative would make every answer certain, so the fallback stands there.
+    """
     fields = list(ANSWER_FIELD.finditer("".join(token for token, _ in steps)))
-    if not fields:
+    others = (odds for token, alternatives in steps for other, odds in alternatives.items() if other != token)
+    if not (fields and any(odds > _MASKED for odds in others)):
         return fallback
     value = fields[-1]  # Reasoning may hold drafts of the answer.
     replies = [value.string[: value.end()] + json.dumps(choice, ensure_ascii=False) for choice in choices]

@@ -3,29 +3,34 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, GraphReActError, NeedsTokens, RequestError, logger
 from graphreact_ray.llm.completion import BYTES_A_TOKEN, Completion
-from graphreact_ray.llm.endpoint import Endpoint, own_limit
+from graphreact_ray.llm.endpoint import Call, Endpoint, own_limit
 from graphreact_ray.llm.final_answer import scores_from_logprobs, scores_from_text, stated_confidence, without_thinking
 from graphreact_ray.llm.protocol import FRAME_TOKENS, Choose, Generate, Reply, Request, trimmed_to_fit
+from graphreact_ray.storage import Folder
 
 _MOST_CHARS_A_TOKEN = 8
 _USUAL_BYTES_A_TOKEN = 6  # at most
 _FEWEST_TOKENS = 16  # that every provider lets a reply have
 _ROOMS_TO_THINK = (0, 1024, 4096, 16384)  # tokens beyond the answer's own; only those that are used are billed
 _SMALLEST_CONTEXT = 2000  # to which a server might cut prompts
-_PADDING = b"\nThis line only tests whether the whole prompt is read." * 8
+_PADDING = "\nThis line only tests whether the whole prompt is read." * 8
 _CONTROL = re.compile(r"(<(?=[|\uff5c]|/?s>|\w+_of_turn>)|\[(?=/?INST\]))")
 
 
 class OpenAIEngine:
-    def __init__(self, config: LLMConfig, key: str | None = None, endpoint: Endpoint | None = None) -> None:
+    def __init__(
+        self, config: LLMConfig, key: str | None = None, run: Folder | None = None, endpoint: Endpoint | None = None
+    ) -> None:
+        """What it learns about the endpoint is kept in the `run`."""
         self._config = config
-        self._endpoint = endpoint or Endpoint(config, key)
-        self._room_to_think = 0  # the most that a finished reply has needed
+        self._endpoint = endpoint or Endpoint(config, key, run)
+        self._profile = self._endpoint.profile
         self._longest_read = _SMALLEST_CONTEXT  # No prompt of up to so many tokens is cut.
         self._has_warned = False
 
@@ -60,7 +65,8 @@ class OpenAIEngine:
         fields = {"answer": {"type": "string", "enum": list(request.choices)}, "confidence": {"type": "number"}}
         schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
         form = {"type": "json_schema", "json_schema": {"name": "choice", "strict": True, "schema": schema}}
-        options = {"temperature": 0, "logprobs": True, "response_format": form}
+        options: dict[str, Any] = {"temperature": 0, "logprobs": True, "top_logprobs": self._config.top_logprobs}
+        options["response_format"] = form
         ask = '\nReply with JSON, copying one name from the list: {"answer": "...", "confidence": 0 to 1}'
         max_tokens = 40 + max(len(json.dumps(name)) for name in request.choices) // 2
 
@@ -70,7 +76,9 @@ class OpenAIEngine:
 
         completion = await self._complete(request, ask, max_tokens, options, is_finished, reply)
         stated = scores_from_text(completion.text, request.choices)
-        reply.scores = scores_from_logprobs(completion.steps, request.choices, stated)
+        # A model that has reasoned only copies out its conclusion, so its tokens look certain whatever its doubt.
+        steps = [] if completion.has_reasoned else completion.steps
+        reply.scores = scores_from_logprobs(steps, request.choices, stated)
         if reply.scores is stated and stated_confidence(completion.text) is None and not self._has_warned:
             self._has_warned = True
             logger.warning("The endpoint gave no log-probabilities and no confidence: its answers count as unsure.")
@@ -88,14 +96,16 @@ class OpenAIEngine:
         free = self._config.context - max_tokens - FRAME_TOKENS
         limit = free * BYTES_A_TOKEN
         message = trimmed_to_fit(request.prompt, lambda cut: defuse(cut.text + ask).encode(), limit, BYTES_A_TOKEN)
+        texts = (message.decode(), defuse(request.prompt.frame + ask))
         for room in self._rooms(max_tokens, free - len(message) // BYTES_A_TOKEN):
             sent = {name: value for name, value in options.items() if name != "stop" or not room}  # It ends reasoning.
+            call = Call(kind_of(request), *texts, sent, max_tokens + room, request.allowance, spent)
             try:
-                completion = await self._send(message, sent, max_tokens + room, request, spent)
+                completion = await self._endpoint.complete(call)
             except NeedsTokens:
                 self._remember(room)  # The next try starts here.
                 raise
-            await self._check_read_whole(message, completion.counted_prompt, request, spent)
+            await self._check_read_whole(call, completion.counted_prompt)
             if completion.refusal:
                 raise RequestError(completion.refusal)
             if is_finished(completion, room):
@@ -106,26 +116,17 @@ class OpenAIEngine:
             "llm.request_args raise max_completion_tokens or lower the model's effort, such as reasoning_effort=low."
         )
 
-    async def _send(
-        self, message: bytes, options: dict[str, Any], max_tokens: int, request: Request, spent: Reply
-    ) -> Completion:
-        prompt = most_prompt_tokens(message, options)
-        most = prompt + (own_limit(self._config) or max_tokens)
-        if request.allowance is not None and spent.spent_tokens + most > request.allowance:
-            error = NeedsTokens()
-            error.needed = spent.spent_tokens + most
-            error.to_read = prompt
-            raise error
-        completion = await self._endpoint.complete(message, options, max_tokens)
-        spent.add_cost(completion.cost)
-        return completion
+    async def _check_read_whole(self, call: Call, counted: int) -> None:
+        """Ollama cuts a prompt to its context in silence. A count like a limit is tested with a longer prompt.
 
-    async def _check_read_whole(self, message: bytes, counted: int, request: Request, spent: Reply) -> None:
-        """Ollama cuts a prompt to its context in silence. A count like a limit is tested with a longer prompt."""
+        The test keeps the options, since an endpoint may count the schema among the prompt's tokens.
+        """
         is_round = min(counted % 1024, -counted % 1024) <= 8
-        if counted <= self._longest_read or not (is_round or len(message) > counted * _USUAL_BYTES_A_TOKEN):
+        is_low = len(call.message.encode()) > counted * _USUAL_BYTES_A_TOKEN
+        if counted <= self._longest_read or not (is_round or is_low):
             return
-        longer = await self._send(message + _PADDING, {}, _FEWEST_TOKENS, request, spent)
+        probe = replace(call, message=call.message + _PADDING, max_tokens=_FEWEST_TOKENS, is_probe=True)
+        longer = await self._endpoint.complete(probe)
         if 0 < longer.counted_prompt <= counted:
             raise ConfigError(
                 f"The endpoint cuts prompts to {counted:,} tokens. Raise its context, on Ollama with "
@@ -136,19 +137,17 @@ class OpenAIEngine:
     def _rooms(self, max_tokens: int, free: int) -> list[int]:
         if own_limit(self._config):
             return [free]
-        most = min(free, (self._endpoint.allowances.most_tokens or self._config.context) - max_tokens)
-        return sorted({max(0, min(max(room, self._room_to_think), most)) for room in _ROOMS_TO_THINK})
+        most = min(free, (self._profile.allowed.most_tokens or self._config.context) - max_tokens)
+        return sorted({max(0, min(max(room, self._profile.room_to_think), most)) for room in _ROOMS_TO_THINK})
 
     def _remember(self, room: int) -> None:
-        if room > self._room_to_think and not own_limit(self._config):
-            self._room_to_think = room
+        if room > self._profile.room_to_think and not own_limit(self._config):
+            self._profile.learn(room_to_think=room)
             logger.warning("The model needs room before it answers, so a reply may now take %d more tokens.", room)
 
 
-def most_prompt_tokens(message: bytes, options: dict[str, Any]) -> int:
-    """No token is shorter than a byte, and an endpoint may bill the schema too."""
-    schema = json.dumps(options.get("response_format", ""), ensure_ascii=False).encode()
-    return FRAME_TOKENS + len(message) + len(schema)
+def kind_of(request: Request) -> str:
+    return type(request).__name__
 
 
 def defuse(text: str) -> str:

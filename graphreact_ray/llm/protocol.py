@@ -56,6 +56,11 @@ class Prompt(_Message):
     def text(self) -> str:
         return "".join(part if isinstance(part, str) else part.text for part in self.parts)
 
+    @property
+    def frame(self) -> str:
+        """The text without any passage."""
+        return "".join(part for part in self.parts if isinstance(part, str))
+
 
 @dataclass(frozen=True, slots=True)
 class Generate(_Message):
@@ -97,6 +102,7 @@ class Reply(_Message):
     prompt_tokens: int = 0
     cached_tokens: int = 0
     generated_tokens: int = 0
+    cache_write_tokens: int = 0  # of the prompt's, those that an endpoint bills more for, since it has cached them
 
     @property
     def spent_tokens(self) -> int:
@@ -106,6 +112,7 @@ class Reply(_Message):
         self.prompt_tokens += other.prompt_tokens
         self.cached_tokens += other.cached_tokens
         self.generated_tokens += other.generated_tokens
+        self.cache_write_tokens += other.cache_write_tokens
 
 
 class Engine(Protocol):

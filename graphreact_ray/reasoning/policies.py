@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
-from graphreact_ray.config.schema import CASCADE, RECORDED
+from graphreact_ray.config.schema import CASCADE, RECORDED, PolicyConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.labels.space import likeliest
 from graphreact_ray.reasoning.ports import Answer, Node
@@ -12,6 +12,7 @@ from graphreact_ray.reasoning.trajectory import Trajectory
 from graphreact_ray.registry import Registry
 
 _NOTES_TO_REFINE = 6
+_USUAL_TAG_CALLS = 4  # for three tags, and then "none"
 Policy = Callable[[Trajectory], Awaitable[Answer]]
 
 
@@ -183,6 +184,12 @@ def services_for(policy: Policy | None) -> frozenset[Service]:
     if policy in (direct, cot):
         return frozenset()
     return frozenset({Service.INDEX} if policy in (graphreact, paper, glimpse) else Service)
+
+
+def most_calls(policy: Policy | None, config: PolicyConfig) -> int:
+    """The LLM calls of a long trajectory. A user's policy is taken to be as long as the paper's."""
+    known: dict[Policy | None, int] = {direct: 1, glimpse: 1, cot: 2, graphreact: 4}
+    return known.get(policy, 2 + 2 * config.steps) * config.samples * (_USUAL_TAG_CALLS if config.multi_label else 1)
 
 
 def register_policy(policy: Policy) -> Policy:

@@ -62,6 +62,7 @@ class Step:
     cached_tokens: int = 0
     generated_tokens: int = 0
     seconds: float = 0.0
+    cache_write_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -170,7 +170,8 @@ class Trajectory:
         cost = (1, reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens) if reply else (0, 0, 0, 0)
         nodes = [node.id for node in retrieved]
         nodes, documents = ([], list(map(str, nodes))) if action == "search" else (nodes, [])
-        self.steps.append(Step(action, output, nodes, documents, *cost, self._clock - started))
+        written = reply.cache_write_tokens if reply else 0
+        self.steps.append(Step(action, output, nodes, documents, *cost, self._clock - started, written))
 
     def _prompt(self, template: str, **values: Any) -> Prompt:
         examples = [*self.setting.shared_examples, *reversed(self._examples)]  # The nearest is next to the node.

@@ -47,6 +47,7 @@ class Evidence:
     names_teachers: bool = True  # whether the answers came with a `by`
     draw: Draw | None = None  # an earlier run's audit, if it can go on
     history: ClassHistory = field(default_factory=ClassHistory)
+    kept: frozenset[str] = frozenset()  # settings that were not read, since the run holds what they gave
 
     def digests(self, space: LabelSpace) -> dict[str, str | None]:
         """For comparing with a run that is being resumed."""

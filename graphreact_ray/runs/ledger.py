@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.schema import PriceConfig
-from graphreact_ray.runs.store import CALIBRATION, COSTS, TRACES, Entry, Store, spent_tokens
+from graphreact_ray.runs.store import BILLED, CALIBRATION, SPENT, TRACES, Entry, Store, spent_tokens
 
 
 def open_account(store: Store, by: str, price: PriceConfig) -> None:
@@ -36,7 +36,7 @@ def engine_cost(entries: list[Entry]) -> float:
 
 def _priced(steps: pa.Table, entries: list[Entry]) -> tuple[np.ndarray, np.ndarray]:
     """For each step the place of its entry, and a row with its tokens and its money."""
-    counts = {name: np.asarray(steps[name]) for name in COSTS}
+    counts = {name: np.asarray(steps[name].fill_null(0)) for name in BILLED}
     places = np.searchsorted([entry.round for entry in entries[1:]], steps["round"], side="right")
     money = np.zeros(len(steps))
     for place, entry in enumerate(entries):
@@ -49,7 +49,7 @@ def _spent_by(store: Store) -> dict[str, np.ndarray]:
     entries = store.ledger()
     spent: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
     for below, known in ((None, entries), (CALIBRATION, entries[:1])):
-        for _, steps in store.parts(below).each(TRACES, [*COSTS, "round"]):
+        for _, steps in store.parts(below).each(TRACES, [*BILLED, "round"]):
             places, amounts = _priced(steps, known)
             for place, entry in enumerate(known):
                 spent[entry.by] += amounts[places == place].sum(0)
@@ -57,18 +57,33 @@ def _spent_by(store: Store) -> dict[str, np.ndarray]:
 
 
 def spent_on_tokens(store: Store) -> np.ndarray:
+    """The tokens and the money of all requests, also of those whose answers were never stored."""
+    return np.maximum(_traced(store), _noted(store))
+
+
+def lost(store: Store) -> np.ndarray:
+    """The tokens and the money of requests that no trace holds."""
+    return np.maximum(0, _noted(store) - _traced(store)).round(9) if store.folder.exists(SPENT) else np.zeros(2)
+
+
+def _traced(store: Store) -> np.ndarray:
     return np.sum([np.zeros(2), *_spent_by(store).values()], axis=0)
+
+
+def _noted(store: Store) -> np.ndarray:
+    noted = store.folder.read_json(SPENT) if store.folder.exists(SPENT) else {}
+    return np.array([noted.get("tokens", 0), noted.get("cost", 0)], float)
 
 
 def costs_by_node(store: Store, by: str, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The tokens and the money that a teacher has spent on each of some ascending nodes, and the whole run's."""
     entries = store.ledger()
-    steps = store.parts().whole(TRACES, ["node_index", "round", *COSTS])
+    steps = store.parts().whole(TRACES, ["node_index", "round", *BILLED])
     places, amounts = _priced(steps, entries)
     is_own = np.array([entry.by == by for entry in entries])[places] & np.isin(steps["node_index"], nodes)
     costs = np.zeros((len(nodes), 2))
     np.add.at(costs, np.searchsorted(nodes, np.asarray(steps["node_index"])[is_own]), amounts[is_own])
-    return costs, amounts.sum(0) + np.array([0, engine_cost(entries)])
+    return costs, np.maximum(amounts.sum(0), _noted(store)) + np.array([0, engine_cost(entries)])
 
 
 def bills(store: Store) -> dict[str, tuple[int, float | None]]:

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.config.loading import given_settings
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, RECORDED, Config, PolicyConfig, PriceConfig
 from graphreact_ray.errors import GraphReActError, InputError
@@ -42,6 +43,8 @@ _TEXTS = "answered_texts.parquet"
 _LOG = f"{today.REVIEWS}/labels.parquet"
 _DRAWN = f"{today.REVIEWS}/drawn.npy"
 _UNTRACKED = "untracked.txt"
+# In `config.yaml` these may be defaults that were decided for one machine.
+_NOT_GIVEN = ("llm.gpus", "llm.cpus", "llm.max_replicas", "llm.concurrency", "llm.revision", "policy.multi_label")
 
 
 def open_store(folder: Folder) -> Store:
@@ -96,6 +99,26 @@ def migrate(store: Store, graph: Graph, selected: np.ndarray) -> Store:
     for name in (_CASCADE, _ANSWERS, _EVIDENCE, _TEXTS, _LOG, _DRAWN, f"{today.CALIBRATION}/{PREDICTIONS}"):
         folder.delete(name)
     return new
+
+
+def settings_from_config(store: Store) -> dict[str, Any]:
+    """What `settings.json` would hold, for a run that has only `config.yaml`. That does not say what was given."""
+    if not store.folder.exists(today.CONFIG):
+        return {}
+    prices = {entry.by: {"price": entry.price.model_dump(exclude_defaults=True)} for entry in store.ledger()}
+    by_model = {}
+    for by, identity in store.manifest.teachers.items():
+        endpoint = {key: identity.get(key) for key in ("llm.backend", "llm.base_url")}
+        is_endpoint = endpoint["llm.backend"] == "openai"
+        by_model[identity["llm.model"]] = given_settings(prices.get(by, {}), endpoint if is_endpoint else {})
+    config = store.config()
+    values = given_settings(by_model.get(config.llm.model, {}), config.model_dump(exclude_defaults=True))
+    decided = [*_NOT_GIVEN, "run.retry_failed", "run.allow_change"]
+    decided += ["llm.backend"] * (config.llm.backend != "openai")  # A teacher resumes with its backend and policy.
+    decided += ["policy.teacher"] * (config.policy.teacher in ("direct", "graphreact"))
+    decided += ["policy.classes"] * store.class_history().is_reclassed
+    last = {key: value for key, value in values.items() if key not in decided}
+    return {"last": last, "model": config.llm.model, "by_model": by_model}
 
 
 @dataclass

@@ -14,6 +14,7 @@ from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import as_lists
 from graphreact_ray.runs.class_history import ClassHistory, LeftOpen, Sense
 from graphreact_ray.runs.rounds import CLOSED, read_rounds, write_round
+from graphreact_ray.runs.settings import StoredSettings
 from graphreact_ray.runs.store import (
     ANNOTATIONS,
     CALIBRATION,
@@ -22,6 +23,7 @@ from graphreact_ray.runs.store import (
     FORMAT,
     PREDICTED_FROM,
     RECLASSED_FROM,
+    SPENT,
     TRACES,
     Parts,
     Store,
@@ -88,6 +90,9 @@ class Reclassing:
             self._copy_parts(self.old.parts(below), new.parts(below), workers)
         self._copy_people(new)
         new.write_ledger(self.old.ledger())
+        if self.old.folder.exists(SPENT):
+            folder.copy_file(SPENT, self.old.folder)
+        StoredSettings.of(self.old).reclassed(policy).save(folder)
         folder.write_json(DESCRIPTIONS, descriptions)
         folder.write_text(CONFIG, dump_config(config.replace(policy=policy, evidence=EvidenceConfig())))
         new.save()

@@ -13,7 +13,7 @@ from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.audit import Audit
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.labels.tag_scores import tag_scores
-from graphreact_ray.runs.ledger import bills
+from graphreact_ray.runs.ledger import bills, lost
 from graphreact_ray.runs.store import CALIBRATION, COSTS, METRICS, PREDICTIONS, Store
 from graphreact_ray.runs.truth import Truth
 from graphreact_ray.runtime.workers import Workers
@@ -88,18 +88,25 @@ def write_metrics(
     labelling = store.parts().costs()
     calibration = store.parts(CALIBRATION).costs()
     own_warnings = [warning for figures in of_strategy.values() for warning in figures.get("warnings", [])]
+    lost_tokens, lost_money = lost(store).tolist()
     metrics = {
         "nodes": len(rows),
         "failed": int(rows["failed"].sum()),
         **score(truth, predicted),
         **{name: labelling[name] + calibration[name] for name in COSTS},
-        **_spending(store),
+        **_spending(store, lost_money),
         "seconds": round(store.manifest.seconds, 2),
         "calibration": calibration,
         "audit": audit.summary(people.space),
         **of_strategy,
         "warnings": [*own_warnings, *audit.warnings(), *people.warnings(), *store.manifest.changes, *warnings],
     }
+    if lost_tokens:
+        money = f", at a cost of {lost_money:,.4f}" * bool(lost_money)
+        metrics["warnings"].append(
+            f"Requests of about {lost_tokens:,.0f} tokens{money} left no answer, as they were under way when a command "
+            "stopped. They count in the run's cost and under its caps."
+        )
     if people.space.multi_label:
         metrics |= tag_scores(*scored_tags(predicted_tags(store, workers), rows, labels))
     if levels := score_levels(store, labels, audit):
@@ -112,7 +119,7 @@ def write_metrics(
         logger.warning("%s", warning)
 
 
-def _spending(store: Store) -> dict[str, Any]:
+def _spending(store: Store, lost_money: float) -> dict[str, Any]:
     """A cost is None where tokens had no price."""
     counts, spent = store.answer_counts(), bills(store)
     student = store.student()
@@ -123,7 +130,7 @@ def _spending(store: Store) -> dict[str, Any]:
         estimates = {name: judged.get(by, {}).get(name) for name in ("accuracy", "trust")}
         teachers.append({"by": by, "answers": counts[by], "tokens": tokens, "cost": cost, **estimates})
     costs = [cost for _, cost in spent.values()]
-    return {"cost": None if set(costs) == {None} else sum(filter(None, costs), 0.0), "teachers": teachers}
+    return {"cost": None if set(costs) == {None} else sum(filter(None, costs), lost_money), "teachers": teachers}
 
 
 def score_levels(store: Store, labels: Truth | None, audit: Audit) -> list[dict[str, Any]]:

@@ -22,6 +22,7 @@ from graphreact_ray.runs.ledger import open_account
 from graphreact_ray.runs.migrations import migrate, open_store
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import DECISIVE, MANNER, TEACHER, check_same, code_digest, identity_of
+from graphreact_ray.runs.settings import Settings
 from graphreact_ray.runs.store import CONFIG, DESCRIPTIONS, MANIFEST, METRICS, TICKET, RunManifest, Store
 from graphreact_ray.storage import Folder, cache_folder, fingerprint
 
@@ -53,12 +54,14 @@ def _teachers(store: Store) -> dict[str, dict[str, Any]]:
     return {by: began for by, began in store.manifest.teachers.items() if by in paid}
 
 
-def class_list(graph: Graph, config: Config, folder: Folder | None) -> ClassList:
+def class_list(graph: Graph, config: Config, folder: Folder | None, settings: Settings) -> ClassList:
     """That of `policy.classes`. Without it, a run keeps its own list, or has the graph's."""
     listed = None if config.policy.classes is None else read_class_list(config)
     store = open_store(folder) if folder and folder.exists(MANIFEST) else None
-    if store and store.manifest.identity.get("policy.classes"):
-        own = ClassList(store.manifest.classes, store.descriptions(), store.class_history())
+    has_own = store and (store.manifest.identity.get("policy.classes") or "policy.classes" in settings.gone)
+    if store and has_own and not settings.drops("policy.classes"):
+        descriptions = {} if settings.drops("evidence.descriptions") else store.descriptions()
+        own = ClassList(store.manifest.classes, descriptions, store.class_history())
         if listed is None:
             return own
         if LabelSpace.of(listed.names, config.policy).classes == own.names and own.history.is_reclassed:
@@ -70,6 +73,16 @@ def class_list(graph: Graph, config: Config, folder: Folder | None) -> ClassList
             f"proposed: graphreact classes {graph.folder} --out classes.csv"
         )
     return listed or ClassList(graph.manifest.classes)
+
+
+def with_kept_evidence(evidence: Evidence, config: Config, folder: Folder | None, settings: Settings) -> Evidence:
+    """The run's own copy stands in for a file that has gone, and for one from before `reclass`."""
+    kept = set(settings.gone)
+    if evidence.history.is_reclassed:  # The old file would have the old classes.
+        kept |= {f"evidence.{name}" for name in ("labels", "answers") if not getattr(config.evidence, name)}
+    if folder and "evidence.descriptions" in kept:
+        evidence = replace(evidence, descriptions=open_store(folder).descriptions())
+    return replace(evidence, kept=frozenset(kept & {"evidence.labels", "evidence.answers"}))
 
 
 def is_multi_label(graph: Graph, folder: Folder | None) -> bool:
@@ -105,6 +118,8 @@ def start_or_resume(folder: Folder, plan: Plan) -> Store:
     if plan.policy and plan.teacher:
         store.manifest.teachers[plan.teacher] = store.manifest.identity
     record_inputs(store, plan.graph, plan.config, plan.evidence)
+    if plan.settings:
+        plan.settings.record(folder, plan.config.llm.model if plan.policy else None)
     if plan.policy and plan.teacher:
         open_account(store, plan.teacher, plan.config.price)
     return store
@@ -157,7 +172,7 @@ def record_inputs(store: Store, graph: Graph, config: Config, evidence: Evidence
     store.write_class_history(evidence.history)
     if evidence.draw and not store.people().draws:
         store.write_draw(evidence.draw)
-    if config.evidence.labels or not evidence.history.is_reclassed:  # The old file would have the old classes.
+    if "evidence.labels" not in evidence.kept:
         store.write_people(store.people().with_evidence(evidence.labels))
 
 
@@ -170,21 +185,21 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
     before = identity | store.manifest.identity
     if before["graph"] != identity["graph"]:
         raise InputError(
-            f"Cannot resume {folder}: graph was {before['graph']!r} and is {identity['graph']!r}. Give --out a new "
-            f"folder. With evidence.answers={folder} it reuses the answers, and `graphreact predict` needs no LLM."
+            f"Cannot resume {folder}: its graph was prepared again from other data, or {plan.graph.folder} is another. "
+            f"Give --out a new folder. With evidence.answers={folder} it reuses the answers, and `graphreact predict` "
+            "needs no LLM."
         )
     waits_for = folder.read_json(TICKET).get("by") if folder.exists(TICKET) else None
     if waits_for not in (None, plan.teacher):
         raise InputError(f"{folder} awaits answers from {waits_for}. First give the command that asked it again.")
     if not plan.policy:  # The default model depends on the machine, and decides nothing where it is not asked.
         identity |= {key: before[key] for key in ("llm.model", *TEACHER, *MANNER)}
-    if plan.evidence.history.is_reclassed:
-        identity |= {key: before[key] for key in ("evidence.labels", "evidence.answers") if identity[key] is None}
+    identity |= {key: before[key] for key in plan.evidence.kept}
     changed = [key for key, value in identity.items() if before[key] != value]
     if "policy.classes" in changed and (store.holds_answers() or store.people().rows):
         raise InputError(
-            f"{folder} holds annotations that were made with other classes than those of policy.classes. Leave that "
-            "setting out, or change the classes with `graphreact reclass`, which keeps them."
+            f"{folder} holds annotations that were made with other classes than those of policy.classes. Give the "
+            "list that it began with, or change the classes with `graphreact reclass`, which keeps them."
         )
     starts_again = changed and not store.holds_answers()
     if starts_again:

@@ -10,7 +10,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -22,7 +22,7 @@ import yaml
 from pydantic import BaseModel
 
 from graphreact_ray.config.schema import CASCADE, Config, PriceConfig
-from graphreact_ray.errors import StorageError
+from graphreact_ray.errors import afterwards
 from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among, annotation_schema
 from graphreact_ray.labels.audit import Audit, Draw
 from graphreact_ray.labels.people import People
@@ -38,6 +38,7 @@ ANNOTATIONS = "annotations"
 TRACES = "traces"
 PREDICTIONS = "predictions"
 COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
+BILLED = (*COSTS, "cache_write_tokens")
 
 Members = dict[int, np.ndarray]  # some nodes, ascending, by the number of their part
 Result = TypeVar("Result")
@@ -49,6 +50,7 @@ FORMAT = 2
 MANIFEST = "run.json"
 METRICS = "metrics.json"
 CONFIG = "config.yaml"
+SETTINGS = "settings.json"
 CALIBRATION = "calibration"
 STUDENT = "student"
 REVIEWS = "reviews"
@@ -58,6 +60,7 @@ AUDITED = f"{REVIEWS}/audit.parquet"
 DESCRIPTIONS = "descriptions.json"
 CLASS_HISTORY = "classes.json"
 TICKET = "ticket.json"
+SPENT = "spent.json"
 _LEDGER = "ledger.json"
 # In the identity of a run that was made from another.
 PREDICTED_FROM = "predicted_from"
@@ -80,7 +83,8 @@ def scores_file(draw: Draw) -> str:
 def trace_schema(id_type: pa.DataType) -> pa.Schema:
     step = {"node_id": id_type, "step": pa.int32(), "action": pa.string(), "retrieved": pa.list_(id_type)}
     step |= {"documents": pa.list_(pa.string()), "output": pa.string(), **dict.fromkeys(COSTS, pa.int64())}
-    return pa.schema(step | {"seconds": pa.float32(), "node_index": pa.int64(), "round": pa.int32()})
+    step |= {"seconds": pa.float32(), "node_index": pa.int64(), "round": pa.int32()}
+    return pa.schema(step | {"cache_write_tokens": pa.int64()})
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,8 @@ class Parts:
         if self._folder(kind).exists(_name(number)):
             table = self._folder(kind).read_table(_name(number), columns)
             if (table.schema.metadata or {}).get(_STAMP) == self.stamp.encode():
+                if kind == TRACES:  # A part may lack `cache_write_tokens`, which are then null.
+                    return pa.concat_tables([self._empty(kind, columns), table], promote_options="permissive")
                 return table.cast(self._empty(kind, table.column_names).schema)
         return self._empty(kind, columns)
 
@@ -165,9 +171,9 @@ class Parts:
         rounds = (np.asarray(rows["round"]).max(initial=0) for _, rows in self.each(ANNOTATIONS, ["round"]))
         return int(max(rounds, default=0)) + 1
 
-    def costs(self) -> dict[str, int]:
-        totals = [[np.asarray(column).sum() for column in steps.columns] for _, steps in self.each(TRACES, COSTS)]
-        return dict(zip(COSTS, np.sum([[0] * len(COSTS), *totals], axis=0).tolist(), strict=True))
+    def costs(self, columns: Sequence[str] = COSTS) -> dict[str, int]:
+        totals = [[pc.sum(cells, min_count=0).as_py() for cells in steps] for _, steps in self.each(TRACES, columns)]
+        return dict(zip(columns, np.sum([[0] * len(columns), *totals], axis=0).tolist(), strict=True))
 
     def _folder(self, kind: str) -> Folder:
         return self.predictions_in if kind == PREDICTIONS and self.predictions_in else self.folder / kind
@@ -376,12 +382,13 @@ class Store:
     def timed(self) -> Iterator[None]:
         """Add the block's time to the run's, however the block ends."""
         started = time.monotonic()
-        try:
-            yield
-        finally:
+
+        def save_time() -> None:
             self.manifest.seconds += time.monotonic() - started
-            with suppress(StorageError):
-                self.save()
+            self.save()
+
+        with afterwards(save_time):
+            yield
 
     def save(self) -> None:
         self.folder.write_json(MANIFEST, self.manifest.model_dump())

@@ -5,8 +5,10 @@ import os
 import platform
 import secrets
 import signal
+import socket
 import tempfile
 import threading
+import urllib.parse
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,11 +17,12 @@ import ray
 from ray.exceptions import RayError
 
 from graphreact_ray.config.schema import RayConfig
-from graphreact_ray.errors import ConfigError, logger
+from graphreact_ray.errors import ConfigError, RunError, logger
 from graphreact_ray.runtime import cluster, ray_internals
 from graphreact_ray.runtime.gpu_driver import can_use_gpus
 
 _QUIET_LIBRARIES = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+_SECONDS_TO_ANSWER = 2
 _OBJECT_STORE_BYTES = 512 * 2**20
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Nodes advertise loopback.
@@ -54,6 +57,20 @@ def is_on_its_own(config: RayConfig) -> bool:
     return cluster.is_private() if ray.is_initialized() else _address(config) == "local"
 
 
+def is_worth_joining(address: str) -> bool:
+    """For the cluster of an earlier command. It may be gone, and a job that was submitted to another stays there."""
+    if address == "local" or "RAY_ADDRESS" in os.environ or ray.is_initialized():
+        return False
+    try:
+        found = ray_internals.automatic_address() if address == "auto" else address
+        place = urllib.parse.urlsplit(found if "://" in found else f"//{found}")
+        socket.create_connection((place.hostname, place.port or 0), _SECONDS_TO_ANSWER).close()
+    except (OSError, ValueError):
+        logger.info("The run's cluster at %s does not answer, so this machine does the work", address)
+        return False
+    return True
+
+
 def _address(config: RayConfig) -> str:
     return config.address or os.environ.get("RAY_ADDRESS", "local")
 
@@ -74,7 +91,7 @@ def terminate_as_interrupt() -> Iterator[None]:
 def _join(address: str) -> None:
     try:
         ray.init(address=address, logging_level=logging.WARNING)
-    except (ConnectionError, ValueError, RayError) as error:
+    except (OSError, ValueError, RuntimeError, RayError) as error:
         raise ConfigError(f"Cannot join Ray at {address}: {error} Check ray.address and RAY_ADDRESS.") from error
 
 
@@ -83,7 +100,7 @@ def _start_local(config: RayConfig) -> None:
         raise ConfigError("graphreact runs on Linux and macOS. On Windows, install and run it inside WSL 2.")
     variables = {name: os.environ.get(name, value) for name, value in _QUIET_LIBRARIES.items()}
     variables["HOME"] = str(Path.home())  # Actors find the user's models and credentials.
-    with private_environment():
+    with private_environment(), _start_explained():
         token = os.environ.get("RAY_AUTH_TOKEN_PATH", "RAY_AUTH_TOKEN")
         context = ray.init(
             address="local",
@@ -97,6 +114,19 @@ def _start_local(config: RayConfig) -> None:
         )
     if config.dashboard:
         logger.info("The Ray dashboard is at http://%s, and its token is in %s", context.dashboard_url, token)
+
+
+@contextmanager
+def _start_explained() -> Iterator[None]:
+    """Ray raises a bare `Exception`, among others, when one of its processes is slow to start."""
+    try:
+        yield
+    except Exception as error:
+        said = " ".join(str(error).split())[:300]
+        raise RunError(
+            f"Ray did not start on this machine: {said} That mostly happens when the machine is busy, or short of "
+            "memory or temporary space. Nothing is lost, so give the same command again."
+        ) from error
 
 
 @contextmanager

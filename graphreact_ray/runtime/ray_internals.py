@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ray._private import ray_constants, worker
+from ray._private import ray_constants, services, worker
 
 LOOPBACK_INIT_OPTIONS = {"_node_ip_address": "127.0.0.1"}
 AUTOSCALER_CONFIG_RECORD = "Using Autoscaling Config:"  # Only version 2 of the autoscaler logs it.
@@ -23,6 +23,11 @@ def single_machine() -> Iterator[None]:
         yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def automatic_address() -> str:
+    """The cluster that `auto` means on this machine. It raises `ConnectionError` if there is none."""
+    return str(services.get_ray_address_from_environment("auto", None))
 
 
 def is_head(node: Mapping[str, Any]) -> bool:

@@ -11,6 +11,7 @@ from graphreact_ray.runs.class_history import LeftOpen
 RANDOM_START = 100  # answers; doubt alone would never find what the prior is surely wrong about
 _GROWTH = 2  # of the questions from one round to the next
 _BATCH_GROWTH = 8  # A batch may take a day.
+MOST_BATCHES = 4  # in a row, for one command
 _LEAST_POOL = 20_000
 _POOL_FOR_EACH = 8
 _CAPPED_GROWTH = 8  # Under a cap, a step is at most this many times the nodes whose cost is known.
@@ -47,6 +48,13 @@ def reopened(left_open: LeftOpen, settled: Collection[int]) -> np.ndarray:
     """After a change of the classes: the nodes whose annotations it left open, and a few more on which it bears."""
     nodes = np.array([*left_open.annotated, *left_open.others[:RANDOM_START]], np.int64)
     return nodes[~np.isin(nodes, list(settled))]
+
+
+def fitting(policy: PolicyConfig, costs: np.ndarray, spent: np.ndarray) -> float:
+    """How many more questions the caps hold at the mean cost so far. `affordable` explains the arguments."""
+    if not len(costs):
+        return math.inf
+    return float(np.floor((np.array(policy.caps) - spent) / np.maximum(costs.mean(0), 1e-12)).min())
 
 
 def affordable(policy: PolicyConfig, wanted: int, costs: np.ndarray, spent: np.ndarray) -> int:

@@ -1,8 +1,9 @@
 """Policy `cascade`: teachers answer for a few nodes, and a student labels all. `docs/method.md` explains it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import RECORDED, RunConfig
-from graphreact_ray.errors import BudgetSpent, RunError
+from graphreact_ray.errors import BudgetSpent, RunError, logger
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
-from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, IS_OPEN, OPENING, among, latest_of_each, said_by
+from graphreact_ray.labels.annotations import (
+    ASKED,
+    FAILED_IN_PASSING,
+    HAS_LABEL,
+    IS_OPEN,
+    OPENING,
+    among,
+    latest_of_each,
+    said_by,
+)
+from graphreact_ray.reasoning.policies import most_calls
 from graphreact_ray.runs.ledger import costs_by_node
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import ANNOTATIONS, METRICS, Store
 from graphreact_ray.selection.questions import (
+    MOST_BATCHES,
     RANDOM_START,
     affordable,
+    fitting,
     pool_size,
     question_order,
     reopened,
@@ -41,6 +54,30 @@ _SAID = ["node_index", "label", "probabilities", "by", "kind", "purpose", "round
 
 def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
     """No teacher is asked about a node twice, unless its question failed or the classes have changed."""
+    rounds = _begin(session, plan, learner, asking)
+    if not rounds:
+        return
+    teacher = rounds.teachers[0]
+    with suppress(BudgetSpent):
+        asking.collect_submitted(teacher)
+    with suppress(BudgetSpent):
+        failed = asking.asked(rounds.own).filter(~HAS_LABEL if plan.config.run.retry_failed else FAILED_IN_PASSING)
+        asking.ask(teacher, teacher.can_answer(np.asarray(failed["node_index"])))
+    if plan.policy and plan.config.llm.batch:
+        rounds.ask_in_batches()
+    else:
+        rounds.ask()
+    _check_failures(asking.asked(rounds.own), plan.config.run)
+
+
+def expected_questions(session: Session, plan: Plan, learner: Learner, asking: Asking) -> np.ndarray:
+    """The nodes that the rest of the budget would go to, in order, from what is known now."""
+    rounds = _begin(session, plan, learner, asking)
+    return rounds.expected() if rounds else plan.nodes[:0]
+
+
+def _begin(session: Session, plan: Plan, learner: Learner, asking: Asking) -> "_Rounds | None":
+    """Take the recorded answers that are free. Returns the rounds, if any question may be put."""
     policy = plan.config.policy
     order = question_order(plan.nodes, plan.config.select.seed, learner.people.teaching)
     answers = plan.evidence.answers
@@ -54,7 +91,7 @@ def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
     for recording in recorded:
         asking.ask(recording, np.intersect1d(recording.differs_from(asking.asked(said_by(recording.name))), taken))
     if not policy.asks:
-        return
+        return None
     last = order[:0]
     if policy.teacher != RECORDED:
         teachers = [trajectories(session, plan, learner, "Asking") if plan.policy else TEACHERS[policy.followed]()]
@@ -62,14 +99,20 @@ def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
         order = order[~np.isin(order, asking.asked(said_by(teachers[0].name) & ~own)["node_index"])]
         if not plan.evidence.names_teachers:  # Those answers may be this very teacher's.
             last = np.asarray(answers["node_index"])
-    with suppress(BudgetSpent):
-        asking.collect_submitted(teachers[0])
-        if plan.config.run.retry_failed:
-            failed = np.asarray(asking.asked(own).filter(~HAS_LABEL)["node_index"])
-            asking.ask(teachers[0], teachers[0].can_answer(failed))
-        order = order[np.isin(order, np.concatenate([teacher.can_answer(order) for teacher in teachers]))]
-        _Rounds(plan, learner, asking, teachers, own, order, last).ask()
-    _check_failures(asking.asked(own), plan.config.run)
+    if not teachers:  # The file of recorded answers has gone.
+        return None
+    order = order[np.isin(order, np.concatenate([teacher.can_answer(order) for teacher in teachers]))]
+    return _Rounds(plan, learner, asking, teachers, own, order, last)
+
+
+@dataclass(frozen=True)
+class _State:
+    """Before a round."""
+
+    asked: np.ndarray  # the nodes that have counted towards the budget, ascending
+    fresh: np.ndarray  # those that may come next
+    is_urgent: bool  # whether a change of the classes has left those open
+    wanted: int  # how many of them the budget has room for
 
 
 @dataclass
@@ -83,29 +126,70 @@ class _Rounds:
     last: np.ndarray  # those that wait for all others
 
     def ask(self) -> None:
-        config = self.plan.config
-        is_capped = bool(self.plan.policy) and config.policy.is_capped
+        policy = self.plan.config.policy
+        is_capped = bool(self.plan.policy) and policy.is_capped
         ranking = lru_cache(1)(self._ranking)
-        while True:
-            asked = np.asarray(self.asking.asked(self.own)["node_index"])
-            urgent, repeats = self._left_open()
-            fresh = urgent if len(urgent) else self.order[~np.isin(self.order, asked)]
-            size = wanted = min(config.policy.node_budget - len(asked) - repeats, len(fresh))
-            if is_capped:
-                size = affordable(
-                    config.policy, wanted, *costs_by_node(self.learner.store, self.teachers[0].name, asked)
-                )
+        with suppress(BudgetSpent):
+            while (state := self._state()).wanted:
+                size = affordable(policy, state.wanted, *self._costs(state)) if is_capped else state.wanted
+                if size <= 0:
+                    break
+                begins, ends = round_around(len(state.asked), in_batches=False)
+                nodes = self._next(state, size, ends, partial(ranking, begins, ends))
+                upcoming = min(len(nodes), state.wanted - len(nodes)) if is_capped else state.wanted - len(nodes)
+                for teacher in self.teachers:
+                    self.asking.ask(teacher, teacher.can_answer(nodes), upcoming)
+        if state.wanted:
+            logger.info(f"{policy.named_caps} has room for no more questions.")
+
+    def ask_in_batches(self) -> None:
+        """The last round that fits in `MOST_BATCHES` takes all that is left, and so does one that a cap will cut."""
+        config = self.plan.config
+        rounds_left = max(1, MOST_BATCHES // most_calls(self.plan.policy, config.policy))
+        while (state := self._state()).wanted:
+            rounds_left -= 1
+            asked = len(state.asked)
+            size = int(min(state.wanted, fitting(config.policy, *self._costs(state))))
             if size <= 0:
-                return
-            if size < len(fresh) and not len(urgent):
-                begins, ends = round_around(len(asked), config.llm.batch)
-                ranked = ranking(begins, ends)
-                fresh = ranked[~np.isin(ranked, asked)]
-                fresh = fresh[np.argsort(np.isin(fresh, self.last), kind="stable")]
-                size = min(size, ends - len(asked))
-            upcoming = min(size, wanted - size) if is_capped else wanted - size
-            for teacher in self.teachers:
-                self.asking.ask(teacher, teacher.can_answer(fresh[:size]), upcoming)
+                break
+            begins, ends = round_around(asked, in_batches=True)
+            if rounds_left <= 0 or size < state.wanted:
+                begins, ends = asked, asked + size
+            size = min(size, config.llm.concurrency or size)
+            try:
+                self.asking.ask(self.teachers[0], self._next(state, size, ends, partial(self._ranking, begins, ends)))
+            except BudgetSpent:
+                if rounds_left <= 0 or len(self._state().asked) == asked:
+                    break
+        if state.wanted:
+            logger.info(
+                f"{config.policy.named_caps} has room for no more questions in this command's batches, since each "
+                "request's worst case is set aside. The same command goes on with what is left."
+            )
+
+    def expected(self) -> np.ndarray:
+        state = self._state()
+        asked, ends = len(state.asked), len(state.asked) + state.wanted
+        last_begins = round_around(max(0, ends - 1), in_batches=False)[0]
+        return self._next(state, state.wanted, ends, partial(self._ranking, asked and max(asked, last_begins), ends))
+
+    def _state(self) -> _State:
+        asked = np.asarray(self.asking.asked(self.own)["node_index"])
+        urgent, repeats = self._left_open()
+        fresh = urgent if len(urgent) else self.order[~np.isin(self.order, asked)]
+        wanted = max(0, min(self.plan.config.policy.node_budget - len(asked) - repeats, len(fresh)))
+        return _State(asked, fresh, bool(len(urgent)), wanted)
+
+    def _costs(self, state: _State) -> tuple[np.ndarray, np.ndarray]:
+        return costs_by_node(self.learner.store, self.teachers[0].name, state.asked)
+
+    def _next(self, state: _State, size: int, ends: int, ranking: Callable[[], np.ndarray]) -> np.ndarray:
+        """At most `size` nodes, and none beyond the round that `ends` with so many questions."""
+        if size >= len(state.fresh) or state.is_urgent:
+            return state.fresh[:size]
+        ranked = ranking()
+        fresh = ranked[~np.isin(ranked, state.asked)]
+        return fresh[np.argsort(np.isin(fresh, self.last), kind="stable")][: min(size, ends - len(state.asked))]
 
     def _left_open(self) -> tuple[np.ndarray, int]:
         """The nodes that come first after `reclass`, and how many questions have been put a second time."""

@@ -6,11 +6,12 @@ from types import ModuleType
 
 import pyarrow as pa
 
-from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, Config
+from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE
 from graphreact_ray.errors import logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.people import People
+from graphreact_ray.runs.settings import compute_settings
 from graphreact_ray.runs.store import Store
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
@@ -26,7 +27,7 @@ STRATEGIES: dict[str, ModuleType] = {CASCADE: cascade, EVERY_NODE: every_node, A
 @contextmanager
 def open_learner(store: Store, graph: Graph, people: People) -> Iterator[Learner]:
     """For a finished run. A large graph's work goes to Ray, as it did in the run."""
-    with open_session(Config(run=store.config().run)) as session:
+    with open_session(compute_settings(store)) as session:
         yield Learner(session.compute(graph), store, store.selected(), people)
 
 

@@ -10,9 +10,18 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.labels.annotations import HAS_LABEL, IS_MODEL, IS_OPEN, OPENING, among, latest, tabulate
+from graphreact_ray.labels.annotations import (
+    FAILED_IN_PASSING,
+    HAS_LABEL,
+    IS_MODEL,
+    IS_OPEN,
+    OPENING,
+    among,
+    latest,
+    tabulate,
+)
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.runs.store import ANNOTATIONS, COSTS, METRICS, TICKET, TRACES, Parts
+from graphreact_ray.runs.store import ANNOTATIONS, BILLED, METRICS, TICKET, TRACES, Parts
 from graphreact_ray.teachers.interface import Questions, Teacher
 
 
@@ -26,14 +35,14 @@ class Asking:
     def asked(self, where: pc.Expression = IS_MODEL) -> pa.Table:
         """Each node's last annotation of those that match, without its probabilities."""
         rows = self.parts.whole(
-            ANNOTATIONS, ["node_index", "label", "error", "purpose", "round", "by", "kind", *OPENING]
+            ANNOTATIONS, ["node_index", "label", "confidence", "error", "purpose", "round", "by", "kind", *OPENING]
         )
         return latest(rows.filter(where))
 
     def unasked(self, nodes: np.ndarray, or_failed: bool = False, again: Iterable[int] = ()) -> np.ndarray:
         """Those among `again` count as unasked while their answer is open."""
         asked = self.asked().filter(~(IS_OPEN & among(again)))
-        return nodes[~np.isin(nodes, (asked.filter(HAS_LABEL) if or_failed else asked)["node_index"])]
+        return nodes[~np.isin(nodes, asked.filter(HAS_LABEL if or_failed else ~FAILED_IN_PASSING)["node_index"])]
 
     def ask(self, teacher: Teacher, nodes: np.ndarray, upcoming: int = 0) -> None:
         if not len(nodes):
@@ -54,7 +63,8 @@ class Asking:
             self._collect(teacher, self._questions(np.array(left["nodes"]), left["round"]), left["ticket"])
 
     def _questions(self, nodes: np.ndarray, turn: int, upcoming: int = 0) -> Questions:
-        return Questions(self.graph, self.space, self.parts, self.parts.split(nodes, self.selected), turn, upcoming)
+        members = self.parts.split(nodes, self.selected)
+        return Questions(self.graph, self.space, self.parts, members, turn, upcoming, nodes)
 
     def _collect(self, teacher: Teacher, questions: Questions, ticket: Any) -> None:
         for answers in teacher.collect(questions, ticket):
@@ -69,7 +79,7 @@ class Asking:
         rows = latest(rows)
         rows = tabulate(rows.schema, rows, round=turn, by=rows["by"].fill_null(teacher.name))
         step = {"step": 1, "action": RECORDED, "retrieved": [[]] * len(rows), "documents": [[]] * len(rows)}
-        step |= {"output": rows["label"].fill_null(""), **dict.fromkeys([*COSTS, "seconds"], 0)}
+        step |= {"output": rows["label"].fill_null(""), **dict.fromkeys([*BILLED, "seconds"], 0)}
         steps = tabulate(self.parts.schema(TRACES), rows, **step)
         nodes = np.asarray(rows["node_index"])
 

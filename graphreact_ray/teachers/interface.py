@@ -31,6 +31,7 @@ class Questions:
     members: Members
     round: int
     upcoming: int = 0  # about how many more questions will follow
+    order: np.ndarray | None = None  # the nodes, from the most wanted on
 
     @property
     def classes(self) -> list[str]:

@@ -45,9 +45,9 @@ class Trajectories(Teacher):
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
         """The workers commit the answers themselves, so that none passes through the driver."""
         job = replace(self.job, parts=questions.parts, round=questions.round, upcoming=questions.upcoming)
-        self.session.execute(
-            replace(job, shortlists=self._shortlists(questions), in_batches=bool(ticket)), questions.members
-        )
+        if ticket and questions.order is not None:
+            job = replace(job, in_batches=True, order=questions.order.tolist())
+        self.session.execute(replace(job, shortlists=self._shortlists(questions)), questions.members)
         return ()
 
     def _shortlists(self, questions: Questions) -> dict[int, list[int]]:

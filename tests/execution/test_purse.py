@@ -55,7 +55,8 @@ def test_the_cap_holds_at_every_moment_and_after_a_kill(seed, tmp_path):
             await purse.end(ticket, np.array([1, 0.5]) * (used + 60))
 
     async def job():
-        purse = Purse(Folder(tmp_path), (cap, np.inf) if seed % 2 else (np.inf, cap / 2), np.zeros(2), 0)
+        noted = Folder(tmp_path).read_json("spent.json").values() if billed else (0, 0)
+        purse = Purse(Folder(tmp_path), (cap, np.inf) if seed % 2 else (np.inf, cap / 2), np.array([*noted]), 0)
         await asyncio.wait_for(asyncio.gather(*(trajectory(purse, str(node // 4)) for node in range(80))), 60)
 
     for _ in range(2):  # The first is not closed.

@@ -13,6 +13,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, RequestError, RunError
+from graphreact_ray.execution.purse import amount_of
 from graphreact_ray.llm.openai_engine import OpenAIEngine
 from graphreact_ray.llm.protocol import Choose, Generate, Prompt
 from tests.support import http_server, send_json
@@ -107,14 +108,12 @@ def test_the_users_own_limit_is_not_raised(server):
         (says("I cannot say whether this is Books."), "names no class"),
         (says("Books", "content_filter"), "content_filter"),
         (says(None, refusal="Not that."), "refused: 'Not that.'"),
-        (refuses("The prompt was stopped", code="content_filter"), "content filter"),
-        ((200, {"error": "busy"}), "did not reply with a chat completion.*busy"),
     ],
 )
 def test_a_reply_with_no_answer_fails_with_its_cause(server, reply, cause):
     with pytest.raises(RequestError, match=cause) as raised:
         ask(server, lambda _: reply)
-    assert raised.value.spent.prompt_tokens == 10 * len(server.requests) * ("choices" in reply[1])
+    assert raised.value.spent.prompt_tokens == 10 * len(server.requests)
 
 
 def tokens(*steps):
@@ -150,7 +149,8 @@ def test_the_nearest_thing_that_a_server_allows_is_asked_for_and_logged_once(ser
     replies = ask(server, strict, requests=[CHOOSE] * 3)
     assert np.exp(replies[2].scores) == pytest.approx([0, 0.3, 0.7, 0], abs=1e-3)
     assert (len(server.requests), server.requests[-1]["top_logprobs"]) == (6, 5)
-    assert caplog.text.count("The endpoint refused") == 3
+    (told,) = [line for line in caplog.messages if "The endpoint refused" in line]
+    assert all(change in told for change in ("top_logprobs is 5", "response_format is left", "in place of max_tokens"))
 
 
 def test_a_refused_field_of_the_users_ends_the_run(server):
@@ -197,6 +197,40 @@ def test_without_log_probabilities_the_confidence_is_the_stated_one(server, stat
     assert (reply.scores.argmax(), np.exp(reply.scores.max())) == (2, pytest.approx(confidence))
 
 
+@pytest.mark.parametrize(
+    ("rival", "usage"),
+    [(-9999, None), (-20, {"completion_tokens": 205, "completion_tokens_details": {"reasoning_tokens": 200}})],
+)
+def test_log_probabilities_that_are_masked_or_follow_reasoning_give_way_to_the_stated_confidence(server, rival, usage):
+    steps = tokens(('{"answer": "', 0, []), ("Garden", 0, [{"token": "Toys", "logprob": rival}]))
+    (reply,) = ask(server, lambda _: says('{"answer": "Garden", "confidence": 0.6}', usage=usage, logprobs=steps))
+    assert np.exp(reply.scores[2]) == pytest.approx(0.6)
+
+
+def test_half_a_character_is_replaced_and_the_reply_is_counted(server):
+    (reply,) = ask(server, lambda _: says("It is a \ud83d spade", reasoning_content="\udc00"), requests=[WRITE])
+    assert (reply.text, reply.prompt_tokens) == (" a \ufffd spade", 10)
+
+
+def test_tokens_that_are_written_to_the_cache_cost_a_quarter_more(server):
+    details = {"cached_tokens": 200, "cache_write_tokens": 400}
+    usage = {"prompt_tokens": 1000, "completion_tokens": 10, "prompt_tokens_details": details}
+    (reply,) = ask(server, lambda _: says(GARDEN, usage=usage))
+    price = gr.load_config("price.prompt=1000", "price.cached=100", "price.generated=4000").price
+    assert amount_of(reply, price)[1] == pytest.approx(0.4 + 0.5 + 0.02 + 0.04)
+
+
+def test_a_server_that_counts_the_schema_is_not_taken_to_cut_prompts(server):
+    def counts(body):
+        return says(
+            GARDEN,
+            usage={"prompt_tokens": len(body["messages"][0]["content"]) // 4 + 1024 * ("response_format" in body)},
+        )
+
+    (reply,) = ask(server, counts, requests=[Choose(Prompt(("word " * 3262,)), CHOOSE.choices)])
+    assert (reply.scores.argmax(), len(server.requests)) == (2, 2)
+
+
 def test_a_server_that_cuts_prompts_is_found_out_and_a_round_count_is_not_mistaken(server):
     def counts(limit):
         return lambda body: says(GARDEN, usage={"prompt_tokens": min(limit, len(body["messages"][0]["content"]) // 4)})
@@ -217,7 +251,7 @@ def test_a_limit_that_the_server_ignores_is_sent_under_its_other_name(server):
 
 
 def test_a_server_that_answers_one_at_a_time_is_waited_for_and_a_silent_one_is_not(server, monkeypatch):
-    monkeypatch.setattr("graphreact_ray.llm.endpoint._TIMEOUT_SECONDS", 1.5)
+    monkeypatch.setattr("graphreact_ray.llm.client._TIMEOUT_SECONDS", 1.5)
     turn = threading.Lock()
 
     def slowly(_):

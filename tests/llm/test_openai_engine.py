@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.errors import ConfigError, RequestError
+from graphreact_ray.errors import ConfigError, RunError
 from graphreact_ray.llm.final_answer import scores_from_logprobs
 from graphreact_ray.llm.openai_engine import OpenAIEngine
 from graphreact_ray.llm.protocol import Choose, Passage, Prompt
@@ -27,7 +27,7 @@ def server():
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             state.requests.append((time.monotonic(), self.headers["Authorization"], body))
-            colour = next(c for c in CLASSES if f"It is {c}" in body["messages"][0]["content"])
+            colour = next((c for c in CLASSES if f"It is {c}" in body["messages"][0]["content"]), "red")
             status, reply = 200, {"choices": [{"message": {"content": f"Surely {colour.upper()}."}}]}
             if state.failures:
                 status, reply = state.failures.pop(0), {"error": {"message": f"No, {self.headers['Authorization']}"}}
@@ -63,9 +63,9 @@ def test_requests_are_spaced_by_the_rate_limit(server):
     assert server.requests[-1][0] - started >= 0.1 * (len(server.requests) - 1)
 
 
-@pytest.mark.parametrize(("status", "error"), [(401, ConfigError), (500, RequestError)])
+@pytest.mark.parametrize(("status", "error"), [(401, ConfigError), (500, RunError)])
 def test_errors_do_not_repeat_the_key(server, status, error):
-    server.failures = [status]
+    server.failures = [status] * 2
     with pytest.raises(error, match=r"Bearer \[key\]"):
         ask(server, "llm.retries=0")
 

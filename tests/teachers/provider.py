@@ -20,6 +20,9 @@ class Provider:
         self.is_slow = False  # whether batches stay open
         self.loses_response = False  # to the next request that makes a batch
         self.refuses_logprobs = False
+        self.interfere = lambda body: None  # It may give a status, a reply and headers in place of the answer.
+        self.requests = []  # the body of each ordinary request, answered or not
+        self.queue_bytes = None  # the largest batch that it takes
 
     @property
     def prompts(self):
@@ -30,11 +33,14 @@ class Provider:
         return sum(1000 * (len(prompt) // 4) + 4000 * 10 for prompt in self.prompts) / 1e6
 
     def complete(self, body):
+        return self.interfere(body) or self.answer(body)
+
+    def answer(self, body):
         if self.refuses_logprobs and "logprobs" in body:
             return 400, {"error": {"message": "logprobs is not supported"}}
         self.billed.append(body)
         prompt = body["messages"][0]["content"]
-        named = re.search(r"Text: .*It is ([^.]+)", prompt)[1].replace("plain", "none").split(" and ")
+        named = [*re.findall(r"Text: .*It is ([^.]+)", prompt), "red"][0].replace("plain", "none").split(" and ")
         already = "".join(re.findall("these already: .*", prompt))
         said = {"answer": next((name for name in named if name not in already), "none"), "confidence": self.confidence}
         content = json.dumps(said) if "response_format" in body else "a thing."
@@ -43,12 +49,18 @@ class Provider:
 
     def make_batch(self, file):
         requests = list(map(json.loads, self.files[file].splitlines()))
+        if self.queue_bytes and len(self.files[file]) > self.queue_bytes:
+            said = f"Enqueued token limit reached for any. Limit: {self.queue_bytes // 4:,} enqueued tokens."
+            batch = {"id": f"batch{len(self.batches)}", "input_file_id": file, "status": "failed", "size": 0}
+            errors = {"data": [{"code": "token_limit_exceeded", "message": said}]}
+            self.batches[batch["id"]] = batch | {"errors": errors}
+            return batch
         count, status = self.fates.pop(0) if self.fates else (len(requests), "completed")
         lines = {"output_file_id": [], "error_file_id": []}
         for place, request in enumerate(requests):
             row = {"custom_id": request["custom_id"], "response": None, "error": {"code": "batch_expired"}}
             if place < count:
-                code, body = self.complete(request["body"])
+                code, body, *_ = self.complete(request["body"])
                 row |= {"response": {"status_code": code, "body": body}, "error": None}
             elif status == "completed":
                 row |= {"response": {"status_code": 500, "body": {"error": {"message": "Oops"}}}, "error": None}
@@ -80,6 +92,7 @@ def serving():
                 send_json(self, *((502, {}) if provider.loses_response else (200, batch | {"status": "validating"})))
                 provider.loses_response = False
             else:
+                provider.requests.append(json.loads(body))
                 send_json(self, *provider.complete(json.loads(body)))
 
         def do_GET(self):
@@ -88,6 +101,8 @@ def serving():
                 self.send_response(200)
                 self.end_headers()
                 self.wfile.write(provider.files[name[0]].encode())
+            elif name and not provider.batches[name[0]]:
+                send_json(self, 404, {"error": {"message": "No such batch"}})
             elif name:
                 send_json(
                     self, 200, provider.batches[name[0]] | ({"status": "in_progress"} if provider.is_slow else {})

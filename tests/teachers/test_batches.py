@@ -8,7 +8,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError, RunError
-from tests.support import background, wait_until
+from tests.support import background, colour_source, wait_until
 from tests.teachers.provider import PRICES
 
 
@@ -21,7 +21,7 @@ def run(colours, provider, tmp_path):
 def test_expired_and_failed_requests_join_the_next_batch(run, provider):
     provider.fates = [(10, "expired"), (15, "completed")]
     metrics = run().metrics
-    assert [batch["size"] for batch in provider.batches.values()] == [30, 20, 5]
+    assert [batch["size"] for batch in provider.batches.values()] == [29, 19, 4]  # The first node is asked at once.
     assert len(set(provider.prompts)) == len(provider.prompts) == metrics["cascade"]["answered"] == 30
     assert metrics["cost"] == pytest.approx(provider.bill)
     assert not any(provider.files.values())
@@ -66,4 +66,58 @@ def test_a_batch_that_bought_nothing_does_not_bind_the_run(run, provider):
     provider.fates = [(0, "failed")]
     with pytest.raises(RunError, match="ended as failed"):
         run("llm.model=typo")
-    assert (run("llm.batch=false").metrics["cascade"]["answered"], len(provider.batches)) == (30, 1)
+    metrics = run("llm.batch=false").metrics
+    assert ([teacher["answers"] for teacher in metrics["teachers"]], len(provider.batches)) == ([1, 30], 1)
+
+
+def test_options_are_learned_once_and_a_cascade_takes_few_batches(cluster, provider, tmp_path):
+    graph = gr.prepare(colour_source(tmp_path / "source", 1000), tmp_path / "graph")
+    provider.refuses_logprobs, provider.confidence = True, 0.5
+    run = partial(gr.run, graph, tmp_path / "run")
+    run(provider.settings, PRICES, "llm.batch=true", "policy.budget=200", "policy.max_cost=500")
+    assert [batch["size"] for batch in provider.batches.values()] == [99, 100]
+    assert ["logprobs" in body for body in provider.requests] == [True, False]
+    provider.batches.clear()
+    metrics = run("policy.teacher=graphreact").metrics
+    assert [teacher["answers"] for teacher in metrics["teachers"]] == [200, 200]
+    assert (len(provider.batches), len(provider.requests)) == (4, 3)  # A request to write a line is of a new kind.
+    assert metrics["cost"] == pytest.approx(provider.bill)
+
+
+def test_batches_shrink_to_the_providers_queue_and_stay_so(run, provider):
+    provider.queue_bytes = 8000
+    assert run().metrics["cascade"]["answered"] == len(provider.prompts) == 30
+    assert run("policy.budget=60").metrics["cascade"]["answered"] == len(provider.prompts) == 60
+    assert [batch["status"] for batch in provider.batches.values()].count("failed") == 1
+
+
+def test_a_batch_that_the_provider_has_lost_is_asked_again_and_counted(run, provider):
+    make_batch = provider.make_batch
+
+    def lose_the_first(file):
+        batch = make_batch(file)
+        provider.batches["batch0"] = None
+        return batch
+
+    provider.make_batch = lose_the_first
+    metrics = run().metrics
+    assert (metrics["cascade"]["answered"], len(provider.batches)) == (30, 2)
+    assert provider.bill <= metrics["cost"] < 2 * provider.bill
+
+
+def test_in_a_batch_too_a_flagged_input_is_one_row_and_a_spent_budget_a_stop(run, provider):
+    flagged = (403, {"error": {"message": "Not on this platform"}})
+    spent = (400, {"error": {"message": "Budget has been exceeded!"}})
+    provider.interfere = lambda body: spent if len(provider.billed) >= 10 else None
+    with pytest.raises(RunError, match="Budget has been exceeded"):
+        run()
+    seen = []
+
+    def flag_one(body):
+        seen.append(body["messages"])
+        return flagged if body["messages"] == seen[0] else None
+
+    provider.interfere = flag_one
+    metrics = run().metrics
+    assert (metrics["cascade"]["asked"], metrics["cascade"]["answered"], len(provider.batches)) == (30, 29, 2)
+    assert metrics["cost"] == pytest.approx(provider.bill)
