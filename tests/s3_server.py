@@ -1,10 +1,12 @@
-"""A real S3 server on loopback, which can be slow and keeps a log: `python -m tests.s3_server PORT DELAY LOG`."""
+"""A real S3 server on loopback, which logs, lags or refuses: `python -m tests.s3_server PORT DELAY LOG`."""
 
 import contextlib
 import logging
 import os
 import sys
+import threading
 import time
+from pathlib import Path
 
 from graphreact_ray.storage import Folder
 from tests.support import background, free_port, is_listening, wait_until
@@ -30,11 +32,31 @@ def read_requests(log):
     return [(method, path, int(size)) for method, path, size in lines]
 
 
+@contextlib.contextmanager
+def refusing(log, after=0):
+    """The server takes so many more uploads, and refuses the rest. It goes on deleting, as a full bucket does."""
+    left = Path(f"{log}.uploads")
+    left.write_text(str(after))
+    try:
+        yield
+    finally:
+        left.unlink()
+
+
 def serve(port, delay, log):
     from moto.server import create_backend_app
     from werkzeug.serving import run_simple
 
     moto = create_backend_app("s3")
+    left, counting = Path(f"{log}.uploads"), threading.Lock()
+
+    def is_refused(request):
+        with counting, contextlib.suppress(FileNotFoundError):
+            if request["REQUEST_METHOD"] == "PUT":
+                count = int(left.read_text())
+                with left.open("r+") as file:
+                    file.write(f"{count - 1:<12}")
+                return count <= 0
 
     def app(request, start_reply):
         def logged(status, headers):
@@ -44,6 +66,9 @@ def serve(port, delay, log):
             return start_reply(status, headers)
 
         time.sleep(float(delay))
+        if is_refused(request):
+            logged("403 Forbidden", [("Content-Type", "application/xml")])
+            return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
         return moto(request, logged)
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)

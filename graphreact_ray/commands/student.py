@@ -18,7 +18,7 @@ from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Folder, Location
 from graphreact_ray.strategies.choice import student_of
 from graphreact_ray.students.interface import Features
-from graphreact_ray.students.saved import STUDENT_FILE, Fitted
+from graphreact_ray.students.saved import WEIGHTS_FILE, Fitted
 
 
 class SavedStudent:
@@ -110,7 +110,7 @@ def student(run: Location, out: Location, graph: Location | None = None) -> Save
     """Write the run's student to `out`, with no text or id of any node. Give `graph` if it has moved."""
     opened = Run.open(run)
     folder = Folder(out)
-    check_is_own_or_empty(folder, STUDENT_FILE, "student")
+    check_is_own_or_empty(folder, WEIGHTS_FILE, "student")  # They are written first.
     if str(folder) == str(opened.folder / STUDENT):
         raise ConfigError(f"{folder} holds the run's own files. Give --out a folder elsewhere.")
     fitted, _ = student_of(opened, graph)

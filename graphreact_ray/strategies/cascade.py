@@ -49,7 +49,8 @@ from graphreact_ray.teachers.recording import named, recordings
 from graphreact_ray.teachers.trajectories import Trajectories
 
 _RETRY = "Remove the cause and add run.retry_failed=true."
-_SAID = ["node_index", "label", "probabilities", "by", "kind", "purpose", "round", "stop_reason", "error", *OPENING]
+_SAID = ["node_index", "label", "probabilities", "by", "kind", "purpose", "round", "stop_reason", "error", "status"]
+_SAID += OPENING
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:

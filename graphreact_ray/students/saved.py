@@ -22,7 +22,7 @@ from graphreact_ray.students.tags import TagStudent
 
 STUDENT_FILE = "student.json"
 STUDENTS: Registry[type[Student]] = Registry({"growing": GrowingStudent, "linear": LinearStudent, "tags": TagStudent})
-_WEIGHTS = "student.safetensors"
+WEIGHTS_FILE = "student.safetensors"
 
 
 def register_student(student: type[Student]) -> type[Student]:
@@ -50,6 +50,7 @@ class StudentManifest(BaseModel):
     recalibration: Recalibration = Recalibration()
     teachers: dict[str, Reliability] = {}  # by name
     numbers: dict[str, Any] = {}  # those of the student's values that are not arrays
+    weights: str | None = None  # their file's digest, which shows a student that was only half replaced
 
     @field_validator("embedding")
     @classmethod
@@ -85,9 +86,12 @@ class Fitted:
         for name in (name for name, value in values.items() if np.asarray(value).dtype.kind not in "biuf"):
             raise ConfigError(f"Student {self.manifest.student} can save only arrays and numbers, and not {name}.")
         arrays = {name: np.asarray(value) for name, value in values.items() if np.ndim(value)}
-        folder.write_tensors(_WEIGHTS, {k: v.astype(np.float32) if v.dtype == float else v for k, v in arrays.items()})
+        arrays = {name: array.astype(np.float32) if array.dtype == float else array for name, array in arrays.items()}
+        folder.write_tensors(WEIGHTS_FILE, arrays)
         numbers = {name: np.asarray(value).item() for name, value in values.items() if name not in arrays}
-        folder.write_json(STUDENT_FILE, self.manifest.model_dump() | {"numbers": numbers})
+        folder.write_json(
+            STUDENT_FILE, self.manifest.model_dump() | {"numbers": numbers, "weights": folder.digest(WEIGHTS_FILE)}
+        )
 
     @classmethod
     def load(cls, folder: Folder, or_prior: bool = False) -> "Fitted":
@@ -95,7 +99,10 @@ class Fitted:
         manifest = folder.read_manifest(STUDENT_FILE, StudentManifest, "student")
         is_prior = manifest.student is None or (or_prior and manifest.student not in STUDENTS)
         kind = Student if is_prior else STUDENTS.find(str(manifest.student), "policy.student")
-        values = folder.read_tensors(_WEIGHTS) | manifest.numbers
+        values = folder.read_tensors(WEIGHTS_FILE) | manifest.numbers
+        damaged = InputError(f"The student in {folder} is damaged. Restore it, or save it again.")
+        if manifest.weights not in (None, folder.digest(WEIGHTS_FILE)):
+            raise damaged
         try:
             prior = Prior(
                 **{each.name: values.pop(key) for each in fields(Prior) if (key := f"prior.{each.name}") in values}
@@ -105,7 +112,7 @@ class Fitted:
             blank = np.zeros((1, manifest.width), np.float32)
             student.probabilities(Features.of(prior, blank, blank)).reshape(len(manifest.classes))  # Shapes must agree.
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise InputError(f"The student in {folder} is damaged. Restore it, or save it again.") from None
+            raise damaged from None
         return cls(manifest, prior, student)
 
 
@@ -119,4 +126,4 @@ def student_digest(folder: Folder) -> str:
         return ""
     manifest = folder.read_json(STUDENT_FILE)
     numbers = manifest.pop("numbers", {})
-    return fingerprint(manifest, numbers, folder.digest(_WEIGHTS))
+    return fingerprint(manifest, numbers, folder.digest(WEIGHTS_FILE))
