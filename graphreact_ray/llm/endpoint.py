@@ -29,7 +29,7 @@ from graphreact_ray.storage import Folder
 _BUSY_SECONDS_A_RETRY = 20  # With the default `llm.retries`, a limit by the minute has passed twice.
 _LONGEST_STATED_WAIT = 300
 # Asking a busy server costs nothing, and a long pause would overshoot the moment at which its limit lifts.
-_LONGEST_PAUSE_IF_BUSY = 4
+_LONGEST_PAUSE_IF_BUSY = 2
 _LONGEST_PAUSE = 30
 _PASSING = (Hint.BUSY, Hint.FAULT)
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_SLEEP_SECONDS = 1
-_GROWTH_AN_ANSWER = 0.25  # of the requests that may be open
+_SLOW_GROWTH = 0.25  # of the requests that may be open, for each answer
 
 
 class RateLimit:
@@ -23,11 +23,14 @@ class RateLimit:
 
 
 class Pace:
-    """One back-off for all requests. It halves the number that may be open, and each answer raises that a little."""
+    """One back-off for all requests. It halves the number that may be open, and each answer raises that again.
+
+    As in TCP, the number grows fast up to half of what first failed, and slowly from there.
+    """
 
     def __init__(self, most_open: int) -> None:
         self._most_open = most_open
-        self._allowed_open = float(most_open)
+        self._allowed_open = self._safely_open = float(most_open)
         self._open = 0
         self._wanting = 0  # requests that are open, or that wait for their turn
         self._queue = asyncio.Lock()
@@ -82,7 +85,8 @@ class Pace:
         self._changed.set()
 
     def note_answer(self) -> None:
-        self._allowed_open = min(self._most_open, self._allowed_open + _GROWTH_AN_ANSWER)
+        growth = 1 if self._allowed_open < self._safely_open else _SLOW_GROWTH
+        self._allowed_open = min(self._most_open, self._allowed_open + growth)
         self.back_offs = 0
         self._changed.set()
 
@@ -91,9 +95,11 @@ class Pace:
         now = time.monotonic()
         pause = 0.0
         if sent_at >= self._last_back_off:
-            self._first_back_off = self._first_back_off if self.back_offs else now
             self._last_back_off = now
             self._allowed_open = max(1, self._allowed_open / 2)
+            if not self.back_offs:
+                self._first_back_off = now
+                self._safely_open = self._allowed_open
             pause = min(longest_pause, _FIRST_PAUSE_SECONDS * 2 ** min(self.back_offs, 16))
             self.back_offs += 1
         self._paused_until = max(self._paused_until, now + max(pause, stated_wait))
