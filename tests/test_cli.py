@@ -1,5 +1,8 @@
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -57,3 +60,12 @@ def test_a_job_names_its_places_with_keys(capsys):
 
 def test_escapes_do_not_reach_the_terminal():
     assert plain("a\x1b[2J\x9b\u202eb\né") == "a\\x1b[2J\\x9b\\u202eb\né"
+
+
+@pytest.mark.slow
+def test_a_ray_that_does_not_start_gets_a_message(colours, tmp_path):
+    too_long = tmp_path / ("x" * 100)  # for the path of a socket
+    command = [sys.executable, "-m", "graphreact_ray", "run", str(colours.folder), "--out", tmp_path / "run"]
+    done = subprocess.run(command, env=os.environ | {"RAY_TMPDIR": str(too_long)}, capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "error: Ray did not start on this machine" in done.stderr

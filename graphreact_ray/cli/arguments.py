@@ -20,7 +20,7 @@ _NO_IMPORT = ("demo", "prepare", "info", "classes", "review", "prune", "train")
 _SETTINGS = "Add key=value to change a setting, such as select.limit=100. docs/configuration.md has them all."
 _MAIN_SETTINGS = f"""{_SETTINGS}
 
-  policy.budget=200           nodes that the LLM is asked about; 0 for none
+  policy.budget=200           nodes that the LLM is asked about; 0 for none; with a cap, as many as it holds
   policy.token_budget=N       a cap on the LLM's tokens; policy.max_cost=X caps money, at the price.* rates
   policy.name=cascade         or graphreact, paper, adaptive, cot, glimpse or direct, which ask about every node
   policy.teacher=NAME         the policy that a cascade asks with, by default graphreact or direct; or recorded
@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     flag = add("classes GRAPH", "propose a list of classes, with the LLM", "FILE.csv", _SETTINGS)
     flag("--count", type=int, metavar="N", help="how many; by default up to 24")
     add("estimate GRAPH", "tokens, time and money for a run", epilog=_MAIN_SETTINGS)("--json", action="store_true")
-    flag = add("run GRAPH", "label a graph; the same command again resumes", "RUN", _MAIN_SETTINGS)
+    flag = add("run GRAPH", "label a graph; a later command keeps its settings, and resumes", "RUN", _MAIN_SETTINGS)
     flag("--prepare", metavar="SOURCE", help="prepare GRAPH from this source first, if it is not there")
     add("explain RUN NODE_ID", "show how a node got its label")
     add("report RUN...", "write an HTML page about one or more runs", "FILE.html")

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from graphreact_ray.config.keys import FIELDS
 from graphreact_ray.config.loading import Layer, given_settings, load_config, without_secrets
 from graphreact_ray.config.schema import Config, PolicyConfig
 from graphreact_ray.errors import StorageError, logger
@@ -43,7 +44,10 @@ class StoredSettings(BaseModel):
 
     @classmethod
     def of(cls, store: Store) -> Self:
-        return cls(**store.folder.read_json(SETTINGS) if store.folder.exists(SETTINGS) else settings_from_config(store))
+        if store.folder.exists(SETTINGS):
+            return cls(**store.folder.read_json(SETTINGS))
+        stored = cls(**settings_from_config(store))
+        return stored.model_copy(update={"last": _with_whole_paths(stored.last)})
 
     def save(self, folder: Folder) -> None:
         folder.write_json(SETTINGS, self.model_dump())
@@ -144,15 +148,17 @@ def _with_live_cluster(values: Values) -> Values:
 
 
 def _storable(config: Config) -> Values:
-    """Paths become absolute, since the next command may be given in another folder."""
+    """A null is kept only inside a setting such as `llm.request_args`, where it removes a field."""
     values = given_settings(without_secrets(without_unread_columns(config).model_dump(exclude_unset=True)))
-    for key in values.keys() & set(_PATHS):
-        if values[key] and isinstance(values[key], str):
-            values[key] = Folder(values[key]).public_address
-    if values.get("llm.model"):
-        values["llm.model"] = model_identity(values["llm.model"])
-    is_kept = {key: value is not None or key.count(".") > 1 for key, value in values.items()}  # as in `request_args`
-    return {key: value for key, value in _without(values, _FOR_ONE_COMMAND).items() if is_kept[key]}
+    values = {key: value for key, value in values.items() if value is not None or key not in FIELDS}
+    return _with_whole_paths(_without(values, _FOR_ONE_COMMAND))
+
+
+def _with_whole_paths(values: Values) -> Values:
+    """The next command may be given in another folder."""
+    texts = {key: value for key, value in values.items() if value and isinstance(value, str)}
+    paths = {key: Folder(text).public_address for key, text in _only(texts, _PATHS).items()}
+    return values | paths | {key: model_identity(text) for key, text in _only(texts, ("llm.model",)).items()}
 
 
 def _is_gone(address: str) -> bool:

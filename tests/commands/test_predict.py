@@ -132,3 +132,11 @@ def test_a_node_keeps_its_own_answer_from_a_policy_that_asks_about_each(days, tm
     assert by_id(new)["n0"] == "red" != TRUTH["n0"]
     assert (by_id(new) == TRUTH).mean() > 0.9
     assert by_id(gr.predict(run, graph, tmp_path / "corrected"))["n0"] == TRUTH["n0"]
+
+
+def test_a_daily_predict_to_the_same_folder_says_what_to_type(cluster, tmp_path):
+    run = gr.run(prepare(tmp_path / "graph", OLD), tmp_path / "run", "policy.budget=0")
+    gr.predict(run, tmp_path / "graph", tmp_path / "today", "select.limit=50")
+    assert gr.predict(run, tmp_path / "graph", tmp_path / "today").metrics["nodes"] == 50
+    with pytest.raises(InputError, match=r"before it was prepared again.*graphreact predict .* --out .*/today-2$"):
+        gr.predict(run, prepare(tmp_path / "graph", NODES), tmp_path / "today")

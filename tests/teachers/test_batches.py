@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.errors import InputError, RunError
+from graphreact_ray.errors import InputError, RunError, StorageError
 from tests.support import background, colour_source, wait_until
 from tests.teachers.provider import PRICES
 
@@ -121,3 +121,10 @@ def test_in_a_batch_too_a_flagged_input_is_one_row_and_a_spent_budget_a_stop(run
     metrics = run().metrics
     assert (metrics["cascade"]["asked"], metrics["cascade"]["answered"], len(provider.batches)) == (30, 29, 2)
     assert metrics["cost"] == pytest.approx(provider.bill)
+
+
+def test_a_pass_that_stores_nothing_ends_the_run(run, provider, monkeypatch):
+    monkeypatch.setattr("graphreact_ray.runs.store.Parts.write", lambda *_: None)  # a store that keeps nothing
+    with pytest.raises(StorageError, match="stored none of its answers"):
+        run()
+    assert len(provider.prompts) == 30

@@ -3,6 +3,8 @@
 import asyncio
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -15,6 +17,7 @@ from graphreact_ray.errors import InputError
 from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.storage import Folder
 from graphreact_ray.training.loop import Trainer, WorkerRank
+from tests.s3_server import refusing
 from tests.scripted import ScriptedEngine
 from tests.support import background, descendants, wait_until
 from tests.training.stages import encode, tuning_stage
@@ -95,3 +98,18 @@ def test_training_does_not_wait_for_ever_for_its_gpus(cluster, colours, settings
     monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "1")
     with pytest.raises(gr.GraphReActError, match=r"no room for train\.workers=2 in run\.resource_seconds=2"):
         gr.train(colours, tmp_path, *settings, "llm.gpus=1", "run.resource_seconds=2")
+
+
+def test_a_checkpoint_that_the_bucket_refuses_ends_the_training_and_it_resumes(cluster, colours, settings, s3, s3_log):
+    short = [*settings, "train.workers=1", "train.steps=0", "train.lora_rank=0", "run.max_attempts=1"]
+    out = Folder(s3("refused-checkpoint"))
+
+    def refuse_once_it_trains():
+        wait_until(lambda: descendants("RayTrainWorker"))
+        stack.enter_context(refusing(s3_log))
+
+    with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
+        thread.submit(refuse_once_it_trains)
+        with pytest.raises(gr.GraphReActError, match="ACCESS_DENIED"):
+            gr.train(colours, out, *short)
+    assert gr.train(colours, out, *short).projector()
