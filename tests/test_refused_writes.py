@@ -83,8 +83,9 @@ COMMANDS = {
 
 
 def points(uploads, name):
-    """From the start, from a seeded point between, and for the very last upload alone."""
-    return sorted({0, random.Random(name).randrange(uploads), uploads - 1})
+    """From the start, from a seeded point, between a student's two files, and for the very last upload alone."""
+    halfway = [place for place, path in enumerate(uploads) if path.endswith("student.json")]
+    return sorted({0, random.Random(name).randrange(len(uploads)), *halfway, len(uploads) - 1})
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -94,7 +95,7 @@ def test_a_refusal_raises_and_the_same_command_then_gives_the_undisturbed_result
     s3_log.write_text("")
     undisturbed = command(world, at)
     uploads = [path for method, path, _ in read_requests(s3_log) if method == "PUT"]
-    for taken in points(len(uploads), name):
+    for taken in points(uploads, name):
         at = world.place(*copies)
         with refusing(s3_log, after=taken), pytest.raises(StorageError, match="ACCESS_DENIED"):
             command(world, at)

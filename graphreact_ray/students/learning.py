@@ -29,13 +29,12 @@ from graphreact_ray.labels.space import NO_ANSWER, likeliest, reordered
 from graphreact_ray.runs.class_history import Sense
 from graphreact_ray.runs.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.tasks import send_with_its_module
-from graphreact_ray.students.constants import CascadeConstants
 from graphreact_ray.students.doubt import Doubts, assess, imitation
 from graphreact_ray.students.features import FeatureReader, find_prior, sample_nodes, smoothed_store
 from graphreact_ray.students.interface import Examples, Features, Student, TrainingSet, some_of
 from graphreact_ray.students.linear.student import LinearStudent
 from graphreact_ray.students.memory import people_in, recall, remember
-from graphreact_ray.students.saved import STUDENTS, Fitted, StudentManifest, stored_student, student_name
+from graphreact_ray.students.saved import STUDENTS, Fitted, StudentManifest, stored_constants, student_name
 from graphreact_ray.students.tags import TagStudent
 from graphreact_ray.students.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
 from graphreact_ray.students.weighing import Answers, Panel, Weighed
@@ -54,8 +53,7 @@ class Learner:
 
     def __post_init__(self) -> None:
         self.space = self.people.space
-        stored = self.start or stored_student(self.store)
-        self._constants = stored.manifest.constants if stored else CascadeConstants()
+        self._constants = self.start.manifest.constants if self.start else stored_constants(self.store)
         self._classes = self.start.manifest.classes if self.start else self.space.classes
         self.summary: dict[str, Any] = {}  # what the metrics say of the student
         self._sample: Features | None = None

@@ -121,6 +121,14 @@ def stored_student(store: Store) -> Fitted | None:
     return Fitted.load(folder, or_prior=True) if folder.exists(STUDENT_FILE) else None
 
 
+def stored_constants(store: Store) -> CascadeConstants:
+    """The weights are not read, since a run that was stopped may have replaced only those."""
+    folder = store.student()
+    if not folder.exists(STUDENT_FILE):
+        return CascadeConstants()
+    return folder.read_manifest(STUDENT_FILE, StudentManifest, "student").constants
+
+
 def student_digest(folder: Folder) -> str:
     if not folder.exists(STUDENT_FILE):
         return ""
