@@ -25,7 +25,7 @@ from graphreact_ray.runs.starting import (
     version_to_resume,
     with_kept_evidence,
 )
-from graphreact_ray.runs.store import MANIFEST, METRICS
+from graphreact_ray.runs.store import CONFIG, MANIFEST, METRICS
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location
@@ -79,7 +79,7 @@ def plan_command(graph: Location, *settings: Layer, out: Folder | None = None) -
     """`out` is the run's folder, if it has one."""
     load_config(*settings)  # A mistyped setting is reported before a missing graph.
     opened = version_to_resume(out, Graph.open(graph)) if out else Graph.open(graph)
-    wording = [] if out and out.exists(MANIFEST) else benchmark_wording(opened)
+    wording = [] if out and out.exists(CONFIG) else benchmark_wording(opened)  # A run that has begun has it.
     given = Settings.of(out, *wording, *settings)
     return plan_run(opened, given.config(), out, given)
 

@@ -1,6 +1,7 @@
 """What a run is going to do, and to which nodes."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,7 +14,9 @@ from graphreact_ray.labels.annotations import teacher_name
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.runs.evidence import Evidence
-from graphreact_ray.runs.settings import Settings
+
+if TYPE_CHECKING:  # It imports Ray, which training's examples can do without.
+    from graphreact_ray.runs.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,7 @@ class Plan:
     checkpoint: Checkpoint | None
     corpus: Graph | None
     listed: np.ndarray | None = None  # the nodes that `select.ids` names
-    settings: Settings | None = None  # as they were given, for the run to keep
+    settings: "Settings | None" = None  # as they were given, for the run to keep
     chats: bool = True  # false for an encoder-decoder model, which reads little, caches nothing and writes poorly
 
     @property

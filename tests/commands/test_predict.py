@@ -107,7 +107,7 @@ def test_it_resumes_and_labels_a_list_of_nodes(days, tmp_path):
         (tmp_path / "new" / name).unlink()
     assert gr.predict(run, graph, new, {"select.ids": NEW_IDS}).predictions() == rows
     with pytest.raises(InputError, match=r"select\.ids was"):
-        gr.predict(run, graph, new)
+        gr.predict(run, graph, new, "select.ids=null")
     with pytest.raises(InputError, match="was made by `predict`"):
         gr.run(graph, new, "policy.budget=0")
 

@@ -285,6 +285,7 @@ def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, c
     elsewhere = server.settings[-1].replace("/v1", "/v2")
     with pytest.raises(gr.GraphReActError, match=r"llm\.base_url was .*run\.allow_change=llm\.base_url"):
         gr.run(colours, tmp_path, *settings, elsewhere)
+    settings.append("policy.token_budget=null")
     run = gr.run(colours, tmp_path, *settings, elsewhere, "run.allow_change=llm.base_url", "llm.request_args.user=me")
     assert [key in " ".join(run.metrics["warnings"]) for key in ("llm.base_url", "llm.request_args")] == [True, True]
     assert run.metrics["prompt_tokens"] + run.metrics["generated_tokens"] == sum(billed)

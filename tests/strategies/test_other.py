@@ -43,7 +43,7 @@ def test_a_reviewer_teaches_it_and_the_report_describes_it(graph, tmp_path):
     gr.report(run, tmp_path / "report.html")
     assert re.search(r"Candidates for new classes.*?<b>grey", (tmp_path / "report.html").read_text(), re.DOTALL)
     with pytest.raises(InputError, match=r"policy\.other was 'other'"):
-        gr.run(graph, run, "policy.budget=0")
+        gr.run(graph, run, "policy.other=null")
 
 
 def test_a_teacher_is_offered_it_beside_a_shortlist_and_teaches_it(graph, tmp_path):

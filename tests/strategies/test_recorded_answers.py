@@ -29,7 +29,7 @@ def test_a_run_keeps_its_answers_through_new_evidence(paid, colours, tmp_path):
     run = gr.run(colours, folder, "policy.budget=40", evidence, engine=partial(ScriptedEngine, log=tmp_path / "log"))
     assert (read_log(tmp_path / "log"), run.answers(), run.metrics["scored"]) == ([], paid.answers(), 118)
     assert run.predictions()["probabilities"] != paid.predictions()["probabilities"]
-    smaller = gr.run(colours, folder, "policy.budget=0")
+    smaller = gr.run(colours, folder, "policy.budget=0", dict.fromkeys(evidence))
     assert (smaller.predictions(), smaller.metrics["llm_calls"]) == (paid.predictions(), 40)
     with pytest.raises(InputError, match=r"domain\.label was 'topic'"):
         gr.run(colours, folder, "policy.budget=50", "domain.label=colour", engine=ScriptedEngine)
@@ -41,7 +41,8 @@ def test_a_run_with_no_answers_takes_any_correction(paid, colours, tmp_path):
     with pytest.raises(RunError, match="Every trajectory failed"):
         gr.run(colours, tmp_path, "policy.budget=3", "llm.model=typo", engine=partial(ScriptedEngine, fails_on="It"))
     assert gr.run(colours, tmp_path, "policy.budget=0", "select.limit=9").metrics["nodes"] == 9
-    assert gr.run(colours, tmp_path, "policy.budget=40", engine=ScriptedEngine).predictions() == paid.predictions()
+    corrected = ("policy.budget=40", "llm.model=null", "select.limit=null")
+    assert gr.run(colours, tmp_path, *corrected, engine=ScriptedEngine).predictions() == paid.predictions()
 
 
 def test_an_earlier_run_is_replayed_with_no_llm(paid, colours, tmp_path):
