@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from graphreact_ray.config.keys import FIELDS
 from graphreact_ray.config.loading import Layer, given_settings, load_config, without_secrets
-from graphreact_ray.config.schema import Config, PolicyConfig
-from graphreact_ray.errors import StorageError, logger
+from graphreact_ray.config.schema import APPLY, Config, PolicyConfig
+from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.models import model_identity
 from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.runs.migrations import open_store, settings_from_config
@@ -87,7 +87,7 @@ class StoredSettings(BaseModel):
 
 @dataclass(frozen=True)
 class Settings:
-    """Those of one command on a run."""
+    """Those of one `run` command."""
 
     stored: StoredSettings = field(default_factory=StoredSettings)
     given: Values = field(default_factory=dict)
@@ -101,6 +101,8 @@ class Settings:
         if not (folder and folder.exists(MANIFEST)):
             return cls(given=given)
         store = open_store(folder)
+        if store.manifest.strategy == APPLY:
+            raise InputError(f"{folder} was made by `predict`. Give --out a new folder, and evidence.answers={folder}.")
         stored = StoredSettings.of(store)
         has_paid = stored.model is not None and store.holds_answers()
         inherited = {key: value for key, value in stored.inherited(given, has_paid).items() if key not in given}

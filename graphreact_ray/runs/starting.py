@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.config.loading import dump_config
-from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE, Config, LLMConfig, PolicyConfig
+from graphreact_ray.config.schema import CASCADE, EVERY_NODE, Config, LLMConfig, PolicyConfig
 from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import add_user, find_version
@@ -179,8 +179,6 @@ def record_inputs(store: Store, graph: Graph, config: Config, evidence: Evidence
 def _resumed(store: Store, plan: Plan) -> Store | None:
     """None if the run holds no answers, and must start again with other settings. People's labels stay."""
     folder = store.folder
-    if store.manifest.strategy == APPLY:
-        raise InputError(f"{folder} was made by `predict`. Give --out a new folder, and evidence.answers={folder}.")
     identity = _identity(plan)
     before = identity | store.manifest.identity
     if before["graph"] != identity["graph"]:
