@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ray.util import metrics
 
-from graphreact_ray.errors import EngineLost, GraphReActError
+from graphreact_ray.errors import EngineLost, GraphReActError, StorageError
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
 from graphreact_ray.execution.purse import OutOfTokens, paying
@@ -37,7 +37,6 @@ class _Outcome:
 
     results: list[NodeResult] = field(default_factory=list)
     is_out_of_tokens: bool = False
-    stop: GraphReActError | None = None
 
 
 class Worker:
@@ -49,6 +48,7 @@ class Worker:
         self._held: dict[int, list[NodeResult]] = {}
         self._halted = asyncio.Event()
         self._adopting = asyncio.Lock()
+        self._stop: GraphReActError | None = None  # Once it is set, no trajectory begins, and those under way finish.
         self._in_flight = 0
         self._finished = 0
         self._job: tuple[str, str, int] | None = None
@@ -84,9 +84,13 @@ class Worker:
                 await asyncio.wait([work, halt], timeout=seconds, return_when="FIRST_COMPLETED")
                 over = work.done() or halt.done()
                 fresh = results[committed:]
-                if fresh:
+                try:
+                    if fresh:
+                        await asyncio.to_thread(commit_results, job, task.part, fresh, digests)
+                except StorageError as error:  # The next turn tries again.
+                    self._stop = self._stop or error
+                else:
                     committed += len(fresh)
-                    await asyncio.to_thread(commit_results, job, task.part, fresh, digests)
                     self._metrics.record(fresh)
             if work.done():
                 work.result()
@@ -96,7 +100,7 @@ class Worker:
             del self._held[task.part]
         unfinished = np.setdiff1d(nodes, [result.node.index for result in results[:committed]])
         errors = [result.error for result in results[:committed] if result.error]
-        return TaskResult(unfinished, committed, errors, self._engine.lost, outcome.is_out_of_tokens, outcome.stop)
+        return TaskResult(unfinished, committed, errors, self._engine.lost, outcome.is_out_of_tokens, self._stop)
 
     async def _adopt(self, job: Job, served: ServedGraph) -> None:
         """The tasks of one job share their ports, so that calls to shards batch across tasks."""
@@ -125,14 +129,14 @@ class Worker:
         try:
             async with self._slots, paying(self._engine, job.purse, task.ticket, job.plan.config.price) as engine:
                 context = self._context if engine is self._engine else replace(self._context, llm=engine)
-                if not outcome.stop:
+                if not self._stop:
                     outcome.results.append(await self._follow(Trajectory(node, context), job))
         except OutOfTokens:
             outcome.is_out_of_tokens = True
         except EngineLost:
             raise
         except GraphReActError as error:
-            outcome.stop = outcome.stop or getattr(error, "cause", error)  # Ray wraps the error of a shard.
+            self._stop = self._stop or getattr(error, "cause", error)  # Ray wraps the error of a shard.
 
     async def _follow(self, trajectory: Trajectory, job: Job) -> NodeResult:
         self._in_flight += 1

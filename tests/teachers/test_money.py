@@ -115,7 +115,7 @@ def test_answers_that_could_not_be_stored_are_in_the_cost(colours, provider, set
     blocker.unlink()
     metrics = gr.run(colours, tmp_path / "run").metrics
     assert len(provider.billed) > metrics["cascade"]["answered"] == 40
-    assert provider.bill - 1e-6 <= metrics["cost"] < 1.2 * provider.bill
+    assert metrics["cost"] == pytest.approx(provider.bill)
 
 
 @pytest.mark.slow
