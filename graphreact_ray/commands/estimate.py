@@ -16,7 +16,7 @@ from graphreact_ray.reasoning.policies import most_calls
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.starting import scratch_run, start_or_resume
 from graphreact_ray.runs.store import ANNOTATIONS, BILLED, CALIBRATION, COSTS, SIDE_PART, Store, spent_tokens
-from graphreact_ray.selection.questions import RANDOM_START
+from graphreact_ray.selection.questions import RANDOM_START, fitting
 from graphreact_ray.storage import Location
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
@@ -80,7 +80,7 @@ class _Sampler:
         self._store = store
         self._learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
         self._asking = Asking(plan.graph, plan.space, store.parts(), plan.nodes)
-        self._room = np.array(plan.config.policy.caps)  # that the stages so far leave under the caps
+        self._spent = np.zeros(2)  # the tokens and money that the run would spend in the stages so far
         self.seconds = 0.0  # of the samples, once an engine was ready
 
     def stages(self) -> list[tuple[int, _Sample]]:
@@ -122,7 +122,7 @@ class _Sampler:
         nodes = np.sort(pool[((np.arange(size) + 0.5) * len(pool) / size).astype(int)])
         sample = self._ask(nodes, otherwise)
         count = min(len(questions), self._fitting(sample))
-        self._room = self._room - count * self._amount(sample)
+        self._spent = self._spent + count * self._amount(sample)
         return [(count, sample)]
 
     def _ask(self, nodes: np.ndarray, otherwise: _Sample | None) -> _Sample:
@@ -147,6 +147,7 @@ class _Sampler:
 
     def _fitting(self, sample: _Sample) -> int:
         """How many more such questions the caps hold. Only a cascade ends well at a cap."""
-        fitting = (self._room / np.maximum(self._amount(sample), 1e-12)).min()
-        nodes = len(self._plan.nodes)
-        return int(np.clip(fitting, 0, nodes)) if self._plan.config.policy.name == CASCADE else nodes
+        policy, nodes = self._plan.config.policy, len(self._plan.nodes)
+        if policy.name != CASCADE:
+            return nodes
+        return int(np.clip(fitting(policy, self._amount(sample)[None], self._spent), 0, nodes))

@@ -118,16 +118,18 @@ def _identity(folder: Folder, earlier: Run, graph: Graph, config: Config, nodes:
     own["graph"] = graph.manifest.fingerprint
     learned = student_digest(earlier.store.student()) or earlier.metrics["llm_calls"]
     own[PREDICTED_FROM] = fingerprint(earlier.manifest.fingerprint, len(earlier.store.people().log), learned)
+
+    def again() -> str:
+        return f"Give --out a new folder: graphreact predict {earlier.folder} {graph.folder} --out {_next_name(folder)}"
+
     if folder.exists(MANIFEST):
         began = open_store(folder).manifest.identity
-        command = f"graphreact predict {earlier.folder} {graph.folder} --out {_next_name(folder)}"
-        again = f"Give --out a new folder: {command}"
         if began.get(PREDICTED_FROM) != own[PREDICTED_FROM]:
-            raise InputError(f"{folder} was not predicted from {earlier.folder} as it is now. {again}")
+            raise InputError(f"{folder} was not predicted from {earlier.folder} as it is now. {again()}")
         if began["graph"] != own["graph"]:
             raise InputError(
                 f"{folder} holds the labels of another graph, or of {graph.folder} before it was prepared again, and "
-                f"those are never replaced. {again}"
+                f"those are never replaced. {again()}"
             )
         check_same(folder, {key: began[key] for key in own}, own)
     return {key: value for key, value in earlier.manifest.identity.items() if key != RECLASSED_FROM} | own

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,18 +56,16 @@ class Batches:
         self._journal = journal
         self._guard = guard
         self._next = Batcher(self._round_trip, _LINGER_SECONDS)
-        self._times_vanished = 0
+        self._vanished = Reply()  # the most that the batches which the provider has lost can have cost
+        self._times_vanished = 0  # of this job's own batches
         self.replies: dict[str, str] = {}  # by key: the body of each request that succeeded
 
     async def recover(self) -> Reply:
         """Wait for what an earlier job submitted. Returns the most that its vanished batches can have cost."""
-        vanished = Reply()
         for name in _entries(self._journal):
             with suppress(_QueueIsFull):
                 await self._collect(name)
-            vanished.add_cost(Reply(**self._journal.read_json(name).get("vanished", {})))
-        self._times_vanished = 0
-        return vanished
+        return replace(self._vanished)
 
     async def send(self, key: str, body: dict[str, Any], most: Reply) -> str | Failure:
         """The request joins the next batch."""
@@ -131,6 +129,7 @@ class Batches:
         entry = self._journal.read_json(name)
         if "replies" in entry:
             self.replies |= entry["replies"]
+            self._vanished.add_cost(Reply(**entry.get("vanished", {})))
             return {}
         with self._reported():
             try:
@@ -139,8 +138,9 @@ class Batches:
                 texts = [(await self._api.files.content(file)).text for file in files]
             except openai.NotFoundError:
                 self._journal.write_json(name, {"replies": {}, "vanished": entry.get("most", {})})
-                self._times_vanished += 1
-                if requests and self._times_vanished > 1:
+                self._vanished.add_cost(Reply(**entry.get("most", {})))
+                self._times_vanished += bool(requests)
+                if self._times_vanished > 1:
                     raise
                 logger.warning("%s Its requests are sent again, and it counts in the cost.", _VANISHED.words)
                 return {request.key: _VANISHED for request in requests or ()}

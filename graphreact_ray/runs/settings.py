@@ -6,6 +6,7 @@ decides those anew.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -112,7 +113,17 @@ class Settings:
         return cls(stored, given, inherited, gone, is_first=False)
 
     def config(self) -> Config:
-        return load_config(_with_live_cluster(_without(self.inherited, tuple(self.gone))), self.given)
+        """Without what was inherited and is no longer there."""
+        config = self._whole
+        for key in self.gone | (self.inherited.keys() - _with_live_cluster(self.inherited).keys()):
+            section, name = key.split(".")
+            config = config.replace(**{section: getattr(config, section).replace(**{name: None})})
+        return config
+
+    @cached_property
+    def _whole(self) -> Config:
+        """Checking a table from memory reads every cell, so it is done once."""
+        return load_config(self.inherited, self.given)
 
     def drops(self, key: str) -> bool:
         return key in self.given and self.given[key] is None
@@ -120,7 +131,7 @@ class Settings:
     def record(self, folder: Folder, model: str | None) -> None:
         """Store them, and say how they differ from the last command's. `model` is the one that is asked, if any."""
         before = self.stored
-        values = _storable(load_config(self.inherited, self.given))
+        values = _storable(self._whole)
         by_model = before.by_model | ({model: _without(values, _OF_THE_RUN)} if model else {})
         StoredSettings(last=values, model=model or before.model, by_model=by_model).save(folder)
         if self.is_first:

@@ -30,8 +30,8 @@ class Questions:
     parts: Parts  # that the answers go to
     members: Members
     round: int
-    upcoming: int = 0  # about how many more questions will follow
-    order: np.ndarray | None = None  # the nodes, from the most wanted on
+    upcoming: int  # about how many more questions will follow
+    order: np.ndarray  # the nodes, from the most wanted on
 
     @property
     def classes(self) -> list[str]:

@@ -45,7 +45,7 @@ class Trajectories(Teacher):
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
         """The workers commit the answers themselves, so that none passes through the driver."""
         job = replace(self.job, parts=questions.parts, round=questions.round, upcoming=questions.upcoming)
-        if ticket and questions.order is not None:
+        if ticket:
             job = replace(job, in_batches=True, order=questions.order.tolist())
         self.session.execute(replace(job, shortlists=self._shortlists(questions)), questions.members)
         return ()

@@ -14,7 +14,7 @@ from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.labels.tag_scores import tag_scores
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runs.scoring import scored_tags, wilson_interval
+from graphreact_ray.runs.scoring import score, scored_tags
 from graphreact_ray.runs.store import PREDICTIONS
 from graphreact_ray.students.explanation import Explainer
 
@@ -118,11 +118,8 @@ def by_confidence(rows: np.ndarray) -> list[dict[str, Any]]:
     for number in np.unique(bins).tolist():
         inside = rows[bins == number]
         place = {"start": number / _BINS, "width": 1 / _BINS, "nodes": len(inside), "share": len(inside) / len(rows)}
-        is_right = (inside["truth"] == inside["predicted"])[inside["truth"] != UNLABELLED]
-        hits, scored = int(is_right.sum()), len(is_right)
-        scores = {"scored": scored, "accuracy": hits / scored if scored else None}
-        interval = {"accuracy_ci": wilson_interval(hits, scored) if scored else None}
-        figures.append(place | scores | interval | {"confidence": float(inside["confidence"].mean())})
+        scores = score(inside["truth"], inside["predicted"])
+        figures.append(place | scores | {"confidence": float(inside["confidence"].mean())})
     return figures
 
 
