@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.analysis.differences import check_same_classes, check_same_vectors, describe_growth
-from graphreact_ray.config.loading import Layer, load_config
+from graphreact_ray.config.loading import Layer, given_settings, load_config
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.config.schema import APPLY, Config, EvidenceConfig
 from graphreact_ray.errors import ConfigError, GraphReActError, InputError, logger
@@ -45,7 +45,8 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
 
     The settings of `select`, `run` and `ray` apply. Give `old_graph` if the earlier run's graph has moved.
     """
-    load_config(*settings)  # A mistyped setting is reported first.
+    # A mistyped setting is reported first. What was read here is kept, as a generator gives it once.
+    settings = (*settings, given_settings(load_config(*settings)))
     earlier = Run.open(run)
     earlier.check_finished("it cannot predict yet")
     folder = Folder(out)

@@ -1,6 +1,6 @@
 """`run`: from settings to a plan, and from the plan to labels. Each mistake is found before Ray or an engine starts."""
 
-from graphreact_ray.config.loading import PRESETS, Layer, load_config
+from graphreact_ray.config.loading import PRESETS, Layer, given_settings, load_config
 from graphreact_ray.config.schema import CASCADE, RECORDED, Config, PolicyConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import ConfigError, InputError, RunError, logger
@@ -77,10 +77,11 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
 
 def plan_command(graph: Location, *settings: Layer, out: Folder | None = None) -> Plan:
     """`out` is the run's folder, if it has one."""
-    load_config(*settings)  # A mistyped setting is reported before a missing graph.
+    # A mistyped setting is reported before a missing graph. What was read here is kept, as a generator gives it once.
+    checked = given_settings(load_config(*settings))
     opened = version_to_resume(out, Graph.open(graph)) if out else Graph.open(graph)
     wording = [] if out and out.exists(CONFIG) else benchmark_wording(opened)  # A run that has begun has it.
-    given = Settings.of(out, *wording, *settings)
+    given = Settings.of(out, *wording, *settings, checked)
     return plan_run(opened, given.config(), out, given)
 
 

@@ -77,7 +77,7 @@ class StoredSettings(BaseModel):
         dropped: list[str] = []
         if changes_place:
             dropped += [key for key in last if key.startswith("llm.") and (was_endpoint or key != "llm.model")]
-        if changes("llm.base_url") and has_paid:  # One provider's key must not go to another.
+        if changes("llm.base_url"):  # One provider's key must not go to another.
             dropped.append("llm.api_key_env")
         if is_other_model or changes_place:
             dropped += [*_TRUE_OF_ONE_MODEL, "price."] * has_paid + ["policy.teacher"] * (not asks_llm)

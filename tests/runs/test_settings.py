@@ -126,3 +126,16 @@ def test_later_commands_go_to_the_runs_cluster_while_it_is_there(cluster, begun,
     for address, expected in ((cluster.address, cluster.address), (f"127.0.0.1:{free_port()}", None)):
         StoredSettings(last={"ray.address": address}).save(begun.folder)
         assert compute_settings(begun.store).ray.address == expected
+
+
+def test_a_key_stays_with_its_endpoint_also_before_any_answer():
+    inherited = StoredSettings(last=PAID, model="strong").inherited({"llm.base_url": "http://127.0.0.1:8/v1"}, False)
+    assert ("llm.api_key_env" in inherited, inherited["price.prompt"]) == (False, 2)
+
+
+def test_ids_may_come_from_a_generator(unlabelled, tmp_path):
+    def ids():
+        return {"select.ids": (f"n{number}" for number in range(30))}
+
+    run = gr.run(unlabelled[0], tmp_path / "run", "policy.budget=0", ids())
+    assert run.metrics["nodes"] == gr.predict(run, unlabelled[0], tmp_path / "new", ids()).metrics["nodes"] == 30
