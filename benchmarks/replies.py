@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from graphreact_ray.errors import RequestError
-from graphreact_ray.llm.final_answer import scores_from_text
+from graphreact_ray.llm.final_answer import final_choice
 
 
 def read_replies(folder: Path) -> pd.DataFrame:
@@ -18,7 +18,7 @@ def read_replies(folder: Path) -> pd.DataFrame:
 
     def parsed(reply: str) -> str | None:
         try:
-            return classes[scores_from_text(reply, classes).argmax()]
+            return classes[final_choice(reply, classes)]
         except RequestError:
             return None
 

@@ -35,6 +35,10 @@ class BudgetSpent(RunError):
     """`policy.token_budget` or `policy.max_cost` has no room for the nodes that are left."""
 
 
+class OutOfTokens(BaseException):
+    """A cap leaves no room for a request. It is no `Exception`, so that a policy does not catch it."""
+
+
 class RequestError(GraphReActError):
     """One request to the LLM failed. Its node fails, and the run goes on."""
 

@@ -13,7 +13,8 @@ from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.graph.format import UNLABELLED, Graph, VectorStore
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_derived_store
-from graphreact_ray.runs.store import COSTS, TRACES, Parts
+from graphreact_ray.labels.annotations import SECOND_LOOK
+from graphreact_ray.runs.store import ANNOTATIONS, COSTS, TRACES, Parts
 
 Trace = list[dict[str, Any]]
 _TRAJECTORIES = 4000
@@ -71,7 +72,12 @@ def _sample(scored_run: ScoredRun) -> list[Trace]:
     traces: list[Trace] = []
     for number in np.random.default_rng(0).permutation(np.unique(scored_run.rows["part"][scored_run.rows["by_llm"]])):
         steps = parts.table(TRACES, int(number), ["node_index", "round", "action", "retrieved", "output"]).to_pylist()
-        traces += [list(trace) for _, trace in itertools.groupby(steps, itemgetter("node_index", "round"))]
+        rows = parts.table(ANNOTATIONS, int(number), ["node_index", "round", "stop_reason"]).to_pylist()
+        seconds = {(row["node_index"], row["round"]) for row in rows if row["stop_reason"] == SECOND_LOOK}
+        for turn, trace in itertools.groupby(steps, itemgetter("node_index", "round")):
+            if turn not in seconds or not traces:  # A second look goes on with the trajectory of the first answer.
+                traces.append([])
+            traces[-1] += trace
         if len(traces) >= _TRAJECTORIES:
             break
     return traces

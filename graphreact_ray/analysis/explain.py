@@ -13,10 +13,23 @@ from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among
+from graphreact_ray.labels.annotations import (
+    ALONE,
+    CHECKED_ALONE,
+    FLIPPED,
+    HAS_LABEL,
+    IN_GROUP,
+    SAME_TEXT,
+    SECOND_LOOK,
+    aligned,
+    among,
+    first_answers,
+    is_in,
+)
 from graphreact_ray.labels.resolve import BY_PERSON, SPREAD
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.ports import full_text
+from graphreact_ray.reasoning.reading import GROUP
 from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES
 from graphreact_ray.runs.stored_run import Run
 from graphreact_ray.storage import Location
@@ -26,11 +39,21 @@ from graphreact_ray.tables.rows import TEXT
 _NODES_AT_ONCE = 2048
 _INDENT = " " * 18
 _NEIGHBOURS_SHOWN = 6
+_MEMBERS_SHOWN = 8
 _ANSWERS_SHOWN = 3
 _TEXT_CHARS = 600
 _TITLE_CHARS = 100
 _CLASSES_SHOWN = 5
 _READ = {"topological": "its neighbours", "semantic": "similar nodes", "examples": "labelled examples"}
+_READ |= {GROUP: "the others in its group"}
+_HOW_ANSWERED = {
+    IN_GROUP: "It was answered together with the others in its group.",
+    ALONE: "It was asked about alone, without a group.",
+    CHECKED_ALONE: "It was answered in its group, and also asked about alone as a check on the model.",
+    FLIPPED: "It was asked about both in its group and alone. The two answers differed, and the one alone stands.",
+    SECOND_LOOK: "The first answer was unsure, so it was asked about again with its own evidence.",
+    SAME_TEXT: "Another node has the same text and the same neighbours, so one answer was bought for both.",
+}
 
 
 @dataclass
@@ -81,17 +104,18 @@ class Reasons:
 
     def answers(self, part: int, nodes: np.ndarray) -> tuple[pa.Table, pa.Table]:
         """For some ascending nodes of a part: each one's last answer, or else its failure; and the steps to those."""
-        rows = self.parts.table(ANNOTATIONS, part, ["node_index", "label", "by", "purpose", "round"])
+        rows = self.parts.table(ANNOTATIONS, part, ["node_index", "label", "by", "purpose", "round", "stop_reason"])
         answers = aligned(pa.concat_tables([rows.filter(~HAS_LABEL), rows.filter(HAS_LABEL)]), nodes)
         steps = self.parts.table(TRACES, part).filter(among(nodes))
-        rounds = answers["round"].take(np.searchsorted(nodes, steps["node_index"]))
-        return answers, steps.filter(pc.equal(steps["round"], rounds))
+        shown = pa.concat_tables([answers, first_answers(rows)]).select(["node_index", "round"])
+        return answers, steps.filter(is_in(steps, shown.drop_null()))
 
     def of(self, rows: pa.Table, answers: pa.Table, steps: pa.Table) -> Iterator[str]:
         """For some predictions, with their `answers`."""
         has_read: dict[int, dict[str, None]] = {}  # by node that the LLM answered
-        asked = steps.filter(pc.field("action") != RECORDED).select(["node_index", "action", "retrieved", "documents"])
-        for step in asked.to_pylist():
+        asked = steps.filter(pc.field("action") != RECORDED)
+        counts = {name: pc.list_value_length(asked[name]) for name in ("retrieved", "documents")}
+        for step in pa.table({"node_index": asked["node_index"], "action": asked["action"], **counts}).to_pylist():
             read = has_read.setdefault(step["node_index"], {"its text": None})
             if step["retrieved"] or step["documents"]:
                 otherwise = "documents of the corpus" if step["documents"] else "other nodes"
@@ -119,6 +143,8 @@ class Reasons:
                 yield f"{support[0].upper()}{support[1:]}."
             elif said["label"] != label:
                 yield f"{teacher} {said['label']}, but {support}."
+            elif said["stop_reason"] == SAME_TEXT:
+                yield f"{teacher} {label} for another node with the same text."
             elif node in has_read:
                 yield f"{teacher} {label} after reading {_listed(list(has_read[node]))}."
             else:
@@ -154,14 +180,16 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
         yield f"Tags: {', '.join(row['labels'])}"
     yield from filter(None, [explanation.text, row["error"] and f"Error: {row['error']}"])
     yield ""
-    for step in explanation.steps:
-        yield f"{step['step']:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}"
+    for number, step in enumerate(explanation.steps, 1):
+        yield f"{number:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}"
         yield from (_INDENT + _mention(other) for other in step["retrieved"])
         yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
     if explanation.overruled:
         final = ", ".join(row.get("labels", [])) or row["label"] or no_label
         yield f"The final label, {final}, differs from the teacher's answer, {explanation.overruled}."
-    if row["stop_reason"] not in (BY_PERSON, SPREAD, "completed"):
+    if row["stop_reason"] in _HOW_ANSWERED:
+        yield _HOW_ANSWERED[row["stop_reason"]]
+    elif row["stop_reason"] not in (BY_PERSON, SPREAD, "completed"):
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
     elif row["stop_reason"] == SPREAD:
         yield "The label was spread: it is the student's, and no teacher answered for this node."
@@ -205,6 +233,9 @@ def _from_part(space: LabelSpace, reasons: Reasons, part: int, node: int) -> Nod
     answers, trace = reasons.answers(part, np.array([node]))
     (row,) = rows.to_pylist()
     steps = [step | {"retrieved": list(map(Mention, step["retrieved"]))} for step in trace.to_pylist()]
+    for step in steps:
+        if step["action"] == GROUP:
+            del step["retrieved"][_MEMBERS_SHOWN:]
     ranked = sorted(zip(space.classes, row["probabilities"] or [], strict=False), key=lambda pair: -pair[1])
     decided = [(level, *level.decide(space.matrix(rows))) for level in space.parents if ranked]
     parents = [(level.classes[place], float(total)) for level, (place,), (total,) in decided]

@@ -1,6 +1,5 @@
 """`classes`: propose a list of classes for a graph."""
 
-import sys
 from dataclasses import replace
 from typing import Any
 
@@ -68,8 +67,14 @@ def _config(given: Config) -> Config:
     ):
         raise ConfigError("`classes` takes no evidence, selection or checkpoint. Give those to `run`.")
     caps = given.policy.model_dump(include={"token_budget", "max_cost"})
-    budget = sys.maxsize if given.policy.budget is None else given.policy.budget
+    budget = "all" if given.policy.budget is None else given.policy.budget
     policy = PolicyConfig(
-        name=CASCADE, teacher="direct", budget=budget, classes={"label": [*YES_OR_NO]}, multi_label=False, **caps
+        name=CASCADE,
+        teacher="direct",
+        group=1,
+        budget=budget,
+        classes={"label": [*YES_OR_NO]},
+        multi_label=False,
+        **caps,
     )
     return given.replace(policy=policy)

@@ -1,6 +1,7 @@
 """`estimate`: the tokens, time and money that a run would take, from a real run on a sample."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,19 +12,22 @@ from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.session import Session, open_session
+from graphreact_ray.labels.annotations import CHECKED_ALONE, FLIPPED, IN_GROUP
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.reasoning.policies import most_calls
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.starting import scratch_run, start_or_resume
-from graphreact_ray.runs.store import ANNOTATIONS, BILLED, CALIBRATION, COSTS, SIDE_PART, Store, spent_tokens
+from graphreact_ray.runs.store import ANNOTATIONS, BILLED, CALIBRATION, COSTS, SIDE_PART, TRACES, Store, spent_tokens
 from graphreact_ray.selection.questions import RANDOM_START, fitting
 from graphreact_ray.storage import Location
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.teachers.asking import Asking
+from graphreact_ray.teachers.readings import Readings, checks_among
 from graphreact_ray.teachers.trajectories import calibration_nodes
 
 _FEWEST_NODES = 48
+_FEWEST_GROUPS = 4
 _MOST_LATER_NODES = 200
 
 
@@ -32,7 +36,7 @@ class _Sample:
     """Answered nodes that stand for some of a run's questions."""
 
     size: int
-    each: dict[str, float]  # the mean calls and tokens of one
+    each: dict[str, float]  # the mean calls and tokens of one, with its share of the second looks
 
 
 def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = None) -> dict[str, Any]:
@@ -52,12 +56,14 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
         engines = 0
         if sampled:  # The engines that the pool would ask for, and their time if they scaled perfectly.
             work_seconds = llm_nodes * sampler.seconds * max(1, len(session.pool.ready)) / sampled
+            if plan.lists_nodes and plan.reads_groups:  # A sample's few requests leave most of the concurrency unused.
+                at_once = min(llm_nodes, session.pool.capacity * (plan.config.policy.group or 1))
+                work_seconds /= max(1, at_once * len(stages) / sampled)
             engines = session.pool.planned(llm_nodes, work_seconds)
             seconds += work_seconds / engines
-        calibration = store.parts(CALIBRATION).costs(BILLED)
-        total = {
-            name: calibration[name] + sum(count * sample.each[name] for count, sample in stages) for name in BILLED
-        }
+        once = Counter(store.parts(CALIBRATION).costs(BILLED))
+        once.update(sampler.checks(llm_nodes))
+        total = {name: once[name] + sum(count * sample.each[name] for count, sample in stages) for name in BILLED}
         failed = store.parts().whole(ANNOTATIONS, ["label"])["label"].null_count
     return {
         "nodes": len(plan.nodes),
@@ -95,7 +101,8 @@ class _Sampler:
         varies = config.policy.name == CASCADE and most_calls(self._plan.policy, config.policy) > 1
         if not (varies and len(questions) > RANDOM_START and (given or 2) > 1):
             # By default enough to fill an engine's batch, so that the sample runs at full speed.
-            return self._stage(questions, given or max(_FEWEST_NODES, self._session.pool.capacity))
+            usual = max(_FEWEST_NODES, self._session.pool.capacity, _FEWEST_GROUPS * (config.policy.group or 1))
+            return self._stage(questions, given or usual)
         first = self._stage(questions[:RANDOM_START], given // 2 if given else RANDOM_START)
         ((count, sample),) = first
         left = min(len(questions) - count, self._fitting(sample))
@@ -128,19 +135,44 @@ class _Sampler:
     def _ask(self, nodes: np.ndarray, otherwise: _Sample | None) -> _Sample:
         session, parts = self._session, self._store.parts()
         teacher = STRATEGIES[self._store.manifest.strategy].trajectories(session, self._plan, self._learner, "Sampling")
-        rows, costs, seconds = len(parts.whole(ANNOTATIONS, ["round"])), parts.costs(BILLED), session.working_seconds
+        size, costs, seconds = self._nodes_asked(), self._costs_without_checks(), session.working_seconds
+        asking = replace(self._asking, parts=replace(parts, size=SIDE_PART), selected=nodes)
         stop = None
         try:  # Small parts share the sample between engines.
-            replace(self._asking, parts=replace(parts, size=SIDE_PART), selected=nodes).ask(teacher, nodes)
+            asking.ask(teacher, nodes)
+            if isinstance(teacher, Readings):
+                teacher.follow_up(asking, nodes)
         except BudgetSpent as error:
             stop = error
         self.seconds += session.working_seconds - seconds
-        size = len(parts.whole(ANNOTATIONS, ["round"])) - rows
+        size = self._nodes_asked() - size
         if stop and not size:
             if otherwise is None:
                 raise stop
             return replace(otherwise, size=0)
-        return _Sample(size, {name: (total - costs[name]) / size for name, total in parts.costs(BILLED).items()})
+        return _Sample(
+            size, {name: (total - costs[name]) / size for name, total in self._costs_without_checks().items()}
+        )
+
+    def checks(self, nodes: int) -> dict[str, float]:
+        """What a run of so many nodes spends on asking about a few both ways."""
+        _, each = self._checks_so_far()
+        return {name: cost * checks_among(nodes) for name, cost in each.items()}
+
+    def _nodes_asked(self) -> int:
+        return len(self._store.parts().whole(ANNOTATIONS, ["node_index"])["node_index"].unique())
+
+    def _costs_without_checks(self) -> dict[str, float]:
+        count, each = self._checks_so_far()
+        return {name: total - count * each[name] for name, total in self._store.parts().costs(BILLED).items()}
+
+    def _checks_so_far(self) -> tuple[int, dict[str, float]]:
+        """How many there were, and how much more such an answer has cost than another in a group."""
+        parts, keys = self._store.parts(), ["node_index", "round"]
+        costs = parts.whole(TRACES, [*keys, *BILLED]).to_pandas().groupby(keys).sum()
+        rows = parts.whole(ANNOTATIONS, [*keys, "stop_reason"]).to_pandas().join(costs, keys)
+        checked, plain = (rows[rows["stop_reason"].isin(kinds)] for kinds in ([CHECKED_ALONE, FLIPPED], [IN_GROUP]))
+        return len(checked), (checked[list(BILLED)].mean() - plain[list(BILLED)].mean()).fillna(0).to_dict()
 
     def _amount(self, sample: _Sample) -> np.ndarray:
         return np.array([spent_tokens(sample.each), self._plan.config.price.of(**sample.each)])

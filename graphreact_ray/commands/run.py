@@ -12,6 +12,7 @@ from graphreact_ray.llm.backends import EngineFactory, check_backend
 from graphreact_ray.reasoning.policies import POLICIES, Policy
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
 from graphreact_ray.runs.evidence import Evidence, read_evidence
+from graphreact_ray.runs.pending import merge_pending
 from graphreact_ray.runs.plan import Plan, select_nodes
 from graphreact_ray.runs.resume import check_is_own_or_empty
 from graphreact_ray.runs.scoring import write_metrics
@@ -60,6 +61,7 @@ def run_in_session(session: Session, plan: Plan, folder: Folder) -> Run:
         strategy = STRATEGIES[store.manifest.strategy]
         with store.timed():
             learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
+            merge_pending(store.parts(), plan.nodes, learner.compute.workers)
             strategy.ask(session, plan, learner, Asking(plan.graph, plan.space, store.parts(), plan.nodes))
             session.done_asking(folder)
             if folder.exists(METRICS) and len(store.selected()) == len(plan.nodes):  # Nothing is new.

@@ -50,7 +50,10 @@ def load_config(*layers: Layer) -> Config:
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"][:2]))
-        raise ConfigError(f"{origins.get(key, '')}{key} cannot be {problem['input']!r}: {problem['msg']}.") from None
+        reasons = [problem["msg"], *["all"] * (key == "policy.budget")]
+        raise ConfigError(
+            f"{origins.get(key, '')}{key} cannot be {problem['input']!r}: {' or '.join(reasons)}."
+        ) from None
     check_key_variable(config)
     return config
 

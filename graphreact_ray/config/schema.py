@@ -156,7 +156,9 @@ class PolicyConfig(Section):
     temperature: PositiveFloat = 0.7
     lead: float = Field(default=1.6, ge=1)
     glimpse_chars: PositiveInt = 80
-    budget: NonNegativeInt | None = None
+    group: PositiveInt | None = None
+    deeper: float = Field(default=0.2, ge=0, le=1)
+    budget: NonNegativeInt | Literal["all"] | None = None
     token_budget: NonNegativeInt | None = None
     max_cost: NonNegativeFloat | None = None
     teacher: str | None = None
@@ -210,9 +212,9 @@ class PolicyConfig(Section):
     @property
     def node_budget(self) -> int:
         """How many nodes the teacher may see in a cascade. A cap alone, or a recording, sets no limit."""
-        if self.budget is not None:
+        if isinstance(self.budget, int):
             return self.budget
-        return sys.maxsize if self.is_capped or self.teacher == RECORDED else 200
+        return sys.maxsize if self.budget == "all" or self.is_capped or self.teacher == RECORDED else 200
 
 
 class EvidenceConfig(Section):
@@ -268,6 +270,11 @@ class PromptsConfig(Section):
     folder: str | None = None
     node_chars: PositiveInt = 600
     retrieved_chars: PositiveInt = 160
+
+    @property
+    def member_chars(self) -> int:
+        """Of each node in a group's first reading. The start of a text settles most, and a second look shows more."""
+        return self.node_chars if "node_chars" in self.model_fields_set else 360
 
 
 class CalibrationConfig(Section):

@@ -17,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.errors import GraphReActError, RunError
+from graphreact_ray.errors import GraphReActError, OutOfTokens, RunError
 from graphreact_ray.execution.job import Job
-from graphreact_ray.execution.purse import OutOfTokens, Payer, Purse, amount_of, most_for, spent_so_far
+from graphreact_ray.execution.purse import Payer, Purse, amount_of, most_for, spent_so_far
 from graphreact_ray.execution.results import NodeResult, commit_results, context_of, follow
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.llm.batches import Batches, is_worth_keeping
@@ -28,19 +28,18 @@ from graphreact_ray.llm.endpoint import Call, Endpoint
 from graphreact_ray.llm.failures import Failure
 from graphreact_ray.llm.openai_engine import OpenAIEngine, kind_of
 from graphreact_ray.llm.options import Allowed
-from graphreact_ray.llm.protocol import Reply, Request
+from graphreact_ray.llm.protocol import ChooseEach, Reply, Request
 from graphreact_ray.reasoning.policies import most_calls
-from graphreact_ray.reasoning.ports import Node
-from graphreact_ray.reasoning.trajectory import Trajectory
 from graphreact_ray.runs.store import TICKET, Members
 from graphreact_ray.runtime.coroutines import block_on
+from graphreact_ray.storage import fingerprint
 
 _JOURNAL = "batches"
 
 
 @dataclass
 class _Progress:
-    """Of one trajectory."""
+    """Of one trajectory or group."""
 
     name: str
     payer: Payer
@@ -76,26 +75,28 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
     replies = endpoint.batches.replies
     paid = [(node, body) for key, body in replies.items() if (node := int(key.split("-")[1])) in part_of]
     wanted = [node for node in job.order if node in part_of] or list(part_of)
-    order = list(dict.fromkeys([*(node for node, _ in paid), *wanted[: config.llm.concurrency]]))
-    nodes = np.sort(order)
+    groups = _next_groups(job, np.array(sorted(part_of)), [node for node, _ in paid], wanted)
+    nodes = np.sort(np.concatenate(groups))
     journalled = sum(amount_of(cost, config.price) for cost in [vanished, *(_cost(body) for _, body in paid)])
     purse = Purse(job.run, config.policy.caps, *spent_so_far(job.run), np.asarray(journalled))
     endpoint.room = purse.room
     ports = ShardPorts(served, config, job.examples)
     context = await context_of(job, ports, _BatchEngine(job, endpoint))
 
-    async def label(node: Node) -> NodeResult | None:
-        _PROGRESS.set(_Progress(f"{job.round}-{node.index}", Payer(purse, "", config.price)))
+    async def label(group: list[int]) -> list[NodeResult]:
+        _PROGRESS.set(_Progress(f"{job.round}-{group[0]}", Payer(purse, "", config.price)))
+        found: list[NodeResult] = []
         try:
-            return await follow(Trajectory(node, context), job)
+            await follow([targets[node] for node in group], context, job, found)
         except GraphReActError as error:
             endpoint.error = endpoint.error or error
+            return []  # The whole group starts again, and finds its replies in the journal.
         except OutOfTokens:
             pass
-        return None
+        return found
 
     targets = {node.index: node for node in await ports.targets(nodes)}
-    results = [result for result in await asyncio.gather(*(label(targets[node]) for node in order)) if result]
+    results = [result for found in await asyncio.gather(*map(label, groups)) for result in found]
     digests = dict(zip(nodes.tolist(), await ports.digests(nodes), strict=True))
     for part in {part_of[result.node.index] for result in results}:
         commit_results(job, part, [result for result in results if part_of[result.node.index] == part], digests)
@@ -109,6 +110,18 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
     return len(results) < len(nodes)
 
 
+def _next_groups(job: Job, nodes: np.ndarray, paid: list[int], wanted: list[int]) -> list[list[int]]:
+    """Those with a reply in the journal, and then those of the most wanted nodes. A node alone is a group of one."""
+    group_of = {node: group for group in job.split(nodes) for node in group}
+    chosen = {group_of[node][0]: group_of[node] for node in paid}
+    room = job.plan.config.llm.concurrency or len(nodes)
+    for group in {group_of[node][0]: group_of[node] for node in wanted}.values():
+        if room > 0:
+            chosen.setdefault(group[0], group)
+        room -= len(group)
+    return list(chosen.values())
+
+
 class _BatchEndpoint(Endpoint):
     """It answers from the journal, or else pays and joins the next batch. A test cannot wait for one."""
 
@@ -118,7 +131,7 @@ class _BatchEndpoint(Endpoint):
         config = job.plan.config
         super().__init__(config.llm, None, job.run)
         self._price = config.price
-        self._calls = most_calls(job.policy, config.policy)
+        self._calls = 1 if job.groups else most_calls(job.policy, config.policy)
         self.batches = Batches(config.llm, self._client, self.profile, job.parts.folder / _JOURNAL, guard)
         self.room = np.zeros(2)  # under the caps, for trajectories that have not begun
         self.error: GraphReActError | None = None  # that has ended the wave
@@ -169,10 +182,24 @@ class _BatchEngine(OpenAIEngine):
 
     def __init__(self, job: Job, endpoint: _BatchEndpoint) -> None:
         super().__init__(job.plan.config.llm, endpoint=endpoint)
+        self._reads_groups = job.groups is not None
         self._firsts: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def answer(self, request: Request) -> Reply:
         progress = _PROGRESS.get()
+        if not self._reads_groups:
+            return await self._answer_in_turn(request, progress)
+        # A group's requests come in no fixed order, so each is known by its prompt.
+        own = _Progress(f"{progress.name}-{fingerprint(request.prompt.text)}", progress.payer)
+        own.is_admitted = progress.is_admitted
+        token = _PROGRESS.set(own)
+        try:
+            return await self._answer_in_turn(request, own)
+        finally:
+            progress.is_admitted |= own.is_admitted and isinstance(request, ChooseEach)
+            _PROGRESS.reset(token)
+
+    async def _answer_in_turn(self, request: Request, progress: _Progress) -> Reply:
         async with self._firsts[kind_of(request)]:
             progress.goes_first = kind_of(request) not in self._profile.measured
             if progress.goes_first:

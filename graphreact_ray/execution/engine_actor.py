@@ -21,6 +21,15 @@ from graphreact_ray.runtime.coroutines import Batcher, settle
 from graphreact_ray.runtime.garbage import collect_rarely
 
 
+async def answer_or_error(engine: Engine, request: Request) -> Reply | GraphReActError:
+    try:
+        return await engine.answer(request)
+    except GraphReActError as error:
+        return error
+    except Exception as error:
+        return RequestError(f"{type(error).__name__}: {error}")
+
+
 class EngineActor:
     def __init__(self, factory: EngineFactory, config: LLMConfig) -> None:
         collect_rarely()
@@ -65,13 +74,7 @@ class EngineActor:
 
     async def _answer(self, number: int, request: Request) -> None:
         assert self._engine is not None
-        reply: Reply | GraphReActError
-        try:
-            reply = await self._engine.answer(request)
-        except GraphReActError as error:
-            reply = error
-        except Exception as error:
-            reply = RequestError(f"{type(error).__name__}: {error}")
+        reply = await answer_or_error(self._engine, request)
         self._replies[number] = reply
         self._arrived.set()
 

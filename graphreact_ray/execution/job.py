@@ -1,9 +1,11 @@
 """A job is one policy over some nodes, a task is what a worker takes of it, and the backlog says which is next."""
 
+import itertools
 import uuid
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,61 @@ from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Policy
+from graphreact_ray.reasoning.reading import FirstReading, SecondReading
+from graphreact_ray.reasoning.trajectory import Trajectory
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import Parts, Store
+from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.storage import Folder
 
-_GROUPS = 8
+_LOAD_OF_A_GROUP = 4  # in trajectories, on a local engine. Most of its time goes to writing one summary.
+_SPLITS = 8
 _WINDOW_TASKS = 4
 _WINDOW_NODES = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Which of a job's nodes are read together."""
+
+    nodes: np.ndarray  # ascending
+    numbers: np.ndarray  # of each one's group
+    checked: frozenset[int]  # the nodes that are also asked about alone
+    first_answers: np.ndarray | None = None  # for second looks: each node's probabilities so far
+
+    @classmethod
+    def of(cls, groups: Sequence[Sequence[int]], checked: Iterable[int]) -> "Groups":
+        nodes = np.fromiter(itertools.chain(*groups), np.int64)
+        numbers = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        return cls(np.sort(nodes), numbers[np.argsort(nodes)], frozenset(checked))
+
+    @classmethod
+    def in_blocks(cls, blocks: Sequence[np.ndarray], numbers: Sequence[np.ndarray], checked: Iterable[int]) -> "Groups":
+        """Each block has its ascending nodes, and numbers its groups from 0."""
+        starts = np.cumsum([0, *map(len, blocks)])
+        unique = (own + start for own, start in zip(numbers, starts, strict=False))
+        return cls(np.concatenate([starts[:0], *blocks]), np.concatenate([starts[:0], *unique]), frozenset(checked))
+
+    def split(self, nodes: np.ndarray) -> list[np.ndarray]:
+        """Some of the nodes, group by group."""
+        numbers = self.numbers[np.searchsorted(self.nodes, nodes)]
+        order = np.argsort(numbers, kind="stable")
+        return np.split(nodes[order], np.flatnonzero(np.diff(numbers[order])) + 1) if len(nodes) else []
+
+    def shared(self, shortlists: Mapping[int, list[int]]) -> dict[int, list[int]]:
+        """A group is offered every class that any of its members would be."""
+        shared: dict[int, list[int]] = {}
+        for group in map(np.ndarray.tolist, self.split(self.nodes) if shortlists else ()):
+            shared |= dict.fromkeys(group, sorted({number for node in group for number in shortlists[node]}))
+        return shared
+
+    def policy_for(self, members: Sequence[Trajectory]) -> Policy:
+        if self.first_answers is None:
+            return FirstReading(members, self.checked).answer
+        nodes = [member.node.index for member in members]
+        rows = self.first_answers[np.searchsorted(self.nodes, nodes)]
+        return SecondReading(members, dict(zip(nodes, rows, strict=True))).answer
 
 
 @dataclass(frozen=True)
@@ -40,6 +89,7 @@ class Job:
     in_batches: bool = False  # whether it goes through the Batch API
     order: list[int] = field(default_factory=list)  # for batches: the nodes, of which a cap cuts off the last
     purse: Any = None  # the actor that counts the spending
+    groups: Groups | None = None  # With none, each node follows the policy by itself.
 
     @classmethod
     def of(cls, title: str, plan: Plan, store: Store) -> "Job":
@@ -52,6 +102,28 @@ class Job:
         examples = Examples.of(store.people(), plan.config.policy.examples, plan.chats, plan.config.llm.context)
         no_bias = np.zeros(len(plan.space))
         return cls(title, plan, plan.policy, store.folder, store.parts(), store.manifest.templates, examples, no_bias)
+
+    @property
+    def is_one_call_each(self) -> bool:
+        """Whether each request brings answers by itself, so that no room need be kept for a later one."""
+        return self.groups is not None and (self.plan.lists_nodes or self.groups.first_answers is None)
+
+    def split(self, nodes: np.ndarray) -> list[list[int]]:
+        """The nodes that are labelled together."""
+        return [group.tolist() for group in self.groups.split(nodes)] if self.groups else nodes[:, None].tolist()
+
+    def slots(self, concurrency: int) -> int:
+        """How many groups, or single nodes, a worker has under way. At an endpoint, a group is one request."""
+        return (
+            concurrency if self.plan.lists_nodes or self._group_size == 1 else max(1, concurrency // _LOAD_OF_A_GROUP)
+        )
+
+    def nodes_at_once(self, concurrency: int) -> int:
+        return self.slots(concurrency) * self._group_size
+
+    @cached_property
+    def _group_size(self) -> int:
+        return int(np.bincount(self.groups.numbers).max(initial=1)) if self.groups else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,16 +194,21 @@ class Backlog:
             self._waiting.extendleft(reversed(self._retries(task, result)))
         self._check_failure_rate(result)
 
+    def show(self, progress: Progress, uncommitted: int, *notes: str) -> None:
+        if not self.is_ending:
+            done = min(progress.total, max(progress.done, progress.total - self.nodes + uncommitted))
+            progress.update(done, *notes, *[f"{self.failed:,} failed"] * bool(self.failed))
+
     def _retries(self, task: Task, result: TaskResult) -> list[Task]:
-        """After a second loss the nodes are split into ever smaller groups, until a culprit stands alone."""
+        """After a second loss the nodes are split into ever smaller pieces, until a culprit stands alone."""
         nodes = result.unfinished
         losses = task.losses + 1
-        if task.give_up and losses > self._limits.max_attempts + _GROUPS:
+        if task.give_up and losses > self._limits.max_attempts + _SPLITS:
             raise RunError(f"Workers keep dying before they can record a failed node. The last cause: {result.lost}")
         if task.alone and len(task.nodes) == 1 and losses >= self._limits.max_attempts:
             return [Task(task.part, nodes, losses, f"Gave up after {losses} attempts, the last alone: {result.lost}")]
-        groups = np.array_split(nodes, min(len(nodes), _GROUPS if losses >= 2 else 1))
-        return [Task(task.part, group, losses) for group in groups]
+        pieces = np.array_split(nodes, min(len(nodes), _SPLITS if losses >= 2 else 1))
+        return [Task(task.part, piece, losses) for piece in pieces]
 
     def _check_failure_rate(self, result: TaskResult) -> None:
         self._recent.append((result.finished, len(result.errors)))

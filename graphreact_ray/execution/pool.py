@@ -5,6 +5,7 @@ import math
 import time
 import uuid
 from collections.abc import Callable
+from typing import Any
 
 import ray
 
@@ -15,7 +16,8 @@ from graphreact_ray.execution.replica import Replica, State
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.execution.sizing import LASTING, Growth, Hosts, Placement
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.runtime import cluster
+from graphreact_ray.reasoning.policies import direct
+from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.cluster import spell_seconds, worth_having
 from graphreact_ray.runtime.console import Progress
 
@@ -67,6 +69,33 @@ class EnginePool:
         for replica in sorted(spare, key=lambda replica: replica.ready)[: max(0, len(self._replicas) - wanted)]:
             self._release(replica)
 
+    def call(self, method: Any, *arguments: Any) -> Any:
+        """A method of the purse, or of another actor."""
+        return tasks.get(method.remote(*arguments))
+
+    def drain(
+        self, backlog: Backlog, job: Job, served: ServedGraph, guard: Callable[[], None], progress: Progress
+    ) -> float:
+        """Work until the backlog is empty, and return the seconds for which an engine was ready."""
+        job_ref = ray.put(job)
+        served_ref = ray.put(served)
+        working_seconds = 0.0
+        placed_at = -math.inf
+        self.reset_wait()
+        while backlog.nodes:
+            guard()
+            if time.monotonic() - placed_at > _SECONDS_BETWEEN_PLACINGS:
+                # A move pauses the work. It does not pay at the tail, or while an engine is being replaced.
+                for shards in served.all_shards:
+                    shards.place(self.hosts, evenly=bool(backlog.waiting and self.ready))
+                placed_at = time.monotonic()
+            self._hand_out(backlog, job_ref, served_ref, job.nodes_at_once(self.capacity))
+            self.resize(backlog.nodes + job.upcoming, bool(backlog.waiting or job.upcoming))
+            working_seconds += self._collect(backlog, job)
+            engines = f"engines: {len(self.ready)}" if self.ready else "waiting for an engine"
+            backlog.show(progress, sum(replica.status.finished for replica in self.ready), engines)
+        return working_seconds
+
     def wait(self) -> list[tuple[Task, TaskResult]]:
         """Wait briefly for news, clear away dead engines, and return the tasks that ended."""
         started = time.monotonic()
@@ -92,7 +121,7 @@ class EnginePool:
         self._last_ready = time.monotonic()
 
     def begin_job(self, job: Job, nodes: int) -> None:
-        self._growth.begin_job(job.plan.policy, job.plan.config.policy)
+        self._growth.begin_job(direct if job.is_one_call_each else job.plan.policy, job.plan.config.policy)
         if self._config.gpus and not self._has_shown_plan:
             self._has_shown_plan = True
             work = self._growth.work_seconds(nodes)
@@ -121,11 +150,34 @@ class EnginePool:
         """Let the workers commit what is done, then end every actor."""
         for replica in self._replicas:
             replica.halt()
-        tasks = [ref for replica in self._replicas for ref in replica.tasks]
-        if tasks:
-            ray.wait(tasks, num_returns=len(tasks), timeout=_HALT_SECONDS)
+        held = [ref for replica in self._replicas for ref in replica.tasks]
+        if held:
+            ray.wait(held, num_returns=len(held), timeout=_HALT_SECONDS)
         for replica in list(self._replicas):
             self._release(replica)
+
+    def close(self) -> None:
+        self.stop()
+
+    def _hand_out(self, backlog: Backlog, job: ray.ObjectRef, served: ray.ObjectRef, nodes_at_once: int) -> None:
+        """One task to each engine in turn, until none takes another."""
+        takers = self.ready
+        while takers:
+            replica = takers.pop(0)
+            task = backlog.take(replica.tasks.values(), nodes_at_once)
+            if task:
+                replica.give(job, served, task)
+                takers.append(replica)
+
+    def _collect(self, backlog: Backlog, job: Job) -> float:
+        """Settle the tasks that end in one wait. Returns its length, or 0 if no engine was ready."""
+        was_working = bool(self.ready)
+        started = time.monotonic()
+        for task, result in self.wait():
+            if job.purse:
+                job.purse.close.remote(task.ticket)
+            backlog.settle(task, result)
+        return time.monotonic() - started if was_working else 0.0
 
     def _wanted(self, nodes: int) -> int:
         return min(self._most, max(self._least, math.ceil(nodes / (2 * self.capacity))))
@@ -188,59 +240,3 @@ class EnginePool:
                     f"run.stall_seconds={limits.stall_seconds:g}. "
                     "Look at its log and the shards' in the Ray dashboard, then run the same command to resume."
                 )
-
-
-def drain(
-    backlog: Backlog, pool: EnginePool, job: Job, served: ServedGraph, guard: Callable[[], None], progress: Progress
-) -> float:
-    """Work until the backlog is empty, and return the seconds for which an engine was ready."""
-    job_ref = ray.put(job)
-    served_ref = ray.put(served)
-    working_seconds = 0.0
-    placed_at = -math.inf
-    pool.reset_wait()
-    while backlog.nodes:
-        guard()
-        if time.monotonic() - placed_at > _SECONDS_BETWEEN_PLACINGS:
-            # A move pauses the work. It does not pay at the tail, or while an engine is being replaced.
-            for shards in served.all_shards:
-                shards.place(pool.hosts, evenly=bool(backlog.waiting and pool.ready))
-            placed_at = time.monotonic()
-        _hand_out(backlog, pool, job_ref, served_ref)
-        pool.resize(backlog.nodes + job.upcoming, bool(backlog.waiting or job.upcoming))
-        working_seconds += _collect(backlog, pool, job)
-        if not backlog.is_ending:
-            _show_progress(backlog, pool, progress)
-    return working_seconds
-
-
-def _hand_out(backlog: Backlog, pool: EnginePool, job: ray.ObjectRef, served: ray.ObjectRef) -> None:
-    """One task to each engine in turn, until none takes another."""
-    takers = pool.ready
-    while takers:
-        replica = takers.pop(0)
-        task = backlog.take(replica.tasks.values(), pool.capacity)
-        if task:
-            replica.give(job, served, task)
-            takers.append(replica)
-
-
-def _collect(backlog: Backlog, pool: EnginePool, job: Job) -> float:
-    """Settle the tasks that end in one wait. Returns its length, or 0 if no engine was ready."""
-    was_working = bool(pool.ready)
-    started = time.monotonic()
-    for task, result in pool.wait():
-        if job.purse:
-            job.purse.close.remote(task.ticket)
-        backlog.settle(task, result)
-    return time.monotonic() - started if was_working else 0.0
-
-
-def _show_progress(backlog: Backlog, pool: EnginePool, progress: Progress) -> None:
-    ready = pool.ready
-    uncommitted = sum(replica.status.finished for replica in ready)
-    done = progress.total - backlog.nodes + uncommitted
-    notes = [f"engines: {len(ready)}" if ready else "waiting for an engine"]
-    if backlog.failed:
-        notes.append(f"{backlog.failed:,} failed")
-    progress.update(min(progress.total, max(progress.done, done)), *notes)

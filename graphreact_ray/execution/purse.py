@@ -17,7 +17,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphreact_ray.config.schema import CACHE_WRITE_RATE, Config, PolicyConfig, PriceConfig
-from graphreact_ray.errors import EngineLost, GraphReActError, NeedsTokens, RunError, StorageError
+from graphreact_ray.errors import EngineLost, GraphReActError, NeedsTokens, OutOfTokens, RunError, StorageError
 from graphreact_ray.llm.protocol import FRAME_TOKENS, Engine, Reply, Request, most_tokens
 from graphreact_ray.runs.ledger import engine_cost, spent_on_tokens
 from graphreact_ray.runs.migrations import open_store
@@ -32,10 +32,6 @@ _MOST_OPEN = 0.15  # of a cap, since a kill leaves all that is set aside counted
 _ROUNDING = 1e-9
 _WAITING_CALLS = 1_000_000
 _NOTHING = np.zeros(2)
-
-
-class OutOfTokens(BaseException):
-    """A cap leaves no room for a trajectory. It is no `Exception`, so that a policy does not catch it."""
 
 
 def amount_of(reply: Reply, price: PriceConfig) -> np.ndarray:
@@ -196,10 +192,13 @@ def _terms(config: Config) -> str:
 
 
 @contextmanager
-def open_purse(run: Folder, policy: PolicyConfig, price: PriceConfig) -> Iterator[Any]:
-    """The actor, or None where there is neither a cap nor a price for tokens."""
+def open_purse(run: Folder, policy: PolicyConfig, price: PriceConfig, in_driver: bool = False) -> Iterator[Any]:
+    """The actor or a plain object, or None where there is neither a cap nor a price for tokens."""
     if not (policy.is_capped or price.is_for_tokens):
         yield None
+        return
+    if in_driver:
+        yield Purse(run, policy.caps, *spent_so_far(run))
         return
     here = NodeAffinitySchedulingStrategy(this_machine(), soft=False)
     actor = ray.remote(Purse).options(num_cpus=0, max_concurrency=_WAITING_CALLS, scheduling_strategy=here)
@@ -290,13 +289,16 @@ class _PayingEngine:
 
 
 @asynccontextmanager
-async def paying(engine: Engine, purse: Any, ticket: str, price: PriceConfig) -> AsyncIterator[Engine]:
-    """The engine for one trajectory."""
+async def paying(
+    engine: Engine, purse: Any, ticket: str, price: PriceConfig, must_finish: bool = True
+) -> AsyncIterator[Engine]:
+    """The engine for one trajectory or group. One that `must_finish` begins only when all its calls would fit."""
     if purse is None:
         yield engine
         return
     payer = Payer(purse, ticket, price)
-    await payer.begin()
+    if must_finish:
+        await payer.begin()
     try:
         yield _PayingEngine(engine, payer)
     finally:

@@ -1,22 +1,22 @@
 """From a job to its trajectories, and from those to rows of the run. Workers and batches share this."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.schema import CASCADE
-from graphreact_ray.errors import ConfigError, EngineLost, InputError, RequestError, RunError, StorageError
+from graphreact_ray.errors import ConfigError, EngineLost, InputError, OutOfTokens, RequestError, RunError, StorageError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.served_graph import ShardPorts
-from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, just_now, latest, offer, tabulate
-from graphreact_ray.labels.resolve import resolve
+from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, just_now, offer, tabulate
 from graphreact_ray.llm.protocol import Engine
 from graphreact_ray.reasoning.ports import Answer, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
-from graphreact_ray.runs.store import ANNOTATIONS, PREDICTIONS, TRACES
+from graphreact_ray.runs.store import ANNOTATIONS, TRACES
 
 _ENDS_THE_JOB = (ConfigError, InputError, RunError, StorageError)
 _STEP = [field.name for field in fields(Step)]
@@ -35,15 +35,33 @@ async def context_of(job: Job, ports: ShardPorts, engine: Engine) -> TrajectoryC
     classes = tuple(job.plan.space.classes)
     # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
     specific = config.policy.name in (CASCADE, "graphreact") and not job.plan.checkpoint
-    prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions, specific)
+    prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions, specific, job.plan.lists_nodes)
     asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
     examples = (await ports.shared_examples(), job.examples.own)
-    return TrajectoryContext(ports, ports, engine, prompts, *asked, *examples, job.plan.chats)
+    return TrajectoryContext(ports, ports, engine, prompts, *asked, *examples, job.plan.chats, job.plan.lists_nodes)
 
 
-async def follow(trajectory: Trajectory, job: Job) -> NodeResult:
+async def follow(nodes: Sequence[Node], context: TrajectoryContext, job: Job, results: list[NodeResult]) -> None:
+    """For one node, or one group. What has been paid for is added to `results`, even if an error is then raised."""
+    members = [Trajectory(node, context) for node in nodes]
+    if job.groups is None:
+        results.extend([await _result(member, member.follow(job.policy)) for member in members])
+        return
+    policy = job.groups.policy_for(members)
+    outcomes = await asyncio.gather(*(_result(member, policy(member)) for member in members), return_exceptions=True)
+    results.extend(outcome for outcome in outcomes if isinstance(outcome, NodeResult))
+    errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+    unpaid = [node for node, outcome in zip(nodes, outcomes, strict=True) if isinstance(outcome, OutOfTokens)]
+    if context.lists_nodes and len(errors) == len(unpaid) > 1:  # The cap may have room for a shorter request.
+        await follow(unpaid[: len(unpaid) // 2], context, job, results)
+        await follow(unpaid[len(unpaid) // 2 :], context, job, results)
+    elif errors:
+        raise min(errors, key=lambda error: isinstance(error, OutOfTokens))
+
+
+async def _result(trajectory: Trajectory, answer: Awaitable[Answer]) -> NodeResult:
     try:
-        return NodeResult(trajectory.node, trajectory.steps, await trajectory.follow(job.policy))
+        return NodeResult(trajectory.node, trajectory.steps, await answer)
     except (EngineLost, *_ENDS_THE_JOB):
         raise
     except Exception as error:
@@ -70,8 +88,4 @@ def commit_results(job: Job, part: int, results: Sequence[NodeResult], digests: 
         for number, step in enumerate(result.steps, 1)
     ]
     traces = pa.Table.from_pylist(steps, parts.schema(TRACES))
-    annotations = parts.add(part, tabulate(parts.schema(ANNOTATIONS), **columns), traces)
-    if job.predicts:
-        answers = latest(annotations)
-        resolved = resolve(space, np.asarray(answers["node_index"]), None, answers)
-        parts.write(PREDICTIONS, part, tabulate(parts.schema(PREDICTIONS), node_id=answers["node_id"], **resolved))
+    parts.add(part, tabulate(parts.schema(ANNOTATIONS), **columns), traces, space if job.predicts else None)

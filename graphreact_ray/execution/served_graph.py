@@ -1,22 +1,32 @@
 """Starting the shards that a run needs, and the ports through which trajectories reach them."""
 
+import asyncio
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphreact_ray.config.schema import Config
+from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.execution.shards import ActorShards, start_embedder, start_graph_shards, start_index_shards
+from graphreact_ray.execution.shards import (
+    ActorShards,
+    LocalShard,
+    start_embedder,
+    start_graph_shards,
+    start_index_shards,
+)
 from graphreact_ray.execution.sizing import Hosts
 from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
-from graphreact_ray.graph.reader import GraphClient
+from graphreact_ray.graph.reader import GraphClient, Shards
 from graphreact_ray.graph.versions import derived_folder
 from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Service, services_for
-from graphreact_ray.reasoning.ports import Node
-from graphreact_ray.retrieval.index import build_index, nearest_nodes
+from graphreact_ray.reasoning.ports import INDIRECT, LINKED, SIMILAR, Node
+from graphreact_ray.retrieval.index import InMemoryIndex, build_index, nearest_nodes
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runtime.coroutines import Batcher
 from graphreact_ray.storage import Folder
@@ -27,14 +37,15 @@ class ServedGraph:
     graph: Graph
     store: VectorStore  # the one that the index shards search
     encoded: VectorStore | None  # the encoder's output, from which graph tokens are made
-    graph_shards: ActorShards
-    index_shards: ActorShards | None = None
-    embedder: ActorShards | None = None  # turns a text query into a vector in `store`
+    graph_shards: Shards | None  # With none, the files are read in this process.
+    index_shards: Shards | None = None
+    embedder: Shards | None = None  # turns a text query into a vector in `store`
     corpus: "ServedGraph | None" = None
 
     @property
     def all_shards(self) -> list[ActorShards]:
-        own = [shards for shards in (self.graph_shards, self.index_shards, self.embedder) if shards is not None]
+        """Those that are actors."""
+        own = [each for each in (self.graph_shards, self.index_shards, self.embedder) if isinstance(each, ActorShards)]
         return own + (self.corpus.all_shards if self.corpus else [])
 
 
@@ -72,6 +83,10 @@ class ShardPorts:
     async def breadth_first(self, node: Node, count: int) -> list[Node]:
         return (await self._near((node.index, count)))[:count]
 
+    async def links(self, nodes: Sequence[Node]) -> np.ndarray:
+        numbers = np.array([node.index for node in nodes])
+        return await self._client.gather("linked", numbers, numbers)
+
     async def similar(self, node: Node, count: int) -> list[Node]:
         return (await self._similar((node.index, count)))[:count]
 
@@ -89,11 +104,21 @@ class ShardPorts:
 
     async def breadth_first_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
         nodes, counts = zip(*asks, strict=True)
-        return await self._with_text(await self._client.breadth_first(nodes, max(counts)))
+        found, direct = await asyncio.gather(
+            self._client.breadth_first(nodes, max(counts)), self._client.gather("neighbours", nodes, max(counts))
+        )
+        degrees = (direct != NO_NODE).sum(1).tolist()  # A search finds a node's own neighbours first.
+        relations = [
+            LINKED if at < n else INDIRECT for row, n in zip(found, degrees, strict=True) for at in range(len(row))
+        ]
+        return await self._with_text(found, relations)
 
-    async def nearest(self, queries: np.ndarray, count: int, exclude: np.ndarray) -> list[list[Node]]:
+    async def nearest(
+        self, queries: np.ndarray, count: int, exclude: np.ndarray, relation: str = SIMILAR
+    ) -> list[list[Node]]:
         assert self._served.index_shards is not None, "`services_for` must name the index"
-        return await self._with_text(await nearest_nodes(self._served.index_shards, queries, count, exclude))
+        found = await nearest_nodes(self._served.index_shards, queries, count, exclude)
+        return await self._with_text(found, itertools.repeat(relation))
 
     async def _similar_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
         nodes, counts = zip(*asks, strict=True)
@@ -122,24 +147,36 @@ class ShardPorts:
             raise ConfigError("The search action needs a corpus. Set policy.corpus.")
         nodes, counts = zip(*asks, strict=True)
         queries = await self._client.vectors(nodes, self._served.graph.text_space)
-        return await self._corpus.nearest(queries, max(counts), np.full(len(nodes), NO_NODE))
+        return await self._corpus.nearest(queries, max(counts), np.full(len(nodes), NO_NODE), relation="")
 
-    async def _with_text(self, found: list[list[int]]) -> list[list[Node]]:
-        nodes = iter(await self._nodes([node for row in found for node in row], self._limits.retrieved_chars))
+    async def _with_text(self, found: list[list[int]], relations: Iterable[str] = ()) -> list[list[Node]]:
+        flat = [node for row in found for node in row]
+        nodes = iter(await self._nodes(flat, self._limits.retrieved_chars, relations))
         return [[next(nodes) for _ in row] for row in found]
 
-    async def _nodes(self, nodes: list[int], chars: int) -> list[Node]:
-        columns = (await self._client.records(nodes, chars)).T.tolist()  # A list a row would tax the garbage collector.
-        records = zip(nodes, *columns, strict=True)
-        return [
-            Node(node, name, title, text, None, self._examples.labels.get(node)) for node, name, title, text in records
-        ]
+    async def _nodes(self, nodes: list[int], chars: int, relations: Iterable[str] = ()) -> list[Node]:
+        """One more character is read, which shows whether a word goes on."""
+        columns = (await self._client.records(nodes, chars + 1)).T.tolist()  # A list a row would tax the collector.
+        records = zip(nodes, *columns, itertools.chain(relations, itertools.repeat("")), strict=False)
+        labels = self._examples.labels
+        return [Node(node, name, title, text, None, labels.get(node), how) for node, name, title, text, how in records]
 
 
 def serving_key(plan: Plan) -> tuple[object, ...]:
     """Plans with equal keys can share their shards."""
     config = plan.config
     return str(plan.graph.data), config.index, config.llm.checkpoint, config.policy.corpus, services_for(plan.policy)
+
+
+def serve_in_driver(plan: Plan) -> ServedGraph:
+    """Nothing is loaded until it is called. An endpoint takes no checkpoint, so the space is that of the texts."""
+
+    def served(graph: Graph, corpus: ServedGraph | None = None) -> ServedGraph:
+        index = LocalShard(InMemoryIndex(graph.text_space, plan.config.index))
+        embedder = LocalShard(Embedder(graph.manifest.embedding, device="cpu")) if graph.manifest.embedder else None
+        return ServedGraph(graph, graph.text_space, None, None, index, embedder, corpus)
+
+    return served(plan.graph, served(plan.corpus) if plan.corpus else None)
 
 
 def serve(plan: Plan, run: Folder, hosts: Hosts) -> ServedGraph:

@@ -11,10 +11,12 @@ import numpy as np
 from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
 from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import BudgetSpent, InputError, StorageError, afterwards
+from graphreact_ray.execution.defaults import with_defaults
+from graphreact_ray.execution.in_driver import DriverPool
 from graphreact_ray.execution.job import Backlog, Job
-from graphreact_ray.execution.pool import EnginePool, drain
+from graphreact_ray.execution.pool import EnginePool
 from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
-from graphreact_ray.execution.served_graph import ServedGraph, serve, serving_key
+from graphreact_ray.execution.served_graph import ServedGraph, serve, serve_in_driver, serving_key
 from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
 from graphreact_ray.graph.format import Embed, Graph
 from graphreact_ray.graph.reader import GraphReader
@@ -22,12 +24,10 @@ from graphreact_ray.graph.spread import SpreadReader
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.models import check_access, is_encoder_decoder
-from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.runs.ledger import add_engine_time, engine_cost
 from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import TICKET, Members
-from graphreact_ray.runtime import tasks
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.workers import Workers
@@ -78,7 +78,7 @@ class Session:
         self._served: ServedGraph | None = None
         self._serving_key: object = None
         self.llm: LLMConfig | None = None  # the engines' settings, once a plan has needed them
-        self._pool: EnginePool | None = None
+        self._pool: EnginePool | DriverPool | None = None
         self._purse: Any = None
         self._purse_key: object = None
         self._purse_cleanup = ExitStack()
@@ -92,28 +92,42 @@ class Session:
         """
         if not plan.policy:
             return plan
-        if self.llm is None:
-            self._connect()
-            llm = backends.resumed(self._config.llm, began_with.llm) if began_with else self._config.llm
-            self.llm = resolve_on_cluster(llm, plan.checkpoint, plan.only_chooses, not self.has_custom_engine)
-            if self.llm.gpus and not self.has_custom_engine:
-                check_access(str(self.llm.model))
-            placement = Placement.of(plan.config.replace(llm=self.llm), plan.policy)
-            self._pool = EnginePool(self._engine, self.llm, self._config.run, placement)
-            self._cleanup.callback(self._pool.stop)
+        config = self._config
+        lists_nodes = config.llm.backend == "openai" and not self.has_custom_engine
+        nodes = max(graph.manifest.nodes for graph in (plan.graph, plan.corpus or plan.graph))
+        has_one_engine = max(config.llm.min_replicas, config.llm.max_replicas or 1) == 1
+        in_driver = lists_nodes and nodes <= config.run.driver_nodes and has_one_engine and not config.ray.dashboard
+        if self.llm is None or in_driver != self._is_in_driver:
+            self.llm = self._open_pool(plan, began_with, in_driver)
         plan = replace(plan, config=plan.config.replace(llm=self.llm), chats=self._chats(self.llm))
-        policy = plan.config.policy
-        if policy.name != CASCADE or policy.teacher:
-            return plan
-        is_small = self.llm.backend == "transformers" and not (self.has_custom_engine and plan.chats)
-        # A batch may take a day, so there the evidence comes with the first question.
-        default = "direct" if is_small or plan.checkpoint else "glimpse" if self.llm.batch else "graphreact"
-        name = began_with.policy.followed if began_with else default
-        config = plan.config.replace(policy=policy.replace(teacher=name))
-        return replace(plan, policy=POLICIES.find(name, "policy.teacher"), config=config)
+        return with_defaults(replace(plan, lists_nodes=lists_nodes), self.has_custom_engine, began_with)
+
+    def _open_pool(self, plan: Plan, began_with: Config | None, in_driver: bool) -> LLMConfig:
+        assert plan.policy
+        if self._pool:
+            self._pool.stop()
+            self._stop_shards()
+            self._close_purse()
+        llm = backends.resumed(self._config.llm, began_with.llm) if began_with else self._config.llm
+        if in_driver:
+            llm = backends.resolve(llm, 0)
+            self._pool = DriverPool(self._engine, llm, self._config.run)
+        else:
+            self._connect()
+            llm = resolve_on_cluster(llm, plan.checkpoint, plan.only_chooses, not self.has_custom_engine)
+            if llm.gpus and not self.has_custom_engine:
+                check_access(str(llm.model))
+            placement = Placement.of(plan.config.replace(llm=llm), plan.policy)
+            self._pool = EnginePool(self._engine, llm, self._config.run, placement)
+        self._cleanup.callback(self._pool.close)
+        return llm
 
     @property
-    def pool(self) -> EnginePool:
+    def _is_in_driver(self) -> bool:
+        return isinstance(self._pool, DriverPool)
+
+    @property
+    def pool(self) -> EnginePool | DriverPool:
         assert self._pool is not None, "a plan that asks the LLM must be admitted first"
         return self._pool
 
@@ -131,7 +145,8 @@ class Session:
         key = serving_key(plan)
         if self._served is None or key != self._serving_key:
             self._stop_shards()
-            self._served = serve(plan, run, self.pool.hosts)
+            pool = self.pool
+            self._served = serve_in_driver(plan) if isinstance(pool, DriverPool) else serve(plan, run, pool.hosts)
             self._serving_key = key
         return self._served
 
@@ -177,9 +192,7 @@ class Session:
 
     def _drain(self, job: Job, backlog: Backlog, total: int) -> bool:
         """Returns whether a cap stopped it."""
-        self.pool.begin_job(job, backlog.nodes + job.upcoming)
-        if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
-            self._start_engines(backlog.nodes + job.upcoming)
+        self._start_engines(job, backlog.nodes + job.upcoming)
         purse = self._open_purse(job)
         served = self.serve(job.plan, job.run)
         billed_at = 0.0
@@ -190,18 +203,18 @@ class Session:
             if self._config.price.engine_hour and time.monotonic() - billed_at > _SECONDS_BETWEEN_BILLS:
                 billed_at = time.monotonic()
                 owed = self._bill(job.run)
-                if purse and not tasks.get(purse.pay_engines.remote(owed)):
+                if purse and not self.pool.call(purse.pay_engines, owed):
                     raise BudgetSpent
 
         def note_spending() -> None:
             if backlog.nodes:  # The job was cut short. Its workers need the purse until they have stopped.
                 self.pool.stop()
             if purse:
-                tasks.get(purse.note_all.remote())
+                self.pool.call(purse.note_all)
 
         try:
             with afterwards(note_spending), Progress(job.title, total, total - backlog.nodes) as bar:
-                self.working_seconds += drain(backlog, self.pool, replace(job, purse=purse), served, guard, bar)
+                self.working_seconds += self.pool.drain(backlog, replace(job, purse=purse), served, guard, bar)
         except BudgetSpent:
             self._close_purse()
             return True
@@ -215,7 +228,8 @@ class Session:
         if key != self._purse_key:
             self._close_purse()
             config = job.plan.config
-            self._purse = self._purse_cleanup.enter_context(open_purse(job.run, config.policy, config.price))
+            purse = open_purse(job.run, config.policy, config.price, self._is_in_driver)
+            self._purse = self._purse_cleanup.enter_context(purse)
             self._purse_key = key
         return self._purse
 
@@ -242,10 +256,14 @@ class Session:
             return llm.model != backends.CPU_TEACHER
         return llm.backend != "transformers" or not is_encoder_decoder(str(llm.model), llm.revision)
 
-    def _start_engines(self, nodes: int) -> None:
-        self.pool.resize(nodes, True)
-        if self.pool.placement.beside_engines:  # Other shards load while the engines do.
-            self.pool.first_engine(nodes)
+    def _start_engines(self, job: Job, nodes: int) -> None:
+        pool = self.pool
+        if isinstance(pool, EnginePool):
+            pool.begin_job(job, nodes)
+            if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
+                pool.resize(nodes, True)
+                if pool.placement.beside_engines:  # Other shards load while the engines do.
+                    pool.first_engine(nodes)
 
     def _connect(self) -> None:
         if not self._connected:

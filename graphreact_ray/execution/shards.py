@@ -103,6 +103,19 @@ class ActorShards:
         self.actors[shard] = actor.remote(*arguments)
 
 
+class LocalShard:
+    """One object in this process, which is called as a shard is."""
+
+    def __init__(self, shard: object) -> None:
+        self._shard = shard
+
+    def __len__(self) -> int:
+        return 1
+
+    async def call(self, shard: int, method: str, *arguments: Any) -> Any:
+        return getattr(self._shard, method)(*arguments)
+
+
 def start_graph_shards(graph: Graph, hosts: Hosts = LASTING) -> ActorShards:
     specs = graph.folder.map(lambda shard: ((graph, shard), shard_bytes(graph, shard)), range(graph.manifest.shards))
     return ActorShards(GraphShard, "graph-shard", list(specs), hosts)

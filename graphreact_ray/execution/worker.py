@@ -1,4 +1,4 @@
-"""The actor that drives one engine: it runs trajectories and commits their parts."""
+"""What drives one engine: it runs trajectories and commits their parts. On a cluster it is an actor."""
 
 import asyncio
 from collections import Counter
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from ray.util import metrics
 
-from graphreact_ray.errors import EngineLost, GraphReActError, StorageError
+from graphreact_ray.errors import EngineLost, GraphReActError, OutOfTokens, StorageError
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
-from graphreact_ray.execution.purse import OutOfTokens, paying
+from graphreact_ray.execution.purse import paying
 from graphreact_ray.execution.results import NodeResult, commit_results, context_of, follow
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.reasoning.ports import Node
-from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
+from graphreact_ray.reasoning.trajectory import TrajectoryContext
 from graphreact_ray.runs.store import COSTS
 from graphreact_ray.runtime.garbage import collect_rarely
 
@@ -39,12 +39,12 @@ class _Outcome:
     is_out_of_tokens: bool = False
 
 
-class Worker:
-    def __init__(self, engine: Any, token: str, concurrency: int) -> None:
-        collect_rarely()
-        self._engine = EngineClient(engine, token)
-        self._slots = asyncio.Semaphore(concurrency)
-        self._metrics = LiveMetrics()
+class TaskRunner:
+    def __init__(self, engine: Any, concurrency: int, metrics: "LiveMetrics | None" = None) -> None:
+        """`engine` is an `EngineClient`, or is like one."""
+        self._engine = engine
+        self._concurrency = concurrency
+        self._metrics = metrics
         self._held: dict[int, list[NodeResult]] = {}
         self._halted = asyncio.Event()
         self._adopting = asyncio.Lock()
@@ -54,9 +54,11 @@ class Worker:
         self._job: tuple[str, str, int] | None = None
         self._context: TrajectoryContext
         self._ports: ShardPorts
+        self._slots: asyncio.Semaphore
 
     async def status(self) -> Status:
-        self._metrics.in_flight.set(self._in_flight)
+        if self._metrics:
+            self._metrics.in_flight.set(self._in_flight)
         finished = sum(map(len, self._held.values()))
         return Status(finished, self._engine.answered + self._finished, self._engine.has_succeeded)
 
@@ -91,7 +93,8 @@ class Worker:
                     self._stop = self._stop or error
                 else:
                     committed += len(fresh)
-                    self._metrics.record(fresh)
+                    if self._metrics:
+                        self._metrics.record(fresh)
             if work.done():
                 work.result()
         finally:
@@ -109,6 +112,7 @@ class Worker:
             if key != self._job:
                 self._ports = ShardPorts(served, job.plan.config, job.examples)
                 self._context = await context_of(job, self._ports, self._engine)
+                self._slots = asyncio.Semaphore(job.slots(self._concurrency))
                 self._job = key
 
     async def _label_all(self, job: Job, task: Task, nodes: np.ndarray, outcome: _Outcome) -> None:
@@ -116,21 +120,23 @@ class Worker:
         if task.give_up:
             outcome.results += [NodeResult(node, [], None, task.give_up) for node in targets]
             return
+        by_number = {node.index: node for node in targets}
         try:
-            async with asyncio.TaskGroup() as group:
-                for node in targets:
-                    group.create_task(self._label_one(job, task, node, outcome))
+            async with asyncio.TaskGroup() as under_way:
+                for group in job.split(nodes):
+                    under_way.create_task(self._label_group(job, task, [by_number[node] for node in group], outcome))
         except ExceptionGroup as errors:
             if not isinstance(errors.exceptions[0], EngineLost):
                 raise errors.exceptions[0] from None
 
-    async def _label_one(self, job: Job, task: Task, node: Node, outcome: _Outcome) -> None:
+    async def _label_group(self, job: Job, task: Task, nodes: list[Node], outcome: _Outcome) -> None:
         """An error that ends the job cancels no other trajectory, since its requests have been paid for."""
+        terms = (job.purse, task.ticket, job.plan.config.price, not job.is_one_call_each)
         try:
-            async with self._slots, paying(self._engine, job.purse, task.ticket, job.plan.config.price) as engine:
+            async with self._slots, paying(self._engine, *terms) as engine:
                 context = self._context if engine is self._engine else replace(self._context, llm=engine)
                 if not self._stop:
-                    outcome.results.append(await self._follow(Trajectory(node, context), job))
+                    await self._follow(nodes, context, job, outcome)
         except OutOfTokens:
             outcome.is_out_of_tokens = True
         except EngineLost:
@@ -138,13 +144,19 @@ class Worker:
         except GraphReActError as error:
             self._stop = self._stop or getattr(error, "cause", error)  # Ray wraps the error of a shard.
 
-    async def _follow(self, trajectory: Trajectory, job: Job) -> NodeResult:
-        self._in_flight += 1
+    async def _follow(self, nodes: list[Node], context: TrajectoryContext, job: Job, outcome: _Outcome) -> None:
+        self._in_flight += len(nodes)
         try:
-            return await follow(trajectory, job)
+            await follow(nodes, context, job, outcome.results)
         finally:
-            self._in_flight -= 1
-            self._finished += 1
+            self._in_flight -= len(nodes)
+            self._finished += len(nodes)
+
+
+class Worker(TaskRunner):
+    def __init__(self, engine: Any, token: str, concurrency: int) -> None:
+        collect_rarely()
+        super().__init__(EngineClient(engine, token), concurrency, LiveMetrics())
 
 
 class LiveMetrics:

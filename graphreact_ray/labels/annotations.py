@@ -30,6 +30,13 @@ SKIPPED = "skipped"
 CANNOT_JUDGE = "cannot_judge"
 WITHDRAWN = "withdrawn"
 DISPUTED = "disputed"  # the status of a shipped label that another person contradicts; it is never stored
+# How a teacher that reads groups came by an answer. These are stop reasons.
+IN_GROUP = "in_group"
+ALONE = "alone"  # Its group's reply had no answer for it, or the model is no longer shown groups.
+CHECKED_ALONE = "checked_alone"  # It was also asked about alone, and no sure answer contradicted the group's.
+FLIPPED = "flipped"  # Likewise, but one did, and that one stands.
+SECOND_LOOK = "second_look"  # The first answer was unsure, so it was asked about again with its own evidence.
+SAME_TEXT = "same_text"  # It has the answer of a node with the same text and the same neighbours.
 
 IS_MODEL = pc.field("kind") == MODEL
 HAS_LABEL = pc.field("label").is_valid()
@@ -102,6 +109,21 @@ def by_teacher(rows: pa.Table) -> dict[str, pa.Table]:
 def latest_of_each(rows: pa.Table) -> dict[str, pa.Table]:
     """`latest` for each `by`, in the order in which they first appear."""
     return {by: latest(rows.filter(said_by(by))) for by in rows["by"].unique().to_pylist()}
+
+
+def first_answers(rows: pa.Table) -> pa.Table:
+    """For each node whose last answer is a second look: the same teacher's answer before it."""
+    rows, is_second = rows.filter(HAS_LABEL), pc.field("stop_reason") == SECOND_LOOK
+    firsts = latest_of_each(rows.filter(~is_second))
+    seconds = latest_of_each(latest(rows).filter(is_second))
+    found = (firsts.get(by, rows[:0]).filter(among(own["node_index"])) for by, own in seconds.items())
+    return pa.concat_tables([rows[:0], *found])
+
+
+def is_in(rows: pa.Table, others: pa.Table) -> np.ndarray:
+    """Whether the others have a row for the same node and round."""
+    ours, theirs = (np.asarray(t["node_index"]) << 24 | np.asarray(t["round"]) for t in (rows, others))
+    return np.isin(ours, theirs)
 
 
 def aligned(rows: pa.Table, nodes: ArrayLike) -> pa.Table:

@@ -54,6 +54,7 @@ class EncoderDecoderEngine:
         projected = DynamicCache()  # the decoder's view of the prompt, which its first pass fills
         if isinstance(request, Choose):
             return Reply(scores=self._choose(request, encoded, projected), prompt_tokens=len(prompt))
+        assert isinstance(request, Generate), "only an endpoint answers for a list"
         ids = self._generate(request, encoded, projected)
         return Reply(" " + self._tokenizer.decode(ids).strip(), None, len(prompt), 0, len(ids))
 

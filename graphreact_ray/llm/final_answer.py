@@ -52,6 +52,11 @@ def final_choice(reply: str, choices: Sequence[str]) -> int:
     return named.pop()
 
 
+def named_by(text: str, choices: Sequence[str]) -> set[int]:
+    """The positions of the classes of which the whole text is a spelling."""
+    return _Names(tuple(choices)).meant_by(text)
+
+
 def _field(text: str) -> str | None:
     """The value of the last `answer` in any JSON. It is empty if that is cut short, or not one name."""
     fields = list(ANSWER_FIELD.finditer(text)) or list(_OTHER_FIELD.finditer(text))
@@ -100,18 +105,20 @@ def _loosely(name: str) -> str:
 
 
 def stated_confidence(text: str) -> float | None:
+    return as_confidence(float([-1, *_CONFIDENCE.findall(without_thinking(text))][-1]))
+
+
+def as_confidence(value: float) -> float | None:
     """From 0 to 1, where a model may have written a percentage."""
-    value = float([-1, *_CONFIDENCE.findall(without_thinking(text))][-1])
     return value / 100 if 1 < value <= 100 else value if 0 <= value <= 1 else None
 
 
-def scores_from_text(text: str, choices: Sequence[str]) -> np.ndarray:
-    """For servers without log-probabilities. A reply that states no confidence is halfway between a guess and sure."""
-    even = 1 / len(choices)
-    stated = stated_confidence(text)
+def stated_scores(choice: int, stated: float | None, choices: int) -> np.ndarray:
+    """Without log-probabilities. A reply that states no confidence is halfway between a guess and sure."""
+    even = 1 / choices
     confidence = min(1 - _UNSEEN, max(even + _LEAST_LEAD, (1 + even) / 2 if stated is None else stated))
-    probabilities = np.full(len(choices), (1 - confidence) / max(1, len(choices) - 1))
-    probabilities[final_choice(text, choices)] = confidence
+    probabilities = np.full(choices, (1 - confidence) / max(1, choices - 1))
+    probabilities[choice] = confidence
     return np.log(probabilities)
 
 

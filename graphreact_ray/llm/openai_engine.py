@@ -6,12 +6,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError, GraphReActError, NeedsTokens, RequestError, logger
 from graphreact_ray.llm.completion import BYTES_A_TOKEN, Completion
 from graphreact_ray.llm.endpoint import Call, Endpoint, own_limit
-from graphreact_ray.llm.final_answer import scores_from_logprobs, scores_from_text, stated_confidence, without_thinking
-from graphreact_ray.llm.protocol import FRAME_TOKENS, Choose, Generate, Reply, Request, trimmed_to_fit
+from graphreact_ray.llm.final_answer import (
+    ANSWER_FIELD,
+    final_choice,
+    scores_from_logprobs,
+    stated_confidence,
+    stated_scores,
+    without_thinking,
+)
+from graphreact_ray.llm.group_reply import Said, read_items
+from graphreact_ray.llm.protocol import FRAME_TOKENS, Choose, ChooseEach, Generate, Reply, Request, trimmed_to_fit
 from graphreact_ray.storage import Folder
 
 _MOST_CHARS_A_TOKEN = 8
@@ -21,6 +31,10 @@ _ROOMS_TO_THINK = (0, 1024, 4096, 16384)  # tokens beyond the answer's own; only
 _SMALLEST_CONTEXT = 2000  # to which a server might cut prompts
 _PADDING = "\nThis line only tests whether the whole prompt is read." * 8
 _CONTROL = re.compile(r"(<(?=[|\uff5c]|/?s>|\w+_of_turn>)|\[(?=/?INST\]))")
+
+
+class _PromptIsCut(ConfigError):
+    """The server reads only a part of a long prompt."""
 
 
 class OpenAIEngine:
@@ -37,7 +51,12 @@ class OpenAIEngine:
     async def answer(self, request: Request) -> Reply:
         spent = Reply()
         try:
-            await (self._choose(request, spent) if isinstance(request, Choose) else self._generate(request, spent))
+            if isinstance(request, ChooseEach):
+                await self._choose_each(request, spent)
+            elif isinstance(request, Choose):
+                await self._choose(request, spent)
+            else:
+                await self._generate(request, spent)
         except GraphReActError as error:
             error.spent = spent
             raise
@@ -75,11 +94,41 @@ class OpenAIEngine:
             return not completion.is_cut or bool(re.fullmatch(r"\{[^{}]*\}", without_thinking(completion.text)))
 
         completion = await self._complete(request, ask, max_tokens, options, is_finished, reply)
-        stated = scores_from_text(completion.text, request.choices)
+        text, choices = completion.text, request.choices
+        lines = {} if ANSWER_FIELD.search(text) else read_items(text, choices, 1)
+        choice, confidence = lines.get(0) or (final_choice(text, choices), stated_confidence(text))
+        stated = stated_scores(choice, confidence, len(choices))
         # A model that has reasoned only copies out its conclusion, so its tokens look certain whatever its doubt.
         steps = [] if completion.has_reasoned else completion.steps
-        reply.scores = scores_from_logprobs(steps, request.choices, stated)
-        if reply.scores is stated and stated_confidence(completion.text) is None and not self._has_warned:
+        reply.scores = scores_from_logprobs(steps, choices, stated)
+        if reply.scores is stated and confidence is None:
+            self._warn_of_no_confidence()
+
+    async def _choose_each(self, request: ChooseEach, reply: Reply) -> None:
+        """No schema is sent. It would repeat the class list, and JSON would double the reply's length."""
+
+        def answers(completion: Completion) -> dict[int, Said]:
+            """A line that is cut short may name another class, as "Baby" of "Baby Products" does."""
+            text = completion.text.rpartition("\n")[0] if completion.is_cut else completion.text
+            return read_items(text, request.choices, request.items)
+
+        def is_finished(completion: Completion, room: int) -> bool:
+            """More room is of no use where the server has a lower limit of its own."""
+            was_short = completion.cost.generated_tokens < request.max_tokens + room
+            return not completion.is_cut or len(answers(completion)) >= (1 if was_short else request.items)
+
+        try:
+            completion = await self._complete(request, "", request.max_tokens, {"temperature": 0}, is_finished, reply)
+        except _PromptIsCut as error:  # A prompt about one node may still fit.
+            raise RequestError(str(error)) from None
+        reply.scores = np.full((request.items, len(request.choices)), np.nan, np.float32)
+        for place, (choice, confidence) in answers(completion).items():
+            reply.scores[place] = stated_scores(choice, confidence, len(request.choices))
+            if confidence is None:
+                self._warn_of_no_confidence()
+
+    def _warn_of_no_confidence(self) -> None:
+        if not self._has_warned:
             self._has_warned = True
             logger.warning("The endpoint gave no log-probabilities and no confidence: its answers count as unsure.")
 
@@ -128,7 +177,7 @@ class OpenAIEngine:
         probe = replace(call, message=call.message + _PADDING, max_tokens=_FEWEST_TOKENS, is_probe=True)
         longer = await self._endpoint.complete(probe)
         if 0 < longer.counted_prompt <= counted:
-            raise ConfigError(
+            raise _PromptIsCut(
                 f"The endpoint cuts prompts to {counted:,} tokens. Raise its context, on Ollama with "
                 f"OLLAMA_CONTEXT_LENGTH, or set llm.context={counted}, so that only nodes' texts are shortened."
             )

@@ -11,6 +11,7 @@ from graphreact_ray.errors import ConfigError
 FRAME_TOKENS = 64  # that a chat template may add
 Encoded = TypeVar("Encoded", bound=Sized)
 _MAX_CHARS_A_TOKEN = 16
+_TOKENS_A_LINE = 10  # of a group's reply, besides the class's name
 _OWN_PASSAGES = 4  # at most, in a prompt that lists no nodes: the text, two notes and a thought
 
 
@@ -84,12 +85,26 @@ class Choose(_Message):
     allowance: int | None = None
 
 
-Request = Generate | Choose
+@dataclass(frozen=True, slots=True)
+class ChooseEach(_Message):
+    """For an endpoint: choose for each numbered item of the prompt. An item with no answer has a row of NaN."""
+
+    prompt: Prompt
+    choices: tuple[str, ...]
+    items: int
+    allowance: int | None = None
+
+    @property
+    def max_tokens(self) -> int:
+        return self.items * (_TOKENS_A_LINE + max(len(name.encode()) for name in self.choices) // 2)
+
+
+Request = Generate | Choose | ChooseEach
 
 
 def most_tokens(request: Request) -> int:
     """What one attempt can cost. No token is shorter than a byte."""
-    reply = request.max_tokens if isinstance(request, Generate) else len(" ".join(request.choices).encode())
+    reply = len(" ".join(request.choices).encode()) if isinstance(request, Choose) else request.max_tokens
     return FRAME_TOKENS + len((request.prompt.text + request.prompt.reply_start).encode()) + reply
 
 
@@ -114,6 +129,13 @@ class Reply(_Message):
         self.generated_tokens += other.generated_tokens
         self.cache_write_tokens += other.cache_write_tokens
 
+    def share(self, place: int, count: int) -> "Reply":
+        """One of `count` parts of its cost, which add up to the whole."""
+        computed = self.prompt_tokens - self.cached_tokens
+        totals = (computed, self.cached_tokens, self.generated_tokens, self.cache_write_tokens)
+        computed, cached, generated, written = ((total + count - 1 - place) // count for total in totals)
+        return Reply("", None, computed + cached, cached, generated, written)
+
 
 class Engine(Protocol):
     async def answer(self, request: Request) -> Reply:
@@ -121,11 +143,17 @@ class Engine(Protocol):
         ...
 
 
+def cut_at_word(text: str, chars: int) -> str:
+    """At most so many characters. A text with no space in their second half, such as Japanese, is cut anywhere."""
+    space = text.rfind(" ", chars // 2, chars + 1) if len(text) > chars else -1
+    return text[: chars if space < 0 else space]
+
+
 def trimmed_to_fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: int, units_a_token: int = 1) -> Encoded:
     """Encode the prompt to a length of at most `limit`. The longest passages lose their ends first."""
 
     def capped(chars: int) -> Encoded:
-        parts = tuple(Passage(p.text[:chars]) if isinstance(p, Passage) else p for p in prompt.parts)
+        parts = tuple(Passage(cut_at_word(p.text, chars)) if isinstance(p, Passage) else p for p in prompt.parts)
         return encode(replace(prompt, parts=parts))
 
     longest = max((len(part.text) for part in prompt.parts if isinstance(part, Passage)), default=0)
@@ -141,8 +169,8 @@ def trimmed_to_fit(prompt: Prompt, encode: Callable[[Prompt], Encoded], limit: i
         if passages > _OWN_PASSAGES and len(encode(replace(prompt, parts=frame))) <= limit:
             raise ConfigError(
                 f"A list of {passages:,} retrieved nodes takes {len(best) // units_a_token} tokens even without their "
-                f"texts, {room}. Lower policy.neighbours, policy.similar, policy.examples or policy.documents, "
-                "or raise llm.context."
+                f"texts, {room}. Lower policy.neighbours, policy.similar, policy.examples, policy.documents or "
+                "policy.group, or raise llm.context."
             )
         raise ConfigError(
             f"The instructions and class names alone take {len(best) // units_a_token} tokens, {room}. "

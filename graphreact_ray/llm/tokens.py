@@ -128,6 +128,7 @@ class TokenEngine(ABC):
     async def answer(self, request: Request) -> Reply:
         if isinstance(request, Choose):
             return await self._choose(request)
+        assert isinstance(request, Generate), "only an endpoint answers for a list"
         tokens = self.encode(request.prompt, request.max_tokens)
         result = await self.generate(tokens, request)
         line = self.tokenizer.decode(result.ids).split("\n")[0].rstrip()

@@ -6,7 +6,6 @@ from enum import Enum, auto
 
 from graphreact_ray.config.schema import CASCADE, RECORDED, PolicyConfig
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.labels.space import likeliest
 from graphreact_ray.reasoning.ports import Answer, Node
 from graphreact_ray.reasoning.trajectory import Trajectory
 from graphreact_ray.registry import Registry
@@ -25,7 +24,7 @@ async def adaptive(trajectory: Trajectory) -> Answer:
         answer = Answer.mean(answers)
         if answer.lead >= policy.lead:
             return answer.because("confident")
-        if turn and len({int(likeliest(each.probabilities)) for each in (*answers[-2:], answer)}) == 1:
+        if turn and len({each.label for each in (*answers[-2:], answer)}) == 1:
             return answer.because("settled")
         if turn == policy.steps - 1:
             break
@@ -71,9 +70,9 @@ class _Notebook:
             self._seen |= {node.index for node in found}
         if not found or action not in self._fetched:
             self._open.remove(action)
-        glimpses = [node.glimpse(trajectory.policy.glimpse_chars) for node in found]
-        trajectory.record("semantic" if action == "query" else action, " | ".join(glimpses), found)
-        self.notes += glimpses
+        shown = [node.glimpse(trajectory.policy.glimpse_chars) for node in found]
+        trajectory.record("semantic" if action == "query" else action, " | ".join(shown), found)
+        self.notes += shown
         return bool(found)
 
     async def _retrieve(self, action: str) -> list[Node]:
@@ -103,27 +102,31 @@ async def direct(trajectory: Trajectory) -> Answer:
 
 async def glimpse(trajectory: Trajectory) -> Answer:
     """One call, on the node's text and the first words of its neighbours and of similar nodes."""
-    return await trajectory.predict(await _glimpses(trajectory))
+    return await trajectory.predict(await glimpses(trajectory))
 
 
 async def graphreact(trajectory: Trajectory) -> Answer:
-    """Answer at once if sure. Otherwise think, retrieve, refine, and answer afresh.
+    """Answer at once if sure. Otherwise think, retrieve, refine, and answer afresh."""
+    first = await trajectory.predict()
+    return first.because("confident") if first.is_sure(trajectory.policy.sure) else await reconsider(trajectory)
 
-    No later prompt shows the first answer, and the thought names no class, so a guess cannot anchor the rest. The
-    retrieved nodes stay beside their refinement, which therefore cannot write them out.
+
+async def reconsider(trajectory: Trajectory) -> Answer:
+    """What `graphreact` does after an unsure answer.
+
+    No prompt shows that answer, and the thought names no class, so a guess cannot anchor the rest. The retrieved nodes
+    stay beside their refinement, which therefore cannot write them out.
     """
     policy = trajectory.policy
-    first = await trajectory.predict()
-    if round(first.confidence, 4) >= policy.sure:
-        return first.because("confident")
     thought = await trajectory.write("think", "describe", policy.thought_tokens) if policy.think else ""
-    notes = await _glimpses(trajectory)
+    notes = await glimpses(trajectory)
     if notes and policy.refine:
         thought = await trajectory.write("refine", "weigh", policy.summary_tokens, notes=notes, thought=thought)
     return await trajectory.predict(notes, thought)
 
 
-async def _glimpses(trajectory: Trajectory) -> list[str]:
+async def glimpses(trajectory: Trajectory) -> list[str]:
+    """The first words of its neighbours and of similar nodes."""
     policy = trajectory.policy
     setting = trajectory.setting
     notes = []
@@ -134,9 +137,9 @@ async def _glimpses(trajectory: Trajectory) -> list[str]:
     for is_on, action, retrieve, count in retrievals:
         if is_on:
             found = await retrieve(trajectory.node, count)
-            glimpses = [node.glimpse(policy.glimpse_chars) for node in found]
-            trajectory.record(action, " | ".join(glimpses), found)
-            notes += glimpses
+            shown = [node.glimpse(policy.glimpse_chars) for node in found]
+            trajectory.record(action, " | ".join(shown), found)
+            notes += shown
     return list(dict.fromkeys(notes))
 
 

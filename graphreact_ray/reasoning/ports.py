@@ -6,9 +6,22 @@ from typing import Protocol
 
 import numpy as np
 
+from graphreact_ray.labels.space import likeliest
+from graphreact_ray.llm.protocol import cut_at_word
+
+LINKED = "linked"
+INDIRECT = "indirect"  # linked through other nodes
+SIMILAR = "similar"
+
 
 def full_text(title: str, text: str) -> str:
     return f"{title}. {text}" if title and text else title or text
+
+
+class Glimpse(str):
+    """The start of a retrieved node's text. As a note, it goes under a heading that says how the node was found."""
+
+    relation = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,15 +32,25 @@ class Node:
     text: str
     encoding: np.ndarray | None = None  # the graph encoder's output, when there is a checkpoint
     known_label: str | None = None  # a person's, but never an audit's; and never one of the graph's true labels
+    relation: str = ""  # of a retrieved node to the target: `LINKED`, `INDIRECT` or `SIMILAR`
+
+    def start(self, chars: int) -> str:
+        return cut_at_word(full_text(self.title, self.text), chars)
 
     def glimpse(self, chars: int) -> str:
         """The start of the node's text, as other nodes' prompts show it."""
-        return (f"({self.known_label}) " if self.known_label else "") + full_text(self.title, self.text)[:chars]
+        shown = Glimpse((f"({self.known_label}) " if self.known_label else "") + self.start(chars))
+        shown.relation = self.relation
+        return shown
 
 
 class GraphPort(Protocol):
     async def breadth_first(self, node: Node, count: int) -> list[Node]:
         """The first `count` other nodes of a breadth-first search."""
+        ...
+
+    async def links(self, nodes: Sequence[Node]) -> np.ndarray:
+        """Whether each two of the nodes have an edge."""
         ...
 
 
@@ -75,10 +98,17 @@ class Answer:
         return float(self.probabilities.max())
 
     @property
+    def label(self) -> int:
+        return int(likeliest(self.probabilities))
+
+    @property
     def lead(self) -> float:
         """How many times likelier the best class is than the next. It means the same for any number of classes."""
         second, best = np.sort(self.probabilities)[-2:]
         return float(best / max(second, 1e-30))
+
+    def is_sure(self, least: float) -> bool:
+        return round(self.confidence, 4) >= least
 
     def because(self, stop_reason: str) -> "Answer":
         return Answer(self.probabilities, stop_reason)

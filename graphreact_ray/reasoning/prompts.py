@@ -13,7 +13,7 @@ from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.labels.space import TagSpace
 from graphreact_ray.llm.protocol import GraphTokens, Passage, Prompt, PromptPiece
-from graphreact_ray.reasoning.ports import Node, full_text
+from graphreact_ray.reasoning.ports import Node
 
 NO_FIT = "none of the other classes fits"  # describes `policy.other`, unless the user does
 _BUILT_IN = Path(__file__).parent / "templates"
@@ -24,6 +24,7 @@ _REPLY = "\ufdd2"
 _GRAPH = "\ufdd3"
 _MARKS = re.compile("[\ufdd0-\ufddf]")
 _PASSAGE = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}?")
+_ITEM_NUMBER = re.compile(r"\[\s*(\d+)\s*\]")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
@@ -44,11 +45,6 @@ def user_templates(folder: str | None) -> dict[str, str]:
     if not templates:
         raise ConfigError(f"prompts.folder={folder} holds no .jinja files. Copy one from {_BUILT_IN} to start.")
     return templates
-
-
-def _passage(text: str) -> str:
-    is_clean = text.isprintable() and "  " not in text  # Most is, and this test is far quicker than cleaning.
-    return _OPEN + (text.strip() if is_clean else _MARKS.sub("", " ".join(text.split()))) + _CLOSE
 
 
 def _split(text: str) -> list[PromptPiece]:
@@ -75,7 +71,10 @@ class Prompts:
         classes: Sequence[str],
         descriptions: Mapping[str, str] | None = None,
         specific: bool = False,
+        numbered: bool = False,
     ) -> None:
+        """Where prompts are `numbered`, as at an endpoint, only a node that is asked about has a number in brackets."""
+        self._numbered = numbered
         self._limits = config.prompts
         self._environment = _Sandbox(
             loader=jinja2.DictLoader(dict(templates)),
@@ -91,7 +90,8 @@ class Prompts:
         self._shared["multi_label"] = bool(config.policy.multi_label)
         self._shared["specific"] = specific and not config.policy.multi_label
         self._shared["no_tag"] = self.no_tag = NO_CLASS_NAME if "none" in map(str.casefold, classes) else "none"
-        self._shared["instructions"] = self._render("instructions", {})
+        self._shared["numbered"] = numbered
+        self._shared["instructions"] = self._instructions({})
 
     def build(
         self,
@@ -102,6 +102,7 @@ class Prompts:
         retrieved: Sequence[Node] = (),
         shortlist: Sequence[int] | None = None,
         examples: Sequence[Node] = (),
+        summary: str = "",
         **more: Any,
     ) -> Prompt:
         """Fill a template. What follows `{{ reply }}` in it starts the model's reply.
@@ -109,19 +110,21 @@ class Prompts:
         With a `shortlist` of class numbers, the template knows of no other class.
         """
         values: dict[str, Any] = {
-            "text": _passage(full_text(node.title, node.text)[: self._limits.node_chars]),
-            "notes": [_passage(note) for note in notes if note],
-            "thought": _passage(thought) if thought else "",
-            "retrieved": [_passage(n.glimpse(self._limits.retrieved_chars)) for n in retrieved],
+            "text": self._passage(node.start(self._limits.node_chars)),
+            "notes": [self._passage(note) for note in notes if note],
+            "evidence": self._by_relation(notes),
+            "thought": self._passage(thought) if thought else "",
+            "summary": self._passage(summary) if summary else "",
+            "retrieved": [self._passage(n.glimpse(self._limits.retrieved_chars)) for n in retrieved],
             "graph_tokens": "" if node.encoding is None else _GRAPH,
             "reply": _REPLY,
         }
         if shortlist is not None:
             values["classes"] = [self._shared["classes"][number] for number in shortlist]
-            values["instructions"] = self._render("instructions", {"classes": values["classes"]})
+            values["instructions"] = self._instructions({"classes": values["classes"]})
         offered = values.get("classes", self._shared["classes"])
         values["examples"] = [
-            (_passage(full_text(other.title, other.text)[: self._limits.retrieved_chars]), other.known_label)
+            (self._passage(other.start(self._limits.retrieved_chars)), other.known_label)
             for other in examples
             if other.index != node.index and set(self._names_in(str(other.known_label))) <= set(offered)
         ]
@@ -131,13 +134,47 @@ class Prompts:
         parts = [*_split(before), *tokens, *_split(after.replace(_GRAPH, ""))]
         return Prompt(tuple(parts), _MARKS.sub("", reply_start).strip())
 
+    def build_group(
+        self,
+        nodes: Sequence[Node],
+        notes: Sequence[Sequence[str]],
+        links: Mapping[int, list[int]],
+        shortlist: Sequence[int] | None = None,
+        examples: Sequence[Node] = (),
+    ) -> Prompt:
+        """One question about all the nodes, each with its own notes. `links` are between their numbers, from 1."""
+        chars = self._limits.node_chars if any(notes) else self._limits.member_chars
+        texts = (self._passage(node.start(chars)) for node in nodes)
+        members = list(zip(texts, map(self._by_relation, notes), strict=True))
+        asked = {node.index for node in nodes}
+        others = [example for example in examples if example.index not in asked]
+        return self.build("group", nodes[0], shortlist=shortlist, examples=others, members=members, links=links)
+
     def check(self) -> None:
         """Render the built-in steps once, so that a broken template is found before an engine starts."""
         node = Node(0, "", "title", "text")
+        more: dict[str, Any] = {"action": "topological", "actions": ["answer"], "chosen": ["tag"]}
+        more |= {"members": [("text", {"linked": ["note"]})], "links": {1: [2]}}
         for path in _BUILT_IN.glob("*.jinja"):
-            self.build(
-                path.stem, node, ["note"], "thought", [node], action="topological", actions=["answer"], chosen=["tag"]
-            )
+            self.build(path.stem, node, ["note"], "thought", [node], summary="summary", **more)
+
+    def _instructions(self, values: dict[str, Any]) -> str:
+        return self._without_item_numbers(self._render("instructions", values))
+
+    def _passage(self, text: str) -> str:
+        """The text on one line, so that it cannot begin another."""
+        is_clean = text.isprintable() and "  " not in text  # Most is, and this test is far quicker than cleaning.
+        line = text.strip() if is_clean else _MARKS.sub("", " ".join(text.split()))
+        return _OPEN + self._without_item_numbers(line) + _CLOSE
+
+    def _without_item_numbers(self, text: str) -> str:
+        return _ITEM_NUMBER.sub(r"(\1)", text) if self._numbered else text
+
+    def _by_relation(self, notes: Sequence[str]) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for note in filter(None, notes):
+            found.setdefault(getattr(note, "relation", ""), []).append(self._passage(note))
+        return found
 
     def _names_in(self, label: str) -> list[str]:
         return TagSpace([]).names_in(label) if self._shared["multi_label"] else [label]

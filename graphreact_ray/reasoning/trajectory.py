@@ -10,7 +10,6 @@ from scipy.special import softmax
 
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError, RequestError
-from graphreact_ray.labels.space import likeliest
 from graphreact_ray.llm.protocol import Choose, Engine, Generate, Prompt, Reply, Request
 from graphreact_ray.reasoning.ports import Answer, GraphPort, IndexPort, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
@@ -36,6 +35,7 @@ class TrajectoryContext:
     shared_examples: Sequence[Node] = ()  # labelled nodes that every prompt shows
     own_examples: int = 0  # how many more a trajectory begins by retrieving
     chats: bool = True  # whether the model can be asked for a further tag
+    lists_nodes: bool = False  # whether one request can ask about a list of nodes, as at an endpoint
 
 
 class Trajectory:
@@ -44,14 +44,18 @@ class Trajectory:
         self.setting = setting
         self.policy = setting.policy
         self.steps: list[Step] = []
-        self._shortlist = setting.shortlists.get(node.index)
+        self.shortlist = setting.shortlists.get(node.index)
         self._examples: list[Node] = []
         self._clock = time.monotonic()
 
+    @property
+    def offered(self) -> tuple[str, ...]:
+        classes = self.setting.classes
+        return classes if self.shortlist is None else tuple(classes[number] for number in self.shortlist)
+
     async def follow(self, policy: Callable[["Trajectory"], Awaitable[Answer]]) -> Answer:
         """Run a policy `policy.samples` times, and average its answers: self-consistency, with soft votes."""
-        if self.setting.own_examples:
-            await self.examples(self.setting.own_examples)
+        await self.find_examples()
         answers = []
         for _ in range(self.policy.samples):
             answer = await policy(self)
@@ -60,7 +64,7 @@ class Trajectory:
             answers.append(answer)
         answer = Answer.mean(answers).because(answer.stop_reason)
         if not self.steps:
-            self.record("predict", self.setting.classes[likeliest(answer.probabilities)])
+            self.record("predict", self.setting.classes[answer.label])
         return answer
 
     async def think(self, notes: Sequence[str] = (), thought: str = "") -> str:
@@ -78,6 +82,11 @@ class Trajectory:
     async def search(self, count: int) -> str:
         """A summary of the nearest entries in the user's corpus."""
         return await self._summarise("search", self.setting.index.documents(self.node, count))
+
+    async def find_examples(self) -> None:
+        """Those that a question about this node alone shows by default."""
+        if self.setting.own_examples:
+            await self.examples(self.setting.own_examples)
 
     async def examples(self, count: int) -> None:
         """Show the most similar nodes that people have labelled in every later prompt, after the shared ones."""
@@ -100,21 +109,23 @@ class Trajectory:
         """The notes rewritten as one shorter note."""
         return await self.write("refine", "refine", self.policy.context_tokens, notes=notes, thought=thought)
 
-    async def predict(self, notes: Sequence[str] = (), thought: str = "") -> Answer:
-        """A probability for each class, from the model's likelihoods less its class bias."""
+    async def predict(self, notes: Sequence[str] = (), thought: str = "", summary: str = "") -> Answer:
+        """A probability for each class, from the model's likelihoods less its class bias. `summary` is its group's."""
         if self.policy.multi_label and not self.setting.measures_bias:
             return await self._tags(notes, thought)
-        prompt = self._prompt("predict", notes=notes, thought=thought)
-        classes = self.setting.classes
-        offered = classes if self._shortlist is None else tuple(classes[number] for number in self._shortlist)
-        bias = self.setting.bias if self._shortlist is None and self.setting.bias.any() else None
-        reply = await self.ask(Choose(prompt, offered, bias, self.setting.measures_bias))
+        prompt = self._prompt("predict", notes=notes, thought=thought, summary=summary)
+        bias = self.setting.bias if self.shortlist is None and self.setting.bias.any() else None
+        reply = await self.ask(Choose(prompt, self.offered, bias, self.setting.measures_bias))
         assert reply.scores is not None
-        scores = np.full(len(classes), -np.inf)
-        scores[slice(None) if self._shortlist is None else list(self._shortlist)] = reply.scores
+        return self.conclude(reply.scores, reply)
+
+    def conclude(self, offered_scores: np.ndarray, reply: Reply | None = None) -> Answer:
+        """Record a prediction, from the log-probabilities of the classes that were offered."""
+        scores = np.full(len(self.setting.classes), -np.inf)
+        scores[slice(None) if self.shortlist is None else list(self.shortlist)] = offered_scores
         scores -= self.setting.bias
         answer = Answer(np.exp(scores - np.logaddexp.reduce(scores)))
-        self.record("predict", classes[likeliest(answer.probabilities)], reply=reply)
+        self.record("predict", self.setting.classes[answer.label], reply=reply)
         return answer
 
     async def _tags(self, notes: Sequence[str], thought: str) -> Answer:
@@ -123,7 +134,7 @@ class Trajectory:
         Tags that all fit share the probability of an early choice, so those that are named later are taken out of it.
         """
         classes = self.setting.classes
-        left = list(range(len(classes)) if self._shortlist is None else self._shortlist)
+        left = list(range(len(classes)) if self.shortlist is None else self.shortlist)
         chosen: list[int] = []
         turns = []
         goes_on = 1.0  # the probability that it has not answered none so far
@@ -163,11 +174,13 @@ class Trajectory:
         self.record(action, line, values.get("retrieved", ()), reply)
         return line
 
-    def record(self, action: str, output: str, retrieved: Sequence[Node] = (), reply: Reply | None = None) -> None:
-        """Add a step to the trace. Its time is the time since the step before."""
+    def record(
+        self, action: str, output: str, retrieved: Sequence[Node] = (), reply: Reply | None = None, calls: int = 1
+    ) -> None:
+        """Add a step to the trace. Its time is the time since the step before. `calls` are those behind the reply."""
         started = self._clock
         self._clock = time.monotonic()
-        cost = (1, reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens) if reply else (0, 0, 0, 0)
+        cost = (calls, reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens) if reply else (0, 0, 0, 0)
         nodes = [node.id for node in retrieved]
         nodes, documents = ([], list(map(str, nodes))) if action == "search" else (nodes, [])
         written = reply.cache_write_tokens if reply else 0
@@ -175,7 +188,7 @@ class Trajectory:
 
     def _prompt(self, template: str, **values: Any) -> Prompt:
         examples = [*self.setting.shared_examples, *reversed(self._examples)]  # The nearest is next to the node.
-        return self.setting.prompts.build(template, self.node, shortlist=self._shortlist, examples=examples, **values)
+        return self.setting.prompts.build(template, self.node, shortlist=self.shortlist, examples=examples, **values)
 
     async def ask(self, request: Request) -> Reply:
         """The caller records the reply. What a failure has cost is recorded here."""

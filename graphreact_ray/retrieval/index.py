@@ -24,6 +24,7 @@ _GPU_MAX_K = 2048
 _GPU_SCRATCH_BYTES = 128 * 2**20  # By default each process takes 1.5 GB of a card that is mostly an engine's.
 _ROUNDING = 1e-5  # More than float32 rounding can move a cosine.
 _SPARE = 4
+_SCORES_AT_ONCE = 2**23
 # On macOS the OpenMP runtimes of FAISS and torch clash, so no process may meet both.
 _OWN_PROCESS: dict[str, Any] = {"max_calls": 1} if sys.platform == "darwin" else {}
 
@@ -180,6 +181,43 @@ class IndexShard:
         # A flat index rounds differently for different batch sizes. Recomputing keeps batches out of the result.
         pairs = zip(queries.astype(np.float64), found, strict=True)
         return np.array([(self._index.reconstruct_batch(rows) * q).sum(1) for q, rows in pairs]), found + self._start
+
+
+class InMemoryIndex(IndexShard):
+    """An exact search of a small graph, for the driver. That may hold torch, and so cannot import FAISS."""
+
+    def __init__(self, store: VectorStore, config: IndexConfig) -> None:
+        super().__init__(store, 0, config)
+        self._start, self._end, self._exact = 0, store.manifest.nodes, True
+
+    @cached_property
+    def _index(self) -> Any:
+        return _FlatIndex(np.concatenate([unit_rows(rows) for _, rows in _blocks(self._store, 0, self._end)]))
+
+    @cached_property
+    def _fastest(self) -> Any:
+        return self._index
+
+
+class _FlatIndex:
+    """What a shard uses of FAISS's flat index."""
+
+    def __init__(self, vectors: np.ndarray) -> None:
+        self._vectors = vectors
+        self.ntotal = len(vectors)
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        blocks = np.array_split(queries, 1 + len(queries) * self.ntotal // _SCORES_AT_ONCE)
+        scores, nodes = zip(*(self._best(block @ self._vectors.T, k) for block in blocks), strict=True)
+        return np.concatenate(scores), np.concatenate(nodes)
+
+    @staticmethod
+    def _best(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        nodes = np.argpartition(-scores, k - 1, axis=1)[:, :k]
+        return top_k(np.take_along_axis(scores, nodes, 1), nodes, k)
+
+    def reconstruct_batch(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self._vectors[rows])
 
 
 def top_k(scores: np.ndarray, nodes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -86,6 +86,12 @@ def costs_by_node(store: Store, by: str, nodes: np.ndarray) -> tuple[np.ndarray,
     return costs, np.maximum(amounts.sum(0), _noted(store)) + np.array([0, engine_cost(entries)])
 
 
+def costs_by_round(store: Store, rounds: np.ndarray) -> np.ndarray:
+    """The tokens and the money of some rounds together."""
+    steps = store.parts().whole(TRACES, ["round", *BILLED])
+    return np.asarray(_priced(steps, store.ledger())[1][np.isin(steps["round"], rounds)].sum(0))
+
+
 def bills(store: Store) -> dict[str, tuple[int, float | None]]:
     """Each teacher's tokens and its whole cost, which is None if it used tokens that have no price."""
     spent, entries = _spent_by(store), store.ledger()

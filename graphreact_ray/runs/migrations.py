@@ -49,6 +49,8 @@ _NOT_GIVEN = ("llm.gpus", "llm.cpus", "llm.max_replicas", "llm.concurrency", "ll
 
 def open_store(folder: Folder) -> Store:
     manifest = folder.read_manifest(today.MANIFEST, RunManifest, "run")
+    for identity in (manifest.identity, *manifest.teachers.values()):  # Up to e419051, each node was asked about alone.
+        identity.setdefault("policy.group", 1)
     if manifest.format == today.FORMAT:
         return Store(folder, manifest)
     # The engines' settings were kept only in `config.yaml`, and a setting that was not there yet had its default.

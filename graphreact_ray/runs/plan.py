@@ -36,6 +36,12 @@ class Plan:
     listed: np.ndarray | None = None  # the nodes that `select.ids` names
     settings: "Settings | None" = None  # as they were given, for the run to keep
     chats: bool = True  # false for an encoder-decoder model, which reads little, caches nothing and writes poorly
+    lists_nodes: bool = False  # whether one request can ask about a list of nodes, as at an endpoint
+    checks_groups: bool = False  # whether `policy.group` is a default, which gives way if the model is misled by groups
+
+    @property
+    def reads_groups(self) -> bool:
+        return bool(self.policy) and (self.config.policy.group or 1) > 1
 
     @property
     def teacher(self) -> str | None:

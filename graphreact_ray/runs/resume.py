@@ -13,7 +13,7 @@ from graphreact_ray.storage import Folder, fingerprint
 # Who answers. A resume with another is refused, unless `run.allow_change` names it.
 TEACHER = ("llm.base_url", "llm.backend", "llm.revision", "policy.code")
 # How it is asked. These must be free to mend a failure, so a change is allowed, and the run tells of it.
-MANNER = ("llm.dtype", "llm.request_args", "llm.engine_args", "llm.top_logprobs")
+MANNER = ("llm.dtype", "llm.request_args", "llm.engine_args", "llm.top_logprobs", "policy.group")
 # The settings that can change a prediction. All others may differ when a run resumes.
 DECISIVE = (
     *("llm.model", "llm.context", "llm.chat_template", "prompts.node_chars", "prompts.retrieved_chars"),

@@ -23,18 +23,29 @@ from graphreact_ray.runs.migrations import migrate, open_store
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.resume import DECISIVE, MANNER, TEACHER, check_same, code_digest, identity_of
 from graphreact_ray.runs.settings import Settings
-from graphreact_ray.runs.store import CONFIG, DESCRIPTIONS, MANIFEST, METRICS, TICKET, RunManifest, Store
+from graphreact_ray.runs.store import (
+    ANNOTATIONS,
+    CONFIG,
+    DESCRIPTIONS,
+    MANIFEST,
+    METRICS,
+    PENDING,
+    TICKET,
+    RunManifest,
+    Store,
+)
 from graphreact_ray.storage import Folder, cache_folder, fingerprint
 
 # The settings that leave a run's answers good, and those that leave a cascade's good too.
-_FREE = ("policy.token_budget", "policy.max_cost", "policy.student", "policy.examples")
+_FREE = ("policy.token_budget", "policy.max_cost", "policy.student", "policy.examples", "policy.deeper")
 _REFITTED = ("policy.budget", "policy.rounds", "evidence.labels", "evidence.descriptions", "evidence.answers")
 # What all of a cascade's teachers must have in common.
 _SHARED = ("select.", "policy.name", "policy.other", "policy.classes", "policy.multi_label", "embedding.revision")
+_PART_FOR_GROUPS = 1024
 
 
 def earlier_teacher(folder: Folder, config: Config) -> Config | None:
-    """The model, revision, backend and policy of the first teacher in the folder that the settings may mean."""
+    """The model, revision, backend, policy and group of the folder's first teacher that the settings may mean."""
     if not folder.exists(MANIFEST):
         return None
     model = config.llm.model and model_identity(config.llm.model)
@@ -42,8 +53,9 @@ def earlier_teacher(folder: Folder, config: Config) -> Config | None:
     if not known:
         return None
     began = next((began for began in known if began["policy.teacher"] == config.policy.teacher), known[0])
+    group = began["policy.group"] if config.policy.teacher in (None, began["policy.teacher"]) else None
     llm = LLMConfig.model_validate({name: began.get(f"llm.{name}") for name in ("model", "revision", "backend")})
-    return Config(llm=llm, policy=PolicyConfig(teacher=began["policy.teacher"]))
+    return Config(llm=llm, policy=PolicyConfig(teacher=began["policy.teacher"], group=group))
 
 
 def _teachers(store: Store) -> dict[str, dict[str, Any]]:
@@ -51,6 +63,7 @@ def _teachers(store: Store) -> dict[str, dict[str, Any]]:
     if store.manifest.strategy != CASCADE:
         return store.manifest.teachers if store.holds_answers() else {}
     paid = {*store.answer_counts(), store.folder.exists(TICKET) and store.folder.read_json(TICKET).get("by")}
+    paid |= set(store.parts(PENDING).whole(ANNOTATIONS, ["by"])["by"].unique().to_pylist())
     return {by: began for by, began in store.manifest.teachers.items() if by in paid}
 
 
@@ -113,6 +126,8 @@ def start_or_resume(folder: Folder, plan: Plan) -> Store:
         strategy = CASCADE if plan.config.policy.name == CASCADE else EVERY_NODE
         store = new_run(folder, strategy, _identity(plan), plan.graph, plan.space, len(plan.nodes))
         store.manifest.templates = plan.user_templates
+        if plan.reads_groups:  # Its tasks are cut from the groups, and fewer parts are quicker to merge into.
+            store.manifest.part_size = max(store.manifest.part_size, _PART_FOR_GROUPS)
     # A resumed run keeps the built-in templates that it began with, also after an upgrade.
     store.manifest.templates = built_in_templates() | store.manifest.templates
     if plan.policy and plan.teacher:

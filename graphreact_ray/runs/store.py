@@ -23,10 +23,10 @@ from pydantic import BaseModel
 
 from graphreact_ray.config.schema import CASCADE, Config, PriceConfig
 from graphreact_ray.errors import afterwards
-from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among, annotation_schema
+from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among, annotation_schema, is_in, latest, tabulate
 from graphreact_ray.labels.audit import Audit, Draw
 from graphreact_ray.labels.people import People
-from graphreact_ray.labels.resolve import BY_PERSON, prediction_schema
+from graphreact_ray.labels.resolve import BY_PERSON, prediction_schema, resolve
 from graphreact_ray.labels.space import LabelSpace, TagSpace, as_lists
 from graphreact_ray.runs.class_history import ClassHistory
 from graphreact_ray.storage import Folder
@@ -45,13 +45,14 @@ Result = TypeVar("Result")
 
 _NODES_A_TASK = 65_536
 _STAMP = b"graphreact.run"
-_NAME = re.compile(r"part-([0-9]{6})\.parquet")  # Any other file is a stray, such as a backup.
+_NAME = re.compile(r"part-([0-9]{6,})\.parquet")  # Any other file is a stray, such as a backup.
 FORMAT = 2
 MANIFEST = "run.json"
 METRICS = "metrics.json"
 CONFIG = "config.yaml"
 SETTINGS = "settings.json"
 CALIBRATION = "calibration"
+PENDING = "pending"
 STUDENT = "student"
 REVIEWS = "reviews"
 SIDE_PART = 16  # nodes in a part of a smaller job
@@ -116,15 +117,36 @@ class Parts:
         found = zip(members, self.folder.map(of_part, list(members)), strict=True)
         return {number: nodes for number, nodes in found if len(nodes)}
 
-    def add(self, number: int, annotations: pa.Table, traces: pa.Table) -> pa.Table:
-        """Commit more rows to a part, and return all its annotations. Traces go first, so that each has its own."""
+    def add(self, number: int, annotations: pa.Table, traces: pa.Table, predicted_in: LabelSpace | None = None) -> None:
+        """Commit more rows to a part. Traces go first, so that each annotation has its own.
+
+        With `predicted_in`, the answers also stand as the predictions, until the run is finished.
+        """
         held = self.table(ANNOTATIONS, number)
         steps = self.table(TRACES, number)
-        annotations = pa.concat_tables([held, annotations.filter(~_is_in(annotations, held))])
-        traces = pa.concat_tables([steps.filter(_is_in(steps, held)), traces.filter(~_is_in(traces, held))])
+        annotations = pa.concat_tables([held, annotations.filter(~is_in(annotations, held))])
+        traces = pa.concat_tables([steps.filter(is_in(steps, held)), traces.filter(~is_in(traces, held))])
         self.write(TRACES, number, traces.sort_by([(name, "ascending") for name in ("node_index", "round", "step")]))
         self.write(ANNOTATIONS, number, annotations)
-        return annotations
+        if predicted_in:
+            answers = latest(annotations)
+            resolved = resolve(predicted_in, np.asarray(answers["node_index"]), None, answers)
+            self.write(PREDICTIONS, number, tabulate(self.schema(PREDICTIONS), node_id=answers["node_id"], **resolved))
+
+    def add_all(
+        self, annotations: pa.Table, traces: pa.Table, selected: np.ndarray, predicted_in: LabelSpace | None = None
+    ) -> None:
+        """Commit rows to whichever parts their nodes belong to."""
+        members = self.split(np.unique(annotations["node_index"]), selected)
+        tables = [table.sort_by("node_index") for table in (annotations, traces.filter(is_in(traces, annotations)))]
+        nodes = [np.asarray(table["node_index"]) for table in tables]
+
+        def of_part(number: int) -> None:
+            ends = members[number][0], members[number][-1] + 1
+            rows, steps = (table[slice(*np.searchsorted(own, ends))] for table, own in zip(tables, nodes, strict=True))
+            self.add(number, rows, steps, predicted_in)
+
+        list(self.folder.map(of_part, list(members)))
 
     def write(self, kind: str, number: int, table: pa.Table) -> None:
         self._folder(kind).write_table(_name(number), table.replace_schema_metadata({_STAMP: self.stamp}))
@@ -192,12 +214,6 @@ def _empty_table(kind: str, id_type: pa.DataType, stamp: str, multi_label: bool)
 
 def _each_of(function: Callable[[int], Result], numbers: list[int]) -> list[Result]:
     return list(map(function, numbers))
-
-
-def _is_in(rows: pa.Table, others: pa.Table) -> np.ndarray:
-    """Whether the others have a row for the same node and round."""
-    ours, theirs = (np.asarray(t["node_index"]) << 24 | np.asarray(t["round"]) for t in (rows, others))
-    return np.isin(ours, theirs)
 
 
 def _name(number: int) -> str:
@@ -269,13 +285,22 @@ class Store:
 
     def holds_answers(self) -> bool:
         """Or a ticket, which may have been paid for."""
-        tables = (rows for below in (None, CALIBRATION) for _, rows in self.parts(below).each(ANNOTATIONS, ["label"]))
+        tables = (
+            rows for below in (None, CALIBRATION, PENDING) for _, rows in self.parts(below).each(ANNOTATIONS, ["label"])
+        )
         return self.folder.exists(TICKET) or any(rows.filter(HAS_LABEL) for rows in tables)
 
     def clear(self) -> None:
         """For a run that holds no answer. People's labels stay."""
         failures = fnmatch.filter((self.folder / ANNOTATIONS).names(), "part-*")
-        for name in (PREDICTIONS, TRACES, CALIBRATION, STUDENT, *(f"{ANNOTATIONS}/{name}" for name in failures)):
+        for name in (
+            PREDICTIONS,
+            TRACES,
+            CALIBRATION,
+            PENDING,
+            STUDENT,
+            *(f"{ANNOTATIONS}/{name}" for name in failures),
+        ):
             self.folder.delete(name)
 
     def parts(self, below: str | None = None) -> Parts:

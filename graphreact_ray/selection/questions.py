@@ -61,14 +61,14 @@ def affordable(policy: PolicyConfig, wanted: int, costs: np.ndarray, spent: np.n
     """How many of the `wanted` questions to put next, so that a cap cuts off the last in order and not any.
 
     `costs` has the teacher's tokens and money for each node so far, and `spent` the whole run's. Under a cap the first
-    step is one node, to learn the cost, and the last steps are small.
+    step is one request, to learn the cost, and the last steps are small.
     """
     size = wanted
     for cap, each, total in zip(policy.caps, costs.T, spent, strict=True):
         if math.isinf(cap):
             continue
         if not len(each):
-            return min(wanted, int(total < cap))
+            return min(wanted, (policy.group or 1) * int(total < cap))
         left, mean = cap - total, max(each.mean(), 1e-12)
         with_margin = max(int(left >= each.max()), int(_MARGIN * (left - 2 * each.max()) / mean))
         size = min(size, with_margin, _CAPPED_GROWTH * len(each), math.ceil(cap / mean / policy.rounds))

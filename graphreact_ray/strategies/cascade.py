@@ -20,11 +20,12 @@ from graphreact_ray.labels.annotations import (
     HAS_LABEL,
     IS_OPEN,
     OPENING,
+    SECOND_LOOK,
     among,
     latest_of_each,
     said_by,
 )
-from graphreact_ray.reasoning.policies import most_calls
+from graphreact_ray.reasoning.policies import graphreact, most_calls
 from graphreact_ray.runs.ledger import costs_by_node
 from graphreact_ray.runs.plan import Plan
 from graphreact_ray.runs.store import ANNOTATIONS, METRICS, Store
@@ -45,6 +46,7 @@ from graphreact_ray.students.learning import Learner
 from graphreact_ray.students.saved import Fitted
 from graphreact_ray.teachers.asking import Asking
 from graphreact_ray.teachers.interface import TEACHERS, Teacher
+from graphreact_ray.teachers.readings import Readings
 from graphreact_ray.teachers.recording import named, recordings
 from graphreact_ray.teachers.trajectories import Trajectories
 
@@ -54,7 +56,7 @@ _SAID += OPENING
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
-    """No teacher is asked about a node twice, unless its question failed or the classes have changed."""
+    """No teacher is asked about a node twice, but for a second look, after a failure, or for changed classes."""
     rounds = _begin(session, plan, learner, asking)
     if not rounds:
         return
@@ -127,26 +129,41 @@ class _Rounds:
     last: np.ndarray  # those that wait for all others
 
     def ask(self) -> None:
+        """Second looks come last, when all the unsure answers are known. What they leave of a cap buys more answers."""
+        with suppress(BudgetSpent):
+            self._ask_rounds()
+            while self._follow_up():
+                self._ask_rounds()
+        if self._state().wanted:
+            logger.info(f"{self.plan.config.policy.named_caps} has room for no more questions.")
+
+    def _ask_rounds(self) -> None:
         policy = self.plan.config.policy
         is_capped = bool(self.plan.policy) and policy.is_capped
         ranking = lru_cache(1)(self._ranking)
-        with suppress(BudgetSpent):
-            while (state := self._state()).wanted:
-                size = affordable(policy, state.wanted, *self._costs(state)) if is_capped else state.wanted
-                if size <= 0:
-                    break
-                begins, ends = round_around(len(state.asked), in_batches=False)
-                nodes = self._next(state, size, ends, partial(ranking, begins, ends))
-                upcoming = min(len(nodes), state.wanted - len(nodes)) if is_capped else state.wanted - len(nodes)
-                for teacher in self.teachers:
+        while (state := self._state()).wanted:
+            size = affordable(policy, state.wanted, *self._costs(state)) if is_capped else state.wanted
+            if size <= 0:
+                break
+            begins, ends = round_around(len(state.asked), in_batches=False)
+            nodes = self._next(state, size, ends, partial(ranking, begins, ends))
+            upcoming = min(len(nodes), state.wanted - len(nodes)) if is_capped else state.wanted - len(nodes)
+            for teacher in self.teachers:
+                if isinstance(teacher, Trajectories):
+                    teacher.ask(self.asking, nodes, upcoming)
+                else:
                     self.asking.ask(teacher, teacher.can_answer(nodes), upcoming)
-        if state.wanted:
-            logger.info(f"{policy.named_caps} has room for no more questions.")
+
+    def _follow_up(self) -> bool:
+        teacher = self.teachers[0]
+        return isinstance(teacher, Readings) and teacher.follow_up(self.asking, self.order)
 
     def ask_in_batches(self) -> None:
         """The last round that fits in `MOST_BATCHES` takes all that is left, and so does one that a cap will cut."""
         config = self.plan.config
         rounds_left = max(1, MOST_BATCHES // most_calls(self.plan.policy, config.policy))
+        if self.plan.reads_groups:  # Each round is one batch, and the second looks of `graphreact` take another.
+            rounds_left = MOST_BATCHES - (self.plan.policy is graphreact)
         while (state := self._state()).wanted:
             rounds_left -= 1
             asked = len(state.asked)
@@ -162,6 +179,8 @@ class _Rounds:
             except BudgetSpent:
                 if rounds_left <= 0 or len(self._state().asked) == asked:
                     break
+        with suppress(BudgetSpent):
+            self._follow_up()
         if state.wanted:
             logger.info(
                 f"{config.policy.named_caps} has room for no more questions in this command's batches, since each "
@@ -182,7 +201,10 @@ class _Rounds:
         return _State(asked, fresh, bool(len(urgent)), wanted)
 
     def _costs(self, state: _State) -> tuple[np.ndarray, np.ndarray]:
-        return costs_by_node(self.learner.store, self.teachers[0].name, state.asked)
+        """What has been spent includes what second looks will take."""
+        teacher = self.teachers[0]
+        costs, spent = costs_by_node(self.learner.store, teacher.name, state.asked)
+        return costs, spent + (teacher.owed(self.asking, self.order) if isinstance(teacher, Readings) else 0)
 
     def _next(self, state: _State, size: int, ends: int, ranking: Callable[[], np.ndarray]) -> np.ndarray:
         """At most `size` nodes, and none beyond the round that `ends` with so many questions."""
@@ -198,7 +220,7 @@ class _Rounds:
         if self.plan.config.policy.teacher == RECORDED or not left_open.round:
             return self.order[:0], 0
         rows = self.asking.parts.whole(ANNOTATIONS, _SAID).filter(self.own)
-        answered = rows.filter(HAS_LABEL)["node_index"]
+        answered = rows.filter(HAS_LABEL & (pc.field("stop_reason") != SECOND_LOOK))["node_index"]
         done = rows.filter((pc.field("round") >= left_open.round) | (HAS_LABEL & ~IS_OPEN))["node_index"]
         urgent = reopened(left_open, done.to_pylist())
         return urgent[np.isin(urgent, self.order)], len(answered) - len(answered.unique())
@@ -234,7 +256,8 @@ def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> 
     """No calibration comes first: the student removes the class bias from the answers."""
     if not learner.store.folder.exists(METRICS):
         _ = learner.features  # Smoothing comes first, so that no engine waits for it.
-    return Trajectories(session, Job.of(title, plan, learner.store), lambda nodes: learner.features.read(nodes).prior)
+    kind = Readings if plan.reads_groups else Trajectories
+    return kind(session, Job.of(title, plan, learner.store), lambda nodes: learner.features.read(nodes).prior)
 
 
 def fit(learner: Learner) -> tuple[Fitted, pa.Table]:

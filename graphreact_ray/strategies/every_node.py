@@ -1,11 +1,13 @@
 """The strategy of every policy but `cascade`: each selected node gets a trajectory of its own."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.labels.annotations import HAS_LABEL
@@ -15,6 +17,7 @@ from graphreact_ray.strategies.labelling import label_all
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.students.saved import Fitted
 from graphreact_ray.teachers.asking import Asking
+from graphreact_ray.teachers.readings import Readings
 from graphreact_ray.teachers.trajectories import Trajectories, class_bias
 
 _ANSWERS_IMITATED = 20_000  # More teach a linear student nothing.
@@ -24,17 +27,22 @@ def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
     """After `reclass`, the nodes that it left open are asked about again."""
     free = np.setdiff1d(plan.nodes, list(learner.people.unaudited))
     again = learner.store.class_history().left_open.nodes
-    if len(nodes := asking.unasked(free, plan.config.run.retry_failed, again)):
-        teacher = trajectories(session, plan, learner, "Labelling", len(nodes))
-        teacher = replace(teacher, job=replace(teacher.job, predicts=True))
-        asking.collect_submitted(teacher)
-        asking.ask(teacher, asking.unasked(nodes, plan.config.run.retry_failed, again))
+    nodes = asking.unasked(free, plan.config.run.retry_failed, again)
+    if not len(free if plan.reads_groups else nodes):  # Groups may have left second looks to be taken.
+        return
+    teacher = trajectories(session, plan, learner, "Labelling", len(nodes))
+    teacher = replace(teacher, job=replace(teacher.job, predicts=True))
+    asking.collect_submitted(teacher)
+    teacher.ask(asking, asking.unasked(nodes, plan.config.run.retry_failed, again))
+    if isinstance(teacher, Readings):
+        with suppress(BudgetSpent):  # Every node has an answer.
+            teacher.follow_up(asking, free)
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str, upcoming: int = 0) -> Trajectories:
     job = Job.of(title, plan, learner.store)
     bias = class_bias(session, job, learner.store, lambda: learner.in_task(Learner.class_shares), upcoming)
-    return Trajectories(session, replace(job, bias=bias))
+    return (Readings if plan.reads_groups else Trajectories)(session, replace(job, bias=bias))
 
 
 def fit(learner: Learner) -> tuple[Fitted, pa.Table]:

@@ -64,7 +64,7 @@ class Asking:
 
     def _questions(self, nodes: np.ndarray, turn: int, upcoming: int = 0) -> Questions:
         members = self.parts.split(nodes, self.selected)
-        return Questions(self.graph, self.space, self.parts, members, turn, upcoming, nodes)
+        return Questions(self.graph, self.space, self.parts, members, turn, upcoming, nodes, self.selected)
 
     def _collect(self, teacher: Teacher, questions: Questions, ticket: Any) -> None:
         for answers in teacher.collect(questions, ticket):
@@ -81,11 +81,4 @@ class Asking:
         step = {"step": 1, "action": RECORDED, "retrieved": [[]] * len(rows), "documents": [[]] * len(rows)}
         step |= {"output": rows["label"].fill_null(""), **dict.fromkeys([*BILLED, "seconds"], 0)}
         steps = tabulate(self.parts.schema(TRACES), rows, **step)
-        nodes = np.asarray(rows["node_index"])
-
-        def commit(part: tuple[int, np.ndarray]) -> None:
-            number, members = part
-            places = slice(start := int(np.searchsorted(nodes, members[0])), start + len(members))
-            self.parts.add(number, rows[places], steps[places])
-
-        list(self.parts.folder.map(commit, list(self.parts.split(nodes, self.selected).items())))
+        self.parts.add_all(rows, steps, self.selected)

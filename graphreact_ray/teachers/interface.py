@@ -32,6 +32,7 @@ class Questions:
     round: int
     upcoming: int  # about how many more questions will follow
     order: np.ndarray  # the nodes, from the most wanted on
+    selected: np.ndarray  # the nodes that the parts are cut from
 
     @property
     def classes(self) -> list[str]:

@@ -38,6 +38,9 @@ class Trajectories(Teacher):
     def name(self) -> str:
         return str(self.job.plan.teacher)
 
+    def ask(self, asking: Asking, nodes: np.ndarray, upcoming: int = 0) -> None:
+        asking.ask(self, nodes, upcoming)
+
     def submit(self, questions: Questions) -> Any:
         """A round of batches is taken up again as it was."""
         return "batch" if self.job.plan.config.llm.batch else None

@@ -11,6 +11,19 @@ from tests.support import http_server, send_json
 PRICES = {"price.prompt": 1000, "price.generated": 4000}
 
 
+def items_of(body):
+    """The text of each node that a request asks about."""
+    return re.findall(r"(?m)^\[\d+\] (.*)", body["messages"][0]["content"])
+
+
+def is_about_a_group(body):
+    return "a line for each" in body["messages"][0]["content"]
+
+
+def colours_in(text):
+    return [*re.findall(r"It is ([^.]+)", text), "red"][0].replace("plain", "none").split(" and ")
+
+
 class Provider:
     def __init__(self):
         self.billed = []  # the body of each request that was answered
@@ -40,12 +53,19 @@ class Provider:
             return 400, {"error": {"message": "logprobs is not supported"}}
         self.billed.append(body)
         prompt = body["messages"][0]["content"]
-        named = [*re.findall(r"Text: .*It is ([^.]+)", prompt), "red"][0].replace("plain", "none").split(" and ")
         already = "".join(re.findall("these already: .*", prompt))
-        said = {"answer": next((name for name in named if name not in already), "none"), "confidence": self.confidence}
-        content = json.dumps(said) if "response_format" in body else "a thing."
+        items = items_of(body)
+        answers = [next((name for name in colours_in(text) if name not in already), "none") for text in items or [""]]
+        content = "a thing."
+        if "response_format" in body or "Reply with JSON" in prompt:
+            content = json.dumps({"answer": answers[0], "confidence": self.confidence})
+        elif is_about_a_group(body):
+            content = "\n".join(self.lines(items, answers, prompt))
         usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": 10}
         return 200, {"choices": [{"message": {"content": content}, "finish_reason": "stop"}], "usage": usage}
+
+    def lines(self, items, answers, prompt):
+        return [f"{number}: {answer} {self.confidence}" for number, answer in enumerate(answers, 1)]
 
     def make_batch(self, file):
         requests = list(map(json.loads, self.files[file].splitlines()))

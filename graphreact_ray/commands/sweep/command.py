@@ -61,7 +61,10 @@ def variants_of(config: Config) -> list[Variant]:
         experiments["variants"] = config.sweep.variants
     if not experiments:
         raise ConfigError("There is nothing to sweep. Set sweep.experiments or sweep.variants.")
-    base = load_config(config, {"policy.name": "paper", "policy.corpus": None})
+    # The baselines ask about each node alone, as the paper's do.
+    base = load_config(
+        config, {"policy.name": "paper", "policy.corpus": None, "policy.group": config.policy.group or 1}
+    )
     variants = []
     for experiment, rows in experiments.items():
         for name, changes in rows.items():

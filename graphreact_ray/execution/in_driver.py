@@ -1,0 +1,128 @@
+"""A worker, an endpoint's engine and the shards as plain objects in the driver.
+
+Such an engine only waits for replies, so on a small graph a run would spend most of its time on starting Ray.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import Any
+
+from graphreact_ray.config.schema import LLMConfig, RunConfig
+from graphreact_ray.errors import GraphReActError, RunError
+from graphreact_ray.execution.engine_actor import answer_or_error
+from graphreact_ray.execution.job import Backlog, Job, Task, TaskResult
+from graphreact_ray.execution.served_graph import ServedGraph
+from graphreact_ray.execution.worker import TaskRunner
+from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.llm.protocol import Engine, Reply, Request
+from graphreact_ray.runtime.console import Progress
+
+_HALT_SECONDS = 20
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class _Client:
+    """As `EngineClient` is for an actor. This engine cannot be lost."""
+
+    lost = None
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.answered = 0
+        self.has_succeeded = False
+
+    async def answer(self, request: Request) -> Reply:
+        reply = await answer_or_error(self._engine, request)
+        self.answered += 1
+        if isinstance(reply, GraphReActError):
+            raise reply
+        self.has_succeeded = True
+        return reply
+
+
+class DriverPool:
+    """It takes the place of `EnginePool`. Its one engine runs on an event loop in a thread of its own."""
+
+    def __init__(self, factory: EngineFactory, config: LLMConfig, limits: RunConfig) -> None:
+        assert config.concurrency, "the config must be resolved"
+        self._factory = factory
+        self._config = config
+        self._limits = limits
+        self.capacity = config.concurrency
+        self._runner: TaskRunner | None = None
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._run_loop, name="graphreact-engine", daemon=True).start()
+        self._held: dict[futures.Future[TaskResult], Task] = {}
+        self._metered_at: float | None = None
+        self._engine_seconds = 0.0
+
+    @property
+    def ready(self) -> Sequence[TaskRunner]:
+        return [self._runner] if self._runner else []
+
+    def planned(self, nodes: int, work_seconds: float) -> int:
+        return 1
+
+    def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """A method of the purse, or of anything else that lives on the loop."""
+        return asyncio.run_coroutine_threadsafe(method(*arguments), self._loop).result()
+
+    def drain(
+        self, backlog: Backlog, job: Job, served: ServedGraph, guard: Callable[[], None], progress: Progress
+    ) -> float:
+        """Work until the backlog is empty, and return the seconds that it took."""
+        if self._runner is None:
+            self._runner = TaskRunner(_Client(self._factory(self._config)), self.capacity)
+            self._metered_at = time.monotonic()
+        started = progressed = time.monotonic()
+        events = -1
+        while backlog.nodes:
+            guard()
+            while task := backlog.take(self._held.values(), job.nodes_at_once(self.capacity)):
+                self._held[asyncio.run_coroutine_threadsafe(self._runner.label(job, served, task), self._loop)] = task
+            for ended in futures.wait(self._held, _SECONDS_BETWEEN_LOOKS, futures.FIRST_COMPLETED).done:
+                task = self._held.pop(ended)
+                if job.purse:
+                    self.call(job.purse.close, task.ticket)
+                backlog.settle(task, ended.result())
+            status = self.call(self._runner.status)
+            if status.events != events:
+                events, progressed = status.events, time.monotonic()
+            elif time.monotonic() - progressed > self._limits.stall_seconds:
+                raise RunError(
+                    f"The run stalled: nothing finished in run.stall_seconds={self._limits.stall_seconds:g}. "
+                    "Check the endpoint, then run the same command to resume."
+                )
+            backlog.show(progress, status.finished)
+        return time.monotonic() - started
+
+    def read_meter(self) -> tuple[float, int]:
+        """As `EnginePool.read_meter`."""
+        self._meter()
+        seconds, self._engine_seconds = self._engine_seconds, 0.0
+        return seconds, len(self.ready)
+
+    def stop(self) -> None:
+        """Let the tasks commit what is done. The next job gets a new engine."""
+        if self._runner:
+            self.call(self._runner.halt)
+            futures.wait(self._held, _HALT_SECONDS)
+        self._meter()
+        self._held = {}
+        self._runner = self._metered_at = None
+
+    def close(self) -> None:
+        self.stop()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _run_loop(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop):  # It cancels whatever is left.
+            self._loop.run_forever()
+
+    def _meter(self) -> None:
+        if self._metered_at is not None:
+            before, self._metered_at = self._metered_at, time.monotonic()
+            self._engine_seconds += self._metered_at - before

@@ -1,0 +1,166 @@
+"""Reading a group of nodes once, and answering for each member.
+
+An endpoint gets the whole group in one request. A local model first sums the group up in a sentence. That sentence is
+the cached start of each member's own question, since a small model confuses the items of a list.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphreact_ray.errors import RequestError
+from graphreact_ray.labels.annotations import ALONE, CHECKED_ALONE, FLIPPED, IN_GROUP, SECOND_LOOK
+from graphreact_ray.llm.protocol import ChooseEach, Generate, Reply, Request
+from graphreact_ray.reasoning.policies import glimpses, reconsider
+from graphreact_ray.reasoning.ports import Answer, Node
+from graphreact_ray.reasoning.trajectory import Trajectory
+
+GROUP = "group"  # the action of the step that names a node's group
+_LINKS_SHOWN = 2  # of each member. A neighbourhood can have more links than words.
+_SUMMED_UP = 12  # members that a summary is written from
+
+
+class _Reading:
+    """Its `answer` is the policy of every member. The first member to call it starts the work that they share."""
+
+    def __init__(self, members: Sequence[Trajectory]) -> None:
+        self._members = members
+        self._nodes = [member.node for member in members]
+        self._setting = members[0].setting
+        self._work: asyncio.Task[Any] | None = None
+
+    def _once(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Awaitable[Any]:
+        self._work = self._work or asyncio.create_task(work())
+        return self._work
+
+    async def _ask(self, request: Request) -> Reply:
+        """A failure is an empty reply, which keeps its cost. The members are then asked alone."""
+        try:
+            return await self._setting.llm.answer(request)
+        except RequestError as error:
+            return error.spent or Reply()
+
+    async def _ask_about_all(self, notes: Sequence[Sequence[str]], links: Mapping[int, list[int]]) -> Reply:
+        setting, first = self._setting, self._members[0]
+        prompt = setting.prompts.build_group(self._nodes, notes, links, first.shortlist, await self._examples())
+        return await self._ask(ChooseEach(prompt, first.offered, len(self._nodes)))
+
+    async def _examples(self) -> list[Node]:
+        """After the shared ones come the labelled nodes that are the nearest to most members."""
+        setting = self._setting
+        asked = self._nodes if setting.own_examples else []
+        found = [node for one in await asyncio.gather(*(setting.index.labelled(n, 1) for n in asked)) for node in one]
+        commonest = dict(Counter(node.index for node in found).most_common(setting.own_examples))
+        return [*setting.shared_examples, *{node.index: node for node in found if node.index in commonest}.values()]
+
+    def _share(self, reply: Reply, place: int) -> tuple[Reply, int]:
+        """A member's part of the reply's tokens, and of its one call."""
+        return reply.share(place, len(self._nodes)), int(place == 0 and reply.prompt_tokens > 0)
+
+    def _answer_in(self, reply: Reply, member: Trajectory) -> Answer | None:
+        scores = None if reply.scores is None else reply.scores[self._members.index(member)]
+        return None if scores is None or np.isnan(scores).any() else member.conclude(scores)
+
+
+class FirstReading(_Reading):
+    """The members are each other's evidence. Those that are `checked` are also asked about alone."""
+
+    def __init__(self, members: Sequence[Trajectory], checked: Collection[int]) -> None:
+        super().__init__(members)
+        self._checked = checked
+        self._first_question = asyncio.Lock()
+        self._is_cached = False
+
+    async def answer(self, member: Trajectory) -> Answer:
+        if len(self._members) == 1:
+            return await _alone(member)
+        if member.node.index not in self._checked:
+            return await self._in_group(member) or await _alone(member)
+        # Both are asked at once, so that they go into one batch. Whichever has been paid for is kept.
+        both = await asyncio.gather(self._in_group(member), _alone(member), return_exceptions=True)
+        grouped, alone = (each if isinstance(each, Answer) else None for each in both)
+        if grouped and alone:
+            has_flipped = alone.is_sure(member.policy.sure) and alone.label != grouped.label
+            return alone.because(FLIPPED) if has_flipped else grouped.because(CHECKED_ALONE)
+        if answer := grouped or alone:
+            return answer
+        raise next(each for each in reversed(both) if isinstance(each, BaseException))
+
+    async def _in_group(self, member: Trajectory) -> Answer | None:
+        reply, links = await self._once(self._read)
+        place = self._members.index(member)
+        others = [self._nodes[other] for other in np.argsort(~links[place], kind="stable") if other != place]
+        said = f"Read in a group of {len(self._nodes)}, with links to {links[place].sum()}. {reply.text}"
+        member.record(GROUP, said.strip(), others, *self._share(reply, place))
+        if self._setting.lists_nodes:
+            answer = self._answer_in(reply, member)
+        else:
+            answer = await self._after_summary(member, reply.text) if reply.text else None
+        return answer and answer.because(IN_GROUP)
+
+    async def _read(self) -> tuple[Reply, np.ndarray]:
+        """Also whether each two members are linked."""
+        setting, count = self._setting, len(self._nodes)
+        links = await setting.graph.links(self._nodes) if setting.policy.topological else np.zeros((count, count), bool)
+        if setting.lists_nodes:
+            return await self._ask_about_all([()] * count, _some_links(links)), links
+        best_linked = np.sort(np.argsort(-links.sum(1), kind="stable")[:_SUMMED_UP])
+        notes = [self._nodes[place].glimpse(setting.policy.glimpse_chars) for place in best_linked]
+        prompt = setting.prompts.build("gist", self._nodes[0], notes, shortlist=self._members[0].shortlist)
+        reply = await self._ask(Generate(prompt, setting.policy.thought_tokens))
+        reply.text = reply.text.strip() and prompt.reply_start + reply.text
+        return reply, links
+
+    async def _after_summary(self, member: Trajectory, summary: str) -> Answer:
+        """The first question goes alone, and fills the prefix cache for the others."""
+        async with self._first_question:
+            if not self._is_cached:
+                self._is_cached = True
+                return await member.predict(summary=summary)
+        return await member.predict(summary=summary)
+
+
+class SecondReading(_Reading):
+    """Of nodes whose first answers were unsure. Each is shown with its own neighbours and similar nodes."""
+
+    def __init__(self, members: Sequence[Trajectory], first_answers: Mapping[int, np.ndarray]) -> None:
+        super().__init__(members)
+        self._first_answers = first_answers
+
+    async def answer(self, member: Trajectory) -> Answer:
+        try:
+            answer = await (self._in_group(member) if self._setting.lists_nodes else _reconsidered(member))
+        except RequestError:  # The cause may be a retrieved node's text, and this node has an answer already.
+            answer = Answer(self._first_answers[member.node.index])
+        return answer.because(SECOND_LOOK)
+
+    async def _in_group(self, member: Trajectory) -> Answer:
+        reply, notes = await self._once(self._read)
+        # The others only share the request, and are no evidence for this node.
+        place = self._members.index(member)
+        member.record(GROUP, f"Asked about again, in a list of {len(self._nodes)}.", (), *self._share(reply, place))
+        return self._answer_in(reply, member) or await member.predict(notes[place])
+
+    async def _read(self) -> tuple[Reply, list[list[str]]]:
+        notes = await asyncio.gather(*map(glimpses, self._members))
+        return await self._ask_about_all(notes, {}), notes
+
+
+async def _alone(member: Trajectory) -> Answer:
+    await member.find_examples()
+    return (await member.predict()).because(ALONE)
+
+
+async def _reconsidered(member: Trajectory) -> Answer:
+    await member.find_examples()
+    return await reconsider(member)
+
+
+def _some_links(links: np.ndarray) -> dict[int, list[int]]:
+    """By the members' numbers in the prompt. Each link is shown once."""
+    shown = links & (links.cumsum(1) <= _LINKS_SHOWN)
+    rows = np.triu(shown | shown.T)
+    return {place + 1: (np.flatnonzero(row) + 1).tolist() for place, row in enumerate(rows) if row.any()}
