@@ -1,4 +1,4 @@
-"""Does reading nodes in groups cost accuracy? The same nodes are asked about alone, in groups, and then again if unsure.
+"""Do groups cost accuracy? The same nodes are asked about alone, in groups, and then again where unsure.
 
     python -m benchmarks.groups GRAPH FOLDER [key=value ...]
 
@@ -19,6 +19,7 @@ import pandas as pd
 
 import graphreact_ray as gr
 from benchmarks.measures import true_table, with_interval
+from graphreact_ray.errors import RunError
 from graphreact_ray.graph.groups import form_groups
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.runs.scoring import paired_p_value
@@ -79,7 +80,7 @@ def from_files(graph: gr.Graph, folder: Path, arm: str, *settings: Any) -> gr.Ru
         provider.answer = exchange.answer
         try:
             run = gr.run(graph, folder / arm, provider.settings, "run.max_failure_rate=1", *settings)
-        except gr.RunError:
+        except RunError:
             if not exchange.unanswered:
                 raise
     if exchange.unanswered:

@@ -86,8 +86,6 @@ class Readings(Trajectories):
         return {"groups": members, "checked": sorted(groups.checked), "looks_again": self.looks_again}
 
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
-        if ticket and not isinstance(ticket, dict):  # It was submitted with policy.group=1.
-            return super().collect(questions, ticket)
         job = replace(self.job, parts=questions.parts, round=questions.round, upcoming=questions.upcoming)
         predicted_in = questions.space if job.predicts else None
         if ticket:

@@ -14,7 +14,7 @@ from tests.teachers.provider import PRICES
 
 @pytest.fixture
 def run(colours, provider, tmp_path):
-    settings = {"llm.batch": True, "policy.teacher": "direct", "policy.budget": 30}
+    settings = {"llm.batch": True, "policy.teacher": "direct", "policy.budget": 30, "policy.group": 1}
     return partial(gr.run, colours, tmp_path / "run", provider.settings, PRICES, settings)
 
 
@@ -51,6 +51,7 @@ def test_a_batch_whose_id_never_came_back_is_found(run, provider):
 @pytest.mark.slow
 def test_a_killed_job_collects_its_batch_even_at_the_cap(cluster, colours, provider, tmp_path):
     settings = provider.settings | PRICES | {"llm.batch": True, "policy.name": "direct", "select.limit": 20}
+    settings["policy.group"] = 1
     words = [f"{key}={value}" for key, value in settings.items()]
     command = [sys.executable, "-m", "graphreact_ray", "run", colours.folder, "--out", tmp_path, *words]
     provider.is_slow = True
@@ -74,7 +75,7 @@ def test_options_are_learned_once_and_a_cascade_takes_few_batches(cluster, provi
     graph = gr.prepare(colour_source(tmp_path / "source", 1000), tmp_path / "graph")
     provider.refuses_logprobs, provider.confidence = True, 0.5
     run = partial(gr.run, graph, tmp_path / "run")
-    run(provider.settings, PRICES, "llm.batch=true", "policy.budget=200", "policy.max_cost=500")
+    run(provider.settings, PRICES, "llm.batch=true", "policy.budget=200", "policy.max_cost=500", "policy.group=1")
     assert [batch["size"] for batch in provider.batches.values()] == [99, 100]
     assert ["logprobs" in body for body in provider.requests] == [True, False]
     provider.batches.clear()

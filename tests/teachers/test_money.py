@@ -15,11 +15,13 @@ from tests.scripted import ScriptedEngine
 from tests.support import background, colour_source, wait_until
 from tests.teachers.provider import PRICES
 
+ALONE = {"policy.teacher": "direct", "policy.group": 1}  # `test_groups.py` has the cap on groups.
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("batch", [False, True])
 def test_the_cap_binds_a_cascade_over_all_its_teachers(colours, provider, tmp_path, batch):
-    run = partial(gr.run, colours, tmp_path, provider.settings, {"llm.batch": batch, "policy.teacher": "direct"})
+    run = partial(gr.run, colours, tmp_path, provider.settings, {"llm.batch": batch}, ALONE)
     metrics = run(PRICES, "policy.max_cost=4").metrics
     first = provider.bill
     assert 3 < metrics["cost"] == pytest.approx(first) and first <= 4
@@ -65,7 +67,7 @@ def test_a_price_may_be_given_as_nothing_and_a_cap_alone_lifts_the_default_budge
 
 @pytest.fixture
 def settings(provider):
-    return provider.settings | PRICES | {"policy.teacher": "direct"}
+    return provider.settings | PRICES | ALONE
 
 
 @pytest.mark.slow

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def run(colours, provider, tmp_path):
-    return partial(gr.run, colours, tmp_path, provider.settings, PRICES, "policy.teacher=direct", "policy.budget=60")
+    settings = {"policy.teacher": "direct", "policy.budget": 60, "policy.group": 1}
+    return partial(gr.run, colours, tmp_path, provider.settings, PRICES, settings)
 
 
 def test_a_spent_budget_stops_the_run_and_no_answer_is_lost_or_bought_twice(run, provider):
