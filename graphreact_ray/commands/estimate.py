@@ -23,7 +23,8 @@ from graphreact_ray.storage import Location
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.teachers.asking import Asking
-from graphreact_ray.teachers.readings import Readings, checks_among
+from graphreact_ray.teachers.checking import Check
+from graphreact_ray.teachers.readings import Readings
 from graphreact_ray.teachers.trajectories import calibration_nodes
 
 _FEWEST_NODES = 48
@@ -157,7 +158,7 @@ class _Sampler:
     def checks(self, nodes: int) -> dict[str, float]:
         """What a run of so many nodes spends on asking about a few both ways."""
         _, each = self._checks_so_far()
-        return {name: cost * checks_among(nodes) for name, cost in each.items()}
+        return {name: cost * Check.of(self._plan).among(nodes) for name, cost in each.items()}
 
     def _nodes_asked(self) -> int:
         return len(self._store.parts().whole(ANNOTATIONS, ["node_index"])["node_index"].unique())
@@ -182,4 +183,5 @@ class _Sampler:
         policy, nodes = self._plan.config.policy, len(self._plan.nodes)
         if policy.name != CASCADE:
             return nodes
-        return int(np.clip(fitting(policy, self._amount(sample)[None], self._spent), 0, nodes))
+        spent = self._spent + self._amount(_Sample(0, self.checks(nodes)))
+        return int(np.clip(fitting(policy, self._amount(sample)[None], spent), 0, nodes))

@@ -21,11 +21,14 @@ def with_defaults(plan: Plan, has_custom_engine: bool, began_with: Config | None
         policy = policy.replace(teacher=name)
     followed = POLICIES.find(policy.followed, "policy.teacher")
     config = plan.config.replace(policy=policy.replace(group=group if followed in (direct, graphreact) else 1))
-    return replace(plan, policy=followed, config=config, checks_groups=plan.lists_nodes and policy.group is None)
+    return replace(plan, policy=followed, config=config, checks_groups=policy.group is None)
 
 
 def _default_group(plan: Plan, has_custom_engine: bool) -> int:
-    """A checkpoint, and a user's own templates or engine, were made for questions about one node."""
+    """A checkpoint, and a user's own templates or engine, were made for questions about one node.
+
+    The models that transformers runs are small ones, which a group misleads as often as it helps them.
+    """
     llm = plan.config.llm
     if has_custom_engine or plan.user_templates or plan.checkpoint or llm.backend == "transformers":
         return 1

@@ -16,6 +16,8 @@ _LEAST_POOL = 20_000
 _POOL_FOR_EACH = 8
 _CAPPED_GROWTH = 8  # Under a cap, a step is at most this many times the nodes whose cost is known.
 _MARGIN = 0.9  # of what is left under a cap that a step may plan to use, as costs vary
+_SHORTEST_GROUP = 0.25  # of `policy.group`, in the last step under a cap
+WORST_CASE = 5  # about how many times its cost must be set aside for a group's request
 
 
 def question_order(nodes: np.ndarray, seed: int, known: Collection[int]) -> np.ndarray:
@@ -63,13 +65,15 @@ def affordable(policy: PolicyConfig, wanted: int, costs: np.ndarray, spent: np.n
     `costs` has the teacher's tokens and money for each node so far, and `spent` the whole run's. Under a cap the first
     step is one request, to learn the cost, and the last steps are small.
     """
-    size = wanted
+    size, group = wanted, policy.group or 1
     for cap, each, total in zip(policy.caps, costs.T, spent, strict=True):
         if math.isinf(cap):
             continue
         if not len(each):
-            return min(wanted, (policy.group or 1) * int(total < cap))
+            return min(wanted, group * int(total < cap))
         left, mean = cap - total, max(each.mean(), 1e-12)
         with_margin = max(int(left >= each.max()), int(_MARGIN * (left - 2 * each.max()) / mean))
-        size = min(size, with_margin, _CAPPED_GROWTH * len(each), math.ceil(cap / mean / policy.rounds))
+        if group > 1:  # The cap itself shortens a group that does not fit, and a very short one is poor value.
+            with_margin = int(left / mean) * (left / mean >= _SHORTEST_GROUP * group)
+        size = min(size, int(with_margin), _CAPPED_GROWTH * len(each), math.ceil(cap / mean / policy.rounds))
     return size

@@ -32,6 +32,7 @@ from graphreact_ray.runs.store import ANNOTATIONS, METRICS, Store
 from graphreact_ray.selection.questions import (
     MOST_BATCHES,
     RANDOM_START,
+    WORST_CASE,
     affordable,
     fitting,
     pool_size,
@@ -167,8 +168,11 @@ class _Rounds:
         while (state := self._state()).wanted:
             rounds_left -= 1
             asked = len(state.asked)
-            size = int(min(state.wanted, fitting(config.policy, *self._costs(state))))
-            if size <= 0:
+            room = fitting(config.policy, *self._costs(state))
+            if self.plan.reads_groups:  # A cap would cut off whole groups, and so leave out some kinds of node.
+                room /= WORST_CASE
+            size = int(min(state.wanted, room))
+            if size <= 0 or (rounds_left < 0 and size < state.wanted and self.plan.reads_groups):
                 break
             begins, ends = round_around(asked, in_batches=True)
             if rounds_left <= 0 or size < state.wanted:

@@ -3,7 +3,6 @@
 What it asks next follows from the run's annotations alone, so a command may stop and resume between any two steps.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,26 +21,16 @@ from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.pending import blocks_of, merge_pending, pending_parts, tasks_of
 from graphreact_ray.runs.store import ANNOTATIONS, BILLED, TRACES, Members, Parts
 from graphreact_ray.teachers.asking import Asking
+from graphreact_ray.teachers.checking import Check
 from graphreact_ray.teachers.interface import Questions
 from graphreact_ray.teachers.rationing import Ration
 from graphreact_ray.teachers.trajectories import Trajectories
 
-_CHECKS = 16  # nodes that are asked about both ways
-_FLIPS_TO_GIVE_UP = 3
-_NODES_A_CHECK = 6  # so that a few questions are not mostly checks
 _GROUPS_UNCHECKED = 48  # that may be asked about before the checks have been seen
 _SECOND_LOOK_LENGTH = 4  # A node with its own evidence is about so many times as long as without.
 _COLUMNS = ["node_index", "label", "confidence", "stop_reason", "round", "by", "purpose", *said.OPENING]
 _STOP_REASON = pc.field("stop_reason")
 _FROM_A_GROUP = _STOP_REASON.isin([said.IN_GROUP, said.CHECKED_ALONE])
-
-
-def checks_among(nodes: int) -> int:
-    return min(_CHECKS, nodes // _NODES_A_CHECK)
-
-
-def _stop_reasons(rows: pa.Table) -> Counter[str]:
-    return Counter({each["values"]: each["counts"] for each in pc.value_counts(rows["stop_reason"]).to_pylist()})
 
 
 @dataclass
@@ -51,7 +40,11 @@ class Readings(Trajectories):
     def ask(self, asking: Asking, nodes: np.ndarray, upcoming: int = 0) -> None:
         """Until the checks have shown that the model keeps a group's members apart, little is spent on groups."""
         first = _GROUPS_UNCHECKED * self._size
-        if len(nodes) > first and self._checks_wanted(self._answers(asking.parts)) and not self._is_in_batches:
+        if (
+            len(nodes) > first
+            and self._check.wanted(self._answers(asking.parts), len(nodes))
+            and not self._is_in_batches
+        ):
             nodes = self._by_group(asking, nodes)
             asking.ask(self, nodes[:first], upcoming + len(nodes) - first)
             nodes = nodes[first:]
@@ -114,6 +107,10 @@ class Readings(Trajectories):
         return self.job.plan.config.policy.group or 1
 
     @property
+    def _check(self) -> Check:
+        return Check.of(self.job.plan)
+
+    @property
     def _is_in_batches(self) -> bool:
         return self.job.plan.config.llm.batch
 
@@ -123,7 +120,7 @@ class Readings(Trajectories):
     def _plan(self, questions: Questions) -> tuple[Groups, Members]:
         """The groups of the nodes that have no twin to answer for them, and the nodes of each pending part."""
         rows = self._answers(questions.parts)
-        size = 1 if self._has_given_up(rows) else self._size
+        size = 1 if self._check.has_failed(rows) else self._size
         nodes = questions.nodes
         if self.looks_again:
             size = max(1, size // _SECOND_LOOK_LENGTH) if self.job.plan.lists_nodes else 1
@@ -135,7 +132,7 @@ class Readings(Trajectories):
         members: Members = {}
         for block, (own, groups) in enumerate(zip(blocks, numbers, strict=True)):
             members |= tasks_of(block, own, groups)
-        checks = min(self._checks_wanted(rows), checks_among(len(nodes))) * (not self.looks_again)
+        checks = 0 if self.looks_again else self._check.wanted(rows, len(nodes))
         checked = np.random.default_rng(questions.round).choice(nodes, checks, replace=False)
         return Groups.in_blocks(blocks, numbers, checked.tolist()), members
 
@@ -178,20 +175,9 @@ class Readings(Trajectories):
         steps = tabulate(parts.schema(TRACES), copies, **step, **dict.fromkeys([*BILLED, "seconds"], 0))
         parts.add_all(copies, steps, questions.selected, questions.space if self.job.predicts else None)
 
-    def _checks_wanted(self, rows: pa.Table) -> int:
-        reasons = _stop_reasons(rows)
-        is_open = self.job.plan.checks_groups and not self._has_given_up(rows)
-        return max(0, _CHECKS - reasons[said.CHECKED_ALONE] - reasons[said.FLIPPED]) * is_open
-
-    def _has_given_up(self, rows: pa.Table) -> bool:
-        """On groups: because sure answers flip in them, or because most members get no answer there."""
-        reasons = _stop_reasons(rows)
-        is_mute = reasons[said.ALONE] > max(2 * self._size, reasons[said.IN_GROUP])
-        return self.job.plan.checks_groups and (reasons[said.FLIPPED] >= _FLIPS_TO_GIVE_UP or is_mute)
-
     def _to_ask_alone(self, rows: pa.Table, allowed: np.ndarray) -> np.ndarray:
         """Each is asked only once more, even if that fails."""
-        if not self._has_given_up(rows):
+        if not self._check.has_failed(rows):
             return allowed[:0]
         last = latest(self._rows(self.job.parts))
         return np.intersect1d(last.filter(_FROM_A_GROUP & ~IS_OPEN)["node_index"], allowed)

@@ -173,7 +173,7 @@ def test_a_good_model_is_checked_once_and_a_chosen_size_never(run, provider, gra
 def test_the_cap_holds_and_keeps_room_for_second_looks(run, provider, batch):
     doubt_every(provider, 2)
     finished = run("policy.max_cost=5", "policy.group=20", {"llm.batch": batch})
-    assert (2.5 if batch else 4.3) < finished.metrics["cost"] == pytest.approx(provider.bill)
+    assert (1.5 if batch else 4) < finished.metrics["cost"] == pytest.approx(provider.bill)
     assert provider.bill <= 5 and stop_reasons(finished)["second_look"] > 0
 
 
