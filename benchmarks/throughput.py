@@ -32,10 +32,9 @@ from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.llm.protocol import Generate, Reply, Request
 from graphreact_ray.llm.tokens import Continuation, NextToken, Tokens
 from graphreact_ray.llm.vllm_engine import VLLMEngine
-from graphreact_ray.reasoning.policies import paper
+from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
-from graphreact_ray.runs.plan import select_nodes
 from graphreact_ray.storage import Folder
 
 DEFAULTS = ("llm.backend=vllm", "policy.name=paper", "select.limit=128", "calibration.nodes=0", "llm.max_replicas=1")
@@ -115,7 +114,8 @@ def ask(engine: Any, *requests: Request | Command) -> list[Any]:
 
 async def requests_by_node(session: Session, graph: Graph, config: Config, replies: dict) -> list[list[Request]]:
     """Follow the policy again on the recorded replies, to learn which trajectory made which request."""
-    ports = ShardPorts(session.serve(plan_run(graph, config), graph.folder), config)
+    plan = plan_run(graph, config)
+    ports = ShardPorts(session.serve(plan, graph.folder), config)
     classes = tuple(graph.manifest.classes)
     prompts = Prompts(built_in_templates(), config, classes)
     made = []
@@ -125,11 +125,10 @@ async def requests_by_node(session: Session, graph: Graph, config: Config, repli
             made[-1].append(request)
             return replies[request]
 
-    for node in await ports.targets(select_nodes(graph, config.select)):
+    for node in await ports.targets(plan.nodes):
         made.append([])
-        await paper(
-            Trajectory(node, TrajectoryContext(ports, ports, Recording(), prompts, config.policy, classes, np.zeros(1)))
-        )
+        context = TrajectoryContext(ports, ports, Recording(), prompts, config.policy, classes, np.zeros(1))
+        await POLICIES[config.policy.name](Trajectory(node, context))
     return made
 
 
@@ -150,17 +149,22 @@ def staged(engine: Any, trajectories: list[list[Request]], batch: int, share_cac
     return time.perf_counter() - started
 
 
-def one_round(session: Session, graph: Graph, config: Config, folder: Folder) -> dict[str, tuple]:
-    """Each arm's seconds and token counts."""
+def measured_run(session: Session, graph: Graph, config: Config, folder: Folder) -> tuple[Any, tuple]:
+    """The engine, and the seconds and token counts of a run on it that begins with an empty cache."""
     warm_up = load_config(config, "policy.name=direct", "select.limit=2", "select.seed=99")
     run_in_session(session, plan_run(graph, warm_up), folder / "warm-up")
     session.serve(session.admit(plan_run(graph, config)), folder)
     replica = session.pool.ready[0]
-    engine = replica._engine
     replica.ask(Command("empty_cache"))  # Not through `ask`, which would displace the worker.
     replica.ask(Command("take_counts"))
     run = run_in_session(session, plan_run(graph, config), folder / "run")
-    results = {"graphreact": (run.metrics["seconds"], *ask(engine, Command("take_counts")))}
+    return replica._engine, (run.metrics["seconds"], *replica.ask(Command("take_counts")))
+
+
+def one_round(session: Session, graph: Graph, config: Config, folder: Folder) -> dict[str, tuple]:
+    """Each arm's seconds and token counts."""
+    engine, own = measured_run(session, graph, config, folder)
+    results = {"graphreact": own}
     (replies,) = ask(engine, Command("recorded"))
     trajectories = asyncio.run(requests_by_node(session, graph, config, replies))
     arms = {

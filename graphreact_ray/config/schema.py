@@ -270,11 +270,13 @@ class PromptsConfig(Section):
     folder: str | None = None
     node_chars: PositiveInt = 600
     retrieved_chars: PositiveInt = 160
+    member_chars: PositiveInt = 360  # The start of a text settles most nodes, and a second look shows more.
 
-    @property
-    def member_chars(self) -> int:
-        """Of each node in a group's first reading. The start of a text settles most, and a second look shows more."""
-        return self.node_chars if "node_chars" in self.model_fields_set else 360
+    @model_validator(mode="before")
+    @classmethod
+    def _members_follow_nodes(cls, values: Any) -> Any:
+        is_given = isinstance(values, dict) and "node_chars" in values
+        return {"member_chars": values["node_chars"]} | values if is_given else values
 
 
 class CalibrationConfig(Section):

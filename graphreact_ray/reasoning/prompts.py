@@ -102,7 +102,7 @@ class Prompts:
         retrieved: Sequence[Node] = (),
         shortlist: Sequence[int] | None = None,
         examples: Sequence[Node] = (),
-        summary: str = "",
+        group_summary: str = "",
         **more: Any,
     ) -> Prompt:
         """Fill a template. What follows `{{ reply }}` in it starts the model's reply.
@@ -112,9 +112,9 @@ class Prompts:
         values: dict[str, Any] = {
             "text": self._passage(node.start(self._limits.node_chars)),
             "notes": [self._passage(note) for note in notes if note],
-            "evidence": self._by_relation(notes),
+            "notes_by_relation": self._by_relation(notes),
             "thought": self._passage(thought) if thought else "",
-            "summary": self._passage(summary) if summary else "",
+            "group_summary": self._passage(group_summary) if group_summary else "",
             "retrieved": [self._passage(n.glimpse(self._limits.retrieved_chars)) for n in retrieved],
             "graph_tokens": "" if node.encoding is None else _GRAPH,
             "reply": _REPLY,
@@ -148,7 +148,7 @@ class Prompts:
         members = list(zip(texts, map(self._by_relation, notes), strict=True))
         asked = {node.index for node in nodes}
         others = [example for example in examples if example.index not in asked]
-        return self.build("group", nodes[0], shortlist=shortlist, examples=others, members=members, links=links)
+        return self.build("read_group", nodes[0], shortlist=shortlist, examples=others, members=members, links=links)
 
     def check(self) -> None:
         """Render the built-in steps once, so that a broken template is found before an engine starts."""
@@ -156,7 +156,7 @@ class Prompts:
         more: dict[str, Any] = {"action": "topological", "actions": ["answer"], "chosen": ["tag"]}
         more |= {"members": [("text", {"linked": ["note"]})], "links": {1: [2]}}
         for path in _BUILT_IN.glob("*.jinja"):
-            self.build(path.stem, node, ["note"], "thought", [node], summary="summary", **more)
+            self.build(path.stem, node, ["note"], "thought", [node], group_summary="summary", **more)
 
     def _instructions(self, values: dict[str, Any]) -> str:
         return self._without_item_numbers(self._render("instructions", values))

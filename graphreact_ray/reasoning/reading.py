@@ -109,7 +109,7 @@ class FirstReading(_Reading):
             return await self._ask_about_all([()] * count, _some_links(links)), links
         best_linked = np.sort(np.argsort(-links.sum(1), kind="stable")[:_SUMMED_UP])
         notes = [self._nodes[place].glimpse(setting.policy.glimpse_chars) for place in best_linked]
-        prompt = setting.prompts.build("gist", self._nodes[0], notes, shortlist=self._members[0].shortlist)
+        prompt = setting.prompts.build("sum_up_group", self._nodes[0], notes, shortlist=self._members[0].shortlist)
         reply = await self._ask(Generate(prompt, setting.policy.thought_tokens))
         reply.text = reply.text.strip() and prompt.reply_start + reply.text
         return reply, links
@@ -141,7 +141,9 @@ class SecondReading(_Reading):
         reply, notes = await self._once(self._read)
         # The others only share the request, and are no evidence for this node.
         place = self._members.index(member)
-        member.record(GROUP, f"Asked about again, in a list of {len(self._nodes)}.", (), *self._share(reply, place))
+        member.record(
+            SECOND_LOOK, f"Asked about again, in a list of {len(self._nodes)}.", (), *self._share(reply, place)
+        )
         return self._answer_in(reply, member) or await member.predict(notes[place])
 
     async def _read(self) -> tuple[Reply, list[list[str]]]:

@@ -113,7 +113,7 @@ class Trajectory:
         """A probability for each class, from the model's likelihoods less its class bias. `summary` is its group's."""
         if self.policy.multi_label and not self.setting.measures_bias:
             return await self._tags(notes, thought)
-        prompt = self._prompt("predict", notes=notes, thought=thought, summary=summary)
+        prompt = self._prompt("predict", notes=notes, thought=thought, group_summary=summary)
         bias = self.setting.bias if self.shortlist is None and self.setting.bias.any() else None
         reply = await self.ask(Choose(prompt, self.offered, bias, self.setting.measures_bias))
         assert reply.scores is not None

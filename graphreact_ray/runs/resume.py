@@ -17,6 +17,7 @@ MANNER = ("llm.dtype", "llm.request_args", "llm.engine_args", "llm.top_logprobs"
 # The settings that can change a prediction. All others may differ when a run resumes.
 DECISIVE = (
     *("llm.model", "llm.context", "llm.chat_template", "prompts.node_chars", "prompts.retrieved_chars"),
+    "prompts.member_chars",
     *("policy.", "domain.", "calibration.", "select.", "index.probes", "index.space", *TEACHER, *MANNER),
 )
 

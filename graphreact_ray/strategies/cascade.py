@@ -208,7 +208,7 @@ class _Rounds:
         """What has been spent includes what second looks will take."""
         teacher = self.teachers[0]
         costs, spent = costs_by_node(self.learner.store, teacher.name, state.asked)
-        return costs, spent + (teacher.owed(self.asking, self.order) if isinstance(teacher, Readings) else 0)
+        return costs, spent + (teacher.owed(self.order) if isinstance(teacher, Readings) else 0)
 
     def _next(self, state: _State, size: int, ends: int, ranking: Callable[[], np.ndarray]) -> np.ndarray:
         """At most `size` nodes, and none beyond the round that `ends` with so many questions."""

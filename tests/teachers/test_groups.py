@@ -143,7 +143,14 @@ def test_second_looks_take_a_fifth_and_go_to_the_least_sure(run, provider, name,
     assert 0.12 < sum(len(body["messages"][0]["content"]) for body in again) / len("".join(provider.prompts)) < 0.25
     assert finished.metrics["cost"] == pytest.approx(provider.bill)
     told = gr.explain(finished.folder, "n0")
-    assert re.findall(r"(?m)^ +\d\. (\w+)", told) == ["group", "predict", "topological", "semantic", "group", "predict"]
+    assert re.findall(r"(?m)^ +\d\. (\w+)", told) == [
+        "group",
+        "predict",
+        "topological",
+        "semantic",
+        "second_look",
+        "predict",
+    ]
     gr.report(finished.folder, tmp_path / "report.html")
     assert "second look" in (tmp_path / "report.html").read_text()
     requests = len(provider.requests)
@@ -172,9 +179,9 @@ def test_a_good_model_is_checked_once_and_a_chosen_size_never(run, provider, gra
 @IN_BATCHES
 def test_the_cap_holds_and_keeps_room_for_second_looks(run, provider, batch):
     doubt_every(provider, 2)
-    finished = run("policy.max_cost=5", "policy.group=20", {"llm.batch": batch})
-    assert (1.5 if batch else 4) < finished.metrics["cost"] == pytest.approx(provider.bill)
-    assert provider.bill <= 5 and stop_reasons(finished)["second_look"] > 0
+    finished = run("policy.max_cost=7", "policy.group=20", {"llm.batch": batch})
+    assert (2.5 if batch else 6) < finished.metrics["cost"] == pytest.approx(provider.bill)
+    assert provider.bill <= 7 and stop_reasons(finished)["second_look"] > 0
 
 
 def test_a_cap_too_small_for_a_whole_group_still_buys_answers(run, provider):

@@ -1,0 +1,54 @@
+"""The groups of a job, as its workers see them."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphreact_ray.reasoning.policies import Policy
+from graphreact_ray.reasoning.reading import FirstReading, SecondReading
+from graphreact_ray.reasoning.trajectory import Trajectory
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Which of a job's nodes are read together."""
+
+    nodes: np.ndarray  # ascending
+    numbers: np.ndarray  # of each one's group
+    checked: frozenset[int]  # the nodes that are also asked about alone
+    first_answers: np.ndarray | None = None  # for second looks: each node's probabilities so far
+
+    @classmethod
+    def of(cls, groups: Sequence[Sequence[int]], checked: Iterable[int]) -> "Groups":
+        nodes = np.fromiter(itertools.chain(*groups), np.int64)
+        numbers = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        return cls(np.sort(nodes), numbers[np.argsort(nodes)], frozenset(checked))
+
+    @classmethod
+    def in_blocks(cls, blocks: Sequence[np.ndarray], numbers: Sequence[np.ndarray], checked: Iterable[int]) -> "Groups":
+        """Each block has its ascending nodes, and numbers its groups from 0."""
+        starts = np.cumsum([0, *map(len, blocks)])
+        unique = (own + start for own, start in zip(numbers, starts, strict=False))
+        return cls(np.concatenate([starts[:0], *blocks]), np.concatenate([starts[:0], *unique]), frozenset(checked))
+
+    def split(self, nodes: np.ndarray) -> list[np.ndarray]:
+        """Some of the nodes, group by group."""
+        numbers = self.numbers[np.searchsorted(self.nodes, nodes)]
+        order = np.argsort(numbers, kind="stable")
+        return np.split(nodes[order], np.flatnonzero(np.diff(numbers[order])) + 1) if len(nodes) else []
+
+    def shared(self, shortlists: Mapping[int, list[int]]) -> dict[int, list[int]]:
+        """A group is offered every class that any of its members would be."""
+        shared: dict[int, list[int]] = {}
+        for group in map(np.ndarray.tolist, self.split(self.nodes) if shortlists else ()):
+            shared |= dict.fromkeys(group, sorted({number for node in group for number in shortlists[node]}))
+        return shared
+
+    def policy_for(self, members: Sequence[Trajectory]) -> Policy:
+        if self.first_answers is None:
+            return FirstReading(members, self.checked).answer
+        nodes = [member.node.index for member in members]
+        rows = self.first_answers[np.searchsorted(self.nodes, nodes)]
+        return SecondReading(members, dict(zip(nodes, rows, strict=True))).answer
