@@ -7,8 +7,8 @@ import pytest
 
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.execution.shards import start_index_shards
-from graphreact_ray.graph.format import unit_rows
-from graphreact_ray.retrieval.index import IndexShard, nearest_nodes, plan_index
+from graphreact_ray.graph.format import Graph, unit_rows
+from graphreact_ray.retrieval.index import IndexShard, InMemoryIndex, nearest_nodes, plan_index
 from tests.graphs import LocalShards, store_graph
 
 
@@ -43,6 +43,8 @@ def test_equals_exact_faiss_for_any_shard_count(tmp_path, seed):
     k, shards = int(rng.choice([1, 4, 30, size + 4])), int(rng.choice([1, 2, 5, size + 2]))
     found = search(tmp_path, distinct[copy_of], k, shards=int(rng.integers(1, 5)), index_shards=shards)
     assert found == exact_faiss(distinct, copy_of, k)
+    in_driver = LocalShards([InMemoryIndex(Graph.open(tmp_path).text_space, IndexConfig())])
+    assert asyncio.run(nearest_nodes(in_driver, unit_rows(distinct[copy_of]), k, np.arange(size))) == found
 
 
 def test_ivf_shards_share_one_quantiser(cluster, tmp_path):

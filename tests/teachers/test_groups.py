@@ -266,3 +266,56 @@ def test_a_local_model_reads_a_summary_and_then_follows_trajectories(graph, tmp_
     tokens = (steps["prompt_tokens"] - steps["cached_tokens"] + steps["generated_tokens"]).groupby(steps["round"]).sum()
     assert 0.1 < tokens[2] / tokens.sum() < 0.3
     assert steps["output"][0].startswith("Read in a group of 20") and "are about note" in steps["output"][0]
+
+
+def test_a_prompt_says_which_nodes_are_linked_and_which_merely_similar(provider, tmp_path):
+    graph = small_graph(tmp_path, ["Zero", "One uncut word", "Two", "Three"], [(0, 1), (1, 2)])
+    settings = {"policy.name": "glimpse", "select.ids": [0], "policy.glimpse_chars": 11, "domain.relation": "it cites"}
+    gr.run(graph, tmp_path / "run", provider.settings, settings)
+    shown = "Texts it cites:\n- One uncut\nTwo or more links away:\n- Two\nMerely similar texts:\n- Three\n"
+    assert shown in provider.prompts[0]
+
+
+def test_a_teacher_from_before_groups_goes_on_alone_and_a_new_one_does_not(run, provider, tmp_path):
+    run("policy.budget=5", "policy.group=1")
+    for file in (tmp_path / "run" / name for name in ("run.json", "settings.json")):
+        file.write_text(re.sub(r',\s*"policy.group": 1', "", file.read_text()))
+    assert run("policy.budget=10").metrics["cascade"]["answered"] == len(provider.prompts) == 10
+    assert stop_reasons(run("llm.model=new"))["in_group"] == 9
+
+
+def test_a_server_that_cuts_long_prompts_is_asked_about_each_node(run, provider):
+    answer = provider.answer
+
+    def cut(body):
+        status, reply = answer(body)
+        reply["usage"]["prompt_tokens"] = min(2048, 10 * reply["usage"]["prompt_tokens"])
+        return status, reply
+
+    provider.answer = cut
+    assert stop_reasons(run("policy.budget=90")) == {"alone": 90}
+
+
+def test_a_line_that_is_cut_short_is_not_taken(run, provider):
+    answer = provider.answer
+
+    def cut(body):
+        status, reply = answer(body)
+        reply["choices"][0]["finish_reason"] = "length" if is_about_a_group(body) else "stop"
+        return status, reply
+
+    provider.answer = cut
+    assert stop_reasons(run(DIRECT, "select.limit=40")) == {"in_group": 38, "alone": 2}
+
+
+def test_an_interrupt_keeps_the_answers(graph, provider, tmp_path):
+    is_over = threading.Event()
+    provider.interfere = lambda body: len(provider.requests) > 8 and is_over.wait() and (500, "")
+    settings = provider.settings | DIRECT | {"llm.concurrency": 1}
+    command = [sys.executable, "-m", "graphreact_ray", "run", graph.folder, "--out", tmp_path]
+    with background([*command, *(f"{key}={value}" for key, value in settings.items())]) as process:
+        wait_until(lambda: len(provider.requests) > 8)
+        process.terminate()
+        process.wait(60)
+    is_over.set()
+    assert len(gr.Run.open(tmp_path).answers()) == 160
