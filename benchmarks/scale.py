@@ -3,6 +3,7 @@
 python -m benchmarks.scale neighbours GRAPH        breadth-first search through actors, and in one process
 python -m benchmarks.scale similar GRAPH [k=v]     sharded IVF through actors, and one bare FAISS index
 python -m benchmarks.scale load GRAPH [NODES]      policy `paper` on a simulated engine that takes 1 s a call
+python -m benchmarks.scale groups GRAPH            forming every node's group, and reading them on a simulated engine
 python -m benchmarks.scale learn RUN               `review`, `learn` and `export`, with true labels for the person
 python -m benchmarks.scale report RUN              time, peak memory and size of a report
 """
@@ -23,10 +24,13 @@ import graphreact_ray as gr
 from benchmarks.memory import peak, watch_memory
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.execution.shards import start_graph_shards, start_index_shards
-from graphreact_ray.graph.reader import GraphClient
+from graphreact_ray.graph.groups import form_groups
+from graphreact_ray.graph.reader import GraphClient, GraphReader
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.retrieval.index import nearest_nodes
+from graphreact_ray.runs.pending import blocks_of
 from graphreact_ray.runtime.connection import connect
+from graphreact_ray.runtime.workers import Workers
 from tests.scripted import ScriptedEngine
 
 IN_FLIGHT = 4096
@@ -173,6 +177,24 @@ def load(graph: str, nodes: str = "49152") -> None:
         print(f"load, {who}: peak MB by quarter", [round(1000 * max(s[who] for s in quarter)) for quarter in quarters])
 
 
+def groups(location: str) -> None:
+    graph = gr.Graph.open(location)
+    reader, nodes = GraphReader(graph), np.arange(graph.manifest.nodes)
+    blocks = list(blocks_of(dict(enumerate(np.array_split(nodes, 64)))))
+    with connect(gr.Config().ray), tempfile.TemporaryDirectory() as scratch:
+        started = time.perf_counter()
+        numbers = list(Workers(True).map(form_groups, [(reader, block, 32) for block in blocks], in_order=True))
+        seconds = time.perf_counter() - started
+        some = (blocks[0][numbers[0] == number] for number in range(0, numbers[0].max(), 20))
+        linked = np.concatenate([reader.gather("linked", group, group).any(1) for group in some]).mean()
+        print(f"groups: formed in {seconds:.0f} s, and {linked:.0%} of the nodes have a link in theirs", flush=True)
+        settings = ("policy.name=direct", "policy.group=32", "llm.concurrency=512", "calibration.nodes=0")
+        with watch_memory() as samples:
+            metrics = gr.run(graph, scratch, *settings, engine=ScriptedEngine).metrics
+        driver = max(sample["driver"] for sample in samples)
+        print(f"groups: {len(nodes) / metrics['seconds']:,.0f} nodes/s, {peak(samples)}, the driver {driver:.1f} GB")
+
+
 if __name__ == "__main__":
-    commands = (neighbours, similar, load, learn, report)
+    commands = (neighbours, similar, load, groups, learn, report)
     {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

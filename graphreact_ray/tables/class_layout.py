@@ -55,6 +55,8 @@ def _header(lines: list[str], filled: dict[int, str], config: SourceConfig) -> D
         return None
     if (fit := CLASS_COLUMNS.fit(dialect.header)) != 1:
         return dialect if fit else None
+    if dialect.delimiter not in (*_DELIMITERS, config.delimiter):  # Spaces part the words of `Label printers`.
+        return None
     is_wordy = any(len(cell.split()) >= _SENTENCE for cell in dialect.header)
     if is_wordy or config.class_header is False or config.class_layout == "list" or dialect.skipped != min(filled):
         return None

@@ -84,6 +84,8 @@ def test_a_header_settles_it(tmp_path, name, text):
         ["Total war games", "Totally new"],
         ["Artist", "Label", "Album"],
         ["0", "1"],
+        ["class 0", "class 1"],
+        ["Label printers", "Office chairs"],
     ],
 )
 def test_a_name_may_look_like_a_row(tmp_path, names):
