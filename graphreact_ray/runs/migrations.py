@@ -44,8 +44,8 @@ _LOG = f"{today.REVIEWS}/labels.parquet"
 _DRAWN = f"{today.REVIEWS}/drawn.npy"
 _UNTRACKED = "untracked.txt"
 # In `config.yaml` these may be defaults that were decided for one machine.
-_NOT_GIVEN = ("llm.gpus", "llm.cpus", "llm.max_replicas", "llm.concurrency", "llm.revision", "policy.multi_label")
-_NOT_GIVEN += ("prompts.member_chars",)
+_NOT_GIVEN = ["llm.gpus", "llm.cpus", "llm.max_replicas", "llm.concurrency", "llm.revision", "policy.multi_label"]
+_NOT_GIVEN += ["prompts.member_chars"]
 
 
 def open_store(folder: Folder) -> Store:
