@@ -98,6 +98,7 @@ def main(location: str, out: str, *settings: str) -> None:
     ]
     truth = true_table(graph).set_index("id")["label"]
     alone = pd.DataFrame()
+    prior = gr.run(graph, folder / "no-llm", "policy.budget=0").to_pandas().set_index("node_id")["label"]
     for arm, own in ARMS.items():
         if gr.load_config(*settings).llm.model:  # The second looks go on from the groups' answers.
             run = gr.run(graph, folder / f"group-{own['policy.group']}", *shared, own)
@@ -114,7 +115,10 @@ def main(location: str, out: str, *settings: str) -> None:
             gained, lost = int((right & ~was_right).sum()), int((~right & was_right).sum())
             flipped = ((alone["confidence"].round(4) >= 0.85) & (alone["label"] != rows["label"])).mean()
             cells = [arm, len(rows), with_interval(right.mean(), len(rows)), f"+{gained} -{lost}"]
-            cells += [f"{paired_p_value(gained, lost):.3f}", f"{flipped:.1%}"]
+            differ = rows.index[rows["label"] != alone["label"]]
+            sides = (str((each["label"][differ] == prior[differ]).sum()) for each in (rows, alone))
+            cells += [f"{paired_p_value(gained, lost):.3f}", f"{flipped:.1%}", " to ".join(sides)]
+            cells.append(f"no LLM {(prior[rows.index] == rows['truth']).mean():.3f}")
             print(
                 "|",
                 " | ".join(map(str, cells)),

@@ -19,6 +19,7 @@ from graphreact_ray.labels.annotations import (
     FLIPPED,
     HAS_LABEL,
     IN_GROUP,
+    MENDED,
     SAME_TEXT,
     SECOND_LOOK,
     aligned,
@@ -51,6 +52,7 @@ _HOW_ANSWERED = {
     ALONE: "It was asked about alone, without a group.",
     CHECKED_ALONE: "It was answered in its group, and also asked about alone as a check on the model.",
     FLIPPED: "It was asked about both in its group and alone. The two answers differed, and the one alone stands.",
+    MENDED: "It was asked about both in its group and alone. The two answers differed, and the group's stands.",
     SECOND_LOOK: "The first answer was unsure, so it was asked about again with its own evidence.",
     SAME_TEXT: "Another node has the same text and the same neighbours, so one answer was bought for both.",
 }

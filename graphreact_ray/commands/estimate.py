@@ -12,7 +12,7 @@ from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.session import Session, open_session
-from graphreact_ray.labels.annotations import CHECKED_ALONE, FLIPPED, IN_GROUP
+from graphreact_ray.labels.annotations import IN_GROUP
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.reasoning.policies import most_calls
 from graphreact_ray.runs.plan import Plan
@@ -23,7 +23,7 @@ from graphreact_ray.storage import Location
 from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.teachers.asking import Asking
-from graphreact_ray.teachers.checking import Check
+from graphreact_ray.teachers.checking import BOTH_WAYS, Check
 from graphreact_ray.teachers.readings import Readings
 from graphreact_ray.teachers.trajectories import calibration_nodes
 
@@ -172,7 +172,7 @@ class _Sampler:
         parts, keys = self._store.parts(), ["node_index", "round"]
         costs = parts.whole(TRACES, [*keys, *BILLED]).to_pandas().groupby(keys).sum()
         rows = parts.whole(ANNOTATIONS, [*keys, "stop_reason"]).to_pandas().join(costs, keys)
-        checked, plain = (rows[rows["stop_reason"].isin(kinds)] for kinds in ([CHECKED_ALONE, FLIPPED], [IN_GROUP]))
+        checked, plain = (rows[rows["stop_reason"].isin(kinds)] for kinds in (BOTH_WAYS, [IN_GROUP]))
         return len(checked), (checked[list(BILLED)].mean() - plain[list(BILLED)].mean()).fillna(0).to_dict()
 
     def _amount(self, sample: _Sample) -> np.ndarray:

@@ -27,7 +27,7 @@ def with_defaults(plan: Plan, has_custom_engine: bool, began_with: Config | None
 def _default_group(plan: Plan, has_custom_engine: bool) -> int:
     """A checkpoint, and a user's own templates or engine, were made for questions about one node.
 
-    The models that transformers runs are small ones, which a group misleads as often as it helps them.
+    The default models of transformers are too small to write a summary.
     """
     llm = plan.config.llm
     if has_custom_engine or plan.user_templates or plan.checkpoint or llm.backend == "transformers":

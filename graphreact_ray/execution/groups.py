@@ -17,21 +17,23 @@ class Groups:
 
     nodes: np.ndarray  # ascending
     numbers: np.ndarray  # of each one's group
-    checked: frozenset[int]  # the nodes that are also asked about alone
+    checked: Mapping[int, int | None]  # the nodes that are also asked about alone, each with any referee's class
     first_answers: np.ndarray | None = None  # for second looks: each node's probabilities so far
 
     @classmethod
     def of(cls, groups: Sequence[Sequence[int]], checked: Iterable[int]) -> "Groups":
         nodes = np.fromiter(itertools.chain(*groups), np.int64)
         numbers = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-        return cls(np.sort(nodes), numbers[np.argsort(nodes)], frozenset(checked))
+        return cls(np.sort(nodes), numbers[np.argsort(nodes)], dict.fromkeys(checked))
 
     @classmethod
-    def in_blocks(cls, blocks: Sequence[np.ndarray], numbers: Sequence[np.ndarray], checked: Iterable[int]) -> "Groups":
+    def in_blocks(
+        cls, blocks: Sequence[np.ndarray], numbers: Sequence[np.ndarray], checked: Mapping[int, int | None]
+    ) -> "Groups":
         """Each block has its ascending nodes, and numbers its groups from 0."""
         starts = np.cumsum([0, *map(len, blocks)])
         unique = (own + start for own, start in zip(numbers, starts, strict=False))
-        return cls(np.concatenate([starts[:0], *blocks]), np.concatenate([starts[:0], *unique]), frozenset(checked))
+        return cls(np.concatenate([starts[:0], *blocks]), np.concatenate([starts[:0], *unique]), checked)
 
     def split(self, nodes: np.ndarray) -> list[np.ndarray]:
         """Some of the nodes, group by group."""

@@ -56,6 +56,7 @@ class DriverPool:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._run_loop, name="graphreact-engine", daemon=True).start()
         self._held: dict[futures.Future[TaskResult], Task] = {}
+        self.meanwhile: list[Callable[[], object]] = []  # work for the driver, once the first requests are under way
         self._metered_at: float | None = None
         self._engine_seconds = 0.0
 
@@ -83,6 +84,8 @@ class DriverPool:
             guard()
             while task := backlog.take(self._held.values(), job.nodes_at_once(self.capacity)):
                 self._held[asyncio.run_coroutine_threadsafe(self._runner.label(job, served, task), self._loop)] = task
+            while self.meanwhile:
+                self.meanwhile.pop()()
             for ended in futures.wait(self._held, _SECONDS_BETWEEN_LOOKS, futures.FIRST_COMPLETED).done:
                 task = self._held.pop(ended)
                 if job.purse:

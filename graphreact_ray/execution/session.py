@@ -131,6 +131,13 @@ class Session:
         assert self._pool is not None, "a plan that asks the LLM must be admitted first"
         return self._pool
 
+    def soon(self, work: Callable[[], object]) -> None:
+        """Now, so that no engine's machine waits for it. An engine in the driver first sends its requests."""
+        if isinstance(self._pool, DriverPool):
+            self._pool.meanwhile = [work]
+        else:
+            work()
+
     def compute(self, graph: Graph) -> Compute:
         return Compute(graph, self.workers(graph.manifest.nodes))
 

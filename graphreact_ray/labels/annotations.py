@@ -33,8 +33,9 @@ DISPUTED = "disputed"  # the status of a shipped label that another person contr
 # How a teacher that reads groups came by an answer. These are stop reasons.
 IN_GROUP = "in_group"
 ALONE = "alone"  # Its group's reply had no answer for it, or the model is no longer shown groups.
-CHECKED_ALONE = "checked_alone"  # It was also asked about alone, and no sure answer contradicted the group's.
-FLIPPED = "flipped"  # Likewise, but one did, and that one stands.
+CHECKED_ALONE = "checked_alone"  # It was also asked about alone, and nothing showed either answer to be better.
+FLIPPED = "flipped"  # Likewise, but the answer alone seems the better one, and stands.
+MENDED = "mended"  # Likewise, but the answer in the group seems the better one.
 SECOND_LOOK = "second_look"  # The first answer was unsure, so it was asked about again with its own evidence.
 SAME_TEXT = "same_text"  # It has the answer of a node with the same text and the same neighbours.
 

@@ -172,15 +172,13 @@ class OpenAIEngine:
         """
         is_round = min(counted % 1024, -counted % 1024) <= 8
         is_low = len(call.message.encode()) > counted * _USUAL_BYTES_A_TOKEN
-        if counted <= self._longest_read or not (is_round or is_low):
-            return
-        probe = replace(call, message=call.message + _PADDING, max_tokens=_FEWEST_TOKENS, is_probe=True)
-        longer = await self._endpoint.complete(probe)
-        if 0 < longer.counted_prompt <= counted:
-            raise _PromptIsCut(
-                f"The endpoint cuts prompts to {counted:,} tokens. Raise its context, on Ollama with "
-                f"OLLAMA_CONTEXT_LENGTH, or set llm.context={counted}, so that only nodes' texts are shortened."
-            )
+        if counted > self._longest_read and (is_round or is_low):
+            probe = replace(call, message=call.message + _PADDING, max_tokens=_FEWEST_TOKENS, is_probe=True)
+            if 0 < (await self._endpoint.complete(probe)).counted_prompt <= counted:
+                raise _PromptIsCut(
+                    f"The endpoint cuts prompts to {counted:,} tokens. Raise its context, on Ollama with "
+                    f"OLLAMA_CONTEXT_LENGTH, or set llm.context={counted}, so that only nodes' texts are shortened."
+                )
         self._longest_read = max(self._longest_read, counted)
 
     def _rooms(self, max_tokens: int, free: int) -> list[int]:

@@ -6,13 +6,13 @@ the cached start of each member's own question, since a small model confuses the
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphreact_ray.errors import RequestError
-from graphreact_ray.labels.annotations import ALONE, CHECKED_ALONE, FLIPPED, IN_GROUP, SECOND_LOOK
+from graphreact_ray.labels.annotations import ALONE, CHECKED_ALONE, FLIPPED, IN_GROUP, MENDED, SECOND_LOOK
 from graphreact_ray.llm.protocol import ChooseEach, Generate, Reply, Request
 from graphreact_ray.reasoning.policies import glimpses, reconsider
 from graphreact_ray.reasoning.ports import Answer, Node
@@ -66,9 +66,12 @@ class _Reading:
 
 
 class FirstReading(_Reading):
-    """The members are each other's evidence. Those that are `checked` are also asked about alone."""
+    """The members are each other's evidence. Those that are `checked` are also asked about alone.
 
-    def __init__(self, members: Sequence[Trajectory], checked: Collection[int]) -> None:
+    `checked` may give a referee's class for a node. Where the two answers differ, it decides which seems the better.
+    """
+
+    def __init__(self, members: Sequence[Trajectory], checked: Mapping[int, int | None]) -> None:
         super().__init__(members)
         self._checked = checked
         self._first_question = asyncio.Lock()
@@ -83,8 +86,7 @@ class FirstReading(_Reading):
         both = await asyncio.gather(self._in_group(member), _alone(member), return_exceptions=True)
         grouped, alone = (each if isinstance(each, Answer) else None for each in both)
         if grouped and alone:
-            has_flipped = alone.is_sure(member.policy.sure) and alone.label != grouped.label
-            return alone.because(FLIPPED) if has_flipped else grouped.because(CHECKED_ALONE)
+            return _compared(grouped, alone, self._checked[member.node.index], member.policy.sure)
         if answer := grouped or alone:
             return answer
         raise next(each for each in reversed(both) if isinstance(each, BaseException))
@@ -149,6 +151,15 @@ class SecondReading(_Reading):
     async def _read(self) -> tuple[Reply, list[list[str]]]:
         notes = await asyncio.gather(*map(glimpses, self._members))
         return await self._ask_about_all(notes, {}), notes
+
+
+def _compared(grouped: Answer, alone: Answer, referee: int | None, sure: float) -> Answer:
+    """With no referee, an answer that the model is sure of alone is taken to be right."""
+    if grouped.label == alone.label:
+        return grouped.because(CHECKED_ALONE)
+    if alone.is_sure(sure) if referee is None else alone.label == referee:
+        return alone.because(FLIPPED)
+    return grouped.because(MENDED if grouped.label == referee else CHECKED_ALONE)
 
 
 async def _alone(member: Trajectory) -> Answer:

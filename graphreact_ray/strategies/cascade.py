@@ -259,9 +259,11 @@ def _student_if_trusted(learner: Learner, rows: pa.Table, teachers: list[str], a
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> Trajectories:
     """No calibration comes first: the student removes the class bias from the answers."""
     if not learner.store.folder.exists(METRICS):
-        _ = learner.features  # Smoothing comes first, so that no engine waits for it.
-    kind = Readings if plan.reads_groups else Trajectories
-    return kind(session, Job.of(title, plan, learner.store), lambda nodes: learner.features.read(nodes).prior)
+        session.soon(lambda: learner.features)
+    job = Job.of(title, plan, learner.store)
+    if plan.reads_groups:
+        return Readings(session, job, learner.prior_of, referee=learner.prior_of)
+    return Trajectories(session, job, learner.prior_of)
 
 
 def fit(learner: Learner) -> tuple[Fitted, pa.Table]:

@@ -42,7 +42,9 @@ def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str, upcoming: int = 0) -> Trajectories:
     job = Job.of(title, plan, learner.store)
     bias = class_bias(session, job, learner.store, lambda: learner.in_task(Learner.class_shares), upcoming)
-    return (Readings if plan.reads_groups else Trajectories)(session, replace(job, bias=bias))
+    if plan.reads_groups:
+        return Readings(session, replace(job, bias=bias), referee=learner.prior_of)
+    return Trajectories(session, replace(job, bias=bias))
 
 
 def fit(learner: Learner) -> tuple[Fitted, pa.Table]:

@@ -74,6 +74,9 @@ class Learner:
         result, self.summary = self.compute.workers.call(lambda: (function(self, *arguments), self.summary))
         return cast(Result, result)
 
+    def prior_of(self, nodes: np.ndarray) -> np.ndarray:
+        return self.features.read(nodes).prior
+
     def sample(self) -> Features:
         if self._sample is None:
             self._sample = self.features.read(sample_nodes(self.compute.graph, len(self.space), self._constants.prior))

@@ -3,7 +3,7 @@
 What it asks next follows from the run's annotations alone, so a command may stop and resume between any two steps.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from graphreact_ray.errors import afterwards, logger
 from graphreact_ray.execution.groups import Groups
 from graphreact_ray.graph.groups import form_groups
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import CHECKED_ALONE, HAS_LABEL, IN_GROUP, IS_OPEN, latest
+from graphreact_ray.labels.annotations import CHECKED_ALONE, HAS_LABEL, IN_GROUP, IS_OPEN, MENDED, latest
 from graphreact_ray.runs.migrations import open_store
 from graphreact_ray.runs.pending import blocks_of, merge_pending, pending_parts, tasks_of
 from graphreact_ray.runs.store import Members
@@ -35,6 +35,7 @@ _SECOND_LOOK_LENGTH = 4  # A node with its own evidence is about so many times a
 @dataclass
 class Readings(Trajectories):
     looks_again: bool = False  # whether its questions are second looks
+    referee: Callable[[np.ndarray], np.ndarray] | None = None  # the class probabilities of nodes, by the prior
 
     def __post_init__(self) -> None:
         self._plan = self.job.plan
@@ -123,7 +124,10 @@ class Readings(Trajectories):
         for block, (own, groups) in enumerate(zip(blocks, numbers, strict=True)):
             members |= tasks_of(block, own, groups)
         checked = np.random.default_rng(questions.round).choice(nodes, checks, replace=False)
-        return Groups.in_blocks(blocks, numbers, checked.tolist()), members
+        classes = [None] * checks
+        if checks and self.referee and self._check.has_referee:
+            classes = self.referee(checked).argmax(1).tolist()
+        return Groups.in_blocks(blocks, numbers, dict(zip(checked.tolist(), classes, strict=True))), members
 
     def _form(self, blocks: list[np.ndarray], size: int) -> list[np.ndarray]:
         calls = [(GraphReader(self._plan.graph), block, size) for block in blocks]
@@ -144,5 +148,5 @@ class Readings(Trajectories):
         rows = self._own.brief()
         if not self._check.has_failed(rows.filter(HAS_LABEL)):
             return allowed[:0]
-        in_groups = latest(rows).filter(pc.field("stop_reason").isin([IN_GROUP, CHECKED_ALONE]) & ~IS_OPEN)
+        in_groups = latest(rows).filter(pc.field("stop_reason").isin([IN_GROUP, CHECKED_ALONE, MENDED]) & ~IS_OPEN)
         return np.intersect1d(in_groups["node_index"], allowed)

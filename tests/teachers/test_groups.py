@@ -319,3 +319,27 @@ def test_an_interrupt_keeps_the_answers(graph, provider, tmp_path):
         process.wait(60)
     is_over.set()
     assert len(gr.Run.open(tmp_path).answers()) == 160
+
+
+class SwayedEngine(ScriptedEngine):
+    """It takes the colours in turn, either after a group's summary or without one."""
+
+    def __init__(self, config, by_summary):
+        super().__init__()
+        self.by_summary = by_summary
+
+    async def answer(self, request):
+        if isinstance(request, gr.Generate):
+            return await super().answer(request)
+        colour = CLASSES.index(re.search(r"It is (\w+)", request.prompt.text)[1])
+        is_wrong = ("comes from a group" in request.prompt.text) == self.by_summary
+        return gr.Reply(scores=np.log(np.roll([0.9, 0.05, 0.05], colour + is_wrong)), prompt_tokens=50)
+
+
+@pytest.mark.parametrize(("by_summary", "kept"), [(True, {"flipped", "alone"}), (False, {"mended", "in_group"})])
+def test_the_prior_tells_whether_a_summary_helps_a_local_model(graph, tmp_path, monkeypatch, by_summary, kept):
+    monkeypatch.setattr("graphreact_ray.execution.defaults._default_group", lambda *_: 32)  # as on vLLM
+    engine = partial(SwayedEngine, by_summary=by_summary)
+    finished = gr.run(graph, tmp_path, "policy.name=direct", "calibration.nodes=0", engine=engine)
+    assert set(stop_reasons(finished)) - {"checked_alone"} == kept
+    assert finished.metrics["accuracy"] == 1
