@@ -7,6 +7,7 @@ schema is billed too. A recorded answer does not depend on the prompt, so this s
 """
 
 import contextlib
+import itertools
 import json
 import math
 import re
@@ -168,15 +169,15 @@ def wall_time(name: str, source: str, graph: gr.Graph) -> None:
 
 
 def limit(name: str, source: str, graph: gr.Graph) -> None:
-    for kind in ("bucket", "window"):
+    for setting, kind in itertools.product(("policy.group=1", "policy.budget=all"), ("bucket", "window")):
         with replaying(source) as (provider, replay, folder):
             provider.interfere = token_limit = TokenLimit(replay, kind)
             started = time.monotonic()
-            metrics = gr.run(graph, folder, provider.settings, PRICES).metrics
+            metrics = gr.run(graph, folder, provider.settings, PRICES, setting).metrics
             seconds, least = time.monotonic() - started, token_limit.least_seconds
         answered, refused = metrics["cascade"]["answered"], len(provider.requests) - metrics["llm_calls"]
         cells = f"{answered} | {replay.tokens:,} | {refused} | {seconds:.0f} | {least:.0f} | {seconds / least:.2f}"
-        print(f"| `{name}` | {kind} | {cells} |", flush=True)
+        print(f"| `{name}` | {setting} | {kind} | {cells} |", flush=True)
 
 
 def estimate(name: str, source: str, graph: gr.Graph) -> None:
@@ -195,7 +196,7 @@ def estimate(name: str, source: str, graph: gr.Graph) -> None:
 def caps(name: str, source: str, graph: gr.Graph) -> None:
     for in_batches in (False, True):
         with replaying(source) as (provider, replay, folder):
-            settings = {"policy.max_cost": 0.8, "llm.batch": in_batches}
+            settings = {"policy.max_cost": 0.15, "llm.batch": in_batches}
             metrics = gr.run(graph, folder, provider.settings, PRICES, settings).metrics
         cells = [len(provider.batches), metrics["cascade"]["answered"], f"{replay.bill:.3f}", f"{metrics['cost']:.3f}"]
         cells.append(with_interval(metrics["accuracy"], metrics["scored"]))

@@ -16,23 +16,22 @@ from graphreact_ray import Graph, load_config
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.storage import Folder
 
-GROUPS = 8
+# How many groups' nodes each arm takes. Eight groups are under way at once, so a steady pace takes several times that.
 ARMS = {
-    "groups": {"policy.name": "direct", "policy.group": SIZE},
-    "groups and second looks": {"policy.name": "graphreact", "policy.group": SIZE},
-    "no evidence": {"policy.name": "direct"},
-    "glimpse": {"policy.name": "glimpse", "select.limit": 128},
-    "paper": {"policy.name": "paper", "select.limit": 32},
+    "groups": (24, {"policy.name": "direct", "policy.group": SIZE}),
+    "glimpse": (8, {"policy.name": "glimpse", "select.limit": 128}),
+    "paper": (8, {"policy.name": "paper", "select.limit": 32}),
+    "groups and second looks": (8, {"policy.name": "graphreact", "policy.group": SIZE}),
 }
 
 
 def main(location: str, *settings: str) -> None:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     graph = Graph.open(location)
-    shared = {"llm.backend": "vllm", "calibration.nodes": 0, "select.ids": some_groups(graph, GROUPS)}
     print("| arm | nodes | nodes a second | computed tokens a node | generated |")
-    for name, own in ARMS.items():
-        config = load_config(shared, own, *settings)
+    for name, (groups, own) in ARMS.items():
+        ids = some_groups(graph, groups)
+        config = load_config({"llm.backend": "vllm", "calibration.nodes": 0, "select.ids": ids}, own, *settings)
         with open_session(config, MeasuredEngine) as session, tempfile.TemporaryDirectory() as scratch:
             engine, (seconds, *counts) = measured_run(session, graph, config, Folder(scratch))
             if name in ("glimpse", "paper"):
@@ -40,7 +39,7 @@ def main(location: str, *settings: str) -> None:
                 ask(engine, Command("empty_cache"))
                 seconds = staged(engine, requests, session.pool.capacity, share_cache=True)
                 (counts,) = ask(engine, Command("take_counts"))
-        nodes = config.select.limit or len(shared["select.ids"])
+        nodes = config.select.limit or len(ids)
         prompt, cached, generated = (count / nodes for count in counts)
         print(f"| {name} | {nodes} | {nodes / seconds:.2f} | {prompt - cached:.0f} | {generated:.0f} |", flush=True)
 
