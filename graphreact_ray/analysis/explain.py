@@ -46,7 +46,7 @@ _TEXT_CHARS = 600
 _TITLE_CHARS = 100
 _CLASSES_SHOWN = 5
 _READ = {"topological": "its neighbours", "semantic": "similar nodes", "examples": "labelled examples"}
-_READ |= {GROUP: "the others in its group"}
+_READ |= {GROUP: "its group of related nodes"}
 _HOW_ANSWERED = {
     IN_GROUP: "It was answered together with the others in its group.",
     ALONE: "It was asked about alone, without a group.",
@@ -148,7 +148,9 @@ class Reasons:
             elif said["stop_reason"] == SAME_TEXT:
                 yield f"{teacher} {label} for another node with the same text."
             elif node in has_read:
-                yield f"{teacher} {label} after reading {_listed(list(has_read[node]))}."
+                is_alone = said["stop_reason"] in (ALONE, FLIPPED)
+                sources = [source for source in has_read[node] if not (is_alone and source == _READ[GROUP])]
+                yield f"{teacher} {label} after reading {_listed(sources)}."
             else:
                 yield f"{teacher} {label}."
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from graphreact_ray.commands.run import plan_command
 from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.session import Session, open_session
-from graphreact_ray.labels.annotations import IN_GROUP
+from graphreact_ray.labels.annotations import is_in
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.reasoning.policies import most_calls
 from graphreact_ray.runs.plan import Plan
@@ -24,6 +25,7 @@ from graphreact_ray.strategies.choice import STRATEGIES
 from graphreact_ray.students.learning import Learner
 from graphreact_ray.teachers.asking import Asking
 from graphreact_ray.teachers.checking import BOTH_WAYS, Check
+from graphreact_ray.teachers.own_rows import OwnRows
 from graphreact_ray.teachers.readings import Readings
 from graphreact_ray.teachers.trajectories import calibration_nodes
 
@@ -161,19 +163,22 @@ class _Sampler:
         return {name: cost * Check.of(self._plan).among(nodes) for name, cost in each.items()}
 
     def _nodes_asked(self) -> int:
-        return len(self._store.parts().whole(ANNOTATIONS, ["node_index"])["node_index"].unique())
+        return len(OwnRows(self._store.parts(), str(self._plan.teacher)).brief()["node_index"].unique())
 
     def _costs_without_checks(self) -> dict[str, float]:
         count, each = self._checks_so_far()
         return {name: total - count * each[name] for name, total in self._store.parts().costs(BILLED).items()}
 
     def _checks_so_far(self) -> tuple[int, dict[str, float]]:
-        """How many there were, and how much more such an answer has cost than another in a group."""
-        parts, keys = self._store.parts(), ["node_index", "round"]
-        costs = parts.whole(TRACES, [*keys, *BILLED]).to_pandas().groupby(keys).sum()
-        rows = parts.whole(ANNOTATIONS, [*keys, "stop_reason"]).to_pandas().join(costs, keys)
-        checked, plain = (rows[rows["stop_reason"].isin(kinds)] for kinds in (BOTH_WAYS, [IN_GROUP]))
-        return len(checked), (checked[list(BILLED)].mean() - plain[list(BILLED)].mean()).fillna(0).to_dict()
+        """How many there were, and the cost of each: that of one more question with a call of its own."""
+        parts = self._store.parts()
+        rows = parts.whole(ANNOTATIONS, ["node_index", "round", "stop_reason"])
+        checked = rows.filter(pc.field("stop_reason").isin(BOTH_WAYS))
+        steps = parts.whole(TRACES, ["node_index", "round", "action", *BILLED])
+        steps = steps.filter(is_in(steps, checked)).filter(
+            (pc.field("action") == "predict") & (pc.field("llm_calls") > 0)
+        )
+        return len(checked), {name: pc.mean(steps[name]).as_py() or 0.0 for name in BILLED}
 
     def _amount(self, sample: _Sample) -> np.ndarray:
         return np.array([spent_tokens(sample.each), self._plan.config.price.of(**sample.each)])

@@ -278,7 +278,7 @@ def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, c
         return status, json.loads(json.dumps(reply).replace("Garden", "red"))
 
     server.script = script
-    settings = [*server.settings, "policy.name=direct", "select.limit=16"]
+    settings = [*server.settings, "policy.name=direct", "policy.group=1", "select.limit=16"]
     with pytest.raises(RunError, match=r"policy\.token_budget=3000"):
         gr.run(colours, tmp_path, *settings, "policy.token_budget=3000")
     assert 1000 < sum(billed) <= 3000
@@ -293,11 +293,13 @@ def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, c
 
 @pytest.mark.slow
 def test_a_run_stops_with_its_answers_and_failures_never_look_like_success(server, cluster, colours, tmp_path):
+    alone = ("policy.teacher=direct", "policy.group=1")
+
     def run(after_ten, *settings):
         numbers = itertools.count()
         server.requests.clear()
         server.script = lambda _: says("red") if next(numbers) < 10 else after_ten
-        return gr.run(colours, tmp_path, *server.settings, "policy.budget=48", "policy.teacher=direct", *settings)
+        return gr.run(colours, tmp_path, *server.settings, "policy.budget=48", *alone, *settings)
 
     with pytest.raises(RunError, match="quota"):
         run(refuses("Out", 429, "insufficient_quota"))

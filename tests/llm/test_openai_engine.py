@@ -89,7 +89,7 @@ def test_log_probabilities_are_followed_through_shared_prefixes():
 
 @pytest.mark.slow
 def test_a_larger_budget_sends_only_the_new_questions(server, colours, tmp_path):
-    server.settings.append("policy.teacher=direct")
+    server.settings += ["policy.teacher=direct", "policy.group=1"]
 
     def answered():
         return sum("logprobs" not in body for _, _, body in server.requests)

@@ -73,7 +73,7 @@ def test_an_endpoint_gets_the_trajectory_and_examples_but_never_an_audits(colour
         gr.learn(run, tmp_path / f"{name}.csv")
         files[name] = set(rows["id"])
     provider.confidence = 0.5
-    run = gr.run(colours, run.folder, provider.settings, "policy.budget=10", "policy.examples=12")
+    run = gr.run(colours, run.folder, provider.settings, "policy.budget=10", "policy.examples=12", "policy.group=1")
     steps = run.traces().to_pandas().groupby("node_id")["action"].agg(" ".join)
     assert set(steps) == {"examples predict think topological semantic refine predict"}
     assert all("most specific" in text for text in provider.prompts)
