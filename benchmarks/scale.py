@@ -3,7 +3,7 @@
 python -m benchmarks.scale neighbours GRAPH        breadth-first search through actors, and in one process
 python -m benchmarks.scale similar GRAPH [k=v]     sharded IVF through actors, and one bare FAISS index
 python -m benchmarks.scale load GRAPH [NODES]      policy `paper` on a simulated engine that takes 1 s a call
-python -m benchmarks.scale groups GRAPH            forming every node's group, and reading them on a simulated engine
+python -m benchmarks.scale groups GRAPH [NODES]    forming every node's group, and reading some on a simulated engine
 python -m benchmarks.scale learn RUN               `review`, `learn` and `export`, with true labels for the person
 python -m benchmarks.scale report RUN              time, peak memory and size of a report
 """
@@ -177,7 +177,7 @@ def load(graph: str, nodes: str = "49152") -> None:
         print(f"load, {who}: peak MB by quarter", [round(1000 * max(s[who] for s in quarter)) for quarter in quarters])
 
 
-def groups(location: str) -> None:
+def groups(location: str, read: str = "560000") -> None:
     graph = gr.Graph.open(location)
     reader, nodes = GraphReader(graph), np.arange(graph.manifest.nodes)
     blocks = list(blocks_of(dict(enumerate(np.array_split(nodes, 64)))))
@@ -190,9 +190,11 @@ def groups(location: str) -> None:
         print(f"groups: formed in {seconds:.0f} s, and {linked:.0%} of the nodes have a link in theirs", flush=True)
         settings = ("policy.name=direct", "policy.group=32", "llm.concurrency=512", "calibration.nodes=0")
         with watch_memory() as samples:
-            metrics = gr.run(graph, scratch, *settings, engine=ScriptedEngine).metrics
+            metrics = gr.run(graph, scratch, *settings, f"select.limit={read}", engine=ScriptedEngine).metrics
         driver = max(sample["driver"] for sample in samples)
-        print(f"groups: {len(nodes) / metrics['seconds']:,.0f} nodes/s, {peak(samples)}, the driver {driver:.1f} GB")
+        print(
+            f"groups: {metrics['nodes'] / metrics['seconds']:,.0f} nodes/s, {peak(samples)}, the driver {driver:.1f} GB"
+        )
 
 
 if __name__ == "__main__":
