@@ -203,9 +203,10 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
             "needs no LLM."
         )
     waits_for = folder.read_json(TICKET).get("by") if folder.exists(TICKET) else None
-    if waits_for not in (None, plan.teacher) or (
-        waits_for and plan.policy and before["policy.group"] != identity["policy.group"]
-    ):
+    is_asked_as_before = waits_for == plan.teacher and (
+        not plan.policy or before["policy.group"] == identity["policy.group"]
+    )
+    if waits_for and not is_asked_as_before:
         raise InputError(f"{folder} awaits answers from {waits_for}. First give the command that asked it again.")
     if not plan.policy:  # The default model depends on the machine, and decides nothing where it is not asked.
         identity |= {key: before[key] for key in ("llm.model", *TEACHER, *MANNER)}

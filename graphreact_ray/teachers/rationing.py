@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from graphreact_ray.graph.format import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import IS_OPEN, SAME_TEXT, SECOND_LOOK, latest
+from graphreact_ray.labels.annotations import HAS_LABEL, IS_OPEN, SAME_TEXT, SECOND_LOOK, latest
 from graphreact_ray.reasoning.policies import graphreact
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.runs.ledger import costs_by_round
@@ -31,16 +31,16 @@ class Ration:
     each: np.ndarray  # the tokens and the money that one is expected to take
 
     @classmethod
-    def of(cls, plan: Plan, store: Store, answers: pa.Table) -> "Ration":
-        """`answers` has all of one teacher's."""
+    def of(cls, plan: Plan, store: Store, rows: pa.Table) -> "Ration":
+        """`rows` has one teacher's annotations. A node whose last question failed does not wait for another."""
         policy = plan.config.policy
-        bought = answers.filter(_STOP_REASON != SAME_TEXT)
+        bought = rows.filter(HAS_LABEL & (_STOP_REASON != SAME_TEXT))
         first = bought.filter(_STOP_REASON != SECOND_LOOK)
         if not first:
             return cls(np.arange(0), 0, np.zeros(2))
         spent = costs_by_round(store, np.unique(first["round"]))
         each = second_look_cost(plan, spent / len(first))
-        waiting = latest(answers).filter(~IS_OPEN & ~_STOP_REASON.isin([SAME_TEXT, SECOND_LOOK]))
+        waiting = latest(rows).filter(HAS_LABEL & ~IS_OPEN & ~_STOP_REASON.isin([SAME_TEXT, SECOND_LOOK]))
         confidence = np.asarray(waiting["confidence"], float).round(4)
         order = np.argsort(confidence, kind="stable")[: (confidence < policy.sure).sum()]
         left = affordable_looks(plan, spent, each) - (len(bought) - len(first))

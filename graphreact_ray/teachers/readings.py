@@ -141,7 +141,7 @@ class Readings(Trajectories):
         return np.concatenate([block[np.argsort(rank, kind="stable")], np.setdiff1d(nodes, block)])
 
     def _ration(self) -> Ration:
-        return Ration.of(self._plan, open_store(self.job.run), self._own.answers())
+        return Ration.of(self._plan, open_store(self.job.run), self._own.brief())
 
     def _to_ask_alone(self, allowed: np.ndarray) -> np.ndarray:
         """The nodes that were answered in groups, if the model has failed the check. Each is asked only once more."""
