@@ -11,16 +11,3 @@ def store_graph(folder, network, shards=1, vectors=None, **index):
     settings = {"graph.shards": shards, "index": {k.removeprefix("index_"): v for k, v in index.items()}}
     vectors = np.ones((len(ids), 1)) if vectors is None else vectors
     return gr.prepare(nodes, folder, settings, edges=list(network.edges), classes=["a", "b"], embeddings=vectors)
-
-
-class LocalShards:
-    """Shards in this process, called as their actors would be."""
-
-    def __init__(self, shards):
-        self._shards = shards
-
-    def __len__(self):
-        return len(self._shards)
-
-    async def call(self, shard, method, *arguments):
-        return getattr(self._shards[shard], method)(*arguments)

@@ -14,7 +14,7 @@ from graphreact_ray.encoder.encoding import encode_graph
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.execution.shards import (
     ActorShards,
-    LocalShard,
+    LocalShards,
     start_embedder,
     start_graph_shards,
     start_index_shards,
@@ -172,8 +172,8 @@ def serve_in_driver(plan: Plan) -> ServedGraph:
     """Nothing is loaded until it is called. An endpoint takes no checkpoint, so the space is that of the texts."""
 
     def served(graph: Graph, corpus: ServedGraph | None = None) -> ServedGraph:
-        index = LocalShard(InMemoryIndex(graph.text_space, plan.config.index))
-        embedder = LocalShard(Embedder(graph.manifest.embedding, device="cpu")) if graph.manifest.embedder else None
+        index = LocalShards([InMemoryIndex(graph.text_space, plan.config.index)])
+        embedder = LocalShards([Embedder(graph.manifest.embedding, device="cpu")]) if graph.manifest.embedder else None
         return ServedGraph(graph, graph.text_space, None, None, index, embedder, corpus)
 
     return served(plan.graph, served(plan.corpus) if plan.corpus else None)

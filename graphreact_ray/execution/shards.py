@@ -103,17 +103,17 @@ class ActorShards:
         self.actors[shard] = actor.remote(*arguments)
 
 
-class LocalShard:
-    """One object in this process, which is called as a shard is."""
+class LocalShards:
+    """Shards in this process, called as their actors would be."""
 
-    def __init__(self, shard: object) -> None:
-        self._shard = shard
+    def __init__(self, shards: Sequence[object]) -> None:
+        self._shards = shards
 
     def __len__(self) -> int:
-        return 1
+        return len(self._shards)
 
     async def call(self, shard: int, method: str, *arguments: Any) -> Any:
-        return getattr(self._shard, method)(*arguments)
+        return getattr(self._shards[shard], method)(*arguments)
 
 
 def start_graph_shards(graph: Graph, hosts: Hosts = LASTING) -> ActorShards:

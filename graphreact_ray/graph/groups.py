@@ -88,7 +88,7 @@ def _similar_pairs(vectors: np.ndarray, cell: np.ndarray) -> np.ndarray:
 
 
 def _within_size(groups: np.ndarray, count: int, size: int) -> np.ndarray:
-    """METIS only comes near to equal sizes. Each node that is too many goes to the next group that has room."""
+    """METIS only comes near to equal sizes. The nodes that are too many are spread over the groups with room."""
     order = np.argsort(groups, kind="stable")
     rank = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     too_many = order[rank >= size]

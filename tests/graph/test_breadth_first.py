@@ -5,9 +5,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from graphreact_ray.execution.shards import start_graph_shards
+from graphreact_ray.execution.shards import LocalShards, start_graph_shards
 from graphreact_ray.graph.reader import GraphClient, GraphShard
-from tests.graphs import LocalShards, store_graph
+from tests.graphs import store_graph
 
 
 def reference(network, target, count):

@@ -2,13 +2,14 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from graphreact_ray.execution.shards import LocalShards
 from graphreact_ray.graph import smoothing
 from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
 from graphreact_ray.graph.reader import GraphClient, GraphReader, GraphShard
 from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder
-from tests.graphs import LocalShards, store_graph
+from tests.graphs import store_graph
 from tests.s3_server import read_requests
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from graphreact_ray.config.schema import IndexConfig
-from graphreact_ray.execution.shards import start_index_shards
+from graphreact_ray.execution.shards import LocalShards, start_index_shards
 from graphreact_ray.graph.format import Graph, unit_rows
 from graphreact_ray.retrieval.index import IndexShard, InMemoryIndex, nearest_nodes, plan_index
-from tests.graphs import LocalShards, store_graph
+from tests.graphs import store_graph
 
 
 def search(folder, vectors, k, probes=32, queries=slice(None), **layout):
