@@ -8,10 +8,14 @@ import threading
 import time
 from pathlib import Path
 
+from graphreact_ray.runs.store import SPENT
+from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder
 from tests.support import background, free_port, is_listening, wait_until
 
 CREDENTIALS = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+# How often a command writes these depends on timing, so counting them would give another point in each run.
+UNCOUNTED = (LEASE, SPENT)
 
 
 @contextlib.contextmanager
@@ -32,9 +36,13 @@ def read_requests(log):
     return [(method, path, int(size)) for method, path, size in lines]
 
 
+def counted_uploads(log):
+    return [path for method, path, _ in read_requests(log) if method == "PUT" and not path.endswith(UNCOUNTED)]
+
+
 @contextlib.contextmanager
 def refusing(log, after=0):
-    """The server takes so many more uploads, and refuses the rest. It goes on deleting, as a full bucket does."""
+    """The server takes so many more counted uploads, and then none at all. It still deletes, as a full bucket does."""
     left = Path(f"{log}.uploads")
     left.write_text(str(after))
     try:
@@ -54,8 +62,9 @@ def serve(port, delay, log):
         with counting, contextlib.suppress(FileNotFoundError):
             if request["REQUEST_METHOD"] == "PUT":
                 count = int(left.read_text())
-                with left.open("r+") as file:
-                    file.write(f"{count - 1:<12}")
+                if not request["PATH_INFO"].endswith(UNCOUNTED):
+                    with left.open("r+") as file:
+                        file.write(f"{count - 1:<12}")
                 return count <= 0
 
     def app(request, start_reply):

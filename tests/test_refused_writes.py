@@ -9,7 +9,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.errors import StorageError
 from graphreact_ray.storage import Folder
-from tests.s3_server import read_requests, refusing
+from tests.s3_server import counted_uploads, refusing
 from tests.scripted import ScriptedEngine
 from tests.support import colour_source
 
@@ -17,7 +17,8 @@ pytestmark = pytest.mark.slow
 NODES = 40
 LABELS = {"n1": "red", "n2": "green", "n3": "blue"}
 RECORDED = {"policy.teacher": "recorded", "evidence.answers": {f"n{node}": "red" for node in range(10)}}
-DIRECT = {"policy.name": "direct", "calibration.nodes": 0, "policy.token_budget": 10**6}
+# Each part is committed once, when it is whole, so a slow run uploads as many as a quick one.
+DIRECT = {"policy.name": "direct", "calibration.nodes": 0, "policy.token_budget": 10**6, "run.commit_seconds": 999}
 SWEEP = {"sweep.variants": {"none": {"policy.name": "cascade", "policy.budget": 0}}}
 
 
@@ -94,7 +95,7 @@ def test_a_refusal_raises_and_the_same_command_then_gives_the_undisturbed_result
     at = world.place(*copies)
     s3_log.write_text("")
     undisturbed = command(world, at)
-    uploads = [path for method, path, _ in read_requests(s3_log) if method == "PUT"]
+    uploads = counted_uploads(s3_log)
     for taken in points(uploads, name):
         at = world.place(*copies)
         with refusing(s3_log, after=taken), pytest.raises(StorageError, match="ACCESS_DENIED"):
