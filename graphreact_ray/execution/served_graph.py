@@ -1,6 +1,5 @@
 """Starting the shards that a run needs, and the ports through which trajectories reach them."""
 
-import asyncio
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -104,14 +103,9 @@ class ShardPorts:
 
     async def breadth_first_batch(self, asks: list[tuple[int, int]]) -> list[list[Node]]:
         nodes, counts = zip(*asks, strict=True)
-        found, direct = await asyncio.gather(
-            self._client.breadth_first(nodes, max(counts)), self._client.gather("neighbours", nodes, max(counts))
-        )
-        degrees = (direct != NO_NODE).sum(1).tolist()  # A search finds a node's own neighbours first.
-        relations = [
-            LINKED if at < n else INDIRECT for row, n in zip(found, degrees, strict=True) for at in range(len(row))
-        ]
-        return await self._with_text(found, relations)
+        found = await self._client.breadth_first(nodes, max(counts))
+        relations = [LINKED if distance == 1 else INDIRECT for row in found for distance in row.values()]
+        return await self._with_text([list(row) for row in found], relations)
 
     async def nearest(
         self, queries: np.ndarray, count: int, exclude: np.ndarray, relation: str = SIMILAR

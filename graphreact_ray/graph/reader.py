@@ -197,13 +197,13 @@ class GraphClient:
     async def vectors(self, nodes: Sequence[int] | np.ndarray, store: VectorStore) -> np.ndarray:
         return await self.gather("vectors", nodes, store)
 
-    async def breadth_first(self, targets: Sequence[int], count: int) -> list[list[int]]:
-        """For each target, the first `count` other nodes of a search that takes neighbours in ascending order.
+    async def breadth_first(self, targets: Sequence[int], count: int) -> list[dict[int, int]]:
+        """For each target, the first `count` other nodes of a search, each with its distance in links.
 
-        A search knows at most `count` nodes until it ends, so `count` neighbours of any node are
-        enough to end it. A hub therefore costs no more than any other node.
+        A search takes neighbours in ascending order. It knows at most `count` nodes until it ends, so `count`
+        neighbours of any node are enough to end it. A hub therefore costs no more than any other node.
         """
-        seen = [{target: None} for target in targets]
+        seen = [{target: 0} for target in targets]
         frontiers = {search: [target] for search, target in enumerate(targets)} if count else {}
         while frontiers:
             level = [node for frontier in frontiers.values() for node in frontier]
@@ -212,13 +212,12 @@ class GraphClient:
             frontiers = {}
             for search, frontier in expanded.items():
                 known = seen[search]
-                before = len(seen[search])
-                for _ in frontier:
-                    known.update(dict.fromkeys(next(rows)))
-                known.pop(NO_NODE, None)
-                if before < len(known) <= count:
-                    frontiers[search] = list(known)[before:]
-        return [list(known)[1 : count + 1] for known in seen]
+                reached = (node for _ in frontier for node in next(rows) if node != NO_NODE and node not in known)
+                new = dict.fromkeys(reached, known[frontier[0]] + 1)
+                known.update(new)
+                if new and len(known) <= count:
+                    frontiers[search] = list(new)
+        return [dict(list(known.items())[1 : count + 1]) for known in seen]
 
     async def gather(self, method: str, nodes: Sequence[int] | np.ndarray, *arguments: Any) -> np.ndarray:
         """Call a shard method that returns a row for each node, and put the rows in the order asked."""

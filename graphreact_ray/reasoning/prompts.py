@@ -47,6 +47,13 @@ def user_templates(folder: str | None) -> dict[str, str]:
     return templates
 
 
+def _by_relation(passages: list[tuple[str, str]]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for relation, passage in passages:
+        found.setdefault(relation, []).append(passage)
+    return found
+
+
 def _split(text: str) -> list[PromptPiece]:
     return [Passage(piece) if i % 2 else piece for i, piece in enumerate(_PASSAGE.split(text)) if piece]
 
@@ -109,10 +116,11 @@ class Prompts:
 
         With a `shortlist` of class numbers, the template knows of no other class.
         """
+        passages = self._with_relations(notes)
         values: dict[str, Any] = {
             "text": self._passage(node.start(self._limits.node_chars)),
-            "notes": [self._passage(note) for note in notes if note],
-            "notes_by_relation": self._by_relation(notes),
+            "notes": [passage for _, passage in passages],
+            "notes_by_relation": _by_relation(passages),
             "thought": self._passage(thought) if thought else "",
             "group_summary": self._passage(group_summary) if group_summary else "",
             "retrieved": [self._passage(n.glimpse(self._limits.retrieved_chars)) for n in retrieved],
@@ -145,7 +153,7 @@ class Prompts:
         """One question about all the nodes, each with its own notes. `links` are between their numbers, from 1."""
         chars = self._limits.node_chars if any(notes) else self._limits.member_chars
         texts = (self._passage(node.start(chars)) for node in nodes)
-        members = list(zip(texts, map(self._by_relation, notes), strict=True))
+        members = [(text, _by_relation(self._with_relations(own))) for text, own in zip(texts, notes, strict=True)]
         asked = {node.index for node in nodes}
         others = [example for example in examples if example.index not in asked]
         return self.build("read_group", nodes[0], shortlist=shortlist, examples=others, members=members, links=links)
@@ -170,11 +178,9 @@ class Prompts:
     def _without_item_numbers(self, text: str) -> str:
         return _ITEM_NUMBER.sub(r"(\1)", text) if self._numbered else text
 
-    def _by_relation(self, notes: Sequence[str]) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for note in filter(None, notes):
-            found.setdefault(getattr(note, "relation", ""), []).append(self._passage(note))
-        return found
+    def _with_relations(self, notes: Sequence[str]) -> list[tuple[str, str]]:
+        """For each note how it is related to the node, and its passage."""
+        return [(getattr(note, "relation", ""), self._passage(note)) for note in notes if note]
 
     def _names_in(self, label: str) -> list[str]:
         return TagSpace([]).names_in(label) if self._shared["multi_label"] else [label]

@@ -54,35 +54,39 @@ class Readings(Trajectories):
 
     def follow_up(self, asking: Asking, allowed: np.ndarray) -> bool:
         """Ask again about those of the `allowed` nodes that need it. Returns whether there were any."""
-        if len(misled := self._to_ask_alone(allowed)):
+        rows = self._own.brief()
+        if len(misled := self._to_ask_alone(rows, allowed)):
             logger.info(f"Asking again about the {len(misled):,} nodes that were answered in groups")
             asking.ask(self, misled)
-        doubtful = self._ration().choose(allowed)
+            rows = self._own.brief()
+        doubtful = self._ration(rows).choose(allowed)
         asking.ask(replace(self, job=replace(self.job, title="Looking again"), looks_again=True), doubtful)
         return bool(len(misled) or len(doubtful))
 
     def owed(self, allowed: np.ndarray) -> np.ndarray:
         """About the tokens and the money that `follow_up` would take now."""
-        ration = self._ration()
-        return np.asarray((len(ration.choose(allowed)) + len(self._to_ask_alone(allowed))) * ration.each)
+        rows = self._own.brief()
+        ration = self._ration(rows)
+        return np.asarray((len(ration.choose(allowed)) + len(self._to_ask_alone(rows, allowed))) * ration.each)
 
     def submit(self, questions: Questions) -> Any:
         """A round of batches must be taken up again with the very same groups."""
         if not self._plan.config.llm.batch:
             return None
-        groups, _ = self._groups_for(questions)
+        groups, _ = self._groups_for(questions, self._own.answers())
         members = [group.tolist() for group in groups.split(groups.nodes)]
         return {"groups": members, "checked": sorted(groups.checked), "looks_again": self.looks_again}
 
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
         job = replace(self.job, parts=questions.parts, round=questions.round, upcoming=questions.upcoming)
         predicted_in = questions.space if job.predicts else None
+        earlier = self._own.answers()
         if ticket:  # Batches have one writer, the driver, and so commit to the run's own parts.
             groups = Groups.of(ticket["groups"], ticket["checked"])
             members = questions.parts.split(groups.nodes, questions.selected)
             job = replace(job, in_batches=True, order=questions.order.tolist())
         else:
-            groups, members = self._groups_for(questions)
+            groups, members = self._groups_for(questions, earlier)
             job = replace(job, parts=pending_parts(questions.parts), predicts=False)
         if ticket["looks_again"] if ticket else self.looks_again:
             first = self._own.in_full(groups.nodes, HAS_LABEL & (pc.field("round") < questions.round))
@@ -93,11 +97,10 @@ class Readings(Trajectories):
             twins = np.setdiff1d(questions.nodes, groups.nodes)
             copy_to_twins(questions, twins, OwnRows(questions.parts, self.name), predicted_in)
 
-        had_failed = self._check.has_failed(self._own.answers())
         with afterwards(keep_answers):
             shortlists = groups.shared(self._shortlists(questions))
             self.session.execute(replace(job, groups=groups, shortlists=shortlists), members)
-        if not had_failed and self._check.has_failed(self._own.answers()):
+        if not self._check.has_failed(earlier) and self._check.has_failed(self._own.answers()):
             logger.warning(
                 f"{self._plan.config.llm.model} does not answer for a group as it does for one node, so it is now "
                 f"asked about each node alone. To keep the groups, set policy.group={self._size}."
@@ -108,9 +111,8 @@ class Readings(Trajectories):
     def _workers(self) -> Workers:
         return self.session.workers(self._plan.graph.manifest.nodes)
 
-    def _groups_for(self, questions: Questions) -> tuple[Groups, Members]:
-        """Also the nodes of each pending part."""
-        answers = self._own.answers()
+    def _groups_for(self, questions: Questions, answers: pa.Table) -> tuple[Groups, Members]:
+        """After the teacher's earlier `answers`. Also returns the nodes of each pending part."""
         size = 1 if self._check.has_failed(answers) else self._size
         if self.looks_again:
             nodes, checks = questions.nodes, 0
@@ -140,12 +142,11 @@ class Readings(Trajectories):
         rank = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
         return np.concatenate([block[np.argsort(rank, kind="stable")], np.setdiff1d(nodes, block)])
 
-    def _ration(self) -> Ration:
-        return Ration.of(self._plan, open_store(self.job.run), self._own.brief())
+    def _ration(self, rows: pa.Table) -> Ration:
+        return Ration.of(self._plan, open_store(self.job.run), rows)
 
-    def _to_ask_alone(self, allowed: np.ndarray) -> np.ndarray:
+    def _to_ask_alone(self, rows: pa.Table, allowed: np.ndarray) -> np.ndarray:
         """The nodes that were answered in groups, if the model has failed the check. Each is asked only once more."""
-        rows = self._own.brief()
         if not self._check.has_failed(rows.filter(HAS_LABEL)):
             return allowed[:0]
         in_groups = latest(rows).filter(pc.field("stop_reason").isin([IN_GROUP, CHECKED_ALONE, MENDED]) & ~IS_OPEN)

@@ -11,7 +11,13 @@ from tests.graphs import store_graph
 
 
 def reference(network, target, count):
-    return [node for _, node in itertools.islice(nx.bfs_edges(network, target, sort_neighbors=sorted), count)]
+    edges = itertools.islice(nx.bfs_edges(network, target, sort_neighbors=sorted), count)
+    return [(node, nx.shortest_path_length(network, target, node)) for _, node in edges]
+
+
+def search(client, targets, count):
+    """For each target the nodes in the order found, each with its distance."""
+    return [list(found.items()) for found in asyncio.run(client.breadth_first(targets, count))]
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -22,7 +28,7 @@ def test_equals_networkx_for_any_shard_count(tmp_path, seed):
     client = GraphClient(store_graph(tmp_path, network, shards=int(rng.choice([1, 2, 3, 7, size + 3]))))
     targets = rng.integers(size, size=2 * size).tolist()
     for count in (0, 1, 2, 4, 9, size + 5):
-        assert asyncio.run(client.breadth_first(targets, count)) == [reference(network, t, count) for t in targets]
+        assert search(client, targets, count) == [reference(network, t, count) for t in targets]
 
 
 def test_a_hub_costs_no_more_than_another_node(tmp_path):
@@ -35,7 +41,7 @@ def test_a_hub_costs_no_more_than_another_node(tmp_path):
             return rows
 
     client = GraphClient(graph, Counting([GraphShard(graph, shard) for shard in range(3)]))
-    assert asyncio.run(client.breadth_first([0, 19_000], 4)) == [[1, 2, 3, 4], [0, 1, 2, 3]]
+    assert search(client, [0, 19_000], 4) == [[(1, 1), (2, 1), (3, 1), (4, 1)], [(0, 1), (1, 2), (2, 2), (3, 2)]]
     assert sum(moved) == 3 * 4
 
 
@@ -44,7 +50,7 @@ def test_actors_serve_edges_and_cut_text(cluster, tmp_path):
     graph = store_graph(tmp_path, network, shards=2)
     shards = start_graph_shards(graph)
     client = GraphClient(graph, shards)
-    assert asyncio.run(client.breadth_first(range(30), 4)) == [reference(network, t, 4) for t in range(30)]
+    assert search(client, range(30), 4) == [reference(network, t, 4) for t in range(30)]
     assert asyncio.run(client.records([29, 3], 7)).tolist() == [[29, "title 2", "tëxt 29"], [3, "title 3", "tëxt 3"]]
     shards.stop()
 
