@@ -28,7 +28,7 @@ import pandas as pd
 import graphreact_ray as gr
 from benchmarks.measures import true_table, with_interval
 from graphreact_ray.reasoning.ports import full_text
-from tests.teachers.provider import items_of, serving
+from tests.teachers.provider import is_about_a_group, items_of, serving
 
 PRICES = {"price.prompt": 2.5, "price.generated": 10}
 TOKENS_A_MINUTE = 30_000
@@ -54,7 +54,7 @@ class Replay:
             content = json.dumps({"answer": said[0][1], "confidence": said[0][2]})
         elif form == "labels":
             content = json.dumps({"labels": [{"n": number, "label": label} for number, label, _ in said]})
-        elif "line for each" in prompt:
+        elif is_about_a_group(body):
             words = 3 if "your confidence" in prompt else 2
             content = "\n".join(" ".join([f"{number}:", label, str(sure)][:words]) for number, label, sure in said)
         else:

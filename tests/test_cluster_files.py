@@ -12,7 +12,7 @@ import ray
 import yaml
 
 from graphreact_ray import load_config
-from graphreact_ray.execution import pool
+from graphreact_ray.execution.job import HALT_SECONDS
 from tests.support import ROOT
 
 
@@ -47,7 +47,7 @@ def test_the_image_suits_the_wheels_and_waits_for_the_last_commit():
     image = (ROOT / "cluster" / "Dockerfile").read_text()
     assert re.search(r"FROM \S+-cu130\n", image)
     assert re.search(r"uninstall -y faiss-cpu.*install .*faiss-gpu", image, re.DOTALL)
-    assert int(re.search(r"RAY_JOB_STOP_WAIT_TIME_S=(\d+)", image)[1]) > pool._HALT_SECONDS
+    assert int(re.search(r"RAY_JOB_STOP_WAIT_TIME_S=(\d+)", image)[1]) > HALT_SECONDS
 
 
 def test_the_products_text_is_not_uploaded_with_a_job():

@@ -13,14 +13,13 @@ from typing import Any
 from graphreact_ray.config.schema import LLMConfig, RunConfig
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.execution.engine_actor import answer_or_error
-from graphreact_ray.execution.job import Backlog, Job, Task, TaskResult
+from graphreact_ray.execution.job import HALT_SECONDS, Backlog, Job, Task, TaskResult
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.execution.worker import TaskRunner
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.llm.protocol import Engine, Reply, Request
 from graphreact_ray.runtime.console import Progress
 
-_HALT_SECONDS = 20
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -112,7 +111,7 @@ class DriverPool:
         """Let the tasks commit what is done. The next job gets a new engine."""
         if self._runner:
             self.call(self._runner.halt)
-            futures.wait(self._held, _HALT_SECONDS)
+            futures.wait(self._held, HALT_SECONDS)
         self._meter()
         self._held = {}
         self._runner = self._metered_at = None

@@ -20,6 +20,7 @@ from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.storage import Folder
 
+HALT_SECONDS = 20  # that a pool waits for its tasks to commit what is done
 _LOAD_OF_A_GROUP = 4  # in trajectories, on a local engine. Most of its time goes to writing one summary.
 _SPLITS = 8
 _WINDOW_TASKS = 4

@@ -11,7 +11,7 @@ import ray
 
 from graphreact_ray.config.schema import LLMConfig, RunConfig
 from graphreact_ray.errors import ConfigError, RunError, logger
-from graphreact_ray.execution.job import Backlog, Job, Task, TaskResult
+from graphreact_ray.execution.job import HALT_SECONDS, Backlog, Job, Task, TaskResult
 from graphreact_ray.execution.replica import Replica, State
 from graphreact_ray.execution.served_graph import ServedGraph
 from graphreact_ray.execution.sizing import LASTING, Growth, Hosts, Placement
@@ -21,7 +21,6 @@ from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.cluster import spell_seconds, worth_having
 from graphreact_ray.runtime.console import Progress
 
-_HALT_SECONDS = 20
 _SECONDS_BETWEEN_PLACINGS = 1
 
 
@@ -152,7 +151,7 @@ class EnginePool:
             replica.halt()
         held = [ref for replica in self._replicas for ref in replica.tasks]
         if held:
-            ray.wait(held, num_returns=len(held), timeout=_HALT_SECONDS)
+            ray.wait(held, num_returns=len(held), timeout=HALT_SECONDS)
         for replica in list(self._replicas):
             self._release(replica)
 

@@ -148,6 +148,12 @@ class Parts:
 
         list(self.folder.map(of_part, list(members)))
 
+    def free_steps(self, annotations: pa.Table, action: str, retrieved: list[list[Any]]) -> pa.Table:
+        """The traces of answers that took no call. Each has one step, which costs nothing."""
+        step = {"step": 1, "action": action, "retrieved": retrieved, "documents": [[]] * len(annotations)}
+        step |= {"output": annotations["label"].fill_null(""), **dict.fromkeys([*BILLED, "seconds"], 0)}
+        return tabulate(self.schema(TRACES), annotations, **step)
+
     def write(self, kind: str, number: int, table: pa.Table) -> None:
         self._folder(kind).write_table(_name(number), table.replace_schema_metadata({_STAMP: self.stamp}))
 

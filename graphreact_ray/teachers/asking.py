@@ -21,7 +21,7 @@ from graphreact_ray.labels.annotations import (
     tabulate,
 )
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.runs.store import ANNOTATIONS, BILLED, METRICS, TICKET, TRACES, Parts
+from graphreact_ray.runs.store import ANNOTATIONS, METRICS, TICKET, Parts
 from graphreact_ray.teachers.interface import Questions, Teacher
 
 
@@ -75,10 +75,6 @@ class Asking:
             self.parts.folder.delete(TICKET)
 
     def _commit(self, teacher: Teacher, rows: pa.Table, turn: int) -> None:
-        """Such an answer has one step, which costs nothing."""
         rows = latest(rows)
         rows = tabulate(rows.schema, rows, round=turn, by=rows["by"].fill_null(teacher.name))
-        step = {"step": 1, "action": RECORDED, "retrieved": [[]] * len(rows), "documents": [[]] * len(rows)}
-        step |= {"output": rows["label"].fill_null(""), **dict.fromkeys([*BILLED, "seconds"], 0)}
-        steps = tabulate(self.parts.schema(TRACES), rows, **step)
-        self.parts.add_all(rows, steps, self.selected)
+        self.parts.add_all(rows, self.parts.free_steps(rows, RECORDED, [[]] * len(rows)), self.selected)

@@ -9,7 +9,6 @@ from graphreact_ray.graph.groups import first_twins
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import HAS_LABEL, IS_OPEN, SAME_TEXT, among, latest, tabulate
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.runs.store import BILLED, TRACES
 from graphreact_ray.teachers.interface import Questions
 from graphreact_ray.teachers.own_rows import OwnRows
 
@@ -39,9 +38,7 @@ def copy_to_twins(questions: Questions, twins: np.ndarray, own: OwnRows, predict
     changes = {"node_id": GraphReader(questions.graph).ids(nodes), "node_index": nodes, "round": questions.round}
     changes["stop_reason"] = np.where(np.asarray(answers["label"].is_valid()), SAME_TEXT, "failed")
     copies = tabulate(answers.schema, answers, **changes)
-    step = {"step": 1, "action": SAME_TEXT, "output": copies["label"].fill_null("")}
-    step |= {"retrieved": [[original] for original in answers["node_id"].to_pylist()], "documents": [[]] * len(copies)}
-    steps = tabulate(own.parts.schema(TRACES), copies, **step, **dict.fromkeys([*BILLED, "seconds"], 0))
+    steps = own.parts.free_steps(copies, SAME_TEXT, [[original] for original in answers["node_id"].to_pylist()])
     own.parts.add_all(copies, steps, questions.selected, predicted_in)
 
 
