@@ -13,7 +13,7 @@ from benchmarks.measures import answered_rightly, calibration_error, with_interv
 from graphreact_ray.commands.sweep.command import baseline_classes
 from graphreact_ray.execution.session import Compute
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.runs.store import spent_tokens
+from graphreact_ray.run.store import spent_tokens
 
 
 def main(out: str, *graphs: str) -> None:

@@ -22,9 +22,9 @@ import pandas as pd
 import graphreact_ray as gr
 from benchmarks.reviewing import AUDITED, REVIEWED, ROUNDS, fill_in, labels_of, truth_of
 from benchmarks.sources import Tables
-from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.audit.statistics.precision import Design, promise
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
-from graphreact_ray.labels.promise import Design, promise
+from graphreact_ray.report.scored_run import ScoredRun
 
 REPEATS = 200
 LOOKS = range(100, 1051, 50)
@@ -165,7 +165,7 @@ def _show(case: str, precision: float, outcomes: list[tuple[float, bool]]) -> No
     print(f"| {case} |", " | ".join(map(str, cells)), "|", flush=True)
 
 
-@mock.patch("graphreact_ray.runs.starting.part_size", lambda nodes, strategy: nodes)  # One file is far quicker.
+@mock.patch("graphreact_ray.run.starting.part_size", lambda nodes, strategy: nodes)  # One file is far quicker.
 def main(source: str, location: str, *names: str) -> None:
     logging.disable(logging.WARNING)
     graph = gr.Graph.open(location)

@@ -21,14 +21,14 @@ from sklearn.metrics import adjusted_mutual_info_score, f1_score
 import graphreact_ray as gr
 from benchmarks.measures import with_interval
 from benchmarks.reviewing import AUDITED, AUDITS, REVIEWED, fill_in, truth_of
-from graphreact_ray.analysis.recall import ClassAudit
+from graphreact_ray.audit.recall import ClassAudit
+from graphreact_ray.audit.statistics.precision import Design
+from graphreact_ray.audit.statistics.recall import drawn, recall_promise
+from graphreact_ray.audit.statistics.tags import tag_promise
 from graphreact_ray.config.memory_tables import joined
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.promise import Design
-from graphreact_ray.labels.recall import drawn, recall_promise
-from graphreact_ray.labels.tag_promise import tag_promise
 from graphreact_ray.labels.tag_scores import tag_scores
-from graphreact_ray.runs.truth import Truth
+from graphreact_ray.run.truth import Truth
 
 SEEDS = range(5)
 NO_LLM = "policy.budget=0"

@@ -18,9 +18,9 @@ from sklearn.metrics import f1_score
 import graphreact_ray as gr
 from benchmarks.reviewing import AUDITED, REVIEWED, ROUNDS, SEEDS, fill_in, truth_of
 from benchmarks.sources import Tables
+from graphreact_ray.audit.statistics.precision import Design, deepest_level, promise
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.labels.audit import Recalibration
-from graphreact_ray.labels.promise import Design, deepest_level, promise
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runtime.connection import connect
 

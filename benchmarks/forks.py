@@ -21,7 +21,7 @@ from graphreact_ray.llm.protocol import Choose
 from graphreact_ray.llm.tokens import NextToken, Tokens
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
-from graphreact_ray.students.bias import remove_class_bias
+from graphreact_ray.student.bias import remove_class_bias
 
 CALIBRATION_NODES = 32
 

@@ -22,8 +22,8 @@ from benchmarks.measures import true_table, with_interval
 from graphreact_ray.errors import RunError
 from graphreact_ray.graph.groups import form_groups
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.runs.scoring import paired_p_value
-from graphreact_ray.runs.store import spent_tokens
+from graphreact_ray.run.scoring import paired_p_value
+from graphreact_ray.run.store import spent_tokens
 from graphreact_ray.storage import fingerprint
 from tests.teachers.provider import serving
 

@@ -16,8 +16,8 @@ import pandas as pd
 import graphreact_ray as gr
 from benchmarks.measures import with_interval
 from benchmarks.sources import Tables
-from graphreact_ray.analysis.differences import measure_drift
 from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.pipeline.drift import measure_drift
 from graphreact_ray.runtime.connection import connect
 
 SEEDS = range(5)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.runs.scoring import wilson_interval
+from graphreact_ray.report.scored_run import ScoredRun
+from graphreact_ray.run.scoring import wilson_interval
 
 BINS = 10
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.scored_run import ScoredRun, compare
-from graphreact_ray.runs.plan import select_nodes
-from graphreact_ray.runs.store import spent_tokens
+from graphreact_ray.report.scored_run import ScoredRun, compare
+from graphreact_ray.run.plan import select_nodes
+from graphreact_ray.run.store import spent_tokens
 
 SAMPLE = "select.limit=200"
 

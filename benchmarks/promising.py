@@ -61,7 +61,7 @@ def show(case: str, outcomes: list[dict[str, float]]) -> None:
     )
 
 
-@mock.patch("graphreact_ray.runs.starting.part_size", lambda nodes, strategy: nodes)  # One file is far quicker.
+@mock.patch("graphreact_ray.run.starting.part_size", lambda nodes, strategy: nodes)  # One file is far quicker.
 def main(source: str, location: str, audits: str = "100", wanted: str = "0.9") -> None:
     logging.disable(logging.WARNING)
     tables, graph, precision = Tables.read(source), gr.Graph.open(location), float(wanted)

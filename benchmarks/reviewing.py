@@ -19,10 +19,10 @@ import pandas as pd
 
 import graphreact_ray as gr
 from benchmarks.measures import calibration_error, true_table, with_interval
-from graphreact_ray.analysis.scored_run import ScoredRun
+from graphreact_ray.audit.statistics.precision import Design, promise
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.labels.audit import Audit
-from graphreact_ray.labels.promise import Design, promise
+from graphreact_ray.report.scored_run import ScoredRun
 
 SEEDS = range(5)
 ROUNDS = 4

@@ -28,7 +28,7 @@ from graphreact_ray.graph.groups import form_groups
 from graphreact_ray.graph.reader import GraphClient, GraphReader
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.retrieval.index import nearest_nodes
-from graphreact_ray.runs.pending import blocks_of
+from graphreact_ray.run.pending import blocks_of
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.workers import Workers
 from tests.scripted import ScriptedEngine

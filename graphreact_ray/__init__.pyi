@@ -1,16 +1,17 @@
-from .analysis.explain import explain as explain
-from .analysis.export import export as export
-from .analysis.report.page import report as report
-from .analysis.review.command import review as review
+from .cascade.teachers.interface import Questions as Questions
+from .cascade.teachers.interface import Teacher as Teacher
+from .cascade.teachers.interface import register_teacher as register_teacher
 from .commands.classes import classes as classes
 from .commands.demo import demo as demo
 from .commands.doctor import doctor as doctor
 from .commands.estimate import estimate as estimate
+from .commands.export import export as export
 from .commands.info import info as info
 from .commands.learn import learn as learn
 from .commands.predict import predict as predict
 from .commands.prune import prune as prune
 from .commands.reclass import reclass as reclass
+from .commands.review import review as review
 from .commands.run import run as run
 from .commands.student import SavedStudent as SavedStudent
 from .commands.student import student as student
@@ -30,14 +31,13 @@ from .reasoning.policies import register_policy as register_policy
 from .reasoning.ports import Answer as Answer
 from .reasoning.ports import Node as Node
 from .reasoning.trajectory import Trajectory as Trajectory
-from .runs.stored_run import Run as Run
-from .students.interface import Features as Features
-from .students.interface import Student as Student
-from .students.interface import TrainingSet as TrainingSet
-from .students.saved import register_student as register_student
-from .teachers.interface import Questions as Questions
-from .teachers.interface import Teacher as Teacher
-from .teachers.interface import register_teacher as register_teacher
+from .report.explanations import explain as explain
+from .report.page import report as report
+from .run.stored_run import Run as Run
+from .student.interface import Features as Features
+from .student.interface import Student as Student
+from .student.interface import TrainingSet as TrainingSet
+from .student.saved import register_student as register_student
 from .training.pipeline import train as train
 
 __version__: str

@@ -8,7 +8,7 @@ import threading
 import time
 from pathlib import Path
 
-from graphreact_ray.runs.store import SPENT
+from graphreact_ray.run.store import SPENT
 from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder
 from tests.support import background, free_port, is_listening, wait_until

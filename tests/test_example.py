@@ -9,7 +9,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.students.saved import STUDENTS
+from graphreact_ray.student.saved import STUDENTS
 from tests.support import ROOT
 
 POLICY = """

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import graphreact_ray as api
-from graphreact_ray.analysis.summary import show_learned, show_metrics, show_versions
+from graphreact_ray.commands.summaries import show_learned, show_metrics, show_versions
 from graphreact_ray.errors import GraphReActError, logger
 from graphreact_ray.runtime.console import plain, show, show_fields
 from graphreact_ray.storage import Folder

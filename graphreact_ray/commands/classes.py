@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from graphreact_ray.cascade.proposal.naming import YES_OR_NO, Naming
+from graphreact_ray.cascade.proposal.proposing import MOST_CLASSES, Sample, propose
 from graphreact_ray.commands.run import plan_run
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import CASCADE, Config, EvidenceConfig, PolicyConfig, SelectConfig
@@ -12,12 +14,10 @@ from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.outputs import Output
-from graphreact_ray.runs.ledger import bills
-from graphreact_ray.runs.starting import scratch_run, start_or_resume
+from graphreact_ray.run.ledger import bills
+from graphreact_ray.run.starting import scratch_run, start_or_resume
 from graphreact_ray.storage import Location
-from graphreact_ray.strategies.proposal import MOST_CLASSES, Sample, propose
 from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
-from graphreact_ray.teachers.naming import YES_OR_NO, Naming
 
 
 def classes(

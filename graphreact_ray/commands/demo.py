@@ -6,14 +6,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from graphreact_ray.analysis.explain import explain
-from graphreact_ray.analysis.report.page import report
-from graphreact_ray.analysis.summary import show_metrics
 from graphreact_ray.commands.run import run
+from graphreact_ray.commands.summaries import show_metrics
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.datasets.prepare import prepare
 from graphreact_ray.outputs import Output
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.report.explanations import explain
+from graphreact_ray.report.page import report
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.console import show
 from graphreact_ray.storage import Folder, Location

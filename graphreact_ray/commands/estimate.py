@@ -8,6 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from graphreact_ray.cascade.questions import RANDOM_START, fitting
+from graphreact_ray.cascade.teachers.asking import Asking
+from graphreact_ray.cascade.teachers.checking import BOTH_WAYS, Check
+from graphreact_ray.cascade.teachers.own_rows import OwnRows
+from graphreact_ray.cascade.teachers.readings import Readings
+from graphreact_ray.cascade.teachers.trajectories import calibration_nodes
 from graphreact_ray.commands.run import plan_command
 from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
@@ -15,19 +21,13 @@ from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.labels.annotations import is_in
 from graphreact_ray.llm.backends import EngineFactory
+from graphreact_ray.pipeline.fitting import STRATEGIES
 from graphreact_ray.reasoning.policies import most_calls
-from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.starting import scratch_run, start_or_resume
-from graphreact_ray.runs.store import ANNOTATIONS, BILLED, CALIBRATION, COSTS, SIDE_PART, TRACES, Store, spent_tokens
-from graphreact_ray.selection.questions import RANDOM_START, fitting
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.starting import scratch_run, start_or_resume
+from graphreact_ray.run.store import ANNOTATIONS, BILLED, CALIBRATION, COSTS, SIDE_PART, TRACES, Store, spent_tokens
 from graphreact_ray.storage import Location
-from graphreact_ray.strategies.choice import STRATEGIES
-from graphreact_ray.students.learning import Learner
-from graphreact_ray.teachers.asking import Asking
-from graphreact_ray.teachers.checking import BOTH_WAYS, Check
-from graphreact_ray.teachers.own_rows import OwnRows
-from graphreact_ray.teachers.readings import Readings
-from graphreact_ray.teachers.trajectories import calibration_nodes
+from graphreact_ray.student.learning import Learner
 
 _FEWEST_NODES = 48
 _FEWEST_GROUPS = 4

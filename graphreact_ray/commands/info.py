@@ -4,8 +4,8 @@ from typing import Any
 
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import HAS_LABEL
-from graphreact_ray.runs.store import MANIFEST
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.run.store import MANIFEST
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.storage import Folder, Location
 
 

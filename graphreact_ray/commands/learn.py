@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.analysis.review.purposes import read_reviews
 from graphreact_ray.config.loading import is_override, load_config
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.labels.votes import LEARNED
-from graphreact_ray.runs.migrations import migrate
-from graphreact_ray.runs.scoring import write_metrics
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.pipeline.fitting import STRATEGIES, open_learner
+from graphreact_ray.review.purposes import read_reviews
+from graphreact_ray.run.migrations import migrate
+from graphreact_ray.run.scoring import write_metrics
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Location
-from graphreact_ray.strategies.choice import STRATEGIES, open_learner
 from graphreact_ray.tables.reader import Reader
 
 _SHOWN = 5

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.analysis.differences import check_same_classes, check_same_vectors, describe_growth
 from graphreact_ray.config.loading import Layer, given_settings, load_config
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.config.schema import APPLY, Config, EvidenceConfig
@@ -16,24 +15,25 @@ from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import NO_NODE, Graph
 from graphreact_ray.labels.annotations import KNOWN, PERSON, annotate
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.runs.class_history import LeftOpen
-from graphreact_ray.runs.evidence import Carrier, Evidence, earlier_graph
-from graphreact_ray.runs.migrations import migrate, open_store
-from graphreact_ray.runs.plan import select_nodes
-from graphreact_ray.runs.resume import check_is_own_or_empty, check_same
-from graphreact_ray.runs.scoring import write_metrics
-from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
-from graphreact_ray.runs.settings import compute_settings, with_stored
-from graphreact_ray.runs.starting import new_run, record_inputs, version_to_resume
-from graphreact_ray.runs.store import MANIFEST, METRICS, PREDICTED_FROM, RECLASSED_FROM
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.pipeline import gathering as apply
+from graphreact_ray.pipeline.drift import check_same_classes, check_same_vectors, describe_growth
+from graphreact_ray.pipeline.fitting import student_of
+from graphreact_ray.run.class_history import LeftOpen
+from graphreact_ray.run.evidence import Carrier, Evidence, earlier_graph
+from graphreact_ray.run.migrations import migrate, open_store
+from graphreact_ray.run.plan import select_nodes
+from graphreact_ray.run.resume import check_is_own_or_empty, check_same
+from graphreact_ray.run.scoring import write_metrics
+from graphreact_ray.run.setting_tables import listed_nodes, without_unread_columns
+from graphreact_ray.run.settings import compute_settings, with_stored
+from graphreact_ray.run.starting import new_run, record_inputs, version_to_resume
+from graphreact_ray.run.store import MANIFEST, METRICS, PREDICTED_FROM, RECLASSED_FROM
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
-from graphreact_ray.strategies import apply
-from graphreact_ray.strategies.choice import student_of
-from graphreact_ray.students.learning import Learner
-from graphreact_ray.students.memory import people_in
-from graphreact_ray.students.saved import student_digest
+from graphreact_ray.student.learning import Learner
+from graphreact_ray.student.memory import people_in
+from graphreact_ray.student.saved import student_digest
 from graphreact_ray.tables.rows import respelled
 
 _OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")

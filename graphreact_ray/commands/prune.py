@@ -7,9 +7,9 @@ from graphreact_ray.encoder import checkpoint
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph import versions
 from graphreact_ray.graph.format import SHARED, Graph
-from graphreact_ray.runs.migrations import is_untracked
-from graphreact_ray.runs.store import MANIFEST
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.run.migrations import is_untracked
+from graphreact_ray.run.store import MANIFEST
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder, Location, as_list
 

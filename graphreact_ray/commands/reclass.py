@@ -7,19 +7,19 @@ from graphreact_ray.config.schema import APPLY, Config
 from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.versions import add_user
-from graphreact_ray.runs.class_changes import read_changes
-from graphreact_ray.runs.migrations import open_store
-from graphreact_ray.runs.reclassing import Reclassing
-from graphreact_ray.runs.resume import check_is_own_or_empty
-from graphreact_ray.runs.scoring import write_metrics
-from graphreact_ray.runs.settings import compute_settings
-from graphreact_ray.runs.store import CLASS_HISTORY, MANIFEST, METRICS, RECLASSED_FROM
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.pipeline.fitting import STRATEGIES
+from graphreact_ray.run.class_changes import read_changes
+from graphreact_ray.run.migrations import open_store
+from graphreact_ray.run.reclassing import Reclassing
+from graphreact_ray.run.resume import check_is_own_or_empty
+from graphreact_ray.run.scoring import write_metrics
+from graphreact_ray.run.settings import compute_settings
+from graphreact_ray.run.store import CLASS_HISTORY, MANIFEST, METRICS, RECLASSED_FROM
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
-from graphreact_ray.strategies.choice import STRATEGIES
-from graphreact_ray.students.learning import Learner
-from graphreact_ray.students.memory import read_memory
+from graphreact_ray.student.learning import Learner
+from graphreact_ray.student.memory import read_memory
 from graphreact_ray.tables.reader import Reader
 
 _OWN_SECTIONS = ("source", "run", "ray")

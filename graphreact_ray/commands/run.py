@@ -1,5 +1,7 @@
 """`run`: from settings to a plan, and from the plan to labels. Each mistake is found before Ray or an engine starts."""
 
+from graphreact_ray.cascade.teachers.asking import Asking
+from graphreact_ray.cascade.teachers.interface import TEACHERS
 from graphreact_ray.config.loading import PRESETS, Layer, given_settings, load_config
 from graphreact_ray.config.schema import CASCADE, RECORDED, Config, PolicyConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
@@ -9,16 +11,17 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.llm.backends import EngineFactory, check_backend
+from graphreact_ray.pipeline.fitting import STRATEGIES
 from graphreact_ray.reasoning.policies import POLICIES, Policy
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
-from graphreact_ray.runs.evidence import Evidence, read_evidence
-from graphreact_ray.runs.pending import merge_pending
-from graphreact_ray.runs.plan import Plan, select_nodes
-from graphreact_ray.runs.resume import check_is_own_or_empty
-from graphreact_ray.runs.scoring import write_metrics
-from graphreact_ray.runs.setting_tables import listed_nodes, without_unread_columns
-from graphreact_ray.runs.settings import Settings
-from graphreact_ray.runs.starting import (
+from graphreact_ray.run.evidence import Evidence, read_evidence
+from graphreact_ray.run.pending import merge_pending
+from graphreact_ray.run.plan import Plan, select_nodes
+from graphreact_ray.run.resume import check_is_own_or_empty
+from graphreact_ray.run.scoring import write_metrics
+from graphreact_ray.run.setting_tables import listed_nodes, without_unread_columns
+from graphreact_ray.run.settings import Settings
+from graphreact_ray.run.starting import (
     class_list,
     earlier_teacher,
     is_multi_label,
@@ -26,15 +29,12 @@ from graphreact_ray.runs.starting import (
     version_to_resume,
     with_kept_evidence,
 )
-from graphreact_ray.runs.store import CONFIG, MANIFEST, METRICS
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.run.store import CONFIG, MANIFEST, METRICS
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location
-from graphreact_ray.strategies.choice import STRATEGIES
-from graphreact_ray.students.learning import Learner
-from graphreact_ray.students.saved import STUDENTS
-from graphreact_ray.teachers.asking import Asking
-from graphreact_ray.teachers.interface import TEACHERS
+from graphreact_ray.student.learning import Learner
+from graphreact_ray.student.saved import STUDENTS
 
 
 def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory | None = None) -> Run:

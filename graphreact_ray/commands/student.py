@@ -11,14 +11,14 @@ from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.labels.space import LabelSpace, likeliest
+from graphreact_ray.pipeline.fitting import student_of
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.runs.resume import check_is_own_or_empty
-from graphreact_ray.runs.store import STUDENT
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.run.resume import check_is_own_or_empty
+from graphreact_ray.run.store import STUDENT
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.storage import Folder, Location
-from graphreact_ray.strategies.choice import student_of
-from graphreact_ray.students.interface import Features
-from graphreact_ray.students.saved import WEIGHTS_FILE, Fitted
+from graphreact_ray.student.interface import Features
+from graphreact_ray.student.saved import WEIGHTS_FILE, Fitted
 
 
 class SavedStudent:

@@ -21,7 +21,7 @@ from graphreact_ray.datasets.work import Work
 from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.graph.format import MANIFEST, SHARED, Graph
 from graphreact_ray.graph.versions import VERSION, delete_unlisted, unfinished_folders, versions_in
-from graphreact_ray.runs.migrations import migrate_graph
+from graphreact_ray.run.migrations import migrate_graph
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Problems

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import openvino
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from graphreact_ray.embedders.bert_files import BertFiles
-from graphreact_ray.embedders.bert_graph import BertGraph, openvino
+from graphreact_ray.embedders.bert_graph import BertGraph
 
 _BATCH_TOKENS = 512  # so that a batch stays in the cache
 _TEXTS_AT_ONCE = 16_384

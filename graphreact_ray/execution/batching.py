@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.errors import GraphReActError, OutOfTokens, RunError
+from graphreact_ray.execution.budget import Payer, Purse, amount_of, most_for, spent_so_far
 from graphreact_ray.execution.job import Job
-from graphreact_ray.execution.purse import Payer, Purse, amount_of, most_for, spent_so_far
 from graphreact_ray.execution.results import NodeResult, commit_results, context_of, follow
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.llm.batches import Batches, is_worth_keeping
@@ -30,7 +30,7 @@ from graphreact_ray.llm.openai_engine import OpenAIEngine, kind_of
 from graphreact_ray.llm.options import Allowed
 from graphreact_ray.llm.protocol import ChooseEach, Reply, Request
 from graphreact_ray.reasoning.policies import most_calls
-from graphreact_ray.runs.store import TICKET, Members
+from graphreact_ray.run.store import TICKET, Members
 from graphreact_ray.runtime.coroutines import block_on
 from graphreact_ray.storage import fingerprint
 

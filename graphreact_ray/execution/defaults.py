@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from graphreact_ray.config.schema import CASCADE, Config
 from graphreact_ray.reasoning.policies import POLICIES, direct, graphreact
-from graphreact_ray.runs.plan import Plan
+from graphreact_ray.run.plan import Plan
 
 _GROUP = 32
 _CONTEXT_A_MEMBER = 512  # tokens, so that a group is never cut to fit

@@ -14,8 +14,8 @@ from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.execution.groups import Groups
 from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Policy
-from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.store import Parts, Store
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.store import Parts, Store
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.storage import Folder

@@ -16,7 +16,7 @@ from graphreact_ray.llm.protocol import Engine
 from graphreact_ray.reasoning.ports import Answer, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
-from graphreact_ray.runs.store import ANNOTATIONS, TRACES
+from graphreact_ray.run.store import ANNOTATIONS, TRACES
 
 _ENDS_THE_JOB = (ConfigError, InputError, RunError, StorageError)
 _STEP = [field.name for field in fields(Step)]

@@ -26,7 +26,7 @@ from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Service, services_for
 from graphreact_ray.reasoning.ports import INDIRECT, LINKED, SIMILAR, Node
 from graphreact_ray.retrieval.index import InMemoryIndex, build_index, nearest_nodes
-from graphreact_ray.runs.plan import Plan
+from graphreact_ray.run.plan import Plan
 from graphreact_ray.runtime.coroutines import Batcher
 from graphreact_ray.storage import Folder
 

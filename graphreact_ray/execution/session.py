@@ -11,11 +11,11 @@ import numpy as np
 from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
 from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import BudgetSpent, InputError, StorageError, afterwards
+from graphreact_ray.execution.budget import is_exhausted, note_exhausted, open_purse
 from graphreact_ray.execution.defaults import with_defaults
 from graphreact_ray.execution.in_driver import DriverPool
 from graphreact_ray.execution.job import Backlog, Job
 from graphreact_ray.execution.pool import EnginePool
-from graphreact_ray.execution.purse import is_exhausted, note_exhausted, open_purse
 from graphreact_ray.execution.served_graph import ServedGraph, serve, serve_in_driver, serving_key
 from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
 from graphreact_ray.graph.format import Embed, Graph
@@ -24,10 +24,10 @@ from graphreact_ray.graph.spread import SpreadReader
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.models import check_access, is_encoder_decoder
-from graphreact_ray.runs.ledger import add_engine_time, engine_cost
-from graphreact_ray.runs.migrations import open_store
-from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.store import TICKET, Members
+from graphreact_ray.run.ledger import add_engine_time, engine_cost
+from graphreact_ray.run.migrations import open_store
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.store import TICKET, Members
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.workers import Workers
@@ -73,6 +73,7 @@ class Session:
         self._config = config
         self._engine = engine or backends.engine_factory(config.llm, run)
         self.has_custom_engine = engine is not None
+        self.engine_asks_for_driver = bool(getattr(getattr(engine, "func", engine), "in_driver", False))
         self._cleanup = cleanup
         self._connected = False
         self._served: ServedGraph | None = None
@@ -96,7 +97,8 @@ class Session:
         lists_nodes = config.llm.backend == "openai" and not self.has_custom_engine
         nodes = max(graph.manifest.nodes for graph in (plan.graph, plan.corpus or plan.graph))
         has_one_engine = max(config.llm.min_replicas, config.llm.max_replicas or 1) == 1
-        in_driver = lists_nodes and nodes <= config.run.driver_nodes and has_one_engine and not config.ray.dashboard
+        may = lists_nodes or (self.engine_asks_for_driver and not plan.checkpoint and not config.llm.gpus)
+        in_driver = may and nodes <= config.run.driver_nodes and has_one_engine and not config.ray.dashboard
         if self.llm is None or in_driver != self._is_in_driver:
             self.llm = self._open_pool(plan, began_with, in_driver)
         plan = replace(plan, config=plan.config.replace(llm=self.llm), chats=self._chats(self.llm))

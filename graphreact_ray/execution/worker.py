@@ -10,15 +10,15 @@ import numpy as np
 from ray.util import metrics
 
 from graphreact_ray.errors import EngineLost, GraphReActError, OutOfTokens, StorageError
+from graphreact_ray.execution.budget import paying
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.job import Job, Task, TaskResult
-from graphreact_ray.execution.purse import paying
 from graphreact_ray.execution.results import NodeResult, commit_results, context_of, follow
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.llm.protocol import Reply, Request
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.trajectory import TrajectoryContext
-from graphreact_ray.runs.store import COSTS
+from graphreact_ray.run.store import COSTS
 from graphreact_ray.runtime.garbage import collect_rarely
 
 _SECONDS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300]

@@ -12,7 +12,7 @@ from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.llm.protocol import Prompt
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts
-from graphreact_ray.runs.plan import select_nodes
+from graphreact_ray.run.plan import select_nodes
 from graphreact_ray.runtime.coroutines import block_on
 
 _WORDINGS: tuple[Callable[[str], str], ...] = (

@@ -22,7 +22,7 @@ from graphreact_ray.llm.protocol import GraphTokens
 from graphreact_ray.models import pretrained
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
-from graphreact_ray.runs.resume import check_is_own_or_empty, check_same, identity_of
+from graphreact_ray.run.resume import check_is_own_or_empty, check_same, identity_of
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, as_list, fingerprint

@@ -9,7 +9,7 @@ from graphreact_ray.encoder.checkpoint import EncoderShape
 from graphreact_ray.encoder.sage import GraphEncoder, sample_blocks
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.graph.reader import GraphClient
-from graphreact_ray.runs.plan import select_nodes
+from graphreact_ray.run.plan import select_nodes
 from graphreact_ray.runtime.coroutines import block_on
 
 _WIDTH = 128

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.diagnostics import diagnose
-from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.llm.protocol import Choose, Reply
+from graphreact_ray.report.diagnostics import diagnose
+from graphreact_ray.report.scored_run import ScoredRun
 
 NODES = 60
 VECTORS = np.random.default_rng(0).normal(size=(NODES, 16))

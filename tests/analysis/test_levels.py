@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
+from graphreact_ray.audit.statistics.precision import RISK, Design, deepest_level, promise
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.labels.promise import RISK, Design, deepest_level, promise
 from graphreact_ray.labels.space import LabelSpace
 from tests.growing import NODES, TRUTH, prepare
 from tests.reviewing import exported, read_rows

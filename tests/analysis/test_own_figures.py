@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.analysis.report import figures
-from graphreact_ray.analysis.scored_run import ScoredRun, compare
 from graphreact_ray.labels.audit import UNANSWERED, Audit
 from graphreact_ray.labels.space import NO_CLASS, TagSpace
 from graphreact_ray.labels.tag_scores import tag_scores
-from graphreact_ray.runs.scoring import score
+from graphreact_ray.report import figures
+from graphreact_ray.report.scored_run import ScoredRun, compare
+from graphreact_ray.run.scoring import score
 from tests import tagged
 from tests.reviewing import CLASSES, filled_review, prepare_graph, read_rows, write_rows
 

@@ -9,8 +9,8 @@ import graphreact_ray as gr
 from graphreact_ray.commands.run import plan_command
 from graphreact_ray.errors import InputError
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.runs.class_list import read_class_list
-from graphreact_ray.runs.setting_tables import read_descriptions
+from graphreact_ray.run.class_list import read_class_list
+from graphreact_ray.run.setting_tables import read_descriptions
 from graphreact_ray.tables.class_table import check_classes, read_class_rows
 from graphreact_ray.tables.reader import Reader
 

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_mutual_info_score
 import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.errors import InputError
-from graphreact_ray.runs.class_list import read_class_list
+from graphreact_ray.run.class_list import read_class_list
 from tests.growing import KINDS, TRUTH, by_id, prepare
 from tests.reviewing import read_rows
 from tests.scripted import ScriptedEngine

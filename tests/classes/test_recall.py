@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
+from graphreact_ray.audit.statistics.precision import Design
+from graphreact_ray.audit.statistics.recall import drawn, recall_promise
+from graphreact_ray.audit.statistics.tags import tag_promise
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.labels.promise import Design
-from graphreact_ray.labels.recall import drawn, recall_promise
-from graphreact_ray.labels.tag_promise import tag_promise
 from tests import tagged
 from tests.reviewing import exported, filled_review, read_rows
 

@@ -8,7 +8,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.cli import main
-from graphreact_ray.labels.agreement import agreement
+from graphreact_ray.report.reviewers import agreement
 from tests.reviewing import (
     CLASSES,
     accuracy_of_others,

@@ -7,7 +7,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.commands.sweep.command import variants_of
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.runs.scoring import paired_p_value
+from graphreact_ray.run.scoring import paired_p_value
 from tests.scripted import ScriptedEngine, read_log
 from tests.support import CLASSES, colour_source
 

@@ -3,8 +3,8 @@ import io
 import numpy as np
 import pytest
 
-from graphreact_ray.datasets.checks import MAX_CLASSES
 from graphreact_ray.errors import InputError
+from graphreact_ray.tables.class_table import MAX_CLASSES
 from graphreact_ray.tables.files import MAX_TEXT_BYTES
 from tests.datasets.reading import read, write
 

@@ -4,7 +4,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.graph.groups import form_groups
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.runs import pending
+from graphreact_ray.run import pending
 from tests.support import write_source
 
 NODES = 2600

@@ -8,7 +8,7 @@ from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.labels.annotations import MODEL, PERSON, annotation_schema, answer_columns, tabulate
 from graphreact_ray.labels.change import are_open, meant
 from graphreact_ray.labels.space import LabelSpace, TagSpace
-from graphreact_ray.runs.class_changes import read_changes
+from graphreact_ray.run.class_changes import read_changes
 from graphreact_ray.tables.reader import Reader
 
 

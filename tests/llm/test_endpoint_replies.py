@@ -13,7 +13,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, RequestError, RunError
-from graphreact_ray.execution.purse import amount_of
+from graphreact_ray.execution.budget import amount_of
 from graphreact_ray.llm.openai_engine import OpenAIEngine
 from graphreact_ray.llm.protocol import Choose, Generate, Prompt
 from tests.support import http_server, send_json

@@ -10,7 +10,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import StorageError
-from graphreact_ray.runs.migrations import migrate
+from graphreact_ray.run.migrations import migrate
 from graphreact_ray.storage import Folder
 from tests.growing import TRUTH, VECTORS, by_id
 from tests.released.conftest import RELEASE

@@ -11,7 +11,7 @@ import safetensors.numpy
 import graphreact_ray as gr
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.storage import Folder
-from graphreact_ray.students.saved import Fitted
+from graphreact_ray.student.saved import Fitted
 from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT, prepare
 from tests.reviewing import read_rows
 from tests.scripted import ScriptedEngine, read_log

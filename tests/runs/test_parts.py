@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphreact_ray.labels.annotations import tabulate
-from graphreact_ray.runs.store import ANNOTATIONS, TRACES, Parts
+from graphreact_ray.run.store import ANNOTATIONS, TRACES, Parts
 from graphreact_ray.storage import Folder
 
 

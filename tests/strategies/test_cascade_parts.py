@@ -3,12 +3,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from graphreact_ray.cascade.questions import affordable
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.runs.class_history import Sense
-from graphreact_ray.selection.questions import affordable
-from graphreact_ray.students.names import word_matches
-from graphreact_ray.students.prior import edge_agreement, smoothing_for
-from graphreact_ray.students.warnings import prior_warnings
+from graphreact_ray.run.class_history import Sense
+from graphreact_ray.student.names import word_matches
+from graphreact_ray.student.prior import edge_agreement, smoothing_for
+from graphreact_ray.student.warnings import prior_warnings
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 

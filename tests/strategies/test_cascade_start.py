@@ -9,8 +9,8 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError
-from graphreact_ray.students import features
-from graphreact_ray.students.constants import CascadeConstants
+from graphreact_ray.student import features
+from graphreact_ray.student.constants import CascadeConstants
 from tests.released.conftest import RELEASE
 from tests.scripted import ScriptedEngine
 from tests.support import ROOT

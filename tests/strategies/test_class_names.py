@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from graphreact_ray.students.constants import NameConstants
-from graphreact_ray.students.names import class_vectors
+from graphreact_ray.student.constants import NameConstants
+from graphreact_ray.student.names import class_vectors
 
 TEXTS = [
     "An algorithm that routes packets between computers on the internet.",

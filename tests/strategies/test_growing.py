@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphreact_ray.students.growing import GrowingStudent
-from graphreact_ray.students.interface import Examples, TrainingSet
+from graphreact_ray.student.growing import GrowingStudent
+from graphreact_ray.student.interface import Examples, TrainingSet
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.selection.reviews import _Process, most_informative
+from graphreact_ray.review.choosing import _Process, most_informative
 from tests.strategies.worlds import World
 
 seeds = pytest.mark.parametrize("seed", range(3))

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from graphreact_ray.students.bias import remove_class_bias
-from graphreact_ray.students.interface import Examples
-from graphreact_ray.students.linear.fitting import imitating
-from graphreact_ray.students.regression import CentredRidge, Ridge, normalised
-from graphreact_ray.students.warnings import teacher_warnings
+from graphreact_ray.student.bias import remove_class_bias
+from graphreact_ray.student.interface import Examples
+from graphreact_ray.student.linear.fitting import imitating
+from graphreact_ray.student.regression import CentredRidge, Ridge, normalised
+from graphreact_ray.student.warnings import teacher_warnings
 from tests.strategies.worlds import CLASSES, CONSTANTS, World
 
 seeds = pytest.mark.parametrize("seed", range(3))

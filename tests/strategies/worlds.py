@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from graphreact_ray.graph.format import unit_rows
-from graphreact_ray.students.constants import CascadeConstants
-from graphreact_ray.students.interface import Examples, Features, TrainingSet
-from graphreact_ray.students.linear.student import LinearStudent
-from graphreact_ray.students.prior import fit_prior, text_scores
+from graphreact_ray.student.constants import CascadeConstants
+from graphreact_ray.student.interface import Examples, Features, TrainingSet
+from graphreact_ray.student.linear.student import LinearStudent
+from graphreact_ray.student.prior import fit_prior, text_scores
 
 CLASSES, WIDTH = 6, 24
 CONSTANTS = CascadeConstants()

@@ -24,10 +24,10 @@ from graphreact_ray.graph.reader import GraphShard
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.outputs import Output
-from graphreact_ray.runs.plan import Plan
-from graphreact_ray.runs.resume import check_is_own_or_empty
-from graphreact_ray.runs.setting_tables import without_unread_columns
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.resume import check_is_own_or_empty
+from graphreact_ray.run.setting_tables import without_unread_columns
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.storage import Folder, Location, as_list, fingerprint
 from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from graphreact_ray.analysis.scored_run import ScoredRun
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS
-from graphreact_ray.runs.scoring import paired_p_value, wilson_interval
-from graphreact_ray.runs.stored_run import Run
+from graphreact_ray.report.scored_run import ScoredRun
+from graphreact_ray.run.scoring import paired_p_value, wilson_interval
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.tables.rows import respelled
 
 Row = dict[str, Any]

@@ -1,1 +1,0 @@
-"""Reading a stored run: explain, report, export and diagnostics."""

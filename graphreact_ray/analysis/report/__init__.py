@@ -1,1 +1,0 @@
-"""`report`: one HTML page that works offline."""

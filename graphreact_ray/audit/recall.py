@@ -1,0 +1,153 @@
+"""An audit of one class, and the set of nodes that it can promise a recall for.
+
+The ranking is stored with the draw, so the promise still holds when the run has learned more.
+"""
+
+import math
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.audit.statistics.precision import LARGEST_AUDIT, RISK, USUAL_AUDIT, Design
+from graphreact_ray.audit.statistics.recall import RecallPromise, drawn, recall_promise
+from graphreact_ray.errors import ConfigError, logger, nearest
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.labels.annotations import CANNOT_JUDGE
+from graphreact_ray.labels.audit import Draw
+from graphreact_ray.labels.people import People, reach
+from graphreact_ray.pipeline.fitting import open_learner
+from graphreact_ray.run.store import scores_file
+from graphreact_ray.run.stored_run import Run
+from graphreact_ray.runtime.workers import Workers
+from graphreact_ray.student.saved import stored_student
+from graphreact_ray.tables.spreadsheet import meant_name
+
+USUAL_RECALL = 0.8
+_TYPICAL = 4000
+_NODES_AT_ONCE = 16_384
+
+
+def class_named(run: Run, text: str) -> str:
+    classes = run.space.classes
+    if name := meant_name(str(text), classes):
+        return name
+    raise ConfigError(f"{run.folder} has no class {text!r}. Did you mean {nearest(str(text), classes)!r}?")
+
+
+@dataclass
+class ClassAudit:
+    run: Run
+    people: People
+    draw: Draw
+    scored: pa.Table  # the nodes that nobody had checked, from the likeliest member on
+
+    @classmethod
+    def of(
+        cls, run: Run, people: People, name: str, seed: int | None = None, graph: Graph | None = None
+    ) -> "ClassAudit":
+        """By default the class's last. One that is to be drawn needs the `graph`."""
+        answered = people.audits(name)
+        own_seed = run.manifest.identity["select.seed"] if seed is None else seed
+        number = 2**40 + zlib.crc32(f"{own_seed} {name}".encode())  # so that each class has draws of its own
+        draw = people.draws.get(answered[-1] if seed is None and answered else number)
+        if draw:
+            return cls(run, people, draw, run.folder.read_table(scores_file(draw)))
+        draw = Draw(seed=number, planned=USUAL_AUDIT, outside=sorted(people.checked), given={}, of_class=name)
+        nodes, scores = run.store.probabilities_of([name], Workers())
+        ranks = scores + _likeness(run, people, graph, nodes, scores) if graph else scores
+        order = np.argsort(-ranks, kind="stable")
+        order = order[~np.isin(nodes[order], draw.outside)]
+        return cls(run, people, draw, pa.table({"node_index": nodes[order], "score": scores[order]}))
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return drawn(np.asarray(self.scored["score"]), self.draw.seed) if self.scored else np.zeros(0, int)
+
+    @cached_property
+    def is_member(self) -> dict[int, bool]:
+        """For the nodes that people have checked, in this audit or elsewhere."""
+        people, nodes = self.people, list(self.people.checked)
+        named = people.space.named(people.labels[node] for node in nodes)
+        return dict(zip(nodes, (named[:, people.space.number_of[str(self.draw.of_class)]] > 0).tolist(), strict=True))
+
+    def extended(self, count: int) -> np.ndarray:
+        """The next nodes that lack a label. The draw grows to hold them, and is stored."""
+        order = np.asarray(self.scored["node_index"])[self._order]
+        places = np.flatnonzero(~np.isin(order, [*self.is_member, *self.people.conflicts]))[:count]
+        self.draw = self.draw.model_copy(
+            update={"nodes": order[: max(len(self.draw.nodes), places.max(initial=-1) + 1)].tolist()}
+        )
+        self.run.folder.write_table(scores_file(self.draw), self.scored)
+        self.run.store.write_draw(self.draw)
+        return np.asarray(order[places])
+
+    @cached_property
+    def answers(self) -> np.ndarray:
+        """In the order drawn, up to the last that was answered. NaN stands for a node with no label."""
+        rows = (row for row in self.people.log if row.audit == self.draw.seed)
+        end = reach(self.draw.nodes, {row.node_index for row in rows if row.label or row.status == CANNOT_JUDGE})
+        return np.array([self.is_member.get(node, math.nan) for node in self.draw.nodes[:end]], float)
+
+    def promise(self, recall: float) -> RecallPromise:
+        known = sum(self.is_member.get(node, False) for node in self.draw.outside)
+        if not self.scored:
+            return RecallPromise(0, 0, known)
+        risk = Design(recall, number=self.people.rank(self.draw)).risk
+        sample = self._order[: len(self.answers)]
+        return recall_promise(np.asarray(self.scored["score"]), sample, self.answers, known, recall, risk)
+
+    def shortfall(self, promise: RecallPromise, recall: float) -> str:
+        """How many labels the promise would take."""
+        name, audited = self.draw.of_class, len(self.answers)
+        more = min(max(promise.labels - audited, math.ceil(audited / 2)), len(self.scored) - audited)
+        command = f"graphreact review {self.run.folder} --audit --class {name!r} --out audit.html --count"
+        if skipped := int(np.isnan(self.answers).sum()):
+            return f"First label the audit's {skipped:,} skipped nodes, which count against it: {command} {skipped}"
+        state = f"It has {audited:,}, and needs about {more:,} more" if audited else "There is none yet"
+        return (
+            f"The class has about {promise.members:,.0f} of {self.run.manifest.nodes:,} nodes, so an audit for a "
+            f"recall of {100 * recall:g}% takes about {audited + more:,} labels. "
+            f"{state}: {command} {min(more, LARGEST_AUDIT)}"
+        )
+
+
+def _likeness(run: Run, people: People, graph: Graph, nodes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each node's product with the mean vector of the likely members. It ranks those that the student rules out."""
+    weights = scores.astype(float) + 1e-12
+    typical = np.sort(np.random.default_rng(0).choice(nodes, _TYPICAL, p=weights / weights.sum()))
+    with open_learner(run.store, graph, people) as learner:
+        features, workers = replace(learner, start=stored_student(run.store)).features, learner.compute.workers
+        mean, here = features.read(typical).vectors.mean(0), features.here()
+        blocks = zip(np.array_split(nodes, 1 + len(nodes) // _NODES_AT_ONCE))
+        return np.concatenate(list(workers.map(lambda block: here.read(block).vectors @ mean, blocks, in_order=True)))
+
+
+class RecallAcceptance:
+    """With too small an audit the set is nearly all nodes, so that the promise is true all the same."""
+
+    def __init__(self, run: Run, name: str, recall: float) -> None:
+        run.check_finished("nothing can be promised about it")
+        self._recall = recall
+        audit = ClassAudit.of(run, run.store.people(), class_named(run, name))
+        promise = audit.promise(recall)
+        self._name = audit.draw.of_class
+        self._is_wide = promise.size > (len(audit.scored) + promise.members) / 2
+        self._remedy = audit.shortfall(promise, recall)
+        members, others = ([node for node, said in audit.is_member.items() if said == is_in] for is_in in (True, False))
+        unchecked = [node for node in audit.draw.outside if node not in audit.is_member]
+        scored = np.asarray(audit.scored["node_index"])[: promise.size]
+        self._nodes = np.setdiff1d(np.concatenate([scored, members, unchecked]), others)
+
+    def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
+        return rows, np.isin(rows["node_index"], self._nodes), 0
+
+    def log(self, accepted: int, _: int, nodes: int) -> None:
+        wanted = f"{100 * self._recall:g}% of the nodes of {self._name}"
+        counted = f"Accepted {accepted:,} of {nodes:,} nodes."
+        if self._is_wide:
+            logger.warning(f"{counted} No smaller set can be promised to hold {wanted}. {self._remedy}")
+        else:
+            logger.info(f"{counted} With {1 - RISK:.0%} confidence, they hold at least {wanted}.")

@@ -1,0 +1,1 @@
+"""The statistical tests behind promises. They take arrays, and know nothing of runs."""

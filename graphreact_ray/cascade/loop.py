@@ -1,0 +1,302 @@
+"""Policy `cascade`: teachers answer for a few nodes, and a student labels all. `docs/method.md` explains it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.cascade.questions import (
+    MOST_BATCHES,
+    RANDOM_START,
+    WORST_CASE,
+    affordable,
+    fitting,
+    pool_size,
+    question_order,
+    reopened,
+    round_around,
+    trust_needed,
+)
+from graphreact_ray.cascade.summary import next_questions
+from graphreact_ray.cascade.teachers.asking import Asking
+from graphreact_ray.cascade.teachers.interface import TEACHERS, Teacher
+from graphreact_ray.cascade.teachers.readings import Readings
+from graphreact_ray.cascade.teachers.recording import named, recordings
+from graphreact_ray.cascade.teachers.trajectories import Trajectories
+from graphreact_ray.config.schema import RECORDED, RunConfig
+from graphreact_ray.errors import BudgetSpent, RunError, logger
+from graphreact_ray.execution.job import Job
+from graphreact_ray.execution.session import Session
+from graphreact_ray.labels.annotations import (
+    ASKED,
+    FAILED_IN_PASSING,
+    HAS_LABEL,
+    IS_OPEN,
+    OPENING,
+    SECOND_LOOK,
+    among,
+    latest_of_each,
+    said_by,
+)
+from graphreact_ray.pipeline.resolving import by_doubt, label_all
+from graphreact_ray.reasoning.policies import graphreact, most_calls
+from graphreact_ray.run.ledger import costs_by_node
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.store import ANNOTATIONS, METRICS, Store
+from graphreact_ray.student.learning import Learner
+from graphreact_ray.student.saved import Fitted
+
+_RETRY = "Remove the cause and add run.retry_failed=true."
+_SAID = ["node_index", "label", "probabilities", "by", "kind", "purpose", "round", "stop_reason", "error", "status"]
+_SAID += OPENING
+
+
+def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
+    """No teacher is asked about a node twice, but for a second look, after a failure, or for changed classes."""
+    rounds = _begin(session, plan, learner, asking)
+    if not rounds:
+        return
+    teacher = rounds.teachers[0]
+    with suppress(BudgetSpent):
+        asking.collect_submitted(teacher)
+    with suppress(BudgetSpent):
+        failed = asking.asked(rounds.own).filter(~HAS_LABEL if plan.config.run.retry_failed else FAILED_IN_PASSING)
+        asking.ask(teacher, teacher.can_answer(np.asarray(failed["node_index"])))
+    if plan.policy and plan.config.llm.batch:
+        rounds.ask_in_batches()
+    else:
+        rounds.ask()
+    _check_failures(asking.asked(rounds.own), plan.config.run)
+
+
+def expected_questions(session: Session, plan: Plan, learner: Learner, asking: Asking) -> np.ndarray:
+    """The nodes that the rest of the budget would go to, in order, from what is known now."""
+    rounds = _begin(session, plan, learner, asking)
+    return rounds.expected() if rounds else plan.nodes[:0]
+
+
+def _begin(session: Session, plan: Plan, learner: Learner, asking: Asking) -> "_Rounds | None":
+    """Take the recorded answers that are free. Returns the rounds, if any question may be put."""
+    policy = plan.config.policy
+    order = question_order(plan.nodes, plan.config.select.seed, learner.people.teaching)
+    answers = plan.evidence.answers
+    if answers and not plan.evidence.names_teachers:
+        answers = named(answers, asking.parts.whole(ANNOTATIONS, _SAID))
+    recorded = recordings(answers)
+    teachers: list[Teacher] = [*recorded]
+    own = said_by(*(teacher.name for teacher in teachers))
+    # Beside another teacher, recorded answers are all taken, and are free.
+    taken = asking.asked(own)["node_index"] if policy.teacher == RECORDED else order
+    for recording in recorded:
+        asking.ask(recording, np.intersect1d(recording.differs_from(asking.asked(said_by(recording.name))), taken))
+    if not policy.asks:
+        return None
+    last = order[:0]
+    if policy.teacher != RECORDED:
+        teachers = [trajectories(session, plan, learner, "Asking") if plan.policy else TEACHERS[policy.followed]()]
+        own = said_by(teachers[0].name) & (pc.field("purpose") == ASKED)
+        order = order[~np.isin(order, asking.asked(said_by(teachers[0].name) & ~own)["node_index"])]
+        if not plan.evidence.names_teachers:  # Those answers may be this very teacher's.
+            last = np.asarray(answers["node_index"])
+    if not teachers:  # The file of recorded answers has gone.
+        return None
+    order = order[np.isin(order, np.concatenate([teacher.can_answer(order) for teacher in teachers]))]
+    return _Rounds(plan, learner, asking, teachers, own, order, last)
+
+
+@dataclass(frozen=True)
+class _State:
+    """Before a round."""
+
+    asked: np.ndarray  # the nodes that have counted towards the budget, ascending
+    fresh: np.ndarray  # those that may come next
+    is_urgent: bool  # whether a change of the classes has left those open
+    wanted: int  # how many of them the budget has room for
+
+
+@dataclass
+class _Rounds:
+    plan: Plan
+    learner: Learner
+    asking: Asking
+    teachers: list[Teacher]  # Only a recording has several.
+    own: pc.Expression  # the annotations that count towards the budget
+    order: np.ndarray  # the nodes that may be asked about, at random
+    last: np.ndarray  # those that wait for all others
+
+    def ask(self) -> None:
+        """Second looks come last, when all the unsure answers are known. What they leave of a cap buys more answers."""
+        with suppress(BudgetSpent):
+            self._ask_rounds()
+            while self._follow_up():
+                self._ask_rounds()
+        if self._state().wanted:
+            logger.info(f"{self.plan.config.policy.named_caps} has room for no more questions.")
+
+    def _ask_rounds(self) -> None:
+        policy = self.plan.config.policy
+        is_capped = bool(self.plan.policy) and policy.is_capped
+        ranking = lru_cache(1)(self._ranking)
+        while (state := self._state()).wanted:
+            size = affordable(policy, state.wanted, *self._costs(state)) if is_capped else state.wanted
+            if size <= 0:
+                break
+            begins, ends = round_around(len(state.asked), in_batches=False)
+            nodes = self._next(state, size, ends, partial(ranking, begins, ends))
+            upcoming = min(len(nodes), state.wanted - len(nodes)) if is_capped else state.wanted - len(nodes)
+            for teacher in self.teachers:
+                if isinstance(teacher, Trajectories):
+                    teacher.ask(self.asking, nodes, upcoming)
+                else:
+                    self.asking.ask(teacher, teacher.can_answer(nodes), upcoming)
+
+    def _follow_up(self) -> bool:
+        teacher = self.teachers[0]
+        return isinstance(teacher, Readings) and teacher.follow_up(self.asking, self.order)
+
+    def ask_in_batches(self) -> None:
+        """The last round that fits in `MOST_BATCHES` takes all that is left, and so does one that a cap will cut."""
+        config = self.plan.config
+        rounds_left = max(1, MOST_BATCHES // most_calls(self.plan.policy, config.policy))
+        if self.plan.reads_groups:  # Each round is one batch, and the second looks of `graphreact` take another.
+            rounds_left = MOST_BATCHES - (self.plan.policy is graphreact)
+        while (state := self._state()).wanted:
+            rounds_left -= 1
+            asked = len(state.asked)
+            room = fitting(config.policy, *self._costs(state))
+            if self.plan.reads_groups:  # A cap would cut off whole groups, and so leave out some kinds of node.
+                room /= WORST_CASE
+            size = int(min(state.wanted, room))
+            if size <= 0 or (rounds_left < 0 and size < state.wanted and self.plan.reads_groups):
+                break
+            begins, ends = round_around(asked, in_batches=True)
+            if rounds_left <= 0 or size < state.wanted:
+                begins, ends = asked, asked + size
+            size = min(size, config.llm.concurrency or size)
+            try:
+                self.asking.ask(self.teachers[0], self._next(state, size, ends, partial(self._ranking, begins, ends)))
+            except BudgetSpent:
+                if rounds_left <= 0 or len(self._state().asked) == asked:
+                    break
+        with suppress(BudgetSpent):
+            self._follow_up()
+        if state.wanted:
+            logger.info(
+                f"{config.policy.named_caps} has room for no more questions in this command's batches, since each "
+                "request's worst case is set aside. The same command goes on with what is left."
+            )
+
+    def expected(self) -> np.ndarray:
+        state = self._state()
+        asked, ends = len(state.asked), len(state.asked) + state.wanted
+        last_begins = round_around(max(0, ends - 1), in_batches=False)[0]
+        return self._next(state, state.wanted, ends, partial(self._ranking, asked and max(asked, last_begins), ends))
+
+    def _state(self) -> _State:
+        asked = np.asarray(self.asking.asked(self.own)["node_index"])
+        urgent, repeats = self._left_open()
+        fresh = urgent if len(urgent) else self.order[~np.isin(self.order, asked)]
+        wanted = max(0, min(self.plan.config.policy.node_budget - len(asked) - repeats, len(fresh)))
+        return _State(asked, fresh, bool(len(urgent)), wanted)
+
+    def _costs(self, state: _State) -> tuple[np.ndarray, np.ndarray]:
+        """What has been spent includes what second looks will take."""
+        teacher = self.teachers[0]
+        costs, spent = costs_by_node(self.learner.store, teacher.name, state.asked)
+        return costs, spent + (teacher.owed(self.order) if isinstance(teacher, Readings) else 0)
+
+    def _next(self, state: _State, size: int, ends: int, ranking: Callable[[], np.ndarray]) -> np.ndarray:
+        """At most `size` nodes, and none beyond the round that `ends` with so many questions."""
+        if size >= len(state.fresh) or state.is_urgent:
+            return state.fresh[:size]
+        ranked = ranking()
+        fresh = ranked[~np.isin(ranked, state.asked)]
+        return fresh[np.argsort(np.isin(fresh, self.last), kind="stable")][: min(size, ends - len(state.asked))]
+
+    def _left_open(self) -> tuple[np.ndarray, int]:
+        """The nodes that come first after `reclass`, and how many questions have been put a second time."""
+        left_open = self.learner.store.class_history().left_open
+        if self.plan.config.policy.teacher == RECORDED or not left_open.round:
+            return self.order[:0], 0
+        rows = self.asking.parts.whole(ANNOTATIONS, _SAID).filter(self.own)
+        answered = rows.filter(HAS_LABEL & (pc.field("stop_reason") != SECOND_LOOK))["node_index"]
+        done = rows.filter((pc.field("round") >= left_open.round) | (HAS_LABEL & ~IS_OPEN))["node_index"]
+        urgent = reopened(left_open, done.to_pylist())
+        return urgent[np.isin(urgent, self.order)], len(answered) - len(answered.unique())
+
+    def _ranking(self, begins: int, ends: int) -> np.ndarray:
+        """The nodes in the order for one round, from what was known when it began.
+
+        A teacher that knows no better than the student is most often wrong where the student is in doubt. So its
+        questions stay random.
+        """
+        learner = self.learner
+        rows = self.asking.parts.whole(ANNOTATIONS, _SAID).sort_by(
+            [("round", "ascending"), ("node_index", "ascending")]
+        )
+        earlier = np.asarray(rows.filter(self.own)["node_index"].unique())[:begins]
+        rows = rows.filter(HAS_LABEL & (~self.own | among(earlier)))
+        if begins + len(rows.filter(~self.own)) < RANDOM_START or not rows:
+            return self.order
+        fitted = learner.in_task(_student_if_trusted, rows, [each.name for each in self.teachers], begins)
+        if not fitted:
+            return self.order
+        pool, rest = np.split(self.order[~np.isin(self.order, earlier)], [pool_size(ends)])
+        return np.concatenate([by_doubt(learner, fitted, pool, rows), rest])
+
+
+def _student_if_trusted(learner: Learner, rows: pa.Table, teachers: list[str], asked: int) -> Fitted | None:
+    weighed = learner.panel(rows).weighed
+    trusts = [weighed.teachers[name].trust for name in teachers if name in weighed.teachers]
+    return None if asked and max(trusts, default=0) <= trust_needed(asked) else learner.student(weighed)
+
+
+def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> Trajectories:
+    """No calibration comes first: the student removes the class bias from the answers."""
+    if not learner.store.folder.exists(METRICS):
+        session.soon(lambda: learner.features)
+    job = Job.of(title, plan, learner.store)
+    if plan.reads_groups:
+        return Readings(session, job, learner.prior_of, referee=learner.prior_of)
+    return Trajectories(session, job, learner.prior_of)
+
+
+def fit(learner: Learner) -> tuple[Fitted, pa.Table]:
+    return learner.in_task(Learner.fit, learner.store.parts().whole(ANNOTATIONS, _SAID).sort_by("round"), False)
+
+
+def label(learner: Learner, out: Store) -> dict[str, Any]:
+    """Returns entries for `metrics.json`."""
+    fitted, memory = fit(learner)
+    label_all(learner, (fitted, memory), out)
+    rows = out.parts().whole(ANNOTATIONS, ["node_index", "error", "purpose", "by"])
+    asked = pa.concat_tables([rows[:0], *latest_of_each(rows).values()])
+    failed, questions, first = _failures(asked)
+    told = f"{failed:,} of {questions:,} questions failed, and taught nothing. The first error: {first} {_RETRY}"
+    counts = {"asked": len(asked), "answered": len(asked) - failed}
+    counts["warnings"] = [told] * bool(failed) + learner.summary["warnings"]
+    return {"cascade": learner.summary | counts | {"next": next_questions(out, fitted.manifest.teachers)}}
+
+
+def _check_failures(asked: pa.Table, limits: RunConfig) -> None:
+    """Their nodes still get labels, so nothing else would show it."""
+    failed, questions, first = _failures(asked)
+    if failed == len(asked) > 1:
+        raise RunError(f"Every trajectory failed, the first with: {first} {_RETRY}")
+    if failed > max(1, limits.max_failure_rate * questions):
+        raise RunError(
+            f"{failed:,} of {questions:,} questions failed, above run.max_failure_rate={limits.max_failure_rate:g}. "
+            f"The first error: {first} The answers are kept. {_RETRY} To do without them, set run.max_failure_rate=1."
+        )
+
+
+def _failures(asked: pa.Table) -> tuple[int, int, str]:
+    """How many failed, how many were asked, and the first error."""
+    errors = asked["error"].drop_null()
+    first = f"{str(errors[0]).rstrip('.')}." if len(errors) else ""
+    return len(errors), len(asked.filter(pc.field("purpose") == ASKED)), first

@@ -1,0 +1,1 @@
+"""Proposing a list of classes: a teacher names the clusters of a graph."""

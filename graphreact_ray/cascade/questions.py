@@ -1,0 +1,79 @@
+"""Which nodes a teacher is asked about, and how many at a time."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from graphreact_ray.config.schema import PolicyConfig
+from graphreact_ray.run.class_history import LeftOpen
+
+RANDOM_START = 100  # answers; doubt alone would never find what the prior is surely wrong about
+_GROWTH = 2  # of the questions from one round to the next
+_BATCH_GROWTH = 8  # A batch may take a day.
+MOST_BATCHES = 4  # in a row, for one command
+_LEAST_POOL = 20_000
+_POOL_FOR_EACH = 8
+_CAPPED_GROWTH = 8  # Under a cap, a step is at most this many times the nodes whose cost is known.
+_MARGIN = 0.9  # of what is left under a cap that a step may plan to use, as costs vary
+_SHORTEST_GROUP = 0.25  # of `policy.group`, in the last step under a cap
+WORST_CASE = 5  # about how many times its cost must be set aside for a group's request
+
+
+def question_order(nodes: np.ndarray, seed: int, known: Collection[int]) -> np.ndarray:
+    shuffled = np.random.default_rng([seed, 1]).permutation(nodes)  # `select.limit` draws from another stream.
+    return np.asarray(shuffled[~np.isin(shuffled, list(known))])
+
+
+def round_around(asked: int, in_batches: bool) -> tuple[int, int]:
+    """How many questions a teacher has had when the round begins that holds its next one, and when that ends.
+
+    Neither depends on the budget. So a run that was interrupted or extended asks what a new run would.
+    """
+    begins, ends = 0, RANDOM_START
+    while ends <= asked:
+        begins, ends = ends, ends * (_BATCH_GROWTH if in_batches else _GROWTH)
+    return begins, ends
+
+
+def trust_needed(asked: int) -> float:
+    """For questions about doubtful nodes. Early on it is high, since one more random round then costs little."""
+    return max(0.5, 1 - asked / 1000)
+
+
+def pool_size(ends: int) -> int:
+    """How many of the nodes in random order a round chooses from."""
+    return max(_LEAST_POOL, _POOL_FOR_EACH * ends)
+
+
+def reopened(left_open: LeftOpen, settled: Collection[int]) -> np.ndarray:
+    """After a change of the classes: the nodes whose annotations it left open, and a few more on which it bears."""
+    nodes = np.array([*left_open.annotated, *left_open.others[:RANDOM_START]], np.int64)
+    return nodes[~np.isin(nodes, list(settled))]
+
+
+def fitting(policy: PolicyConfig, costs: np.ndarray, spent: np.ndarray) -> float:
+    """How many more questions the caps hold at the mean cost so far. `affordable` explains the arguments."""
+    if not len(costs):
+        return math.inf
+    return float(np.floor((np.array(policy.caps) - spent) / np.maximum(costs.mean(0), 1e-12)).min())
+
+
+def affordable(policy: PolicyConfig, wanted: int, costs: np.ndarray, spent: np.ndarray) -> int:
+    """How many of the `wanted` questions to put next, so that a cap cuts off the last in order and not any.
+
+    `costs` has the teacher's tokens and money for each node so far, and `spent` the whole run's. Under a cap the first
+    step is one request, to learn the cost, and the last steps are small.
+    """
+    size, group = wanted, policy.group or 1
+    for cap, each, total in zip(policy.caps, costs.T, spent, strict=True):
+        if math.isinf(cap):
+            continue
+        if not len(each):
+            return min(wanted, group * int(total < cap))
+        left, mean = cap - total, max(each.mean(), 1e-12)
+        with_margin = max(int(left >= each.max()), int(_MARGIN * (left - 2 * each.max()) / mean))
+        if group > 1:  # The cap itself shortens a group that does not fit, and a very short one is poor value.
+            with_margin = int(left / mean) * (left / mean >= _SHORTEST_GROUP * group)
+        size = min(size, int(with_margin), _CAPPED_GROWTH * len(each), math.ceil(cap / mean / policy.rounds))
+    return size

@@ -1,0 +1,80 @@
+"""Putting rounds of questions to teachers, and keeping their answers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.cascade.teachers.interface import Questions, Teacher
+from graphreact_ray.config.schema import RECORDED
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.labels.annotations import (
+    FAILED_IN_PASSING,
+    HAS_LABEL,
+    IS_MODEL,
+    IS_OPEN,
+    OPENING,
+    among,
+    latest,
+    tabulate,
+)
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.run.store import ANNOTATIONS, METRICS, TICKET, Parts
+
+
+@dataclass
+class Asking:
+    graph: Graph
+    space: LabelSpace
+    parts: Parts
+    selected: np.ndarray  # the nodes that the parts are cut from
+
+    def asked(self, where: pc.Expression = IS_MODEL) -> pa.Table:
+        """Each node's last annotation of those that match, without its probabilities."""
+        rows = self.parts.whole(
+            ANNOTATIONS, ["node_index", "label", "confidence", "error", "purpose", "round", "by", "kind", *OPENING]
+        )
+        return latest(rows.filter(where))
+
+    def unasked(self, nodes: np.ndarray, or_failed: bool = False, again: Iterable[int] = ()) -> np.ndarray:
+        """Those among `again` count as unasked while their answer is open."""
+        asked = self.asked().filter(~(IS_OPEN & among(again)))
+        return nodes[~np.isin(nodes, asked.filter(HAS_LABEL if or_failed else ~FAILED_IN_PASSING)["node_index"])]
+
+    def ask(self, teacher: Teacher, nodes: np.ndarray, upcoming: int = 0) -> None:
+        if not len(nodes):
+            return
+        self.parts.folder.delete(METRICS)
+        questions = self._questions(nodes, self.parts.next_round(), upcoming)
+        ticket = teacher.submit(questions)
+        if ticket is not None:
+            left = {"by": teacher.name, "round": questions.round, "nodes": nodes.tolist(), "ticket": ticket}
+            self.parts.folder.write_json(TICKET, left)
+        self._collect(teacher, questions, ticket)
+
+    def collect_submitted(self, teacher: Teacher) -> None:
+        """What an interrupted run had submitted may have been paid for."""
+        if self.parts.folder.exists(TICKET):
+            left = self.parts.folder.read_json(TICKET)
+            self.parts.folder.delete(METRICS)
+            self._collect(teacher, self._questions(np.array(left["nodes"]), left["round"]), left["ticket"])
+
+    def _questions(self, nodes: np.ndarray, turn: int, upcoming: int = 0) -> Questions:
+        members = self.parts.split(nodes, self.selected)
+        return Questions(self.graph, self.space, self.parts, members, turn, upcoming, nodes, self.selected)
+
+    def _collect(self, teacher: Teacher, questions: Questions, ticket: Any) -> None:
+        for answers in teacher.collect(questions, ticket):
+            self._commit(teacher, answers.filter(among(questions.nodes)), questions.round)
+        for nodes in self.parts.lacking(questions.members, questions.round).values():
+            self._commit(teacher, questions.answered(np.zeros((len(nodes), len(self.space))), nodes), questions.round)
+        if ticket is not None:
+            self.parts.folder.delete(TICKET)
+
+    def _commit(self, teacher: Teacher, rows: pa.Table, turn: int) -> None:
+        rows = latest(rows)
+        rows = tabulate(rows.schema, rows, round=turn, by=rows["by"].fill_null(teacher.name))
+        self.parts.add_all(rows, self.parts.free_steps(rows, RECORDED, [[]] * len(rows)), self.selected)

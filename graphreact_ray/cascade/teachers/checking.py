@@ -1,0 +1,49 @@
+"""Whether a model answers for a group's members as it does for each alone. A few nodes are asked about both ways."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.labels.annotations import ALONE, CHECKED_ALONE, FLIPPED, IN_GROUP, MENDED
+from graphreact_ray.run.plan import Plan
+
+BOTH_WAYS = [CHECKED_ALONE, FLIPPED, MENDED]  # the stop reasons of a node that was checked
+
+
+@dataclass(frozen=True)
+class Check:
+    nodes: int  # that are asked about both ways; none if the user has chosen `policy.group`
+    flips: int  # by so many the answers that groups spoil must outnumber those that they mend, for the model to fail
+    spacing: int  # At most one in so many of a round's nodes is checked.
+    has_referee: bool
+    group: int
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Check":
+        """A question alone is dear at an endpoint, and a model that reads lists well hardly ever changes a sure answer.
+
+        A summary changes many of a local model's answers, for better or for worse. So there the prior is the referee.
+        """
+        nodes, flips, spacing = (16, 2, 6) if plan.lists_nodes else (100, 3, 1)
+        return cls(nodes * plan.checks_groups, flips, spacing, not plan.lists_nodes, plan.config.policy.group or 1)
+
+    def among(self, nodes: int) -> int:
+        return min(self.nodes, nodes // self.spacing)
+
+    def wanted(self, answers: pa.Table, nodes: int) -> int:
+        """How many of a round's nodes to check, after a teacher's `answers`."""
+        reasons = _stop_reasons(answers)
+        left = max(0, self.nodes - sum(reasons[reason] for reason in BOTH_WAYS))
+        return 0 if self.has_failed(answers) else min(left, self.among(nodes))
+
+    def has_failed(self, answers: pa.Table) -> bool:
+        """Groups spoil its answers, or most members get no answer there."""
+        reasons = _stop_reasons(answers)
+        is_mute = reasons[ALONE] > max(2 * self.group, reasons[IN_GROUP] + reasons[CHECKED_ALONE])
+        return bool(self.nodes) and (reasons[FLIPPED] - reasons[MENDED] >= self.flips or is_mute)
+
+
+def _stop_reasons(answers: pa.Table) -> Counter[str]:
+    return Counter({each["values"]: each["counts"] for each in pc.value_counts(answers["stop_reason"]).to_pylist()})

@@ -1,0 +1,35 @@
+"""Reading back what one teacher has been asked in a run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, OPENING, aligned, among, said_by
+from graphreact_ray.run.store import ANNOTATIONS, Parts
+
+_COLUMNS = ["node_index", "label", "confidence", "stop_reason", "round", "by", "purpose", *OPENING]
+
+
+@dataclass(frozen=True)
+class OwnRows:
+    parts: Parts
+    teacher: str
+
+    def brief(self) -> pa.Table:
+        """All its annotations, failures too, with only the small columns."""
+        return self.parts.whole(ANNOTATIONS, _COLUMNS).filter(self._is_own)
+
+    def answers(self) -> pa.Table:
+        return self.brief().filter(HAS_LABEL)
+
+    def in_full(self, nodes: np.ndarray, where: pc.Expression) -> pa.Table:
+        """For each of the nodes, its last annotation of those that match."""
+        wanted = self._is_own & among(nodes) & where
+        found = (rows.filter(wanted) for _, rows in self.parts.each(ANNOTATIONS))
+        return aligned(pa.concat_tables([self.parts.schema(ANNOTATIONS).empty_table(), *found]), nodes)
+
+    @property
+    def _is_own(self) -> pc.Expression:
+        return said_by(self.teacher) & (pc.field("purpose") == ASKED)

@@ -1,0 +1,73 @@
+"""How many unsure answers get a second look, and which."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.graph.format import NO_NODE
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.labels.annotations import HAS_LABEL, IS_OPEN, SAME_TEXT, SECOND_LOOK, latest
+from graphreact_ray.reasoning.policies import graphreact
+from graphreact_ray.reasoning.ports import Node
+from graphreact_ray.run.ledger import costs_by_round
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.store import Store
+
+_USUAL_BYTES_A_TOKEN = 4
+_TOKENS_A_NOTE = 2  # besides its text
+_SAMPLE = 256  # nodes on which the length of the evidence is measured
+_STOP_REASON = pc.field("stop_reason")
+
+
+@dataclass(frozen=True)
+class Ration:
+    """It rests on the cost of the first answers alone, so the same command again finds nothing left to ask."""
+
+    doubtful: np.ndarray  # the nodes that wait for a second look, the least sure first
+    left: int  # how many of them may have one
+    each: np.ndarray  # the tokens and the money that one is expected to take
+
+    @classmethod
+    def of(cls, plan: Plan, store: Store, rows: pa.Table) -> "Ration":
+        """`rows` has one teacher's annotations. A node whose last question failed does not wait for another."""
+        policy = plan.config.policy
+        bought = rows.filter(HAS_LABEL & (_STOP_REASON != SAME_TEXT))
+        first = bought.filter(_STOP_REASON != SECOND_LOOK)
+        if not first:
+            return cls(np.arange(0), 0, np.zeros(2))
+        spent = costs_by_round(store, np.unique(first["round"]))
+        each = second_look_cost(plan, spent / len(first))
+        waiting = latest(rows).filter(HAS_LABEL & ~IS_OPEN & ~_STOP_REASON.isin([SAME_TEXT, SECOND_LOOK]))
+        confidence = np.asarray(waiting["confidence"], float).round(4)
+        order = np.argsort(confidence, kind="stable")[: (confidence < policy.sure).sum()]
+        left = affordable_looks(plan, spent, each) - (len(bought) - len(first))
+        return cls(np.asarray(waiting["node_index"])[order], max(0, left), each)
+
+    def choose(self, allowed: np.ndarray) -> np.ndarray:
+        return np.asarray(self.doubtful[np.isin(self.doubtful, allowed)][: self.left])
+
+
+def affordable_looks(plan: Plan, spent: np.ndarray, each: np.ndarray) -> int:
+    """Beside first answers that cost so much. Their share is of the money, or of the tokens if those have no price."""
+    policy = plan.config.policy
+    if plan.policy is not graphreact or not policy.deeper:
+        return 0
+    unit = int(spent[1] > 0)
+    share = policy.deeper / (1 - policy.deeper) if policy.deeper < 1 else math.inf
+    return math.ceil(min(plan.graph.manifest.nodes, share * max(spent[unit], 1e-12) / max(each[unit], 1e-12)))
+
+
+def second_look_cost(plan: Plan, first: np.ndarray) -> np.ndarray:
+    """From that of a first answer, which counts twice since fewer nodes share the instructions."""
+    policy, reader = plan.config.policy, GraphReader(plan.graph)
+    some = plan.nodes[:: max(1, len(plan.nodes) // _SAMPLE)]
+    glimpses = (Node(0, *record).glimpse(policy.glimpse_chars) for record in reader.records(some, policy.glimpse_chars))
+    length = np.mean([len(glimpse.encode()) for glimpse in glimpses]) / _USUAL_BYTES_A_TOKEN + _TOKENS_A_NOTE
+    linked = (reader.gather("neighbours", some, 1) != NO_NODE).mean()
+    read = length * (policy.topological * policy.neighbours * linked + policy.semantic * policy.similar)
+    # A local model also writes a thought and a refinement, and reads each again.
+    written = (policy.think * policy.thought_tokens + policy.refine * policy.summary_tokens) * (not plan.lists_nodes)
+    return np.asarray(2 * first + (read + 2 * written, plan.config.price.of(read + written, 0, written)))

@@ -1,0 +1,122 @@
+"""The teacher that is an LLM: each node gets a trajectory, on any engine.
+
+A model's class bias is measured on a sample. Removing all of it would even out the classes, so the part that their
+sizes explain is left in. The sample depends on the graph alone, so a node's answer does not depend on which nodes
+are labelled with it.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.cascade.teachers.asking import Asking
+from graphreact_ray.cascade.teachers.interface import Questions, Teacher
+from graphreact_ray.errors import RunError
+from graphreact_ray.execution.job import Job
+from graphreact_ray.execution.session import Session
+from graphreact_ray.labels.annotations import HAS_LABEL, latest
+from graphreact_ray.reasoning.policies import direct
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.store import ANNOTATIONS, CALIBRATION, Store
+
+_SHORTLIST = 10
+_MOST_LISTED = 100
+_FILE = "bias.json"
+_FEWEST_NODES = 8  # The mean of fewer says more about those nodes than about the model.
+
+
+@dataclass
+class Trajectories(Teacher):
+    session: Session
+    job: Job
+    prior: Callable[[np.ndarray], np.ndarray] | None = None  # the class probabilities of nodes, for shortlists
+
+    @property
+    def name(self) -> str:
+        return str(self.job.plan.teacher)
+
+    def ask(self, asking: Asking, nodes: np.ndarray, upcoming: int = 0) -> None:
+        asking.ask(self, nodes, upcoming)
+
+    def submit(self, questions: Questions) -> Any:
+        """A round of batches is taken up again as it was."""
+        return "batch" if self.job.plan.config.llm.batch else None
+
+    def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
+        """The workers commit the answers themselves, so that none passes through the driver."""
+        job = replace(self.job, parts=questions.parts, round=questions.round, upcoming=questions.upcoming)
+        if ticket:
+            job = replace(job, in_batches=True, order=questions.order.tolist())
+        self.session.execute(replace(job, shortlists=self._shortlists(questions)), questions.members)
+        return ()
+
+    def _shortlists(self, questions: Questions) -> dict[int, list[int]]:
+        """Each is in the order of the classes, which hides the prior's ranking.
+
+        A shortlist can miss the true class. A chat model reads a list of some dozens from its cache instead.
+        """
+        config = self.job.plan.config
+        listed = len(questions.space) - (questions.space.other is not None)
+        size = config.policy.shortlist
+        if size is None:
+            has_no_cache = not (self.job.plan.chats or self.session.has_custom_engine)
+            size = _SHORTLIST if has_no_cache or listed > _MOST_LISTED else 0
+        if not (self.prior and 0 < size < listed):
+            return {}
+        odds = self.prior(questions.nodes)
+        if questions.space.other is not None:  # It is always offered, besides the others.
+            odds[:, questions.space.other] = np.inf
+            size += 1
+        offered = np.sort(np.argsort(-odds, axis=1, kind="stable")[:, :size])
+        return dict(zip(questions.nodes.tolist(), offered.tolist(), strict=True))
+
+
+def calibration_nodes(plan: Plan) -> np.ndarray:
+    """The nodes on which the bias is measured. There are none if it is not."""
+    count = plan.graph.manifest.nodes
+    size = min(plan.config.calibration.nodes, count)
+    if not _strength(plan) or size < _FEWEST_NODES:
+        return np.arange(0)
+    return np.sort(np.random.default_rng([1, count]).permutation(count)[:size])
+
+
+def class_bias(session: Session, job: Job, store: Store, shares: Callable[[], np.ndarray], upcoming: int) -> np.ndarray:
+    """What to subtract from each class's log-probability. `shares` gives the classes' sizes."""
+    plan = job.plan
+    nodes = calibration_nodes(plan)
+    if not len(nodes):
+        return job.bias
+    parts = store.parts(CALIBRATION)
+    if not parts.folder.exists(_FILE):
+        # This comes first, so that no engine waits for it.
+        log_shares = np.log(shares()) if plan.config.calibration.shares == "prior" else 0
+        policy = job.policy if plan.config.calibration.policy == "same" else direct
+        patient = replace(plan, config=plan.config.replace(run=plan.config.run.replace(retry_failed=True)))
+        job = replace(job, title="Calibrating", plan=patient, policy=policy, measures_bias=True)
+        asking = Asking(plan.graph, plan.space, parts, nodes)
+        teacher = Trajectories(session, job)
+        asking.collect_submitted(teacher)
+        asking.ask(teacher, asking.unasked(nodes, or_failed=True, again=nodes), upcoming)
+        rows = latest(parts.whole(ANNOTATIONS))
+        probabilities = plan.space.matrix(rows.filter(HAS_LABEL)).astype(np.float64)
+        if len(probabilities) < len(rows) / 2:
+            raise RunError(
+                f"{len(rows) - len(probabilities)} of {len(rows)} calibration nodes failed. The first error: "
+                f"{rows['error'].drop_null()[0]}. Remove the cause, then run the same command again."
+            )
+        parts.folder.write_json(_FILE, (np.log(np.maximum(probabilities, 1e-38)).mean(0) - log_shares).tolist())
+    return _strength(plan) * np.array(parts.folder.read_json(_FILE))
+
+
+def _strength(plan: Plan) -> float:
+    config = plan.config
+    if config.calibration.strength is not None:
+        return config.calibration.strength
+    if config.llm.backend == "openai":  # A class outside the top log-probabilities has no measured score to average.
+        return 0.0
+    # A model that was trained on these very classes has learned how common each is, which is not a bias.
+    knows_classes = plan.checkpoint and plan.listed_classes in plan.checkpoint.manifest.trained_classes
+    return 0.0 if knows_classes else 1.0

@@ -1,0 +1,305 @@
+"""Counting what is spent, with `policy.token_budget` and `policy.max_cost` as hard caps.
+
+A request is sent only once the most that it could cost has been set aside, and the run's `spent.json` covers it. So
+what a killed job or a full disk loses is still counted. An amount is an array: tokens, and money.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from graphreact_ray.config.schema import CACHE_WRITE_RATE, Config, PolicyConfig, PriceConfig
+from graphreact_ray.errors import EngineLost, GraphReActError, NeedsTokens, OutOfTokens, RunError, StorageError
+from graphreact_ray.llm.protocol import FRAME_TOKENS, Engine, Reply, Request, most_tokens
+from graphreact_ray.run.ledger import engine_cost, spent_on_tokens
+from graphreact_ray.run.migrations import open_store
+from graphreact_ray.run.store import SPENT
+from graphreact_ray.runtime.cluster import this_machine
+from graphreact_ray.storage import Folder, fingerprint
+
+# The file is ahead by a share of what is spent or of what is open, so that it is not written for every request.
+_AHEAD_OF_SPENT = 0.01
+_AHEAD_OF_OPEN = 0.15
+_MOST_OPEN = 0.15  # of a cap, since a kill leaves all that is set aside counted as spent
+_ROUNDING = 1e-9
+_WAITING_CALLS = 1_000_000
+_NOTHING = np.zeros(2)
+
+
+def amount_of(reply: Reply, price: PriceConfig) -> np.ndarray:
+    money = price.of(reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens, reply.cache_write_tokens)
+    return np.array([reply.spent_tokens, money])
+
+
+def most_for(tokens: int, prompt: int, price: PriceConfig) -> np.ndarray:
+    """For so many tokens, of which some are known to be a prompt's."""
+    read = max(CACHE_WRITE_RATE * price.prompt, price.cached or 0)
+    return np.array([tokens, (prompt * read + (tokens - prompt) * max(read, price.generated)) / 1e6])
+
+
+@dataclass
+class _Tab:
+    """What one task has open."""
+
+    trajectories: int = 0
+    reserved: np.ndarray = field(default_factory=_NOTHING.copy)
+    is_closed: bool = False
+
+
+class Purse:
+    """All workers draw on it."""
+
+    def __init__(
+        self,
+        run: Folder,
+        caps: tuple[float, float],
+        spent: np.ndarray,
+        for_engines: float,
+        journalled: np.ndarray | None = None,
+    ) -> None:
+        """`journalled` is for batches: what those of an earlier job cost. Each is on record, so no note is needed."""
+        self._run = run
+        self._caps = np.array(caps, float)
+        self._for_engines = for_engines
+        self._spent = self._noted = spent
+        self._most_open = _MOST_OPEN * self._caps
+        if journalled is not None:
+            self._spent = spent + journalled
+            self._noted = self._most_open = np.full(2, np.inf)
+        self._tabs: dict[str, _Tab] = defaultdict(_Tab)
+        self._all = _Tab()
+        self._dearest = _NOTHING  # the most that a trajectory has needed
+        self._highest_share = _NOTHING  # the most that a request has cost, as a share of what was expected
+        self._queue = asyncio.Lock()
+        self._changed = asyncio.Event()
+
+    @property
+    def room(self) -> np.ndarray:
+        return np.asarray(self._caps - self._spent - self._all.reserved - (0, self._for_engines))
+
+    async def begin(self, ticket: str) -> bool:
+        """Wait until every trajectory could finish. The first goes alone, to show what one costs."""
+        async with self._queue:
+            while self._all.trajectories and not (
+                self._dearest.any() and self._has_room((self._all.trajectories + 1) * self._dearest)
+            ):
+                await self._change()
+            return self._has_room(self._dearest) and self._add(ticket, 1, _NOTHING)
+
+    async def reserve(self, ticket: str, expected: np.ndarray) -> np.ndarray | None:
+        """Returns what is set aside, or None if too little is left."""
+        while True:
+            amount = self._with_overrun(expected)
+            may_open = self._has_room(amount) and (self._all.reserved + amount <= self._most_open).all()
+            if may_open or not self._all.reserved[0]:
+                break
+            await self._change()
+        if not self._has_room(amount):
+            return None
+        self._note_ahead(self._all.reserved + amount)
+        return amount if self._add(ticket, 0, amount) else None
+
+    async def settle(self, ticket: str, expected: np.ndarray, reserved: np.ndarray, cost: np.ndarray) -> None:
+        self._highest_share = np.maximum(self._highest_share, cost / np.where(expected > 0, expected, np.inf))
+        if self._add(ticket, 0, -reserved):
+            self._spent = self._spent + cost
+            with suppress(StorageError):  # The answer must not be lost over this. The next request reports the error.
+                self._note_ahead(self._all.reserved)
+
+    async def end(self, ticket: str, needed: np.ndarray) -> None:
+        self._dearest = np.maximum(self._dearest, needed)
+        self._add(ticket, -1, _NOTHING)
+
+    async def pay_engines(self, money: float) -> bool:
+        """Set aside so much for all the engines' time in the run. Returns whether the cap bears it."""
+        self._for_engines = money
+        return bool(self._spent[1] + money <= self._caps[1])
+
+    async def close(self, ticket: str) -> None:
+        """A task has ended. Any request that it left unanswered may have been billed."""
+        tab = self._tabs[ticket]
+        self._spent = self._spent + self._unseen_cost(tab.reserved)
+        self._add(ticket, -tab.trajectories, -tab.reserved)
+        tab.is_closed = True
+
+    async def note_all(self) -> None:
+        self._note(self._spent + self._unseen_cost(self._all.reserved))
+
+    def _with_overrun(self, expected: np.ndarray) -> np.ndarray:
+        overrun = max(1.0, *self._highest_share)
+        return np.array([np.ceil(expected[0] * overrun), expected[1] * overrun])
+
+    def _unseen_cost(self, reserved: np.ndarray) -> np.ndarray:
+        """Of requests whose bill may never be seen. A cap must assume the worst. Without one, a fair guess will do."""
+        if np.isfinite(self._caps).any() or not self._highest_share.any():
+            return reserved
+        return np.asarray(reserved * np.minimum(1, self._highest_share))
+
+    def _note_ahead(self, reserved: np.ndarray) -> None:
+        unseen = self._unseen_cost(reserved)
+        if (self._spent + unseen > self._noted + _ROUNDING).any():
+            ahead = np.maximum(_AHEAD_OF_SPENT * self._spent, _AHEAD_OF_OPEN * unseen)
+            self._note(np.maximum(self._spent, np.minimum(self._caps, self._spent + unseen + ahead)))
+
+    def _has_room(self, amount: np.ndarray) -> bool:
+        return bool((amount <= self.room).all())
+
+    def _add(self, ticket: str, trajectories: int, reserved: np.ndarray) -> bool:
+        """A call from a task that has ended comes too late, and changes nothing."""
+        if self._tabs[ticket].is_closed:
+            return False
+        for tab in (self._tabs[ticket], self._all):
+            tab.trajectories += trajectories
+            tab.reserved = tab.reserved + reserved
+        self._changed.set()
+        return True
+
+    async def _change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    def _note(self, amount: np.ndarray) -> None:
+        self._run.write_json(SPENT, {"tokens": int(amount[0]), "cost": float(amount[1])})
+        self._noted = amount
+
+
+def spent_so_far(run: Folder) -> tuple[np.ndarray, float]:
+    """On requests, and on engines."""
+    store = open_store(run)
+    return spent_on_tokens(store), engine_cost(store.ledger())
+
+
+def note_exhausted(run: Folder, config: Config) -> None:
+    run.write_json(SPENT, run.read_json(SPENT) | {"exhausted": _terms(config)})
+
+
+def is_exhausted(run: Folder, config: Config) -> bool:
+    """Whether a job has stopped on these terms. Another would start an engine only to stop too."""
+    return run.exists(SPENT) and run.read_json(SPENT).get("exhausted") == _terms(config)
+
+
+def _terms(config: Config) -> str:
+    policy = config.policy
+    return fingerprint(policy.token_budget, policy.max_cost, policy.followed, config.llm.model, dict(config.price))
+
+
+@contextmanager
+def open_purse(run: Folder, policy: PolicyConfig, price: PriceConfig, in_driver: bool = False) -> Iterator[Any]:
+    """The actor or a plain object, or None where there is neither a cap nor a price for tokens."""
+    if not (policy.is_capped or price.is_for_tokens):
+        yield None
+        return
+    if in_driver:
+        yield Purse(run, policy.caps, *spent_so_far(run))
+        return
+    here = NodeAffinitySchedulingStrategy(this_machine(), soft=False)
+    actor = ray.remote(Purse).options(num_cpus=0, max_concurrency=_WAITING_CALLS, scheduling_strategy=here)
+    purse = actor.remote(run, policy.caps, *spent_so_far(run))
+    try:
+        yield purse
+    finally:
+        ray.kill(purse)
+
+
+@dataclass
+class Payer:
+    """One trajectory's dealings with the purse, which is an actor or an object in this process."""
+
+    purse: Any
+    ticket: str
+    price: PriceConfig
+    has_begun: bool = False
+    needed: np.ndarray = field(default_factory=_NOTHING.copy)  # the most that it has had spent and set aside at once
+    used: np.ndarray = field(default_factory=_NOTHING.copy)
+
+    async def begin(self) -> None:
+        self.has_begun = await self._call("begin")
+        if not self.has_begun:
+            raise OutOfTokens
+
+    async def reserve(self, tokens: int, prompt: int) -> tuple[np.ndarray, np.ndarray]:
+        """What is expected, and what has been set aside for it."""
+        expected = most_for(tokens, prompt, self.price)
+        reserved = await self._call("reserve", expected)
+        if reserved is None:
+            raise OutOfTokens
+        self.needed = np.maximum(self.needed, self.used + reserved)
+        return expected, reserved
+
+    async def settle(self, held: tuple[np.ndarray, np.ndarray], cost: Reply) -> None:
+        amount = amount_of(cost, self.price)
+        self.used = self.used + amount
+        await self._call("settle", *held, amount)
+
+    async def end(self) -> None:
+        if self.has_begun:
+            await self._call("end", self.needed)
+
+    async def _call(self, name: str, *arguments: Any) -> Any:
+        method = getattr(self.purse, name)
+        try:
+            return await getattr(method, "remote", method)(self.ticket, *arguments)
+        except RayTaskError as error:
+            raise error.cause from None
+        except RayError:  # This is no fault of the node's, so it must not become a failed row.
+            raise RunError("The actor that counts the spending has gone. The same command resumes.") from None
+
+
+@dataclass
+class _PayingEngine:
+    engine: Engine
+    payer: Payer
+
+    async def answer(self, request: Request) -> Reply:
+        """An engine that needs more than was set aside says so before it spends it, and is asked again."""
+        expected = most_tokens(request), FRAME_TOKENS + len(request.prompt.text.encode())
+        attempts = Reply()
+        while True:
+            try:
+                reply = await self._attempt(request, expected)
+            except NeedsTokens as error:
+                attempts.add_cost(error.spent)
+                expected = error.needed, error.to_read
+            except GraphReActError as error:
+                attempts.add_cost(error.spent or Reply())
+                error.spent = attempts
+                raise
+            else:
+                reply.add_cost(attempts)
+                return reply
+
+    async def _attempt(self, request: Request, expected: tuple[int, int]) -> Reply:
+        held = await self.payer.reserve(*expected)
+        try:
+            reply = await self.engine.answer(replace(request, allowance=int(held[1][0])))
+        except GraphReActError as error:
+            if not isinstance(error, EngineLost):
+                await self.payer.settle(held, error.spent or Reply())
+            raise
+        await self.payer.settle(held, reply)
+        return reply
+
+
+@asynccontextmanager
+async def paying(
+    engine: Engine, purse: Any, ticket: str, price: PriceConfig, must_finish: bool = True
+) -> AsyncIterator[Engine]:
+    """The engine for one trajectory or group. One that `must_finish` begins only when all its calls would fit."""
+    if purse is None:
+        yield engine
+        return
+    payer = Payer(purse, ticket, price)
+    if must_finish:
+        await payer.begin()
+    try:
+        yield _PayingEngine(engine, payer)
+    finally:
+        await payer.end()

@@ -1,0 +1,155 @@
+"""Who said each row of a table, and whether it is newer than what that person said before."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from graphreact_ray.errors import InputError, logger
+from graphreact_ray.labels.annotations import SKIPPED, WITHDRAWN
+from graphreact_ray.labels.people import People
+from graphreact_ray.labels.votes import Label, votes_in
+from graphreact_ray.review.reader import IN_MEMORY, Reviewed
+from graphreact_ray.tables.rows import quoted
+
+_SHOWN = 5
+
+
+def with_names(tables: list[list[Reviewed]], by: str | None, people: People) -> list[Reviewed]:
+    """A row's own `by`, or else this one, or else its file's name. Names that differ only in case are one."""
+    spellings = {row.by.casefold(): row.by for row in reversed(people.said)}
+    rows: list[Reviewed] = []
+    for table in filter(None, tables):
+        otherwise = " ".join((by or "").split()) or _name_of_file(table, [*people.log, *rows])
+        rows += [replace(row, by=spellings.setdefault((name := row.by or otherwise).casefold(), name)) for row in table]
+    return rows
+
+
+def _name_of_file(table: list[Reviewed], earlier: list[Label]) -> str:
+    """Two colleagues may each return a `review.csv`. One that contradicts its namesake is told by its folder."""
+    path = str(table[0].file)
+    labels = {row.node_index: row.label for row in table if row.label}
+    used = (row.by for row in earlier if row.file == path and not row.is_named)
+    contradicted = {
+        row.by
+        for row in earlier
+        if row.label and labels.get(row.node_index, row.label) != row.label and row.round == table[0].round
+    }
+    pieces = path.split("/")
+    endings = ("/".join(pieces[-count:]) for count in range(1, len(pieces) + 1))
+    return next(used, None) or next((name for name in endings if name not in contradicted), path)
+
+
+def news(rows: list[Reviewed], people: People) -> list[Reviewed]:
+    """Rows that say nothing new are left out, and so are those that a person has since replaced."""
+    _check_one_each(rows)
+    histories = defaultdict(list)
+    for said in people.said:
+        histories[said.node_index].append(said)
+    new = []
+    outdated = emptied = 0
+    for row in sorted(rows, key=lambda row: row.time):
+        history = histories[row.node_index]
+        own = [said for said in history if said.by == row.by and said.is_answer]
+        last = next((said for said in reversed(own) if said.is_learned), None)
+        if (
+            row.status == SKIPPED
+            and last
+            and last.label
+            and _is_same_question(row, last)
+            and row.file == last.file != IN_MEMORY
+        ):
+            row = replace(row, status=WITHDRAWN)  # The cell has been cleared.
+        emptied += _leaves_a_label(row, history, own)
+        if not row.is_answer:
+            is_new = row.note not in [said.note for said in history] if row.note else not history
+        elif row.status == WITHDRAWN and not (own or row.has_time):
+            is_new = False
+        elif last and last.is_open:  # The same label says more now, unless it is the same table.
+            is_new = row.file_digest != last.file_digest or row.has_ref
+        elif last and _content(row) == _content(last):
+            is_new = row.has_time and row.time > last.time
+        else:
+            is_new = not (_is_older(row, last, own) if last else _is_spent_copy(row, history))
+            outdated += not is_new
+        if is_new:
+            row = _as_withdrawal(row, last) if row.status == WITHDRAWN else _dated(row, history) if not last else row
+            history.append(row)
+            new.append(row)
+    if outdated:
+        logger.warning(
+            f"Rows that are older than what their reviewer said last: {outdated:,}. The newer answers stand. "
+            "To take one back, give the label in a new file."
+        )
+    if emptied:
+        logger.warning(
+            f"Rows with no label here, whose label from another file stands: {emptied:,}. To withdraw one, write "
+            "(withdrawn) in its place, and give --by the name that it was learned under."
+        )
+    return new
+
+
+def _is_same_question(row: Label, other: Label) -> bool:
+    return (row.purpose, row.round) == (other.purpose, other.round)
+
+
+def _leaves_a_label(row: Reviewed, history: list[Label], own: list[Label]) -> bool:
+    """Whether the person may think that this row takes a label back, where it does not."""
+    if row.status == WITHDRAWN:
+        return not (own or row.has_time) and bool(votes_in(history))
+    return row.status == SKIPPED and any(
+        _is_same_question(row, vote) and (vote.by == row.by or not (vote.is_named or row.is_named))
+        for vote in votes_in(history)
+    )
+
+
+def _content(row: Label) -> tuple[object, ...]:
+    said = (row.label, row.status, row.second_label, row.note)
+    return (*said, row.purpose, row.audit, row.settles) if row.label else said
+
+
+def _is_older(row: Reviewed, last: Label, own: list[Label]) -> bool:
+    """A file's date changes when it is copied, so a row with no time of its own is also known by its content."""
+    if row.time < last.time or (row.has_time and row.time > last.time):
+        return row.time < last.time
+    if last.file == row.file and not (row.file == IN_MEMORY and row.has_ref):  # A person may change a row back.
+        return False
+    return any(_repeats(row, earlier) for earlier in own)
+
+
+def _is_spent_copy(row: Reviewed, history: list[Label]) -> bool:
+    """Whether a file with no name is a copy of somebody's, who has replaced this row since."""
+    last = {said.by: said for said in history if said.is_answer}
+    copied = (said for said in history if said.label and said.file_digest == row.file_digest)
+    return not row.is_named and row.file != IN_MEMORY and any(last[said.by].label != said.label for said in copied)
+
+
+def _repeats(row: Reviewed, earlier: Label) -> bool:
+    """Whether it is the same row of the same table or round."""
+    is_same_file = row.file != IN_MEMORY and (row.file == earlier.file or row.file_digest == earlier.file_digest)
+    is_same_round = row.has_ref and _is_same_question(row, earlier)
+    return _content(row) == _content(earlier) and (is_same_file or is_same_round)
+
+
+def _dated(row: Reviewed, history: list[Label]) -> Reviewed:
+    """What may be a renamed copy is no newer than its original."""
+    originals = [earlier.time for earlier in history if not row.has_time and _repeats(row, earlier)]
+    return replace(row, time=min([row.time, *originals]))
+
+
+def _as_withdrawal(row: Reviewed, last: Label | None) -> Reviewed:
+    """It counts wherever the label did."""
+    return replace(row, purpose=last.purpose, audit=last.audit) if last else row
+
+
+def _check_one_each(rows: list[Reviewed]) -> None:
+    firsts: dict[tuple[object, ...], Reviewed] = {}
+    twice = [
+        f"{quoted(row.id)} is {quoted(first.label)} in {first.where}, and {quoted(row.label)} in {row.where}"
+        for row in rows
+        if row.label
+        and (first := firsts.setdefault((row.node_index, row.by, row.time, row.file_digest), row)).label != row.label
+    ]
+    if twice:
+        raise InputError(
+            f"One reviewer gives two labels at once ({len(twice):,}): {'; '.join(twice[:_SHOWN])}. Keep one for each "
+            "node, or name each row's reviewer in a column `by`. Nothing was learned."
+        )

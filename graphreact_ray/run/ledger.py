@@ -1,0 +1,103 @@
+"""What a run has spent. Each teacher's tokens and engines count at the prices that held when it was asked."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.config.schema import PriceConfig
+from graphreact_ray.run.store import BILLED, CALIBRATION, SPENT, TRACES, Entry, Store, spent_tokens
+
+
+def open_account(store: Store, by: str, price: PriceConfig) -> None:
+    """The next rounds are this teacher's. It keeps its price if none is given, and its first price holds backwards."""
+    entries = store.ledger()
+    own = [entry for entry in entries if entry.by == by]
+    price = price or (own[-1].price if own else price)
+    for entry in own:
+        entry.price = entry.price or price
+    if not entries or (entries[-1].by, entries[-1].price) != (by, price):
+        entries.append(Entry(by=by, round=store.parts().next_round(), price=price))
+    store.write_ledger(entries)
+
+
+def add_engine_time(store: Store, seconds: float) -> list[Entry]:
+    """Returns the ledger."""
+    entries = store.ledger()
+    if seconds:
+        entries[-1].engine_seconds += seconds
+        store.write_ledger(entries)
+    return entries
+
+
+def engine_cost(entries: list[Entry]) -> float:
+    return sum(entry.engine_seconds * entry.price.engine_hour / 3600 for entry in entries)
+
+
+def _priced(steps: pa.Table, entries: list[Entry]) -> tuple[np.ndarray, np.ndarray]:
+    """For each step the place of its entry, and a row with its tokens and its money."""
+    counts = {name: np.asarray(steps[name].fill_null(0)) for name in BILLED}
+    places = np.searchsorted([entry.round for entry in entries[1:]], steps["round"], side="right")
+    money = np.zeros(len(steps))
+    for place, entry in enumerate(entries):
+        money += (places == place) * entry.price.of(**counts)
+    return places, np.column_stack([spent_tokens(counts), money])
+
+
+def _spent_by(store: Store) -> dict[str, np.ndarray]:
+    """Each teacher's tokens, and the money for those."""
+    entries = store.ledger()
+    spent: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for below, known in ((None, entries), (CALIBRATION, entries[:1])):
+        for _, steps in store.parts(below).each(TRACES, [*BILLED, "round"]):
+            places, amounts = _priced(steps, known)
+            for place, entry in enumerate(known):
+                spent[entry.by] += amounts[places == place].sum(0)
+    return spent
+
+
+def spent_on_tokens(store: Store) -> np.ndarray:
+    """The tokens and the money of all requests, also of those whose answers were never stored."""
+    return np.maximum(_traced(store), _noted(store))
+
+
+def lost(store: Store) -> np.ndarray:
+    """The tokens and the money of requests that no trace holds."""
+    return np.maximum(0, _noted(store) - _traced(store)).round(9) if store.folder.exists(SPENT) else np.zeros(2)
+
+
+def _traced(store: Store) -> np.ndarray:
+    return np.sum([np.zeros(2), *_spent_by(store).values()], axis=0)
+
+
+def _noted(store: Store) -> np.ndarray:
+    noted = store.folder.read_json(SPENT) if store.folder.exists(SPENT) else {}
+    return np.array([noted.get("tokens", 0), noted.get("cost", 0)], float)
+
+
+def costs_by_node(store: Store, by: str, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens and the money that a teacher has spent on each of some ascending nodes, and the whole run's."""
+    entries = store.ledger()
+    steps = store.parts().whole(TRACES, ["node_index", "round", *BILLED])
+    places, amounts = _priced(steps, entries)
+    is_own = np.array([entry.by == by for entry in entries])[places] & np.isin(steps["node_index"], nodes)
+    costs = np.zeros((len(nodes), 2))
+    np.add.at(costs, np.searchsorted(nodes, np.asarray(steps["node_index"])[is_own]), amounts[is_own])
+    return costs, np.maximum(amounts.sum(0), _noted(store)) + np.array([0, engine_cost(entries)])
+
+
+def costs_by_round(store: Store, rounds: np.ndarray) -> np.ndarray:
+    """The tokens and the money of some rounds together."""
+    steps = store.parts().whole(TRACES, ["round", *BILLED])
+    return np.asarray(_priced(steps, store.ledger())[1][np.isin(steps["round"], rounds)].sum(0))
+
+
+def bills(store: Store) -> dict[str, tuple[int, float | None]]:
+    """Each teacher's tokens and its whole cost, which is None if it used tokens that have no price."""
+    spent, entries = _spent_by(store), store.ledger()
+    found: dict[str, tuple[int, float | None]] = {}
+    for by in dict.fromkeys(entry.by for entry in entries):
+        own = [entry for entry in entries if entry.by == by]
+        tokens, money = spent[by].tolist()
+        found[by] = int(tokens), money + engine_cost(own) if own[-1].price or not tokens else None
+    return found

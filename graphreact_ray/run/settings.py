@@ -1,0 +1,196 @@
+"""A run keeps the settings that it was given, and a later command gives only what changes.
+
+Defaults that were decided for it, such as the backend or the number of engines, are not among them. So another machine
+decides those anew.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from graphreact_ray.config.keys import FIELDS
+from graphreact_ray.config.loading import Layer, given_settings, load_config, without_secrets
+from graphreact_ray.config.schema import APPLY, Config, PolicyConfig
+from graphreact_ray.errors import InputError, StorageError, logger
+from graphreact_ray.models import model_identity
+from graphreact_ray.reasoning.policies import POLICIES
+from graphreact_ray.run.migrations import open_store, settings_from_config
+from graphreact_ray.run.setting_tables import without_unread_columns
+from graphreact_ray.run.store import MANIFEST, SETTINGS, Store
+from graphreact_ray.runtime.connection import is_worth_joining
+from graphreact_ray.storage import Folder
+
+Values = dict[str, Any]  # by dotted key
+
+_FOR_ONE_COMMAND = ("run.retry_failed", "run.allow_change")
+# These hold for all of a run's teachers. Each model remembers its own value of any other setting.
+_OF_THE_RUN = (
+    *("evidence.", "select.", "source.", "run.", "ray.", "policy.max_cost", "policy.token_budget", "policy.name"),
+    *("policy.classes", "policy.other", "policy.levels", "policy.multi_label", "policy.student"),
+)
+_TRUE_OF_ONE_MODEL = ("llm.revision", "llm.checkpoint", "llm.chat_template")
+# The run has its own copy of what these files held.
+_COPIED = ("evidence.descriptions", "evidence.labels", "evidence.answers", "policy.classes")
+_PATHS = (*_COPIED, "select.ids", "prompts.folder", "policy.corpus", "llm.checkpoint")
+_SHOWN_CHARS = 100
+
+
+class StoredSettings(BaseModel):
+    last: Values = {}
+    model: str | None = None  # that was asked last
+    by_model: dict[str, Values] = {}  # the settings with which each was last asked
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        if store.folder.exists(SETTINGS):
+            return cls(**store.folder.read_json(SETTINGS))
+        stored = cls(**settings_from_config(store))
+        return stored.model_copy(update={"last": _with_whole_paths(stored.last)})
+
+    def save(self, folder: Folder) -> None:
+        folder.write_json(SETTINGS, self.model_dump())
+
+    def reclassed(self, policy: PolicyConfig) -> Self:
+        """The user's tables name the old classes, and the new run holds what they gave."""
+        own = {"policy.other": policy.other, "policy.name": policy.name if "policy.name" in self.last else None}
+        last = _without(self.last, (*_COPIED, *own)) | {key: value for key, value in own.items() if value}
+        return self.model_copy(update={"last": last})
+
+    def inherited(self, given: Values, has_paid: bool) -> Values:
+        """What stays beside the `given` settings. A new teacher does not take what was true only of the last one."""
+        last = self.last
+        asks_llm = last.get("policy.teacher") in (None, *POLICIES)
+        model = given.get("llm.model") and model_identity(str(given["llm.model"]))
+        is_other_model = "llm.model" in given and not (model == self.model and asks_llm)
+        if is_other_model and model in self.by_model:
+            last = _only(last, _OF_THE_RUN) | self.by_model[model]
+            is_other_model = False
+        was_endpoint = last.get("llm.backend") == "openai"
+        changes_place = "llm.backend" in given and (given["llm.backend"] == "openai") != was_endpoint
+
+        def changes(key: str) -> bool:
+            return key in given and given[key] != last.get(key)
+
+        dropped: list[str] = []
+        if changes_place:
+            dropped += [key for key in last if key.startswith("llm.") and (was_endpoint or key != "llm.model")]
+        if changes("llm.base_url"):  # One provider's key must not go to another.
+            dropped.append("llm.api_key_env")
+        if is_other_model or changes_place:
+            dropped += [*_TRUE_OF_ONE_MODEL, "price."] * has_paid + ["policy.teacher"] * (not asks_llm)
+        if (is_other_model or changes_place or changes("policy.teacher")) and last.get("policy.budget") == 0:
+            dropped.append("policy.budget")
+        return _without(last, tuple(dropped))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Those of one `run` command."""
+
+    stored: StoredSettings = field(default_factory=StoredSettings)
+    given: Values = field(default_factory=dict)
+    inherited: Values = field(default_factory=dict)
+    gone: frozenset[str] = frozenset()  # inherited settings whose files are no longer there
+    is_first: bool = True
+
+    @classmethod
+    def of(cls, folder: Folder | None, *layers: Layer) -> "Settings":
+        given = given_settings(*layers)
+        if not (folder and folder.exists(MANIFEST)):
+            return cls(given=given)
+        store = open_store(folder)
+        if store.manifest.strategy == APPLY:
+            raise InputError(f"{folder} was made by `predict`. Give --out a new folder, and evidence.answers={folder}.")
+        stored = StoredSettings.of(store)
+        has_paid = stored.model is not None and store.holds_answers()
+        inherited = {key: value for key, value in stored.inherited(given, has_paid).items() if key not in given}
+        gone = frozenset(key for key in _COPIED if isinstance(inherited.get(key), str) and _is_gone(inherited[key]))
+        for key in sorted(gone):
+            logger.info("%s=%s is no longer there, so the run keeps what it has read from it", key, inherited[key])
+        return cls(stored, given, inherited, gone, is_first=False)
+
+    def config(self) -> Config:
+        """Without what was inherited and is no longer there."""
+        config = self._whole
+        for key in self.gone | (self.inherited.keys() - _with_live_cluster(self.inherited).keys()):
+            section, name = key.split(".")
+            config = config.replace(**{section: getattr(config, section).replace(**{name: None})})
+        return config
+
+    @cached_property
+    def _whole(self) -> Config:
+        """Checking a table from memory reads every cell, so it is done once."""
+        return load_config(self.inherited, self.given)
+
+    def drops(self, key: str) -> bool:
+        return key in self.given and self.given[key] is None
+
+    def record(self, folder: Folder, model: str | None) -> None:
+        """Store them, and say how they differ from the last command's. `model` is the one that is asked, if any."""
+        before = self.stored
+        values = _storable(self._whole)
+        by_model = before.by_model | ({model: _without(values, _OF_THE_RUN)} if model else {})
+        StoredSettings(last=values, model=model or before.model, by_model=by_model).save(folder)
+        if self.is_first:
+            return
+        changed = [key for key in before.last | values if before.last.get(key) != values.get(key)]
+        if kept := [key for key in values if key in self.inherited and key not in changed]:
+            logger.info("Kept from the run: %s", ", ".join(f"{key}={_shown(values[key])}" for key in kept))
+        for key in changed:
+            logger.info("Changed: %s=%s, which was %s", key, _shown(values.get(key)), _shown(before.last.get(key)))
+
+
+def with_stored(store: Store, sections: tuple[str, ...], *layers: Layer) -> Config:
+    """For a command that asks no LLM: some sections of the run's settings, and the command's own over them."""
+    given = given_settings(*layers)
+    kept = _without(_only(StoredSettings.of(store).last, sections), tuple(given))
+    return load_config(_with_live_cluster(kept), given)
+
+
+def compute_settings(store: Store, *layers: Layer) -> Config:
+    """A finished run's work goes where the run's own did."""
+    return with_stored(store, ("run.", "ray."), *layers)
+
+
+def _with_live_cluster(values: Values) -> Values:
+    address = values.get("ray.address")
+    return _without(values, ("ray.address",)) if address and not is_worth_joining(address) else values
+
+
+def _storable(config: Config) -> Values:
+    """A null is kept only inside a setting such as `llm.request_args`, where it removes a field."""
+    values = given_settings(without_secrets(without_unread_columns(config).model_dump(exclude_unset=True)))
+    values = {key: value for key, value in values.items() if value is not None or key not in FIELDS}
+    return _with_whole_paths(_without(values, _FOR_ONE_COMMAND))
+
+
+def _with_whole_paths(values: Values) -> Values:
+    """The next command may be given in another folder."""
+    texts = {key: value for key, value in values.items() if value and isinstance(value, str)}
+    paths = {key: Folder(text).public_address for key, text in _only(texts, _PATHS).items()}
+    return values | paths | {key: model_identity(text) for key, text in _only(texts, ("llm.model",)).items()}
+
+
+def _is_gone(address: str) -> bool:
+    try:
+        return bool(address) and not Folder(address).exists()
+    except StorageError:  # Its credentials were in the address, and were not stored.
+        return True
+
+
+def _only(values: Mapping[str, Any], starts: tuple[str, ...]) -> Values:
+    return {key: value for key, value in values.items() if key.startswith(starts)}
+
+
+def _without(values: Mapping[str, Any], starts: tuple[str, ...]) -> Values:
+    return {key: value for key, value in values.items() if not key.startswith(starts)}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return "(a table)"
+    text = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return text if len(text) <= _SHOWN_CHARS else f"...{text[-_SHOWN_CHARS:]}"

@@ -1,0 +1,55 @@
+"""A graph's true labels, in the classes of a run. They are matched by name in any case, through renames and merges."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.graph.format import UNLABELLED, Graph
+from graphreact_ray.labels.space import NO_CLASS, sparse_rows
+from graphreact_ray.run.store import Store
+
+
+class Truth:
+    def __init__(self, graph: Graph, store: Store) -> None:
+        self._graph = graph
+        self._space = store.manifest.space
+        now = store.class_history().classes_now(graph.manifest.classes, self._space)
+        numbers = {name: number for number, name in enumerate(self._space.classes)}
+        found = [numbers.get(name or "", UNLABELLED) for name in now.values()]
+        self._numbers = np.array([*found, UNLABELLED], np.int32)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """By node. It is `UNLABELLED` unless the node has one class, and the run has that class."""
+        return np.asarray(self._numbers[self._graph.true_labels()])
+
+    @property
+    def is_known(self) -> np.ndarray:
+        """For each of the run's classes, whether the graph has it."""
+        return np.isin(np.arange(len(self._space)), self._numbers)
+
+    @cached_property
+    def tags(self) -> tuple[Any, np.ndarray]:
+        """A sparse matrix with a row for each node, and whether each is labelled."""
+        if self._graph.manifest.multi_label:
+            lists = self._graph.column("tag")
+        else:
+            labels = self._graph.true_labels()
+            lists = pa.ListArray.from_arrays(
+                np.arange(len(labels) + 1, dtype=np.int32), labels, mask=pa.array(labels < 0)
+            )
+        numbers = self._numbers[np.asarray(pc.list_flatten(lists))]
+        return sparse_rows(lists, numbers, len(self._space)), np.asarray(lists.is_valid(), bool) & self.is_known.any()
+
+    def against(self, nodes: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """What each predicted class is scored against. Of several true tags, the predicted one comes first."""
+        if not self._space.multi_label or not len(nodes):
+            return np.asarray(self.labels[nodes])
+        tags, is_labelled = self.tags[0][nodes], self.tags[1][nodes]
+        is_hit = (predicted >= 0) & (tags[np.arange(len(nodes)), np.maximum(predicted, 0)] > 0)
+        first = np.where(np.diff(tags.indptr) > 0, np.append(tags.indices, 0)[tags.indptr[:-1]], NO_CLASS)
+        is_scored = is_labelled & ((predicted < 0) | self.is_known[np.maximum(predicted, 0)])
+        return np.where(is_scored, np.where(is_hit, predicted, first), UNLABELLED)

@@ -1,0 +1,79 @@
+"""The default student: the linear one, and beside it a network, as far as held-out annotations show that it helps."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from graphreact_ray.student.interface import Examples, TrainingSet
+from graphreact_ray.student.linear.fitting import selectiveness_of
+from graphreact_ray.student.linear.model import Blend
+from graphreact_ray.student.linear.student import LinearStudent, with_a_class
+from graphreact_ray.student.network import Network, trained
+from graphreact_ray.student.regression import Affine
+
+_SHARES = np.linspace(0, 1, 11).tolist()
+_INVERSE_TEMPERATURES = np.geomspace(0.3, 1.5, 12).tolist()
+
+
+class GrowingStudent(LinearStudent):
+    def fit(self, data: TrainingSet) -> None:
+        """A network would learn a poor teacher's errors better than the linear student does, so it needs a good one."""
+        super().fit(data)
+        constants = self._constants.network
+        answers, labels = (with_a_class(examples, data.other) for examples in (data.answers, data.labels))
+        has_labels = len(labels.nodes) >= constants.fewest and self._are_fair(labels, data)
+        trust = data.trust if len(answers.nodes) >= constants.fewest else 0.0
+        has_answers = trust >= constants.least_trust
+        if not (has_labels or has_answers):
+            return
+        if not has_answers:
+            answers = answers.take(np.arange(0))
+        if has_labels:
+            answers = replace(answers, weights=answers.weights * np.float32(trust))
+        else:
+            labels = labels.take(np.arange(0))
+        examples = answers + replace(labels, nodes=replace(labels.nodes, answers=None))
+        share, inverse_temperature = self._held_out(examples, len(labels.nodes), data)
+        if share:
+            network = self._trained(examples)
+            output = Affine(*(inverse_temperature * values for values in vars(network.output).values()))
+            share *= 1.0 if has_labels else trust
+            self.blend = replace(self.blend, network=replace(network, output=output), network_share=share)
+            self.refit(data)
+
+    def _are_fair(self, labels: Examples, data: TrainingSet) -> bool:
+        """Held-out labels cannot show that all were picked out alike."""
+        taught = Blend(self.blend.untaught, self.blend.taught)
+        return not selectiveness_of(taught, data.read_sample(), labels, self._constants.student)
+
+    def _held_out(self, examples: Examples, labels: int, data: TrainingSet) -> tuple[float, float]:
+        """The network's share and its inverse temperature, by the likelihood of a part that neither student has seen.
+
+        The last `labels` of the examples are people's.
+        """
+        count = len(examples.nodes)
+        order = np.random.default_rng(0).permutation(count)
+        held, seen = np.split(order, [min(count // 4, self._constants.network.most_held_out)])
+        linear = LinearStudent(self._prior, self._constants)
+        by_person = seen >= count - labels
+        linear.fit(
+            TrainingSet(
+                examples.take(seen[~by_person]), examples.take(seen[by_person]), data.read_sample, trust=data.trust
+            )
+        )
+        unseen = examples.take(held)
+        places = np.arange(len(held)), unseen.classes
+        base = linear.probabilities(unseen.nodes)[places]
+        scores = self._trained(examples.take(seen)).scores(unseen.nodes)
+        options = [(softmax(beta * scores, axis=1)[places], beta) for beta in _INVERSE_TEMPERATURES]
+        return max(
+            (np.average(np.log(base + share * (own - base) + 1e-6), weights=unseen.weights), share, beta)
+            for own, beta in options
+            for share in _SHARES
+        )[1:]
+
+    def _trained(self, examples: Examples) -> Network:
+        named = examples.classes[:, None] == np.arange(examples.probabilities.shape[1])
+        weights = examples.weights * examples.probabilities.max(1)
+        return trained(examples.nodes, named * weights[:, None], self._constants.network)

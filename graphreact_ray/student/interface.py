@@ -1,0 +1,119 @@
+"""What a student sees, and what it must offer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphreact_ray.labels.space import likeliest
+from graphreact_ray.student.constants import CascadeConstants
+from graphreact_ray.student.prior import Prior
+
+_MOST_ANSWERS = 2000  # that are used once the teacher has been imitated; more would only slow `learn`
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the student sees of some nodes."""
+
+    vectors: np.ndarray  # the directions of the smoothed vector and of the node's own, side by side
+    prior: np.ndarray  # the prior's probabilities
+    own_guess: np.ndarray  # the class that the names suggest for the node's own text
+    answers: np.ndarray | None = None  # where every node was asked: its own answer, or zeros
+
+    @classmethod
+    def of(cls, prior: Prior, own: np.ndarray, smoothed: np.ndarray) -> "Features":
+        vectors = np.hstack([prior.directions(smoothed), prior.directions(own)]) / np.float32(np.sqrt(2))
+        return cls(vectors, prior.probabilities(smoothed), prior.own_guess(own))
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def take(self, rows: np.ndarray) -> "Features":
+        answers = None if self.answers is None else self.answers[rows]
+        return Features(self.vectors[rows], self.prior[rows], self.own_guess[rows], answers)
+
+    @property
+    def smoothed_directions(self) -> np.ndarray:
+        return np.asarray(self.vectors[:, : self.vectors.shape[1] // 2] * np.float32(np.sqrt(2)))
+
+    @property
+    def own_directions(self) -> np.ndarray:
+        return np.asarray(self.vectors[:, self.vectors.shape[1] // 2 :] * np.float32(np.sqrt(2)))
+
+
+@dataclass
+class Examples:
+    """Nodes with a teacher's answers, or with people's labels."""
+
+    nodes: Features
+    probabilities: np.ndarray
+    asked: int = 0  # how many of the labels the run chose itself, so that a person did not
+    weights: Any = 1.0  # for each node, up to 1: less for a doubted label, or a teacher believed less than another
+
+    def __post_init__(self) -> None:
+        self.weights = np.broadcast_to(np.asarray(self.weights, np.float32), len(self.probabilities))
+
+    @property
+    def classes(self) -> np.ndarray:
+        return likeliest(self.probabilities)
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        return Examples(self.nodes.take(rows), self.probabilities[rows], self.asked, self.weights[rows])
+
+    def __add__(self, more: "Examples") -> "Examples":
+        """The nodes of `more` have no answers of their own."""
+        one, other = self.nodes, more.nodes
+        vectors, prior = np.vstack([one.vectors, other.vectors]), np.vstack([one.prior, other.prior])
+        answers = None if one.answers is None else np.vstack([one.answers, np.zeros_like(more.probabilities)])
+        nodes = Features(vectors, prior, np.append(one.own_guess, other.own_guess), answers)
+        probabilities = np.vstack([self.probabilities, more.probabilities])
+        return Examples(nodes, probabilities, self.asked + more.asked, np.append(self.weights, more.weights))
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    answers: Examples
+    labels: Examples  # never an audit's
+    read_sample: Callable[[], Features]  # nodes that stand for the whole graph, in random order
+    other: int | None = None  # the class of the nodes that fit no other
+    trust: float = 0.0  # the probability that the best teacher knows better than a linear student
+    multi_label: bool = False  # whether each class is a tag, with a probability of its own
+
+
+class Student:
+    """A subclass has `fit` and `probabilities`. This one knows the prior alone."""
+
+    trust: float | None = None  # the weight that it gives to the teacher, if it has one
+
+    def __init__(self, prior: Prior, constants: CascadeConstants) -> None:
+        self._prior = prior
+        self._constants = constants
+
+    def fit(self, data: TrainingSet) -> None:
+        """Learn from scratch."""
+
+    def refit(self, data: TrainingSet) -> None:
+        """Learn people's labels on a graph that it was not fitted on. `data` has a sample of its answers."""
+        self.fit(data)
+
+    def probabilities(self, nodes: Features) -> np.ndarray:
+        """A row for each node, and a column for each class."""
+        return nodes.prior
+
+    def explain(self, nodes: Features) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities before any annotation, and unit vectors that are close where one node sways another."""
+        return nodes.prior, nodes.smoothed_directions
+
+    def save(self) -> dict[str, Any]:
+        """Its arrays and numbers, by name."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def load(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
+
+
+def some_of(answers: int) -> np.ndarray:
+    """The places of a fixed sample of so many."""
+    return np.sort(np.random.default_rng(0).permutation(answers)[:_MOST_ANSWERS])

@@ -1,0 +1,284 @@
+"""Fitting a run's student to its annotations."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.execution.session import Compute
+from graphreact_ray.graph.format import NO_NODE
+from graphreact_ray.labels.annotations import (
+    GIVEN,
+    HAS_LABEL,
+    IS_OPEN,
+    KNOWN,
+    OPENING,
+    aligned,
+    by_teacher,
+    latest,
+    said_by,
+)
+from graphreact_ray.labels.audit import Recalibration
+from graphreact_ray.labels.change import are_open, meant
+from graphreact_ray.labels.people import People, Verdict
+from graphreact_ray.labels.space import NO_ANSWER, likeliest, reordered
+from graphreact_ray.run.class_history import Sense
+from graphreact_ray.run.store import ANNOTATIONS, Store
+from graphreact_ray.runtime.tasks import send_with_its_module
+from graphreact_ray.student.doubt import Doubts, assess, imitation
+from graphreact_ray.student.features import FeatureReader, find_prior, sample_nodes, smoothed_store
+from graphreact_ray.student.interface import Examples, Features, Student, TrainingSet, some_of
+from graphreact_ray.student.linear.student import LinearStudent
+from graphreact_ray.student.memory import people_in, recall, remember
+from graphreact_ray.student.saved import STUDENTS, Fitted, StudentManifest, stored_constants, student_name
+from graphreact_ray.student.tags import TagStudent
+from graphreact_ray.student.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
+from graphreact_ray.student.weighing import Answers, Panel, Weighed
+
+Result = TypeVar("Result")
+_ANSWER_WEIGHT = 0.5  # beside a person's label, in the guess at what open annotations meant
+
+
+@dataclass
+class Learner:
+    compute: Compute
+    store: Store
+    nodes: np.ndarray  # the selected ones
+    people: People
+    start: Fitted | None = None  # a student whose prior and order of classes are kept
+
+    def __post_init__(self) -> None:
+        self.space = self.people.space
+        self._constants = self.start.manifest.constants if self.start else stored_constants(self.store)
+        self._classes = self.start.manifest.classes if self.start else self.space.classes
+        self.summary: dict[str, Any] = {}  # what the metrics say of the student
+        self._sample: Features | None = None
+        self._name = student_name(self.store.manifest.identity["policy.student"], self.space)
+
+    @cached_property
+    def _kind(self) -> type[Student]:
+        return STUDENTS.find(self._name, "policy.student")
+
+    @cached_property
+    def _senses(self) -> list[list[Sense]]:
+        return self.store.class_history().senses_of(self.space, self.store.descriptions())
+
+    def in_task(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call it with this learner and the arguments. On a large graph that takes the work off the driver."""
+        _ = self.features, self._doubts  # They are found once, here.
+        send_with_its_module(type(self.start.student) if self.start else self._kind)
+        result, self.summary = self.compute.workers.call(lambda: (function(self, *arguments), self.summary))
+        return cast(Result, result)
+
+    def prior_of(self, nodes: np.ndarray) -> np.ndarray:
+        return self.features.read(nodes).prior
+
+    def sample(self) -> Features:
+        if self._sample is None:
+            self._sample = self.features.read(sample_nodes(self.compute.graph, len(self.space), self._constants.prior))
+        return self._sample
+
+    @cached_property
+    def features(self) -> FeatureReader:
+        folder = self.store.folder
+        if self.start:
+            prior, self.summary = self.start.prior, {"smoothing": self.start.manifest.smoothing}
+        else:
+            prior, self.summary = find_prior(self.compute, self.space, self._senses, self._constants, folder)
+        smoothed = smoothed_store(self.compute, self.summary["smoothing"], self._constants.smoothing.hops, folder)
+        return FeatureReader(self.compute.reader, smoothed, prior)
+
+    def student(self, weighed: Weighed, uses_own_answers: bool = False) -> Fitted:
+        """A new one."""
+        graph = self.compute.graph.manifest
+        prior = self.features.prior
+        student = self._kind(prior, self._constants)
+        labels = self._labels(uses_own_answers)
+        student.fit(self._training_set(weighed.examples, labels, weighed.trust))
+        manifest = StudentManifest(
+            student=self._name,
+            classes=self._classes,
+            multi_label=self.space.multi_label,
+            embedding=graph.embedding,
+            width=graph.width,
+            smoothing=self.summary["smoothing"],
+            uses_own_answers=uses_own_answers,
+            constants=self._constants,
+            teachers=weighed.teachers,
+        )
+        return Fitted(manifest, prior, student)
+
+    def fit(self, answers: pa.Table, uses_own_answers: bool) -> tuple[Fitted, pa.Table]:
+        """The run's last student, with its warnings and its memory."""
+        panel = self.panel(answers)
+        weighed = panel.as_they_stand() if uses_own_answers else panel.weighed
+        fitted = self.student(weighed, uses_own_answers)
+        graph, manifest, student = self.compute.graph.manifest, fitted.manifest, fitted.student
+        if weighed.teachers:
+            manifest.teachers = panel.assessed(fitted.probabilities(panel.nodes, self.space.classes))
+        said, expected = panel.beside_the_prior()
+        self.summary["llm_trust"] = student.trust if len(said) else None
+        self.summary["warnings"] = [
+            *prior_warnings(fitted.prior, [sense for own in self._senses for sense in own]),
+            # The answers of a trusted teacher count by themselves, whatever its weight in the student.
+            *teacher_warnings(
+                graph, self.space.classes, said, expected, None if weighed.trust > 0.5 else student.trust
+            ),
+            *dispute_warnings(manifest.teachers, len(self.nodes)),
+            *other_warnings(self.space, len(self.people.teaching)),
+        ]
+        some = some_of(len(panel.numbers))
+        memory = remember(self.features, panel.numbers[some], weighed.examples.probabilities[some], by_person=False)
+        return fitted, self._with_people(memory)
+
+    def panel(self, answers: pa.Table) -> Panel:
+        """`answers` has models' annotations, the oldest first."""
+        answers = answers.filter(pc.list_value_length(answers["one_of"]).fill_null(1).to_numpy() > 0)  # or dropped
+        nodes = np.unique(answers.filter(HAS_LABEL)["node_index"])
+        said = {}
+        for by, rows in by_teacher(answers).items():
+            found = self._meant(rows)
+            said[by] = Answers(np.searchsorted(nodes, rows["node_index"]), found, self.space.shares(found))
+        teaching = self.people.teaching
+        truth = self.space.named(teaching.get(node, NO_ANSWER) for node in nodes.tolist())
+        judges = (self._labels(False), truth, self._constants.weighing)
+        return Panel(self.space, self.features.prior, nodes, self.features.read(nodes), said, *judges)
+
+    def adapt(self, memory: pa.Table) -> tuple[Fitted, pa.Table]:
+        """`start` stays as it came until this run's reviews teach. Then it learns from all of people's labels."""
+        fitted = self.start
+        assert fitted
+        memory = memory.filter(people_in(memory, self.compute.graph) == NO_NODE)
+        if self.people.has_taught:
+            labels = self._labels(fitted.manifest.uses_own_answers) + recall(memory, fitted.prior, by_person=True)
+            fitted.student.refit(self._training_set(recall(memory, fitted.prior, by_person=False), labels))
+            fitted.manifest.recalibration = Recalibration()
+        return fitted, self._with_people(memory)
+
+    def contested(self) -> np.ndarray:
+        """Answered nodes on which a person's label would tell whether a teacher of `start` is right."""
+        found = [np.zeros(0, np.int64)]
+        if not self.start or self.space.multi_label:
+            return found[0]
+        answers = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by", *OPENING]).filter(~IS_OPEN)
+        for by, teacher in self.start.manifest.teachers.items():
+            if teacher.disputed or not teacher.is_settled:
+                rows = answers.filter(said_by(by) & pc.field("label").isin(teacher.disputed or self.space.classes))
+                rows = rows.take(some_of(len(rows)))
+                nodes = np.asarray(rows["node_index"])
+                rivals = self.start.probabilities(self.features.read(nodes), self.space.classes)
+                found.append(nodes[likeliest(rivals) != self.space.numbers(rows["label"])])
+        return np.concatenate(found)
+
+    @property
+    def verdicts(self) -> dict[int, Verdict]:
+        """For people's labels that are not certain."""
+        return self._doubts.verdicts if self._doubts else {}
+
+    def doubts(self, with_teachers: bool) -> Doubts:
+        """Of the labels that teach, of which there must be some."""
+        nodes = np.array(list(self.people.teaching), int)
+        features = self.features.read(nodes)
+        if self.space.multi_label:
+            return self._doubted_tags(nodes, features)
+        prior = reordered(features.prior, self._classes, self.space.classes).copy()
+        if self.space.other is not None:  # The class names say nothing about it.
+            prior[:, self.space.other] = 1 / len(self.space)
+        witnesses = [prior]
+        if with_teachers and (rows := self.store.parts().whole(ANNOTATIONS, ["node_index", "label"]).filter(HAS_LABEL)):
+            some = latest(rows)
+            some = some.take(some_of(len(some)))
+            answers = self.space.one_hot(self.space.numbers(some["label"]))
+            witnesses.append(imitation(self.features.read(np.asarray(some["node_index"])), answers, features))
+            witnesses.append(self.space.one_hot(self.space.numbers(aligned(rows, nodes)["label"])))
+            witnesses[1:] = [np.maximum(each, 0) + self._constants.doubt.floor for each in witnesses[1:]]
+        return assess(self.people, features, witnesses, self._constants.doubt)
+
+    @cached_property
+    def _doubts(self) -> Doubts | None:
+        """Without the teachers, so that a round of questions does not depend on when its run was resumed."""
+        votes = (self.people.unaudited[node] for node in self.people.teaching)
+        if self.space.multi_label or all(len(each) == 1 and each[0].is_asked for each in votes):
+            return None
+        _ = self.features
+        return cast(Doubts, self.compute.workers.call(self.doubts, False))
+
+    def class_shares(self) -> np.ndarray:
+        """Of the whole graph, as the built-in student guesses them before any annotation."""
+        return np.asarray(self._plain_student(None).probabilities(self.sample()).mean(0))
+
+    def _plain_student(self, labels: Examples | None) -> Student:
+        """A built-in one, with no teacher."""
+        nothing = Examples(self.sample().take(np.arange(0)), self.space.one_hot([]))
+        student = (TagStudent if self.space.multi_label else LinearStudent)(self.features.prior, self._constants)
+        student.fit(self._training_set(nothing, labels or nothing))
+        return student
+
+    def _training_set(self, answers: Examples, labels: Examples, trust: float = 0.0) -> TrainingSet:
+        other = None if self.space.other is None else self._classes.index(self.space.classes[self.space.other])
+        return TrainingSet(answers, labels, self.sample, other, trust, self.space.multi_label)
+
+    def _doubted_tags(self, nodes: np.ndarray, features: Features) -> Doubts:
+        """They rank the suspects, and change no label's weight."""
+        labels = Examples(features, self._one_hot(self.people.teaching.values()))
+        expected = cast(TagStudent, self._plain_student(labels)).left_out
+        right = 1 - abs(expected - labels.probabilities).max(1)
+        return Doubts(nodes, labels.classes, right, reordered(expected, self._classes, self.space.classes), {}, right)
+
+    @cached_property
+    def _guide(self) -> Student:
+        """It guesses what open annotations meant, from the others alone. Otherwise the old classes would teach it."""
+        if self.start:
+            return self.start.student
+        rows = latest(self.store.parts().whole(ANNOTATIONS, ["node_index", "label", *OPENING]).filter(HAS_LABEL))
+        nodes = np.asarray(rows.filter(~IS_OPEN)["node_index"])
+        nodes = nodes[some_of(len(nodes))]
+        said = self.space.matrix(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
+        labels = self._settled_labels() + Examples(self.features.read(nodes), said, len(nodes), _ANSWER_WEIGHT)
+        return self._plain_student(labels)
+
+    def _meant(self, rows: pa.Table) -> np.ndarray:
+        guess = np.zeros((len(rows), len(self.space)), np.float32)
+        if (is_open := are_open(rows)).any():
+            found = self._guide.probabilities(self.features.read(np.asarray(rows["node_index"].filter(is_open))))
+            guess[is_open] = reordered(found, self._classes, self.space.classes)
+        return meant(self.space, rows, guess)
+
+    def _labels(self, with_own_answers: bool) -> Examples:
+        """An open label teaches its likeliest meaning."""
+        labels, rows = self._settled_labels(), self.people.open
+        nodes = np.array(list(self.people.teaching), int)
+        if rows:
+            found = reordered(self._meant(rows), self.space.classes, self._classes)
+            weights = np.ones(len(rows)) if self.space.multi_label else found.max(1)
+            targets = found if self.space.multi_label else self.space.one_hot(likeliest(found))
+            asked = len(rows.filter(~pc.field("purpose").isin([GIVEN, KNOWN])))
+            more = np.asarray(rows["node_index"])
+            labels += Examples(self.features.read(more), targets, asked, weights).take(weights > 0)
+            nodes = np.append(nodes, more[weights > 0])
+        if not with_own_answers:
+            return labels
+        answers = self._meant(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
+        return replace(
+            labels, nodes=replace(labels.nodes, answers=reordered(answers, self.space.classes, self._classes))
+        )
+
+    def _settled_labels(self) -> Examples:
+        teaching = self.people.teaching
+        features = self.features.read(np.array(list(teaching), int))
+        asked = len(teaching.keys() & self.people.checked) - len(self.people.skipped)
+        if not self._doubts:
+            return Examples(features, self._one_hot(teaching.values()), max(0, asked))
+        return Examples(features, self._one_hot(self._doubts.labels), max(0, asked), self._doubts.weights)
+
+    def _with_people(self, memory: pa.Table) -> pa.Table:
+        labels = self.people.labels
+        people = remember(self.features, np.array(list(labels), int), self._one_hot(labels.values()), by_person=True)
+        return pa.concat_tables([memory, people])
+
+    def _one_hot(self, labels: Iterable[int]) -> np.ndarray:
+        return reordered(self.space.named(labels), self.space.classes, self._classes)

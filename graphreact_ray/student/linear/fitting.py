@@ -1,0 +1,197 @@
+"""Learning from a teacher's answers, whose errors are estimated without true labels, and from people's labels.
+
+A person who sends corrections alone has passed over the nodes that were right, and one who sends a few classes alone
+has passed over the others. Those nodes must not move, so such labels count for less.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from graphreact_ray.student.bias import background_rates, remove_class_bias, swayed_share
+from graphreact_ray.student.constants import CascadeConstants, StudentConstants
+from graphreact_ray.student.interface import Examples, Features
+from graphreact_ray.student.linear.model import Blend, Taught, sharpened
+from graphreact_ray.student.regression import Affine, CentredRidge, Ridge, discriminants, normalised
+
+_SINKHORN_STEPS = 10
+_INVERSE_TEMPERATURES = np.geomspace(0.2, 10, 41).tolist()
+_CALIBRATION_NODES = 2000
+_EXPONENTS = (1.0, 1.25, 1.5, 2.0)
+
+
+def imitating(
+    untaught: Taught, sample: Features, answers: Examples, trust: float, constants: CascadeConstants
+) -> Taught:
+    """`sample` stands for the whole graph, in random order.
+
+    A node's own vector counts as far as the teacher is trusted, since the wording is what sways a poor one.
+    """
+    if not len(answers.nodes):
+        return untaught
+    swayed = swayed_share(answers.probabilities)
+    answers = unbiased(answers)
+    ridge = CentredRidge(answers.nodes.vectors, constants.student.ridge, answers.weights)
+    weight = _teacher_weight(ridge, answers, constants.student.prior_odds)
+    weight = float(expit(logit(weight) + constants.student.unswayed_odds - constants.student.swayed_slope * swayed))
+    weight = min(weight, len(answers.nodes) / (len(answers.nodes) + constants.student.even_answers))
+    if not weight:
+        return untaught
+    # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
+    class_sizes = sample.prior.sum(0) + 1
+    targets = normalised(answers.probabilities**constants.student.sharpening * class_sizes ** (1 - weight))
+    scale = np.repeat([1, trust], answers.nodes.vectors.shape[1] // 2).astype(np.float32)
+    scale /= np.sqrt((scale**2).mean())
+    ridge = CentredRidge(answers.nodes.vectors * scale, constants.student.ridge, answers.weights)
+    imitation, left_out = _imitate(ridge, targets, answers.weights)
+    imitation = replace(imitation, weights=scale[:, None] * imitation.weights)
+    taught = replace(untaught, teacher_weight=weight, imitation=imitation)
+    taught = replace(taught, clusters=_clusters(taught, sample, constants))
+
+    # Confidence rises above the prior's as far as unseen answers can be foretold. Their number does not raise it.
+    foretold = (taught.mixture(left_out, answers.nodes.prior).argmax(1) == answers.classes).mean()
+    prior_confidence = untaught.probabilities(sample).max(1).mean()
+    return _with_confidence(taught, sample, prior_confidence + weight * max(0, foretold - prior_confidence))
+
+
+def unbiased(answers: Examples) -> Examples:
+    return replace(answers, probabilities=remove_class_bias(answers.probabilities))
+
+
+def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -> float:
+    """The teacher's share of the mixture, by how predictable its answers are from the nodes' vectors.
+
+    The yardstick is the guess from the class names. Like the teacher, and unlike the prior, it was not fitted to the
+    clusters, and does not see the neighbours.
+    """
+    teacher = predictability(ridge, answers.classes)
+    names = predictability(ridge, answers.nodes.own_guess)
+    chance = 1 / len(answers.nodes)
+    return teacher / (teacher + prior_odds * names + chance)
+
+
+def _imitate(ridge: CentredRidge, answers: np.ndarray, counts: np.ndarray) -> tuple[Affine, np.ndarray]:
+    """A model of the answers, and what it would have predicted for each without having seen it."""
+    shares = np.average(answers, 0, counts)
+    departures = answers - shares
+    weights = ridge.weights(departures)
+    left_out = ridge.left_out(departures)
+    informed = shares - background_rates(answers, left_out)
+    return Affine(weights, informed - ridge.middle @ weights), informed + left_out
+
+
+def _clusters(taught: Taught, sample: Features, constants: CascadeConstants) -> Affine:
+    """EM for a Gaussian mixture on the principal components, anchored to `taught` and held to its class shares.
+
+    A teacher's confusions cut across clusters, so moving each boundary into a gap undoes some of them.
+    """
+    centred = sample.vectors - sample.vectors.mean(0)
+    axes = np.linalg.eigh(centred.T @ centred)[1][:, -constants.student.components :]
+    components = sample.vectors @ axes
+    anchored = constants.student.anchor * taught.scores(sample)
+    counts = np.bincount(anchored.argmax(1), minlength=anchored.shape[1]) + 1
+    memberships = softmax(anchored, axis=1)
+    weight = taught.teacher_weight
+    for _ in range(constants.student.cluster_rounds):
+        found = discriminants(components, memberships, constants.prior.ridge, constants.prior.class_pseudo_count)
+        memberships, shift = _with_shares(anchored + weight * found(components), counts / counts.sum())
+    return Affine(weight * axes @ found.weights, weight * found.bias + shift)
+
+
+def _with_shares(scores: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities whose class means are near `shares`, and the shift of the scores that gives them (Sinkhorn)."""
+    probabilities = softmax(scores, axis=1) + 1e-12
+    shift = np.zeros(len(shares), np.float32)
+    for _ in range(_SINKHORN_STEPS):
+        ratios = (shares / probabilities.mean(0)).astype(np.float32)
+        probabilities = normalised(probabilities * ratios)
+        shift += np.log(ratios)
+    return probabilities, shift
+
+
+def _with_confidence(taught: Taught, sample: Features, mean_confidence: float) -> Taught:
+    scores = taught.scores(sample)[:_CALIBRATION_NODES]
+    options = [replace(taught, inverse_temperature=value) for value in _INVERSE_TEMPERATURES]
+    return min(options, key=lambda option: abs(option.from_scores(scores).max(1).mean() - mean_confidence))
+
+
+def predictability(ridge: CentredRidge, classes: np.ndarray) -> float:
+    """The share of the variance in some nodes' classes that the other nodes' classes foretell: leave-one-out R².
+
+    It is 0 for random classes, and for a single one.
+    """
+    departures = (classes[:, None] == np.unique(classes)).astype(np.float32)
+    departures -= departures.mean(0)
+    if not departures.any():
+        return 0.0
+    return max(0.0, float(1 - ((departures - ridge.left_out(departures)) ** 2).sum() / (departures**2).sum()))
+
+
+def corrected(
+    student: Blend, sample: Features, answers: Examples, known: Examples, constants: StudentConstants
+) -> Blend:
+    """The process's likelihood also says how much of the teaching to undo, and of each node's own answer."""
+    process = _ErrorProcess.of(student, sample, known, constants)
+    spread = replace(student, own_share=0.0)
+    student = replace(student, taught_share=process.share_kept(spread, replace(spread, taught_share=0.0), sample))
+    if known.nodes.answers is not None and len(answers.nodes):
+        answered = replace(answers.nodes, answers=answers.probabilities)
+        student = replace(student, own_share=process.share_kept(student, replace(student, own_share=0.0), answered))
+    before = student.probabilities(known.nodes)
+    errors = process.targets - before
+    left_out = before + process.ridge.left_out(errors)
+    misses = {option: (sharpened(left_out, option) - known.probabilities) ** 2 for option in _EXPONENTS}
+    exponent = min(misses, key=lambda option: (process.weights * misses[option]).sum())
+    return replace(student, correction=process.ridge.weights(errors), exponent=exponent)
+
+
+@dataclass(frozen=True)
+class _ErrorProcess:
+    nodes: Features
+    targets: np.ndarray
+    ridge: Ridge
+    selectiveness: float
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, student: Blend, sample: Features, known: Examples, constants: StudentConstants) -> "_ErrorProcess":
+        selectiveness = selectiveness_of(student, sample, known, constants)
+        unmoved = constants.label_inertia + selectiveness * constants.correction_inertia * len(known.nodes)
+        inertia = unmoved * sample.vectors.T @ sample.vectors / len(sample)
+        targets = (
+            constants.label_target * known.probabilities - (constants.label_target - 1) / known.probabilities.shape[1]
+        )
+        ridge = Ridge(known.nodes.vectors, constants.label_ridge, inertia, known.weights)
+        return cls(known.nodes, targets, ridge, selectiveness, known.weights[:, None])
+
+    def share_kept(self, start: Blend, other: Blend, typical: Features) -> float:
+        """How much of `start` the labels keep against `other`. The prior is at 1, about as strong as one label.
+
+        Any other student looks better on corrections. It then counts only if the two differ on most nodes.
+        """
+        before = start.probabilities(self.nodes)
+        change = other.probabilities(self.nodes) - before
+        unexplained = self.weights * self.ridge.residuals(change)
+        moved = np.clip((unexplained * (self.targets - before)).sum() / ((unexplained * change).sum() + 1), 0, 1)
+        if self.selectiveness:
+            differs = start.probabilities(typical).argmax(1) != other.probabilities(typical).argmax(1)
+            moved *= 1 - self.selectiveness * (1 - differs.mean() ** 2)
+        return float(1 - moved)
+
+
+def selectiveness_of(student: Blend, sample: Features, known: Examples, constants: StudentConstants) -> float:
+    """From 0, for labels that might be a fair sample, to 1."""
+    expected = student.probabilities(known.nodes)
+    right = (expected.argmax(1) == known.classes).sum()
+    of_errors = 1 - right / (constants.corrections_below * expected.max(1).sum())
+    slack = constants.absent_classes_above
+    of_classes = (_absent_share(student.probabilities(sample), known.classes) - slack) / (1 - slack)
+    is_review = 2 * known.asked >= len(known.nodes)  # It leaves out the classes that are not in doubt.
+    return float(max(0, of_errors, 0 if is_review else of_classes))
+
+
+def _absent_share(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The share of nodes whose class has no label, beyond what a random sample of as many would miss."""
+    shares = np.bincount(probabilities.argmax(1), minlength=probabilities.shape[1]) / len(probabilities)
+    return float(np.delete(shares, labels).sum() - shares @ (1 - shares) ** len(labels))

@@ -1,0 +1,50 @@
+"""A student's memory of its annotations, by which it goes on learning on another graph."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.keys import DIGEST
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.labels.space import as_lists, as_matrix
+from graphreact_ray.storage import Folder
+from graphreact_ray.student.features import FeatureReader
+from graphreact_ray.student.interface import Examples, Features
+from graphreact_ray.student.prior import Prior
+
+MEMORY = "lessons.parquet"
+_MOST_VECTORS = 5000  # Further rows have none, so that a long list of known labels stays a small file.
+_SCHEMA = pa.schema(
+    {"id": pa.string(), "by_person": pa.bool_(), "digest": DIGEST}
+    | dict.fromkeys(("probabilities", "own", "smoothed"), pa.list_(pa.float32()))
+)
+
+
+def remember(features: FeatureReader, nodes: np.ndarray, probabilities: np.ndarray, by_person: bool) -> pa.Table:
+    places = np.random.default_rng(0).permutation(len(nodes))
+    rows = pa.array(places, mask=places >= _MOST_VECTORS)
+    vectors = [as_lists(matrix).take(rows) for matrix in features.vectors(nodes[np.argsort(places)[:_MOST_VECTORS]])]
+    ids = list(map(str, features.reader.ids(nodes)))
+    columns = [ids, [by_person] * len(nodes), features.reader.digests(nodes), as_lists(probabilities), *vectors]
+    return pa.table(columns, schema=_SCHEMA)
+
+
+def read_memory(folder: Folder) -> pa.Table:
+    return folder.read_table(MEMORY).cast(_SCHEMA)
+
+
+def people_in(memory: pa.Table, graph: Graph) -> np.ndarray:
+    """For each row its node, or `NO_NODE` unless it is a person's and the graph has its id with the same text."""
+    nodes = np.where(memory["by_person"], graph.find(memory["id"].to_pylist()), NO_NODE)
+    found = np.flatnonzero(nodes != NO_NODE)
+    nodes[found[np.asarray(memory["digest"].take(found)) != GraphReader(graph).digests(nodes[found])]] = NO_NODE
+    return nodes
+
+
+def recall(memory: pa.Table, prior: Prior, by_person: bool) -> Examples:
+    """Of the rows that have vectors and a class."""
+    rows = memory.filter((pc.field("by_person") == by_person) & pc.field("own").is_valid())
+    own, smoothed = (as_matrix(rows[name], len(prior.centre)) for name in ("own", "smoothed"))
+    probabilities = as_matrix(rows["probabilities"], prior.width)
+    return Examples(Features.of(prior, own, smoothed), probabilities).take(probabilities.sum(1) > 0)

@@ -1,0 +1,160 @@
+"""A first guess for every node, with no LLM and no labels. It is fitted on a sample."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from graphreact_ray.graph.format import unit_rows
+from graphreact_ray.student.constants import PriorConstants, SmoothingConstants
+from graphreact_ray.student.regression import discriminants, solve_ridge
+
+_NEVER = -1e4  # a score
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A linear classifier over smoothed vectors."""
+
+    centre: np.ndarray  # the mean text vector
+    linear: np.ndarray  # weights on a vector less the centre, whose length grows as the neighbours agree
+    angular: np.ndarray  # weights on its direction alone
+    bias: np.ndarray
+    reliability: np.ndarray  # by class: a guess of a class that is rarely guessed is more often wrong
+    members: np.ndarray | None = None  # After a merge the weights stay with the old classes; this sums them by class.
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    @property
+    def width(self) -> int:
+        """The number of classes."""
+        return len(self.reliability)
+
+    def own_guess(self, vectors: np.ndarray) -> np.ndarray:
+        """The class that the names alone suggest."""
+        best = ((vectors - self.centre) @ self.linear).argmax(1)
+        return np.asarray(best if self.members is None else self.members.argmax(1)[best])
+
+    @property
+    def name_weights(self) -> np.ndarray:
+        """`linear`, with a column for each class."""
+        return (
+            self.linear if self.members is None else self.linear @ (self.members / np.maximum(self.members.sum(0), 1))
+        )
+
+    def directions(self, vectors: np.ndarray) -> np.ndarray:
+        return unit_rows(vectors - self.centre)
+
+    def scores(self, vectors: np.ndarray) -> np.ndarray:
+        scores = (vectors - self.centre) @ self.linear + self.directions(vectors) @ self.angular + self.bias
+        return np.asarray(scores, dtype=np.float32)
+
+    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
+        probabilities = softmax(self.scores(vectors), axis=1)
+        return np.asarray(probabilities if self.members is None else probabilities @ self.members)
+
+    def shrunk(self, probabilities: np.ndarray, weight: float = 1) -> np.ndarray:
+        """The same ranking of classes, drawn toward even odds as far as the best class is unreliable.
+
+        `weight` is the prior's share in the probabilities.
+        """
+        kept = self.reliability[probabilities.argmax(1), None] ** weight
+        return np.asarray(kept * probabilities + (1 - kept) / probabilities.shape[1])
+
+    def with_unused_class(self, column: int) -> "Prior":
+        """With one more class, which it never gives."""
+        linear, angular = (np.insert(weights, column, 0, axis=1) for weights in (self.linear, self.angular))
+        bias = np.insert(self.bias, column, _NEVER)
+        return Prior(self.centre, linear, angular, bias, np.insert(self.reliability, column, 1))
+
+    def merged(self, classes: np.ndarray) -> "Prior":
+        """`classes` has the new class of each of its own."""
+        members = np.asarray(classes[:, None] == np.arange(classes.max() + 1), np.float32)
+        return replace(self, members=members, reliability=(members * self.reliability[:, None]).max(0))
+
+
+@dataclass(frozen=True)
+class TextScores:
+    """Class scores from a node's own vector: `(vector - centre) @ weights + bias`."""
+
+    centre: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray
+
+
+def text_scores(
+    vectors: np.ndarray, names: np.ndarray | None, matches: np.ndarray, constants: PriorConstants
+) -> TextScores:
+    """Word matches are regressed on the vectors, which extends them to texts that use other words."""
+    centre = vectors.mean(0)
+    centred = vectors - centre
+    matches = matches - matches.mean(1, keepdims=True)
+    matches = _scaled(matches - constants.centring * matches.mean(0))
+    weights = solve_ridge(centred.T @ centred, centred.T @ matches, constants.ridge)
+    weights *= matches.std(0).mean() / max((centred @ weights).std(), 1e-6)
+    weights = constants.word_weight * weights
+    bias = constants.word_weight * matches.mean(0)
+    if names is not None:
+        meaning = (names - names.mean(0)).T
+        offset = (1 - constants.centring) * centre @ meaning
+        spread = max((centred @ meaning + offset).std(), 1e-6)
+        weights = weights + meaning / spread
+        bias = bias + offset / spread
+    return TextScores(centre, weights, bias)
+
+
+def edge_agreement(text: TextScores | None, own: np.ndarray, neighbours: np.ndarray) -> float:
+    """The correlation between nodes' scores and their neighbours' mean scores. It is 0 for random edges."""
+    if len(own) < 2:
+        return 0.0
+    if text and text.weights.any():  # Otherwise the names say nothing, and the vectors stand in for scores.
+        own = own @ text.weights
+        neighbours = neighbours @ text.weights
+    return float((_scaled(own - own.mean(0)) * _scaled(neighbours - neighbours.mean(0))).mean())
+
+
+def smoothing_for(agreement: float, constants: SmoothingConstants) -> float:
+    """The weight of the neighbours. It is rounded so that runs can share their smoothed vectors."""
+    share = (agreement - constants.no_agreement) / (constants.full_agreement - constants.no_agreement)
+    return round(float(constants.max_weight * np.clip(share, 0, 1)), 1)
+
+
+def fit_prior(text: TextScores, smoothed: np.ndarray, constants: PriorConstants) -> Prior:
+    unscaled = Prior(text.centre, text.weights, np.zeros_like(text.weights), text.bias, np.ones_like(text.bias))
+    scale = constants.inverse_temperature / max(float(unscaled.scores(smoothed).std()), 1e-6)
+    zero_shot = replace(unscaled, linear=scale * text.weights, bias=scale * text.bias)
+    return _tempered(_self_trained(zero_shot, smoothed, constants), smoothed, constants)
+
+
+def _self_trained(zero_shot: Prior, vectors: np.ndarray, constants: PriorConstants) -> Prior:
+    """Linear discriminants on the model's own pseudo-labels move each boundary into a gap in the data."""
+    directions = zero_shot.directions(vectors)
+    model = zero_shot
+    for _ in range(constants.self_training_rounds):
+        pseudo_labels = model.probabilities(vectors)
+        sizes = pseudo_labels.sum(0) + 1e-3
+        found = discriminants(directions, pseudo_labels, constants.ridge, constants.class_pseudo_count)
+        bias = zero_shot.bias + constants.discriminant_weight * found.bias + constants.frequency_weight * np.log(sizes)
+        model = replace(zero_shot, angular=constants.discriminant_weight * found.weights, bias=bias)
+    return model
+
+
+def _tempered(model: Prior, vectors: np.ndarray, constants: PriorConstants) -> Prior:
+    """The same ranking of classes, with the confidence that self-training bred taken out."""
+    scores = model.scores(vectors)
+    second, best = np.partition(scores, -2, axis=1)[:, -2:].T
+    scale = 1 / max(constants.inverse_temperature, float(np.median(best - second)) / constants.max_median_margin)
+    wins = np.bincount(scores.argmax(1), minlength=len(model.bias)) + 1
+
+    def rescaled(weights: np.ndarray) -> np.ndarray:
+        return np.asarray(scale * (weights - weights.mean(-1, keepdims=True)))
+
+    reliability = (wins / wins.max()) ** constants.rarity_exponent
+    return Prior(model.centre, rescaled(model.linear), rescaled(model.angular), rescaled(model.bias), reliability)
+
+
+def _scaled(values: np.ndarray) -> np.ndarray:
+    spread = values.std()
+    return values / spread if spread > 1e-5 else np.zeros_like(values)
