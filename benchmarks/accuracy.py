@@ -11,7 +11,7 @@ from pathlib import Path
 import graphreact_ray as gr
 from benchmarks.measures import answered_rightly, calibration_error, with_interval
 from graphreact_ray.commands.sweep.command import baseline_classes
-from graphreact_ray.execution.session import Compute
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.run.store import spent_tokens
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import graphreact_ray as gr
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.pipeline.fitting import open_learner
+from graphreact_ray.student.learning import open_learner
 
 
 def main(*runs: str) -> None:

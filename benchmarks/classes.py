@@ -20,7 +20,7 @@ from benchmarks.reviewing import AUDITED, REVIEWED, ROUNDS, SEEDS, fill_in, trut
 from benchmarks.sources import Tables
 from graphreact_ray.audit.statistics.precision import Design, deepest_level, promise
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.labels.audit import Recalibration
+from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.runtime.connection import connect
 

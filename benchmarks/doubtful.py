@@ -14,8 +14,9 @@ import pandas as pd
 
 import graphreact_ray as gr
 from benchmarks.measures import true_table, with_interval
-from graphreact_ray.commands.run import plan_run, run_in_session
+from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.execution.session import Session, open_session
+from graphreact_ray.pipeline.planning import plan_run
 from graphreact_ray.run.scoring import paired_p_value
 from graphreact_ray.run.store import spent_tokens
 from graphreact_ray.storage import Folder

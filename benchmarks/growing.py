@@ -17,7 +17,7 @@ import graphreact_ray as gr
 from benchmarks.measures import with_interval
 from benchmarks.sources import Tables
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.pipeline.drift import measure_drift
+from graphreact_ray.pipeline.deriving.drift import measure_drift
 from graphreact_ray.runtime.connection import connect
 
 SEEDS = range(5)

@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import graphreact_ray as gr
-from graphreact_ray.report.scored_run import ScoredRun, compare
+from graphreact_ray.report.comparing import compare
+from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.run.plan import select_nodes
 from graphreact_ray.run.store import spent_tokens
 

@@ -19,9 +19,9 @@ import pandas as pd
 
 import graphreact_ray as gr
 from benchmarks.measures import calibration_error, true_table, with_interval
+from graphreact_ray.audit.sample import Audit
 from graphreact_ray.audit.statistics.precision import Design, promise
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.labels.audit import Audit
 from graphreact_ray.report.scored_run import ScoredRun
 
 SEEDS = range(5)

@@ -19,7 +19,7 @@ import graphreact_ray as gr
 from benchmarks.measures import answered_rightly, calibration_error, true_table, with_interval
 from benchmarks.reviewing import fill_in, truth_of
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.pipeline.fitting import open_learner
+from graphreact_ray.student.learning import open_learner
 
 # The graph, its teacher, and the budgets.
 CURVES = [

@@ -24,7 +24,7 @@ import ray
 import ray.data
 
 from graphreact_ray import Config, Graph, load_config
-from graphreact_ray.commands.run import plan_run, run_in_session
+from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.execution.engine_actor import EngineClient
 from graphreact_ray.execution.served_graph import ShardPorts
@@ -32,6 +32,7 @@ from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.llm.protocol import Generate, Reply, Request
 from graphreact_ray.llm.tokens import Continuation, NextToken, Tokens
 from graphreact_ray.llm.vllm_engine import VLLMEngine
+from graphreact_ray.pipeline.planning import plan_run
 from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext

@@ -5,15 +5,16 @@ from .commands.classes import classes as classes
 from .commands.demo import demo as demo
 from .commands.doctor import doctor as doctor
 from .commands.estimate import estimate as estimate
+from .commands.explain import explain as explain
 from .commands.export import export as export
 from .commands.info import info as info
 from .commands.learn import learn as learn
 from .commands.predict import predict as predict
 from .commands.prune import prune as prune
 from .commands.reclass import reclass as reclass
+from .commands.report import report as report
 from .commands.review import review as review
 from .commands.run import run as run
-from .commands.student import SavedStudent as SavedStudent
 from .commands.student import student as student
 from .commands.sweep.command import sweep as sweep
 from .config.loading import load_config as load_config
@@ -31,13 +32,12 @@ from .reasoning.policies import register_policy as register_policy
 from .reasoning.ports import Answer as Answer
 from .reasoning.ports import Node as Node
 from .reasoning.trajectory import Trajectory as Trajectory
-from .report.explanations import explain as explain
-from .report.page import report as report
 from .run.stored_run import Run as Run
 from .student.interface import Features as Features
 from .student.interface import Student as Student
 from .student.interface import TrainingSet as TrainingSet
 from .student.saved import register_student as register_student
+from .student.standalone import SavedStudent as SavedStudent
 from .training.pipeline import train as train
 
 __version__: str

@@ -7,10 +7,13 @@ them. That is again a random order of all, in which only the new nodes wait for 
 import numpy as np
 from scipy.special import bdtrc
 
+from graphreact_ray.audit.answers import WAITING, audit_number
+from graphreact_ray.audit.sample import Audit
 from graphreact_ray.errors import logger
-from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.audit import WAITING, Draw
+from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.run.stored_run import Run
 
@@ -27,7 +30,7 @@ def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.
     draw = people.audit
     if not draw or set(space.classes) != set(run.space.classes):
         return None
-    audit, selected = store.audit(people), store.selected()
+    audit, selected = Audit.stored(store, people), store.selected()
     places = _same_nodes(audit.nodes, old, graph)
     is_kept = np.isin(places, nodes)
     rng = np.random.default_rng([draw.seed, _STREAM, int(graph.manifest.fingerprint, 16)])
@@ -48,7 +51,7 @@ def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.
     given = dict(zip(moved, map(space.code, map(run.space.label_of, draw.given.values())), strict=True))
     given.pop(NO_NODE, None)
     changes = {"nodes": order.tolist(), "waiting": waiting, "outside": outside[outside != NO_NODE].tolist()}
-    return draw.model_copy(update=changes | {"given": given, "earlier": people.rank(draw) - 1})
+    return draw.model_copy(update=changes | {"given": given, "earlier": audit_number(people, draw) - 1})
 
 
 def _same_nodes(nodes: np.ndarray, graph: Graph, other: Graph) -> np.ndarray:

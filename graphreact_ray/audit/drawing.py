@@ -4,8 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from graphreact_ray.labels.audit import UNANSWERED, UNIFORM_START, WAITING, Draw
-from graphreact_ray.labels.people import People
+from graphreact_ray.audit.answers import UNANSWERED, WAITING, answered_seeds, answers_to, changed_since, sample_of
+from graphreact_ray.audit.sample import UNIFORM_START
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.labels.people import IN_CONFLICT, IS_CHECKED, People
 from graphreact_ray.run.rounds import awaited, read_rounds
 from graphreact_ray.run.store import Store
 
@@ -16,13 +18,13 @@ _MOST_AWAITED = 100  # nodes of an open review that an audit keeps clear of. Wit
 def audit_with(store: Store, people: People, seed: int | None, planned: int, share: float | None = None) -> Draw:
     """By default the last. One that has no answer yet begins now."""
     if seed is None:
-        seed = people.audit.seed if people.audit else store.manifest.identity["select.seed"]
-    if seed in people.audits():
+        seed = people.audit.seed if people.audit else store.spec.config.select.seed
+    if seed in answered_seeds(people):
         return people.draws[seed]
     drawn = people.draws.get(seed, Draw(seed=seed, planned=planned, outside=[], given={}))
     elsewhere = awaited(read_rounds(store), people).difference(drawn.nodes)
-    outside = people.checked.union(people.conflicts, elsewhere if len(elsewhere) <= _MOST_AWAITED else ())
-    given = {node: label for node, label in people.labels.items() if node not in outside}
+    outside = people.nodes(IS_CHECKED | IN_CONFLICT).union(elsewhere if len(elsewhere) <= _MOST_AWAITED else ())
+    given = {node: label for node, label in people.labels().items() if node not in outside}
     nodes = [node for node in drawn.nodes if node not in outside]
     changes = {"planned": planned, "share": share, "outside": sorted(outside), "given": given, "nodes": nodes}
     return drawn.model_copy(update=changes)
@@ -30,8 +32,8 @@ def audit_with(store: Store, people: People, seed: int | None, planned: int, sha
 
 def lacking(people: People, draw: Draw) -> dict[int, int]:
     """The nodes that hold an audit up, each as `UNANSWERED` or `WAITING`. Only `--suspects` settles a disputed one."""
-    answers = people.answers(draw).items()
-    return {node: state for node, state in answers if state in (UNANSWERED, WAITING) and node not in people.conflicts}
+    answers, conflicts = answers_to(people, draw).items(), people.nodes(IN_CONFLICT)
+    return {node: state for node, state in answers if state in (UNANSWERED, WAITING) and node not in conflicts}
 
 
 def extended(
@@ -41,12 +43,12 @@ def extended(
 
     The `needless` ones keep their place in the order, and wait.
     """
-    graph = int(store.manifest.identity["graph"], 16)
+    graph = int(store.spec.digests.graph, 16)
     changes = store.class_history().meanings  # An audit with other classes to choose from is another audit.
     order = np.random.default_rng([draw.seed, _STREAM, graph, *[changes] * bool(changes)]).permutation(store.selected())
-    left_out = [*draw.nodes, *draw.outside, *people.checked, *people.conflicts, *people.changed_since(draw)]
-    sample = np.append(people.sample(draw), order[~np.isin(order, left_out)]).astype(np.int64)
-    answers = people.answers(draw)
+    left_out = [*draw.nodes, *draw.outside, *people.nodes(IS_CHECKED | IN_CONFLICT), *changed_since(people, draw)]
+    sample = np.append(sample_of(people, draw), order[~np.isin(order, left_out)]).astype(np.int64)
+    answers = answers_to(people, draw)
     is_open = ~np.isin(sample, list(answers.keys() - lacking(people, draw).keys()))
     is_skipped = np.isin(sample, [node for node, state in answers.items() if state == UNANSWERED])
     waits = np.isin(sample, np.asarray(needless, np.int64)) & ~is_skipped & (np.arange(len(sample)) >= UNIFORM_START)

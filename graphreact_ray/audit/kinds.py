@@ -1,74 +1,48 @@
-"""The next nodes of an audit: as many as were asked for, or as few as may settle a promise."""
-
-import math
+"""The two things that commands ask of an audit: the next nodes to label, and the promise that it gives."""
 
 import numpy as np
 
+from graphreact_ray.audit.answers import WAITING
 from graphreact_ray.audit.drawing import audit_with, extended, lacking
-from graphreact_ray.audit.precision import acceptance_of
-from graphreact_ray.audit.recall import USUAL_RECALL, ClassAudit, class_named
-from graphreact_ray.audit.statistics.precision import LARGEST_AUDIT, USUAL_AUDIT, usual_size
-from graphreact_ray.errors import logger
+from graphreact_ray.audit.precision import PrecisionPromise
+from graphreact_ray.audit.promise import Promise, Terms
+from graphreact_ray.audit.recall import RecallPromise
+from graphreact_ray.audit.statistics.precision import USUAL_AUDIT
+from graphreact_ray.audit.tags import TagPromise
 from graphreact_ray.graph.format import Graph
-from graphreact_ray.labels.audit import UNANSWERED, WAITING, Draw
-from graphreact_ray.labels.people import People
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.run.store import Store
 from graphreact_ray.run.stored_run import Run
 
-USUAL_SHARE = 0.9
-_FIRST_BATCH = 0.4  # of the usual size. Few promises are settled sooner.
-_LATER_BATCH = 0.1  # of that size, or of the audit if it is larger. Labels past the end are wasted.
+KINDS: list[type[Promise]] = [RecallPromise, TagPromise, PrecisionPromise]  # The first that fits is taken.
 
 
-def uniform(run: Run, people: People, count: int | None, seed: int | None) -> tuple[Draw, np.ndarray]:
-    """By default the nodes that it is waiting for, if there are any."""
-    draw = audit_with(run.store, people, seed, count or USUAL_AUDIT)
+def promise_of(run: Run, terms: Terms) -> Promise | None:
+    """None if the terms ask for no promise."""
+    if not (kind := _kind_for(run, terms)):
+        return None
+    run.check_finished("nothing can be promised about it")
+    return kind.of(run, terms)
+
+
+def next_to_audit(
+    run: Run, graph: Graph, terms: Terms, count: int | None, seed: int | None
+) -> tuple[Draw, np.ndarray] | None:
+    """The stored draw, and those of its nodes that come next. None once the promise that is wanted is settled."""
+    kind = _kind_for(run, terms)
+    found = kind.next_nodes(run, graph, terms, count, seed) if kind else _plain_audit(run.store, count, seed)
+    if found:
+        run.store.write_draw(found[0])
+    return found
+
+
+def _kind_for(run: Run, terms: Terms) -> type[Promise] | None:
+    return next((kind for kind in KINDS if kind.fits(terms, run.space)), None)
+
+
+def _plain_audit(store: Store, count: int | None, seed: int | None) -> tuple[Draw, np.ndarray]:
+    """It measures accuracy. By default it takes the nodes that it is waiting for, if there are any."""
+    people = store.people()
+    draw = audit_with(store, people, seed, count or USUAL_AUDIT)
     missing = lacking(people, draw)
-    return extended(run.store, people, draw, count or (len(missing) if WAITING in missing.values() else USUAL_AUDIT))
-
-
-def of_class(
-    run: Run, graph: Graph, people: People, count: int | None, seed: int | None, name: str, recall: float | None
-) -> tuple[Draw, np.ndarray]:
-    """With a `recall`, by default as many nodes as that promise is expected to take."""
-    audit = ClassAudit.of(run, people, class_named(run, name), seed, graph)
-    promise = audit.promise(recall or USUAL_RECALL)
-    needed = promise.labels - len(audit.answers)
-    count = count or (min(needed, LARGEST_AUDIT) if recall and needed > 0 else USUAL_AUDIT)
-    if needed > count:
-        logger.warning(
-            "%s", f"{count:,} labels are probably too few. {audit.shortfall(promise, recall or USUAL_RECALL)}"
-        )
-    nodes = audit.extended(count)
-    return audit.draw, nodes
-
-
-def for_promise(
-    run: Run, people: People, count: int | None, seed: int | None, precision: float, share: float | None
-) -> tuple[Draw, np.ndarray]:
-    """No nodes once the promise is settled, either way."""
-    size = usual_size(precision)
-    draw = audit_with(run.store, people, seed, size, share or USUAL_SHARE)
-    share = share or draw.share or USUAL_SHARE
-    acceptance = acceptance_of(run, precision, share, draw)
-    promise, needless = acceptance.promise, acceptance.needless
-    wanted = f"{100 * precision:g}% precision for {100 * share:g}% of the {acceptance.unit}"
-    export = f"graphreact export {run.folder} --out labels.csv --precision {precision:g}"
-    if promise.more_labels == 0 or acceptance.share >= share:
-        logger.info(f"The audit is complete: it promises {wanted}. Now: {export}")
-        return draw, np.zeros(0, np.int64)
-    missing = lacking(people, draw)
-    skipped = sum(state == UNANSWERED for state in missing.values())
-    if promise.is_refuted or acceptance.left == len(needless):
-        logger.warning(
-            f"This audit cannot promise {wanted}, and more labels are unlikely to change that. It promises that for "
-            f"{acceptance.share:.0%}: {export}. For more, improve the run with `graphreact review`, or start a fresh "
-            "audit with --seed and a smaller --share."
-            + f" Its {skipped:,} nodes with no label count as errors; without --precision, they come first."
-            * bool(skipped)
-        )
-        return draw, np.zeros(0, np.int64)
-    waiting = len(np.setdiff1d(list(missing), needless))
-    batch = math.ceil(_LATER_BATCH * max(size, len(acceptance.audit.asked))) + skipped
-    batch = waiting if waiting > skipped else batch if len(acceptance.audit) else math.ceil(_FIRST_BATCH * size)
-    logger.info(f"It is still open whether the run has {wanted}. Learn these, and give this command again.")
-    return extended(run.store, people, draw, count or batch, needless)
+    return extended(store, people, draw, count or (len(missing) if WAITING in missing.values() else USUAL_AUDIT))

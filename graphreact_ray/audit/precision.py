@@ -1,47 +1,47 @@
 """Which of a run's labels can be promised at a precision."""
 
 import math
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.audit.statistics.precision import RISK, Design, Goal, Promise, promise, weak_classes
-from graphreact_ray.audit.statistics.tags import tag_promise
-from graphreact_ray.errors import ConfigError, logger
+from graphreact_ray.audit.answers import UNANSWERED, audit_number, changed_since, uncovered_warnings
+from graphreact_ray.audit.drawing import audit_with, extended, lacking
+from graphreact_ray.audit.promise import Marked, Promise, Terms
+from graphreact_ray.audit.sample import Audit
+from graphreact_ray.audit.statistics.precision import RISK, Design, Goal, Outcome, promise, usual_size, weak_classes
+from graphreact_ray.errors import logger
+from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import tabulate
-from graphreact_ray.labels.audit import Audit, Draw
-from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.labels.people import IN_CONFLICT, IS_CHECKED
+from graphreact_ray.labels.space import NO_ANSWER, LabelSpace
 from graphreact_ray.run.store import PREDICTIONS
 from graphreact_ray.run.stored_run import Run
 
-
-def check_share(flag: str, value: float, may_be_whole: bool = False) -> None:
-    if not (0 < value < 1 or (value == 1 and may_be_whole)):
-        raise ConfigError(f"{flag} cannot be {value:g}. Give a share between 0 and 1, such as 0.9.")
-
-
-def acceptance_of(run: Run, precision: float, share: float = 0.0, draw: Draw | None = None) -> "Acceptance":
-    return (TagAcceptance if run.space.multi_label else Acceptance)(run, precision, share, draw)
+USUAL_SHARE = 0.9
+_FIRST_BATCH = 0.4  # of the usual size. Few promises are settled sooner.
+_LATER_BATCH = 0.1  # of that size, or of the audit if it is larger. Labels past the end are wasted.
 
 
-class Acceptance:
+class PrecisionPromise(Promise):
     unit = "nodes"  # of which a share is promised
 
     def __init__(self, run: Run, precision: float, share: float = 0.0, draw: Draw | None = None) -> None:
         """`share` of all nodes are wanted. The `draw` is by default the one that was answered last."""
-        check_share("--precision", precision)
-        run.check_finished("nothing can be promised about it")
         self._run = run
         self._precision = precision
         self._people = people = run.store.people()
         draw = draw or people.audit
         is_answered = draw and people.audit and draw.seed == people.audit.seed
-        self.audit = audit = run.store.audit(people) if is_answered else Audit.empty(run.space)
+        self.audit = audit = Audit.stored(run.store, people) if is_answered else Audit.empty(run.space)
         self._levels = run.space.levels
-        self._checked = np.array(sorted(people.checked), np.int64)
-        self._changed = people.changed_since(draw) if draw else set()
+        checked = people.nodes(IS_CHECKED)
+        self._checked = np.array(sorted(checked), np.int64)
+        self._changed = changed_since(people, draw) if draw else set()
         # Nodes in the audit are left out too: they have the person's label, or count as wrong.
-        unsampled = [*self._checked, *self._changed, *people.conflicts, *(draw.outside if draw else ())]
+        unsampled = [*self._checked, *self._changed, *people.nodes(IN_CONFLICT), *(draw.outside if draw else ())]
         self._uncovered = np.union1d(unsampled, audit.asked.nodes)
         self._total = run.manifest.nodes
         self._nodes, self._confidence, certain = self._covered()
@@ -54,19 +54,67 @@ class Acceptance:
 
         design = Design(precision)
         if draw:
-            since = len(people.checked.difference(draw.outside, draw.nodes))
+            since = len(checked.difference(draw.outside, draw.nodes))
             goal = Goal(of_population(draw.share), len(certain), since) if draw.share else None
-            design = Design(precision, draw.planned, people.rank(draw), len(self._changed), goal)
+            design = Design(precision, draw.planned, audit_number(people, draw), len(self._changed), goal)
         self._goal = design.goal
-        self.promise = self._promised(judged, design, of_population(share))
-        self._threshold = math.inf if self.promise.threshold is None else self.promise.threshold
+        self.outcome = self._promised(judged, design, of_population(share))
+        self._threshold = math.inf if self.outcome.threshold is None else self.outcome.threshold
         self._accepted = int(len(certain) + (self._confidence >= self._threshold).sum())
         self.share = self._accepted / max(1, self._total)
+
+    @staticmethod
+    def fits(terms: Terms, space: LabelSpace) -> bool:
+        return terms.precision is not None
+
+    @classmethod
+    def of(cls, run: Run, terms: Terms) -> Self:
+        assert terms.precision
+        return cls(run, terms.precision)
+
+    @classmethod
+    def next_nodes(
+        cls, run: Run, graph: Graph, terms: Terms, count: int | None, seed: int | None
+    ) -> tuple[Draw, np.ndarray] | None:
+        """A small batch, since labels past the point where the promise is settled are wasted."""
+        assert terms.precision
+        people, size = run.store.people(), usual_size(terms.precision)
+        draw = audit_with(run.store, people, seed, size, terms.share or USUAL_SHARE)
+        share = terms.share or draw.share or USUAL_SHARE
+        so_far = cls(run, terms.precision, share, draw)
+        missing = lacking(people, draw)
+        skipped = sum(state == UNANSWERED for state in missing.values())
+        if so_far._is_settled(share, skipped):
+            return None
+        waiting = len(np.setdiff1d(list(missing), so_far.needless))
+        batch = math.ceil(_LATER_BATCH * max(size, len(so_far.audit.asked))) + skipped
+        batch = waiting if waiting > skipped else batch if len(so_far.audit) else math.ceil(_FIRST_BATCH * size)
+        return extended(run.store, people, draw, count or batch, so_far.needless)
+
+    def _is_settled(self, share: float, skipped: int) -> bool:
+        """Whether it is promised for that share, or never will be. The user is told which."""
+        wanted = f"{100 * self._precision:g}% precision for {100 * share:g}% of the {self.unit}"
+        export = f"graphreact export {self._run.folder} --out labels.csv --precision {self._precision:g}"
+        if self.outcome.more_labels == 0 or self.share >= share:
+            logger.info(f"The audit is complete: it promises {wanted}. Now: {export}")
+            return True
+        if self.outcome.is_refuted or self.left == len(self.needless):
+            about_skipped = (
+                f" Its {skipped:,} nodes with no label count as errors; without --precision, they come first."
+            )
+            logger.warning(
+                f"This audit cannot promise {wanted}, and more labels are unlikely to change that. It promises that "
+                f"for {self.share:.0%}: {export}. For more, improve the run with `graphreact review`, or start a fresh "
+                f"audit with --seed and a smaller --share.{about_skipped if skipped else ''}"
+            )
+            return True
+        logger.info(f"It is still open whether the run has {wanted}. Learn these, and give this command again.")
+        return False
 
     def _count(self, audit: Audit) -> int:
         return len(audit)
 
-    def _promised(self, judged: Audit, design: Design, wanted: float) -> Promise:
+    def _promised(self, judged: Audit, design: Design, wanted: float) -> Outcome:
         confidence = np.array([judged.at(level).confidence for level in self._levels])
         is_right = np.array([judged.at(level).is_right for level in self._levels])
         population = np.append(self._confidence, confidence[0][~judged.is_waiting])
@@ -80,16 +128,16 @@ class Acceptance:
     @property
     def needless(self) -> np.ndarray:
         """The nodes that are too unsure to be among those wanted."""
-        return np.asarray(self._nodes[self._confidence < self.promise.floor])
+        return np.asarray(self._nodes[self._confidence < self.outcome.floor])
 
-    def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
-        """The rows, with a parent where only that is promised; whether each is accepted; and how many name a parent."""
+    def mark(self, rows: pa.Table) -> Marked:
+        """A row names a parent where only that can be promised."""
         threshold = self._threshold
         confidence = np.asarray(rows["confidence"].fill_null(-1)).copy()
         is_covered = self._is_among(rows, self._uncovered, invert=True)
         is_accepted = self._is_among(rows, self._checked) | (is_covered & (confidence >= threshold))
         if len(self._levels) == 1:
-            return rows, is_accepted, 0
+            return Marked(rows, is_accepted)
         at_own_class = int(is_accepted.sum())
         labels = np.array(rows["label"].to_pylist(), object)
         probabilities = self._run.space.matrix(rows)
@@ -100,7 +148,7 @@ class Acceptance:
             confidence[falls_back] = sums[falls_back]
             is_accepted |= falls_back
         rows = tabulate(rows.schema, rows, label=labels, confidence=pa.array(confidence, mask=confidence < 0))
-        return rows, is_accepted, int(is_accepted.sum()) - at_own_class
+        return Marked(rows, is_accepted, int(is_accepted.sum()) - at_own_class)
 
     @staticmethod
     def _is_among(rows: pa.Table, nodes: np.ndarray, invert: bool = False) -> np.ndarray:
@@ -121,15 +169,15 @@ class Acceptance:
 
     def log(self, accepted: int, at_parents: int, nodes: int) -> None:
         wanted = f"{100 * self._precision:g}%"
-        for warning in (*self.audit.warnings(), *self._people.warnings()):
+        for warning in (*self.audit.warnings(), *uncovered_warnings(self._people)):
             logger.warning("%s", warning)
-        if late := self._changed - self._people.conflicts.keys():
+        if late := self._changed - self._people.nodes(IN_CONFLICT):
             seed = max(seed for seed, draw in self._people.draws.items() if not draw.of_class) + 1
             logger.warning(
                 f"Labels that were given after the audit was drawn are not accepted: {len(late):,}. A fresh "
                 f"audit would cover them: graphreact review {self._run.folder} --audit --seed {seed} --out audit.html"
             )
-        if self.promise.threshold is None and self.left:
+        if self.outcome.threshold is None and self.left:
             only = "only reviewed and audited labels are accepted"
             logger.warning(f"Nothing can be promised at {wanted}, so {only}. {self._remedy()}")
             return
@@ -139,10 +187,10 @@ class Acceptance:
         )
         if at_parents:
             logger.info("Of those, %s name a parent, since their own class is too unsure.", f"{at_parents:,}")
-        if waiting := len(self._waiting(self.promise.threshold or 0)):
+        if waiting := len(self._waiting(self.outcome.threshold or 0)):
             logger.info(f"The audit lacks labels for {waiting:,} of those nodes, and may then promise more.")
         classes = self._run.manifest.classes
-        if weak := weak_classes(*self._audited(self.audit.asked, self.promise.threshold or 0), self._precision):
+        if weak := weak_classes(*self._audited(self.audit.asked, self.outcome.threshold or 0), self._precision):
             listed = "; ".join(f"{classes[number]} ({hits} of {count} right)" for number, hits, count in weak)
             logger.warning("The promise is for all accepted labels together. These classes look worse: %s.", listed)
 
@@ -159,11 +207,11 @@ class Acceptance:
 
     def _remedy(self) -> str:
         audited = len(self.audit.asked)
-        more = self.promise.more_labels
+        more = self.outcome.more_labels
         command = f"graphreact review {self._run.folder} --audit --out audit.html"
         if skipped := len(self.audit.unanswered):
             return f"First label the nodes that were skipped: {command} --count {skipped}"
-        if len(self._waiting(self.promise.floor)):
+        if len(self._waiting(self.outcome.floor)):
             return f"First label the nodes that the audit is waiting for: {command}"
         if more is None:
             return (
@@ -174,53 +222,3 @@ class Acceptance:
         if more >= self.left:
             return f"{state} a label for each of the {self.left:,} nodes that are left: {command} --count {self.left}"
         return f"{state} about {more:,} more labels, or more still if they show errors: {command} --count {more}"
-
-
-class TagAcceptance(Acceptance):
-    """Its population has an entry for each tag of each node."""
-
-    unit = "tags"
-
-    def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
-        """An accepted row's `labels` are the promised ones, and the new column `unsure_labels` has its others."""
-        probabilities = self._run.space.matrix(rows)
-        given = self._given(probabilities)
-        is_checked = np.isin(rows["node_index"], self._checked)
-        is_covered = self._is_among(rows, self._uncovered, invert=True)
-        promised = (given >= self._threshold) & is_covered[:, None]
-        unsure = (given > 0) & ~promised & promised.any(1, keepdims=True)
-        rows = tabulate(rows.schema, rows, labels=self._run.space.lists(probabilities, (given > 0) & ~unsure))
-        rows = rows.append_column("unsure_labels", self._run.space.lists(probabilities, unsure))
-        return rows, is_checked | promised.any(1), 0
-
-    def _given(self, probabilities: np.ndarray) -> np.ndarray:
-        """Zeros for the tags that a node is not given."""
-        return np.asarray(probabilities * self._run.space.chosen(probabilities))
-
-    def _covered(self) -> list[np.ndarray]:
-        found = []
-        for _, rows in self._run.store.parts().each(PREDICTIONS, ["node_index", "probabilities"]):
-            given = self._given(self._run.space.matrix(rows))
-            found.append((np.asarray(rows["node_index"])[np.nonzero(given)[0]], given[given > 0]))
-        nodes, confidence = map(np.concatenate, zip(*found, strict=True))
-        self._total = len(nodes)
-        is_covered = np.isin(nodes, self._uncovered, invert=True)
-        return [nodes[is_covered], confidence[is_covered], nodes[np.isin(nodes, self._checked)]]
-
-    def _count(self, audit: Audit) -> int:
-        return int(self._run.space.chosen(audit.probabilities).sum())
-
-    def _promised(self, judged: Audit, design: Design, wanted: float) -> Promise:
-        self._goal = None
-        given = self._given(judged.probabilities)
-        asked = given[~judged.is_waiting]
-        owners = np.append(self._nodes, judged.asked.nodes[np.nonzero(asked)[0]])
-        population = np.append(self._confidence, asked[asked > 0])
-        return tag_promise(owners, population, given, judged.named > 0, design, judged.is_waiting, wanted)
-
-    def _counted(self, accepted: int, nodes: int) -> str:
-        return f"{self._accepted:,} of {self._total:,} tags ({self.share:.0%}), on {accepted:,} of {nodes:,} nodes"
-
-    def _audited(self, audit: Audit, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        inside = self._given(audit.probabilities) >= max(threshold, 1e-9)
-        return np.nonzero(inside)[1], audit.named[inside] > 0

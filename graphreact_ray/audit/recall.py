@@ -7,21 +7,25 @@ import math
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from graphreact_ray.audit.answers import answered_seeds, audit_number, reach
+from graphreact_ray.audit.promise import Marked, Promise, Terms
 from graphreact_ray.audit.statistics.precision import LARGEST_AUDIT, RISK, USUAL_AUDIT, Design
-from graphreact_ray.audit.statistics.recall import RecallPromise, drawn, recall_promise
+from graphreact_ray.audit.statistics.recall import RecallOutcome, drawn, recall_promise
 from graphreact_ray.errors import ConfigError, logger, nearest
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import CANNOT_JUDGE
-from graphreact_ray.labels.audit import Draw
-from graphreact_ray.labels.people import People, reach
-from graphreact_ray.pipeline.fitting import open_learner
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.labels.people import IN_CONFLICT, IS_CHECKED, People
+from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.run.store import scores_file
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.workers import Workers
+from graphreact_ray.student.learning import open_learner
 from graphreact_ray.student.saved import stored_student
 from graphreact_ray.tables.spreadsheet import meant_name
 
@@ -49,13 +53,13 @@ class ClassAudit:
         cls, run: Run, people: People, name: str, seed: int | None = None, graph: Graph | None = None
     ) -> "ClassAudit":
         """By default the class's last. One that is to be drawn needs the `graph`."""
-        answered = people.audits(name)
-        own_seed = run.manifest.identity["select.seed"] if seed is None else seed
+        answered = answered_seeds(people, name)
+        own_seed = run.spec.config.select.seed if seed is None else seed
         number = 2**40 + zlib.crc32(f"{own_seed} {name}".encode())  # so that each class has draws of its own
         draw = people.draws.get(answered[-1] if seed is None and answered else number)
         if draw:
             return cls(run, people, draw, run.folder.read_table(scores_file(draw)))
-        draw = Draw(seed=number, planned=USUAL_AUDIT, outside=sorted(people.checked), given={}, of_class=name)
+        draw = Draw(seed=number, planned=USUAL_AUDIT, outside=sorted(people.nodes(IS_CHECKED)), given={}, of_class=name)
         nodes, scores = run.store.probabilities_of([name], Workers())
         ranks = scores + _likeness(run, people, graph, nodes, scores) if graph else scores
         order = np.argsort(-ranks, kind="stable")
@@ -69,37 +73,36 @@ class ClassAudit:
     @cached_property
     def is_member(self) -> dict[int, bool]:
         """For the nodes that people have checked, in this audit or elsewhere."""
-        people, nodes = self.people, list(self.people.checked)
-        named = people.space.named(people.labels[node] for node in nodes)
-        return dict(zip(nodes, (named[:, people.space.number_of[str(self.draw.of_class)]] > 0).tolist(), strict=True))
+        space, labels = self.people.space, self.people.labels(IS_CHECKED)
+        named = space.named(labels.values())
+        return dict(zip(labels, (named[:, space.number_of[str(self.draw.of_class)]] > 0).tolist(), strict=True))
 
     def extended(self, count: int) -> np.ndarray:
-        """The next nodes that lack a label. The draw grows to hold them, and is stored."""
+        """The next nodes that lack a label. The draw grows to hold them, and its ranking is stored."""
         order = np.asarray(self.scored["node_index"])[self._order]
-        places = np.flatnonzero(~np.isin(order, [*self.is_member, *self.people.conflicts]))[:count]
+        places = np.flatnonzero(~np.isin(order, [*self.is_member, *self.people.nodes(IN_CONFLICT)]))[:count]
         self.draw = self.draw.model_copy(
             update={"nodes": order[: max(len(self.draw.nodes), places.max(initial=-1) + 1)].tolist()}
         )
         self.run.folder.write_table(scores_file(self.draw), self.scored)
-        self.run.store.write_draw(self.draw)
         return np.asarray(order[places])
 
     @cached_property
     def answers(self) -> np.ndarray:
         """In the order drawn, up to the last that was answered. NaN stands for a node with no label."""
-        rows = (row for row in self.people.log if row.audit == self.draw.seed)
+        rows = (row for row in self.people.learned if row.audit == self.draw.seed)
         end = reach(self.draw.nodes, {row.node_index for row in rows if row.label or row.status == CANNOT_JUDGE})
         return np.array([self.is_member.get(node, math.nan) for node in self.draw.nodes[:end]], float)
 
-    def promise(self, recall: float) -> RecallPromise:
+    def promise(self, recall: float) -> RecallOutcome:
         known = sum(self.is_member.get(node, False) for node in self.draw.outside)
         if not self.scored:
-            return RecallPromise(0, 0, known)
-        risk = Design(recall, number=self.people.rank(self.draw)).risk
+            return RecallOutcome(0, 0, known)
+        risk = Design(recall, number=audit_number(self.people, self.draw)).risk
         sample = self._order[: len(self.answers)]
         return recall_promise(np.asarray(self.scored["score"]), sample, self.answers, known, recall, risk)
 
-    def shortfall(self, promise: RecallPromise, recall: float) -> str:
+    def shortfall(self, promise: RecallOutcome, recall: float) -> str:
         """How many labels the promise would take."""
         name, audited = self.draw.of_class, len(self.answers)
         more = min(max(promise.labels - audited, math.ceil(audited / 2)), len(self.scored) - audited)
@@ -125,11 +128,10 @@ def _likeness(run: Run, people: People, graph: Graph, nodes: np.ndarray, scores:
         return np.concatenate(list(workers.map(lambda block: here.read(block).vectors @ mean, blocks, in_order=True)))
 
 
-class RecallAcceptance:
+class RecallPromise(Promise):
     """With too small an audit the set is nearly all nodes, so that the promise is true all the same."""
 
     def __init__(self, run: Run, name: str, recall: float) -> None:
-        run.check_finished("nothing can be promised about it")
         self._recall = recall
         audit = ClassAudit.of(run, run.store.people(), class_named(run, name))
         promise = audit.promise(recall)
@@ -141,10 +143,33 @@ class RecallAcceptance:
         scored = np.asarray(audit.scored["node_index"])[: promise.size]
         self._nodes = np.setdiff1d(np.concatenate([scored, members, unchecked]), others)
 
-    def applied_to(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray, int]:
-        return rows, np.isin(rows["node_index"], self._nodes), 0
+    @staticmethod
+    def fits(terms: Terms, space: LabelSpace) -> bool:
+        return terms.class_name is not None
 
-    def log(self, accepted: int, _: int, nodes: int) -> None:
+    @classmethod
+    def of(cls, run: Run, terms: Terms) -> Self:
+        return cls(run, str(terms.class_name), terms.recall or USUAL_RECALL)
+
+    @classmethod
+    def next_nodes(
+        cls, run: Run, graph: Graph, terms: Terms, count: int | None, seed: int | None
+    ) -> tuple[Draw, np.ndarray]:
+        """If a recall is given, by default as many nodes as its promise is expected to take."""
+        recall = terms.recall or USUAL_RECALL
+        audit = ClassAudit.of(run, run.store.people(), class_named(run, str(terms.class_name)), seed, graph)
+        outcome = audit.promise(recall)
+        needed = outcome.labels - len(audit.answers)
+        count = count or (min(needed, LARGEST_AUDIT) if terms.recall and needed > 0 else USUAL_AUDIT)
+        if needed > count:
+            logger.warning("%s", f"{count:,} labels are probably too few. {audit.shortfall(outcome, recall)}")
+        nodes = audit.extended(count)
+        return audit.draw, nodes
+
+    def mark(self, rows: pa.Table) -> Marked:
+        return Marked(rows, np.isin(rows["node_index"], self._nodes))
+
+    def log(self, accepted: int, at_parents: int, nodes: int) -> None:
         wanted = f"{100 * self._recall:g}% of the nodes of {self._name}"
         counted = f"Accepted {accepted:,} of {nodes:,} nodes."
         if self._is_wide:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,14 +21,14 @@ from graphreact_ray.cascade.questions import (
     round_around,
     trust_needed,
 )
-from graphreact_ray.cascade.summary import next_questions
+from graphreact_ray.cascade.summary import check_failures
 from graphreact_ray.cascade.teachers.asking import Asking
 from graphreact_ray.cascade.teachers.interface import TEACHERS, Teacher
 from graphreact_ray.cascade.teachers.readings import Readings
 from graphreact_ray.cascade.teachers.recording import named, recordings
 from graphreact_ray.cascade.teachers.trajectories import Trajectories
-from graphreact_ray.config.schema import RECORDED, RunConfig
-from graphreact_ray.errors import BudgetSpent, RunError, logger
+from graphreact_ray.config.schema import RECORDED
+from graphreact_ray.errors import BudgetSpent, logger
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.labels.annotations import (
@@ -40,20 +39,30 @@ from graphreact_ray.labels.annotations import (
     OPENING,
     SECOND_LOOK,
     among,
-    latest_of_each,
     said_by,
 )
-from graphreact_ray.pipeline.resolving import by_doubt, label_all
+from graphreact_ray.labels.people import TEACHES
 from graphreact_ray.reasoning.policies import graphreact, most_calls
 from graphreact_ray.run.ledger import costs_by_node
 from graphreact_ray.run.plan import Plan
-from graphreact_ray.run.store import ANNOTATIONS, METRICS, Store
+from graphreact_ray.run.store import ANNOTATIONS, METRICS
+from graphreact_ray.student.labeller import by_doubt
 from graphreact_ray.student.learning import Learner
 from graphreact_ray.student.saved import Fitted
 
-_RETRY = "Remove the cause and add run.retry_failed=true."
-_SAID = ["node_index", "label", "probabilities", "by", "kind", "purpose", "round", "stop_reason", "error", "status"]
-_SAID += OPENING
+ANSWER_COLUMNS = [
+    "node_index",
+    "label",
+    "probabilities",
+    "by",
+    "kind",
+    "purpose",
+    "round",
+    "stop_reason",
+    "error",
+    "status",
+]
+ANSWER_COLUMNS += OPENING
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
@@ -71,7 +80,7 @@ def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
         rounds.ask_in_batches()
     else:
         rounds.ask()
-    _check_failures(asking.asked(rounds.own), plan.config.run)
+    check_failures(asking.asked(rounds.own), plan.config.run)
 
 
 def expected_questions(session: Session, plan: Plan, learner: Learner, asking: Asking) -> np.ndarray:
@@ -83,10 +92,10 @@ def expected_questions(session: Session, plan: Plan, learner: Learner, asking: A
 def _begin(session: Session, plan: Plan, learner: Learner, asking: Asking) -> "_Rounds | None":
     """Take the recorded answers that are free. Returns the rounds, if any question may be put."""
     policy = plan.config.policy
-    order = question_order(plan.nodes, plan.config.select.seed, learner.people.teaching)
+    order = question_order(plan.nodes, plan.config.select.seed, learner.people.nodes(TEACHES))
     answers = plan.evidence.answers
     if answers and not plan.evidence.names_teachers:
-        answers = named(answers, asking.parts.whole(ANNOTATIONS, _SAID))
+        answers = named(answers, asking.parts.whole(ANNOTATIONS, ANSWER_COLUMNS))
     recorded = recordings(answers)
     teachers: list[Teacher] = [*recorded]
     own = said_by(*(teacher.name for teacher in teachers))
@@ -97,8 +106,9 @@ def _begin(session: Session, plan: Plan, learner: Learner, asking: Asking) -> "_
     if not policy.asks:
         return None
     last = order[:0]
+    llm = trajectories(session, plan, learner, "Asking") if plan.policy else None
     if policy.teacher != RECORDED:
-        teachers = [trajectories(session, plan, learner, "Asking") if plan.policy else TEACHERS[policy.followed]()]
+        teachers = [llm or TEACHERS[policy.followed]()]
         own = said_by(teachers[0].name) & (pc.field("purpose") == ASKED)
         order = order[~np.isin(order, asking.asked(said_by(teachers[0].name) & ~own)["node_index"])]
         if not plan.evidence.names_teachers:  # Those answers may be this very teacher's.
@@ -106,7 +116,7 @@ def _begin(session: Session, plan: Plan, learner: Learner, asking: Asking) -> "_
     if not teachers:  # The file of recorded answers has gone.
         return None
     order = order[np.isin(order, np.concatenate([teacher.can_answer(order) for teacher in teachers]))]
-    return _Rounds(plan, learner, asking, teachers, own, order, last)
+    return _Rounds(plan, learner, asking, teachers, llm, own, order, last)
 
 
 @dataclass(frozen=True)
@@ -125,6 +135,7 @@ class _Rounds:
     learner: Learner
     asking: Asking
     teachers: list[Teacher]  # Only a recording has several.
+    llm: Trajectories | None  # The teacher, if it is an LLM.
     own: pc.Expression  # the annotations that count towards the budget
     order: np.ndarray  # the nodes that may be asked about, at random
     last: np.ndarray  # those that wait for all others
@@ -149,15 +160,14 @@ class _Rounds:
             begins, ends = round_around(len(state.asked), in_batches=False)
             nodes = self._next(state, size, ends, partial(ranking, begins, ends))
             upcoming = min(len(nodes), state.wanted - len(nodes)) if is_capped else state.wanted - len(nodes)
+            if self.llm:
+                self.llm.ask(self.asking, nodes, upcoming)
+                continue
             for teacher in self.teachers:
-                if isinstance(teacher, Trajectories):
-                    teacher.ask(self.asking, nodes, upcoming)
-                else:
-                    self.asking.ask(teacher, teacher.can_answer(nodes), upcoming)
+                self.asking.ask(teacher, teacher.can_answer(nodes), upcoming)
 
     def _follow_up(self) -> bool:
-        teacher = self.teachers[0]
-        return isinstance(teacher, Readings) and teacher.follow_up(self.asking, self.order)
+        return self.llm is not None and self.llm.follow_up(self.asking, self.order)
 
     def ask_in_batches(self) -> None:
         """The last round that fits in `MOST_BATCHES` takes all that is left, and so does one that a cap will cut."""
@@ -206,9 +216,9 @@ class _Rounds:
 
     def _costs(self, state: _State) -> tuple[np.ndarray, np.ndarray]:
         """What has been spent includes what second looks will take."""
-        teacher = self.teachers[0]
-        costs, spent = costs_by_node(self.learner.store, teacher.name, state.asked)
-        return costs, spent + (teacher.owed(self.order) if isinstance(teacher, Readings) else 0)
+        assert self.llm, "only an LLM's cost is counted"
+        costs, spent = costs_by_node(self.learner.store, self.llm.name, state.asked)
+        return costs, spent + self.llm.owed(self.order)
 
     def _next(self, state: _State, size: int, ends: int, ranking: Callable[[], np.ndarray]) -> np.ndarray:
         """At most `size` nodes, and none beyond the round that `ends` with so many questions."""
@@ -223,7 +233,7 @@ class _Rounds:
         left_open = self.learner.store.class_history().left_open
         if self.plan.config.policy.teacher == RECORDED or not left_open.round:
             return self.order[:0], 0
-        rows = self.asking.parts.whole(ANNOTATIONS, _SAID).filter(self.own)
+        rows = self.asking.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).filter(self.own)
         answered = rows.filter(HAS_LABEL & (pc.field("stop_reason") != SECOND_LOOK))["node_index"]
         done = rows.filter((pc.field("round") >= left_open.round) | (HAS_LABEL & ~IS_OPEN))["node_index"]
         urgent = reopened(left_open, done.to_pylist())
@@ -236,7 +246,7 @@ class _Rounds:
         questions stay random.
         """
         learner = self.learner
-        rows = self.asking.parts.whole(ANNOTATIONS, _SAID).sort_by(
+        rows = self.asking.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).sort_by(
             [("round", "ascending"), ("node_index", "ascending")]
         )
         earlier = np.asarray(rows.filter(self.own)["node_index"].unique())[:begins]
@@ -259,44 +269,8 @@ def _student_if_trusted(learner: Learner, rows: pa.Table, teachers: list[str], a
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> Trajectories:
     """No calibration comes first: the student removes the class bias from the answers."""
     if not learner.store.folder.exists(METRICS):
-        session.soon(lambda: learner.features)
+        session.pool.soon(lambda: learner.features)
     job = Job.of(title, plan, learner.store)
     if plan.reads_groups:
         return Readings(session, job, learner.prior_of, referee=learner.prior_of)
     return Trajectories(session, job, learner.prior_of)
-
-
-def fit(learner: Learner) -> tuple[Fitted, pa.Table]:
-    return learner.in_task(Learner.fit, learner.store.parts().whole(ANNOTATIONS, _SAID).sort_by("round"), False)
-
-
-def label(learner: Learner, out: Store) -> dict[str, Any]:
-    """Returns entries for `metrics.json`."""
-    fitted, memory = fit(learner)
-    label_all(learner, (fitted, memory), out)
-    rows = out.parts().whole(ANNOTATIONS, ["node_index", "error", "purpose", "by"])
-    asked = pa.concat_tables([rows[:0], *latest_of_each(rows).values()])
-    failed, questions, first = _failures(asked)
-    told = f"{failed:,} of {questions:,} questions failed, and taught nothing. The first error: {first} {_RETRY}"
-    counts = {"asked": len(asked), "answered": len(asked) - failed}
-    counts["warnings"] = [told] * bool(failed) + learner.summary["warnings"]
-    return {"cascade": learner.summary | counts | {"next": next_questions(out, fitted.manifest.teachers)}}
-
-
-def _check_failures(asked: pa.Table, limits: RunConfig) -> None:
-    """Their nodes still get labels, so nothing else would show it."""
-    failed, questions, first = _failures(asked)
-    if failed == len(asked) > 1:
-        raise RunError(f"Every trajectory failed, the first with: {first} {_RETRY}")
-    if failed > max(1, limits.max_failure_rate * questions):
-        raise RunError(
-            f"{failed:,} of {questions:,} questions failed, above run.max_failure_rate={limits.max_failure_rate:g}. "
-            f"The first error: {first} The answers are kept. {_RETRY} To do without them, set run.max_failure_rate=1."
-        )
-
-
-def _failures(asked: pa.Table) -> tuple[int, int, str]:
-    """How many failed, how many were asked, and the first error."""
-    errors = asked["error"].drop_null()
-    first = f"{str(errors[0]).rstrip('.')}." if len(errors) else ""
-    return len(errors), len(asked.filter(pc.field("purpose") == ASKED)), first

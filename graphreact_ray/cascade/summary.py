@@ -1,18 +1,52 @@
-"""What more questions would probably buy."""
+"""How a cascade went: its failed questions, and what more questions would probably buy."""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.labels.annotations import HAS_LABEL, PERSON, said_by
+from graphreact_ray.config.schema import RunConfig
+from graphreact_ray.errors import RunError
+from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, PERSON, latest_of_each, said_by
 from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.run.ledger import bills
 from graphreact_ray.run.store import ANNOTATIONS, PREDICTIONS, Store
 
 _QUESTIONS = 1000
+_RETRY = "Remove the cause and add run.retry_failed=true."
+
+
+def cascade_summary(store: Store, of_student: dict[str, Any], teachers: Mapping[str, Reliability]) -> dict[str, Any]:
+    """The entry `cascade` of `metrics.json`, once the predictions have been written."""
+    rows = store.parts().whole(ANNOTATIONS, ["node_index", "error", "purpose", "by"])
+    asked = pa.concat_tables([rows[:0], *latest_of_each(rows).values()])
+    failed, questions, first = _failures(asked)
+    warning = f"{failed:,} of {questions:,} questions failed, and taught nothing. The first error: {first} {_RETRY}"
+    counts: dict[str, Any] = {"asked": len(asked), "answered": len(asked) - failed}
+    counts["warnings"] = [warning] * bool(failed) + of_student["warnings"]
+    return of_student | counts | {"next": next_questions(store, teachers)}
+
+
+def check_failures(asked: pa.Table, limits: RunConfig) -> None:
+    """Their nodes still get labels, so nothing else would show it."""
+    failed, questions, first = _failures(asked)
+    if failed == len(asked) > 1:
+        raise RunError(f"Every trajectory failed, the first with: {first} {_RETRY}")
+    if failed > max(1, limits.max_failure_rate * questions):
+        raise RunError(
+            f"{failed:,} of {questions:,} questions failed, above run.max_failure_rate={limits.max_failure_rate:g}. "
+            f"The first error: {first} The answers are kept. {_RETRY} To do without them, set run.max_failure_rate=1."
+        )
+
+
+def _failures(asked: pa.Table) -> tuple[int, int, str]:
+    """How many failed, how many were asked, and the first error."""
+    errors = asked["error"].drop_null()
+    first = f"{str(errors[0]).rstrip('.')}." if len(errors) else ""
+    return len(errors), len(asked.filter(pc.field("purpose") == ASKED)), first
 
 
 def next_questions(store: Store, teachers: Mapping[str, Reliability]) -> dict[str, Any] | None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from graphreact_ray.cascade.proposal.naming import YES_OR_NO, Naming
 from graphreact_ray.cascade.proposal.proposing import MOST_CLASSES, Sample, propose
-from graphreact_ray.commands.run import plan_run
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import CASCADE, Config, EvidenceConfig, PolicyConfig, SelectConfig
 from graphreact_ray.errors import ConfigError, InputError, logger
@@ -14,8 +13,11 @@ from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.outputs import Output
+from graphreact_ray.pipeline.planning import plan_run
+from graphreact_ray.pipeline.request import open_inputs
+from graphreact_ray.run.folders import scratch_run
 from graphreact_ray.run.ledger import bills
-from graphreact_ray.run.starting import scratch_run, start_or_resume
+from graphreact_ray.run.starting import start_or_resume
 from graphreact_ray.storage import Location
 from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
@@ -37,10 +39,11 @@ def classes(
     opened = Graph.open(graph)
     if opened.manifest.nodes < (count or 2):
         raise InputError(f"{opened.folder} has only {opened.manifest.nodes:,} nodes. Give a smaller --count.")
-    plan = plan_run(opened, _config(given))
-    with scratch_run(opened, "classes") as folder, open_session(plan.config, engine, folder) as session:
+    request = open_inputs(opened, _config(given))
+    with scratch_run(opened, "classes") as folder, open_session(request.config, engine, folder) as session:
         sample = Sample.of(session.compute(opened), given.select.seed, folder)
-        plan = session.admit(plan)
+        plan = plan_run(request, session)
+        session.open_pool(plan)
         store = start_or_resume(folder, plan)
         job = replace(Job.of("", plan, store), upcoming=1, in_batches=given.llm.batch) if plan.policy else None
         naming = Naming(session, job, plan.config.policy.node_budget)

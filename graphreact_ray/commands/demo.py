@@ -6,13 +6,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
+from graphreact_ray.commands.explain import explain
+from graphreact_ray.commands.report import report
 from graphreact_ray.commands.run import run
 from graphreact_ray.commands.summaries import show_metrics
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.datasets.prepare import prepare
 from graphreact_ray.outputs import Output
-from graphreact_ray.report.explanations import explain
-from graphreact_ray.report.page import report
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.console import show

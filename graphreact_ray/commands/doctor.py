@@ -3,19 +3,20 @@
 import uuid
 from collections.abc import Callable, Iterator
 
-from graphreact_ray.commands.run import policy_of
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config, LLMConfig
 from graphreact_ray.datasets.prepare import prepare_if_missing
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import logger
 from graphreact_ray.execution.pool import EnginePool
-from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
+from graphreact_ray.execution.sizing import resolve_on_cluster
 from graphreact_ray.graph.format import MANIFEST
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.llm.protocol import Choose, Prompt
 from graphreact_ray.models import check_access
+from graphreact_ray.pipeline.request import policy_of
+from graphreact_ray.run.placement import Placement
 from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.gpu_driver import check_driver

@@ -8,23 +8,25 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from graphreact_ray.cascade.loop import expected_questions
 from graphreact_ray.cascade.questions import RANDOM_START, fitting
 from graphreact_ray.cascade.teachers.asking import Asking
 from graphreact_ray.cascade.teachers.checking import BOTH_WAYS, Check
 from graphreact_ray.cascade.teachers.own_rows import OwnRows
-from graphreact_ray.cascade.teachers.readings import Readings
 from graphreact_ray.cascade.teachers.trajectories import calibration_nodes
-from graphreact_ray.commands.run import plan_command
 from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.labels.annotations import is_in
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.pipeline.fitting import STRATEGIES
+from graphreact_ray.pipeline.gathering import STRATEGIES
+from graphreact_ray.pipeline.planning import plan_run
+from graphreact_ray.pipeline.request import read_request
 from graphreact_ray.reasoning.policies import most_calls
+from graphreact_ray.run.folders import scratch_run
 from graphreact_ray.run.plan import Plan
-from graphreact_ray.run.starting import scratch_run, start_or_resume
+from graphreact_ray.run.starting import start_or_resume
 from graphreact_ray.run.store import ANNOTATIONS, BILLED, CALIBRATION, COSTS, SIDE_PART, TRACES, Store, spent_tokens
 from graphreact_ray.storage import Location
 from graphreact_ray.student.learning import Learner
@@ -44,11 +46,12 @@ class _Sample:
 
 def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = None) -> dict[str, Any]:
     """What `run` would use with the same settings. It spends the calibration and a sample's trajectories."""
-    plan = plan_command(graph, *settings)
-    price = plan.config.price
-    with scratch_run(plan.graph, "estimate") as folder, open_session(plan.config, engine) as session:
-        plan = session.admit(plan)
-        plan = replace(plan, config=plan.config.replace(llm=plan.config.llm.replace(batch=False)))  # It may take a day.
+    request = read_request(graph, *settings)
+    price = request.config.price
+    with scratch_run(request.inputs.graph, "estimate") as folder, open_session(request.config, engine) as session:
+        plan = plan_run(request, session)
+        session.open_pool(plan)
+        plan = plan.for_side_job("llm", batch=False)  # A batch may take a day.
         store = start_or_resume(folder, plan)
         started = time.monotonic()
         sampler = _Sampler(session, plan, store)
@@ -59,7 +62,9 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
         engines = 0
         if sampled:  # The engines that the pool would ask for, and their time if they scaled perfectly.
             work_seconds = llm_nodes * sampler.seconds * max(1, len(session.pool.ready)) / sampled
-            if plan.lists_nodes and plan.reads_groups:  # A sample's few requests leave most of the concurrency unused.
+            if (
+                plan.spec.lists_nodes and plan.reads_groups
+            ):  # A sample's few requests leave most of the concurrency unused.
                 at_once = min(llm_nodes, session.pool.capacity * (plan.config.policy.group or 1))
                 work_seconds /= max(1, at_once * len(stages) / sampled)
             engines = session.pool.planned(llm_nodes, work_seconds)
@@ -116,9 +121,8 @@ class _Sampler:
     def _questions(self, most: int | None = None) -> np.ndarray:
         plan = self._plan
         if plan.config.policy.name == CASCADE:
-            policy = plan.config.policy
-            plan = replace(plan, config=plan.config.replace(policy=policy.replace(budget=most or policy.budget)))
-            return STRATEGIES[CASCADE].expected_questions(self._session, plan, self._learner, self._asking)
+            plan = plan.for_side_job("policy", budget=most or plan.config.policy.budget)
+            return expected_questions(self._session, plan, self._learner, self._asking)
         return np.random.default_rng(2).permutation(np.setdiff1d(plan.nodes, plan.evidence.labels["node_index"]))
 
     def _stage(self, questions: np.ndarray, size: int, otherwise: _Sample | None = None) -> list[tuple[int, _Sample]]:
@@ -143,8 +147,7 @@ class _Sampler:
         stop = None
         try:  # Small parts share the sample between engines.
             asking.ask(teacher, nodes)
-            if isinstance(teacher, Readings):
-                teacher.follow_up(asking, nodes)
+            teacher.follow_up(asking, nodes)
         except BudgetSpent as error:
             stop = error
         self.seconds += session.working_seconds - seconds

@@ -22,5 +22,5 @@ def info(graph: Location) -> dict[str, Any]:
     rows = said.aggregate([("label", "count")]).to_pylist()
     counts = {f"{row['by']} ({row['kind']})": row["label_count"] for row in rows}
     facts = run.manifest.model_dump(include={"format", "strategy", "graph", "classes", "nodes"})
-    facts |= {"policy": run.manifest.identity["policy.name"], "finished": run.is_finished, "annotations": counts}
+    facts |= {"policy": run.spec.config.policy.name, "finished": run.is_finished, "annotations": counts}
     return facts | (run.metrics if run.is_finished else {"predictions": len(run.store.selected())})

@@ -1,6 +1,5 @@
 """`learn`: take people's labels into a run, and refit it with no LLM."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -8,19 +7,17 @@ import numpy as np
 
 from graphreact_ray.config.loading import is_override, load_config
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.labels.people import People
-from graphreact_ray.labels.space import NO_ANSWER
-from graphreact_ray.labels.votes import LEARNED
-from graphreact_ray.pipeline.fitting import STRATEGIES, open_learner
+from graphreact_ray.pipeline.fitting import fit_or_load
+from graphreact_ray.pipeline.metrics import strategy_figures, write_metrics
+from graphreact_ray.pipeline.resolving import resolve_all
+from graphreact_ray.review.outcome import what_changed
 from graphreact_ray.review.purposes import read_reviews
 from graphreact_ray.run.migrations import migrate
-from graphreact_ray.run.scoring import write_metrics
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Location
+from graphreact_ray.student.learning import open_learner
 from graphreact_ray.tables.reader import Reader
-
-_SHOWN = 5
 
 
 def learn(run: Location, *files: Any, graph: Location | None = None, by: str | None = None) -> dict[str, Any]:
@@ -38,6 +35,7 @@ def learn(run: Location, *files: Any, graph: Location | None = None, by: str | N
     opened = Run.open(run)
     opened.check_finished("it cannot learn yet")
     labelled = opened.graph(graph)
+
     with lease(opened.folder):
         store = opened.store
         store.settle_draft()
@@ -49,14 +47,15 @@ def learn(run: Location, *files: Any, graph: Location | None = None, by: str | N
             store = migrate(store, labelled, nodes)
             for draw in draws:
                 store.write_draw(draw)
-            draft = replace(store, is_draft=True)
+            draft = replace(store, is_draft=True)  # A kill then leaves the old run or the new one, and no mixture.
             after = store.people().with_rows(rows)
             draft.write_people(after)
             with open_learner(store, labelled, after) as learner:
-                figures = STRATEGIES[store.manifest.strategy].label(learner, draft)
-                write_metrics(draft, labelled, learner.compute.workers, figures)
+                learned = fit_or_load(learner)
+                resolve_all(learner, learned, draft)
+                write_metrics(draft, learner.compute, strategy_figures(learned, draft))
             store.settle_draft()
-        changes = _changes(before, after, nodes, old, _labels(opened))
+        changes = what_changed(before, after, nodes, old, _labels(opened))
     return changes | {"audit": opened.metrics.get("audit")}
 
 
@@ -66,31 +65,3 @@ def _is_setting(source: Any) -> bool:
 
 def _labels(run: Run) -> np.ndarray:
     return run.space.numbers(run.predictions(["label"])["label"])
-
-
-def _voters(people: People) -> set[tuple[int, str]]:
-    return {(node, vote.by) for node, votes in people.votes.items() for vote in votes}
-
-
-def _without_label(people: People) -> set[tuple[int, str]]:
-    last = {(row.node_index, row.by): row for row in people.log if row.is_answer}
-    return {key for key, row in last.items() if not row.label}
-
-
-def _changes(before: People, after: People, nodes: np.ndarray, old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
-    had = before.learned(*LEARNED)
-    has = after.learned(*LEARNED)
-    is_person = np.isin(nodes, list(has))
-    moved = (old != new) & ~is_person
-    names = dict(enumerate(after.space.classes)) | {NO_ANSWER: "failed"}
-    moves = Counter(zip(old[moved].tolist(), new[moved].tolist(), strict=True)).most_common(_SHOWN)
-    return {
-        "new_labels": len(has.keys() - had.keys()),
-        "replaced_labels": sum(has.get(node, label) != label for node, label in had.items()),
-        "withdrawn_labels": len(_voters(before) - _voters(after) & _without_label(after)),
-        "conflicts": len(after.conflicts),
-        "teaching_labels": after.taught,
-        "corrected": int(((old != new) & is_person).sum()),
-        "others_changed": int(moved.sum()),
-        "largest_moves": {f"{names[was]} -> {names[now]}": count for (was, now), count in moves},
-    }

@@ -24,7 +24,7 @@ def prune(
     """
     folder = Graph.open(graph).folder
     for run in map(Run.open, as_list(keep)):
-        version = versions.find_version(folder, run.manifest.identity["graph"])
+        version = versions.find_version(folder, run.spec.digests.graph)
         if version is None:
             raise InputError(f"{run.folder} labelled no version of {folder}. Correct --keep. Nothing was deleted.")
         versions.add_user(version, run.folder)
@@ -77,8 +77,8 @@ def _version_row(version: Graph, current: Graph, force: bool) -> dict[str, Any]:
 def _rests_on(user: Folder, version: Graph) -> bool:
     if not user.exists(MANIFEST):
         return False
-    identity = Run.open(user).manifest.identity
-    return version.manifest.fingerprint in (identity["graph"], identity.get("policy.corpus"))
+    digests = Run.open(user).spec.digests
+    return version.manifest.fingerprint in (digests.graph, digests.corpus)
 
 
 def _row(folder: Folder, name: str, state: str) -> dict[str, Any]:

@@ -3,23 +3,27 @@
 from typing import Any
 
 from graphreact_ray.config.loading import Layer, load_config
-from graphreact_ray.config.schema import APPLY, Config
+from graphreact_ray.config.schema import APPLY, CASCADE, Config, EvidenceConfig
 from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.execution.session import open_session
-from graphreact_ray.graph.versions import add_user
-from graphreact_ray.pipeline.fitting import STRATEGIES
-from graphreact_ray.run.class_changes import read_changes
-from graphreact_ray.run.migrations import open_store
-from graphreact_ray.run.reclassing import Reclassing
-from graphreact_ray.run.resume import check_is_own_or_empty
-from graphreact_ray.run.scoring import write_metrics
+from graphreact_ray.labels.annotations import annotation_schema
+from graphreact_ray.pipeline.deriving.changes_table import read_changes
+from graphreact_ray.pipeline.deriving.classes import descriptions_after, history_after, left_open_by
+from graphreact_ray.pipeline.deriving.derivation import Derivation
+from graphreact_ray.pipeline.fitting import fit_or_load
+from graphreact_ray.pipeline.metrics import strategy_figures, write_metrics
+from graphreact_ray.pipeline.resolving import resolve_all
+from graphreact_ray.run.evidence import Evidence
+from graphreact_ray.run.folders import check_is_own_or_empty
+from graphreact_ray.run.migrations import stored_in
+from graphreact_ray.run.plan import Plan
 from graphreact_ray.run.settings import compute_settings
-from graphreact_ray.run.store import CLASS_HISTORY, MANIFEST, METRICS, RECLASSED_FROM
+from graphreact_ray.run.store import CLASS_HISTORY, METRICS
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, fingerprint
 from graphreact_ray.student.learning import Learner
-from graphreact_ray.student.memory import read_memory
+from graphreact_ray.student.training_set import read_training_set
 from graphreact_ray.tables.reader import Reader
 
 _OWN_SECTIONS = ("source", "run", "ray")
@@ -36,12 +40,12 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
     earlier = Run.open(run)
     earlier.check_finished("its classes cannot be changed yet")
     old, labelled, folder = earlier.store, earlier.graph(graph), Folder(out)
-    config = old.config()
-    change, described = read_changes(changes, earlier.space, config.policy, Reader(config=given.source))
+    config = old.decided_config()
+    change = read_changes(changes, earlier.space, config.policy, Reader(config=given.source))
     _check_has_its_annotations(earlier)
-    said = (len(old.people().rows), old.parts().next_round())
-    origin = fingerprint(old.manifest.fingerprint, said, change.moves, change.new.classes, described)
-    if folder.exists(MANIFEST) and open_store(folder).manifest.identity.get(RECLASSED_FROM) != origin:
+    annotated = (len(old.people().rows), old.parts().next_round())
+    origin = fingerprint(old.manifest.fingerprint, annotated, change.moves, change.new.classes, change.described)
+    if (begun := stored_in(folder)) and begun.manifest.origin != origin:
         raise InputError(
             f"{folder} holds another run than these changes make of {earlier.folder}. Give --out a new folder."
         )
@@ -49,19 +53,21 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
     if folder.exists(METRICS):
         logger.info("%s is finished already", folder)
         return Run.open(folder)
-    reclassing = Reclassing(old, change, described)
+
+    derivation = Derivation(earlier, labelled, change, old_graph=labelled)
+    plan, strategy = _plan(derivation, config)
+    history = plan.evidence.history
     with lease(folder), open_session(compute_settings(old, given)) as session:
-        compute, history = session.compute(labelled), reclassing.history(labelled.manifest.classes)
-        store = reclassing.copy(folder, origin, history, config, compute.workers)
-        store.manifest.graph = labelled.folder.public_address
-        add_user(labelled, folder)
+        compute = session.compute(labelled)
+        store = derivation.start(folder, plan, strategy, origin, history_by=compute.workers)
         with store.timed():
-            figures = STRATEGIES[store.manifest.strategy].label(
-                Learner(compute, store, old.selected(), store.people()), store
-            )
-            history.left_open = reclassing.left_open(store, compute.workers)
+            learner = Learner(compute, store, plan.nodes, store.people())
+            learned = fit_or_load(learner)
+            resolve_all(learner, learned, store)
+            history.left_open = left_open_by(change, old, store, compute.workers)
             store.write_class_history(history)
-        write_metrics(store, labelled, compute.workers, figures)
+        write_metrics(store, compute, strategy_figures(learned, store))
+
     if not change.keeps_meanings:
         audit = " The audit does not hold for the new classes, so its labels now teach." * bool(old.people().draws)
         logger.info(
@@ -71,12 +77,30 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
     return Run.open(folder)
 
 
+def _plan(derivation: Derivation, config: Config) -> tuple[Plan, str]:
+    """The earlier run's settings with the new classes, and the new run's strategy."""
+    old, change, space = derivation.earlier.store, derivation.change, derivation.change.new
+    other = None if space.other is None else space.classes[space.other]
+    policy = config.policy.replace(other=other, classes={"label": list(space.classes)})
+    strategy = old.manifest.strategy
+    if strategy == APPLY:  # Its answers cover only some nodes, and it now fits a student of its own.
+        strategy, policy = CASCADE, policy.replace(name=CASCADE)
+    descriptions = descriptions_after(old, change)
+    history = history_after(old, change, derivation.graph.manifest.classes)
+    # The user's tables of evidence name the old classes. The copied history holds what they gave.
+    nothing = annotation_schema(derivation.graph.id_type).empty_table()
+    evidence = Evidence(descriptions, nothing, nothing, [], history=history, kept=frozenset({"evidence.labels"}))
+    config = config.replace(policy=policy, evidence=EvidenceConfig())
+    spec = derivation.spec(config, classes=fingerprint(space.classes), descriptions=history.digest(descriptions))
+    return Plan(derivation.graph, old.selected(), space, evidence, spec=spec), strategy
+
+
 def _check_has_its_annotations(run: Run) -> None:
     """A predicted run's student may have learned on another graph, and a new one could not."""
     if run.manifest.strategy != APPLY:
         return
-    remembered = set(read_memory(run.store.student())["id"].to_pylist())
-    if len(remembered & set(map(str, run.annotations(["node_id"])[0].to_pylist()))) < len(remembered) / 2:
+    trained_on = set(read_training_set(run.store.student())["id"].to_pylist())
+    if len(trained_on & set(map(str, run.annotations(["node_id"])[0].to_pylist()))) < len(trained_on) / 2:
         raise InputError(
             f"The student of {run.folder} learned from nodes that its graph lacks. Change the classes of the run that "
             "it was predicted from, and `predict` again."

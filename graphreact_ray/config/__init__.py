@@ -1,1 +1,1 @@
-"""Settings: `schema` declares them, `layers` reads each source of them, and `loading` merges and checks them."""
+"""Settings: `schema` declares them, `roles` says what a change of each means, and `loading` merges and checks them."""

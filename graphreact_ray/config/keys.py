@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from graphreact_ray.config.roles import Trait, marks_of
 from graphreact_ray.config.schema import Config
 
 FIELDS: dict[str, Any] = {
@@ -16,6 +17,15 @@ FIELDS: dict[str, Any] = {
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _GUESSED_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("bool", "int", "float", "timestamp")}
 _DEEPEST_TEXT = 2  # a table: its columns, then their cells
+
+
+def keys_with(trait: Trait) -> tuple[str, ...]:
+    return tuple(
+        f"{section}.{name}"
+        for section, defaults in Config()
+        for name, _ in defaults
+        if trait in marks_of(type(defaults), name)
+    )
 
 
 def is_section(key: str) -> bool:

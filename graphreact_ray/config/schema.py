@@ -1,14 +1,15 @@
-"""Every setting, with its type and default. `docs/configuration.md` explains them."""
+"""Every setting, with its type, its default, and the marks of `roles`. `docs/configuration.md` explains them."""
 
 import math
 import sys
 import unicodedata
-from typing import Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from graphreact_ray.config.memory_tables import Columns, as_columns, as_one_column
+from graphreact_ray.config.roles import Role, Trait
 
 CASCADE = "cascade"
 ENGLISH_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -18,6 +19,7 @@ EVERY_NODE = "every_node"  # This, `APPLY` and `CASCADE` are the strategies.
 APPLY = "apply"
 CACHE_WRITE_RATE = 1.25  # of `price.prompt`, as OpenAI and Anthropic bill it
 EVIDENCE_COLUMNS = {"descriptions": ("label", "description"), "labels": ("id", "label"), "answers": ("id", "label")}
+ServerKey = Literal["llm.base_url", "llm.backend", "llm.revision", "policy.code"]  # All that have `Role.SERVER`.
 
 
 def _class_table(value: Any) -> Any:
@@ -27,11 +29,16 @@ def _class_table(value: Any) -> Any:
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
+    role: ClassVar[Role] = Role.FREE
+    traits: ClassVar[tuple[Trait, ...]] = ()
+
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
 class SourceConfig(Section):
+    traits = (Trait.SHARED,)
+
     nodes: str | None = None
     edges: str | None = None
     classes: str | Columns | None = None
@@ -96,20 +103,20 @@ class IndexConfig(Section):
     shards: PositiveInt | None = None
     kind: Literal["auto", "exact", "ivf"] = "auto"
     lists: PositiveInt | None = None
-    probes: PositiveInt = 32
+    probes: Annotated[PositiveInt, Role.TEACHER] = 32
     device: Literal["auto", "cpu"] = "auto"
     gpu_share: float = Field(default=0.1, ge=0, le=0.5)
-    space: Literal["text", "encoder"] = "text"
+    space: Annotated[Literal["text", "encoder"], Role.TEACHER] = "text"
 
 
 class LLMConfig(Section):
-    backend: Literal["auto", "vllm", "transformers", "openai"] = "auto"
-    model: str | None = None
-    revision: str | None = None
-    checkpoint: str | None = None
-    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
-    context: int = Field(default=16384, ge=64)
-    chat_template: str | None = None
+    backend: Annotated[Literal["auto", "vllm", "transformers", "openai"], Role.SERVER] = "auto"
+    model: Annotated[str | None, Role.TEACHER] = None
+    revision: Annotated[str | None, Role.SERVER, Trait.ONE_MODEL] = None
+    checkpoint: Annotated[str | None, Trait.ONE_MODEL, Trait.PATH] = None
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16", "int8"], Role.MANNER] = "auto"
+    context: Annotated[int, Role.TEACHER] = Field(default=16384, ge=64)
+    chat_template: Annotated[str | None, Role.TEACHER, Trait.ONE_MODEL] = None
     min_replicas: PositiveInt = 1
     max_replicas: PositiveInt | None = None
     tensor_parallel: PositiveInt = 1
@@ -118,14 +125,14 @@ class LLMConfig(Section):
     threads: PositiveInt | None = None
     concurrency: PositiveInt | None = None
     cache_gb: PositiveFloat = 2
-    engine_args: dict[str, Any] = {}
-    request_args: dict[str, Any] = {}
-    base_url: str | None = None
+    engine_args: Annotated[dict[str, Any], Role.MANNER] = {}
+    request_args: Annotated[dict[str, Any], Role.MANNER] = {}
+    base_url: Annotated[str | None, Role.SERVER] = None
     api_key_env: str = "OPENAI_API_KEY"
     requests_per_minute: PositiveFloat | None = None
     tokens_per_minute: PositiveFloat | None = None
     retries: NonNegativeInt = 6
-    top_logprobs: PositiveInt = 20
+    top_logprobs: Annotated[PositiveInt, Role.MANNER] = 20
     batch: bool = False
 
     @model_validator(mode="after")
@@ -136,7 +143,9 @@ class LLMConfig(Section):
 
 
 class PolicyConfig(Section):
-    name: str = CASCADE
+    role = Role.TEACHER
+
+    name: Annotated[str, Role.RUN, Trait.SHARED] = CASCADE
     steps: PositiveInt = 4
     neighbours: NonNegativeInt = 4
     similar: NonNegativeInt = 4
@@ -149,28 +158,28 @@ class PolicyConfig(Section):
     thought_tokens: PositiveInt = 32
     summary_tokens: PositiveInt = 40
     context_tokens: PositiveInt = 48
-    corpus: str | None = None
+    corpus: Annotated[str | None, Role.FREE, Trait.PATH] = None
     documents: PositiveInt = 4
     reasoning_tokens: PositiveInt = 64
     samples: PositiveInt = 1
     temperature: PositiveFloat = 0.7
     lead: float = Field(default=1.6, ge=1)
     glimpse_chars: PositiveInt = 80
-    group: PositiveInt | None = None
-    deeper: float = Field(default=0.2, ge=0, le=1)
-    budget: NonNegativeInt | Literal["all"] | None = None
-    token_budget: NonNegativeInt | None = None
-    max_cost: NonNegativeFloat | None = None
+    group: Annotated[PositiveInt | None, Role.MANNER] = None
+    deeper: Annotated[float, Role.RELABEL] = Field(default=0.2, ge=0, le=1)
+    budget: Annotated[NonNegativeInt | Literal["all"] | None, Role.REFIT] = None
+    token_budget: Annotated[NonNegativeInt | None, Role.RELABEL, Trait.SHARED] = None
+    max_cost: Annotated[NonNegativeFloat | None, Role.RELABEL, Trait.SHARED] = None
     teacher: str | None = None
     sure: float = Field(default=0.85, ge=0, le=1)
-    examples: NonNegativeInt | None = None
-    student: str = "growing"
-    rounds: PositiveInt = 4
+    examples: Annotated[NonNegativeInt | None, Role.RELABEL] = None
+    student: Annotated[str, Role.RELABEL, Trait.SHARED] = "growing"
+    rounds: Annotated[PositiveInt, Role.REFIT] = 4
     shortlist: NonNegativeInt | None = None
-    other: str | None = None
-    levels: str | None = Field(default=None, min_length=1)
-    classes: str | Columns | None = None
-    multi_label: bool | None = None
+    other: Annotated[str | None, Role.RUN, Trait.SHARED] = None
+    levels: Annotated[str | None, Role.FREE, Trait.SHARED] = Field(default=None, min_length=1)
+    classes: Annotated[str | Columns | None, Role.FREE, Trait.SHARED, Trait.PATH, Trait.COPIED] = None
+    multi_label: Annotated[bool | None, Role.RUN, Trait.SHARED] = None
 
     _classes_in_memory = field_validator("classes", mode="before")(_class_table)
 
@@ -218,6 +227,8 @@ class PolicyConfig(Section):
 
 
 class EvidenceConfig(Section):
+    traits = (Trait.SHARED, Trait.PATH, Trait.COPIED)
+
     descriptions: str | Columns | None = None
     labels: str | Columns | None = None
     answers: str | Columns | None = None
@@ -235,6 +246,8 @@ class EstimateConfig(Section):
 
 
 class PriceConfig(Section):
+    traits = (Trait.ONE_MODEL,)
+
     prompt: NonNegativeFloat = 0
     cached: NonNegativeFloat | None = None
     generated: NonNegativeFloat = 0
@@ -257,6 +270,8 @@ class PriceConfig(Section):
 
 
 class DomainConfig(Section):
+    role = Role.TEACHER
+
     node: str = "text"
     nodes: str = "texts"
     label: str = "topic"
@@ -267,7 +282,9 @@ class DomainConfig(Section):
 
 
 class PromptsConfig(Section):
-    folder: str | None = None
+    role = Role.TEACHER
+
+    folder: Annotated[str | None, Role.FREE, Trait.PATH] = None
     node_chars: PositiveInt = 600
     retrieved_chars: PositiveInt = 160
     member_chars: PositiveInt = 360  # The start of a text settles most nodes, and a second look shows more.
@@ -280,6 +297,8 @@ class PromptsConfig(Section):
 
 
 class CalibrationConfig(Section):
+    role = Role.TEACHER
+
     nodes: NonNegativeInt = 64
     strength: float | None = Field(default=None, ge=0, le=1)
     shares: Literal["prior", "equal"] = "prior"
@@ -287,8 +306,11 @@ class CalibrationConfig(Section):
 
 
 class SelectConfig(Section):
+    role = Role.RUN
+    traits = (Trait.SHARED,)
+
     split: str | None = None
-    ids: str | Columns | None = None
+    ids: Annotated[str | Columns | None, Role.FREE, Trait.PATH] = None
     limit: PositiveInt | None = None
     seed: NonNegativeInt = 0
 
@@ -299,8 +321,10 @@ class SelectConfig(Section):
 
 
 class RunConfig(Section):
-    retry_failed: bool = False
-    allow_change: list[Literal["llm.base_url", "llm.backend", "llm.revision", "policy.code"]] = []
+    traits = (Trait.SHARED,)
+
+    retry_failed: Annotated[bool, Trait.ONE_COMMAND] = False
+    allow_change: Annotated[list[ServerKey], Trait.ONE_COMMAND] = []
     commit_seconds: PositiveFloat = 10
     max_attempts: PositiveInt = 3
     max_failure_rate: float = Field(default=0.5, ge=0, le=1)
@@ -344,6 +368,8 @@ class TrainConfig(Section):
 
 
 class RayConfig(Section):
+    traits = (Trait.SHARED,)
+
     address: str | None = None
     dashboard: bool = False
 

@@ -12,7 +12,8 @@ from graphreact_ray.datasets.embedding_actors import embed_parts
 from graphreact_ray.datasets.work import Work
 from graphreact_ray.embedders.embedder import MAX_CHARS_A_TOKEN
 from graphreact_ray.errors import InputError, logger
-from graphreact_ray.graph.format import NO_NODE, Graph, embedding_differences
+from graphreact_ray.graph.format import Graph, embedding_differences
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.keys import KEY
 from graphreact_ray.graph.lookup import Lookup, write_keys
 from graphreact_ray.graph.reader import GraphReader, GraphShard

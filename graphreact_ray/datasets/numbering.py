@@ -16,7 +16,7 @@ from graphreact_ray.datasets.source import Source
 from graphreact_ray.datasets.supplied import SuppliedVectors, VectorFile
 from graphreact_ray.datasets.work import Work
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import NO_NODE
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.keys import DIGEST, KEY, id_keys, text_keys
 from graphreact_ray.graph.lookup import Lookup, write_keys
 from graphreact_ray.reasoning.ports import full_text

@@ -1,4 +1,4 @@
-"""The stages of one `prepare`. They run in the driver until the graph proves large, and then on Ray Data.
+"""The stages of one `prepare`. They run in the driver until the graph proves large, and then in Ray's tasks.
 
 Stages hand each other files in a work folder. Each unit of a stage leaves its small result there too, so that the same
 command skips it next time.
@@ -7,13 +7,12 @@ command skips it next time.
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from graphreact_ray.config.schema import Config
-from graphreact_ray.runtime import streaming
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.console import Progress
+from graphreact_ray.runtime.tasks import map_tasks
 from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.rows import Problems
@@ -59,16 +58,18 @@ class Work:
         found = dict(zip(kept, results.map(lambda number: results.read_json(str(number)), kept), strict=True))
         missing = [number for number in range(len(calls)) if number not in found]
         if missing:
-            unit = partial(_remembered, results, function, calls, missing)
-            stream = streaming.map_numbers(unit, len(missing), self.config.run, here)
+            shared = Workers(True).shared(function)
+            units = [(results, number, shared, *calls[number]) for number in missing]
             with Progress(stage, len(calls), len(found), "parts") as progress:
-                for number, result in zip(missing, stream, strict=True):
+                for number, result in map_tasks(
+                    _remembered, units, here=here, max_retries=self.config.run.max_attempts
+                ):
                     found[number] = result
                     progress.update(len(found))
         return [found[number] for number in range(len(calls))]
 
 
-def _remembered(results: Folder, function: Callable[..., Any], calls: Calls, missing: list[int], place: int) -> Any:
-    result = function(*calls[missing[place]])
-    results.write_json(str(missing[place]), result)
-    return result
+def _remembered(results: Folder, number: int, function: Callable[..., Any], *arguments: Any) -> tuple[int, Any]:
+    result = function(*arguments)
+    results.write_json(str(number), result)
+    return number, result

@@ -10,7 +10,7 @@ from torch_geometric.nn import SAGEConv
 
 from graphreact_ray.encoder.checkpoint import ENCODER, EncoderShape, read_weights
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import NO_NODE
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphClient
 from graphreact_ray.storage import Folder
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.errors import GraphReActError, OutOfTokens, RunError
-from graphreact_ray.execution.budget import Payer, Purse, amount_of, most_for, spent_so_far
+from graphreact_ray.execution.budget import Budget, Payer, amount_of, most_for, spent_so_far
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.results import NodeResult, commit_results, context_of, follow
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
@@ -78,13 +78,13 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
     groups = _next_groups(job, np.array(sorted(part_of)), [node for node, _ in paid], wanted)
     nodes = np.sort(np.concatenate(groups))
     journalled = sum(amount_of(cost, config.price) for cost in [vanished, *(_cost(body) for _, body in paid)])
-    purse = Purse(job.run, config.policy.caps, *spent_so_far(job.run), np.asarray(journalled))
-    endpoint.room = purse.room
+    budget = Budget(job.run, config.policy.caps, *spent_so_far(job.run), np.asarray(journalled))
+    endpoint.room = budget.room
     ports = ShardPorts(served, config, job.examples)
     context = await context_of(job, ports, _BatchEngine(job, endpoint))
 
     async def label(group: list[int]) -> list[NodeResult]:
-        _PROGRESS.set(_Progress(f"{job.round}-{group[0]}", Payer(purse, "", config.price)))
+        _PROGRESS.set(_Progress(f"{job.round}-{group[0]}", Payer(budget, "", config.price)))
         found: list[NodeResult] = []
         try:
             await follow([targets[node] for node in group], context, job, found)
@@ -101,7 +101,7 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
     for part in {part_of[result.node.index] for result in results}:
         commit_results(job, part, [result for result in results if part_of[result.node.index] == part], digests)
     if not (endpoint.error and is_worth_keeping(folder / _JOURNAL)):
-        await purse.note_all()
+        await budget.note_all()
         folder.delete(_JOURNAL)
         if endpoint.error:  # Nothing is open, so the run is free to be asked in another way.
             folder.delete(TICKET)

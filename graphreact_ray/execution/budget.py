@@ -54,7 +54,7 @@ class _Tab:
     is_closed: bool = False
 
 
-class Purse:
+class Budget:
     """All workers draw on it."""
 
     def __init__(
@@ -192,28 +192,28 @@ def _terms(config: Config) -> str:
 
 
 @contextmanager
-def open_purse(run: Folder, policy: PolicyConfig, price: PriceConfig, in_driver: bool = False) -> Iterator[Any]:
+def open_budget(run: Folder, policy: PolicyConfig, price: PriceConfig, in_driver: bool = False) -> Iterator[Any]:
     """The actor or a plain object, or None where there is neither a cap nor a price for tokens."""
     if not (policy.is_capped or price.is_for_tokens):
         yield None
         return
     if in_driver:
-        yield Purse(run, policy.caps, *spent_so_far(run))
+        yield Budget(run, policy.caps, *spent_so_far(run))
         return
     here = NodeAffinitySchedulingStrategy(this_machine(), soft=False)
-    actor = ray.remote(Purse).options(num_cpus=0, max_concurrency=_WAITING_CALLS, scheduling_strategy=here)
-    purse = actor.remote(run, policy.caps, *spent_so_far(run))
+    actor = ray.remote(Budget).options(num_cpus=0, max_concurrency=_WAITING_CALLS, scheduling_strategy=here)
+    budget = actor.remote(run, policy.caps, *spent_so_far(run))
     try:
-        yield purse
+        yield budget
     finally:
-        ray.kill(purse)
+        ray.kill(budget)
 
 
 @dataclass
 class Payer:
-    """One trajectory's dealings with the purse, which is an actor or an object in this process."""
+    """One trajectory's dealings with the budget, which is an actor or an object in this process."""
 
-    purse: Any
+    budget: Any
     ticket: str
     price: PriceConfig
     has_begun: bool = False
@@ -244,7 +244,7 @@ class Payer:
             await self._call("end", self.needed)
 
     async def _call(self, name: str, *arguments: Any) -> Any:
-        method = getattr(self.purse, name)
+        method = getattr(self.budget, name)
         try:
             return await getattr(method, "remote", method)(self.ticket, *arguments)
         except RayTaskError as error:
@@ -290,13 +290,13 @@ class _PayingEngine:
 
 @asynccontextmanager
 async def paying(
-    engine: Engine, purse: Any, ticket: str, price: PriceConfig, must_finish: bool = True
+    engine: Engine, budget: Any, ticket: str, price: PriceConfig, must_finish: bool = True
 ) -> AsyncIterator[Engine]:
     """The engine for one trajectory or group. One that `must_finish` begins only when all its calls would fit."""
-    if purse is None:
+    if budget is None:
         yield engine
         return
-    payer = Payer(purse, ticket, price)
+    payer = Payer(budget, ticket, price)
     if must_finish:
         await payer.begin()
     try:

@@ -11,20 +11,22 @@ from concurrent import futures
 from typing import Any
 
 from graphreact_ray.config.schema import LLMConfig, RunConfig
-from graphreact_ray.errors import GraphReActError, RunError
+from graphreact_ray.errors import EngineLost, GraphReActError, RunError
 from graphreact_ray.execution.engine_actor import answer_or_error
 from graphreact_ray.execution.job import HALT_SECONDS, Backlog, Job, Task, TaskResult
-from graphreact_ray.execution.served_graph import ServedGraph
-from graphreact_ray.execution.worker import TaskRunner
+from graphreact_ray.execution.served_graph import ServedGraph, serve_in_driver
+from graphreact_ray.execution.worker import TrajectoryRunner
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.llm.protocol import Engine, Reply, Request
+from graphreact_ray.run.plan import Plan
 from graphreact_ray.runtime.console import Progress
+from graphreact_ray.storage import Folder
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class _Client:
-    """As `EngineClient` is for an actor. This engine cannot be lost."""
+    """As `EngineClient` is for an actor."""
 
     lost = None
 
@@ -36,6 +38,8 @@ class _Client:
     async def answer(self, request: Request) -> Reply:
         reply = await answer_or_error(self._engine, request)
         self.answered += 1
+        if isinstance(reply, EngineLost):  # No other process could take its place.
+            raise RunError(f"The engine was lost: {reply} The same command resumes with a new one.")
         if isinstance(reply, GraphReActError):
             raise reply
         self.has_succeeded = True
@@ -51,44 +55,54 @@ class DriverPool:
         self._config = config
         self._limits = limits
         self.capacity = config.concurrency
-        self._runner: TaskRunner | None = None
+        self._runner: TrajectoryRunner | None = None
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._run_loop, name="graphreact-engine", daemon=True).start()
         self._held: dict[futures.Future[TaskResult], Task] = {}
-        self.meanwhile: list[Callable[[], object]] = []  # work for the driver, once the first requests are under way
+        self._meanwhile: list[Callable[[], object]] = []
         self._metered_at: float | None = None
         self._engine_seconds = 0.0
 
     @property
-    def ready(self) -> Sequence[TaskRunner]:
+    def ready(self) -> Sequence[TrajectoryRunner]:
         return [self._runner] if self._runner else []
 
     def planned(self, nodes: int, work_seconds: float) -> int:
         return 1
 
+    def soon(self, work: Callable[[], object]) -> None:
+        """Do the driver's work once the first requests are under way."""
+        self._meanwhile = [work]
+
+    def serve(self, plan: Plan, run: Folder) -> ServedGraph:
+        return serve_in_driver(plan)
+
+    def start_engines(self, job: Job, nodes: int) -> None:
+        if self._runner is None:
+            self._runner = TrajectoryRunner(_Client(self._factory(self._config)), self.capacity)
+            self._metered_at = time.monotonic()
+
     def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """A method of the purse, or of anything else that lives on the loop."""
+        """A method of the budget, or of anything else that lives on the loop."""
         return asyncio.run_coroutine_threadsafe(method(*arguments), self._loop).result()
 
     def drain(
         self, backlog: Backlog, job: Job, served: ServedGraph, guard: Callable[[], None], progress: Progress
     ) -> float:
         """Work until the backlog is empty, and return the seconds that it took."""
-        if self._runner is None:
-            self._runner = TaskRunner(_Client(self._factory(self._config)), self.capacity)
-            self._metered_at = time.monotonic()
+        assert self._runner, "`start_engines` comes first"
         started = progressed = time.monotonic()
         events = -1
         while backlog.nodes:
             guard()
             while task := backlog.take(self._held.values(), job.nodes_at_once(self.capacity)):
                 self._held[asyncio.run_coroutine_threadsafe(self._runner.label(job, served, task), self._loop)] = task
-            while self.meanwhile:
-                self.meanwhile.pop()()
+            while self._meanwhile:
+                self._meanwhile.pop()()
             for ended in futures.wait(self._held, _SECONDS_BETWEEN_LOOKS, futures.FIRST_COMPLETED).done:
                 task = self._held.pop(ended)
-                if job.purse:
-                    self.call(job.purse.close, task.ticket)
+                if job.budget:
+                    self.call(job.budget.close, task.ticket)
                 backlog.settle(task, ended.result())
             status = self.call(self._runner.status)
             if status.events != events:

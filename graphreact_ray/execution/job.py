@@ -44,7 +44,7 @@ class Job:
     predicts: bool = False  # whether the answers are the predictions, until the run is finished
     in_batches: bool = False  # whether it goes through the Batch API
     order: list[int] = field(default_factory=list)  # for batches: the nodes, of which a cap cuts off the last
-    purse: Any = None  # the actor that counts the spending
+    budget: Any = None  # the actor that counts the spending
     groups: Groups | None = None  # With none, each node follows the policy by itself.
 
     @classmethod
@@ -52,17 +52,17 @@ class Job:
         """With no class bias removed."""
         evidence = plan.evidence
         nothing = evidence.labels.schema.empty_table()  # Workers do not read the tables.
-        plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing), settings=None)
+        plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing))
         assert plan.policy
         send_with_its_module(plan.policy)
-        examples = Examples.of(store.people(), plan.config.policy.examples, plan.chats, plan.config.llm.context)
+        examples = Examples.of(store.people(), plan.config.policy.examples, plan.spec.chats, plan.config.llm.context)
         no_bias = np.zeros(len(plan.space))
         return cls(title, plan, plan.policy, store.folder, store.parts(), store.manifest.templates, examples, no_bias)
 
     @property
     def is_one_call_each(self) -> bool:
         """Whether each request brings answers by itself, so that no room need be kept for a later one."""
-        return self.groups is not None and (self.plan.lists_nodes or self.groups.first_answers is None)
+        return self.groups is not None and (self.plan.spec.lists_nodes or self.groups.first_answers is None)
 
     def split(self, nodes: np.ndarray) -> list[list[int]]:
         """The nodes that are labelled together."""
@@ -71,7 +71,9 @@ class Job:
     def slots(self, concurrency: int) -> int:
         """How many groups, or single nodes, a worker has under way. At an endpoint, a group is one request."""
         return (
-            concurrency if self.plan.lists_nodes or self._group_size == 1 else max(1, concurrency // _LOAD_OF_A_GROUP)
+            concurrency
+            if self.plan.spec.lists_nodes or self._group_size == 1
+            else max(1, concurrency // _LOAD_OF_A_GROUP)
         )
 
     def nodes_at_once(self, concurrency: int) -> int:

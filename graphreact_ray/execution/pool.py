@@ -13,13 +13,16 @@ from graphreact_ray.config.schema import LLMConfig, RunConfig
 from graphreact_ray.errors import ConfigError, RunError, logger
 from graphreact_ray.execution.job import HALT_SECONDS, Backlog, Job, Task, TaskResult
 from graphreact_ray.execution.replica import Replica, State
-from graphreact_ray.execution.served_graph import ServedGraph
-from graphreact_ray.execution.sizing import LASTING, Growth, Hosts, Placement
+from graphreact_ray.execution.served_graph import ServedGraph, serve
+from graphreact_ray.execution.sizing import LASTING, Growth, Hosts
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.reasoning.policies import direct
+from graphreact_ray.run.placement import Placement
+from graphreact_ray.run.plan import Plan
 from graphreact_ray.runtime import cluster, tasks
 from graphreact_ray.runtime.cluster import spell_seconds, worth_having
 from graphreact_ray.runtime.console import Progress
+from graphreact_ray.storage import Folder
 
 _SECONDS_BETWEEN_PLACINGS = 1
 
@@ -69,7 +72,7 @@ class EnginePool:
             self._release(replica)
 
     def call(self, method: Any, *arguments: Any) -> Any:
-        """A method of the purse, or of another actor."""
+        """A method of the budget, or of another actor."""
         return tasks.get(method.remote(*arguments))
 
     def drain(
@@ -119,7 +122,21 @@ class EnginePool:
         """`run.resource_seconds` count from now."""
         self._last_ready = time.monotonic()
 
-    def begin_job(self, job: Job, nodes: int) -> None:
+    def soon(self, work: Callable[[], object]) -> None:
+        """Do the driver's work now, so that no engine's machine waits for it."""
+        work()
+
+    def serve(self, plan: Plan, run: Folder) -> ServedGraph:
+        return serve(plan, run, self.hosts)
+
+    def start_engines(self, job: Job, nodes: int) -> None:
+        self._begin_job(job, nodes)
+        if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
+            self.resize(nodes, True)
+            if self.placement.beside_engines:  # Other shards load while the engines do.
+                self.first_engine(nodes)
+
+    def _begin_job(self, job: Job, nodes: int) -> None:
         self._growth.begin_job(direct if job.is_one_call_each else job.plan.policy, job.plan.config.policy)
         if self._config.gpus and not self._has_shown_plan:
             self._has_shown_plan = True
@@ -173,8 +190,8 @@ class EnginePool:
         was_working = bool(self.ready)
         started = time.monotonic()
         for task, result in self.wait():
-            if job.purse:
-                job.purse.close.remote(task.ticket)
+            if job.budget:
+                job.budget.close.remote(task.ticket)
             backlog.settle(task, result)
         return time.monotonic() - started if was_working else 0.0
 

@@ -35,10 +35,14 @@ async def context_of(job: Job, ports: ShardPorts, engine: Engine) -> TrajectoryC
     classes = tuple(job.plan.space.classes)
     # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
     specific = config.policy.name in (CASCADE, "graphreact") and not job.plan.checkpoint
-    prompts = Prompts(job.templates, config, classes, job.plan.evidence.descriptions, specific, job.plan.lists_nodes)
+    prompts = Prompts(
+        job.templates, config, classes, job.plan.evidence.descriptions, specific, job.plan.spec.lists_nodes
+    )
     asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
     examples = (await ports.shared_examples(), job.examples.own)
-    return TrajectoryContext(ports, ports, engine, prompts, *asked, *examples, job.plan.chats, job.plan.lists_nodes)
+    return TrajectoryContext(
+        ports, ports, engine, prompts, *asked, *examples, job.plan.spec.chats, job.plan.spec.lists_nodes
+    )
 
 
 async def follow(nodes: Sequence[Node], context: TrajectoryContext, job: Job, results: list[NodeResult]) -> None:

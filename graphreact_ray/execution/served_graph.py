@@ -19,7 +19,8 @@ from graphreact_ray.execution.shards import (
     start_index_shards,
 )
 from graphreact_ray.execution.sizing import Hosts
-from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore
+from graphreact_ray.graph.format import Graph, VectorStore
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphClient, Shards
 from graphreact_ray.graph.versions import derived_folder
 from graphreact_ray.reasoning.examples import Examples

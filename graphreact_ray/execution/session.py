@@ -3,30 +3,24 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from graphreact_ray.config.schema import CASCADE, Config, LLMConfig
-from graphreact_ray.embedders.embedder import Embedder
-from graphreact_ray.errors import BudgetSpent, InputError, StorageError, afterwards
-from graphreact_ray.execution.budget import is_exhausted, note_exhausted, open_purse
-from graphreact_ray.execution.defaults import with_defaults
+from graphreact_ray.config.schema import CASCADE, Config
+from graphreact_ray.errors import BudgetSpent, StorageError, afterwards
+from graphreact_ray.execution.budget import is_exhausted, note_exhausted, open_budget
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.execution.in_driver import DriverPool
 from graphreact_ray.execution.job import Backlog, Job
 from graphreact_ray.execution.pool import EnginePool
-from graphreact_ray.execution.served_graph import ServedGraph, serve, serve_in_driver, serving_key
-from graphreact_ray.execution.sizing import Placement, resolve_on_cluster
-from graphreact_ray.graph.format import Embed, Graph
-from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.graph.spread import SpreadReader
+from graphreact_ray.execution.served_graph import ServedGraph, serving_key
+from graphreact_ray.graph.format import Graph
 from graphreact_ray.llm import backends
 from graphreact_ray.llm.backends import EngineFactory
-from graphreact_ray.models import check_access, is_encoder_decoder
 from graphreact_ray.run.ledger import add_engine_time, engine_cost
 from graphreact_ray.run.migrations import open_store
 from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.spec import RunSpec
 from graphreact_ray.run.store import TICKET, Members
 from graphreact_ray.runtime.connection import connect, terminate_as_interrupt
 from graphreact_ray.runtime.console import Progress
@@ -37,116 +31,55 @@ _SECONDS_BETWEEN_BILLS = 1
 _SECONDS_TO_STOP = 5
 
 
-@dataclass(frozen=True)
-class Compute:
-    """In the driver it starts no process. Tasks read the graph's files, which is far faster than through actors."""
-
-    graph: Graph
-    workers: Workers = field(default_factory=Workers)
-
-    @property
-    def reader(self) -> GraphReader:
-        """For nodes from all over the graph."""
-        return SpreadReader(self.graph, self.workers)
-
-    def embedder(self) -> Embed:
-        """A function that embeds a few queries in this process, to match the graph's texts."""
-        manifest = self.graph.manifest
-        embedder = Embedder(manifest.embedding, device="cpu")  # A GPU here may be an engine's.
-
-        def embed(texts: list[str]) -> np.ndarray:
-            vectors = embedder.embed(texts, "query")
-            if vectors.shape[1] != manifest.width:
-                raise InputError(
-                    f"{self.graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "
-                    f"{vectors.shape[1]}. Prepare it with the right embedding.model, "
-                    "or without embedding.made_supplied."
-                )
-            return vectors
-
-        return embed
-
-
 class Session:
     def __init__(self, config: Config, engine: EngineFactory | None, cleanup: ExitStack, run: Folder | None) -> None:
         self._is_for_one_run = run is not None
-        self._config = config
+        self.config = config
         self._engine = engine or backends.engine_factory(config.llm, run)
         self.has_custom_engine = engine is not None
-        self.engine_asks_for_driver = bool(getattr(getattr(engine, "func", engine), "in_driver", False))
+        # Such an engine needs no process of its own. A custom one says so with the attribute `in_driver`.
+        asks_for_driver = getattr(getattr(engine, "func", engine), "in_driver", False) and not config.llm.gpus
+        self.engine_only_waits = bool(asks_for_driver) if engine else config.llm.backend == "openai"
         self._cleanup = cleanup
         self._connected = False
         self._served: ServedGraph | None = None
         self._serving_key: object = None
-        self.llm: LLMConfig | None = None  # the engines' settings, once a plan has needed them
+        self.started: RunSpec | None = None  # The spec that the pool was opened for.
         self._pool: EnginePool | DriverPool | None = None
-        self._purse: Any = None
-        self._purse_key: object = None
-        self._purse_cleanup = ExitStack()
+        self._budget: Any = None
+        self._budget_key: object = None
+        self._budget_cleanup = ExitStack()
         self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
         self.working_seconds = 0.0  # time spent on jobs while an engine was ready
 
-    def admit(self, plan: Plan, began_with: Config | None = None) -> Plan:
-        """The plan with the engines' settings, whose defaults depend on the cluster's hardware.
-
-        `began_with` has those of a teacher that is being resumed, and its policy. They outrank a default.
-        """
-        if not plan.policy:
-            return plan
-        config = self._config
-        lists_nodes = config.llm.backend == "openai" and not self.has_custom_engine
-        nodes = max(graph.manifest.nodes for graph in (plan.graph, plan.corpus or plan.graph))
-        has_one_engine = max(config.llm.min_replicas, config.llm.max_replicas or 1) == 1
-        may = lists_nodes or (self.engine_asks_for_driver and not plan.checkpoint and not config.llm.gpus)
-        in_driver = may and nodes <= config.run.driver_nodes and has_one_engine and not config.ray.dashboard
-        if self.llm is None or in_driver != self._is_in_driver:
-            self.llm = self._open_pool(plan, began_with, in_driver)
-        plan = replace(plan, config=plan.config.replace(llm=self.llm), chats=self._chats(self.llm))
-        return with_defaults(replace(plan, lists_nodes=lists_nodes), self.has_custom_engine, began_with)
-
-    def _open_pool(self, plan: Plan, began_with: Config | None, in_driver: bool) -> LLMConfig:
-        assert plan.policy
+    def open_pool(self, plan: Plan) -> None:
+        """Get ready to ask the plan's LLM, if any. No engine starts before a job needs it, and a warm pool is kept."""
+        spec = plan.spec
+        if not plan.policy or (self.started and self.started.placement == spec.placement):
+            return
         if self._pool:
             self._pool.stop()
             self._stop_shards()
-            self._close_purse()
-        llm = backends.resumed(self._config.llm, began_with.llm) if began_with else self._config.llm
-        if in_driver:
-            llm = backends.resolve(llm, 0)
-            self._pool = DriverPool(self._engine, llm, self._config.run)
+            self._close_budget()
+        if spec.placement.in_driver:
+            self._pool = DriverPool(self._engine, spec.config.llm, self.config.run)
         else:
-            self._connect()
-            llm = resolve_on_cluster(llm, plan.checkpoint, plan.only_chooses, not self.has_custom_engine)
-            if llm.gpus and not self.has_custom_engine:
-                check_access(str(llm.model))
-            placement = Placement.of(plan.config.replace(llm=llm), plan.policy)
-            self._pool = EnginePool(self._engine, llm, self._config.run, placement)
+            self._pool = EnginePool(self._engine, spec.config.llm, self.config.run, spec.placement)
         self._cleanup.callback(self._pool.close)
-        return llm
-
-    @property
-    def _is_in_driver(self) -> bool:
-        return isinstance(self._pool, DriverPool)
+        self.started = spec
 
     @property
     def pool(self) -> EnginePool | DriverPool:
-        assert self._pool is not None, "a plan that asks the LLM must be admitted first"
+        assert self._pool is not None, "`open_pool` comes before any question to the LLM"
         return self._pool
-
-    def soon(self, work: Callable[[], object]) -> None:
-        """Now, so that no engine's machine waits for it. An engine in the driver first sends its requests."""
-        if isinstance(self._pool, DriverPool):
-            self._pool.meanwhile = [work]
-        else:
-            work()
 
     def compute(self, graph: Graph) -> Compute:
         return Compute(graph, self.workers(graph.manifest.nodes))
 
     def workers(self, nodes: int) -> Workers:
-        on_cluster = nodes > self._config.run.driver_nodes
+        on_cluster = nodes > self.config.run.driver_nodes
         if on_cluster:
-            self._connect()
+            self.connect()
         return Workers(on_cluster)
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
@@ -154,8 +87,7 @@ class Session:
         key = serving_key(plan)
         if self._served is None or key != self._serving_key:
             self._stop_shards()
-            pool = self.pool
-            self._served = serve_in_driver(plan) if isinstance(pool, DriverPool) else serve(plan, run, pool.hosts)
+            self._served = self.pool.serve(plan, run)
             self._serving_key = key
         return self._served
 
@@ -183,7 +115,7 @@ class Session:
                     ask_in_batches,  # OpenAI's client takes a second to import.
                 )
 
-                self._close_purse()  # Batches count for themselves, and it would not know what they spend.
+                self._close_budget()  # Batches count for themselves, and it would not know what they spend.
                 is_stopped = ask_in_batches(job, unfinished, self.serve(job.plan, job.run), self.guard)
             else:
                 is_stopped = self._drain(job, backlog, total)
@@ -201,56 +133,56 @@ class Session:
 
     def _drain(self, job: Job, backlog: Backlog, total: int) -> bool:
         """Returns whether a cap stopped it."""
-        self._start_engines(job, backlog.nodes + job.upcoming)
-        purse = self._open_purse(job)
+        self.pool.start_engines(job, backlog.nodes + job.upcoming)
+        budget = self._open_budget(job)
         served = self.serve(job.plan, job.run)
         billed_at = 0.0
 
         def guard() -> None:
             nonlocal billed_at
             self.guard()
-            if self._config.price.engine_hour and time.monotonic() - billed_at > _SECONDS_BETWEEN_BILLS:
+            if self.config.price.engine_hour and time.monotonic() - billed_at > _SECONDS_BETWEEN_BILLS:
                 billed_at = time.monotonic()
                 owed = self._bill(job.run)
-                if purse and not self.pool.call(purse.pay_engines, owed):
+                if budget and not self.pool.call(budget.pay_engines, owed):
                     raise BudgetSpent
 
         def note_spending() -> None:
-            if backlog.nodes:  # The job was cut short. Its workers need the purse until they have stopped.
+            if backlog.nodes:  # The job was cut short. Its workers need the budget until they have stopped.
                 self.pool.stop()
-            if purse:
-                self.pool.call(purse.note_all)
+            if budget:
+                self.pool.call(budget.note_all)
 
         try:
             with afterwards(note_spending), Progress(job.title, total, total - backlog.nodes) as bar:
-                self.working_seconds += self.pool.drain(backlog, replace(job, purse=purse), served, guard, bar)
+                self.working_seconds += self.pool.drain(backlog, replace(job, budget=budget), served, guard, bar)
         except BudgetSpent:
-            self._close_purse()
+            self._close_budget()
             return True
         if backlog.stop:
             raise backlog.stop
         return backlog.is_out_of_tokens
 
-    def _open_purse(self, job: Job) -> Any:
+    def _open_budget(self, job: Job) -> Any:
         """The rounds of one teacher share it, with what it has learned of their cost."""
         key = (str(job.run), job.policy, job.measures_bias)
-        if key != self._purse_key:
-            self._close_purse()
+        if key != self._budget_key:
+            self._close_budget()
             config = job.plan.config
-            purse = open_purse(job.run, config.policy, config.price, self._is_in_driver)
-            self._purse = self._purse_cleanup.enter_context(purse)
-            self._purse_key = key
-        return self._purse
+            budget = open_budget(job.run, config.policy, config.price, job.plan.spec.placement.in_driver)
+            self._budget = self._budget_cleanup.enter_context(budget)
+            self._budget_key = key
+        return self._budget
 
-    def _close_purse(self) -> None:
-        self._purse_cleanup.close()
-        self._purse = self._purse_key = None
+    def _close_budget(self) -> None:
+        self._budget_cleanup.close()
+        self._budget = self._budget_key = None
 
     def _bill(self, run: Folder) -> float:
         """Enter the engines' time in the ledger. Returns its whole cost, with that of stopping them."""
         seconds, engines = self.pool.read_meter()
         entries = add_engine_time(open_store(run), seconds)
-        return engine_cost(entries) + engines * _SECONDS_TO_STOP * self._config.price.engine_hour / 3600
+        return engine_cost(entries) + engines * _SECONDS_TO_STOP * self.config.price.engine_hour / 3600
 
     def done_asking(self, run: Folder) -> None:
         """Give the machines back, unless a later run will use them."""
@@ -260,25 +192,11 @@ class Session:
         if self._pool and open_store(run).ledger():
             self._bill(run)
 
-    def _chats(self, llm: LLMConfig) -> bool:
-        if self.has_custom_engine:  # Its model's name need not be one on the hub.
-            return llm.model != backends.CPU_TEACHER
-        return llm.backend != "transformers" or not is_encoder_decoder(str(llm.model), llm.revision)
-
-    def _start_engines(self, job: Job, nodes: int) -> None:
-        pool = self.pool
-        if isinstance(pool, EnginePool):
-            pool.begin_job(job, nodes)
-            if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
-                pool.resize(nodes, True)
-                if pool.placement.beside_engines:  # Other shards load while the engines do.
-                    pool.first_engine(nodes)
-
-    def _connect(self) -> None:
+    def connect(self) -> None:
         if not self._connected:
-            self._cleanup.enter_context(connect(self._config.ray))
+            self._cleanup.enter_context(connect(self.config.ray))
             self._cleanup.callback(self._stop_shards)
-            self._cleanup.callback(self._close_purse)
+            self._cleanup.callback(self._close_budget)
             self._connected = True
 
     def _stop_shards(self) -> None:

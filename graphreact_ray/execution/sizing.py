@@ -1,13 +1,13 @@
-"""Fitting a run to the cluster at hand: the engines' settings, where shards live, and when to add a machine."""
+"""Fitting a run to the cluster at hand: the engines' settings, and when to add a machine."""
 
 from dataclasses import dataclass
 
-from graphreact_ray.config.schema import CASCADE, Config, LLMConfig, PolicyConfig
+from graphreact_ray.config.schema import LLMConfig, PolicyConfig
 from graphreact_ray.encoder.checkpoint import Checkpoint
 from graphreact_ray.errors import logger
 from graphreact_ray.llm import backends
 from graphreact_ray.models import revision_of
-from graphreact_ray.reasoning.policies import Policy, Service, direct, services_for
+from graphreact_ray.reasoning.policies import Policy, direct
 from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.autoscaler import obtainable_gpus
 
@@ -32,28 +32,6 @@ def resolve_on_cluster(
             "If it can start GPU machines, add llm.gpus=1 to ask for them."
         )
     return config
-
-
-@dataclass(frozen=True)
-class Placement:
-    beside_engines: bool = False
-    gpu_share: float = 0.0  # of each engine's card, left for FAISS
-
-    @classmethod
-    def of(cls, config: Config, policy: Policy) -> "Placement":
-        """`config.llm` must be resolved. A cascade holds its GPUs for minutes, too briefly to load shards there."""
-        asked = config.graph.placement
-        holds_gpus = bool(config.llm.gpus) and config.policy.name != CASCADE
-        if asked == "lasting" or (asked == "auto" and not holds_gpus):
-            return cls()
-        searches_on_gpu = Service.INDEX in services_for(policy) and config.index.device == "auto"
-        # Ray gives a fraction of a card only to an actor that has no other card.
-        return cls(True, config.index.gpu_share if searches_on_gpu and config.llm.gpus == 1 else 0.0)
-
-    def __str__(self) -> str:
-        if not self.beside_engines:
-            return "on the head and on machines without GPUs"
-        return "on the engines' machines" + (f", with {self.gpu_share:g} of a card for FAISS" if self.gpu_share else "")
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class _Outcome:
     is_out_of_tokens: bool = False
 
 
-class TaskRunner:
+class TrajectoryRunner:
     def __init__(self, engine: Any, concurrency: int, metrics: "LiveMetrics | None" = None) -> None:
         """`engine` is an `EngineClient`, or is like one."""
         self._engine = engine
@@ -131,7 +131,7 @@ class TaskRunner:
 
     async def _label_group(self, job: Job, task: Task, nodes: list[Node], outcome: _Outcome) -> None:
         """An error that ends the job cancels no other trajectory, since its requests have been paid for."""
-        terms = (job.purse, task.ticket, job.plan.config.price, not job.is_one_call_each)
+        terms = (job.budget, task.ticket, job.plan.config.price, not job.is_one_call_each)
         try:
             async with self._slots, paying(self._engine, *terms) as engine:
                 context = self._context if engine is self._engine else replace(self._context, llm=engine)
@@ -153,7 +153,7 @@ class TaskRunner:
             self._finished += len(nodes)
 
 
-class Worker(TaskRunner):
+class Worker(TrajectoryRunner):
     def __init__(self, engine: Any, token: str, concurrency: int) -> None:
         collect_rarely()
         super().__init__(EngineClient(engine, token), concurrency, LiveMetrics())

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+from graphreact_ray.graph.ids import find_ids
 from graphreact_ray.storage import Folder, Location
 
 FORMAT = 2
@@ -18,7 +18,6 @@ TEXT_STORE = "text"
 SHARED = "shared"
 TRAINED_FILE = f"{TEXT_STORE}/trained.npy"
 _IDS_AT_ONCE = 2**20
-NO_NODE = -1
 UNLABELLED = -1  # in place of a true label
 Embed = Callable[[list[str]], np.ndarray]  # a unit vector for each text
 
@@ -208,16 +207,9 @@ class Graph:
         """Class numbers, or `UNLABELLED`. They are stored apart from the shards, for scoring and training alone."""
         return np.asarray(self.column("label"))
 
-    def find(self, ids: Iterable[str | int]) -> np.ndarray:
-        """Each id's node number, or `NO_NODE`. Ids are compared as text."""
-        wanted = pa.array(map(str, ids), pa.large_string()).dictionary_encode()
-        nodes = np.full(len(wanted.dictionary), NO_NODE, np.int64)
-        start = 0
-        for block in self.id_blocks() if len(wanted) else ():
-            places = np.asarray(pc.index_in(block.cast(pa.large_string()), wanted.dictionary).fill_null(NO_NODE))
-            nodes[places[places != NO_NODE]] = start + np.flatnonzero(places != NO_NODE)
-            start += len(block)
-        return np.asarray(nodes[np.asarray(wanted.indices)])
+    def find(self, ids: Iterable[str | int], are_typed: bool = False) -> np.ndarray:
+        """Each id's node number, or `NO_NODE`. `find_ids` explains `are_typed`."""
+        return find_ids(self.id_blocks, ids, are_typed)
 
     def ids(self, nodes: np.ndarray) -> pa.ChunkedArray:
         """Of ascending nodes. No shard is fetched."""

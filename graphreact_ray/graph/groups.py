@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphreact_ray.graph.format import NO_NODE, unit_rows
+from graphreact_ray.graph.format import unit_rows
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
 
 _NEIGHBOURS = 64  # of each node, at most, so that a hub costs no more than any other

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.graph.format import NO_NODE
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.sorting import read_range, write_run
 from graphreact_ray.storage import Folder
 

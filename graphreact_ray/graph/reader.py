@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore, shard_file
+from graphreact_ray.graph.format import Graph, VectorStore, shard_file
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.keys import as_digests, id_keys, text_keys
 from graphreact_ray.storage import Folder
 

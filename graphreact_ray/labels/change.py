@@ -5,7 +5,7 @@ later, and so was `unoffered`: whoever chose had to name another. A student's gu
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME, joined
 from graphreact_ray.labels.annotations import MODEL, OPENING, tabulate
-from graphreact_ray.labels.space import LabelSpace, as_lists
+from graphreact_ray.labels.space import LEAST_PROBABILITY, LabelSpace, as_lists
+from graphreact_ray.labels.tag_space import TagSpace
 
 Names = tuple[str, ...]
-_LEAST = 1e-6  # of a probability, so that a row never becomes zeros, which would be no answer
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Change:
     new: LabelSpace
     moves: dict[str, list[str]]  # what old classes become: one, several or none. Any other stays.
     dropped: Sequence[str] = ()  # Where there is a `policy.other`, they become that.
+    described: dict[str, str] = field(default_factory=dict)  # The new descriptions, by class.
 
     def after(self, names: Iterable[str]) -> Names:
         return tuple(dict.fromkeys(new for name in names for new in self.moves.get(name, [name])))
@@ -45,6 +46,16 @@ class Change:
     def keeps_meanings(self) -> bool:
         """Whether it only renames and merges."""
         return not (self.added or self.unsettled or self.dropped)
+
+    def whole(self, name: str | None) -> str | None:
+        """The one class that an old one has become. None if it was split or dropped."""
+        parts = self.after([name] if name else [])
+        return parts[0] if len(parts) == 1 else None
+
+    def sources(self, name: str) -> list[str]:
+        """The old classes that have gone into a new one whole, or that it is still named for."""
+        kept = (old for old in self.old.classes if old not in self.dropped)
+        return [old for old in kept if name in (parts := self.after([old])) and (len(parts) == 1 or old == name)]
 
     def renamed(self, label: str) -> str:
         """With the renames and merges. A class that is split or dropped keeps the name under which it was said."""
@@ -74,16 +85,8 @@ class Change:
             return None, None, None
         offered = set(self.after(name for name in self.old.classes if name not in (unoffered or ())))
         unoffered = (*(name for name in self.after(unoffered or ()) if name not in offered), *self.added) or None
-        if self.old.multi_label:
-            parts = self.after(
-                [*(one_of or ()), *(name for name in self.old.names_in(label) if name in self.unsettled)]
-            )
-            if len(parts) > 1:
-                return self.renamed(label), parts, unoffered
-            kept = (
-                name for name in self.old.names_in(label) if name in self.old.classes and name not in (one_of or ())
-            )
-            return self.new.label_of(self.new.code(joined({*parts, *self.after(kept)}))), None, unoffered
+        if isinstance(self.old, TagSpace):
+            return self._meaning_of_tags(label, one_of, unoffered)
         other = None if self.old.other is None else self.old.classes[self.old.other]
         label = other if other and label == NO_CLASS_NAME else label
         parts = self.after([label] if one_of is None else one_of)
@@ -91,17 +94,25 @@ class Change:
             parts, unoffered = (*parts, *unoffered), None
         return (parts[0], None, unoffered) if len(parts) == 1 else (label, parts, unoffered)
 
+    def _meaning_of_tags(self, label: str, one_of: Names | None, unoffered: Names | None) -> tuple[Any, ...]:
+        tags = self.old.names_in(label)
+        parts = self.after([*(one_of or ()), *(name for name in tags if name in self.unsettled)])
+        if len(parts) > 1:
+            return self.renamed(label), parts, unoffered
+        kept = (name for name in tags if name in self.old.classes and name not in (one_of or ()))
+        return self.new.label_from([*parts, *self.after(kept)]), None, unoffered
+
     def _spread(self, probabilities: np.ndarray) -> np.ndarray:
         """A split shares a class's probability evenly, and gives a tag's to each part."""
         import scipy.sparse
 
         parts = [[self.new.number_of[new] for new in self.after([name])] for name in self.old.classes]
         rows = np.repeat(np.arange(len(parts)), list(map(len, parts)))
-        shares = np.ones(len(rows)) if self.new.multi_label else 1 / np.bincount(rows)[rows]
+        shares = self.new.share_of_each(np.bincount(rows)[rows])
         places = (rows, [number for each in parts for number in each])
         moved = probabilities @ scipy.sparse.csr_array((shares, places), (len(self.old), len(self.new)))
-        moved[~moved.any(1)] = _LEAST
-        return np.asarray(np.minimum(moved, 1) if self.new.multi_label else moved / moved.sum(1, keepdims=True))
+        moved[~moved.any(1)] = LEAST_PROBABILITY
+        return self.new.normalised(moved)
 
 
 def are_open(rows: pa.Table) -> np.ndarray:
@@ -114,19 +125,8 @@ def meant(space: LabelSpace, rows: pa.Table, guess: np.ndarray) -> np.ndarray:
     is_open = are_open(rows)
     if not is_open.any():
         return said
-    rows, guess, own = rows.filter(is_open), guess[is_open] + _LEAST, said[is_open]
+    rows = rows.filter(is_open)
     one_of, unoffered = (space.sparse(rows[name]).toarray() > 0 for name in OPENING)
-    inside = guess * one_of
-    if space.multi_label:  # At least one of the parts is there.
-        own = np.where(one_of, own * inside / np.maximum(inside.max(1, keepdims=True), _LEAST), own)
-        said[is_open] = np.where(unoffered, np.minimum(guess, 1), own)
-        return said
-    share = (own * one_of).sum(1, keepdims=True) / np.maximum(inside.sum(1, keepdims=True), _LEAST)
-    own = np.where(one_of, inside * share, own)
     is_dropped = np.asarray(rows["one_of"].is_valid(), bool) & ~one_of.any(1)
-    elsewhere = guess * unoffered
-    rest = 1 - elsewhere.sum(1, keepdims=True)
-    own = np.where(is_dropped[:, None], guess, elsewhere + np.maximum(rest, 0) * own)
-    fits_none = ~said[is_open].any(1, keepdims=True) & (rest > 0.5)
-    said[is_open] = np.minimum(own, 1) * ~fits_none
+    said[is_open] = space.filled_in(said[is_open], guess[is_open] + LEAST_PROBABILITY, one_of, unoffered, is_dropped)
     return said

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.labels.annotations import DISPUTED, HAS_LABEL, IS_MODEL, PERSON, aligned, answer_columns
-from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.change import are_open, meant
+from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.reliability import Reliability, with_answers
 from graphreact_ray.labels.space import LabelSpace
 
@@ -17,12 +17,11 @@ BY_PERSON = "known_label"  # the stop reason of a prediction that is a person's
 SPREAD = "spread"  # the source of one that is the student's, and its stop reason if no teacher answered
 
 
-def prediction_schema(id_type: pa.DataType, multi_label: bool = False) -> pa.Schema:
+def prediction_schema(id_type: pa.DataType) -> pa.Schema:
     said = {"node_id": id_type, "label": pa.string(), "confidence": pa.float32()}
     said["probabilities"] = pa.list_(pa.float32())
     reasons = dict.fromkeys(("source", "status", "error", "stop_reason"), pa.string())
-    tags = {"labels": pa.list_(pa.string())} if multi_label else {}
-    return pa.schema(said | reasons | {"node_index": pa.int64(), "answer": pa.string()} | tags)
+    return pa.schema(said | reasons | {"node_index": pa.int64(), "answer": pa.string()})
 
 
 def resolve(
@@ -61,9 +60,7 @@ def resolve(
     by_person &= ~is_open | _is_as_said(people, columns["label"]) | ~probabilities.any(1)
     is_answered = np.asarray(answers["label"].is_valid())
     stop_reasons: list[Any] = [BY_PERSON, "failed", np.asarray(answers["stop_reason"])]
-    if space.multi_label:
-        columns["label"] = space.names(space.decide(probabilities)[0])
-        columns["labels"] = space.lists(probabilities, space.chosen(probabilities))
+    columns |= space.prediction_columns(probabilities)
     return columns | {
         "source": np.select([by_person, by_teacher], [PERSON, "llm"], SPREAD),
         "status": np.where(failed, "failed", "ok"),

@@ -1,6 +1,7 @@
-"""The labels that a run can give: classes, "no class", levels and tags. Probabilities become labels only here."""
+"""The labels that a run can give: classes, "no class" and levels. Probabilities become labels only here."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR, joined
-from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.errors import ConfigError
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 
 NO_ANSWER = -1  # in place of a class number, for a node that has no label
 NO_CLASS = -2  # and for one that fits no class, in a run without `policy.other`
-_FEWEST_EXPECTED = 0.25  # tags; a node that is expected to have fewer gets none
+LEAST_PROBABILITY = 1e-6  # It keeps a row from becoming zeros, which would be no answer.
+LOG_FLOOR = 1e-4  # The run may rule a class out, and a logarithm cannot.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,26 +26,12 @@ class LabelSpace:
     of_class: np.ndarray | None = None  # at a level above the classes: the place here of each class
 
     multi_label: ClassVar[bool] = False
-
-    @classmethod
-    def of(cls, listed: Sequence[str], policy: PolicyConfig) -> "LabelSpace":
-        """A run's classes are those listed, and then `policy.other`, unless that is among them."""
-        if policy.multi_label:
-            return TagSpace.checked(list(listed), policy)
-        other = policy.other
-        classes = [*listed, other] if other and other not in listed else list(listed)
-        if other and len(classes) < 3:
-            raise ConfigError(f"policy.other needs two classes besides {other!r}. Leave it out, or list more.")
-        for name in classes:
-            if other and name != other and name.casefold() == other.casefold():
-                raise ConfigError(f"policy.other={other} is nearly the class {name!r}. Spell it so, or use another.")
-        space = cls(classes, classes.index(other) if other else None, policy.levels)
-        if policy.levels and not space.parents:
-            raise ConfigError(
-                f"No class name holds policy.levels={policy.levels!r}. "
-                "Give what separates the levels, such as > for `Media > Sound`."
-            )
-        return space
+    tag_separator: ClassVar[str | None] = None  # What joins a node's labels in one cell, if it may have several.
+    label_column: ClassVar[str] = "label"  # The column of the predictions that holds all that a node was given.
+    extra_columns: ClassVar[dict[str, pa.DataType]] = {}  # Those that its predictions have besides the usual ones.
+    suggestions: ClassVar[int] = 5  # How many of the likeliest classes a reviewer is offered.
+    can_be_read_in_groups: ClassVar[bool] = True
+    can_be_recalibrated: ClassVar[bool] = True
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -63,6 +49,19 @@ class LabelSpace:
 
     def names_in(self, label: str) -> list[str]:
         return [label]
+
+    def names_typed(self, cell: str) -> list[str]:
+        """The names in a cell that a person has filled in. They are not yet checked."""
+        return [cell]
+
+    def label_from(self, names: list[str]) -> str:
+        """The one label for the names of a cell, once they are spelled as in the list."""
+        return names[0]
+
+    @property
+    def answer_names(self) -> list[str]:
+        """The names that a teacher's answer may have."""
+        return self.classes
 
     def label_of(self, code: int) -> str:
         return NO_CLASS_NAME if code == NO_CLASS else self.classes[code]
@@ -110,6 +109,52 @@ class LabelSpace:
         second, best = np.partition(np.pad(probabilities, [(0, 0), (1, 0)]), -2, axis=1)[:, -2:].T
         return np.asarray(best - second)
 
+    def normalised(self, weights: np.ndarray) -> np.ndarray:
+        """Probabilities from a weight for each class. A row of zeros stays, and is no answer."""
+        return np.asarray(weights / np.maximum(weights.sum(1, keepdims=True), 1e-300))
+
+    def as_stated(self, named: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+        """For answers with a confidence. All classes share what that leaves over, so the named stay the likeliest."""
+        return np.asarray((1 - confidence) / len(self) + confidence * named)
+
+    def share_of_each(self, parts: Any) -> Any:
+        """How much of a label's probability each gets, when the label may mean any of so many `parts`."""
+        return 1 / np.maximum(parts, 1)
+
+    def with_rivals(self, labels: np.ndarray, confidence: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+        """Probabilities in which each row's label has that confidence, and its rival comes second."""
+        probabilities = confidence * labels + np.minimum(1 - confidence, confidence / 1.01) * rivals
+        others = 1 - labels - rivals
+        probabilities += (
+            others * (1 - probabilities.sum(1, keepdims=True)) / np.maximum(others.sum(1, keepdims=True), 1)
+        )
+        return np.asarray(np.maximum(probabilities, 0) * labels.any(1, keepdims=True), np.float32)
+
+    def log_probability(self, label: str, probabilities: np.ndarray) -> float:
+        """Of one node having just this label."""
+        return math.log(probabilities[self.named([self.code(label)])[0] > 0].sum() + LOG_FLOOR)
+
+    def filled_in(
+        self, said: np.ndarray, guess: np.ndarray, one_of: np.ndarray, unoffered: np.ndarray, is_dropped: np.ndarray
+    ) -> np.ndarray:
+        """What annotations would have `said` with today's classes, by a `guess`. `labels/change.py` has the terms."""
+        inside = guess * one_of
+        share = (said * one_of).sum(1, keepdims=True) / np.maximum(inside.sum(1, keepdims=True), LEAST_PROBABILITY)
+        own = np.where(one_of, inside * share, said)
+        elsewhere = guess * unoffered
+        rest = 1 - elsewhere.sum(1, keepdims=True)
+        own = np.where(is_dropped[:, None], guess, elsewhere + np.maximum(rest, 0) * own)
+        fits_none = ~said.any(1, keepdims=True) & (rest > 0.5)
+        return np.asarray(np.minimum(own, 1) * ~fits_none)
+
+    def prediction_columns(self, probabilities: np.ndarray) -> dict[str, pa.Array]:
+        """Where a prediction's columns differ from those of an annotation with these probabilities."""
+        return {}
+
+    def tag_scores(self, chosen: np.ndarray, named: np.ndarray) -> dict[str, Any]:
+        """The figures, beyond accuracy, of how well the `chosen` labels match those that people `named`."""
+        return {}
+
     def matrix(self, rows: pa.Table) -> np.ndarray:
         """The rows' `probabilities`, with zeros for a null."""
         return as_matrix(rows["probabilities"], len(self))
@@ -151,68 +196,6 @@ class LabelSpace:
             spellings.setdefault(key, str(self.separator).join(path[:depth]).strip())
         places = {key: place for place, key in enumerate(spellings)}
         return LabelSpace(list(spellings.values()), of_class=np.array([places[key] for key in keys]))
-
-
-class TagSpace(LabelSpace):
-    """A node has any number of the classes, each with a probability of its own. A code has a bit for each."""
-
-    multi_label = True
-
-    @classmethod
-    def checked(cls, classes: list[str], policy: PolicyConfig) -> "TagSpace":
-        if policy.other or policy.levels:
-            raise ConfigError(
-                "With several labels a node, policy.other and policy.levels do not apply: a node may have no tag, and "
-                "a parent can be a tag. Leave them out, or set policy.multi_label=false."
-            )
-        for name in (name for name in classes if TAG_SEPARATOR in name or name == NO_CLASS_NAME):
-            raise ConfigError(f"A tag cannot be {NO_CLASS_NAME} or hold {TAG_SEPARATOR}. Rename {name!r}.")
-        return cls(classes)
-
-    def names_in(self, label: str) -> list[str]:
-        return [] if label == NO_CLASS_NAME else label.split(TAG_SEPARATOR)
-
-    def code(self, label: str) -> int:
-        return sum(1 << number for tag in set(self.names_in(label)) if (number := self.number_of.get(tag, -1)) >= 0)
-
-    def label_of(self, code: int) -> str:
-        return joined(name for number, name in enumerate(self.classes) if code >> number & 1)
-
-    def numbers(self, labels: pa.ChunkedArray) -> np.ndarray:
-        """Of each label's first tag."""
-        return super().numbers(pc.list_element(pc.split_pattern(labels, TAG_SEPARATOR), 0))
-
-    def named(self, codes: Iterable[int]) -> np.ndarray:
-        size = len(self) // 8 + 1
-        bits = np.frombuffer(b"".join(max(code, 0).to_bytes(size, "little") for code in codes), np.uint8)
-        return np.unpackbits(bits.reshape(-1, size), 1, len(self), "little").astype(np.float32)
-
-    def chosen(self, probabilities: np.ndarray) -> np.ndarray:
-        """Each row's likeliest tags, as many as give it the highest expected F1. So no threshold is tuned."""
-        ranked = -np.sort(-probabilities, axis=1)
-        expected = ranked.sum(1, keepdims=True)
-        last = (ranked.cumsum(1) / (np.arange(1, len(self) + 1) + expected)).argmax(1)[:, None]
-        return np.asarray((probabilities >= np.take_along_axis(ranked, last, 1)) & (expected >= _FEWEST_EXPECTED))
-
-    def shares(self, probabilities: np.ndarray) -> np.ndarray:
-        """That no tag fits is said of all alike."""
-        chosen = self.chosen(probabilities)
-        chosen |= ~chosen.any(1, keepdims=True)
-        return np.asarray(chosen / chosen.sum(1, keepdims=True), np.float32)
-
-    def said(self, probabilities: np.ndarray) -> pa.Array:
-        chosen = self.chosen(probabilities)
-        cells = pc.binary_join(self.lists(chosen.astype(int), chosen), TAG_SEPARATOR)
-        return pc.if_else(probabilities.any(1), pc.if_else(chosen.any(1), cells, NO_CLASS_NAME), None)
-
-    def decide(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The likeliest tag, or `NO_CLASS` where none is chosen."""
-        labels, confidence = super().decide(probabilities)
-        return np.where((labels >= 0) & (probabilities.sum(1) < _FEWEST_EXPECTED), NO_CLASS, labels), confidence
-
-    def margins(self, probabilities: np.ndarray) -> np.ndarray:
-        """One less the variance of the number of tags."""
-        return np.asarray(1 - (probabilities * (1 - probabilities)).sum(1))
 
 
 def sparse_rows(lists: pa.ChunkedArray, numbers: np.ndarray, width: int) -> Any:

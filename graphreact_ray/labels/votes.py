@@ -1,5 +1,7 @@
 """Which of the things that people said about one node still count."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import pyarrow as pa
@@ -49,6 +51,7 @@ class Label:
         return bool(self.label) or self.status in (CANNOT_JUDGE, WITHDRAWN)
 
 
+Votes = dict[int, list[Label]]  # By node.
 STORED = [field.name for field in fields(Label) if field.name not in ("place", "is_open")]
 
 
@@ -83,3 +86,23 @@ def leader(votes: list[Label]) -> Label:
     if not votes[-1].is_named:
         return votes[-1]
     return max(reversed(votes), key=lambda vote: sum(other.label == vote.label for other in votes))
+
+
+def votes_by_node(rows: Iterable[Label], is_open: bool = False) -> Votes:
+    """In ascending order. By default it leaves out the labels that a change of the classes has left open."""
+    histories = defaultdict(list)
+    for row in rows:
+        histories[row.node_index].append(row)
+    found = {
+        node: [vote for vote in votes_in(histories[node]) if vote.is_open == is_open] for node in sorted(histories)
+    }
+    return {node: votes for node, votes in found.items() if votes}
+
+
+def leading_labels(votes: Votes) -> dict[int, str]:
+    return {node: str(leader(each).label) for node, each in votes.items()}
+
+
+def rows_at(rows: pa.Table, labels: Iterable[Label]) -> pa.Table:
+    """The rows that some of `labels_in(rows)` stand for."""
+    return rows.take(pa.array([label.place for label in labels], pa.int64()))

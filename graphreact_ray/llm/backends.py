@@ -81,7 +81,7 @@ def check_backend(config: LLMConfig) -> None:
 
 def _endpoint(config: LLMConfig) -> str | None:
     """OpenAI's client would follow this variable unseen."""
-    return config.base_url or os.environ.get("OPENAI_BASE_URL") or None
+    return (config.base_url or os.environ.get("OPENAI_BASE_URL", "")).rstrip("/") or None
 
 
 def engine_factory(config: LLMConfig, run: Folder | None = None) -> EngineFactory:

@@ -1,45 +1,84 @@
-"""A run's strategy, and its student."""
+"""The second step: fit a student to the run's annotations, or load the one that the run was predicted with."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import ModuleType
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.cascade import every_node
-from graphreact_ray.cascade import loop as cascade
-from graphreact_ray.config.schema import APPLY, CASCADE, EVERY_NODE
+from graphreact_ray.cascade.loop import ANSWER_COLUMNS
+from graphreact_ray.config.schema import APPLY, CASCADE
 from graphreact_ray.errors import logger
-from graphreact_ray.execution.session import open_session
-from graphreact_ray.graph.format import Graph
-from graphreact_ray.labels.people import People
-from graphreact_ray.pipeline import gathering as apply
-from graphreact_ray.run.settings import compute_settings
-from graphreact_ray.run.store import Store
+from graphreact_ray.labels.annotations import HAS_LABEL
+from graphreact_ray.labels.people import CHANGED_THE_STUDENT
+from graphreact_ray.labels.verdicts import Verdict
+from graphreact_ray.run.store import ANNOTATIONS
 from graphreact_ray.run.stored_run import Run
-from graphreact_ray.storage import Location
-from graphreact_ray.student.learning import Learner
-from graphreact_ray.student.memory import MEMORY, read_memory
+from graphreact_ray.storage import Folder, Location
+from graphreact_ray.student.features import FeatureReader
+from graphreact_ray.student.learning import Learner, open_learner
 from graphreact_ray.student.saved import Fitted
+from graphreact_ray.student.training_set import TRAINING_SET, read_training_set
 
-# Each has `label`. Those that `run` follows also have `ask`, `trajectories` and `fit`.
-STRATEGIES: dict[str, ModuleType] = {CASCADE: cascade, EVERY_NODE: every_node, APPLY: apply}
-
-
-@contextmanager
-def open_learner(store: Store, graph: Graph, people: People) -> Iterator[Learner]:
-    """For a finished run. A large graph's work goes to Ray, as it did in the run."""
-    with open_session(compute_settings(store)) as session:
-        yield Learner(session.compute(graph), store, store.selected(), people)
+_ANSWERS_IMITATED = 20_000  # More teach a linear student nothing.
 
 
-def student_of(run: Run, location: Location | None = None) -> tuple[Fitted, pa.Table]:
-    """What a run learned, with its memory. One that has stored no student gets one now, which takes its graph."""
+class StoredStudent(NamedTuple):
+    fitted: Fitted
+    training_set: pa.Table
+
+    @classmethod
+    def load(cls, folder: Folder) -> "StoredStudent":
+        return cls(Fitted.load(folder), read_training_set(folder))
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A run's student, and what was found out while fitting it."""
+
+    fitted: Fitted
+    training_set: pa.Table
+    features: FeatureReader
+    verdicts: dict[int, Verdict]  # On those of people's labels that are not certain.
+    summary: dict[str, Any]  # What `metrics.json` says of the student.
+
+
+def fit_or_load(learner: Learner, taken_over: StoredStudent | None = None) -> Learned | None:
+    """None where the answers stand as they are. `predict` gives the student of the earlier run."""
+    if learner.store.manifest.strategy == APPLY:
+        start = taken_over or StoredStudent.load(learner.store.student())
+        learner = replace(learner, start=start.fitted)
+        student = learner.in_task(Learner.adapt, start.training_set)
+    elif _needs_student(learner):
+        student = _fit(learner)
+    else:
+        return None
+    return Learned(*student, learner.features, learner.verdicts, learner.summary)
+
+
+def student_of(run: Run, graph: Location | None = None) -> StoredStudent:
+    """What a run learned. One that has stored no student gets one now, and that needs its graph."""
     run.check_finished("it has no student yet")
     store = run.store
-    if (folder := store.student()).exists(MEMORY):
-        return Fitted.load(folder), read_memory(folder)
-    graph = run.graph(location)
+    if store.student().exists(TRAINING_SET):
+        return StoredStudent.load(store.student())
+    labelled = run.graph(graph)
     logger.info("Fitting a student to the answers in %s", run.folder)
-    with open_learner(store, graph, store.people()) as learner:
-        return STRATEGIES[store.manifest.strategy].fit(learner)
+    with open_learner(store, labelled, store.people()) as learner:
+        return StoredStudent(*_fit(learner))
+
+
+def _needs_student(learner: Learner) -> bool:
+    """Where every node has an answer, those stand until a review teaches something or the classes change."""
+    people, store = learner.people, learner.store
+    if store.manifest.strategy == CASCADE:
+        return True
+    return bool(people.nodes(CHANGED_THE_STUDENT) or people.open_labels or store.class_history().meanings)
+
+
+def _fit(learner: Learner) -> tuple[Fitted, pa.Table]:
+    parts = learner.store.parts()
+    if learner.store.manifest.strategy == CASCADE:
+        return learner.in_task(Learner.fit, parts.whole(ANNOTATIONS, ANSWER_COLUMNS).sort_by("round"), False)
+    some = np.sort(np.random.default_rng(0).permutation(learner.nodes)[:_ANSWERS_IMITATED])
+    return learner.in_task(Learner.fit, parts.rows_of(ANNOTATIONS, some, learner.nodes).filter(HAS_LABEL), True)

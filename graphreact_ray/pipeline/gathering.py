@@ -1,33 +1,30 @@
-"""The strategy of `predict`: the student comes from another run, and nothing is asked."""
+"""The first step: gather annotations, from the plan's teacher or from an earlier run."""
 
-from dataclasses import replace
-from typing import Any
-
-import pyarrow as pa
-
+from graphreact_ray.cascade import every_node, loop
 from graphreact_ray.cascade.teachers.asking import Asking
 from graphreact_ray.cascade.teachers.recording import recordings
-from graphreact_ray.labels.annotations import AUDIT, said_by
-from graphreact_ray.pipeline.resolving import label_all
-from graphreact_ray.run.store import METRICS, Store
+from graphreact_ray.config.schema import CASCADE, EVERY_NODE
+from graphreact_ray.execution.session import Session
+from graphreact_ray.labels.annotations import said_by
+from graphreact_ray.run.pending import merge_pending
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.store import Store
 from graphreact_ray.student.learning import Learner
-from graphreact_ray.student.memory import read_memory
-from graphreact_ray.student.saved import Fitted
+
+STRATEGIES = {CASCADE: loop, EVERY_NODE: every_node}  # Each module has `ask` and `trajectories`.
 
 
-def label(learner: Learner, out: Store) -> dict[str, Any]:
-    """For `learn`. What `predict` said of the new nodes holds until they are audited."""
-    folder = learner.store.student()
-    learner = replace(learner, start=Fitted.load(folder))
-    label_all(learner, learner.in_task(Learner.adapt, read_memory(folder)), out)
-    facts = learner.store.folder.read_json(METRICS)["predicted"]
-    is_audited = any(row.purpose == AUDIT and row.round for row in learner.people.log)
-    return {"predicted": facts | {"warnings": []} if is_audited else facts}
+def gather_answers(session: Session, plan: Plan, learner: Learner) -> None:
+    """Ask the plan's teacher whatever the run still lacks. Each answer is stored as it comes."""
+    store = learner.store
+    merge_pending(store.parts(), plan.nodes, learner.compute.workers)
+    asking = Asking(plan.graph, plan.space, store.parts(), plan.nodes)
+    STRATEGIES[store.manifest.strategy].ask(session, plan, learner, asking)
+    session.done_asking(store.folder)
 
 
-def predict(learner: Learner, memory: pa.Table, answers: pa.Table) -> None:
-    """Keep the answers that still hold, and apply `learner.start`."""
-    asking = Asking(learner.compute.graph, learner.space, learner.store.parts(), learner.nodes)
-    for recording in recordings(answers):
+def gather_recorded(store: Store, plan: Plan) -> None:
+    """Store those answers of the plan's evidence that the run does not hold yet. Nobody is asked."""
+    asking = Asking(plan.graph, plan.space, store.parts(), plan.nodes)
+    for recording in recordings(plan.evidence.answers):
         asking.ask(recording, recording.differs_from(asking.asked(said_by(recording.name))))
-    label_all(learner, learner.in_task(Learner.adapt, memory), learner.store)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphreact_ray.labels.people import People
+from graphreact_ray.labels.people import IN_CONFLICT, LABEL_BEFORE_AUDIT, TEACHES, People
 
 _FOR_CHAT = 32
 _WITHOUT_CACHE = 4
@@ -26,7 +26,7 @@ class Examples:
         """The shared ones take the classes in turn. An audit's labels are never shown, nor disputed ones."""
         if count is None:
             count = min(_FOR_CHAT if chats else _WITHOUT_CACHE, context // _CONTEXT_EACH)
-        teaching = {node: label for node, label in people.teaching.items() if count and node not in people.conflicts}
+        teaching = people.labels(TEACHES & ~IN_CONFLICT, LABEL_BEFORE_AUDIT) if count else {}
         nodes = np.random.default_rng(0).permutation(list(teaching)).tolist()
         labels = {node: people.space.label_of(teaching[node]) for node in nodes}
         by_class = defaultdict(list)

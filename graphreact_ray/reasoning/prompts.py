@@ -11,7 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.config.schema import Config
 from graphreact_ray.errors import ConfigError
-from graphreact_ray.labels.space import TagSpace
+from graphreact_ray.labels.tag_space import TagSpace
 from graphreact_ray.llm.protocol import GraphTokens, Passage, Prompt, PromptPiece
 from graphreact_ray.reasoning.ports import Node
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.graph.format import UNLABELLED, Graph, VectorStore
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_derived_store
@@ -129,18 +128,19 @@ def _turns(traces: list[Trace], labels: np.ndarray, classes: list[str]) -> dict[
 
 def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
     """The share of retrieved nodes that a search of every vector ranks as high."""
-    identity = scored_run.run.manifest.identity
+    spec = scored_run.run.spec
     steps = [step for step in steps if step["action"] == "semantic"]
     if not steps or graph.manifest.index_kind == "exact":
         return 1.0 if steps else None
     store: VectorStore | None = graph.text_space
-    if identity["index.space"] == "encoder":
-        store = find_derived_store(graph, f"encoder-{identity['llm.checkpoint']}", scored_run.run.folder)
-    policy = identity["policy.teacher" if identity["policy.name"] == CASCADE else "policy.name"]
-    if store is None or policy != "paper":  # Other policies filter what they retrieve, or search by text.
+    if spec.config.index.space == "encoder":
+        store = find_derived_store(graph, f"encoder-{spec.digests.checkpoint}", scored_run.run.folder)
+    if (
+        store is None or spec.config.policy.followed != "paper"
+    ):  # Other policies filter what they retrieve, or search by text.
         return None
     steps = steps[:: max(1, len(steps) // _RECALL_QUERIES)]
-    k = min(identity["policy.similar"], graph.manifest.nodes - 1)
+    k = min(spec.config.policy.similar, graph.manifest.nodes - 1)
     reader = GraphReader(graph)
     queries = reader.vectors(np.array([step["node_index"] for step in steps]), store)
     best = np.full((len(steps), k + 1), -np.inf, np.float32)  # The best of all is the node itself.

@@ -1,6 +1,5 @@
-"""The numbers behind a run's tables, charts and drawings, and the groups of nodes that fit no class."""
+"""The numbers behind a run's tables and charts."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,27 +7,16 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.graph.format import UNLABELLED
-from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.labels.tag_scores import tag_scores
-from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.report.explanations import Mention, NodeExplanation
 from graphreact_ray.report.scored_run import ScoredRun
-from graphreact_ray.run.scoring import score, scored_tags
+from graphreact_ray.run.scoring import score
 from graphreact_ray.run.store import PREDICTIONS
-from graphreact_ray.student.explanation import Explainer
+from graphreact_ray.run.truth import TagTruth
 
 _MATRIX_CLASSES = 24
 _BINS = 10
 _SCORES = ("precision", "recall", "f1")
-_MOST_DOTS = 14
-_SAMPLE = 2000  # nodes that are grouped, and as many others to compare their words with
-_MOST_GROUPS = 8
-_NODES_A_GROUP = 5  # at least, on average
-_WORDS = 8
-_EXAMPLES = 5
-_TEXT_CHARS = 600
-_EXAMPLE_CHARS = 160
 
 
 def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
@@ -52,8 +40,9 @@ def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
 def by_tag(scored_run: ScoredRun) -> dict[str, Any]:
     """The scores of all tags together, and `classes` as from `by_class`. A share is that of the nodes."""
     tags, space = scored_run.tags, scored_run.run.space
+    true_tags = scored_run.truth
     predicted, truth = (
-        scored_tags(tags, scored_run.rows, scored_run.truth) if scored_run.truth else (tags[:0], tags[:0])
+        true_tags.scored(tags, scored_run.rows) if isinstance(true_tags, TagTruth) else (tags[:0], tags[:0])
     )
     said, true, right = (np.asarray(each.sum(0)) for each in (predicted, truth, predicted * truth))
     given, counted = np.zeros((2, len(space)), int)
@@ -130,81 +119,3 @@ def audit_by_confidence(scored_run: ScoredRun) -> list[dict[str, Any]]:
     rows["truth"] = UNLABELLED
     rows["truth"][places] = audit.truth
     return by_confidence(rows)
-
-
-@dataclass(frozen=True)
-class Dot:
-    mention: Mention
-    x: float  # from -1 to 1, with the explained node at the origin
-    y: float
-
-
-@dataclass(frozen=True)
-class Drawing:
-    dots: list[Dot]
-    edges: list[tuple[float, float, float, float]]  # edges of the graph between any two of the nodes shown
-    unlinked: list[Dot]  # found by similarity, with no edge to the explained node
-
-
-def draw(explanation: NodeExplanation, reader: GraphReader | None) -> Drawing:
-    mentions = list({mention.id: mention for mention in explanation.mentions}.values())[:_MOST_DOTS]
-    angles = [2 * math.pi * (at + 0.5) / len(mentions) for at in range(len(mentions))]
-    dots = [Dot(mention, -math.sin(angle), -math.cos(angle)) for mention, angle in zip(mentions, angles, strict=True)]
-    if reader is None:
-        return Drawing(dots, [], dots)
-    nodes = np.array([explanation.node, *(mention.index for mention in mentions)])
-    linked = reader.gather("linked", nodes, nodes)
-    places = [(0.0, 0.0), *((d.x, d.y) for d in dots)]
-    walked = {other.id for step in explanation.steps if step["action"] == "topological" for other in step["retrieved"]}
-    unlinked = [dot for dot, edge in zip(dots, linked[0, 1:], strict=True) if not edge and dot.mention.id not in walked]
-    return Drawing(dots, [(*places[a], *places[b]) for a, b in np.argwhere(np.triu(linked))], unlinked)
-
-
-@dataclass(frozen=True)
-class Candidate:
-    nodes: int  # estimated from a sample, if they are many
-    confidence: float | None  # of the run's own labels among them
-    words: list[str]
-    examples: list[tuple[object, str]]  # ids and texts, the most typical first
-
-
-def candidates(scored_run: ScoredRun) -> list[Candidate]:
-    """The largest first."""
-    from graphreact_ray.student.names import distinctive_words
-
-    graph = scored_run.graph
-    rows = np.random.default_rng(0).permutation(scored_run.own)
-    is_other = rows["predicted"] == scored_run.run.space.other
-    if graph is None or not is_other.any():
-        return []
-    others = rows[is_other][:_SAMPLE]
-    explainer = Explainer.of(scored_run.run, graph)
-    nodes = others["node"]
-    vectors = explainer.features.read(nodes).vectors if explainer else GraphReader(graph).vectors(nodes)
-    groups = _groups(vectors)
-    records = GraphReader(graph).records(np.append(nodes, rows["node"][~is_other][:_SAMPLE]), _TEXT_CHARS)
-    texts = [full_text(title, text) for _, title, text in records]
-    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
-    found = []
-    for places, words in zip(members, distinctive_words(texts, members, _WORDS), strict=True):
-        typical = places[np.argsort(-vectors[places] @ vectors[places].mean(0))[:_EXAMPLES]]
-        examples = [(records[at, 0], texts[at][:_EXAMPLE_CHARS]) for at in typical]
-        size = round(len(places) * is_other.sum() / len(others))
-        confidence = others["confidence"][places][~others["by_person"][places]]
-        found.append(Candidate(size, float(confidence.mean()) if len(confidence) else None, words, examples))
-    return sorted(found, key=lambda candidate: -candidate.nodes)
-
-
-def _groups(vectors: np.ndarray) -> np.ndarray:
-    """Ward's clustering, cut where the silhouette is best."""
-    from scipy.cluster.hierarchy import fcluster, ward
-    from sklearn.metrics import pairwise_distances, silhouette_score
-
-    whole = np.zeros(len(vectors), int)
-    sizes = range(2, min(_MOST_GROUPS, len(vectors) // _NODES_A_GROUP) + 1)
-    if not sizes or not np.ptp(vectors, axis=0).any():
-        return whole
-    distances = pairwise_distances(vectors)
-    tree = ward(distances[np.triu_indices(len(vectors), 1)])
-    cuts = [cut for cut in (fcluster(tree, size, "maxclust") for size in sizes) if cut.max() > 1]
-    return max(cuts, key=lambda cut: silhouette_score(distances, cut, metric="precomputed"), default=whole)

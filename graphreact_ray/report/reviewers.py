@@ -5,15 +5,16 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from graphreact_ray.labels.annotations import CANNOT_JUDGE, WITHDRAWN
-from graphreact_ray.labels.people import People
+from graphreact_ray.labels.people import IN_CONFLICT, People
+from graphreact_ray.labels.votes import Label
 
 
-def reviewers(people: People) -> list[dict[str, Any]]:
+def reviewer_counts(people: People) -> list[dict[str, Any]]:
     """By what each said last about a node."""
     counts: dict[str, Counter[str | None]] = defaultdict(Counter)
-    for row in {(row.by, row.node_index): row for row in people.said if row.is_answer}.values():
+    for row in {(row.by, row.node_index): row for row in people.history if row.is_answer}.values():
         counts[row.by]["labels" if row.label else row.status] += 1
-    disputed = Counter(vote.by for votes in people.conflicts.values() for vote in votes)
+    disputed = Counter(vote.by for votes in people.votes_on(IN_CONFLICT).values() for vote in votes)
     return [
         {"by": by, **{name: own[name] for name in ("labels", CANNOT_JUDGE, WITHDRAWN)}, "conflicts": disputed[by]}
         for by, own in counts.items()
@@ -23,17 +24,25 @@ def reviewers(people: People) -> list[dict[str, Any]]:
 def agreement(people: People) -> list[dict[str, Any]]:
     """For each pair that labelled the same nodes, the most first. Labels given with sight of others' are left out."""
     by_node: dict[int, dict[str, int]] = defaultdict(dict)
-    for row in people.said:
+    for row in people.history:
         if row.is_answer and not row.settles:
             by_node[row.node_index].pop(row.by, None)
             if row.label and not row.is_open:
-                by_node[row.node_index][row.by] = people.number(row)
+                by_node[row.node_index][row.by] = people.code(row)
     pairs = defaultdict(list)
     for labels in by_node.values():
         for one, other in itertools.combinations(sorted(labels), 2):
             pairs[one, other].append((labels[one], labels[other]))
     found = [{"by": list(names), **_kappa(labels)} for names, labels in pairs.items()]
     return sorted(found, key=lambda pair: -pair["nodes"])
+
+
+def remarks(people: People) -> dict[str, list[tuple[object, list[Label]]]]:
+    """Nodes' ids, with what people said."""
+    last = {(row.node_index, row.by): row for row in people.history}.values()
+    found = {"Conflicts": list(people.votes_on(IN_CONFLICT).values()), "Notes": [[row] for row in last if row.note]}
+    ids = people.rows["node_id"]
+    return {title: [(ids[said[0].place].as_py(), said) for said in nodes] for title, nodes in found.items()}
 
 
 def _kappa(labels: list[tuple[int, int]]) -> dict[str, Any]:

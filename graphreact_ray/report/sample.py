@@ -10,8 +10,9 @@ from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS
 from graphreact_ray.labels.votes import Label
 from graphreact_ray.reasoning.ports import full_text
+from graphreact_ray.report.drawing import draw
 from graphreact_ray.report.explanations import explain_nodes
-from graphreact_ray.report.figures import Confusion, draw
+from graphreact_ray.report.figures import Confusion
 from graphreact_ray.report.scored_run import ScoredRun
 
 _RANDOM = 100
@@ -36,7 +37,7 @@ class Item:
     details: dict[str, Any] | None = None  # its explanation and drawing
 
 
-def listed(scored_run: ScoredRun, tables: list[Confusion]) -> list[Item]:
+def listed_items(scored_run: ScoredRun, tables: list[Confusion]) -> list[Item]:
     """From the least certain on. An audited node is listed with the run's own label."""
     rows = scored_run.rows
     shuffled = np.random.default_rng(0).permutation(len(rows))

@@ -11,7 +11,8 @@ import numpy as np
 
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.errors import InputError, logger
-from graphreact_ray.graph.format import NO_NODE, VectorStore, unit_rows
+from graphreact_ray.graph.format import VectorStore, unit_rows
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.keys import mixed
 from graphreact_ray.graph.reader import Shards
 from graphreact_ray.runtime import tasks

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 from graphreact_ray.errors import InputError
-from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import AUDIT, REVIEW
 from graphreact_ray.labels.people import People
@@ -19,7 +20,9 @@ from graphreact_ray.outputs import Output
 from graphreact_ray.pages.rendering import render
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.reasoning.prompts import NO_FIT
-from graphreact_ray.review.reader import UNSURE, read_reviewed, ref_of
+from graphreact_ray.review.choosing import Choice
+from graphreact_ray.review.reader import UNSURE, read_reviewed
+from graphreact_ray.review.refs import ref_of
 from graphreact_ray.run.rounds import SUSPECTS, Round
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.tables.reader import Reader
@@ -31,17 +34,6 @@ _GIVEN = "given"  # a last column, for suspects
 _TEXT_CHARS = 2000
 _NEIGHBOUR_CHARS = 160
 _NEIGHBOURS = 8
-_LIKELIEST = 5
-_LIKELIEST_TAGS = 9  # as many as have a key
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The nodes of a round."""
-
-    nodes: np.ndarray
-    probabilities: np.ndarray  # Zeros suggest nothing. In an audit a suggestion would sway the person.
-    twins: dict[int, list[int]] = field(default_factory=dict)
 
 
 @dataclass
@@ -95,12 +87,12 @@ def _classes(space: LabelSpace, descriptions: dict[str, str]) -> dict[str, Any]:
     no_fit = names[-1 if space.other is None else space.other]
     descriptions = {no_fit: NO_FIT} | descriptions
     classes = [{"name": name, "cell": cell(name), "description": descriptions.get(name, "")} for name in names]
-    return {"classes": classes, "noFit": no_fit, "separator": TAG_SEPARATOR if space.multi_label else None}
+    return {"classes": classes, "noFit": no_fit, "separator": space.tag_separator}
 
 
 def _cards(reader: GraphReader, turn: Round, choice: Choice, people: People) -> list[_Card]:
     cards = _plain_cards(reader, choice.nodes.tolist(), turn)
-    ranked = people.space.ranked(choice.probabilities, _LIKELIEST_TAGS if people.space.multi_label else _LIKELIEST)
+    ranked = people.space.ranked(choice.probabilities, people.space.suggestions)
     for card, node, row, best in zip(cards, choice.nodes.tolist(), choice.probabilities, ranked, strict=True):
         card.likeliest = [(number, round(float(row[number]), 3)) for number in best[best >= 0].tolist()]
         for vote in people.votes[node] if turn.kind == SUSPECTS else ():
@@ -124,7 +116,7 @@ def release_if_learned(output: Output, run: Run, people: People, graph: Graph) -
         return
     if not rows or not all(row.has_ref for row in rows):
         return
-    learned = {(row.node_index, row.label, row.status) for row in people.log}
+    learned = {(row.node_index, row.label, row.status) for row in people.learned}
     if any(row.is_answer and (row.node_index, row.label, row.status) not in learned for row in rows):
         raise InputError(
             f"{output} holds labels that {run.folder} has not learned. "

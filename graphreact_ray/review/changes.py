@@ -15,10 +15,10 @@ _SHOWN = 5
 
 def with_names(tables: list[list[Reviewed]], by: str | None, people: People) -> list[Reviewed]:
     """A row's own `by`, or else this one, or else its file's name. Names that differ only in case are one."""
-    spellings = {row.by.casefold(): row.by for row in reversed(people.said)}
+    spellings = {row.by.casefold(): row.by for row in reversed(people.history)}
     rows: list[Reviewed] = []
     for table in filter(None, tables):
-        otherwise = " ".join((by or "").split()) or _name_of_file(table, [*people.log, *rows])
+        otherwise = " ".join((by or "").split()) or _name_of_file(table, [*people.learned, *rows])
         rows += [replace(row, by=spellings.setdefault((name := row.by or otherwise).casefold(), name)) for row in table]
     return rows
 
@@ -38,11 +38,11 @@ def _name_of_file(table: list[Reviewed], earlier: list[Label]) -> str:
     return next(used, None) or next((name for name in endings if name not in contradicted), path)
 
 
-def news(rows: list[Reviewed], people: People) -> list[Reviewed]:
+def new_rows(rows: list[Reviewed], people: People) -> list[Reviewed]:
     """Rows that say nothing new are left out, and so are those that a person has since replaced."""
     _check_one_each(rows)
     histories = defaultdict(list)
-    for said in people.said:
+    for said in people.history:
         histories[said.node_index].append(said)
     new = []
     outdated = emptied = 0

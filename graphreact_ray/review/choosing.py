@@ -1,27 +1,23 @@
-"""Which nodes a person is asked to label: those that would teach most, or those whose labels look wrong.
-
-Under a Gaussian process on the student's errors, the variance that a label would remove is known before the label is.
-Nodes are taken one by one for the variance that they remove from the uncertain nodes (Cohn et al., 1996).
-"""
+"""Which nodes a person is asked to label: those that would teach most, or those whose labels look wrong."""
 
 import math
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from graphreact_ray.errors import logger
+from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import CANNOT_JUDGE
-from graphreact_ray.labels.people import People
+from graphreact_ray.labels.people import IN_CONFLICT, IS_LABELLED, IS_SKIPPED, TEACHES, People
 from graphreact_ray.labels.space import NO_CLASS
+from graphreact_ray.review.informative import Seen, most_informative
 from graphreact_ray.run.store import PREDICTIONS, Store
+from graphreact_ray.student.learning import Learner, open_learner
+from graphreact_ray.student.saved import stored_student
 
 _POOL = 10_000  # A random sample of this many stands for a large graph.
 _REVIEW_STREAM = 3  # of random numbers; `select.limit` and a teacher's questions have their own
-_RIDGE = 0.5  # This and `_INERTIA` give the process that the linear student corrects itself with.
-_INERTIA = 6.0
-_TWIN_COSINE = 0.85  # between two texts' centred vectors; above it a reviewer would see the same thing twice
-_LEAST_DOUBT = 1e-3  # so that a run which is sure of every node still has an order
-_BLOCK = 1000  # seen nodes that are compared with the pool at once
 _SETTLING = 0.3  # of a review, for nodes that show whether a teacher or the student is right
 _CONFIRMED_COSINE = 0.9  # from which a near-twin is shown beside a node, to be confirmed with it
 _MOST_TWINS = 8
@@ -30,12 +26,43 @@ _REOPENED_A_CLASS = 10
 _TRUST_AFTER_CHANGE = 0.5
 
 
-class Seen(Protocol):
-    @property
-    def vectors(self) -> np.ndarray: ...
+@dataclass(frozen=True)
+class Choice:
+    """The nodes of a round."""
 
-    @property
-    def own_directions(self) -> np.ndarray: ...
+    nodes: np.ndarray
+    probabilities: np.ndarray  # Zeros suggest nothing. In an audit a suggestion would sway the person.
+    twins: dict[int, list[int]] = field(default_factory=dict)
+
+
+def choose(store: Store, graph: Graph, people: People, count: int, seed: int | None, suspects: bool) -> Choice:
+    """The nodes that would teach most, or with `suspects`, those whose labels are disputed or look wrong."""
+    with open_learner(store, graph, people) as learner:
+        learner = replace(learner, start=stored_student(store))
+        if suspects:
+            return _suspects(learner, count)
+        seed = store.spec.config.select.seed if seed is None else seed
+        twins = for_review(store, people, learner.features.read, count, seed, learner.contested())
+    nodes = np.array(list(twins), np.int64)
+    return Choice(nodes, people.space.matrix(store.parts().rows_of(PREDICTIONS, nodes, learner.nodes)), twins)
+
+
+def _suspects(learner: Learner, count: int) -> Choice:
+    """An audited node gets no suggestion, since its label will go on measuring."""
+    people = learner.people
+    doubts = learner.in_task(Learner.doubts, True) if people.nodes(TEACHES) else None
+    by_doubt = doubts.nodes[np.argsort(doubts.right, kind="stable")] if doubts else np.zeros(0, np.int64)
+    nodes = suspects_first(people, by_doubt, learner.nodes)[:count]
+    probabilities = np.zeros((len(nodes), len(people.space)))
+    if doubts:
+        is_judged = np.isin(
+            nodes, np.setdiff1d(doubts.nodes, [row.node_index for row in people.learned if row.audit is not None])
+        )
+        probabilities[is_judged] = doubts.expected[np.searchsorted(doubts.nodes, nodes[is_judged])]
+        wrong = f"about {(1 - doubts.right).sum():,.0f}, and more if one mistake is often repeated"
+        told = "" if people.space.multi_label else f" Labels that look wrong: {wrong}."
+        logger.info(f"Conflicts: {len(people.nodes(IN_CONFLICT)):,}.{told}")
+    return Choice(nodes, probabilities)
 
 
 def for_review(
@@ -47,14 +74,15 @@ def for_review(
     gives what the student sees of nodes. Those that were skipped come back only when the others run out.
     """
     nodes = store.selected()
-    free = np.setdiff1d(nodes, [*people.labels, *(node for draw in people.draws.values() for node in draw.nodes)])
-    was_skipped = np.isin(free, people.skipped)
+    labels = people.labels()
+    free = np.setdiff1d(nodes, [*labels, *(node for draw in people.draws.values() for node in draw.nodes)])
+    was_skipped = np.isin(free, list(people.nodes(IS_SKIPPED)))
     pool = np.sort(
-        np.random.default_rng([seed, _REVIEW_STREAM, len(people.log)]).permutation(free[~was_skipped])[:_POOL]
+        np.random.default_rng([seed, _REVIEW_STREAM, len(people.learned)]).permutation(free[~was_skipped])[:_POOL]
     )
     margins = people.space.margins(people.space.matrix(store.parts().rows_of(PREDICTIONS, pool, nodes)))
-    no_fit = [node for node, label in people.labels.items() if label == NO_CLASS]
-    seen = np.union1d(np.array([*people.teaching, *no_fit], int), free[was_skipped])
+    no_fit = [node for node, label in labels.items() if label == NO_CLASS]
+    seen = np.union1d(np.array([*people.nodes(TEACHES), *no_fit], int), free[was_skipped])
     settling = np.intersect1d(contested, free[~was_skipped])
     settling = np.random.default_rng([seed, _REVIEW_STREAM]).permutation(settling)[: math.ceil(_SETTLING * count)]
     first = _left_open(store, people, nodes, free[~was_skipped], read, seen, count)
@@ -85,9 +113,8 @@ def _left_open(
 ) -> np.ndarray:
     """Until people have labelled a round of them, or a few for each class of the change."""
     left_open = store.class_history().left_open
-    wanted = max(_LEAST_REOPENED, _REOPENED_A_CLASS * left_open.classes) - len(
-        people.labels.keys() & set(left_open.nodes)
-    )
+    settled = people.nodes(IS_LABELLED).intersection(left_open.nodes)
+    wanted = max(_LEAST_REOPENED, _REOPENED_A_CLASS * left_open.classes) - len(settled)
     pool = np.intersect1d(np.array(left_open.nodes[:_POOL], np.int64), free)
     if wanted <= 0 or not len(pool):
         return pool[:0]
@@ -103,58 +130,9 @@ def suspects_first(people: People, by_doubt: np.ndarray, selected: np.ndarray) -
     """
     drawn = {node for draw in people.draws.values() for node in draw.nodes}
     confirmed = {node for node, votes in people.votes.items() if any(vote.settles for vote in votes)}
-    doubted = by_doubt[~np.isin(by_doubt, list(drawn.union(confirmed, people.conflicts)))]
-    order = np.append(list(people.conflicts), doubted).astype(np.int64)
+    conflicts = sorted(people.nodes(IN_CONFLICT))
+    doubted = by_doubt[~np.isin(by_doubt, list(drawn.union(confirmed, conflicts)))]
+    order = np.append(conflicts, doubted).astype(np.int64)
     order = order[np.isin(order, selected)]
-    unclear = [row.node_index for row in people.log if row.status == CANNOT_JUDGE and row.settles]
+    unclear = [row.node_index for row in people.learned if row.status == CANNOT_JUDGE and row.settles]
     return np.asarray(order[np.argsort(np.isin(order, unclear), kind="stable")])
-
-
-def most_informative(pool: Seen, margins: np.ndarray, seen: Seen, count: int) -> np.ndarray:
-    """Places in `pool`, the best first. Near-twins of a node that is chosen or `seen` come after all others."""
-    if not len(margins):
-        return np.zeros(0, int)
-    doubt = np.maximum(1 - margins, _LEAST_DOUBT)
-    process = _Process(pool.vectors, doubt, seen.vectors)
-    texts = pool.own_directions
-    seen_texts = seen.own_directions
-    is_open = np.ones(len(margins), bool)
-    is_twin = np.zeros(len(margins), bool)
-    for start in range(0, len(seen_texts), _BLOCK):
-        is_twin |= (texts @ seen_texts[start : start + _BLOCK].T > _TWIN_COSINE).any(1)
-    chosen = []
-    for _ in range(min(count, len(margins))):
-        candidates = np.flatnonzero(is_open & ~is_twin if (is_open & ~is_twin).any() else is_open)
-        best = candidates[(doubt * process.gains())[candidates].argmax()]
-        chosen.append(best)
-        process.observe(best)
-        is_open[best] = False
-        is_twin |= texts @ texts[best] > _TWIN_COSINE
-    return np.array(chosen)
-
-
-class _Process:
-    """The posterior over the weights of a linear model, and what it means for each node of a pool."""
-
-    def __init__(self, vectors: np.ndarray, weights: np.ndarray, seen: np.ndarray) -> None:
-        inertia = _INERTIA * vectors.T @ vectors / len(vectors)
-        ridge = _RIDGE * np.eye(vectors.shape[1], dtype=np.float32)
-        self._vectors = vectors
-        self._covariance = np.linalg.inv(seen.T @ seen + inertia + ridge)
-        self._scatter = (vectors.T * weights) @ vectors / weights.sum()
-        solved = vectors @ self._covariance
-        self._variances = (solved * vectors).sum(1)
-        self._reach = (solved @ self._scatter * solved).sum(1)  # the mean squared covariance with the pool
-
-    def gains(self) -> np.ndarray:
-        return np.asarray(self._reach / (1 + self._variances))
-
-    def observe(self, at: int) -> None:
-        """A rank-one update, by Sherman and Morrison's formula."""
-        solved = self._covariance @ self._vectors[at]
-        total = 1 + self._variances[at]
-        shares = self._vectors @ solved / total
-        overlap = self._vectors @ (self._covariance @ (self._scatter @ solved))
-        self._reach += shares**2 * self._reach[at] - 2 * shares * overlap
-        self._variances -= shares**2 * total
-        self._covariance -= np.outer(solved, solved / total)

@@ -5,21 +5,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from graphreact_ray.audit.drawing import audit_with, extended
+from graphreact_ray.audit.recognising import claimed_draw, continues_audit, nearest_draw
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW, annotate
-from graphreact_ray.labels.audit import UNANSWERED, WAITING, Draw
-from graphreact_ray.labels.people import People, reach
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.labels.people import People
 from graphreact_ray.labels.votes import STORED
-from graphreact_ray.review.changes import news, with_names
+from graphreact_ray.review.changes import new_rows, with_names
 from graphreact_ray.review.reader import Reviewed, read_reviewed
 from graphreact_ray.run.rounds import SUSPECTS, Round, read_rounds
 from graphreact_ray.run.store import Store
 from graphreact_ray.tables.reader import Reader
 
 _NEARLY_ALL = 0.9  # A person may add a few rows. A table that meets the questions by chance falls far short.
-_MOST = 0.75  # of another run's audit. That run may have passed over nodes that it had reviewed.
 
 
 def read_reviews(
@@ -28,7 +27,7 @@ def read_reviews(
     """The annotations that the tables add, and the draws that they answer, the longest last."""
     rounds = read_rounds(store)
     tables = [_with_purposes(read_reviewed(source, store, graph, reader), rounds, store, people) for source in sources]
-    rows = news(with_names([table for table, _ in tables], by, people), people)
+    rows = new_rows(with_names([table for table, _ in tables], by, people), people)
     columns = {name: [getattr(row, name) for row in rows] for name in STORED}
     columns["kind"] = [AUDIT if row.purpose == AUDIT else PERSON for row in rows]
     columns["confidence"] = [1.0 if row.label else None for row in rows]
@@ -49,17 +48,17 @@ def _with_purposes(
             f"{row.where} is from a review before the classes were changed, so its label may mean something else now. "
             "If the earlier run has not learned it, give it to that one, and `reclass` again. Nothing was learned."
         )
-    draw = _audit_of(claimed, store, people, rows[0].file) if claimed else _nearest_draw(plain, people)
+    draw = claimed_draw(claimed, store, people, rows[0].file) if claimed else nearest_draw(plain, people)
     drawn = set(draw.nodes) if draw else set()
     if len(plain & (asking.keys() | drawn)) < _NEARLY_ALL * len(plain):
         plain = set()
     reviewed = ({row.node_index for row in rows if row.purpose == REVIEW} | plain) & asking.keys()
     audited = claimed & drawn
-    if draw and _goes_on(draw, audited | plain & drawn, people):
+    if draw and continues_audit(draw, audited | plain & drawn, people):
         settling = {node for node in reviewed if asking[node].kind == SUSPECTS}
         audited |= plain & drawn - (reviewed if len(reviewed) > len(plain & drawn) else settling)
     batches = {node: turn.number for turn in rounds if draw and turn.seed == draw.seed for node in turn.nodes}
-    measured = {row.node_index: row.audit for row in people.log if row.label and row.audit is not None}
+    measured = {row.node_index: row.audit for row in people.learned if row.label and row.audit is not None}
 
     def settled(row: Reviewed) -> Reviewed:
         node = row.node_index
@@ -86,34 +85,3 @@ def _rounds_that_asked(rows: list[Reviewed], rounds: list[Round]) -> dict[int, R
         if turn.kind != SUSPECTS or len(asked) >= _NEARLY_ALL * len(nodes):
             found |= {node: turn for node in asked if not (named[node] and turn.settles)}
     return found | {node: turn for turn, asked in reviews for node in asked if named[node] == turn.number}
-
-
-def _nearest_draw(nodes: set[int], people: People) -> Draw | None:
-    draws = people.draws.values()
-    return max(draws, key=lambda draw: (len(nodes & set(draw.nodes)), draw is people.audit), default=None)
-
-
-def _audit_of(nodes: set[int], store: Store, people: People, file: str | None) -> Draw:
-    """A run with the same graph and selection draws the same order, so this run may draw that audit now."""
-    draw = _nearest_draw(nodes, people)
-    if draw and nodes <= set(draw.nodes):
-        return draw
-    own, _ = extended(store, people, audit_with(store, people, None, len(nodes)), round(len(nodes) / _MOST))
-    for found in filter(None, (own, draw)):
-        if len(nodes & set(found.nodes)) >= _MOST * len(nodes):
-            before = people.draws.get(found.seed)
-            length = max(reach(found.nodes, nodes), len(before.nodes) if before else 0)
-            kept = before.model_dump(include={"planned", "share", "waiting"}) if before else {}
-            return found.model_copy(update=kept | {"nodes": found.nodes[:length]})
-    raise InputError(
-        f"{file} is an audit that {store.folder} did not draw, so it is no fair sample of this run's nodes. Draw "
-        "one with `graphreact review --audit`. To teach with these labels instead, remove the column `ref`. "
-        "Nothing was learned."
-    )
-
-
-def _goes_on(draw: Draw, nodes: set[int], people: People) -> bool:
-    """Whether rows with no `ref` work through the audit, and are not stray corrections that happen to be in it."""
-    before = people.answers(draw)
-    answered = nodes | {node for node, label in before.items() if label not in (UNANSWERED, WAITING)}
-    return reach(people.sample(draw), nodes) <= max(len(before), 2 * len(answered | set(draw.waiting)))

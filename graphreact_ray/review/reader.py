@@ -3,19 +3,14 @@
 import datetime
 import os
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR, as_columns, joined
+from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_SEPARATOR, as_columns
 from graphreact_ray.errors import InputError, logger, nearest
-from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.labels.annotations import (
     AUDIT,
     CANNOT_JUDGE,
@@ -30,13 +25,13 @@ from graphreact_ray.labels.annotations import (
 from graphreact_ray.labels.resolve import SPREAD
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.labels.votes import Label
+from graphreact_ray.review.refs import EXPORT, Ref, checksum, parse_ref
 from graphreact_ray.run.store import PREDICTIONS, Store
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables import spreadsheet
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, Wanted, quoted, tags_in
+from graphreact_ray.tables.rows import Rows, Wanted, quoted, tags_in
 
-EXPORT = "export"  # The label is the run's own, unless a person has changed it.
 IN_MEMORY = "the table"  # in place of a file's name
 UNSURE = "(cannot judge)"
 _NO_LABELS = {UNSURE: CANNOT_JUDGE, "(withdrawn)": WITHDRAWN}
@@ -45,29 +40,6 @@ _WANTED = Wanted(
 )
 _SOURCES = (PERSON, "llm", SPREAD)
 _ROUNDING = 1e-5  # of an exported confidence
-
-
-class Ref(NamedTuple):
-    purpose: str | None = None
-    id: str | None = None
-    detail: str | None = None  # a review's round, or the checksum of an exported label
-
-
-def ref_of(purpose: str, node_id: object, detail: object = None) -> str:
-    return f"{purpose}:{quote(str(node_id), safe='')}" + ("" if detail is None else f":{detail}")
-
-
-def export_ref(node_id: object, label: str | list[str] | None) -> str:
-    return ref_of(EXPORT, node_id, checksum(TAG_SEPARATOR.join(sorted(label)) if isinstance(label, list) else label))
-
-
-def checksum(label: str | None) -> str:
-    return f"{zlib.crc32((label or '').encode()):08x}"
-
-
-def parse_ref(text: str) -> Ref:
-    purpose, *rest = text.split(":")[:3]
-    return Ref(purpose, *(unquote(piece) or None for piece in rest)) if purpose in (REVIEW, AUDIT, EXPORT) else Ref()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +80,7 @@ def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> li
     rows = []
     says_something = False
     for row in _rows(batches):
-        if space.multi_label:
+        if space.tag_separator:
             row.label = _all_tags(row, names)
         says_something |= bool(row.label or row.answered_at)
         if not _is_as_exported(row, space, names):
@@ -182,7 +154,7 @@ def _tags_checksum(cell: str, names: list[str]) -> str:
 def _is_as_exported(row: _Row, space: LabelSpace, names: list[str]) -> bool:
     if row.ref.purpose != EXPORT:
         return False
-    if space.multi_label:
+    if space.tag_separator:
         return _tags_checksum(row.label, names) == row.ref.detail
     spellings = (row.label, spreadsheet.unescaped(row.label), spreadsheet.meant_name(row.label, names))
     return any(checksum(text) == row.ref.detail for text in spellings if text) or not row.label
@@ -228,14 +200,8 @@ def _restore_ids(graph: Graph, rows: list[_Row]) -> None:
 
 
 def _find(graph: Graph, rows: list[_Row]) -> list[int]:
-    """Each row's node. An id that exists as it is typed wins. A row with no label may name none."""
-    nodes = graph.find([row.id for row in rows])
-    lost = np.flatnonzero(nodes == NO_NODE)
-    if len(lost):
-        by_number = _numeric_ids(graph, [rows[at].id for at in lost])
-        for at in lost:
-            rows[at].id = by_number.get(spreadsheet.number_in(rows[at].id), spreadsheet.unescaped(rows[at].id))
-        nodes[lost] = graph.find([rows[at].id for at in lost])
+    """Each row's node. A row with no label may name none."""
+    nodes = graph.find([row.id for row in rows], are_typed=True)
     for row, node in zip(rows, nodes, strict=True):
         if node == NO_NODE and row.label:
             raise InputError(
@@ -244,28 +210,15 @@ def _find(graph: Graph, rows: list[_Row]) -> list[int]:
     return list(nodes.tolist())
 
 
-def _numeric_ids(graph: Graph, texts: list[str]) -> dict[float | None, str]:
-    """For each of the texts that is a number, the one id with that value, such as `007` for `7`."""
-    wanted = [number for number in map(spreadsheet.number_in, texts) if number is not None and abs(number) < 1e15]
-    ids = graph.column("id").cast(TEXT)
-    ids = ids.filter(pc.match_substring_regex(ids, spreadsheet.NUMBER))
-    numbers = np.asarray(pc.replace_substring(pc.utf8_ltrim(ids, "+"), ",", ".").cast(pa.float64()))
-    matching = np.flatnonzero(np.isin(numbers, wanted))
-    values, first, counts = np.unique(numbers[matching], return_index=True, return_counts=True)
-    return dict(zip(values[counts == 1].tolist(), ids.take(matching[first[counts == 1]]).to_pylist(), strict=True))
-
-
 def _label(row: _Row, space: LabelSpace, names: list[str]) -> str | None:
     if not row.label or (row.label.casefold() in _NO_LABELS and row.label not in names):
         return None
-    if not space.multi_label:
-        return _class_name(row, row.label, names)
-    tags = [_class_name(row, tag, names) for tag in tags_in(row.label)]
+    tags = [str(_class_name(row, tag, names)) for tag in space.names_typed(row.label)]
     if not tags or (NO_CLASS_NAME in tags and len(tags) > 1):
         raise InputError(
             f"{row.place}: {quoted(row.label)} is unclear. Give tags, or {NO_CLASS_NAME}. Nothing was learned."
         )
-    return space.label_of(space.code(joined(tags)))
+    return space.label_from(tags)
 
 
 def _class_name(row: _Row, text: str, names: list[str]) -> str | None:

@@ -1,41 +1,27 @@
-"""What the user already knows: descriptions of the classes, and annotations from tables or from an earlier run.
+"""What the user already knows when a run starts: descriptions of the classes, and annotations."""
 
-A run's annotations are carried to another graph by node id and class name. One holds for the text that was seen, and
-says nothing of a class that has been added since.
-"""
+from dataclasses import dataclass, field, replace
 
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
-
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from graphreact_ray.audit.carrying import kept_audit
-from graphreact_ray.config.memory_tables import Columns
-from graphreact_ray.config.schema import Config
-from graphreact_ray.errors import InputError, StorageError, logger
-from graphreact_ray.graph.format import NO_NODE, Graph
-from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.graph.versions import find_version
-from graphreact_ray.labels.annotations import AUDIT, CHECKED, KNOWN, annotation_schema, by_teacher, tabulate
-from graphreact_ray.labels.audit import Draw
-from graphreact_ray.labels.change import Change
+from graphreact_ray.labels.annotations import (
+    AUDIT,
+    CHECKED,
+    OPENING,
+    PERSON,
+    WITHDRAWN,
+    just_now,
+    tabulate,
+)
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.labels.votes import labels_in, rows_at
 from graphreact_ray.run.class_history import ClassHistory
-from graphreact_ray.run.class_list import ClassList
 from graphreact_ray.run.setting_tables import (
     digest_of_labels,
-    graph_descriptions,
-    read_answers,
-    read_descriptions,
-    read_known,
 )
-from graphreact_ray.run.store import ANNOTATIONS
-from graphreact_ray.run.stored_run import Run
-from graphreact_ray.storage import Folder, fingerprint
-from graphreact_ray.tables.rows import listed
+from graphreact_ray.storage import fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,135 +36,38 @@ class Evidence:
     kept: frozenset[str] = frozenset()  # settings that were not read, since the run holds what they gave
 
     def digests(self, space: LabelSpace) -> dict[str, str | None]:
-        """For comparing with a run that is being resumed."""
+        """Its fields of `Digests`."""
         answers = (self.answers["node_index"].to_pylist(), list(map(space.code, self.answers["label"].to_pylist())))
         return {
-            "evidence.descriptions": self.history.digest(self.descriptions),
-            "evidence.labels": digest_of_labels(self.labels, space),
-            "evidence.answers": fingerprint(*answers) if self.answers else None,
+            "descriptions": self.history.digest(self.descriptions),
+            "labels": digest_of_labels(self.labels, space),
+            "answers": fingerprint(*answers) if self.answers else None,
         }
 
 
-def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.ndarray, listed: ClassList) -> Evidence:
-    warnings: list[str] = []
-    draw = None
-    descriptions = graph_descriptions(graph, space) | listed.descriptions | read_descriptions(config, space)
-    if earlier := _earlier_run(config.evidence.labels, space):
-        earlier.check_finished("its labels may be incomplete")
-        carrier = Carrier(earlier, graph, space, warnings)
-        labels, draw = carrier.labels(), carrier.draw(nodes)
-    else:
-        labels = read_known(config, graph, space)
-    if earlier := _earlier_run(config.evidence.answers, space):
-        answers, is_named = Carrier(earlier, graph, space, warnings).answers(), True
-    else:
-        answers, is_named = read_answers(config, graph, space)
-    evidence = Evidence(descriptions, labels, answers, warnings, is_named, draw, listed.history)
-    warnings += [
-        f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
-        for setting, table in config.evidence
-        if table not in (None, "") and not getattr(evidence, setting)
+def with_evidence(people: People, rows: pa.Table) -> People:
+    """`rows` take the place of all earlier `evidence.labels`. What differs is added, and what is gone is withdrawn.
+
+    An earlier run's audit goes on measuring if this run has its draw. Otherwise its labels are like a review's.
+    """
+    drawn = {(seed, node) for seed, draw in people.draws.items() for node in draw.nodes}
+    audited = {(row.audit, row.node_index, row.by) for row in people.learned}
+    given = labels_in(rows)
+    measuring = [row for row in given if (row.audit, row.node_index) in drawn]
+    before = {(row.node_index, row.by): row for row in people.history if not row.is_learned}
+    now = {
+        (row.node_index, row.by): replace(row, purpose=CHECKED) if row.purpose == AUDIT else row
+        for row in given
+        if (row.audit, row.node_index) not in drawn
+    }
+    held = {(key, row.label, row.purpose) for key, row in before.items()}
+    new = [row for key, row in now.items() if (key, row.label, row.purpose) not in held]
+    gone = people.rows_of(row for key, row in before.items() if row.label and key not in now)
+    withdrawn = {"label": None, "confidence": None, "status": WITHDRAWN} | just_now(people.space)
+    withdrawn |= dict.fromkeys(("probabilities", *OPENING))
+    added = [
+        tabulate(rows.schema, rows_at(rows, new), purpose=[row.purpose for row in new], kind=PERSON, audit=None),
+        tabulate(rows.schema, gone, **withdrawn),
+        rows_at(rows, (row for row in measuring if (row.audit, row.node_index, row.by) not in audited)),
     ]
-    return evidence
-
-
-def earlier_graph(run: Run, later: Graph) -> Graph | None:
-    """The graph that a run labelled: among the versions of a later one, or where the run left it."""
-    wanted = run.manifest.identity["graph"]
-    with suppress(StorageError):
-        return find_version(later.folder, wanted) or find_version(Folder(run.manifest.graph), wanted)
-    return None
-
-
-@dataclass(frozen=True)
-class Carrier:
-    """Gives a run's annotations as far as they hold on a graph, whose classes include the run's."""
-
-    run: Run
-    graph: Graph
-    space: LabelSpace
-    warnings: list[str]  # that it adds to
-    old: Graph | None = None  # the run's own graph, if it has moved
-
-    def answers(self) -> pa.Table:
-        """Each teacher's last for each node, in the order of the teachers."""
-        rows = self.run.store.parts().whole(ANNOTATIONS).replace_schema_metadata().sort_by("round")
-        rows, changed = self._holding(pa.concat_tables([rows[:0], *by_teacher(rows).values()]), "answers")
-        rows = rows.sort_by("round")
-        if changed:
-            logger.info("Answers left out, since their node's text has changed: %s", f"{len(changed):,}")
-        return tabulate(rows.schema, rows, stop_reason="completed")
-
-    def labels(self) -> pa.Table:
-        """Those that count, so a conflict stays one. A label that the audit overruled comes too, as it was judged."""
-        people = self.run.store.people()
-        seed = people.audit and people.audit.seed
-        purposes = {row.place: CHECKED if row.is_asked else KNOWN for row in people.open_votes}  # by place
-        for node, votes in people.votes.items():
-            judged = people.unaudited.get(node, []) if people.audit and node in people.audit.given else []
-            purposes |= {vote.place: KNOWN for vote in judged}
-            is_known = node not in people.checked and node not in people.conflicts
-            for vote in votes:
-                is_audit = vote.audit is not None and vote.audit == seed
-                purposes[vote.place] = AUDIT if is_audit else KNOWN if is_known else CHECKED
-        rows = people.rows.take(pa.array(purposes, pa.int64()))
-        seeds = [seed if purpose == AUDIT else None for purpose in purposes.values()]
-        rows = tabulate(rows.schema, rows, purpose=list(purposes.values()), audit=seeds, round=None, settles=None)
-        rows, changed = self._holding(rows, "people's labels")
-        if changed:
-            self.warnings.append(
-                f"People's labels are left out for nodes whose text has changed ({len(changed):,}): {listed(changed)}. "
-                "Where one still holds, give it to `learn` again."
-            )
-        return rows
-
-    def draw(self, nodes: np.ndarray) -> Draw | None:
-        """Its audit, for a run that selects these nodes."""
-        return kept_audit(self.run, self._own_graph, self.graph, self.space, nodes) if self._own_graph else None
-
-    @cached_property
-    def _own_graph(self) -> Graph | None:
-        return self.old or earlier_graph(self.run, self.graph)
-
-    def _holding(self, rows: pa.Table, what: str) -> tuple[pa.Table, list[object]]:
-        """The rows with the graph's own ids and numbers, and the ids of those whose text has changed."""
-        rows = Change(self.run.space, self.space, {}).translated(rows.filter(pc.field("node_id").is_valid()))
-        nodes = self.graph.find(rows["node_id"].to_pylist())
-        order = np.argsort(nodes, kind="stable")[(nodes == NO_NODE).sum() :]
-        rows, nodes = rows.take(order), nodes[order]
-        digests = GraphReader(self.graph).digests(nodes)
-        seen = self._texts_seen(rows, what)
-        holds = np.ones(len(rows), bool) if seen is None else seen == digests
-        schema = annotation_schema(self.graph.id_type)
-        rows = tabulate(schema, rows, node_id=self.graph.ids(nodes), node_index=nodes, digest=digests)
-        return rows.filter(holds), rows["node_id"].filter(~holds).unique().to_pylist()
-
-    def _texts_seen(self, rows: pa.Table, what: str) -> np.ndarray | None:
-        if not rows["digest"].null_count:
-            return np.asarray(rows["digest"])
-        if self._own_graph:
-            return GraphReader(self._own_graph).digests(rows["node_index"])
-        self.warnings.append(
-            f"The graph that {self.run.folder} labelled is no longer at {self.run.manifest.graph}, "
-            f"so its {what} are used even where a node's text has changed."
-        )
-        return None
-
-
-def _earlier_run(source: str | Columns | None, space: LabelSpace) -> Run | None:
-    """The run that a setting names, if it names one. Its classes must all be there still."""
-    if not (source and isinstance(source, str) and Folder(source).is_folder()):
-        return None
-    run = Run.open(source)
-    if run.space.multi_label != space.multi_label:
-        raise InputError(
-            f"{run.folder} had policy.multi_label={str(run.space.multi_label).lower()}. Set that here too."
-        )
-    for number, name in enumerate(run.space.classes):
-        if number == run.space.other and name not in space.classes:
-            raise InputError(f"{run.folder} could say that no class fits. Add policy.other={name}.")
-        if name not in space.classes:
-            raise InputError(
-                f"{run.folder}: {name!r} is not a class here. List it, or change that run with `graphreact reclass`."
-            )
-    return run
+    return people.with_rows(pa.concat_tables(added))

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import model_validator
 
 from graphreact_ray.config.loading import given_settings
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
@@ -27,12 +28,12 @@ from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import VERSION, versions_in
 from graphreact_ray.labels import annotations as said
 from graphreact_ray.labels.annotations import aligned, among, annotation_schema, offer, tabulate, teacher_name
-from graphreact_ray.labels.audit import Draw
+from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.run import store as today
-from graphreact_ray.run.resume import DECISIVE, identity_of
 from graphreact_ray.run.setting_tables import digest_of_labels, read_descriptions, read_known
+from graphreact_ray.run.spec import RunSpec
 from graphreact_ray.run.store import ANNOTATIONS, PREDICTIONS, TRACES, Entry, Members, Parts, RunManifest, Store
 from graphreact_ray.storage import Folder, cache_folder, fingerprint
 
@@ -45,29 +46,45 @@ _DRAWN = f"{today.REVIEWS}/drawn.npy"
 _UNTRACKED = "untracked.txt"
 # In `config.yaml` these may be defaults that were decided for one machine.
 _NOT_GIVEN = ["llm.gpus", "llm.cpus", "llm.max_replicas", "llm.concurrency", "llm.revision", "policy.multi_label"]
-_NOT_GIVEN += ["prompts.member_chars"]
+_NOT_GIVEN += ["prompts.member_chars", "policy.group"]
+# Format 1 did not note these, and any value of them may have been the true one.
+_NEVER_ASSUMED = {"llm.revision", "embedding.revision", "policy.code", "prompts.member_chars"}
+
+
+class _AnyRelease(RunManifest):
+    @model_validator(mode="before")
+    @classmethod
+    def _in_todays_terms(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Up to e419051, each node was asked about alone, and a run's origin was among its settings."""
+        spec = stored["identity"] = dict(stored["identity"])
+        for record in (spec, *dict(stored.get("teachers", {})).values()):
+            record.setdefault("policy.group", 1)
+            record["policy.multi_label"] = bool(record.get("policy.multi_label"))
+        if "predicted_from" in spec:
+            stored["strategy"] = APPLY
+        return {"origin": spec.get("predicted_from") or spec.get("reclassed_from")} | stored
 
 
 def open_store(folder: Folder) -> Store:
-    manifest = folder.read_manifest(today.MANIFEST, RunManifest, "run")
-    for identity in (manifest.identity, *manifest.teachers.values()):  # Up to e419051, each node was asked about alone.
-        identity.setdefault("policy.group", 1)
+    manifest: RunManifest = folder.read_manifest(today.MANIFEST, _AnyRelease, "run")
     if manifest.format == today.FORMAT:
         return Store(folder, manifest)
     # The engines' settings were kept only in `config.yaml`, and a setting that was not there yet had its default.
     config = Store(folder, manifest).config() if folder.exists(today.CONFIG) else Config()
-    assumed = identity_of(Config(llm=config.llm, policy=PolicyConfig(teacher="direct")), (*DECISIVE, "evidence."), {})
-    manifest.identity = {key: value for key, value in assumed.items() if key != "llm.revision"} | manifest.identity
+    assumed = RunSpec(Config(llm=config.llm, policy=PolicyConfig(teacher="direct")), manifest.spec.digests)
+    manifest.spec = manifest.spec.with_values_of(assumed, manifest.spec.unknown - _NEVER_ASSUMED)
     manifest.levels = config.policy.levels
-    if "predicted_from" in manifest.identity:
-        manifest.strategy = APPLY
-    elif manifest.identity["policy.name"] != CASCADE:
-        manifest.strategy = EVERY_NODE
-    policy = manifest.identity["policy.teacher" if manifest.strategy == CASCADE else "policy.name"]
-    if manifest.identity["llm.model"] and policy != RECORDED and manifest.strategy != APPLY:
-        name = teacher_name(manifest.identity["llm.model"], policy)
-        manifest.teachers = {name: manifest.identity}
+    policy, model = manifest.spec.config.policy, manifest.spec.config.llm.model
+    if manifest.strategy != APPLY:
+        manifest.strategy = CASCADE if policy.name == CASCADE else EVERY_NODE
+        if model and policy.followed != RECORDED:
+            manifest.teachers = {teacher_name(model, policy.followed): manifest.spec}
     return Format1(folder, manifest)
+
+
+def stored_in(folder: Folder | None) -> Store | None:
+    """The run in a folder, if one has begun there."""
+    return open_store(folder) if folder and folder.exists(today.MANIFEST) else None
 
 
 def migrate(store: Store, graph: Graph, selected: np.ndarray) -> Store:
@@ -90,8 +107,8 @@ def migrate(store: Store, graph: Graph, selected: np.ndarray) -> Store:
     new.write_ledger(old.ledger())
     for draw in people.draws.values():
         new.write_draw(draw)
-    if len(audit := old.audit(people)):
-        new.write_audit(audit)
+    if people.audit and (audited := old.audited(people.audit)):
+        new.write_audited(audited)
     if str(old.student()) != str(new.student()):
         folder.copy_folder(today.STUDENT, old.student())
     if folder.exists(today.METRICS) and folder.exists(f"{_CASCADE}/summary.json") and new.manifest.strategy == CASCADE:
@@ -110,10 +127,10 @@ def settings_from_config(store: Store) -> dict[str, Any]:
         return {}
     prices = {entry.by: {"price": entry.price.model_dump(exclude_defaults=True)} for entry in store.ledger()}
     by_model = {}
-    for by, identity in store.manifest.teachers.items():
-        endpoint = {key: identity.get(key) for key in ("llm.backend", "llm.base_url")}
-        is_endpoint = endpoint["llm.backend"] == "openai"
-        by_model[identity["llm.model"]] = given_settings(prices.get(by, {}), endpoint if is_endpoint else {})
+    for by, teacher in store.manifest.teachers.items():
+        llm = teacher.config.llm
+        endpoint = {"llm.backend": llm.backend, "llm.base_url": llm.base_url} if llm.backend == "openai" else {}
+        by_model[llm.model] = given_settings(prices.get(by, {}), endpoint)
     config = store.config()
     values = given_settings(by_model.get(config.llm.model, {}), config.model_dump(exclude_defaults=True))
     decided = [*_NOT_GIVEN, "run.retry_failed", "run.allow_change"]
@@ -159,7 +176,7 @@ class Format1(Store):
         if self.folder.exists(_EVIDENCE):
             return dict(self.folder.read_json(_EVIDENCE)["descriptions"])
         found = read_descriptions(self.config(), self.manifest.space)
-        if (fingerprint(found) if found else None) != self.manifest.identity["evidence.descriptions"]:
+        if (fingerprint(found) if found else None) != self.spec.digests.descriptions:
             raise InputError(f"evidence.descriptions has changed since {self.folder} was made. Give `run` again first.")
         return found
 
@@ -169,7 +186,7 @@ class Format1(Store):
 
     def people(self) -> People:
         """An audit was one set of nodes, which had no label. The default seed's order of them is as fair as any."""
-        seed = self.manifest.identity["select.seed"]
+        seed = self.spec.config.select.seed
         drawn = self.folder.load_array(_DRAWN) if self.folder.exists(_DRAWN) else np.zeros(0, np.int64)
         log = self._log(drawn, seed)
         rows = pa.concat_tables([self._known(log), log])
@@ -183,8 +200,11 @@ class Format1(Store):
 
     def audited(self, draw: Draw) -> pa.Table:
         """Nodes with no answer were left out. Their predictions are the run's own."""
-        rows = self.parts().rows_of(PREDICTIONS, np.array(draw.nodes), self.selected())
-        return pa.concat_tables([rows.select(["node_index", "probabilities"]), super().audited(draw)])
+        if not (stored := super().audited(draw)):
+            return stored
+        missing = np.setdiff1d(draw.nodes, stored["node_index"])
+        rows = self.parts().all_of(PREDICTIONS, missing, self.selected()).select(["node_index", "probabilities"])
+        return pa.concat_tables([stored, rows.replace_schema_metadata()], promote_options="permissive")
 
     def annotations(self, rows: pa.Table, **columns: Any) -> pa.Table:
         """For rows with `node_id` and `node_index`. A digest that cannot be found stays null."""
@@ -239,7 +259,7 @@ class Format1(Store):
         elif self.graph and self.folder.exists(today.CONFIG):
             with suppress(GraphReActError):  # Its file also has the nodes that were not selected.
                 listed = read_known(self.config(), self.graph, self.manifest.space)
-                if digest_of_labels(listed, self.manifest.space) == self.manifest.identity["evidence.labels"]:
+                if digest_of_labels(listed, self.manifest.space) == self.spec.digests.labels:
                     rows = listed.select(rows.column_names)
         return self.annotations(rows, confidence=1.0, by="evidence.labels", kind=said.PERSON, purpose=said.KNOWN)
 
@@ -303,10 +323,10 @@ class _Format1Parts(Parts):
 
     def _as_annotations(self, rows: pa.Table, steps: pa.Table) -> pa.Table:
         """A shortlist shows in the classes that have any probability."""
-        identity, space = self.store.manifest.identity, self.store.manifest.space
+        config, space = self.store.spec.config, self.store.manifest.space
         recorded = np.isin(rows["node_index"], steps.filter(pc.field("action") == RECORDED)["node_index"])
-        policy = identity["policy.teacher" if self._has_rounds else "policy.name"]
-        by = np.where(recorded, "evidence.answers", teacher_name(identity["llm.model"], policy))
+        policy = str(config.policy.teacher) if self._has_rounds else config.policy.name
+        by = np.where(recorded, "evidence.answers", teacher_name(config.llm.model, policy))
         columns = {"by": by, "kind": said.MODEL, "purpose": np.where(recorded, RECORDED, said.ASKED)}
         if self._has_rounds:
             offers = (space.matrix(rows) > 0) | (recorded | np.asarray(rows["label"].is_null(), bool))[:, None]

@@ -1,7 +1,7 @@
-"""What a run is going to do, and to which nodes."""
+"""What a run works on: its spec, together with the inputs that the spec names, opened and checked."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -14,30 +14,37 @@ from graphreact_ray.labels.annotations import teacher_name
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.policies import Policy
 from graphreact_ray.run.evidence import Evidence
-
-if TYPE_CHECKING:  # It imports Ray, which training's examples can do without.
-    from graphreact_ray.run.settings import Settings
+from graphreact_ray.run.spec import RunSpec
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    """The settings, with everything that they name opened and checked. Nothing below a command opens it again."""
+class Inputs:
+    """Everything that the settings name. Nothing below a command opens it again."""
 
     graph: Graph
-    config: Config
-    nodes: np.ndarray  # the selected ones, ascending
+    nodes: np.ndarray  # The selected nodes, ascending.
     space: LabelSpace
-    policy: Policy | None  # what trajectories follow, if the LLM is asked
-    only_chooses: bool  # whether a model that is good at choosing a class, and poor at writing, would do
     evidence: Evidence
-    user_templates: dict[str, str]
-    checkpoint: Checkpoint | None
-    corpus: Graph | None
-    listed: np.ndarray | None = None  # the nodes that `select.ids` names
-    settings: "Settings | None" = None  # as they were given, for the run to keep
-    chats: bool = True  # false for an encoder-decoder model, which reads little, caches nothing and writes poorly
-    lists_nodes: bool = False  # whether one request can ask about a list of nodes, as at an endpoint
-    checks_groups: bool = False  # whether `policy.group` is a default, which gives way if the model is misled by groups
+    user_templates: dict[str, str] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
+    corpus: Graph | None = None
+    listed: np.ndarray | None = None  # The nodes that `select.ids` names.
+
+    @property
+    def listed_classes(self) -> list[str]:
+        """The classes, without a `policy.other` that the graph's list lacks."""
+        graph = self.graph.manifest.classes
+        return [name for at, name in enumerate(self.space.classes) if at != self.space.other or name in graph]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Plan(Inputs):
+    spec: RunSpec
+    policy: Policy | None = None  # What trajectories follow, if the LLM is asked.
+
+    @property
+    def config(self) -> Config:
+        return self.spec.config
 
     @property
     def reads_groups(self) -> bool:
@@ -45,23 +52,16 @@ class Plan:
 
     @property
     def teacher(self) -> str | None:
-        """The name of whoever is asked, once the model is known. Recorded answers bring their own."""
+        """The name of whoever is asked. Recorded answers bring their own."""
         policy = self.config.policy
         if self.policy:
             return teacher_name(self.config.llm.model, policy.followed)
         return policy.teacher if policy.asks and policy.teacher != RECORDED else None
 
-    @property
-    def listed_classes(self) -> list[str]:
-        """Without a `policy.other` that the graph's list lacks."""
-        graph = self.graph.manifest.classes
-        return [name for at, name in enumerate(self.space.classes) if at != self.space.other or name in graph]
-
-    def with_seed(self, seed: int) -> "Plan":
-        select = self.config.select.replace(seed=seed)
-        nodes = select_nodes(self.graph, select, self.listed)
-        evidence = replace(self.evidence, draw=None)  # It was drawn from other nodes.
-        return replace(self, config=self.config.replace(select=select), nodes=nodes, evidence=evidence)
+    def for_side_job(self, section: str, **settings: Any) -> "Plan":
+        """A copy with a few other settings, for work such as a sample or the calibration. It is never stored."""
+        config = self.config.replace(**{section: getattr(self.config, section).replace(**settings)})
+        return replace(self, spec=replace(self.spec, config=config))
 
 
 def select_nodes(graph: Graph, select: SelectConfig, listed: np.ndarray | None = None) -> np.ndarray:

@@ -43,10 +43,10 @@ def write_round(store: Store, turn: Round) -> None:
 
 def next_round(rounds: list[Round], people: People, kind: str, stem: str, seed: int | None = None) -> Round:
     """The last of its kind goes on until some of it has been learned, so a page that is written again loses nothing."""
-    newest = max((row.time for row in people.said), default=0)
+    newest = max((row.time for row in people.history), default=0)
     alike = [each for each in rounds if each.kind == kind]
     last = next((each for each in reversed(alike) if each.seed == seed), None)
-    if last and not any(row.round == last.number for row in people.log) and newest <= (last.settles or newest):
+    if last and not any(row.round == last.number for row in people.learned) and newest <= (last.settles or newest):
         turn = last
     else:
         turn = Round(
@@ -66,5 +66,5 @@ def next_round(rounds: list[Round], people: People, kind: str, stem: str, seed: 
 def awaited(rounds: list[Round], people: People) -> set[int]:
     """The nodes of the last review that have not come back."""
     for turn in (each for each in reversed(rounds) if each.kind != AUDIT):
-        return set(turn.nodes) - {row.node_index for row in people.log if row.round == turn.number}
+        return set(turn.nodes) - {row.node_index for row in people.learned if row.round == turn.number}
     return set()

@@ -8,21 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.config.memory_tables import joined
 from graphreact_ray.config.schema import EVIDENCE_COLUMNS, Config
 from graphreact_ray.errors import InputError, nearest
-from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.labels.annotations import KNOWN, MODEL, PERSON, annotate, answer_columns
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.class_layout import CLASS_COLUMNS
 from graphreact_ray.tables.class_table import read_class_rows
 from graphreact_ray.tables.reader import Reader
-from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, forgiving, quoted, respelled, tags_in
+from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, quoted, respelled
 from graphreact_ray.tables.spreadsheet import number_in
 
 _MOST_TEACHERS = 50
-_SUREST_TAGS = 0.9999  # An answer with no tag must not be all zeros.
 _WANTED = {
     "evidence.descriptions": CLASS_COLUMNS,
     "evidence.labels": Wanted(EVIDENCE_COLUMNS["labels"], ("by",)),
@@ -59,15 +58,11 @@ def read_known(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
 
 
 def read_answers(config: Config, graph: Graph, space: LabelSpace) -> tuple[pa.Table, bool]:
-    """As annotations, and whether the table says who gave any.
-
-    What an answer's confidence leaves over is shared by all classes, so its own stays the likeliest.
-    """
-    found = _by_node(config, "evidence.answers", graph, space, space.classes)
+    """As annotations, and whether the table says who gave any."""
+    found = _by_node(config, "evidence.answers", graph, space, space.answer_names)
     confidence = np.array([stated for _, stated in found.values()], np.float32)[:, None]
     named = space.named(space.code(name) for name, _ in found.values())
-    confidence = np.minimum(confidence, _SUREST_TAGS) if space.multi_label else confidence
-    answers = answer_columns(space, (1 - confidence) / len(space) + confidence * named)
+    answers = answer_columns(space, space.as_stated(named, confidence))
     giver = _giver(config, "evidence.answers")
     by = [name or giver for _, name in found]
     rows = annotate(graph, space, [node for node, _ in found], **answers, by=by, kind=MODEL, stop_reason="completed")
@@ -126,7 +121,7 @@ def _by_node(
     for rows in _filled(config, key, "label"):
         nodes = _nodes(rows, graph).tolist()
         givers = rows.table["by"].to_pylist() if "by" in rows.table.column_names else [""] * len(nodes)
-        labels = _tags(rows, space) if space.multi_label else _class_names(rows, names)
+        labels = _labels(rows, space, names)
         for at, (node, by, name) in enumerate(zip(nodes, givers, labels, strict=True)):
             teachers.add(by := by.strip())
             if len(teachers) > _MOST_TEACHERS and key == "evidence.answers":
@@ -141,7 +136,7 @@ def _by_node(
 
 
 def _nodes(rows: Rows, graph: Graph) -> np.ndarray:
-    nodes = forgiving(rows.table["id"], lambda ids: graph.find(ids.to_pylist()))
+    nodes = graph.find(rows.table["id"].to_pylist(), are_typed=True)
     for at in np.flatnonzero(nodes == NO_NODE).tolist():
         typed = quoted(rows.table["id"][at])
         raise InputError(f"{rows.place(at)}: no node has the id {typed}. Correct or remove the row.")
@@ -158,13 +153,13 @@ def _class_names(rows: Rows, names: list[str]) -> list[str]:
     return [names[number] for number in numbers]
 
 
-def _tags(rows: Rows, space: LabelSpace) -> list[str]:
-    """Each row's tags, as one label."""
-    cells = list(map(tags_in, rows.table["label"].to_pylist()))
+def _labels(rows: Rows, space: LabelSpace, names: list[str]) -> list[str]:
+    """Each row's label. Its cell may hold several of the `names`, if the space has tags."""
+    cells = list(map(space.names_typed, rows.table["label"].to_pylist()))
     sizes = list(map(len, cells))
-    tags = pa.table({"label": pa.array(itertools.chain(*cells), TEXT)})
-    names = iter(_class_names(Rows(tags, rows.file, np.repeat(rows.numbers, sizes)), list(space.number_of)))
-    return [space.label_of(space.code(joined(itertools.islice(names, size)))) for size in sizes]
+    typed = pa.table({"label": pa.array(itertools.chain.from_iterable(cells), TEXT)})
+    spelled = iter(_class_names(Rows(typed, rows.file, np.repeat(rows.numbers, sizes)), names))
+    return [space.label_from(list(itertools.islice(spelled, size))) for size in sizes]
 
 
 def _confidence(rows: Rows, at: int) -> float:

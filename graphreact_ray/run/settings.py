@@ -11,8 +11,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from graphreact_ray.config.keys import FIELDS
+from graphreact_ray.config.keys import FIELDS, keys_with
 from graphreact_ray.config.loading import Layer, given_settings, load_config, without_secrets
+from graphreact_ray.config.roles import Trait
 from graphreact_ray.config.schema import APPLY, Config, PolicyConfig
 from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.models import model_identity
@@ -25,16 +26,6 @@ from graphreact_ray.storage import Folder
 
 Values = dict[str, Any]  # by dotted key
 
-_FOR_ONE_COMMAND = ("run.retry_failed", "run.allow_change")
-# These hold for all of a run's teachers. Each model remembers its own value of any other setting.
-_OF_THE_RUN = (
-    *("evidence.", "select.", "source.", "run.", "ray.", "policy.max_cost", "policy.token_budget", "policy.name"),
-    *("policy.classes", "policy.other", "policy.levels", "policy.multi_label", "policy.student"),
-)
-_TRUE_OF_ONE_MODEL = ("llm.revision", "llm.checkpoint", "llm.chat_template")
-# The run has its own copy of what these files held.
-_COPIED = ("evidence.descriptions", "evidence.labels", "evidence.answers", "policy.classes")
-_PATHS = (*_COPIED, "select.ids", "prompts.folder", "policy.corpus", "llm.checkpoint")
 _SHOWN_CHARS = 100
 
 
@@ -56,7 +47,9 @@ class StoredSettings(BaseModel):
     def reclassed(self, policy: PolicyConfig) -> Self:
         """The user's tables name the old classes, and the new run holds what they gave."""
         own = {"policy.other": policy.other, "policy.name": policy.name if "policy.name" in self.last else None}
-        last = _without(self.last, (*_COPIED, *own)) | {key: value for key, value in own.items() if value}
+        last = _without(self.last, (*keys_with(Trait.COPIED), *own)) | {
+            key: value for key, value in own.items() if value
+        }
         return self.model_copy(update={"last": last})
 
     def inherited(self, given: Values, has_paid: bool) -> Values:
@@ -66,7 +59,7 @@ class StoredSettings(BaseModel):
         model = given.get("llm.model") and model_identity(str(given["llm.model"]))
         is_other_model = "llm.model" in given and not (model == self.model and asks_llm)
         if is_other_model and model in self.by_model:
-            last = _only(last, _OF_THE_RUN) | self.by_model[model]
+            last = _only(last, keys_with(Trait.SHARED)) | self.by_model[model]
             is_other_model = False
         was_endpoint = last.get("llm.backend") == "openai"
         changes_place = "llm.backend" in given and (given["llm.backend"] == "openai") != was_endpoint
@@ -80,7 +73,7 @@ class StoredSettings(BaseModel):
         if changes("llm.base_url"):  # One provider's key must not go to another.
             dropped.append("llm.api_key_env")
         if is_other_model or changes_place:
-            dropped += [*_TRUE_OF_ONE_MODEL, "price."] * has_paid + ["policy.teacher"] * (not asks_llm)
+            dropped += [*keys_with(Trait.ONE_MODEL)] * has_paid + ["policy.teacher"] * (not asks_llm)
         if (is_other_model or changes_place or changes("policy.teacher")) and last.get("policy.budget") == 0:
             dropped.append("policy.budget")
         return _without(last, tuple(dropped))
@@ -107,7 +100,8 @@ class Settings:
         stored = StoredSettings.of(store)
         has_paid = stored.model is not None and store.holds_answers()
         inherited = {key: value for key, value in stored.inherited(given, has_paid).items() if key not in given}
-        gone = frozenset(key for key in _COPIED if isinstance(inherited.get(key), str) and _is_gone(inherited[key]))
+        copied = keys_with(Trait.COPIED)
+        gone = frozenset(key for key in copied if isinstance(inherited.get(key), str) and _is_gone(inherited[key]))
         for key in sorted(gone):
             logger.info("%s=%s is no longer there, so the run keeps what it has read from it", key, inherited[key])
         return cls(stored, given, inherited, gone, is_first=False)
@@ -132,7 +126,7 @@ class Settings:
         """Store them, and say how they differ from the last command's. `model` is the one that is asked, if any."""
         before = self.stored
         values = _storable(self._whole)
-        by_model = before.by_model | ({model: _without(values, _OF_THE_RUN)} if model else {})
+        by_model = before.by_model | ({model: _without(values, keys_with(Trait.SHARED))} if model else {})
         StoredSettings(last=values, model=model or before.model, by_model=by_model).save(folder)
         if self.is_first:
             return
@@ -164,13 +158,13 @@ def _storable(config: Config) -> Values:
     """A null is kept only inside a setting such as `llm.request_args`, where it removes a field."""
     values = given_settings(without_secrets(without_unread_columns(config).model_dump(exclude_unset=True)))
     values = {key: value for key, value in values.items() if value is not None or key not in FIELDS}
-    return _with_whole_paths(_without(values, _FOR_ONE_COMMAND))
+    return _with_whole_paths(_without(values, keys_with(Trait.ONE_COMMAND)))
 
 
 def _with_whole_paths(values: Values) -> Values:
     """The next command may be given in another folder."""
     texts = {key: value for key, value in values.items() if value and isinstance(value, str)}
-    paths = {key: Folder(text).public_address for key, text in _only(texts, _PATHS).items()}
+    paths = {key: Folder(text).public_address for key, text in _only(texts, keys_with(Trait.PATH)).items()}
     return values | paths | {key: model_identity(text) for key, text in _only(texts, ("llm.model",)).items()}
 
 

@@ -1,28 +1,19 @@
-"""Starting a run in a folder, or taking up the one that is there."""
-
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import Any
+"""Starting a run in a folder, or resuming the one that is there."""
 
 import numpy as np
 
 from graphreact_ray.config.loading import dump_config
-from graphreact_ray.config.schema import CASCADE, EVERY_NODE, Config, LLMConfig, PolicyConfig
-from graphreact_ray.errors import InputError, StorageError, logger
-from graphreact_ray.graph.format import Graph
-from graphreact_ray.graph.versions import add_user, find_version
-from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.models import model_identity
+from graphreact_ray.config.roles import Role
+from graphreact_ray.config.schema import CASCADE, EVERY_NODE
+from graphreact_ray.errors import InputError, logger
+from graphreact_ray.graph.versions import add_user
 from graphreact_ray.reasoning.prompts import built_in_templates
-from graphreact_ray.run.class_list import ClassList, read_class_list
-from graphreact_ray.run.evidence import Evidence
+from graphreact_ray.run.evidence import with_evidence
 from graphreact_ray.run.ledger import open_account
 from graphreact_ray.run.migrations import migrate, open_store
 from graphreact_ray.run.plan import Plan
-from graphreact_ray.run.resume import DECISIVE, MANNER, TEACHER, check_same, code_digest, identity_of
 from graphreact_ray.run.settings import Settings
+from graphreact_ray.run.spec import Difference, RunSpec, refuse_to_resume
 from graphreact_ray.run.store import (
     ANNOTATIONS,
     CONFIG,
@@ -34,202 +25,96 @@ from graphreact_ray.run.store import (
     RunManifest,
     Store,
 )
-from graphreact_ray.storage import Folder, cache_folder, fingerprint
+from graphreact_ray.storage import Folder, fingerprint
 
-# The settings that leave a run's answers good, and those that leave a cascade's good too.
-_FREE = ("policy.token_budget", "policy.max_cost", "policy.student", "policy.examples", "policy.deeper")
-_REFITTED = ("policy.budget", "policy.rounds", "evidence.labels", "evidence.descriptions", "evidence.answers")
-# What all of a cascade's teachers must have in common.
-_SHARED = ("select.", "policy.name", "policy.other", "policy.classes", "policy.multi_label", "embedding.revision")
 _PART_FOR_GROUPS = 1024
 
 
-def earlier_teacher(folder: Folder, config: Config) -> Config | None:
-    """The model, revision, backend, policy and group of the folder's first teacher that the settings may mean."""
-    if not folder.exists(MANIFEST):
-        return None
-    model = config.llm.model and model_identity(config.llm.model)
-    known = [began for began in _teachers(open_store(folder)).values() if model in (None, began["llm.model"])]
-    if not known:
-        return None
-    began = next((began for began in known if began["policy.teacher"] == config.policy.teacher), known[0])
-    group = began["policy.group"] if config.policy.teacher in (None, began["policy.teacher"]) else None
-    llm = LLMConfig.model_validate({name: began.get(f"llm.{name}") for name in ("model", "revision", "backend")})
-    return Config(llm=llm, policy=PolicyConfig(teacher=began["policy.teacher"], group=group))
-
-
-def _teachers(store: Store) -> dict[str, dict[str, Any]]:
-    """The identities of those that the run may have paid."""
-    if store.manifest.strategy != CASCADE:
-        return store.manifest.teachers if store.holds_answers() else {}
-    paid = {*store.answer_counts(), store.folder.exists(TICKET) and store.folder.read_json(TICKET).get("by")}
-    paid |= set(store.parts(PENDING).whole(ANNOTATIONS, ["by"])["by"].unique().to_pylist())
-    return {by: began for by, began in store.manifest.teachers.items() if by in paid}
-
-
-def class_list(graph: Graph, config: Config, folder: Folder | None, settings: Settings) -> ClassList:
-    """That of `policy.classes`. Without it, a run keeps its own list, or has the graph's."""
-    listed = None if config.policy.classes is None else read_class_list(config)
-    store = open_store(folder) if folder and folder.exists(MANIFEST) else None
-    has_own = store and (store.manifest.identity.get("policy.classes") or "policy.classes" in settings.gone)
-    if store and has_own and not settings.drops("policy.classes"):
-        descriptions = {} if settings.drops("evidence.descriptions") else store.descriptions()
-        own = ClassList(store.manifest.classes, descriptions, store.class_history())
-        if listed is None:
-            return own
-        if LabelSpace.of(listed.names, config.policy).classes == own.names and own.history.is_reclassed:
-            senses = own.history.senses | listed.history.senses
-            return replace(listed, history=own.history.model_copy(update={"senses": senses}))
-    if not (listed or graph.manifest.classes):
-        raise InputError(
-            f"{graph.folder} has no classes. Give policy.classes=FILE, with one name on each line, or have a list "
-            f"proposed: graphreact classes {graph.folder} --out classes.csv"
-        )
-    return listed or ClassList(graph.manifest.classes)
-
-
-def with_kept_evidence(evidence: Evidence, config: Config, folder: Folder | None, settings: Settings) -> Evidence:
-    """The run's own copy stands in for a file that has gone, and for one from before `reclass`."""
-    kept = set(settings.gone)
-    if evidence.history.is_reclassed:  # The old file would have the old classes.
-        kept |= {f"evidence.{name}" for name in ("labels", "answers") if not getattr(config.evidence, name)}
-    if folder and "evidence.descriptions" in kept:
-        evidence = replace(evidence, descriptions=open_store(folder).descriptions())
-    return replace(evidence, kept=frozenset(kept & {"evidence.labels", "evidence.answers"}))
-
-
-def is_multi_label(graph: Graph, folder: Folder | None) -> bool:
-    """Where the settings do not say: as the run began, or else as the source was."""
-    if folder and folder.exists(MANIFEST):
-        return open_store(folder).manifest.space.multi_label
-    return graph.manifest.multi_label
-
-
-def version_to_resume(folder: Folder, graph: Graph) -> Graph:
-    """An unfinished run goes on with the version of the graph that it began with."""
-    if not folder.exists(MANIFEST) or folder.exists(METRICS):
-        return graph
-    began_with = find_version(graph.folder, open_store(folder).manifest.identity["graph"])
-    if began_with is None or began_with.manifest.fingerprint == graph.manifest.fingerprint:
-        return graph
-    logger.warning(
-        f"{graph.folder} was prepared again, and {folder} resumes on the version that it began with. Afterwards, "
-        "`graphreact predict` labels the new version."
-    )
-    return began_with
-
-
-def start_or_resume(folder: Folder, plan: Plan) -> Store:
-    """The run, with the plan's settings and evidence."""
+def start_or_resume(folder: Folder, plan: Plan, settings: Settings | None = None) -> Store:
+    """The run, with the plan's spec and evidence. It keeps the user's `settings` for the next command."""
     store = _resumed(open_store(folder), plan) if folder.exists(MANIFEST) else None
     if store is None:
-        strategy = CASCADE if plan.config.policy.name == CASCADE else EVERY_NODE
-        store = new_run(folder, strategy, _identity(plan), plan.graph, plan.space, len(plan.nodes))
-        store.manifest.templates = plan.user_templates
-        if plan.reads_groups:  # Its tasks are cut from the groups, and fewer parts are quicker to merge into.
-            store.manifest.part_size = max(store.manifest.part_size, _PART_FOR_GROUPS)
+        store = new_run(folder, plan, CASCADE if plan.config.policy.name == CASCADE else EVERY_NODE)
     # A resumed run keeps the built-in templates that it began with, also after an upgrade.
     store.manifest.templates = built_in_templates() | store.manifest.templates
-    if plan.policy and plan.teacher:
-        store.manifest.teachers[plan.teacher] = store.manifest.identity
-    record_inputs(store, plan.graph, plan.config, plan.evidence)
-    if plan.settings:
-        plan.settings.record(folder, plan.config.llm.model if plan.policy else None)
-    if plan.policy and plan.teacher:
-        open_account(store, plan.teacher, plan.config.price)
+    llm_teacher = plan.teacher if plan.policy else None
+    if llm_teacher:
+        store.manifest.teachers[llm_teacher] = plan.spec
+    record_inputs(store, plan)
+    if settings:
+        settings.record(folder, plan.config.llm.model if llm_teacher else None)
+    if llm_teacher:
+        open_account(store, llm_teacher, plan.config.price)
     return store
 
 
-def new_run(
-    folder: Folder, strategy: str, identity: dict[str, Any], graph: Graph, space: LabelSpace, nodes: int
-) -> Store:
+def new_run(folder: Folder, plan: Plan, strategy: str, origin: str | None = None) -> Store:
+    """Nothing is written until `record_inputs`."""
     manifest = RunManifest(
-        fingerprint=fingerprint(identity),
-        identity=identity,
+        fingerprint=fingerprint(plan.spec.record(), origin),
+        spec=plan.spec,
         strategy=strategy,
-        graph=graph.folder.public_address,
-        classes=space.classes,
-        id_type=graph.manifest.id_type,
-        nodes=nodes,
-        part_size=part_size(nodes, strategy),
-        templates={},
+        origin=origin,
+        graph=plan.graph.folder.public_address,
+        classes=plan.space.classes,
+        id_type=plan.graph.manifest.id_type,
+        nodes=len(plan.nodes),
+        part_size=_part_size(plan, strategy),
+        templates=plan.user_templates,
     )
     return Store(folder, manifest)
 
 
-@contextmanager
-def scratch_run(graph: Graph, command: str) -> Iterator[Folder]:
-    parent = graph.folder  # Beside the graph, every machine can reach it.
-    name = f".{command}-{uuid.uuid4().hex}"
-    try:
-        (parent / name).write_text("README", f"The work of `graphreact {command}`. It is safe to delete.\n")
-    except StorageError:
-        parent = Folder(cache_folder())
-    try:
-        yield parent / name
-    finally:
-        with suppress(StorageError):
-            parent.delete(name)
+def _part_size(plan: Plan, strategy: str) -> int:
+    """Small enough to share a small run between engines, and large enough to keep any to a few thousand files.
+
+    With groups the tasks are not cut from the parts, and fewer parts are quicker to merge into.
+    """
+    least = _PART_FOR_GROUPS if plan.reads_groups else 16
+    return int(np.clip(len(plan.nodes) // 64, least, 1024 if strategy == EVERY_NODE else 65_536))
 
 
-def part_size(nodes: int, strategy: str) -> int:
-    """Small enough to share a small run between engines, and large enough to keep any to a few thousand files."""
-    return int(np.clip(nodes // 64, 16, 1024 if strategy == EVERY_NODE else 65_536))
-
-
-def record_inputs(store: Store, graph: Graph, config: Config, evidence: Evidence) -> None:
-    store.manifest.graph = graph.folder.public_address
-    store.manifest.levels = config.policy.levels
+def record_inputs(store: Store, plan: Plan) -> None:
+    """Write all that a later command needs, so that it does not depend on the user's files."""
+    evidence = plan.evidence
+    store.manifest.graph = plan.graph.folder.public_address
+    store.manifest.levels = plan.config.policy.levels
     store.save()
-    add_user(graph, store.folder)
-    store.folder.write_text(CONFIG, dump_config(config))
-    store.folder.write_json(DESCRIPTIONS, evidence.descriptions)
-    store.write_class_history(evidence.history)
+    for graph in filter(None, (plan.graph, plan.corpus)):
+        add_user(graph, store.folder)
+    store.folder.write_text(CONFIG, dump_config(plan.config))
+    store.write_classes(evidence.descriptions, evidence.history)
     if evidence.draw and not store.people().draws:
         store.write_draw(evidence.draw)
     if "evidence.labels" not in evidence.kept:
-        store.write_people(store.people().with_evidence(evidence.labels))
+        store.write_people(with_evidence(store.people(), evidence.labels))
+
+
+def paid_teachers(store: Store) -> dict[str, RunSpec]:
+    """The spec of each teacher that the run may have paid, by its name."""
+    if store.manifest.strategy != CASCADE:
+        return store.manifest.teachers if store.holds_answers() else {}
+    paid = {*store.answer_counts(), _awaited_teacher(store.folder)}
+    paid |= set(store.parts(PENDING).whole(ANNOTATIONS, ["by"])["by"].unique().to_pylist())
+    return {by: spec for by, spec in store.manifest.teachers.items() if by in paid}
+
+
+def _awaited_teacher(folder: Folder) -> str | None:
+    return folder.read_json(TICKET).get("by") if folder.exists(TICKET) else None
 
 
 def _resumed(store: Store, plan: Plan) -> Store | None:
-    """None if the run holds no answers, and must start again with other settings. People's labels stay."""
+    """None if the run holds no answers, and so starts again with other settings. People's labels stay."""
     folder = store.folder
-    identity = _identity(plan)
-    before = identity | store.manifest.identity
-    if before["graph"] != identity["graph"]:
-        raise InputError(
-            f"Cannot resume {folder}: its graph was prepared again from other data, or {plan.graph.folder} is another. "
-            f"Give --out a new folder. With evidence.answers={folder} it reuses the answers, and `graphreact predict` "
-            "needs no LLM."
-        )
-    waits_for = folder.read_json(TICKET).get("by") if folder.exists(TICKET) else None
-    is_asked_as_before = waits_for == plan.teacher and (
-        not plan.policy or before["policy.group"] == identity["policy.group"]
-    )
-    if waits_for and not is_asked_as_before:
-        raise InputError(f"{folder} awaits answers from {waits_for}. First give the command that asked it again.")
-    if not plan.policy:  # The default model depends on the machine, and decides nothing where it is not asked.
-        identity |= {key: before[key] for key in ("llm.model", *TEACHER, *MANNER)}
-    identity |= {key: before[key] for key in plan.evidence.kept}
-    changed = [key for key, value in identity.items() if before[key] != value]
-    if "policy.classes" in changed and (store.holds_answers() or store.people().rows):
-        raise InputError(
-            f"{folder} holds annotations that were made with other classes than those of policy.classes. Give the "
-            "list that it began with, or change the classes with `graphreact reclass`, which keeps them."
-        )
+    differences = plan.spec.differences_from(store.spec)
+    changed = [each.key for each in differences]
+    _check_is_same_work(store, plan, changed)
     starts_again = changed and not store.holds_answers()
     if starts_again:
-        people = store.people()
-        fixed = ["select."] * bool(people.draws)  # An audit speaks for one selection.
-        fixed += ["policy.other"] * bool(people.log and before["policy.other"])  # A person may have given that label.
-        fixed += ["policy.multi_label"] * bool(people.rows)
-        check_same(folder, {key: before[key] for key in changed if key.startswith(tuple(fixed))}, identity)
+        _check_people_survive(store, differences)
     else:
-        if before["policy.name"] == CASCADE:  # A new teacher may be asked in any way.
-            own = _teachers(store).get(str(plan.teacher), {})
-            before = identity | own | {key: value for key, value in before.items() if key.startswith(_SHARED)}
-        store.manifest.changes += _check_changes(folder, before, identity, plan.config.run.allow_change)
-    folder.write_json(DESCRIPTIONS, plan.evidence.descriptions)
+        store.manifest.changes += _check_answers_survive(store, plan, differences)
+    folder.write_json(DESCRIPTIONS, plan.evidence.descriptions)  # The migration of the oldest runs needs them.
     store = migrate(store, plan.graph, plan.nodes)
     if changed:
         folder.delete(METRICS)
@@ -239,40 +124,59 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
         return None
     if changed:
         logger.info("Keeping the answers in %s, and going on with the new %s", folder, ", ".join(changed))
-    store.manifest.identity = identity
+    store.manifest.spec = plan.spec
+    store.manifest.origin = None  # It is no longer just what `reclass` made, so `reclass` must not write it again.
     if plan.policy and plan.teacher not in [entry.by for entry in store.ledger()[-1:]]:
         store.manifest.templates = plan.user_templates
     return store
 
 
-def _check_changes(folder: Folder, before: dict[str, Any], now: dict[str, Any], allowed: Sequence[str]) -> list[str]:
-    """Refuse what the run's answers would not survive, and return a warning for each change that they must bear."""
-    free = [*_FREE, *(_REFITTED if before["policy.name"] == CASCADE else ["policy.teacher"])]
-    if before["llm.revision"] is None:  # It was not known.
-        free.append("llm.revision")
-    changed = [key for key, value in now.items() if before.get(key) != value and key not in free]
-    refused = [key for key in changed if key not in (*MANNER, *allowed)]
-    may_allow = f" To mix their answers, add run.allow_change={','.join(refused)}."
-    check_same(folder, {key: before.get(key) for key in refused}, now, may_allow * (set(refused) <= set(TEACHER)))
-    told = "The first answers were given with {} {!r}, and any later ones with {!r}."
-    return [told.format(key, before[key], now[key]) for key in changed]
+def _check_is_same_work(store: Store, plan: Plan, changed: list[str]) -> None:
+    """These three differences have remedies of their own."""
+    folder = store.folder
+    if "graph" in changed:
+        raise InputError(
+            f"Cannot resume {folder}: its graph was prepared again from other data, or {plan.graph.folder} is another. "
+            f"Give --out a new folder. With evidence.answers={folder} it reuses the answers, and `graphreact predict` "
+            "needs no LLM."
+        )
+    awaited = _awaited_teacher(folder)
+    if awaited and (awaited != plan.teacher or "policy.group" in changed):
+        raise InputError(f"{folder} awaits answers from {awaited}. First give the command that asked it again.")
+    if "policy.classes" in changed and (store.holds_answers() or store.people().rows):
+        raise InputError(
+            f"{folder} holds annotations that were made with other classes than those of policy.classes. Give the "
+            "list that it began with, or change the classes with `graphreact reclass`, which keeps them."
+        )
 
 
-def _identity(plan: Plan) -> dict[str, Any]:
-    """What a resume must match. Inputs count by their content, so they may move."""
-    settings = identity_of(plan.config, DECISIVE, plan.user_templates)
-    has_own_list = plan.listed_classes != plan.graph.manifest.classes or plan.evidence.history.is_reclassed
-    del settings["policy.levels"]  # It changes how predictions are read, and none of them.
-    return {
-        **settings,
-        "select.ids": None if plan.listed is None else fingerprint(plan.listed.tolist()),
-        "graph": plan.graph.manifest.fingerprint,
-        "policy.classes": fingerprint(plan.space.classes) if has_own_list else None,
-        "policy.multi_label": plan.space.multi_label or None,
-        "embedding.revision": plan.graph.manifest.embedder_revision,
-        "policy.code": plan.policy and code_digest(plan.policy),
-        "llm.base_url": plan.config.llm.base_url and plan.config.llm.base_url.rstrip("/"),
-        "llm.checkpoint": plan.checkpoint and plan.checkpoint.manifest.fingerprint,
-        **plan.evidence.digests(plan.space),
-        "policy.corpus": plan.corpus and plan.corpus.manifest.fingerprint,
-    }
+def _check_people_survive(store: Store, differences: list[Difference]) -> None:
+    """Refuse a change that people's labels would not survive."""
+    people = store.people()
+    fixed = ["select."] * bool(people.draws)  # An audit speaks for one selection.
+    fixed += ["policy.other"] * bool(people.learned and store.spec.config.policy.other)  # It may be somebody's label.
+    fixed += ["policy.multi_label"] * bool(people.rows)
+    refuse_to_resume(store.folder, (each for each in differences if each.key.startswith(tuple(fixed))))
+
+
+def _check_answers_survive(store: Store, plan: Plan, differences: list[Difference]) -> list[str]:
+    """Refuse a change that the run's answers would not survive, and return a warning for each that they must bear."""
+    if store.spec.config.policy.name == CASCADE:  # A teacher is compared with itself, so a new one may differ.
+        own = plan.spec.differences_from(paid_teachers(store).get(str(plan.teacher), plan.spec))
+        differences = [each for each in differences if each.role is Role.RUN]
+        differences += [each for each in own if each.role not in (Role.RUN, Role.REFIT)]
+    else:
+        differences = [each for each in differences if each.key != "policy.teacher"]  # Only a cascade reads it.
+    # A revision that was not known cannot be said to have changed.
+    differences = [
+        each
+        for each in differences
+        if each.role is not Role.RELABEL and (each.key, each.before) != ("llm.revision", None)
+    ]
+    allowed = plan.config.run.allow_change
+    refused = [each for each in differences if each.role is not Role.MANNER and each.key not in allowed]
+    remedy = f" To mix their answers, add run.allow_change={','.join(each.key for each in refused)}."
+    refuse_to_resume(store.folder, refused, remedy * all(each.role is Role.SERVER for each in refused))
+    return [
+        "The first answers were given with {} {!r}, and any later ones with {!r}.".format(*each) for each in differences
+    ]

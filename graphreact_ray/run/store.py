@@ -13,22 +13,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
 from graphreact_ray.config.schema import CASCADE, Config, PriceConfig
 from graphreact_ray.errors import afterwards
 from graphreact_ray.labels.annotations import HAS_LABEL, aligned, among, annotation_schema, is_in, latest, tabulate
-from graphreact_ray.labels.audit import Audit, Draw
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.labels.making import stored_space
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON, prediction_schema, resolve
-from graphreact_ray.labels.space import LabelSpace, TagSpace, as_lists
+from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.run.class_history import ClassHistory
+from graphreact_ray.run.spec import ROLES, RunSpec
 from graphreact_ray.storage import Folder
 
 if TYPE_CHECKING:
@@ -63,9 +65,6 @@ CLASS_HISTORY = "classes.json"
 TICKET = "ticket.json"
 SPENT = "spent.json"
 _LEDGER = "ledger.json"
-# In the identity of a run that was made from another.
-PREDICTED_FROM = "predicted_from"
-RECLASSED_FROM = "reclassed_from"
 
 _DECISION = np.dtype([("node", "i4"), ("label", "i2"), ("by_person", "?"), ("failed", "?")])
 _DRAFT = "learning"
@@ -95,7 +94,7 @@ class Parts:
     size: int
     id_type: pa.DataType
     predictions_in: Folder | None = None  # where they are not beside the rest
-    multi_label: bool = False
+    extra_columns: tuple[pa.Field, ...] = ()  # Those that the label space adds to the predictions.
 
     def schema(self, kind: str) -> pa.Schema:
         return self._empty(kind).schema
@@ -207,14 +206,14 @@ class Parts:
         return self.predictions_in if kind == PREDICTIONS and self.predictions_in else self.folder / kind
 
     def _empty(self, kind: str, columns: Sequence[str] | None = None) -> pa.Table:
-        empty = _empty_table(kind, self.id_type, self.stamp, self.multi_label)
+        empty = _empty_table(kind, self.id_type, self.stamp, self.extra_columns)
         return empty if columns is None else empty.select(columns)
 
 
 @lru_cache
-def _empty_table(kind: str, id_type: pa.DataType, stamp: str, multi_label: bool) -> pa.Table:
+def _empty_table(kind: str, id_type: pa.DataType, stamp: str, extra_columns: tuple[pa.Field, ...]) -> pa.Table:
     schemas = {ANNOTATIONS: annotation_schema(id_type), TRACES: trace_schema(id_type)}
-    schemas[PREDICTIONS] = prediction_schema(id_type, multi_label)
+    schemas[PREDICTIONS] = pa.schema([*prediction_schema(id_type), *extra_columns])
     return schemas[kind].with_metadata({_STAMP: stamp}).empty_table()
 
 
@@ -235,11 +234,23 @@ class Entry(BaseModel):
     engine_seconds: float = 0.0
 
 
+def _as_spec(value: Any) -> RunSpec:
+    return value if isinstance(value, RunSpec) else RunSpec.from_record(value)
+
+
+_StoredSpec = Annotated[RunSpec, PlainValidator(_as_spec), PlainSerializer(RunSpec.record, dict[str, Any])]
+
+
 class RunManifest(BaseModel):
+    """The content of `run.json`."""
+
+    model_config = ConfigDict(populate_by_name=True)
+
     format: int = FORMAT
-    fingerprint: str
-    identity: dict[str, Any]
+    fingerprint: str  # Every part is stamped with it.
+    spec: Annotated[_StoredSpec, Field(alias="identity")]
     strategy: str = CASCADE
+    origin: str | None = None  # In a run that `predict` or `reclass` made: a digest of what it was made from.
     graph: str
     classes: list[str]
     levels: str | None = None
@@ -248,15 +259,12 @@ class RunManifest(BaseModel):
     part_size: int
     templates: dict[str, str]
     seconds: float = 0.0
-    changes: list[str] = []  # in how the LLM was asked, after it had given answers
-    teachers: dict[str, dict[str, Any]] = {}  # by name: the identity with which each was last asked
+    changes: list[str] = []  # A warning for each change in how the LLM was asked, after it had given answers.
+    teachers: dict[str, _StoredSpec] = {}  # The spec with which each was last asked, by its name.
 
     @property
     def space(self) -> LabelSpace:
-        if self.identity.get("policy.multi_label"):
-            return TagSpace(self.classes)
-        other = self.identity.get("policy.other")
-        return LabelSpace(self.classes, other and self.classes.index(other), self.levels)
+        return stored_space(self.classes, self.spec.config.policy, self.levels)
 
 
 @dataclass
@@ -271,6 +279,10 @@ class Store:
     is_draft: bool = False  # whether this is the run as `learn` is about to leave it
 
     drafted: ClassVar[Sequence[str]] = (PEOPLE, AUDITED, METRICS)
+
+    @property
+    def spec(self) -> RunSpec:
+        return self.manifest.spec
 
     @property
     def current(self) -> Folder:
@@ -315,13 +327,9 @@ class Store:
         id_type = pa.type_for_alias(manifest.id_type)
         if below:
             return Parts(self.folder / below, manifest.fingerprint, SIDE_PART, id_type)
+        extra_columns = tuple(pa.schema(manifest.space.extra_columns))
         return Parts(
-            self.folder,
-            manifest.fingerprint,
-            manifest.part_size,
-            id_type,
-            self.current / PREDICTIONS,
-            manifest.space.multi_label,
+            self.folder, manifest.fingerprint, manifest.part_size, id_type, self.current / PREDICTIONS, extra_columns
         )
 
     def selected(self) -> np.ndarray:
@@ -357,12 +365,20 @@ class Store:
     def config(self) -> Config:
         return Config.model_validate(yaml.safe_load(self.folder.read_bytes(CONFIG)))
 
+    def decided_config(self) -> Config:
+        """All the settings, where `config.yaml` of an earlier release may have left one open that the spec has."""
+        return RunSpec(self.config(), self.spec.digests).with_values_of(self.spec, ROLES).config
+
     def descriptions(self) -> dict[str, str]:
         """Of the classes. They are kept for `learn`, which may come after the user's file has gone."""
         return dict(self.folder.read_json(DESCRIPTIONS))
 
     def class_history(self) -> ClassHistory:
         return ClassHistory(**self.folder.read_json(CLASS_HISTORY) if self.folder.exists(CLASS_HISTORY) else {})
+
+    def write_classes(self, descriptions: dict[str, str], history: ClassHistory) -> None:
+        self.write_class_history(history)
+        self.folder.write_json(DESCRIPTIONS, descriptions)
 
     def write_class_history(self, history: ClassHistory) -> None:
         if history != self.class_history():
@@ -394,20 +410,14 @@ class Store:
     def write_draw(self, draw: Draw) -> None:
         self.folder.write_json(f"{REVIEWS}/draw-{draw.seed}.json", draw.model_dump())
 
-    def audit(self, people: People) -> Audit:
-        space = people.space
-        if not (people.audit and self.current.exists(AUDITED)):
-            return Audit.empty(space)
-        answers = people.answers(people.audit)
-        return Audit.of(space, answers, space.matrix(aligned(self.audited(people.audit), list(answers))))
-
     def audited(self, draw: Draw) -> pa.Table:
-        """The run's own probabilities for the audit's nodes."""
-        return self.current.read_table(AUDITED, ["nodes", "probabilities"]).rename_columns({"nodes": "node_index"})
+        """The run's own `probabilities` for the audit's nodes, since the predictions have people's labels there."""
+        if not self.current.exists(AUDITED):
+            return pa.table({})
+        return self.current.read_table(AUDITED).rename_columns({"nodes": "node_index"})
 
-    def write_audit(self, audit: Audit) -> None:
-        columns = {name: getattr(audit, name) for name in ("nodes", "truth", "predicted", "confidence")}
-        self.current.write_table(AUDITED, pa.table(columns | {"probabilities": as_lists(audit.probabilities)}))
+    def write_audited(self, rows: pa.Table) -> None:
+        self.current.write_table(AUDITED, rows.rename_columns({"node_index": "nodes"}))
 
     @contextmanager
     def timed(self) -> Iterator[None]:
@@ -422,4 +432,4 @@ class Store:
             yield
 
     def save(self) -> None:
-        self.folder.write_json(MANIFEST, self.manifest.model_dump())
+        self.folder.write_json(MANIFEST, self.manifest.model_dump(by_alias=True))

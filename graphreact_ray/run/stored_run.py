@@ -15,6 +15,7 @@ from graphreact_ray.graph.versions import find_version
 from graphreact_ray.labels.annotations import HAS_LABEL, latest
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.run.migrations import open_store
+from graphreact_ray.run.spec import RunSpec
 from graphreact_ray.run.store import ANNOTATIONS, METRICS, PREDICTIONS, TRACES, RunManifest, Store
 from graphreact_ray.storage import Folder, Location
 
@@ -39,10 +40,14 @@ class Run:
         return cls(Folder(location), open_store(Folder(location)).manifest)
 
     def __repr__(self) -> str:
-        maker = "predicted" if self.manifest.strategy == APPLY else f"policy {self.manifest.identity['policy.name']}"
+        maker = "predicted" if self.manifest.strategy == APPLY else f"policy {self.spec.config.policy.name}"
         facts = [maker, f"{self.manifest.nodes:,} nodes"]
         facts += _headline(self.metrics) if self.is_finished else ["unfinished"]
         return f"<Run {self.folder}: {', '.join(facts)}>"
+
+    @property
+    def spec(self) -> RunSpec:
+        return self.manifest.spec
 
     @property
     def store(self) -> Store:
@@ -72,7 +77,7 @@ class Run:
             graph = Graph.open(location or self.manifest.graph)
         except GraphReActError as error:
             raise InputError(f"{error} {_IF_MOVED}") from None
-        version = find_version(graph.folder, self.manifest.identity["graph"])
+        version = find_version(graph.folder, self.spec.digests.graph)
         if version is None:
             raise InputError(f"{graph.folder} is not the graph that {self.folder} labelled. {_IF_MOVED}")
         return version

@@ -9,12 +9,16 @@ import pyarrow.compute as pc
 
 from graphreact_ray.graph.format import UNLABELLED, Graph
 from graphreact_ray.labels.space import NO_CLASS, sparse_rows
-from graphreact_ray.run.store import Store
+from graphreact_ray.labels.tag_scores import tag_scores
+from graphreact_ray.labels.tag_space import TagSpace
+from graphreact_ray.run.store import PREDICTIONS, Store
+from graphreact_ray.runtime.workers import Workers
 
 
 class Truth:
     def __init__(self, graph: Graph, store: Store) -> None:
         self._graph = graph
+        self._store = store
         self._space = store.manifest.space
         now = store.class_history().classes_now(graph.manifest.classes, self._space)
         numbers = {name: number for number, name in enumerate(self._space.classes)}
@@ -25,6 +29,18 @@ class Truth:
     def labels(self) -> np.ndarray:
         """By node. It is `UNLABELLED` unless the node has one class, and the run has that class."""
         return np.asarray(self._numbers[self._graph.true_labels()])
+
+    def against(self, nodes: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """The class that each node's predicted one is scored against."""
+        return np.asarray(self.labels[nodes])
+
+    def tag_scores(self, decisions: np.ndarray, workers: Workers) -> dict[str, Any]:
+        """The figures beyond accuracy, for the run's `decisions`."""
+        return {}
+
+
+class TagTruth(Truth):
+    """For a run of tags."""
 
     @property
     def is_known(self) -> np.ndarray:
@@ -45,11 +61,35 @@ class Truth:
         return sparse_rows(lists, numbers, len(self._space)), np.asarray(lists.is_valid(), bool) & self.is_known.any()
 
     def against(self, nodes: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """What each predicted class is scored against. Of several true tags, the predicted one comes first."""
-        if not self._space.multi_label or not len(nodes):
-            return np.asarray(self.labels[nodes])
+        """Of several true tags, the predicted one comes first."""
+        if not len(nodes):
+            return super().against(nodes, predicted)
         tags, is_labelled = self.tags[0][nodes], self.tags[1][nodes]
         is_hit = (predicted >= 0) & (tags[np.arange(len(nodes)), np.maximum(predicted, 0)] > 0)
         first = np.where(np.diff(tags.indptr) > 0, np.append(tags.indices, 0)[tags.indptr[:-1]], NO_CLASS)
         is_scored = is_labelled & ((predicted < 0) | self.is_known[np.maximum(predicted, 0)])
         return np.where(is_scored, np.where(is_hit, predicted, first), UNLABELLED)
+
+    def tag_scores(self, decisions: np.ndarray, workers: Workers) -> dict[str, Any]:
+        return tag_scores(*self.scored(predicted_tags(self._store, workers), decisions))
+
+    def scored(self, tags: Any, rows: np.ndarray) -> tuple[Any, Any]:
+        """The predicted and the true tags of the nodes that are scored, as far as the graph has those tags."""
+        true, is_labelled = self.tags
+        scored = np.flatnonzero(is_labelled[rows["node"]] & ~rows["by_person"])
+        return tags[scored].multiply(self.is_known).tocsr(), true[rows["node"][scored]]
+
+
+def truth_of(graph: Graph, store: Store) -> Truth:
+    return (TagTruth if isinstance(store.manifest.space, TagSpace) else Truth)(graph, store)
+
+
+def predicted_tags(store: Store, workers: Workers) -> Any:
+    """A sparse matrix with a row for each prediction."""
+    import scipy.sparse
+
+    parts, space = store.parts(), store.manifest.space
+    found = parts.mapped(
+        PREDICTIONS, lambda number: space.sparse(parts.table(PREDICTIONS, number, ["labels"])[0]), workers
+    )
+    return scipy.sparse.vstack(list(found), "csr")

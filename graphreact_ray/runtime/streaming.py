@@ -1,4 +1,4 @@
-"""Work on Ray Data, kept quiet and on the machines that are meant for it."""
+"""What Ray Data does for us: it keeps a pool of embedding actors, and reads a user's own Dataset."""
 
 import itertools
 import logging
@@ -18,21 +18,13 @@ from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.runtime import cluster, ray_internals, tasks
 
 
-def map_numbers(function: Callable[[int], Any], count: int, limits: RunConfig, here: bool = False) -> Iterator[Any]:
-    """The result for each number below `count`, in order, from tasks on every machine, or only `here`."""
-    slots = cluster.task_slots()
-    if here:
-        slots = {cluster.this_machine(): slots.get(cluster.this_machine(), 1)}
-    where = {"label_selector": cluster.one_of(list(slots))} if here else _in_turn(slots)
-    pool = ray.data.TaskPoolStrategy(size=min(count, sum(slots.values())))
-    options = {"compute": pool, "max_retries": limits.max_attempts, **where}
-    return _results(_mapped(_numbers(count), lambda batch: _sealed(function, _number(batch)), num_cpus=0, **options))
-
-
 def map_on_actors(
     make: Callable[[], Callable[[int], Any]], count: int, actors: int, gpus: float, limits: RunConfig
 ) -> Iterator[Any]:
-    """Like `map_numbers`, where each actor makes its own function. Work starts on the first actor that is placed."""
+    """The result for each number below `count`, in order. Each actor makes its own function.
+
+    Work starts on the first actor that is placed.
+    """
 
     class Embedding:
         def __init__(self) -> None:

@@ -1,10 +1,10 @@
-"""Handing work to Ray's tasks, and collecting the results."""
+"""The one runner of Ray tasks. Every stage that is spread over the machines goes through `map_tasks`."""
 
 import itertools
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -49,13 +49,20 @@ def send_with_its_module(code: Callable[..., Any]) -> None:
 
 
 def map_tasks(
-    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], in_order: bool = False, **options: Any
+    function: Callable[..., Any],
+    calls: Iterable[tuple[Any, ...]],
+    in_order: bool = False,
+    here: bool = False,
+    **options: Any,
 ) -> Iterator[Any]:
-    """Yield each call's result as it comes, or `in_order`, in which case Ray's object store holds those that wait."""
-    finished = _finished(ray.remote(num_cpus=0, **options)(_call), [(function, *arguments) for arguments in calls])
+    """Yield each call's result as it comes, or `in_order`, in which case Ray's object store holds those that wait.
+
+    `here` keeps the calls on this machine, whose own files they may then use. The `options` are those of a Ray task.
+    """
+    task = ray.remote(num_cpus=0, **options)(_call)
     held: dict[int, Any] = {}
     turn = 0
-    with explained():
+    with explained(), closing(_finished(task, [(function, *arguments) for arguments in calls], here)) as finished:
         for number, ref in finished:
             held[number if in_order else turn] = ref
             while turn in held:
@@ -67,26 +74,32 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _finished(task: Any, calls: list[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
+def _finished(task: Any, calls: list[tuple[Any, ...]], here: bool) -> Generator[tuple[int, Any], None, None]:
     """Each machine takes consecutive calls, so that it fetches only their shards. The living share a lost one's.
 
     Tasks ask for no CPU, since idle engines may hold them all.
     """
     waiting: dict[str, deque[int]] = {"": deque(range(len(calls)))}
     running: dict[Any, tuple[str, int]] = {}
-    while running or any(waiting.values()):
-        slots = cluster.task_slots()
-        if slots.keys() != waiting.keys():
-            waiting = _shares(sorted(itertools.chain(*waiting.values())), slots)
-        busy = Counter(machine for machine, _ in running.values())
-        for machine, numbers in waiting.items():
-            seat = NodeAffinitySchedulingStrategy(machine, soft=True)
-            for _ in range(min(len(numbers), slots[machine] - busy[machine])):
-                number = numbers.popleft()
-                name = getattr(calls[number][0], "__name__", None)
-                running[task.options(scheduling_strategy=seat, name=name).remote(*calls[number])] = machine, number
-        (ref,), _ = ray.wait(list(running), fetch_local=False)
-        yield running.pop(ref)[1], ref
+    try:
+        while running or any(waiting.values()):
+            slots = cluster.task_slots()
+            if here:
+                slots = {cluster.this_machine(): slots.get(cluster.this_machine(), 1)}
+            if slots.keys() != waiting.keys():
+                waiting = _shares(sorted(itertools.chain(*waiting.values())), slots)
+            busy = Counter(machine for machine, _ in running.values())
+            for machine, numbers in waiting.items():
+                seat = NodeAffinitySchedulingStrategy(machine, soft=not here)
+                for _ in range(min(len(numbers), slots[machine] - busy[machine])):
+                    number = numbers.popleft()
+                    name = getattr(calls[number][0], "__name__", None)
+                    running[task.options(scheduling_strategy=seat, name=name).remote(*calls[number])] = machine, number
+            (ref,), _ = ray.wait(list(running), fetch_local=False)
+            yield running.pop(ref)[1], ref
+    finally:  # After an error, no task should go on writing files that the command is about to delete.
+        for ref in running if ray.is_initialized() else ():
+            ray.cancel(ref)
 
 
 def _shares(numbers: list[int], slots: dict[str, int]) -> dict[str, deque[int]]:

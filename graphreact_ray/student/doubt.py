@@ -9,11 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from graphreact_ray.labels.people import MOST_IN_CONFLICT, People, Verdict
+from graphreact_ray.labels.people import LABEL_BEFORE_AUDIT, TEACHES, People
 from graphreact_ray.labels.space import NO_CLASS
+from graphreact_ray.labels.verdicts import MOST_IN_CONFLICT, Verdict
 from graphreact_ray.student.constants import DoubtConstants
 from graphreact_ray.student.interface import Features
 from graphreact_ray.student.regression import CentredRidge
+from graphreact_ray.student.weights import label_weights
 
 _ROUNDS = 2  # In the second, the labels that the first doubted teach the witnesses less.
 _COSINE_SCALE = 5.0  # brings a cosine near the size of a log-probability
@@ -51,13 +53,14 @@ class _Votes:
 
 def assess(people: People, features: Features, others: list[np.ndarray], constants: DoubtConstants) -> Doubts:
     """`features` are of the nodes that teach. `others` are further witnesses, as probabilities, such as the prior."""
-    nodes, labels = (np.array(list(values), int) for values in (people.teaching, people.teaching.values()))
+    teaching = people.labels(TEACHES, LABEL_BEFORE_AUDIT)
+    nodes, labels = (np.array(list(values), int) for values in (teaching, teaching.values()))
     names: dict[str, int] = {}
     said = [
-        (place, people.number(vote), names.setdefault(vote.by, len(names)))
-        for place, node in enumerate(people.teaching)
-        for vote in people.unaudited[node]
-        if people.number(vote) != NO_CLASS
+        (place, people.code(vote), names.setdefault(vote.by, len(names)))
+        for place, node in enumerate(teaching)
+        for vote in people.votes_before_audit[node]
+        if people.code(vote) != NO_CLASS
     ]
     votes = _Votes(*np.array(said).T)
     named = people.space.one_hot(labels)
@@ -65,7 +68,7 @@ def assess(people: People, features: Features, others: list[np.ndarray], constan
     some = np.sort(np.random.default_rng(0).permutation(len(nodes))[: constants.most_fitted])
     right = np.ones(len(nodes), np.float32)
     for _ in range(_ROUNDS):
-        witnesses = np.array([*fixed, *_left_out(features, named, np.maximum(right, 0.02), constants.floor)])
+        witnesses = np.array([*fixed, *_left_out(features, named, label_weights(right, least=0.02), constants.floor)])
         weights, rates = _fitted(witnesses[:, some].astype(float), votes.among(some), len(names), constants)
         scores = np.tensordot(weights.astype(np.float32), witnesses, 1)
         posterior = softmax(scores + votes.likelihoods(rates, scores.shape), axis=1)
@@ -73,11 +76,11 @@ def assess(people: People, features: Features, others: list[np.ndarray], constan
     least, most = constants.rates
     is_fallible = (least <= rates) & (rates <= most) & (len(nodes) >= constants.fewest)
     is_doubted = np.bincount(votes.places, ~is_fallible[votes.reviewers], len(nodes)) == 0
-    is_doubted &= np.array([not any(vote.is_asked for vote in people.unaudited[node]) for node in people.teaching])
+    is_doubted &= np.array([not any(vote.is_asked for vote in people.votes_before_audit[node]) for node in teaching])
     is_disputed = np.zeros(len(nodes), bool)
     for place in np.flatnonzero(np.bincount(votes.places) > 1).tolist():
-        own = people.unaudited[nodes[place]]
-        classes = list(map(people.number, own))
+        own = people.votes_before_audit[nodes[place]]
+        classes = list(map(people.code, own))
         is_disputed[place] = len(set(classes)) > 1
         if own[-1].is_named and NO_CLASS not in classes:
             labels[place] = max(classes, key=posterior[place].__getitem__)
@@ -86,7 +89,7 @@ def assess(people: People, features: Features, others: list[np.ndarray], constan
     confidence = np.where(is_disputed, np.minimum(right, MOST_IN_CONFLICT), right)
     unsure = np.flatnonzero((is_doubted | is_disputed) & (confidence < constants.certain))
     verdicts = {int(nodes[at]): Verdict(int(labels[at]), float(confidence[at]), int(rivals[at])) for at in unsure}
-    weights = np.where(is_doubted | is_disputed, right, 1)
+    weights = label_weights(right, is_doubted | is_disputed)
     return Doubts(nodes, labels, right, softmax(scores, axis=1), verdicts, weights)
 
 

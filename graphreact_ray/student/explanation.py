@@ -15,7 +15,9 @@ from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.spread import SpreadReader
 from graphreact_ray.graph.versions import find_derived_store, versions_in
 from graphreact_ray.labels.annotations import among
+from graphreact_ray.labels.people import IN_CONFLICT, IS_LABELLED, TEACHES
 from graphreact_ray.labels.space import NO_ANSWER, LabelSpace, reordered
+from graphreact_ray.labels.verdicts import final_labels
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.student.features import FeatureReader, smoothed_name
@@ -142,11 +144,11 @@ class Explainer:
         """A sample, with their numbers and places. A person's label hides the teacher's answer."""
         people = self.run.store.people()
         answers = self.run.answers(["node_index", "label", "one_of"])
-        answers = answers.filter(~among(list(people.labels)) & pc.field("one_of").is_null())
+        answers = answers.filter(~among(people.nodes(IS_LABELLED)) & pc.field("one_of").is_null())
         rng = np.random.default_rng(0)
         said: list[tuple[int, str, bool]] = []
         for by_person, rows in (
-            (True, people.shipped().filter(among(people.teaching.keys() - people.conflicts.keys()))),
+            (True, final_labels(people).filter(among(people.nodes(TEACHES & ~IN_CONFLICT)))),
             (False, answers),
         ):
             rows = rows.take(np.sort(rng.permutation(len(rows))[:_ANSWERS_SEARCHED]))

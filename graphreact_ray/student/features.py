@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.errors import logger
-from graphreact_ray.execution.session import Compute
-from graphreact_ray.graph.format import NO_NODE, Graph, VectorStore, unit_rows
+from graphreact_ray.execution.compute import Compute
+from graphreact_ray.graph.format import Graph, VectorStore, unit_rows
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.smoothing import smooth
 from graphreact_ray.graph.versions import derived_folder

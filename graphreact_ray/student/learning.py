@@ -1,6 +1,7 @@
 """Fitting a run's student to its annotations."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -9,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.execution.session import Compute
-from graphreact_ray.graph.format import NO_NODE
+from graphreact_ray.execution.compute import Compute
+from graphreact_ray.execution.session import open_session
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.labels.annotations import (
     GIVEN,
     HAS_LABEL,
@@ -22,25 +25,34 @@ from graphreact_ray.labels.annotations import (
     latest,
     said_by,
 )
-from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.change import are_open, meant
-from graphreact_ray.labels.people import People, Verdict
+from graphreact_ray.labels.people import (
+    CHANGED_THE_STUDENT,
+    IS_CHECKED,
+    IS_SKIPPED,
+    LABEL_BEFORE_AUDIT,
+    TEACHES,
+    People,
+)
+from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.space import NO_ANSWER, likeliest, reordered
+from graphreact_ray.labels.verdicts import Verdict
 from graphreact_ray.run.class_history import Sense
+from graphreact_ray.run.settings import compute_settings
 from graphreact_ray.run.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.student.doubt import Doubts, assess, imitation
 from graphreact_ray.student.features import FeatureReader, find_prior, sample_nodes, smoothed_store
 from graphreact_ray.student.interface import Examples, Features, Student, TrainingSet, some_of
 from graphreact_ray.student.linear.student import LinearStudent
-from graphreact_ray.student.memory import people_in, recall, remember
 from graphreact_ray.student.saved import STUDENTS, Fitted, StudentManifest, stored_constants, student_name
 from graphreact_ray.student.tags import TagStudent
+from graphreact_ray.student.training_set import examples_in, peoples_nodes, training_rows
 from graphreact_ray.student.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
 from graphreact_ray.student.weighing import Answers, Panel, Weighed
+from graphreact_ray.student.weights import UNJUDGED_ANSWER, label_weights
 
 Result = TypeVar("Result")
-_ANSWER_WEIGHT = 0.5  # beside a person's label, in the guess at what open annotations meant
 
 
 @dataclass
@@ -57,7 +69,8 @@ class Learner:
         self._classes = self.start.manifest.classes if self.start else self.space.classes
         self.summary: dict[str, Any] = {}  # what the metrics say of the student
         self._sample: Features | None = None
-        self._name = student_name(self.store.manifest.identity["policy.student"], self.space)
+        self._teaching = self.people.labels(TEACHES, LABEL_BEFORE_AUDIT)
+        self._name = student_name(self.store.spec.config.policy.student, self.space)
 
     @cached_property
     def _kind(self) -> type[Student]:
@@ -113,7 +126,7 @@ class Learner:
         return Fitted(manifest, prior, student)
 
     def fit(self, answers: pa.Table, uses_own_answers: bool) -> tuple[Fitted, pa.Table]:
-        """The run's last student, with its warnings and its memory."""
+        """The run's last student, with its warnings and its training_set."""
         panel = self.panel(answers)
         weighed = panel.as_they_stand() if uses_own_answers else panel.weighed
         fitted = self.student(weighed, uses_own_answers)
@@ -129,11 +142,13 @@ class Learner:
                 graph, self.space.classes, said, expected, None if weighed.trust > 0.5 else student.trust
             ),
             *dispute_warnings(manifest.teachers, len(self.nodes)),
-            *other_warnings(self.space, len(self.people.teaching)),
+            *other_warnings(self.space, len(self._teaching)),
         ]
         some = some_of(len(panel.numbers))
-        memory = remember(self.features, panel.numbers[some], weighed.examples.probabilities[some], by_person=False)
-        return fitted, self._with_people(memory)
+        training_set = training_rows(
+            self.features, panel.numbers[some], weighed.examples.probabilities[some], by_person=False
+        )
+        return fitted, self._with_people(training_set)
 
     def panel(self, answers: pa.Table) -> Panel:
         """`answers` has models' annotations, the oldest first."""
@@ -143,21 +158,23 @@ class Learner:
         for by, rows in by_teacher(answers).items():
             found = self._meant(rows)
             said[by] = Answers(np.searchsorted(nodes, rows["node_index"]), found, self.space.shares(found))
-        teaching = self.people.teaching
+        teaching = self._teaching
         truth = self.space.named(teaching.get(node, NO_ANSWER) for node in nodes.tolist())
         judges = (self._labels(False), truth, self._constants.weighing)
         return Panel(self.space, self.features.prior, nodes, self.features.read(nodes), said, *judges)
 
-    def adapt(self, memory: pa.Table) -> tuple[Fitted, pa.Table]:
+    def adapt(self, training_set: pa.Table) -> tuple[Fitted, pa.Table]:
         """`start` stays as it came until this run's reviews teach. Then it learns from all of people's labels."""
         fitted = self.start
         assert fitted
-        memory = memory.filter(people_in(memory, self.compute.graph) == NO_NODE)
-        if self.people.has_taught:
-            labels = self._labels(fitted.manifest.uses_own_answers) + recall(memory, fitted.prior, by_person=True)
-            fitted.student.refit(self._training_set(recall(memory, fitted.prior, by_person=False), labels))
+        training_set = training_set.filter(peoples_nodes(training_set, self.compute.graph) == NO_NODE)
+        if self.people.nodes(CHANGED_THE_STUDENT):
+            labels = self._labels(fitted.manifest.uses_own_answers) + examples_in(
+                training_set, fitted.prior, by_person=True
+            )
+            fitted.student.refit(self._training_set(examples_in(training_set, fitted.prior, by_person=False), labels))
             fitted.manifest.recalibration = Recalibration()
-        return fitted, self._with_people(memory)
+        return fitted, self._with_people(training_set)
 
     def contested(self) -> np.ndarray:
         """Answered nodes on which a person's label would tell whether a teacher of `start` is right."""
@@ -181,7 +198,7 @@ class Learner:
 
     def doubts(self, with_teachers: bool) -> Doubts:
         """Of the labels that teach, of which there must be some."""
-        nodes = np.array(list(self.people.teaching), int)
+        nodes = np.array(list(self._teaching), int)
         features = self.features.read(nodes)
         if self.space.multi_label:
             return self._doubted_tags(nodes, features)
@@ -201,7 +218,7 @@ class Learner:
     @cached_property
     def _doubts(self) -> Doubts | None:
         """Without the teachers, so that a round of questions does not depend on when its run was resumed."""
-        votes = (self.people.unaudited[node] for node in self.people.teaching)
+        votes = (self.people.votes_before_audit[node] for node in self._teaching)
         if self.space.multi_label or all(len(each) == 1 and each[0].is_asked for each in votes):
             return None
         _ = self.features
@@ -224,7 +241,7 @@ class Learner:
 
     def _doubted_tags(self, nodes: np.ndarray, features: Features) -> Doubts:
         """They rank the suspects, and change no label's weight."""
-        labels = Examples(features, self._one_hot(self.people.teaching.values()))
+        labels = Examples(features, self._one_hot(self._teaching.values()))
         expected = cast(TagStudent, self._plain_student(labels)).left_out
         right = 1 - abs(expected - labels.probabilities).max(1)
         return Doubts(nodes, labels.classes, right, reordered(expected, self._classes, self.space.classes), {}, right)
@@ -238,7 +255,9 @@ class Learner:
         nodes = np.asarray(rows.filter(~IS_OPEN)["node_index"])
         nodes = nodes[some_of(len(nodes))]
         said = self.space.matrix(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
-        labels = self._settled_labels() + Examples(self.features.read(nodes), said, len(nodes), _ANSWER_WEIGHT)
+        labels = self._settled_labels() + Examples(
+            self.features.read(nodes), said, len(nodes), label_weights(UNJUDGED_ANSWER)
+        )
         return self._plain_student(labels)
 
     def _meant(self, rows: pa.Table) -> np.ndarray:
@@ -250,11 +269,11 @@ class Learner:
 
     def _labels(self, with_own_answers: bool) -> Examples:
         """An open label teaches its likeliest meaning."""
-        labels, rows = self._settled_labels(), self.people.open
-        nodes = np.array(list(self.people.teaching), int)
+        labels, rows = self._settled_labels(), self.people.rows_of(self.people.open_labels)
+        nodes = np.array(list(self._teaching), int)
         if rows:
             found = reordered(self._meant(rows), self.space.classes, self._classes)
-            weights = np.ones(len(rows)) if self.space.multi_label else found.max(1)
+            weights = label_weights(found.max(1), is_in_doubt=not self.space.multi_label)
             targets = found if self.space.multi_label else self.space.one_hot(likeliest(found))
             asked = len(rows.filter(~pc.field("purpose").isin([GIVEN, KNOWN])))
             more = np.asarray(rows["node_index"])
@@ -268,17 +287,26 @@ class Learner:
         )
 
     def _settled_labels(self) -> Examples:
-        teaching = self.people.teaching
+        teaching = self._teaching
         features = self.features.read(np.array(list(teaching), int))
-        asked = len(teaching.keys() & self.people.checked) - len(self.people.skipped)
+        asked = len(self.people.nodes(TEACHES & IS_CHECKED)) - len(self.people.nodes(IS_SKIPPED))
         if not self._doubts:
             return Examples(features, self._one_hot(teaching.values()), max(0, asked))
         return Examples(features, self._one_hot(self._doubts.labels), max(0, asked), self._doubts.weights)
 
-    def _with_people(self, memory: pa.Table) -> pa.Table:
-        labels = self.people.labels
-        people = remember(self.features, np.array(list(labels), int), self._one_hot(labels.values()), by_person=True)
-        return pa.concat_tables([memory, people])
+    def _with_people(self, training_set: pa.Table) -> pa.Table:
+        labels = self.people.labels()
+        people = training_rows(
+            self.features, np.array(list(labels), int), self._one_hot(labels.values()), by_person=True
+        )
+        return pa.concat_tables([training_set, people])
 
     def _one_hot(self, labels: Iterable[int]) -> np.ndarray:
         return reordered(self.space.named(labels), self.space.classes, self._classes)
+
+
+@contextmanager
+def open_learner(store: Store, graph: Graph, people: People) -> Iterator[Learner]:
+    """For a finished run. A large graph's work goes to Ray, as it did in the run."""
+    with open_session(compute_settings(store)) as session:
+        yield Learner(session.compute(graph), store, store.selected(), people)

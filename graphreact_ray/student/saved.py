@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import BaseModel, field_validator
 
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.labels.audit import Recalibration
+from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.reliability import Reliability
-from graphreact_ray.labels.space import LabelSpace, TagSpace, reordered
+from graphreact_ray.labels.space import LabelSpace, reordered
+from graphreact_ray.labels.tag_space import TagSpace
 from graphreact_ray.registry import Registry
 from graphreact_ray.run.store import Store
 from graphreact_ray.storage import Folder, fingerprint

@@ -18,6 +18,7 @@ from graphreact_ray.student.doubt import imitation
 from graphreact_ray.student.interface import Examples, Features, some_of
 from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.regression import CentredRidge, normalised
+from graphreact_ray.student.weights import label_weights
 
 FEWEST_ANSWERS = 10  # Fewer show no pattern.
 NEARLY_ALWAYS = 0.9  # A teacher that names one class so often says nothing, and the student ignores it.
@@ -73,8 +74,8 @@ class Panel:
             odds = teachers[by].odds_of(self.space.classes)
             said.append((answers.places, corrected, np.full(len(corrected), max(odds.max(), 1e-3))))
         probabilities, odds = pooled(self.nodes.prior.shape, said)
-        weights = odds / (1 + odds)
-        weights = np.maximum(weights / weights.max(initial=1e-6), self.constants.least_weight)
+        right = odds / (1 + odds)
+        weights = label_weights(right / right.max(initial=1e-6), least=self.constants.least_weight)
         return Weighed(teachers, Examples(self.nodes, probabilities, weights=weights))
 
     def as_they_stand(self) -> Weighed:

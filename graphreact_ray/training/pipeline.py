@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from transformers import AutoConfig
 
-from graphreact_ray.config.loading import Layer, dump_config, load_config
+from graphreact_ray.config.loading import Layer, dump_config, load_config, without_secrets
 from graphreact_ray.config.schema import Config
 from graphreact_ray.encoder import checkpoint as files
 from graphreact_ray.encoder.checkpoint import Checkpoint, CheckpointManifest, EncoderShape
@@ -22,7 +22,8 @@ from graphreact_ray.llm.protocol import GraphTokens
 from graphreact_ray.models import pretrained
 from graphreact_ray.reasoning.ports import Node
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates, user_templates
-from graphreact_ray.run.resume import check_is_own_or_empty, check_same, identity_of
+from graphreact_ray.run.folders import check_is_own_or_empty
+from graphreact_ray.run.spec import Difference, refuse_to_resume
 from graphreact_ray.runtime.connection import connect
 from graphreact_ray.runtime.lease import lease
 from graphreact_ray.storage import Folder, Location, as_list, fingerprint
@@ -109,14 +110,27 @@ def _encoder_shape(graph: Graph, config: Config) -> EncoderShape:
 
 def _start_or_resume(folder: Folder, sources: list[Graph], config: Config, templates: dict[str, str]) -> None:
     """Ray Train resumes whatever it finds in its folder, so first make sure that it is the same training."""
-    decisive = ("train.", "domain.", "llm.model", "llm.revision", "llm.chat_template", "llm.context")
-    settings = identity_of(config, (*decisive, "prompts.node_chars"), templates)
-    identity = {key: value for key, value in settings.items() if key not in _FREE}
-    identity["graphs"] = [graph.manifest.data for graph in sources]
+    decisive = (
+        "train.",
+        "domain.",
+        "llm.model",
+        "llm.revision",
+        "llm.chat_template",
+        "llm.context",
+        "prompts.node_chars",
+    )
+    sections = without_secrets(config.model_dump())
+    settings = {f"{section}.{name}": value for section, values in sections.items() for name, value in values.items()}
+    record = {key: value for key, value in settings.items() if key.startswith(decisive) and key not in _FREE}
+    record["templates"] = {name: fingerprint(text) for name, text in templates.items()}
+    record["graphs"] = [graph.manifest.data for graph in sources]
     if folder.exists(_PLAN):
-        check_same(folder, folder.read_json(_PLAN), identity)
+        stored = folder.read_json(_PLAN).items()
+        refuse_to_resume(
+            folder, (Difference(key, was, record.get(key)) for key, was in stored if record.get(key) != was)
+        )
     else:
-        folder.write_json(_PLAN, identity)
+        folder.write_json(_PLAN, record)
         folder.write_text("config.yaml", dump_config(config))
 
 

@@ -1,7 +1,7 @@
 """A person at the review page."""
 
 import graphreact_ray as gr
-from graphreact_ray.review.reader import parse_ref
+from graphreact_ray.review.refs import parse_ref
 from tests.reviewing import read_rows
 
 

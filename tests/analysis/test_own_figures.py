@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.labels.audit import UNANSWERED, Audit
-from graphreact_ray.labels.space import NO_CLASS, TagSpace
+from graphreact_ray.audit.answers import UNANSWERED
+from graphreact_ray.audit.sample import Audit
+from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.labels.tag_scores import tag_scores
+from graphreact_ray.labels.tag_space import TagSpace
 from graphreact_ray.report import figures
-from graphreact_ray.report.scored_run import ScoredRun, compare
+from graphreact_ray.report.comparing import compare
+from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.run.scoring import score
 from tests import tagged
 from tests.reviewing import CLASSES, filled_review, prepare_graph, read_rows, write_rows

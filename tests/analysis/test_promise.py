@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphreact_ray.audit.statistics.precision import RISK, Design, Goal, _boundary, promise, weak_classes
+from graphreact_ray.audit.statistics.precision import RISK, Design, Goal, promise, weak_classes
 
 NODES = 20_000
 DESIGN = Design(0.9)

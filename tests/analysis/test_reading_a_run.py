@@ -10,8 +10,9 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.llm.protocol import Choose
+from graphreact_ray.report.comparing import compare
 from graphreact_ray.report.diagnostics import diagnose
-from graphreact_ray.report.scored_run import ScoredRun, compare
+from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.tables.spreadsheet import cell
 from tests.scripted import ScriptedEngine
 

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.commands.run import plan_command
 from graphreact_ray.errors import InputError
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.run.class_list import read_class_list

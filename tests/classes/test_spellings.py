@@ -5,7 +5,8 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.commands.sweep.tables import Reference, experiment_rows
-from graphreact_ray.report.scored_run import ScoredRun, compare
+from graphreact_ray.report.comparing import compare
+from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.tables.rows import respelled
 from tests import tagged
 from tests.growing import KINDS, NODES, TRUTH, prepare

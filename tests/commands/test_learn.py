@@ -9,7 +9,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.cli import main
-from graphreact_ray.review.reader import ref_of
+from graphreact_ray.review.refs import ref_of
 from graphreact_ray.storage import Folder
 from tests.reviewing import accuracy_of_others, filled_review, labels_of, read_rows, write_rows
 from tests.scripted import ScriptedEngine, read_log

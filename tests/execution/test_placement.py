@@ -12,8 +12,8 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 import graphreact_ray as gr
 from graphreact_ray.config.schema import IndexConfig
 from graphreact_ray.execution.shards import start_index_shards
-from graphreact_ray.execution.sizing import Placement
 from graphreact_ray.reasoning.policies import direct, paper
+from graphreact_ray.run.placement import Placement
 from tests.execution import driver
 from tests.execution.test_scaling import gpus_wanted
 from tests.scripted import read_log

@@ -9,7 +9,6 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import RunError
-from graphreact_ray.execution.budget import Purse
 from graphreact_ray.storage import Folder
 from tests.scripted import ScriptedEngine
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.labels.conflicts import conflict_winners
-from graphreact_ray.labels.space import LabelSpace, TagSpace
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.labels.tag_space import TagSpace
+from graphreact_ray.labels.verdicts import conflict_winners
 from graphreact_ray.labels.votes import Label, leader
 from tests.growing import KINDS, TRUTH, by_id, prepare
 from tests.reviewing import read_rows, write_rows

@@ -9,8 +9,8 @@ import pytest
 from graphreact_ray.config.loading import dump_config, load_config
 from graphreact_ray.errors import GraphReActError
 from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.pipeline.evidence import read_evidence
 from graphreact_ray.run.class_list import ClassList
-from graphreact_ray.run.evidence import read_evidence
 from graphreact_ray.run.setting_tables import without_unread_columns
 from tests.graphs import store_graph
 

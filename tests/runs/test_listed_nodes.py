@@ -4,7 +4,6 @@ import pyarrow as pa
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.commands.run import plan_command
 from graphreact_ray.errors import ConfigError, InputError
 
 IDS = ["n9", "n2", "n9"]

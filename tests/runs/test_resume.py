@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.commands.run import plan_command
 from graphreact_ray.config.loading import dump_config
 from graphreact_ray.llm.backends import resumed
 from graphreact_ray.models import revision_of
-from graphreact_ray.run.resume import code_digest
-from graphreact_ray.run.starting import earlier_teacher, start_or_resume
+from graphreact_ray.reasoning.code_digest import code_digest
+from graphreact_ray.run.starting import start_or_resume
 from graphreact_ray.storage import Folder
 from tests.support import MODEL
 

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.commands.run import plan_command
 from graphreact_ray.errors import ConfigError, InputError
 from graphreact_ray.run.settings import StoredSettings, compute_settings
 from graphreact_ray.storage import Folder

@@ -9,7 +9,6 @@ from functools import partial
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.commands.run import plan_command
 from graphreact_ray.errors import ConfigError, RunError, StorageError
 from tests.scripted import ScriptedEngine
 from tests.support import background, colour_source, wait_until

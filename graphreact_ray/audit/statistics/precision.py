@@ -1,21 +1,23 @@
 """Which labels can be promised at a precision, from an audit that may be extended at any time.
 
 This is Learn then Test (Angelopoulos et al., arXiv:2110.01052). Each candidate is the most confident so many percent
-of the labels. It gets an exact sequential binomial test, whose risk is spent over the audit's length (Lan and DeMets,
-1983). The candidates share the risk by the fallback procedure (Wiens, 2003): one that passes hands its share on.
+of the labels. It gets the test in `binomial`.
+The candidates share the risk by the fallback procedure (Wiens, 2003): one that passes hands its share on.
 
 An audit that was begun for a goal ends with that one set, which gets most of the risk. Its errors are counted by
-betting, without replacement (Waudby-Smith and Ramdas, arXiv:2010.09686), and the labels that people have checked count
+`betting`, without replacement, and the labels that people have checked count
 towards its precision.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
-from scipy.special import bdtr, bdtrc, logsumexp
+from scipy.special import bdtr, bdtrc
+
+from graphreact_ray.audit.statistics.betting import wins
+from graphreact_ray.audit.statistics.binomial import passing_bounds
 
 RISK = 0.1
 USUAL_AUDIT = 300
@@ -25,7 +27,6 @@ _SHARES = (np.arange(20, 101, 2) / 100).tolist()
 # Where the tests may start, with their shares of the risk. A smaller candidate holds too few audited nodes to survive
 # an error. The last rescues a good run whose confidence says little.
 _STARTS = {0.2: 0.15, 0.4: 0.6, 0.6: 0.15, 1.0: 0.1}
-_PLANNED_SHARE = 0.8  # of a test's risk is spent by the audit's planned size, most of it near the end
 _FEWEST_ERRORS = 10  # An audit so small that the precision would allow fewer will be extended, to about twice that.
 _BELOW_GOAL = 0.2  # of their usual risk is left to the candidates below a goal, in case it fails
 _BETS = {0.2: 0.1, 0.45: 0.85, 0.8: 0.05}  # stakes and their weights; a stake suits errors that much rarer than allowed
@@ -62,7 +63,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Promise:
+class Outcome:
     threshold: float | None  # the least confidence that is accepted; None if nothing can be promised
     more_labels: int | None = 0  # to reach what is wanted, about; None if more would probably not help
     is_refuted: bool = False  # whether the audit shows that it cannot be reached
@@ -90,7 +91,7 @@ def promise(
     design: Design,
     is_waiting: np.ndarray | None = None,
     wanted: float = 0.0,
-) -> Promise:
+) -> Outcome:
     """`population` has the confidence of every label. The others are for a uniform sample, in the order drawn.
 
     A node that `is_waiting` for its label ends the sample of every candidate that holds it. `wanted` is a share of the
@@ -98,7 +99,7 @@ def promise(
     `population` is for the top. A node is then judged at the deepest level whose confidence reaches the threshold.
     """
     if not len(population):
-        return Promise(None)
+        return Outcome(None)
     confidence, is_right = np.atleast_2d(confidence, is_right)
     places = np.arange(confidence.shape[1])
     waits = np.zeros(len(places), bool) if is_waiting is None else is_waiting
@@ -116,11 +117,11 @@ def promise(
     threshold = None if passed is None else passed.threshold
     target = next((each for each in candidates if each.share >= wanted), None)
     if target is None:
-        return Promise(threshold, None, True)
+        return Outcome(threshold, None, True)
     if passed and passed.threshold <= target.threshold:
-        return Promise(threshold, floor=target.threshold)
+        return Outcome(threshold, floor=target.threshold)
     more = tests.more_labels(candidates, target, int((~waits).sum()))
-    return Promise(threshold, more, tests.refutes(target, more is None), target.threshold)
+    return Outcome(threshold, more, tests.refutes(target, more is None), target.threshold)
 
 
 def deepest_level(confidence: np.ndarray, threshold: float) -> np.ndarray:
@@ -165,7 +166,7 @@ class _Tests:
         usual = usual_size(design.precision)
         planned = design.planned if 2 * design.planned >= usual else usual
         allowed = (1 - design.precision) * size / (size + design.removed)
-        bounds = _boundary(risk, allowed, planned * size / self.labels, 2 ** len(counts).bit_length())
+        bounds = passing_bounds(risk, allowed, planned * size / self.labels, 2 ** len(counts).bit_length())
         return bool((counts < bounds[: len(counts)]).any())
 
     def _wins(self, candidate: _Candidate, goal: Goal, risk: float) -> bool:
@@ -176,8 +177,7 @@ class _Tests:
         left = candidate.size + self.design.removed + goal.reviewed - np.arange(len(counts))
         rates = np.minimum((too_many - counts + mistakes) / np.maximum(left, 1), 1)
         stakes, weights = np.array(list(_BETS.items())).T[:, :, None]
-        wealth = np.cumsum(np.log1p(-stakes * mistakes) - np.log1p(-stakes * rates), 1)
-        return bool(len(counts) and logsumexp(wealth, 0, weights).max() >= -math.log(risk))
+        return wins(np.log1p(-stakes * mistakes) - np.log1p(-stakes * rates), risk, weights)
 
     def _allowed_errors(self, candidate: _Candidate, goal: Goal) -> int:
         return math.floor((1 - self.design.precision) * (candidate.size - self.audited + goal.certain))
@@ -209,26 +209,6 @@ class _Tests:
             if passed and passed.threshold <= target.threshold:
                 return more
         return None
-
-
-@lru_cache(maxsize=512)
-def _boundary(risk: float, allowed: float, planned: float, length: int) -> np.ndarray:
-    """The test passes once the errors are fewer than this bound, after 1, 2, 3 and more nodes.
-
-    If errors come at the `allowed` rate or faster, the chance that this ever happens is at most `risk`.
-    """
-    bounds = np.zeros(length, int)
-    most = math.ceil(allowed * length) + 1  # No bound is higher.
-    not_passed = np.ones(1)  # the chance of each count of errors
-    spent = 0.0
-    for at in range(length):
-        not_passed = np.convolve(not_passed, [1 - allowed, allowed])[:most]
-        progress = (at + 1) / planned
-        share = _PLANNED_SHARE * progress**3 if progress <= 1 else 1 - (1 - _PLANNED_SHARE) / progress
-        bounds[at] = np.searchsorted(not_passed.cumsum(), risk * share - spent, "right")
-        spent += not_passed[: bounds[at]].sum()
-        not_passed[: bounds[at]] = 0
-    return bounds
 
 
 def weak_classes(predicted: np.ndarray, is_right: np.ndarray, precision: float) -> list[tuple[int, int, int]]:

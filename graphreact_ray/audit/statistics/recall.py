@@ -2,7 +2,7 @@
 
 The candidates are the first nodes of a ranking. One falls short if `recall * missed - (1 - recall) * found` is
 above 0. Each audited node gives an unbiased estimate of that sum, by importance sampling without replacement, and the
-test bets against it (Waudby-Smith and Ramdas, arXiv:2010.09686). A smaller set never holds more, so the candidates are
+test in `betting` is made of those. A smaller set never holds more, so the candidates are
 tested from the largest down, each with the whole risk.
 """
 
@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphreact_ray.audit.statistics.betting import wins
+
 _BY_SCORE = 0.1  # of the draws. The rest are uniform, since a member may hide at any score.
 _STAKE = 0.85  # the share of the wealth that one missed member would cost
 _CANDIDATES = 200
@@ -18,7 +20,7 @@ _SPARE = 1.3  # times the labels that would do if the audit found no missed memb
 
 
 @dataclass(frozen=True)
-class RecallPromise:
+class RecallOutcome:
     size: int  # of the smallest set that is promised, from the top of the ranking
     labels: int  # about how many the whole audit needs
     members: float  # about how many nodes the class has
@@ -36,7 +38,7 @@ def drawn(scores: np.ndarray, seed: int) -> np.ndarray:
 
 def recall_promise(
     scores: np.ndarray, sample: np.ndarray, is_member: np.ndarray, known: int, recall: float, risk: float
-) -> RecallPromise:
+) -> RecallOutcome:
     """`scores` are probabilities, in the nodes' ranking. `sample` is the start of `drawn`. Every set has `known` more.
 
     `is_member` is NaN for a node that was skipped, which counts as whatever is worse.
@@ -55,8 +57,7 @@ def recall_promise(
         expected = (recall - 1) * (known + guessed[size]) + surprises.cumsum() - surprises
         estimates = expected + surprises * left / weights[sample]
         largest = np.maximum(expected + max(recall, 1 - recall) * left, 1e-9)
-        wealth = np.log1p(-_STAKE * estimates / largest).cumsum()
-        return bool(wealth.max(initial=0) >= -math.log(risk))
+        return wins(np.log1p(-_STAKE * estimates / largest), risk)
 
     sizes = np.unique(np.geomspace(1, len(scores) + 1, _CANDIDATES).round().astype(int) - 1)[::-1].tolist()
     failed = next((at for at, size in enumerate(sizes) if not passes(size)), len(sizes))
@@ -64,4 +65,4 @@ def recall_promise(
     members = known + guesses.sum() * (found.sum() + 1) / (guesses[sample].sum() + 1)
     exposure = _SPARE * math.log(1 / risk) * recall / (_STAKE * (1 - recall) * max(members, 1))
     labels = math.ceil(-np.expm1(-exposure * weights).sum())
-    return RecallPromise(sizes[failed - 1], labels, float(members))
+    return RecallOutcome(sizes[failed - 1], labels, float(members))

@@ -1,20 +1,20 @@
 """Which tags can be promised at a precision, from an audit of nodes.
 
-The candidates and their shares of the risk are as in `promise`. But a node's tags are right or wrong together, so they
-are no binomial sample. Each audited node is one bet, without replacement, that too few of its tags are wrong.
+The candidates and their shares of the risk are as in `precision`. But a node's tags are right or wrong together, so
+they are no binomial sample. Each audited node is one bet, without replacement, that too few of its tags are wrong.
 """
 
 import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp
 
+from graphreact_ray.audit.statistics.betting import wins
 from graphreact_ray.audit.statistics.precision import (
     LARGEST_AUDIT,
     USUAL_AUDIT,
     Design,
-    Promise,
+    Outcome,
     last_passed,
     usual_size,
 )
@@ -34,46 +34,43 @@ def tag_promise(
     design: Design,
     is_waiting: np.ndarray,
     wanted: float = 0.0,
-) -> Promise:
+) -> Outcome:
     """`owners` and `population` have the node and the confidence of every tag, and `wanted` is a share of those.
 
     The others have a row for each node of a uniform sample, in the order drawn, with 0 for a tag that it was not given.
     """
     if not len(population):
-        return Promise(None)
+        return Outcome(None)
     design = replace(design, goal=None)
     thresholds = np.quantile(population, 1 - np.array(_SHARES), method="lower").tolist()
 
     def bets(at: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For a candidate: the log-wealth of each stake after each node, and those nodes' tags and errors."""
+        """For a candidate: the log-payoff of each stake at each node, and those nodes' tags and errors."""
         inside = confidence >= thresholds[at]
         counts = inside.any(1) & ~np.logical_or.accumulate(is_waiting & inside.any(1))
         tags, wrong = inside.sum(1)[counts], (inside & ~is_right).sum(1)[counts]
         sizes = np.unique(owners[population >= thresholds[at]], return_counts=True)[1]
-        return _log_wealth(tags, wrong, sizes, design), tags, wrong
+        return _log_payoffs(tags, wrong, sizes, design), tags, wrong
 
-    def best(wealth: np.ndarray) -> float:
-        return float(logsumexp(wealth, 0, 1 / len(_STAKES)).max(initial=0))
-
-    passed = last_passed(_SHARES, _STARTS, design, lambda at, risk: best(bets(at)[0]) >= -math.log(risk))
+    passed = last_passed(_SHARES, _STARTS, design, lambda at, risk: wins(bets(at)[0], risk, 1 / len(_STAKES)))
     threshold = None if passed is None else thresholds[passed]
     target = next(at for at, share in enumerate(_SHARES) if share >= wanted)
     if passed is not None and passed >= target:
-        return Promise(threshold)
+        return Outcome(threshold)
     if not (audited := int((~is_waiting).sum())):
-        return Promise(threshold, min(LARGEST_AUDIT, max(USUAL_AUDIT, usual_size(design.precision))))
+        return Outcome(threshold, min(LARGEST_AUDIT, max(USUAL_AUDIT, usual_size(design.precision))))
     _, tags, wrong = bets(target)
     allowed, rate = 1 - design.precision, (wrong.sum() + 0.5) / (tags.sum() + 1 / (1 - design.precision))
     if rate >= allowed:
         is_hopeless = bool(wrong.sum() >= _HOPELESS)
-        return Promise(threshold, None if is_hopeless else audited, is_hopeless)
+        return Outcome(threshold, None if is_hopeless else audited, is_hopeless)
     growth = (rate * np.log1p(_STAKES * (allowed - 1)) + (1 - rate) * np.log1p(_STAKES * allowed)).max()
     needed = math.log(len(_STAKES) / design.risk / _STARTS[_SHARES[0]]) / growth * audited / max(1, tags.sum())
     more = max(math.ceil(needed - audited), math.ceil(audited / 4))
-    return Promise(threshold, more) if audited + more <= LARGEST_AUDIT else Promise(threshold, None, True)
+    return Outcome(threshold, more) if audited + more <= LARGEST_AUDIT else Outcome(threshold, None, True)
 
 
-def _log_wealth(tags: np.ndarray, wrong: np.ndarray, sizes: np.ndarray, design: Design) -> np.ndarray:
+def _log_payoffs(tags: np.ndarray, wrong: np.ndarray, sizes: np.ndarray, design: Design) -> np.ndarray:
     """If too many tags are wrong, the payoffs of all nodes have a mean of at most 1. `sizes` counts each one's tags."""
     nodes = len(sizes) + design.removed
     allowed = (1 - design.precision) * len(sizes) / nodes
@@ -85,4 +82,4 @@ def _log_wealth(tags: np.ndarray, wrong: np.ndarray, sizes: np.ndarray, design: 
     price = (insured(counts) @ often / len(sizes))[:, None]
     payoffs = (1 + _STAKES * (allowed * tags - wrong) + insured(tags)) / (1 + price)
     means = (nodes - payoffs.cumsum(1) + payoffs) / np.maximum(nodes - np.arange(len(tags)), 1)  # of those left
-    return np.asarray(np.log(payoffs / np.maximum(means, 1e-12)).cumsum(1))
+    return np.asarray(np.log(payoffs / np.maximum(means, 1e-12)))

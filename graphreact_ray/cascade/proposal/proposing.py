@@ -9,7 +9,7 @@ import numpy as np
 
 from graphreact_ray.cascade.proposal import clusters
 from graphreact_ray.cascade.proposal.naming import Naming, Question
-from graphreact_ray.execution.session import Compute
+from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import Embed
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.storage import Folder

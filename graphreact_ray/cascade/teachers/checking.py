@@ -26,8 +26,10 @@ class Check:
 
         A summary changes many of a local model's answers, for better or for worse. So there the prior is the referee.
         """
-        nodes, flips, spacing = (16, 2, 6) if plan.lists_nodes else (100, 3, 1)
-        return cls(nodes * plan.checks_groups, flips, spacing, not plan.lists_nodes, plan.config.policy.group or 1)
+        nodes, flips, spacing = (16, 2, 6) if plan.spec.lists_nodes else (100, 3, 1)
+        return cls(
+            nodes * plan.spec.checks_groups, flips, spacing, not plan.spec.lists_nodes, plan.config.policy.group or 1
+        )
 
     def among(self, nodes: int) -> int:
         return min(self.nodes, nodes // self.spacing)

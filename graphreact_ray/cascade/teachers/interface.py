@@ -56,8 +56,7 @@ class Questions:
         matrix = np.asarray(weights, float)
         if matrix.shape != (len(nodes), len(self.space)) or not (np.isfinite(matrix) & (matrix >= 0)).all():
             raise ConfigError("A teacher must give a row for each node, with a weight of 0 or more for each class.")
-        scale = np.maximum(matrix, 1) if self.space.multi_label else np.maximum(matrix.sum(1, keepdims=True), 1e-300)
-        columns = answer_columns(self.space, matrix / scale)
+        columns = answer_columns(self.space, self.space.normalised(matrix))
         columns["stop_reason"] = np.where(matrix.any(1), "completed", "failed")
         columns["error"] = [None if row.any() else "The teacher gave no answer" for row in matrix]
         return annotate(self.graph, self.space, nodes, **columns, kind=MODEL, purpose=ASKED)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.format import NO_NODE
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import HAS_LABEL, IS_OPEN, SAME_TEXT, SECOND_LOOK, latest
 from graphreact_ray.reasoning.policies import graphreact
@@ -69,5 +69,7 @@ def second_look_cost(plan: Plan, first: np.ndarray) -> np.ndarray:
     linked = (reader.gather("neighbours", some, 1) != NO_NODE).mean()
     read = length * (policy.topological * policy.neighbours * linked + policy.semantic * policy.similar)
     # A local model also writes a thought and a refinement, and reads each again.
-    written = (policy.think * policy.thought_tokens + policy.refine * policy.summary_tokens) * (not plan.lists_nodes)
+    written = (policy.think * policy.thought_tokens + policy.refine * policy.summary_tokens) * (
+        not plan.spec.lists_nodes
+    )
     return np.asarray(2 * first + (read + 2 * written, plan.config.price.of(read + written, 0, written)))

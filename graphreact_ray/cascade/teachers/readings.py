@@ -53,7 +53,6 @@ class Readings(Trajectories):
         asking.ask(self, nodes, upcoming)
 
     def follow_up(self, asking: Asking, allowed: np.ndarray) -> bool:
-        """Ask again about those of the `allowed` nodes that need it. Returns whether there were any."""
         rows = self._own.brief()
         if len(misled := self._to_ask_alone(rows, allowed)):
             logger.info(f"Asking again about the {len(misled):,} nodes that were answered in groups")
@@ -64,7 +63,6 @@ class Readings(Trajectories):
         return bool(len(misled) or len(doubtful))
 
     def owed(self, allowed: np.ndarray) -> np.ndarray:
-        """About the tokens and the money that `follow_up` would take now."""
         rows = self._own.brief()
         ration = self._ration(rows)
         return np.asarray((len(ration.choose(allowed)) + len(self._to_ask_alone(rows, allowed))) * ration.each)
@@ -116,7 +114,7 @@ class Readings(Trajectories):
         size = 1 if self._check.has_failed(answers) else self._size
         if self.looks_again:
             nodes, checks = questions.nodes, 0
-            size = max(1, size // _SECOND_LOOK_LENGTH) if self._plan.lists_nodes else 1
+            size = max(1, size // _SECOND_LOOK_LENGTH) if self._plan.spec.lists_nodes else 1
         else:
             nodes = without_twins(questions, answers)
             checks = self._check.wanted(answers, len(nodes))

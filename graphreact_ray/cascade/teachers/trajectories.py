@@ -41,6 +41,14 @@ class Trajectories(Teacher):
     def ask(self, asking: Asking, nodes: np.ndarray, upcoming: int = 0) -> None:
         asking.ask(self, nodes, upcoming)
 
+    def follow_up(self, asking: Asking, allowed: np.ndarray) -> bool:
+        """Ask again about those of the `allowed` nodes that need it. Returns whether there were any."""
+        return False
+
+    def owed(self, allowed: np.ndarray) -> np.ndarray:
+        """About the tokens and the money that `follow_up` would take now."""
+        return np.zeros(2)
+
     def submit(self, questions: Questions) -> Any:
         """A round of batches is taken up again as it was."""
         return "batch" if self.job.plan.config.llm.batch else None
@@ -62,7 +70,7 @@ class Trajectories(Teacher):
         listed = len(questions.space) - (questions.space.other is not None)
         size = config.policy.shortlist
         if size is None:
-            has_no_cache = not (self.job.plan.chats or self.session.has_custom_engine)
+            has_no_cache = not (self.job.plan.spec.chats or self.session.has_custom_engine)
             size = _SHORTLIST if has_no_cache or listed > _MOST_LISTED else 0
         if not (self.prior and 0 < size < listed):
             return {}
@@ -94,7 +102,7 @@ def class_bias(session: Session, job: Job, store: Store, shares: Callable[[], np
         # This comes first, so that no engine waits for it.
         log_shares = np.log(shares()) if plan.config.calibration.shares == "prior" else 0
         policy = job.policy if plan.config.calibration.policy == "same" else direct
-        patient = replace(plan, config=plan.config.replace(run=plan.config.run.replace(retry_failed=True)))
+        patient = plan.for_side_job("run", retry_failed=True)
         job = replace(job, title="Calibrating", plan=patient, policy=policy, measures_bias=True)
         asking = Asking(plan.graph, plan.space, parts, nodes)
         teacher = Trajectories(session, job)

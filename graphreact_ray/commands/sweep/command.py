@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 import yaml
 
-from graphreact_ray.commands.run import benchmark_wording, plan_run, run_in_session
+from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.commands.sweep import tables
 from graphreact_ray.config.loading import Layer, dump_config, load_config
 from graphreact_ray.config.schema import CASCADE, Config
 from graphreact_ray.datasets.prepare import prepare_if_missing
 from graphreact_ray.datasets.published import published_name
 from graphreact_ray.errors import ConfigError, logger, nearest
-from graphreact_ray.execution.session import Compute, Session, open_session
+from graphreact_ray.execution.compute import Compute
+from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import MANIFEST, Graph
 from graphreact_ray.graph.reader import GraphShard
 from graphreact_ray.labels.space import NO_ANSWER
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.outputs import Output
-from graphreact_ray.run.plan import Plan
-from graphreact_ray.run.resume import check_is_own_or_empty
+from graphreact_ray.pipeline.request import RunRequest, benchmark_wording, open_inputs, policy_of
+from graphreact_ray.run.folders import check_is_own_or_empty
 from graphreact_ray.run.setting_tables import without_unread_columns
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.storage import Folder, Location, as_list, fingerprint
@@ -110,66 +111,69 @@ def sweep(
     strays = [name for name in config.sweep.presets if name not in opened]
     if strays:
         raise ConfigError(f"sweep.presets names {strays[0]}, and the graphs are: {', '.join(opened)}.")
-    planned = {name: _plan(graph, config.sweep.presets.get(name), settings) for name, graph in opened.items()}
+    requested = {name: _requests(graph, config.sweep.presets.get(name), settings) for name, graph in opened.items()}
     rows: list[tables.Row] = []
     with open_session(config, engine) as session:
-        for name, plans in planned.items():
-            for experiment_rows in _run_experiments(session, name, plans, folder / name):
+        for name, requests in requested.items():
+            for experiment_rows in _run_experiments(session, name, requests, folder / name):
                 rows += experiment_rows
-                model = str(session.llm.model) if session.llm else "no LLM"
+                model = str(session.started.config.llm.model) if session.started else "no LLM"
                 table.write_text(as_csv([rows[0], *map(dict.values, rows)], "\n"), CSV_ENCODING)
                 page.write_text(tables.as_markdown(rows, model))
     return rows
 
 
-def _plan(graph: Graph, preset: str | None, settings: Sequence[Layer]) -> list[tuple[Variant, Plan]]:
+def _requests(graph: Graph, preset: str | None, settings: Sequence[Layer]) -> list[tuple[Variant, RunRequest]]:
     config = load_config(*benchmark_wording(graph), *filter(None, [preset]), *settings)
-    plans = [(variant, plan_run(graph, variant.config)) for variant in variants_of(config)]
-    only_chooses = all(plan.only_chooses for _, plan in plans if plan.policy)  # The variants share one model.
-    return [(variant, replace(plan, only_chooses=only_chooses)) for variant, plan in plans]
+    requests = [(variant, open_inputs(graph, variant.config)) for variant in variants_of(config)]
+    only_chooses = all(
+        request.only_chooses for _, request in requests if policy_of(request.config.policy)
+    )  # The variants share one model.
+    return [(variant, replace(request, only_chooses=only_chooses)) for variant, request in requests]
 
 
 def _run_experiments(
-    session: Session, name: str, plans: list[tuple[Variant, Plan]], folder: Folder
+    session: Session, name: str, requests: list[tuple[Variant, RunRequest]], folder: Folder
 ) -> Iterator[list[tables.Row]]:
     """The rows of each experiment on one graph."""
-    _, first = plans[0]
-    compute = session.compute(first.graph)
-    baseline = functools.cache(functools.partial(baseline_classes, first.graph, compute))
+    _, first = requests[0]
+    graph = first.inputs.graph
+    compute = session.compute(graph)
+    baseline = functools.cache(functools.partial(baseline_classes, graph, compute))
     ceiling = None
-    if any(variant.experiment in _WITH_CEILING for variant, _ in plans):
+    if any(variant.experiment in _WITH_CEILING for variant, _ in requests):
         ceiling = _ceiling(first)
     done: dict[str, Run] = {}
-    for experiment, group in itertools.groupby(plans, lambda pair: pair[0].experiment):
+    for experiment, group in itertools.groupby(requests, lambda pair: pair[0].experiment):
         results = {}
         members = list(group)
-        for variant, plan in members:
+        for variant, request in members:
             logger.info("%s, %s: %s", name, experiment, variant.name)
             for run, seed in variant.runs.items():
                 if run not in done:
-                    done[run] = run_in_session(session, plan.with_seed(seed), folder / run)
+                    done[run] = run_in_session(session, request.with_seed(seed), folder / run)
             results[variant.name] = [done[run] for run in variant.runs]
         _, leading = members[0]
-        listed = tuple(leading.listed_classes)
+        listed = tuple(leading.inputs.listed_classes)
         references = {"no-LLM baseline": tables.Reference(listed, baseline(listed))}
         if experiment in _WITH_CEILING:
-            references["supervised GraphSAGE"] = tables.Reference(first.graph.manifest.classes, ceiling)
-        yield tables.experiment_rows(name, first.graph, experiment, results, references)
+            references["supervised GraphSAGE"] = tables.Reference(graph.manifest.classes, ceiling)
+        yield tables.experiment_rows(name, graph, experiment, results, references)
 
 
-def _ceiling(plan: Plan) -> np.ndarray | None:
+def _ceiling(request: RunRequest) -> np.ndarray | None:
     """A supervised model's class for each node that a run may select. Those that it was trained on have none."""
     from graphreact_ray.training.supervised import supervised_classes, training_nodes
 
-    trained_on = training_nodes(plan.graph)
+    trained_on = training_nodes(request.inputs.graph)
     if not len(trained_on):
         return None
     logger.info("Training a GraphSAGE on %s true labels", f"{len(trained_on):,}")
-    selected = np.concatenate([plan.with_seed(seed).nodes for seed in plan.config.sweep.seeds])
+    selected = np.concatenate([request.with_seed(seed).inputs.nodes for seed in request.config.sweep.seeds])
     unseen = np.setdiff1d(selected, trained_on)
-    classes = np.full(plan.graph.manifest.nodes, NO_ANSWER)
+    classes = np.full(request.inputs.graph.manifest.nodes, NO_ANSWER)
     if len(unseen):
-        classes[unseen] = supervised_classes(plan.graph, trained_on, unseen)
+        classes[unseen] = supervised_classes(request.inputs.graph, trained_on, unseen)
     return classes
 
 

@@ -9,6 +9,7 @@ from graphreact_ray.config.memory_tables import NO_CLASS_NAME, as_columns
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import InputError, nearest
 from graphreact_ray.labels.change import Change
+from graphreact_ray.labels.making import space_of
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.class_table import MAX_CLASSES
@@ -19,8 +20,8 @@ from graphreact_ray.tables.spreadsheet import as_typed, meant_name
 _WANTED = Wanted(("old", "new"), ("description",))
 
 
-def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Reader) -> tuple[Change, dict[str, str]]:
-    """Also returns the descriptions that it gives. A class keeps its place in the list, and its parts follow it."""
+def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Reader) -> Change:
+    """A class keeps its place in the list, and its parts follow it."""
     is_file = isinstance(source, str | os.PathLike | Folder)
     name = str(Folder(source)) if is_file else "the changes"
     try:
@@ -60,8 +61,8 @@ def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Rea
             raise InputError(f"{place}: {quoted(after)} is a class already. To describe it, put it in `old` too.")
     classes += added
     _check_names(classes, old, name)
-    new = LabelSpace.of(classes, policy.replace(other=other, multi_label=old.multi_label))
-    return Change(old, new, moves, dropped), described
+    new = space_of(classes, policy.replace(other=other))
+    return Change(old, new, moves, dropped, described)
 
 
 def _rows(source: Any, name: str, reader: Reader) -> Iterator[tuple[str, ...]]:

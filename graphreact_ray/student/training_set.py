@@ -1,10 +1,11 @@
-"""A student's memory of its annotations, by which it goes on learning on another graph."""
+"""The training set that is stored beside a student. With it it goes on learning on another graph."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.graph.format import NO_NODE, Graph
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.keys import DIGEST
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import as_lists, as_matrix
@@ -13,7 +14,7 @@ from graphreact_ray.student.features import FeatureReader
 from graphreact_ray.student.interface import Examples, Features
 from graphreact_ray.student.prior import Prior
 
-MEMORY = "lessons.parquet"
+TRAINING_SET = "lessons.parquet"
 _MOST_VECTORS = 5000  # Further rows have none, so that a long list of known labels stays a small file.
 _SCHEMA = pa.schema(
     {"id": pa.string(), "by_person": pa.bool_(), "digest": DIGEST}
@@ -21,7 +22,7 @@ _SCHEMA = pa.schema(
 )
 
 
-def remember(features: FeatureReader, nodes: np.ndarray, probabilities: np.ndarray, by_person: bool) -> pa.Table:
+def training_rows(features: FeatureReader, nodes: np.ndarray, probabilities: np.ndarray, by_person: bool) -> pa.Table:
     places = np.random.default_rng(0).permutation(len(nodes))
     rows = pa.array(places, mask=places >= _MOST_VECTORS)
     vectors = [as_lists(matrix).take(rows) for matrix in features.vectors(nodes[np.argsort(places)[:_MOST_VECTORS]])]
@@ -30,21 +31,21 @@ def remember(features: FeatureReader, nodes: np.ndarray, probabilities: np.ndarr
     return pa.table(columns, schema=_SCHEMA)
 
 
-def read_memory(folder: Folder) -> pa.Table:
-    return folder.read_table(MEMORY).cast(_SCHEMA)
+def read_training_set(folder: Folder) -> pa.Table:
+    return folder.read_table(TRAINING_SET).cast(_SCHEMA)
 
 
-def people_in(memory: pa.Table, graph: Graph) -> np.ndarray:
+def peoples_nodes(training_set: pa.Table, graph: Graph) -> np.ndarray:
     """For each row its node, or `NO_NODE` unless it is a person's and the graph has its id with the same text."""
-    nodes = np.where(memory["by_person"], graph.find(memory["id"].to_pylist()), NO_NODE)
+    nodes = np.where(training_set["by_person"], graph.find(training_set["id"].to_pylist()), NO_NODE)
     found = np.flatnonzero(nodes != NO_NODE)
-    nodes[found[np.asarray(memory["digest"].take(found)) != GraphReader(graph).digests(nodes[found])]] = NO_NODE
+    nodes[found[np.asarray(training_set["digest"].take(found)) != GraphReader(graph).digests(nodes[found])]] = NO_NODE
     return nodes
 
 
-def recall(memory: pa.Table, prior: Prior, by_person: bool) -> Examples:
+def examples_in(training_set: pa.Table, prior: Prior, by_person: bool) -> Examples:
     """Of the rows that have vectors and a class."""
-    rows = memory.filter((pc.field("by_person") == by_person) & pc.field("own").is_valid())
+    rows = training_set.filter((pc.field("by_person") == by_person) & pc.field("own").is_valid())
     own, smoothed = (as_matrix(rows[name], len(prior.centre)) for name in ("own", "smoothed"))
     probabilities = as_matrix(rows["probabilities"], prior.width)
     return Examples(Features.of(prior, own, smoothed), probabilities).take(probabilities.sum(1) > 0)

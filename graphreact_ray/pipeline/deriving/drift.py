@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtrc
 
-from graphreact_ray.errors import InputError
-from graphreact_ray.execution.session import Compute
-from graphreact_ray.graph.format import NO_NODE, Graph, describe_vectors, embedding_differences, shard_file, unit_rows
+from graphreact_ray.execution.compute import Compute
+from graphreact_ray.graph.format import Graph, shard_file, unit_rows
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.lookup import Lookup, write_keys
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.spread import SpreadReader
@@ -16,8 +16,6 @@ from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.workers import Workers
 from graphreact_ray.storage import Folder
 from graphreact_ray.student.regression import CentredRidge
-from graphreact_ray.student.saved import StudentManifest
-from graphreact_ray.tables.rows import listed
 
 _SCRATCH = "comparing"
 _SAMPLE = 3000  # old nodes, and as many new ones
@@ -27,34 +25,6 @@ _RISK = 0.001  # of each test, so that a daily job is warned by chance about onc
 # In a large sample any small change is certain. These two say how large a change is worth a warning.
 _LEAST_FAR_SHARE = 0.15
 _LEAST_SEPARATION = 0.7
-
-
-def check_same_classes(earlier: Run, graph: Graph, classes: list[str]) -> None:
-    differences = {
-        "lacks": [name for name in earlier.manifest.classes if name not in classes],
-        "adds": [name for name in classes if name not in earlier.manifest.classes],
-    }
-    said = [f"it {verb} {listed(names)}" for verb, names in differences.items() if names]
-    if said:
-        raise InputError(
-            f"{graph.folder} has other classes than {earlier.folder}: {', and '.join(said)}. "
-            f"Prepare it with the run's classes, or first change those with `graphreact reclass {earlier.folder}`."
-        )
-
-
-def check_same_vectors(earlier: Run, graph: Graph, learned: StudentManifest) -> None:
-    ours = graph.manifest
-    remedy = "Prepare the graph with the run's embedder, or start a `run` on it."
-    if (ours.embedder, ours.width) != (learned.embedding["model"], learned.width):
-        raise InputError(
-            f"{graph.folder} has another embedder: it has {ours.vector_kind}, and "
-            f"the run's graph has {describe_vectors(learned.embedding['model'], learned.width)}. {remedy}"
-        )
-    for name in embedding_differences(ours.embedding, learned.embedding) if ours.embedder else ():
-        raise InputError(
-            f"{graph.folder} was prepared with embedding.{name}={ours.embedding.get(name)!r}, and the graph of "
-            f"{earlier.folder} with {learned.embedding.get(name)!r}. {remedy}"
-        )
 
 
 def describe_growth(run: Run, compute: Compute, nodes: np.ndarray, old: Graph | None, out: Folder) -> dict[str, Any]:

@@ -1,36 +1,18 @@
-"""A run judged on a random sample of its nodes, and confidence that means what the sample found."""
+"""A run judged on a random sample of its nodes."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
-from scipy.special import expit, logit
+import pyarrow as pa
 
-from graphreact_ray.labels.space import NO_CLASS, LabelSpace, likeliest
-from graphreact_ray.labels.tag_scores import tag_scores
+from graphreact_ray.audit.answers import UNANSWERED, WAITING, answers_to
+from graphreact_ray.labels.annotations import aligned
+from graphreact_ray.labels.people import People
+from graphreact_ray.labels.space import NO_CLASS, LabelSpace, as_lists
+from graphreact_ray.run.store import Store
 
-UNANSWERED = -3  # in place of a class number, for a drawn node that the person passed over
-WAITING = -4  # and for one that nobody has been asked about yet
 UNIFORM_START = 50  # nodes with which every audit begins, and the fewest that give an accuracy while others wait
-_PULL = 1.0  # towards no change; a normal prior on both numbers, which a few dozen nodes outweigh
-_LEAST_SLOPE = 0.05  # above 0, so that the order of the nodes does not depend on the audit
-_LEAST_LEAD = 0.01  # the share of its lead over even odds that the likeliest class always keeps
-_EDGE = 1e-4
-
-
-class Draw(BaseModel):
-    """The start of a random order of the selected nodes, and how things stood when it was begun."""
-
-    seed: int
-    planned: int  # the size first asked for, at which the test of a promise is strongest
-    outside: list[int]  # nodes that people had checked, disputed or been offered already; it does not speak for them
-    given: dict[int, int]  # labels that nobody had checked; they are judged like the student's
-    nodes: list[int] = []  # in the order drawn
-    waiting: list[int] = []  # those that joined the graph later, or were too unsure to matter for a promise
-    share: float | None = None  # of all nodes, if it was begun to promise that many
-    earlier: int = 0  # audits of earlier runs that came before it
-    of_class: str | None = None  # whose recall it is for; its order then favours the nodes that may be of that class
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +34,21 @@ class Audit:
         no_class = np.array([code if code < 0 else NO_CLASS for code in answers.values()], np.int64)
         truth = np.where(named.any(1), (named * (1 + probabilities)).argmax(1), no_class)
         return cls(np.array(list(answers), np.int64), truth, predicted, confidence, probabilities, named)
+
+    @classmethod
+    def stored(cls, store: Store, people: People) -> "Audit":
+        """The audit that was answered last, which alone speaks for the run."""
+        space = people.space
+        if not (people.audit and (rows := store.audited(people.audit))):
+            return cls.empty(space)
+        answers = answers_to(people, people.audit)
+        return cls.of(space, answers, space.matrix(aligned(rows, list(answers))))
+
+    def save(self, store: Store) -> None:
+        columns = {name: getattr(self, name) for name in ("truth", "predicted", "confidence")}
+        store.write_audited(
+            pa.table({"node_index": self.nodes, **columns, "probabilities": as_lists(self.probabilities)})
+        )
 
     @classmethod
     def empty(cls, space: LabelSpace) -> "Audit":
@@ -103,14 +100,14 @@ class Audit:
         nodes, right, unanswered = len(sample), int(sample.is_right.sum()), len(sample.unanswered)
         least, most = (binomtest(hits, nodes).proportion_ci(method="exact") for hits in (right, right + unanswered))
         interval = [float(least.low), float(most.high)]
-        tags = sample._tag_scores(space) if space and space.multi_label else {}
+        tags = sample._tag_scores(space) if space else {}
         return {"nodes": nodes, "accuracy": right / nodes, "accuracy_ci": interval, "unanswered": unanswered} | tags
 
     def _tag_scores(self, space: LabelSpace) -> dict[str, Any]:
         chosen = space.chosen(self.probabilities)
-        scores = tag_scores(chosen, self.named)
-        if scores["micro_f1_ci"]:
-            if_right = tag_scores(chosen, np.where((self.truth == UNANSWERED)[:, None], chosen, self.named))
+        scores = space.tag_scores(chosen, self.named)
+        if scores.get("micro_f1_ci"):
+            if_right = space.tag_scores(chosen, np.where((self.truth == UNANSWERED)[:, None], chosen, self.named))
             scores["micro_f1_ci"][1] = if_right["micro_f1_ci"][1]
         return scores
 
@@ -122,46 +119,3 @@ class Audit:
             "judged or are disputed. Each counts as an error until it has a label. The next `review --audit` offers "
             "them first, and `review --suspects` the disputed ones."
         ]
-
-
-@dataclass(frozen=True)
-class Recalibration:
-    """Platt scaling of the likeliest class's probability."""
-
-    slope: float = 1.0
-    shift: float = 0.0
-
-    @classmethod
-    def fit(cls, confidence: np.ndarray, is_right: np.ndarray) -> "Recalibration":
-        if not len(confidence):
-            return cls()
-        from scipy.optimize import minimize
-
-        inputs = np.column_stack([_log_odds(confidence), np.ones(len(confidence))]).astype(float)
-        start = np.array([1.0, 0.0])
-
-        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            scores = inputs @ weights
-            loss = (np.logaddexp(0, scores) - is_right * scores).sum() + _PULL * ((weights - start) ** 2).sum() / 2
-            return loss, inputs.T @ (expit(scores) - is_right) + _PULL * (weights - start)
-
-        fitted = minimize(loss_and_gradient, start, jac=True, bounds=[(_LEAST_SLOPE, None), (None, None)])
-        return cls(*fitted.x.tolist())
-
-    def __call__(self, probabilities: np.ndarray) -> np.ndarray:
-        """A row moves towards certainty or towards even odds, so its classes keep their order. Zeros stay."""
-        classes = probabilities.shape[1]
-        if self == Recalibration() or classes == 1:
-            return probabilities
-        best = probabilities.max(1, keepdims=True)
-        even = 1 / classes
-        wanted = expit(self.slope * _log_odds(best) + self.shift)
-        wanted = np.maximum(wanted, even + _LEAST_LEAD * (best - even))
-        is_best = np.arange(classes) == likeliest(probabilities)[:, None]
-        surer = np.where(is_best, wanted, probabilities * (1 - wanted) / np.maximum(1 - best, 1e-9))
-        flatter = even + (probabilities - even) * (wanted - even) / np.maximum(best - even, 1e-9)
-        return (np.where(wanted > best, surer, flatter) * (best > 0)).astype(np.float32)
-
-
-def _log_odds(confidence: np.ndarray) -> np.ndarray:
-    return np.asarray(logit(_EDGE + (1 - 2 * _EDGE) * np.minimum(confidence, 1)))

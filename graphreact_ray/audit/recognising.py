@@ -1,0 +1,41 @@
+"""Telling which audit a returned table answers. Its `ref` column is only a claim, and may be missing."""
+
+from graphreact_ray.audit.answers import UNANSWERED, WAITING, answers_to, reach, sample_of
+from graphreact_ray.audit.drawing import audit_with, extended
+from graphreact_ray.errors import InputError
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.labels.people import People
+from graphreact_ray.run.store import Store
+
+_MOST = 0.75  # of another run's audit. That run may have passed over nodes that it had reviewed.
+
+
+def nearest_draw(nodes: set[int], people: People) -> Draw | None:
+    draws = people.draws.values()
+    return max(draws, key=lambda draw: (len(nodes & set(draw.nodes)), draw is people.audit), default=None)
+
+
+def claimed_draw(nodes: set[int], store: Store, people: People, file: str | None) -> Draw:
+    """A run with the same graph and selection draws the same order, so this run may draw that audit now."""
+    draw = nearest_draw(nodes, people)
+    if draw and nodes <= set(draw.nodes):
+        return draw
+    own, _ = extended(store, people, audit_with(store, people, None, len(nodes)), round(len(nodes) / _MOST))
+    for found in filter(None, (own, draw)):
+        if len(nodes & set(found.nodes)) >= _MOST * len(nodes):
+            before = people.draws.get(found.seed)
+            length = max(reach(found.nodes, nodes), len(before.nodes) if before else 0)
+            kept = before.model_dump(include={"planned", "share", "waiting"}) if before else {}
+            return found.model_copy(update=kept | {"nodes": found.nodes[:length]})
+    raise InputError(
+        f"{file} is an audit that {store.folder} did not draw, so it is no fair sample of this run's nodes. Draw "
+        "one with `graphreact review --audit`. To teach with these labels instead, remove the column `ref`. "
+        "Nothing was learned."
+    )
+
+
+def continues_audit(draw: Draw, nodes: set[int], people: People) -> bool:
+    """Whether rows with no `ref` work through the audit, and are not stray corrections that happen to be in it."""
+    before = answers_to(people, draw)
+    answered = nodes | {node for node, label in before.items() if label not in (UNANSWERED, WAITING)}
+    return reach(sample_of(people, draw), nodes) <= max(len(before), 2 * len(answered | set(draw.waiting)))

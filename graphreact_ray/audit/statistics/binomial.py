@@ -1,0 +1,28 @@
+"""The exact sequential binomial test, which spends its risk over the length of an audit (Lan and DeMets, 1983)."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+_PLANNED_SHARE = 0.8  # of a test's risk is spent by the audit's planned size, most of it near the end
+
+
+@lru_cache(maxsize=512)
+def passing_bounds(risk: float, allowed: float, planned: float, length: int) -> np.ndarray:
+    """The test passes once the errors are fewer than this bound, after 1, 2, 3 and more nodes.
+
+    If errors come at the `allowed` rate or faster, the chance that this ever happens is at most `risk`.
+    """
+    bounds = np.zeros(length, int)
+    most = math.ceil(allowed * length) + 1  # No bound is higher.
+    not_passed = np.ones(1)  # the chance of each count of errors
+    spent = 0.0
+    for at in range(length):
+        not_passed = np.convolve(not_passed, [1 - allowed, allowed])[:most]
+        progress = (at + 1) / planned
+        share = _PLANNED_SHARE * progress**3 if progress <= 1 else 1 - (1 - _PLANNED_SHARE) / progress
+        bounds[at] = np.searchsorted(not_passed.cumsum(), risk * share - spent, "right")
+        spent += not_passed[: bounds[at]].sum()
+        not_passed[: bounds[at]] = 0
+    return bounds

@@ -1,0 +1,56 @@
+"""Making confidence mean what an audit found."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from graphreact_ray.labels.space import likeliest
+
+_PULL = 1.0  # towards no change; a normal prior on both numbers, which a few dozen nodes outweigh
+_LEAST_SLOPE = 0.05  # above 0, so that the order of the nodes does not depend on the audit
+_LEAST_LEAD = 0.01  # the share of its lead over even odds that the likeliest class always keeps
+_EDGE = 1e-4
+
+
+@dataclass(frozen=True)
+class Recalibration:
+    """Platt scaling of the likeliest class's probability."""
+
+    slope: float = 1.0
+    shift: float = 0.0
+
+    @classmethod
+    def fit(cls, confidence: np.ndarray, is_right: np.ndarray) -> "Recalibration":
+        if not len(confidence):
+            return cls()
+        from scipy.optimize import minimize
+
+        inputs = np.column_stack([_log_odds(confidence), np.ones(len(confidence))]).astype(float)
+        start = np.array([1.0, 0.0])
+
+        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            scores = inputs @ weights
+            loss = (np.logaddexp(0, scores) - is_right * scores).sum() + _PULL * ((weights - start) ** 2).sum() / 2
+            return loss, inputs.T @ (expit(scores) - is_right) + _PULL * (weights - start)
+
+        fitted = minimize(loss_and_gradient, start, jac=True, bounds=[(_LEAST_SLOPE, None), (None, None)])
+        return cls(*fitted.x.tolist())
+
+    def __call__(self, probabilities: np.ndarray) -> np.ndarray:
+        """A row moves towards certainty or towards even odds, so its classes keep their order. Zeros stay."""
+        classes = probabilities.shape[1]
+        if self == Recalibration() or classes == 1:
+            return probabilities
+        best = probabilities.max(1, keepdims=True)
+        even = 1 / classes
+        wanted = expit(self.slope * _log_odds(best) + self.shift)
+        wanted = np.maximum(wanted, even + _LEAST_LEAD * (best - even))
+        is_best = np.arange(classes) == likeliest(probabilities)[:, None]
+        surer = np.where(is_best, wanted, probabilities * (1 - wanted) / np.maximum(1 - best, 1e-9))
+        flatter = even + (probabilities - even) * (wanted - even) / np.maximum(best - even, 1e-9)
+        return (np.where(wanted > best, surer, flatter) * (best > 0)).astype(np.float32)
+
+
+def _log_odds(confidence: np.ndarray) -> np.ndarray:
+    return np.asarray(logit(_EDGE + (1 - 2 * _EDGE) * np.minimum(confidence, 1)))

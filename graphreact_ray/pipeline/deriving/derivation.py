@@ -1,0 +1,142 @@
+"""`Derivation`: the one way in which a run takes over what an earlier run knows.
+
+Annotations are matched by node id and class name. One holds only for the text that was seen, and says nothing of a
+class that was added since. `run` takes them as evidence. `predict` and `reclass` make a whole run, with `start`.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphreact_ray.audit.carrying import kept_audit
+from graphreact_ray.config.schema import Config
+from graphreact_ray.errors import StorageError, logger
+from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.ids import NO_NODE
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.versions import find_version
+from graphreact_ray.labels.annotations import AUDIT, CHECKED, KNOWN, annotation_schema, by_teacher, tabulate
+from graphreact_ray.labels.change import Change
+from graphreact_ray.labels.draw import Draw
+from graphreact_ray.labels.people import IN_CONFLICT, IS_CHECKED
+from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.pipeline.deriving.history import copy_history
+from graphreact_ray.run.migrations import migrate, stored_in
+from graphreact_ray.run.plan import Plan
+from graphreact_ray.run.spec import RunSpec
+from graphreact_ray.run.starting import new_run, record_inputs
+from graphreact_ray.run.store import ANNOTATIONS, Store
+from graphreact_ray.run.stored_run import Run
+from graphreact_ray.runtime.workers import Workers
+from graphreact_ray.storage import Folder, Location
+from graphreact_ray.tables.rows import listed
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """An earlier run, as seen on a graph and with classes that may both differ from its own."""
+
+    earlier: Run
+    graph: Graph
+    change: Change
+    old_graph: Graph | None  # The graph that the earlier run labelled, if it can still be found.
+    warnings: list[str] = field(default_factory=list)  # It adds one for whatever it has to leave out.
+
+    @classmethod
+    def onto(cls, earlier: Run, graph: Graph, space: LabelSpace, moved_to: Location | None = None) -> "Derivation":
+        """Onto a graph whose classes include the run's. The run's own graph may have been `moved_to` another place."""
+        old_graph = earlier.graph(moved_to) if moved_to else _earlier_graph(earlier, graph)
+        return cls(earlier, graph, Change(earlier.space, space, {}), old_graph)
+
+    def spec(self, config: Config, **digests: str | None) -> RunSpec:
+        """The spec of the new run. It has the earlier run's digests, but for its graph and those given."""
+        own = self.earlier.spec.digests.replace(graph=self.graph.manifest.fingerprint, **digests)
+        return RunSpec(config, own, unknown=self.earlier.spec.unknown)
+
+    def start(self, folder: Folder, plan: Plan, strategy: str, origin: str, history_by: Workers | None = None) -> Store:
+        """Begin the new run, or begin it again after a kill. It gets the plan's evidence.
+
+        With workers to copy it `history_by`, it gets all that the earlier run has paid for, and that run's ledger.
+        """
+        store = new_run(folder, plan, strategy, origin)
+        if history_by:  # `run.json` comes after the copy, so that no command takes a part of it for a run.
+            store.write_classes(plan.evidence.descriptions, plan.evidence.history)
+            copy_history(self.earlier.store, store, self.change, history_by)
+        elif begun := stored_in(folder):
+            store = migrate(begun, plan.graph, plan.nodes)
+        record_inputs(store, plan)
+        return store
+
+    def answers(self) -> pa.Table:
+        """Each teacher's last for each node, in the order of the teachers."""
+        rows = self.earlier.store.parts().whole(ANNOTATIONS).replace_schema_metadata().sort_by("round")
+        rows, changed = self._holding(pa.concat_tables([rows[:0], *by_teacher(rows).values()]), "answers")
+        rows = rows.sort_by("round")
+        if changed:
+            logger.info("Answers left out, since their node's text has changed: %s", f"{len(changed):,}")
+        return tabulate(rows.schema, rows, stop_reason="completed")
+
+    def labels(self) -> pa.Table:
+        """Those that count, so a conflict stays one. A label that the audit overruled comes too, as it was judged."""
+        people = self.earlier.store.people()
+        seed = people.audit and people.audit.seed
+        purposes = {row.place: CHECKED if row.is_asked else KNOWN for row in people.open_labels}  # by place
+        asked_or_disputed = people.nodes(IS_CHECKED | IN_CONFLICT)
+        for node, votes in people.votes.items():
+            judged = people.votes_before_audit.get(node, []) if people.audit and node in people.audit.given else []
+            purposes |= {vote.place: KNOWN for vote in judged}
+            is_known = node not in asked_or_disputed
+            for vote in votes:
+                is_audit = vote.audit is not None and vote.audit == seed
+                purposes[vote.place] = AUDIT if is_audit else KNOWN if is_known else CHECKED
+        rows = people.rows.take(pa.array(purposes, pa.int64()))
+        seeds = [seed if purpose == AUDIT else None for purpose in purposes.values()]
+        rows = tabulate(rows.schema, rows, purpose=list(purposes.values()), audit=seeds, round=None, settles=None)
+        rows, changed = self._holding(rows, "people's labels")
+        if changed:
+            self.warnings.append(
+                f"People's labels are left out for nodes whose text has changed ({len(changed):,}): {listed(changed)}. "
+                "Where one still holds, give it to `learn` again."
+            )
+        return rows
+
+    def draw(self, nodes: np.ndarray) -> Draw | None:
+        """The earlier run's audit, if it can go on in a run that selects these nodes."""
+        if not self.old_graph:
+            return None
+        return kept_audit(self.earlier, self.old_graph, self.graph, self.change.new, nodes)
+
+    def _holding(self, rows: pa.Table, what: str) -> tuple[pa.Table, list[object]]:
+        """The rows with the graph's own ids and numbers, and the ids of those whose text has changed."""
+        rows = self.change.translated(rows.filter(pc.field("node_id").is_valid()))
+        nodes = self.graph.find(rows["node_id"].to_pylist())
+        order = np.argsort(nodes, kind="stable")[(nodes == NO_NODE).sum() :]
+        rows, nodes = rows.take(order), nodes[order]
+        digests = GraphReader(self.graph).digests(nodes)
+        seen = self._texts_seen(rows, what)
+        holds = np.ones(len(rows), bool) if seen is None else seen == digests
+        schema = annotation_schema(self.graph.id_type)
+        rows = tabulate(schema, rows, node_id=self.graph.ids(nodes), node_index=nodes, digest=digests)
+        return rows.filter(holds), rows["node_id"].filter(~holds).unique().to_pylist()
+
+    def _texts_seen(self, rows: pa.Table, what: str) -> np.ndarray | None:
+        if not rows["digest"].null_count:
+            return np.asarray(rows["digest"])
+        if self.old_graph:
+            return GraphReader(self.old_graph).digests(rows["node_index"])
+        self.warnings.append(
+            f"The graph that {self.earlier.folder} labelled is no longer at {self.earlier.manifest.graph}, "
+            f"so its {what} are used even where a node's text has changed."
+        )
+        return None
+
+
+def _earlier_graph(run: Run, later: Graph) -> Graph | None:
+    """The graph that a run labelled: among the versions of a later one, or where the run left it."""
+    wanted = run.spec.digests.graph
+    with suppress(StorageError):
+        return find_version(later.folder, wanted) or find_version(Folder(run.manifest.graph), wanted)
+    return None

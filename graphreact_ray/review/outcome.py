@@ -1,0 +1,44 @@
+"""What one `learn` has changed, for the person who gave it."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from graphreact_ray.labels.people import IN_CONFLICT, TEACHES_SINCE_LEARN, People
+from graphreact_ray.labels.space import NO_ANSWER
+from graphreact_ray.labels.votes import leading_labels, votes_by_node
+
+_SHOWN = 5
+
+
+def _voters(people: People) -> set[tuple[int, str]]:
+    return {(node, vote.by) for node, votes in people.votes.items() for vote in votes}
+
+
+def _without_label(people: People) -> set[tuple[int, str]]:
+    last = {(row.node_index, row.by): row for row in people.learned if row.is_answer}
+    return {key for key, row in last.items() if not row.label}
+
+
+def what_changed(before: People, after: People, nodes: np.ndarray, old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
+    """`old` and `new` have the class that was predicted for each of the `nodes`."""
+    had, has = _learned_labels(before), _learned_labels(after)
+    is_person = np.isin(nodes, list(has))
+    moved = (old != new) & ~is_person
+    names = dict(enumerate(after.space.classes)) | {NO_ANSWER: "failed"}
+    moves = Counter(zip(old[moved].tolist(), new[moved].tolist(), strict=True)).most_common(_SHOWN)
+    return {
+        "new_labels": len(has.keys() - had.keys()),
+        "replaced_labels": sum(has.get(node, label) != label for node, label in had.items()),
+        "withdrawn_labels": len(_voters(before) - _voters(after) & _without_label(after)),
+        "conflicts": len(after.nodes(IN_CONFLICT)),
+        "teaching_labels": len(after.nodes(TEACHES_SINCE_LEARN)),
+        "corrected": int(((old != new) & is_person).sum()),
+        "others_changed": int(moved.sum()),
+        "largest_moves": {f"{names[was]} -> {names[now]}": count for (was, now), count in moves},
+    }
+
+
+def _learned_labels(people: People) -> dict[int, int]:
+    return {node: people.space.code(label) for node, label in leading_labels(votes_by_node(people.learned)).items()}

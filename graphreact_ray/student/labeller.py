@@ -1,0 +1,76 @@
+"""Applying a fitted student to nodes, beside their annotations. Any machine can do that for its own nodes."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.labels.annotations import IS_MODEL, aligned, among, tabulate
+from graphreact_ray.labels.change import are_open, meant
+from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.labels.resolve import resolve
+from graphreact_ray.labels.space import LabelSpace, as_matrix
+from graphreact_ray.run.store import ANNOTATIONS, PREDICTIONS, Members, Parts
+from graphreact_ray.runtime.tasks import send_with_its_module
+from graphreact_ray.student.features import FeatureReader
+from graphreact_ray.student.learning import Learner
+from graphreact_ray.student.saved import Fitted
+
+_NODES_IN_MEMORY = 16_384
+_NODES_IN_CACHE = 1024
+
+
+@dataclass(frozen=True)
+class Labeller:
+    reader: GraphReader
+    space: LabelSpace
+    parts: Parts
+    fitted: Fitted | None
+    features: FeatureReader | None
+    recalibration: Recalibration | None = None
+
+    def predict(self, nodes: np.ndarray, annotations: pa.Table) -> dict[str, Any]:
+        probabilities = teachers = None
+        if self.fitted and self.features:
+            blocks = np.array_split(nodes, 1 + len(nodes) // _NODES_IN_CACHE)
+            probabilities = np.concatenate(
+                [self._guess(self.fitted, self.features, block, annotations) for block in blocks]
+            )
+            teachers = self.fitted.manifest.teachers
+        return resolve(self.space, nodes, probabilities, annotations, self.recalibration, teachers)
+
+    def _guess(self, fitted: Fitted, reader: FeatureReader, nodes: np.ndarray, annotations: pa.Table) -> np.ndarray:
+        features = reader.read(nodes)
+        if fitted.manifest.uses_own_answers:
+            rows = aligned(annotations.filter(IS_MODEL), nodes)
+            guess = fitted.probabilities(features, self.space.classes) if are_open(rows).any() else features.prior
+            features = replace(features, answers=meant(self.space, rows, guess))
+        return fitted.probabilities(features, self.space.classes)
+
+    def margins(self, nodes: np.ndarray, annotations: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        found = pa.chunked_array([self.predict(nodes, annotations)["probabilities"]])
+        return nodes, self.space.margins(as_matrix(found, len(self.space)))
+
+    def commit(self, members: Members, labels: pa.Table) -> int:
+        def of_part(number: int) -> int:
+            nodes = members[number]
+            annotations = pa.concat_tables([self.parts.table(ANNOTATIONS, number), labels])
+            columns = self.predict(nodes, annotations) | {"node_id": self.reader.ids(nodes)}
+            self.parts.write(PREDICTIONS, number, tabulate(self.parts.schema(PREDICTIONS), **columns))
+            return len(nodes)
+
+        return sum(self.parts.folder.map(of_part, list(members)))
+
+
+def by_doubt(learner: Learner, fitted: Fitted, nodes: np.ndarray, answers: pa.Table) -> np.ndarray:
+    """The nodes, from the smallest margin on. Ties keep their order."""
+    features = learner.features.here()
+    labeller = Labeller(features.reader, learner.space, learner.store.parts(), fitted, features)
+    send_with_its_module(type(fitted.student))
+    blocks = np.array_split(np.sort(nodes), max(learner.compute.workers.machines, 1 + len(nodes) // _NODES_IN_MEMORY))
+    calls = ((labeller, block, answers.filter(among(block))) for block in blocks if len(block))
+    scored, found = map(np.concatenate, zip(*learner.compute.workers.map(Labeller.margins, calls), strict=True))
+    order = np.argsort(scored)
+    return nodes[np.argsort(found[order][np.searchsorted(scored[order], nodes)], kind="stable")]
