@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphreact_ray.cascade.teachers.asking import Asking
-from graphreact_ray.cascade.teachers.readings import Readings
-from graphreact_ray.cascade.teachers.trajectories import Trajectories, class_bias
+from graphreact_ray.cascade.teachers.asking import Asker
+from graphreact_ray.cascade.teachers.groups import GroupTeacher
+from graphreact_ray.cascade.teachers.trajectories import TrajectoryTeacher, class_bias
 from graphreact_ray.errors import BudgetSpent
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
@@ -16,24 +16,24 @@ from graphreact_ray.run.plan import Plan
 from graphreact_ray.student.learning import Learner
 
 
-def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
+def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
     """After `reclass`, the nodes that it left open are asked about again."""
     free = np.setdiff1d(plan.nodes, list(learner.people.nodes(WAS_LABELLED_BEFORE_AUDIT)))
     again = learner.store.class_history().left_open.nodes
-    nodes = asking.unasked(free, plan.config.run.retry_failed, again)
+    nodes = asker.unasked(free, plan.config.run.retry_failed, again)
     if not len(free if plan.reads_groups else nodes):  # Groups may have left second looks to be taken.
         return
     teacher = trajectories(session, plan, learner, "Labelling", len(nodes))
     teacher = replace(teacher, job=replace(teacher.job, predicts=True))
-    asking.collect_submitted(teacher)
-    teacher.ask(asking, asking.unasked(nodes, plan.config.run.retry_failed, again))
+    asker.collect_submitted(teacher)
+    teacher.ask(asker, asker.unasked(nodes, plan.config.run.retry_failed, again))
     with suppress(BudgetSpent):  # Every node has an answer.
-        teacher.follow_up(asking, free)
+        teacher.follow_up(asker, free)
 
 
-def trajectories(session: Session, plan: Plan, learner: Learner, title: str, upcoming: int = 0) -> Trajectories:
+def trajectories(session: Session, plan: Plan, learner: Learner, title: str, upcoming: int = 0) -> TrajectoryTeacher:
     job = Job.of(title, plan, learner.store)
     bias = class_bias(session, job, learner.store, lambda: learner.in_task(Learner.class_shares), upcoming)
     if plan.reads_groups:
-        return Readings(session, replace(job, bias=bias), referee=learner.prior_of)
-    return Trajectories(session, replace(job, bias=bias))
+        return GroupTeacher(session, replace(job, bias=bias), referee=learner.prior_of)
+    return TrajectoryTeacher(session, replace(job, bias=bias))

@@ -22,11 +22,11 @@ from graphreact_ray.cascade.questions import (
     trust_needed,
 )
 from graphreact_ray.cascade.summary import check_failures
-from graphreact_ray.cascade.teachers.asking import Asking
+from graphreact_ray.cascade.teachers.asking import Asker
+from graphreact_ray.cascade.teachers.groups import GroupTeacher
 from graphreact_ray.cascade.teachers.interface import TEACHERS, Teacher
-from graphreact_ray.cascade.teachers.readings import Readings
 from graphreact_ray.cascade.teachers.recording import named, recordings
-from graphreact_ray.cascade.teachers.trajectories import Trajectories
+from graphreact_ray.cascade.teachers.trajectories import TrajectoryTeacher
 from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.errors import BudgetSpent, logger
 from graphreact_ray.execution.job import Job
@@ -65,44 +65,44 @@ ANSWER_COLUMNS = [
 ANSWER_COLUMNS += OPENING
 
 
-def ask(session: Session, plan: Plan, learner: Learner, asking: Asking) -> None:
+def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
     """No teacher is asked about a node twice, but for a second look, after a failure, or for changed classes."""
-    rounds = _begin(session, plan, learner, asking)
+    rounds = _begin(session, plan, learner, asker)
     if not rounds:
         return
     teacher = rounds.teachers[0]
     with suppress(BudgetSpent):
-        asking.collect_submitted(teacher)
+        asker.collect_submitted(teacher)
     with suppress(BudgetSpent):
-        failed = asking.asked(rounds.own).filter(~HAS_LABEL if plan.config.run.retry_failed else FAILED_IN_PASSING)
-        asking.ask(teacher, teacher.can_answer(np.asarray(failed["node_index"])))
+        failed = asker.asked(rounds.own).filter(~HAS_LABEL if plan.config.run.retry_failed else FAILED_IN_PASSING)
+        asker.ask(teacher, teacher.can_answer(np.asarray(failed["node_index"])))
     if plan.policy and plan.config.llm.batch:
         rounds.ask_in_batches()
     else:
         rounds.ask()
-    check_failures(asking.asked(rounds.own), plan.config.run)
+    check_failures(asker.asked(rounds.own), plan.config.run)
 
 
-def expected_questions(session: Session, plan: Plan, learner: Learner, asking: Asking) -> np.ndarray:
+def expected_questions(session: Session, plan: Plan, learner: Learner, asker: Asker) -> np.ndarray:
     """The nodes that the rest of the budget would go to, in order, from what is known now."""
-    rounds = _begin(session, plan, learner, asking)
+    rounds = _begin(session, plan, learner, asker)
     return rounds.expected() if rounds else plan.nodes[:0]
 
 
-def _begin(session: Session, plan: Plan, learner: Learner, asking: Asking) -> "_Rounds | None":
+def _begin(session: Session, plan: Plan, learner: Learner, asker: Asker) -> "_Rounds | None":
     """Take the recorded answers that are free. Returns the rounds, if any question may be put."""
     policy = plan.config.policy
     order = question_order(plan.nodes, plan.config.select.seed, learner.people.nodes(TEACHES))
     answers = plan.evidence.answers
     if answers and not plan.evidence.names_teachers:
-        answers = named(answers, asking.parts.whole(ANNOTATIONS, ANSWER_COLUMNS))
+        answers = named(answers, asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS))
     recorded = recordings(answers)
     teachers: list[Teacher] = [*recorded]
     own = said_by(*(teacher.name for teacher in teachers))
     # Beside another teacher, recorded answers are all taken, and are free.
-    taken = asking.asked(own)["node_index"] if policy.teacher == RECORDED else order
+    taken = asker.asked(own)["node_index"] if policy.teacher == RECORDED else order
     for recording in recorded:
-        asking.ask(recording, np.intersect1d(recording.differs_from(asking.asked(said_by(recording.name))), taken))
+        asker.ask(recording, np.intersect1d(recording.differs_from(asker.asked(said_by(recording.name))), taken))
     if not policy.asks:
         return None
     last = order[:0]
@@ -110,13 +110,13 @@ def _begin(session: Session, plan: Plan, learner: Learner, asking: Asking) -> "_
     if policy.teacher != RECORDED:
         teachers = [llm or TEACHERS[policy.followed]()]
         own = said_by(teachers[0].name) & (pc.field("purpose") == ASKED)
-        order = order[~np.isin(order, asking.asked(said_by(teachers[0].name) & ~own)["node_index"])]
+        order = order[~np.isin(order, asker.asked(said_by(teachers[0].name) & ~own)["node_index"])]
         if not plan.evidence.names_teachers:  # Those answers may be this very teacher's.
             last = np.asarray(answers["node_index"])
     if not teachers:  # The file of recorded answers has gone.
         return None
     order = order[np.isin(order, np.concatenate([teacher.can_answer(order) for teacher in teachers]))]
-    return _Rounds(plan, learner, asking, teachers, llm, own, order, last)
+    return _Rounds(plan, learner, asker, teachers, llm, own, order, last)
 
 
 @dataclass(frozen=True)
@@ -133,9 +133,9 @@ class _State:
 class _Rounds:
     plan: Plan
     learner: Learner
-    asking: Asking
+    asker: Asker
     teachers: list[Teacher]  # Only a recording has several.
-    llm: Trajectories | None  # The teacher, if it is an LLM.
+    llm: TrajectoryTeacher | None  # The teacher, if it is an LLM.
     own: pc.Expression  # the annotations that count towards the budget
     order: np.ndarray  # the nodes that may be asked about, at random
     last: np.ndarray  # those that wait for all others
@@ -161,13 +161,13 @@ class _Rounds:
             nodes = self._next(state, size, ends, partial(ranking, begins, ends))
             upcoming = min(len(nodes), state.wanted - len(nodes)) if is_capped else state.wanted - len(nodes)
             if self.llm:
-                self.llm.ask(self.asking, nodes, upcoming)
+                self.llm.ask(self.asker, nodes, upcoming)
                 continue
             for teacher in self.teachers:
-                self.asking.ask(teacher, teacher.can_answer(nodes), upcoming)
+                self.asker.ask(teacher, teacher.can_answer(nodes), upcoming)
 
     def _follow_up(self) -> bool:
-        return self.llm is not None and self.llm.follow_up(self.asking, self.order)
+        return self.llm is not None and self.llm.follow_up(self.asker, self.order)
 
     def ask_in_batches(self) -> None:
         """The last round that fits in `MOST_BATCHES` takes all that is left, and so does one that a cap will cut."""
@@ -189,7 +189,7 @@ class _Rounds:
                 begins, ends = asked, asked + size
             size = min(size, config.llm.concurrency or size)
             try:
-                self.asking.ask(self.teachers[0], self._next(state, size, ends, partial(self._ranking, begins, ends)))
+                self.asker.ask(self.teachers[0], self._next(state, size, ends, partial(self._ranking, begins, ends)))
             except BudgetSpent:
                 if rounds_left <= 0 or len(self._state().asked) == asked:
                     break
@@ -208,7 +208,7 @@ class _Rounds:
         return self._next(state, state.wanted, ends, partial(self._ranking, asked and max(asked, last_begins), ends))
 
     def _state(self) -> _State:
-        asked = np.asarray(self.asking.asked(self.own)["node_index"])
+        asked = np.asarray(self.asker.asked(self.own)["node_index"])
         urgent, repeats = self._left_open()
         fresh = urgent if len(urgent) else self.order[~np.isin(self.order, asked)]
         wanted = max(0, min(self.plan.config.policy.node_budget - len(asked) - repeats, len(fresh)))
@@ -233,7 +233,7 @@ class _Rounds:
         left_open = self.learner.store.class_history().left_open
         if self.plan.config.policy.teacher == RECORDED or not left_open.round:
             return self.order[:0], 0
-        rows = self.asking.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).filter(self.own)
+        rows = self.asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).filter(self.own)
         answered = rows.filter(HAS_LABEL & (pc.field("stop_reason") != SECOND_LOOK))["node_index"]
         done = rows.filter((pc.field("round") >= left_open.round) | (HAS_LABEL & ~IS_OPEN))["node_index"]
         urgent = reopened(left_open, done.to_pylist())
@@ -246,7 +246,7 @@ class _Rounds:
         questions stay random.
         """
         learner = self.learner
-        rows = self.asking.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).sort_by(
+        rows = self.asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).sort_by(
             [("round", "ascending"), ("node_index", "ascending")]
         )
         earlier = np.asarray(rows.filter(self.own)["node_index"].unique())[:begins]
@@ -266,11 +266,11 @@ def _student_if_trusted(learner: Learner, rows: pa.Table, teachers: list[str], a
     return None if asked and max(trusts, default=0) <= trust_needed(asked) else learner.student(weighed)
 
 
-def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> Trajectories:
+def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> TrajectoryTeacher:
     """No calibration comes first: the student removes the class bias from the answers."""
     if not learner.store.folder.exists(METRICS):
         session.pool.soon(lambda: learner.features)
     job = Job.of(title, plan, learner.store)
     if plan.reads_groups:
-        return Readings(session, job, learner.prior_of, referee=learner.prior_of)
-    return Trajectories(session, job, learner.prior_of)
+        return GroupTeacher(session, job, learner.prior_of, referee=learner.prior_of)
+    return TrajectoryTeacher(session, job, learner.prior_of)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from graphreact_ray.cascade.proposal.naming import YES_OR_NO, Naming
+from graphreact_ray.cascade.proposal.naming import YES_OR_NO, ClusterNamer
 from graphreact_ray.cascade.proposal.proposing import MOST_CLASSES, Sample, propose
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import CASCADE, Config, EvidenceConfig, PolicyConfig, SelectConfig
@@ -46,7 +46,7 @@ def classes(
         session.open_pool(plan)
         store = start_or_resume(folder, plan)
         job = replace(Job.of("", plan, store), upcoming=1, in_batches=given.llm.batch) if plan.policy else None
-        naming = Naming(session, job, plan.config.policy.node_budget)
+        naming = ClusterNamer(session, job, plan.config.policy.node_budget)
         rows = propose(sample, count, naming, given.select.seed)
         session.done_asking(folder)
         for by, (tokens, cost) in bills(store).items():

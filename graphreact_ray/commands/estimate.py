@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from graphreact_ray.cascade.loop import expected_questions
 from graphreact_ray.cascade.questions import RANDOM_START, fitting
-from graphreact_ray.cascade.teachers.asking import Asking
-from graphreact_ray.cascade.teachers.checking import BOTH_WAYS, Check
-from graphreact_ray.cascade.teachers.own_rows import OwnRows
+from graphreact_ray.cascade.teachers.asking import Asker
+from graphreact_ray.cascade.teachers.checking import BOTH_WAYS, GroupCheck
+from graphreact_ray.cascade.teachers.history import TeacherHistory
 from graphreact_ray.cascade.teachers.trajectories import calibration_nodes
 from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
@@ -93,7 +93,7 @@ class _Sampler:
         self._plan = plan
         self._store = store
         self._learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
-        self._asking = Asking(plan.graph, plan.space, store.parts(), plan.nodes)
+        self._asking = Asker(plan.graph, plan.space, store.parts(), plan.nodes)
         self._spent = np.zeros(2)  # the tokens and money that the run would spend in the stages so far
         self.seconds = 0.0  # of the samples, once an engine was ready
 
@@ -143,11 +143,11 @@ class _Sampler:
         session, parts = self._session, self._store.parts()
         teacher = STRATEGIES[self._store.manifest.strategy].trajectories(session, self._plan, self._learner, "Sampling")
         size, costs, seconds = self._nodes_asked(), self._costs_without_checks(), session.working_seconds
-        asking = replace(self._asking, parts=replace(parts, size=SIDE_PART), selected=nodes)
+        asker = replace(self._asking, parts=replace(parts, size=SIDE_PART), selected=nodes)
         stop = None
         try:  # Small parts share the sample between engines.
-            asking.ask(teacher, nodes)
-            teacher.follow_up(asking, nodes)
+            asker.ask(teacher, nodes)
+            teacher.follow_up(asker, nodes)
         except BudgetSpent as error:
             stop = error
         self.seconds += session.working_seconds - seconds
@@ -163,10 +163,10 @@ class _Sampler:
     def checks(self, nodes: int) -> dict[str, float]:
         """What a run of so many nodes spends on asking about a few both ways."""
         _, each = self._checks_so_far()
-        return {name: cost * Check.of(self._plan).among(nodes) for name, cost in each.items()}
+        return {name: cost * GroupCheck.of(self._plan).among(nodes) for name, cost in each.items()}
 
     def _nodes_asked(self) -> int:
-        return len(OwnRows(self._store.parts(), str(self._plan.teacher)).brief()["node_index"].unique())
+        return len(TeacherHistory(self._store.parts(), str(self._plan.teacher)).brief()["node_index"].unique())
 
     def _costs_without_checks(self) -> dict[str, float]:
         count, each = self._checks_so_far()

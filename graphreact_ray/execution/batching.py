@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.errors import GraphReActError, OutOfTokens, RunError
-from graphreact_ray.execution.budget import Budget, Payer, amount_of, most_for, spent_so_far
+from graphreact_ray.execution.budget import Budget, BudgetClient, amount_of, most_for, spent_so_far
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.results import NodeResult, commit_results, context_of, follow
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
@@ -42,7 +42,7 @@ class _Progress:
     """Of one trajectory or group."""
 
     name: str
-    payer: Payer
+    payer: BudgetClient
     replies: int = 0
     is_admitted: bool = False
     goes_first: bool = False  # whether its request is the run's first of a kind, and so an ordinary one
@@ -84,7 +84,7 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
     context = await context_of(job, ports, _BatchEngine(job, endpoint))
 
     async def label(group: list[int]) -> list[NodeResult]:
-        _PROGRESS.set(_Progress(f"{job.round}-{group[0]}", Payer(budget, "", config.price)))
+        _PROGRESS.set(_Progress(f"{job.round}-{group[0]}", BudgetClient(budget, "", config.price)))
         found: list[NodeResult] = []
         try:
             await follow([targets[node] for node in group], context, job, found)

@@ -46,7 +46,7 @@ def most_for(tokens: int, prompt: int, price: PriceConfig) -> np.ndarray:
 
 
 @dataclass
-class _Tab:
+class _Reservations:
     """What one task has open."""
 
     trajectories: int = 0
@@ -74,8 +74,8 @@ class Budget:
         if journalled is not None:
             self._spent = spent + journalled
             self._noted = self._most_open = np.full(2, np.inf)
-        self._tabs: dict[str, _Tab] = defaultdict(_Tab)
-        self._all = _Tab()
+        self._tabs: dict[str, _Reservations] = defaultdict(_Reservations)
+        self._all = _Reservations()
         self._dearest = _NOTHING  # the most that a trajectory has needed
         self._highest_share = _NOTHING  # the most that a request has cost, as a share of what was expected
         self._queue = asyncio.Lock()
@@ -210,7 +210,7 @@ def open_budget(run: Folder, policy: PolicyConfig, price: PriceConfig, in_driver
 
 
 @dataclass
-class Payer:
+class BudgetClient:
     """One trajectory's dealings with the budget, which is an actor or an object in this process."""
 
     budget: Any
@@ -256,7 +256,7 @@ class Payer:
 @dataclass
 class _PayingEngine:
     engine: Engine
-    payer: Payer
+    payer: BudgetClient
 
     async def answer(self, request: Request) -> Reply:
         """An engine that needs more than was set aside says so before it spends it, and is asked again."""
@@ -296,7 +296,7 @@ async def paying(
     if budget is None:
         yield engine
         return
-    payer = Payer(budget, ticket, price)
+    payer = BudgetClient(budget, ticket, price)
     if must_finish:
         await payer.begin()
     try:

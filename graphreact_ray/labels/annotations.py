@@ -84,7 +84,7 @@ def answer_columns(space: LabelSpace, probabilities: np.ndarray) -> dict[str, An
     """For a model's annotations. A row of zeros has no label."""
     labels, confidence = space.decide(probabilities)
     confidence = pa.array(confidence.astype(np.float32), mask=labels < 0)
-    return {"label": space.said(probabilities), "confidence": confidence, "probabilities": as_lists(probabilities)}
+    return {"label": space.labels_of(probabilities), "confidence": confidence, "probabilities": as_lists(probabilities)}
 
 
 def offer(classes: Iterable[str]) -> str:

@@ -21,7 +21,7 @@ Names = tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class ClassChange:
     old: LabelSpace
     new: LabelSpace
     moves: dict[str, list[str]]  # what old classes become: one, several or none. Any other stays.
@@ -119,7 +119,7 @@ def are_open(rows: pa.Table) -> np.ndarray:
     return np.logical_or(*(np.asarray(rows[name].is_valid(), bool) for name in OPENING))
 
 
-def meant(space: LabelSpace, rows: pa.Table, guess: np.ndarray) -> np.ndarray:
+def filled_in_probabilities(space: LabelSpace, rows: pa.Table, guess: np.ndarray) -> np.ndarray:
     """The rows' probabilities, with what they leave open taken from a `guess` for each."""
     said = space.matrix(rows)
     is_open = are_open(rows)

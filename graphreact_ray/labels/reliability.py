@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from graphreact_ray.labels.annotations import by_teacher
-from graphreact_ray.labels.change import meant
+from graphreact_ray.labels.change import filled_in_probabilities
 from graphreact_ray.labels.space import LabelSpace
 
 # One teacher's answers: the places of their nodes, their probabilities, and their weights.
@@ -37,7 +37,7 @@ def with_answers(
         if by in teachers:
             places = np.asarray(pc.index_in(answers["node_index"], pa.array(nodes, pa.int64())).fill_null(-1))
             odds = teachers[by].odds_of(space.classes)
-            own = meant(space, answers.filter(places >= 0), probabilities[places[places >= 0]])
+            own = filled_in_probabilities(space, answers.filter(places >= 0), probabilities[places[places >= 0]])
             said.append((places[places >= 0], own, space.shares(own) @ odds))
     return mixed(probabilities, said)
 

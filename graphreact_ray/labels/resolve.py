@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.labels.annotations import DISPUTED, HAS_LABEL, IS_MODEL, PERSON, aligned, answer_columns
-from graphreact_ray.labels.change import are_open, meant
+from graphreact_ray.labels.change import are_open, filled_in_probabilities
 from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.reliability import Reliability, with_answers
 from graphreact_ray.labels.space import LabelSpace
@@ -48,7 +48,9 @@ def resolve(
     elif teachers:
         probabilities = with_answers(space, nodes, probabilities, said, teachers)
     if (is_doubted := is_doubted | is_open).any():
-        probabilities = np.where(is_doubted[:, None], meant(space, people, probabilities), probabilities)
+        probabilities = np.where(
+            is_doubted[:, None], filled_in_probabilities(space, people, probabilities), probabilities
+        )
     # An audit counts a conflict as an error, so what it found must not make one more certain.
     is_disputed = np.asarray(pc.equal(people["status"], DISPUTED).fill_null(False), bool)
     probabilities = np.where(is_disputed[:, None], probabilities, (recalibration or Recalibration())(probabilities))

@@ -100,7 +100,7 @@ class LabelSpace:
         """Each row's one vote, shared among the classes that its label names."""
         return self.one_hot(likeliest(probabilities))
 
-    def said(self, probabilities: np.ndarray) -> pa.Array:
+    def labels_of(self, probabilities: np.ndarray) -> pa.Array:
         """Each row's label, as a person would write it. Zeros give a null."""
         return self.names(likeliest(probabilities))
 

@@ -81,7 +81,7 @@ class TagSpace(LabelSpace):
         chosen |= ~chosen.any(1, keepdims=True)
         return np.asarray(chosen / chosen.sum(1, keepdims=True), np.float32)
 
-    def said(self, probabilities: np.ndarray) -> pa.Array:
+    def labels_of(self, probabilities: np.ndarray) -> pa.Array:
         chosen = self.chosen(probabilities)
         cells = pc.binary_join(self.lists(chosen.astype(int), chosen), TAG_SEPARATOR)
         return pc.if_else(probabilities.any(1), pc.if_else(chosen.any(1), cells, NO_CLASS_NAME), None)

@@ -1,7 +1,7 @@
 """The first step: gather annotations, from the plan's teacher or from an earlier run."""
 
 from graphreact_ray.cascade import every_node, loop
-from graphreact_ray.cascade.teachers.asking import Asking
+from graphreact_ray.cascade.teachers.asking import Asker
 from graphreact_ray.cascade.teachers.recording import recordings
 from graphreact_ray.config.schema import CASCADE, EVERY_NODE
 from graphreact_ray.execution.session import Session
@@ -18,13 +18,13 @@ def gather_answers(session: Session, plan: Plan, learner: Learner) -> None:
     """Ask the plan's teacher whatever the run still lacks. Each answer is stored as it comes."""
     store = learner.store
     merge_pending(store.parts(), plan.nodes, learner.compute.workers)
-    asking = Asking(plan.graph, plan.space, store.parts(), plan.nodes)
-    STRATEGIES[store.manifest.strategy].ask(session, plan, learner, asking)
+    asker = Asker(plan.graph, plan.space, store.parts(), plan.nodes)
+    STRATEGIES[store.manifest.strategy].ask(session, plan, learner, asker)
     session.done_asking(store.folder)
 
 
 def gather_recorded(store: Store, plan: Plan) -> None:
     """Store those answers of the plan's evidence that the run does not hold yet. Nobody is asked."""
-    asking = Asking(plan.graph, plan.space, store.parts(), plan.nodes)
+    asker = Asker(plan.graph, plan.space, store.parts(), plan.nodes)
     for recording in recordings(plan.evidence.answers):
-        asking.ask(recording, recording.differs_from(asking.asked(said_by(recording.name))))
+        asker.ask(recording, recording.differs_from(asker.asked(said_by(recording.name))))

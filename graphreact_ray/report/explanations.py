@@ -86,7 +86,7 @@ def _from_part(space: LabelSpace, reasons: Reasons, part: int, node: int) -> Nod
     parents = [(level.classes[place], float(total)) for level, (place,), (total,) in decided]
     (reason,) = reasons.of(rows, answers, trace)
     answer = answers["label"][0].as_py()
-    overruled = answer if answer != space.said(space.matrix(rows))[0].as_py() else None
+    overruled = answer if answer != space.labels_of(space.matrix(rows))[0].as_py() else None
     return NodeExplanation(row, steps, ranked[:_CLASSES_SHOWN], parents, reason, overruled)
 
 

@@ -52,7 +52,7 @@ class Reasons:
                 otherwise = "documents of the corpus" if step["documents"] else "other nodes"
                 read[_READ.get(step["action"], otherwise)] = None
         columns = [rows[name].to_pylist() for name in ("node_index", "label", "confidence", "stop_reason", "error")]
-        columns[1] = self._space.said(self._space.matrix(rows)).to_pylist()
+        columns[1] = self._space.labels_of(self._space.matrix(rows)).to_pylist()
         columns += [answers.to_pylist(), self._supports(rows)]
         for node, label, confidence, stop_reason, error, said, support in zip(*columns, strict=True):
             teacher = "The LLM answered" if node in has_read else f"{said['by']} answered"

@@ -55,7 +55,7 @@ class _Card:
 
 def write_table(output: Output, turn: Round, choice: Choice, people: People, graph: Graph) -> None:
     rows: list[list[str]] = [[*_COLUMNS, _GIVEN]]
-    suggestions = people.space.said(choice.probabilities).fill_null("").to_pylist()
+    suggestions = people.space.labels_of(choice.probabilities).fill_null("").to_pylist()
     for card, suggested in zip(_cards(GraphReader(graph), turn, choice, people), suggestions, strict=True):
         given = " / ".join(f"{said['by']}: {said['label']}" for said in card.given)
         rows.append([card.id, card.line, suggested, "", card.ref, given])

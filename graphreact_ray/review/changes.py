@@ -7,23 +7,23 @@ from graphreact_ray.errors import InputError, logger
 from graphreact_ray.labels.annotations import SKIPPED, WITHDRAWN
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.votes import Label, votes_in
-from graphreact_ray.review.reader import IN_MEMORY, Reviewed
+from graphreact_ray.review.reader import IN_MEMORY, ReviewedRow
 from graphreact_ray.tables.rows import quoted
 
 _SHOWN = 5
 
 
-def with_names(tables: list[list[Reviewed]], by: str | None, people: People) -> list[Reviewed]:
+def with_names(tables: list[list[ReviewedRow]], by: str | None, people: People) -> list[ReviewedRow]:
     """A row's own `by`, or else this one, or else its file's name. Names that differ only in case are one."""
     spellings = {row.by.casefold(): row.by for row in reversed(people.history)}
-    rows: list[Reviewed] = []
+    rows: list[ReviewedRow] = []
     for table in filter(None, tables):
         otherwise = " ".join((by or "").split()) or _name_of_file(table, [*people.learned, *rows])
         rows += [replace(row, by=spellings.setdefault((name := row.by or otherwise).casefold(), name)) for row in table]
     return rows
 
 
-def _name_of_file(table: list[Reviewed], earlier: list[Label]) -> str:
+def _name_of_file(table: list[ReviewedRow], earlier: list[Label]) -> str:
     """Two colleagues may each return a `review.csv`. One that contradicts its namesake is told by its folder."""
     path = str(table[0].file)
     labels = {row.node_index: row.label for row in table if row.label}
@@ -38,7 +38,7 @@ def _name_of_file(table: list[Reviewed], earlier: list[Label]) -> str:
     return next(used, None) or next((name for name in endings if name not in contradicted), path)
 
 
-def new_rows(rows: list[Reviewed], people: People) -> list[Reviewed]:
+def new_rows(rows: list[ReviewedRow], people: People) -> list[ReviewedRow]:
     """Rows that say nothing new are left out, and so are those that a person has since replaced."""
     _check_one_each(rows)
     histories = defaultdict(list)
@@ -91,7 +91,7 @@ def _is_same_question(row: Label, other: Label) -> bool:
     return (row.purpose, row.round) == (other.purpose, other.round)
 
 
-def _leaves_a_label(row: Reviewed, history: list[Label], own: list[Label]) -> bool:
+def _leaves_a_label(row: ReviewedRow, history: list[Label], own: list[Label]) -> bool:
     """Whether the person may think that this row takes a label back, where it does not."""
     if row.status == WITHDRAWN:
         return not (own or row.has_time) and bool(votes_in(history))
@@ -106,7 +106,7 @@ def _content(row: Label) -> tuple[object, ...]:
     return (*said, row.purpose, row.audit, row.settles) if row.label else said
 
 
-def _is_older(row: Reviewed, last: Label, own: list[Label]) -> bool:
+def _is_older(row: ReviewedRow, last: Label, own: list[Label]) -> bool:
     """A file's date changes when it is copied, so a row with no time of its own is also known by its content."""
     if row.time < last.time or (row.has_time and row.time > last.time):
         return row.time < last.time
@@ -115,33 +115,33 @@ def _is_older(row: Reviewed, last: Label, own: list[Label]) -> bool:
     return any(_repeats(row, earlier) for earlier in own)
 
 
-def _is_spent_copy(row: Reviewed, history: list[Label]) -> bool:
+def _is_spent_copy(row: ReviewedRow, history: list[Label]) -> bool:
     """Whether a file with no name is a copy of somebody's, who has replaced this row since."""
     last = {said.by: said for said in history if said.is_answer}
     copied = (said for said in history if said.label and said.file_digest == row.file_digest)
     return not row.is_named and row.file != IN_MEMORY and any(last[said.by].label != said.label for said in copied)
 
 
-def _repeats(row: Reviewed, earlier: Label) -> bool:
+def _repeats(row: ReviewedRow, earlier: Label) -> bool:
     """Whether it is the same row of the same table or round."""
     is_same_file = row.file != IN_MEMORY and (row.file == earlier.file or row.file_digest == earlier.file_digest)
     is_same_round = row.has_ref and _is_same_question(row, earlier)
     return _content(row) == _content(earlier) and (is_same_file or is_same_round)
 
 
-def _dated(row: Reviewed, history: list[Label]) -> Reviewed:
+def _dated(row: ReviewedRow, history: list[Label]) -> ReviewedRow:
     """What may be a renamed copy is no newer than its original."""
     originals = [earlier.time for earlier in history if not row.has_time and _repeats(row, earlier)]
     return replace(row, time=min([row.time, *originals]))
 
 
-def _as_withdrawal(row: Reviewed, last: Label | None) -> Reviewed:
+def _as_withdrawal(row: ReviewedRow, last: Label | None) -> ReviewedRow:
     """It counts wherever the label did."""
     return replace(row, purpose=last.purpose, audit=last.audit) if last else row
 
 
-def _check_one_each(rows: list[Reviewed]) -> None:
-    firsts: dict[tuple[object, ...], Reviewed] = {}
+def _check_one_each(rows: list[ReviewedRow]) -> None:
+    firsts: dict[tuple[object, ...], ReviewedRow] = {}
     twice = [
         f"{quoted(row.id)} is {quoted(first.label)} in {first.where}, and {quoted(row.label)} in {row.where}"
         for row in rows

@@ -13,7 +13,7 @@ from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.votes import STORED
 from graphreact_ray.review.changes import new_rows, with_names
-from graphreact_ray.review.reader import Reviewed, read_reviewed
+from graphreact_ray.review.reader import ReviewedRow, read_reviewed
 from graphreact_ray.run.rounds import SUSPECTS, Round, read_rounds
 from graphreact_ray.run.store import Store
 from graphreact_ray.tables.reader import Reader
@@ -36,12 +36,12 @@ def read_reviews(
 
 
 def _with_purposes(
-    rows: list[Reviewed], rounds: list[Round], store: Store, people: People
-) -> tuple[list[Reviewed], Draw | None]:
+    rows: list[ReviewedRow], rounds: list[Round], store: Store, people: People
+) -> tuple[list[ReviewedRow], Draw | None]:
     """The rows of one table, and the draw that some of them answer."""
     claimed = {row.node_index for row in rows if row.purpose == AUDIT}
     plain = {row.node_index for row in rows if row.purpose is None}
-    asking = _rounds_that_asked(rows, rounds)
+    asker = _rounds_that_asked(rows, rounds)
     first = store.class_history().first_review
     for row in (row for row in rows if row.label and row.round and row.round < first):
         raise InputError(
@@ -50,23 +50,23 @@ def _with_purposes(
         )
     draw = claimed_draw(claimed, store, people, rows[0].file) if claimed else nearest_draw(plain, people)
     drawn = set(draw.nodes) if draw else set()
-    if len(plain & (asking.keys() | drawn)) < _NEARLY_ALL * len(plain):
+    if len(plain & (asker.keys() | drawn)) < _NEARLY_ALL * len(plain):
         plain = set()
-    reviewed = ({row.node_index for row in rows if row.purpose == REVIEW} | plain) & asking.keys()
+    reviewed = ({row.node_index for row in rows if row.purpose == REVIEW} | plain) & asker.keys()
     audited = claimed & drawn
     if draw and continues_audit(draw, audited | plain & drawn, people):
-        settling = {node for node in reviewed if asking[node].kind == SUSPECTS}
+        settling = {node for node in reviewed if asker[node].kind == SUSPECTS}
         audited |= plain & drawn - (reviewed if len(reviewed) > len(plain & drawn) else settling)
     batches = {node: turn.number for turn in rounds if draw and turn.seed == draw.seed for node in turn.nodes}
     measured = {row.node_index: row.audit for row in people.learned if row.label and row.audit is not None}
 
-    def settled(row: Reviewed) -> Reviewed:
+    def settled(row: ReviewedRow) -> ReviewedRow:
         node = row.node_index
         if draw and node in audited and row.purpose in (AUDIT, None):
             return replace(row, purpose=AUDIT, audit=draw.seed, round=batches.get(node))
         if node not in reviewed or row.purpose not in (REVIEW, None):
             return replace(row, purpose=GIVEN, round=None)
-        turn = asking[node]
+        turn = asker[node]
         seed = measured.get(node) if turn.kind == SUSPECTS else None  # An audit's node must not come to teach.
         purpose = REVIEW if seed is None else AUDIT
         return replace(row, purpose=purpose, audit=seed, round=turn.number, settles=turn.settles)
@@ -74,7 +74,7 @@ def _with_purposes(
     return list(map(settled, rows)), draw if audited else None
 
 
-def _rounds_that_asked(rows: list[Reviewed], rounds: list[Round]) -> dict[int, Round]:
+def _rounds_that_asked(rows: list[ReviewedRow], rounds: list[Round]) -> dict[int, Round]:
     """By node: the review that its `ref` names, or else the one that has most of the table."""
     nodes = {row.node_index for row in rows}
     reviews = [(turn, nodes & turn.offered) for turn in rounds if turn.kind != AUDIT]

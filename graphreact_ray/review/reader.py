@@ -43,7 +43,7 @@ _ROUNDING = 1e-5  # of an exported confidence
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reviewed(Label):
+class ReviewedRow(Label):
     """Its `purpose` and `round` are only what the row's `ref` claims, if anything."""
 
     id: str
@@ -72,7 +72,7 @@ class _Row:
         return self.ref.purpose == EXPORT or self.source in _SOURCES
 
 
-def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> list[Reviewed]:
+def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> list[ReviewedRow]:
     """`source` is a file or a table in memory. Of the run's own predictions, only the changed ones are returned."""
     name, batches, written = _open(source, reader)
     space = store.manifest.space
@@ -94,7 +94,7 @@ def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> li
         logger.warning("%s holds the run's own predictions, and none has been changed.", name)
     digest = fingerprint(sorted((node, label) for _, node, label in found if label))
     return [
-        Reviewed(
+        ReviewedRow(
             *(
                 node,
                 label,
@@ -169,7 +169,7 @@ def _without_predictions(found: list[tuple[_Row, int, str | None]], store: Store
     table = (
         store.parts().whole(PREDICTIONS, ["node_index", "label", "confidence", "probabilities"]).filter(among(nodes))
     )
-    table = tabulate(table.schema, table, label=space.said(space.matrix(table))).drop_columns("probabilities")
+    table = tabulate(table.schema, table, label=space.labels_of(space.matrix(table))).drop_columns("probabilities")
     now = {row["node_index"]: row for row in table.to_pylist()}
     kept = []
     for row, node, label in found:

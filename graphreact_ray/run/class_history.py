@@ -9,7 +9,7 @@ from graphreact_ray.storage import fingerprint
 from graphreact_ray.tables.rows import respelled
 
 
-class Sense(BaseModel):
+class Wording(BaseModel):
     """One of the wordings by which the prior knows a class."""
 
     name: str
@@ -31,7 +31,7 @@ class LeftOpen(BaseModel):
 
 
 class ClassHistory(BaseModel):
-    senses: dict[str, list[Sense]] = {}  # A renamed or merged class keeps the old ones, so the prior stays as it was.
+    senses: dict[str, list[Wording]] = {}  # A renamed or merged class keeps the old ones, so the prior stays as it was.
     true_classes: dict[str, str | None] = {}  # what a class of the graph has become; None if it was split or dropped
     is_reclassed: bool = False
     meanings: int = 0  # how often a split, an addition or a drop has changed what labels mean
@@ -48,9 +48,9 @@ class ClassHistory(BaseModel):
         spellings = zip(graph_classes, respelled(graph_classes, space.classes), strict=True)
         return {name: self.true_classes.get(name, spelling) for name, spelling in spellings}
 
-    def senses_of(self, space: LabelSpace, descriptions: Mapping[str, str]) -> list[list[Sense]]:
+    def wordings_of(self, space: LabelSpace, descriptions: Mapping[str, str]) -> list[list[Wording]]:
         """For each class. One that has a single sense goes by its present description."""
-        found = [self.senses.get(name, [Sense(name=name)]) for name in space.classes]
+        found = [self.senses.get(name, [Wording(name=name)]) for name in space.classes]
         for at, (name, own) in enumerate(zip(space.classes, found, strict=True)):
             if len(own) == 1:
                 found[at] = [own[0].model_copy(update={"description": descriptions.get(name, "")})]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from graphreact_ray.config.schema import Config
-from graphreact_ray.run.class_history import ClassHistory, Sense
+from graphreact_ray.run.class_history import ClassHistory, Wording
 from graphreact_ray.tables.class_table import check_classes, example_ids, read_class_rows
 from graphreact_ray.tables.reader import Reader
 
@@ -20,5 +20,5 @@ def read_class_list(config: Config) -> ClassList:
     reader = Reader(config=config.source)
     table = check_classes(read_class_rows(config.policy.classes, "policy.classes", reader), reader.problems)
     nodes = {name: example_ids(cell) for name, cell in table.examples.items()}
-    senses = {name: [Sense(name=name, examples=ids)] for name, ids in nodes.items() if ids}
+    senses = {name: [Wording(name=name, examples=ids)] for name, ids in nodes.items() if ids}
     return ClassList(table.names, table.descriptions, ClassHistory(senses=senses))

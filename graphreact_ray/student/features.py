@@ -14,7 +14,7 @@ from graphreact_ray.graph.smoothing import smooth
 from graphreact_ray.graph.versions import derived_folder
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.run.class_history import Sense
+from graphreact_ray.run.class_history import Wording
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.student.constants import CascadeConstants, PriorConstants, SmoothingConstants
 from graphreact_ray.student.interface import Features
@@ -44,7 +44,7 @@ class FeatureReader:
 
 
 def find_prior(
-    compute: Compute, space: LabelSpace, senses: list[list[Sense]], constants: CascadeConstants, run: Folder
+    compute: Compute, space: LabelSpace, senses: list[list[Wording]], constants: CascadeConstants, run: Folder
 ) -> tuple[Prior, dict[str, Any]]:
     """The prior, and a summary with `edge_agreement` and `smoothing`. Reusing one saves loading the embedder.
 
@@ -97,7 +97,7 @@ def smoothed_name(weight: float, hops: int) -> str:
 
 
 def _fit(
-    compute: Compute, senses: list[Sense], constants: CascadeConstants, run: Folder
+    compute: Compute, senses: list[Wording], constants: CascadeConstants, run: Folder
 ) -> tuple[Prior, dict[str, Any]]:
     sample = sample_nodes(compute.graph, len(senses), constants.prior)
     text, agreement = compute.workers.call(_score_texts, compute, sample, senses, constants)
@@ -110,7 +110,7 @@ def _fit(
 
 
 def _score_texts(
-    compute: Compute, sample: np.ndarray, senses: list[Sense], constants: CascadeConstants
+    compute: Compute, sample: np.ndarray, senses: list[Wording], constants: CascadeConstants
 ) -> tuple[TextScores, float]:
     """Also how well the scores agree along edges."""
     from graphreact_ray.student import names  # It imports scikit-learn, which takes a second.
@@ -133,7 +133,7 @@ def _score_texts(
     return text, _agreement(reader, sample, text, constants.smoothing)
 
 
-def _example_means(reader: GraphReader, senses: list[Sense]) -> np.ndarray:
+def _example_means(reader: GraphReader, senses: list[Wording]) -> np.ndarray:
     """Unit vectors, or zeros for a class none of whose examples is in the graph."""
     nodes = reader.graph.find(name for sense in senses for name in sense.examples)
     owners = np.repeat(np.arange(len(senses)), [len(sense.examples) for sense in senses])

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import IS_MODEL, aligned, among, tabulate
-from graphreact_ray.labels.change import are_open, meant
+from graphreact_ray.labels.change import are_open, filled_in_probabilities
 from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.resolve import resolve
 from graphreact_ray.labels.space import LabelSpace, as_matrix
@@ -46,7 +46,7 @@ class Labeller:
         if fitted.manifest.uses_own_answers:
             rows = aligned(annotations.filter(IS_MODEL), nodes)
             guess = fitted.probabilities(features, self.space.classes) if are_open(rows).any() else features.prior
-            features = replace(features, answers=meant(self.space, rows, guess))
+            features = replace(features, answers=filled_in_probabilities(self.space, rows, guess))
         return fitted.probabilities(features, self.space.classes)
 
     def margins(self, nodes: np.ndarray, annotations: pa.Table) -> tuple[np.ndarray, np.ndarray]:

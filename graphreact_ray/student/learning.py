@@ -25,7 +25,7 @@ from graphreact_ray.labels.annotations import (
     latest,
     said_by,
 )
-from graphreact_ray.labels.change import are_open, meant
+from graphreact_ray.labels.change import are_open, filled_in_probabilities
 from graphreact_ray.labels.people import (
     CHANGED_THE_STUDENT,
     IS_CHECKED,
@@ -37,7 +37,7 @@ from graphreact_ray.labels.people import (
 from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.space import NO_ANSWER, likeliest, reordered
 from graphreact_ray.labels.verdicts import Verdict
-from graphreact_ray.run.class_history import Sense
+from graphreact_ray.run.class_history import Wording
 from graphreact_ray.run.settings import compute_settings
 from graphreact_ray.run.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.tasks import send_with_its_module
@@ -49,7 +49,7 @@ from graphreact_ray.student.saved import STUDENTS, Fitted, StudentManifest, stor
 from graphreact_ray.student.tags import TagStudent
 from graphreact_ray.student.training_set import examples_in, peoples_nodes, training_rows
 from graphreact_ray.student.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
-from graphreact_ray.student.weighing import Answers, Panel, Weighed
+from graphreact_ray.student.weighing import AnsweredNodes, Answers, WeighedAnswers
 from graphreact_ray.student.weights import UNJUDGED_ANSWER, label_weights
 
 Result = TypeVar("Result")
@@ -77,8 +77,8 @@ class Learner:
         return STUDENTS.find(self._name, "policy.student")
 
     @cached_property
-    def _senses(self) -> list[list[Sense]]:
-        return self.store.class_history().senses_of(self.space, self.store.descriptions())
+    def _senses(self) -> list[list[Wording]]:
+        return self.store.class_history().wordings_of(self.space, self.store.descriptions())
 
     def in_task(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call it with this learner and the arguments. On a large graph that takes the work off the driver."""
@@ -105,7 +105,7 @@ class Learner:
         smoothed = smoothed_store(self.compute, self.summary["smoothing"], self._constants.smoothing.hops, folder)
         return FeatureReader(self.compute.reader, smoothed, prior)
 
-    def student(self, weighed: Weighed, uses_own_answers: bool = False) -> Fitted:
+    def student(self, weighed: WeighedAnswers, uses_own_answers: bool = False) -> Fitted:
         """A new one."""
         graph = self.compute.graph.manifest
         prior = self.features.prior
@@ -150,7 +150,7 @@ class Learner:
         )
         return fitted, self._with_people(training_set)
 
-    def panel(self, answers: pa.Table) -> Panel:
+    def panel(self, answers: pa.Table) -> AnsweredNodes:
         """`answers` has models' annotations, the oldest first."""
         answers = answers.filter(pc.list_value_length(answers["one_of"]).fill_null(1).to_numpy() > 0)  # or dropped
         nodes = np.unique(answers.filter(HAS_LABEL)["node_index"])
@@ -161,7 +161,7 @@ class Learner:
         teaching = self._teaching
         truth = self.space.named(teaching.get(node, NO_ANSWER) for node in nodes.tolist())
         judges = (self._labels(False), truth, self._constants.weighing)
-        return Panel(self.space, self.features.prior, nodes, self.features.read(nodes), said, *judges)
+        return AnsweredNodes(self.space, self.features.prior, nodes, self.features.read(nodes), said, *judges)
 
     def adapt(self, training_set: pa.Table) -> tuple[Fitted, pa.Table]:
         """`start` stays as it came until this run's reviews teach. Then it learns from all of people's labels."""
@@ -265,7 +265,7 @@ class Learner:
         if (is_open := are_open(rows)).any():
             found = self._guide.probabilities(self.features.read(np.asarray(rows["node_index"].filter(is_open))))
             guess[is_open] = reordered(found, self._classes, self.space.classes)
-        return meant(self.space, rows, guess)
+        return filled_in_probabilities(self.space, rows, guess)
 
     def _labels(self, with_own_answers: bool) -> Examples:
         """An open label teaches its likeliest meaning."""

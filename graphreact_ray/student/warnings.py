@@ -9,7 +9,7 @@ from graphreact_ray.config.schema import ENGLISH_EMBEDDER, MULTILINGUAL_EMBEDDER
 from graphreact_ray.graph.format import Manifest
 from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.run.class_history import Sense
+from graphreact_ray.run.class_history import Wording
 from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.weighing import FEWEST_ANSWERS, NEARLY_ALWAYS
 
@@ -19,7 +19,7 @@ _AT_STAKE = 0.03  # of the labels
 _SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
 
 
-def prior_warnings(prior: Prior, senses: list[Sense]) -> list[str]:
+def prior_warnings(prior: Prior, senses: list[Wording]) -> list[str]:
     """Whether the class names can say anything about the nodes."""
     wordings = {re.sub(r"[\W\d_]+", "", sense.name + sense.description).lower() for sense in senses}
     if not prior.linear.any():

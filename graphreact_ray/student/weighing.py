@@ -43,7 +43,7 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Weighed:
+class WeighedAnswers:
     teachers: dict[str, Reliability]
     examples: Examples  # one answer a node, from all teachers
 
@@ -53,7 +53,7 @@ class Weighed:
 
 
 @dataclass
-class Panel:
+class AnsweredNodes:
     """The answered nodes, and who said what about them."""
 
     space: LabelSpace
@@ -66,7 +66,7 @@ class Panel:
     constants: WeighingConstants
 
     @cached_property
-    def weighed(self) -> Weighed:
+    def weighed(self) -> WeighedAnswers:
         teachers, said = {}, []
         guesses = self._left_out()
         for by, answers in self.answers.items():
@@ -76,12 +76,12 @@ class Panel:
         probabilities, odds = pooled(self.nodes.prior.shape, said)
         right = odds / (1 + odds)
         weights = label_weights(right / right.max(initial=1e-6), least=self.constants.least_weight)
-        return Weighed(teachers, Examples(self.nodes, probabilities, weights=weights))
+        return WeighedAnswers(teachers, Examples(self.nodes, probabilities, weights=weights))
 
-    def as_they_stand(self) -> Weighed:
+    def as_they_stand(self) -> WeighedAnswers:
         """For a run whose one teacher answers for every node, so that nothing is left to judge."""
         said = [(each.places, each.probabilities, np.ones(len(each.places))) for each in self.answers.values()]
-        return Weighed({}, Examples(self.nodes, pooled(self.nodes.prior.shape, said)[0]))
+        return WeighedAnswers({}, Examples(self.nodes, pooled(self.nodes.prior.shape, said)[0]))
 
     def assessed(self, student: np.ndarray) -> dict[str, Reliability]:
         """Accuracy is the mean probability that the run gives to the answers. `student` is for the answered nodes."""

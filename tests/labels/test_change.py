@@ -6,7 +6,7 @@ import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.labels.annotations import MODEL, PERSON, annotation_schema, answer_columns, tabulate
-from graphreact_ray.labels.change import are_open, meant
+from graphreact_ray.labels.change import are_open
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.labels.tag_space import TagSpace
 from graphreact_ray.pipeline.deriving.changes_table import read_changes

@@ -5,7 +5,6 @@ import pytest
 
 from graphreact_ray.cascade.questions import affordable
 from graphreact_ray.config.schema import PolicyConfig
-from graphreact_ray.run.class_history import Sense
 from graphreact_ray.student.names import word_matches
 from graphreact_ray.student.prior import edge_agreement, smoothing_for
 from graphreact_ray.student.warnings import prior_warnings

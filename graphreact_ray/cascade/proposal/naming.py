@@ -40,7 +40,7 @@ class Reply:
 
 
 @dataclass
-class Naming:
+class ClusterNamer:
     session: Session
     job: Job | None  # None where the LLM is not asked
     left: int  # questions

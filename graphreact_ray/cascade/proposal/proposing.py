@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.cascade.proposal import clusters
-from graphreact_ray.cascade.proposal.naming import Naming, Question
+from graphreact_ray.cascade.proposal.naming import ClusterNamer, Question
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import Embed
 from graphreact_ray.reasoning.ports import full_text
@@ -65,7 +65,7 @@ class _Group:
         return Question(template, [text for _, text in self.examples[:_SHOWN]], ", ".join(self.words))
 
 
-def propose(sample: Sample, count: int | None, naming: Naming, seed: int) -> list[dict[str, Any]]:
+def propose(sample: Sample, count: int | None, naming: ClusterNamer, seed: int) -> list[dict[str, Any]]:
     """A row for each class, the largest first. With no `count`, like classes that get the same name become one."""
     wanted = count or int(np.clip(len(sample.ids) // _NODES_A_CLASS, 2, USUAL_COUNT))
     members = sorted(clusters.k_means(sample.points, 2 * wanted, seed), key=len, reverse=True)
@@ -101,7 +101,7 @@ def _groups(sample: Sample, members: list[np.ndarray], names: list[str]) -> list
     return groups
 
 
-def _named(groups: list[_Group], naming: Naming, title: str, kept: int = 0) -> list[_Group]:
+def _named(groups: list[_Group], naming: ClusterNamer, title: str, kept: int = 0) -> list[_Group]:
     replies = naming.ask(title, [group.question("name_class") for group in groups], kept)
     return [replace(old, name=_name_in(reply.text) or old.name) for old, reply in zip(groups, replies, strict=True)]
 
@@ -119,7 +119,7 @@ def _are_namesakes(groups: list[_Group]) -> np.ndarray:
     return np.asarray((folded[:, None] == folded) & (folded != ""))
 
 
-def _apart(sample: Sample, groups: list[_Group], naming: Naming, kept: int) -> np.ndarray:
+def _apart(sample: Sample, groups: list[_Group], naming: ClusterNamer, kept: int) -> np.ndarray:
     """The LLM is asked about the nearest pairs. Its answers count by rank, since a model may favour either word."""
     from scipy.stats import rankdata
 

@@ -26,7 +26,7 @@ from graphreact_ray.run.store import ANNOTATIONS, METRICS, TICKET, Parts
 
 
 @dataclass
-class Asking:
+class Asker:
     graph: Graph
     space: LabelSpace
     parts: Parts

@@ -13,7 +13,7 @@ BOTH_WAYS = [CHECKED_ALONE, FLIPPED, MENDED]  # the stop reasons of a node that 
 
 
 @dataclass(frozen=True)
-class Check:
+class GroupCheck:
     nodes: int  # that are asked about both ways; none if the user has chosen `policy.group`
     flips: int  # by so many the answers that groups spoil must outnumber those that they mend, for the model to fail
     spacing: int  # At most one in so many of a round's nodes is checked.
@@ -21,7 +21,7 @@ class Check:
     group: int
 
     @classmethod
-    def of(cls, plan: Plan) -> "Check":
+    def of(cls, plan: Plan) -> "GroupCheck":
         """A question alone is dear at an endpoint, and a model that reads lists well hardly ever changes a sure answer.
 
         A summary changes many of a local model's answers, for better or for worse. So there the prior is the referee.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.cascade.teachers.asking import Asking
+from graphreact_ray.cascade.teachers.asking import Asker
 from graphreact_ray.cascade.teachers.interface import Questions, Teacher
 from graphreact_ray.errors import RunError
 from graphreact_ray.execution.job import Job
@@ -29,7 +29,7 @@ _FEWEST_NODES = 8  # The mean of fewer says more about those nodes than about th
 
 
 @dataclass
-class Trajectories(Teacher):
+class TrajectoryTeacher(Teacher):
     session: Session
     job: Job
     prior: Callable[[np.ndarray], np.ndarray] | None = None  # the class probabilities of nodes, for shortlists
@@ -38,10 +38,10 @@ class Trajectories(Teacher):
     def name(self) -> str:
         return str(self.job.plan.teacher)
 
-    def ask(self, asking: Asking, nodes: np.ndarray, upcoming: int = 0) -> None:
-        asking.ask(self, nodes, upcoming)
+    def ask(self, asker: Asker, nodes: np.ndarray, upcoming: int = 0) -> None:
+        asker.ask(self, nodes, upcoming)
 
-    def follow_up(self, asking: Asking, allowed: np.ndarray) -> bool:
+    def follow_up(self, asker: Asker, allowed: np.ndarray) -> bool:
         """Ask again about those of the `allowed` nodes that need it. Returns whether there were any."""
         return False
 
@@ -104,10 +104,10 @@ def class_bias(session: Session, job: Job, store: Store, shares: Callable[[], np
         policy = job.policy if plan.config.calibration.policy == "same" else direct
         patient = plan.for_side_job("run", retry_failed=True)
         job = replace(job, title="Calibrating", plan=patient, policy=policy, measures_bias=True)
-        asking = Asking(plan.graph, plan.space, parts, nodes)
-        teacher = Trajectories(session, job)
-        asking.collect_submitted(teacher)
-        asking.ask(teacher, asking.unasked(nodes, or_failed=True, again=nodes), upcoming)
+        asker = Asker(plan.graph, plan.space, parts, nodes)
+        teacher = TrajectoryTeacher(session, job)
+        asker.collect_submitted(teacher)
+        asker.ask(teacher, asker.unasked(nodes, or_failed=True, again=nodes), upcoming)
         rows = latest(parts.whole(ANNOTATIONS))
         probabilities = plan.space.matrix(rows.filter(HAS_LABEL)).astype(np.float64)
         if len(probabilities) < len(rows) / 2:

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.cascade.teachers.history import TeacherHistory
 from graphreact_ray.cascade.teachers.interface import Questions
-from graphreact_ray.cascade.teachers.own_rows import OwnRows
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.groups import first_twins
 from graphreact_ray.graph.reader import GraphReader
@@ -22,7 +22,9 @@ def without_twins(questions: Questions, answers: pa.Table) -> np.ndarray:
     return np.asarray(nodes[_originals(questions.graph, known, nodes) == nodes])
 
 
-def copy_to_twins(questions: Questions, twins: np.ndarray, own: OwnRows, predicted_in: LabelSpace | None) -> None:
+def copy_to_twins(
+    questions: Questions, twins: np.ndarray, own: TeacherHistory, predicted_in: LabelSpace | None
+) -> None:
     """To the round's `twins`, and to earlier ones whose original has got a new answer in this round."""
     is_new = pc.field("round") == questions.round
     rows = latest(own.brief().filter(HAS_LABEL | is_new)).filter(~IS_OPEN)

@@ -8,7 +8,7 @@ from typing import Any
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME, as_columns
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import InputError, nearest
-from graphreact_ray.labels.change import Change
+from graphreact_ray.labels.change import ClassChange
 from graphreact_ray.labels.making import space_of
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder
@@ -20,7 +20,7 @@ from graphreact_ray.tables.spreadsheet import as_typed, meant_name
 _WANTED = Wanted(("old", "new"), ("description",))
 
 
-def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Reader) -> Change:
+def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Reader) -> ClassChange:
     """A class keeps its place in the list, and its parts follow it."""
     is_file = isinstance(source, str | os.PathLike | Folder)
     name = str(Folder(source)) if is_file else "the changes"
@@ -62,7 +62,7 @@ def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Rea
     classes += added
     _check_names(classes, old, name)
     new = space_of(classes, policy.replace(other=other))
-    return Change(old, new, moves, dropped, described)
+    return ClassChange(old, new, moves, dropped, described)
 
 
 def _rows(source: Any, name: str, reader: Reader) -> Iterator[tuple[str, ...]]:

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.labels.annotations import IS_OPEN, OPENING
-from graphreact_ray.labels.change import Change
+from graphreact_ray.labels.change import ClassChange
 from graphreact_ray.labels.people import IS_LABELLED
-from graphreact_ray.run.class_history import ClassHistory, LeftOpen, Sense
+from graphreact_ray.run.class_history import ClassHistory, LeftOpen, Wording
 from graphreact_ray.run.rounds import read_rounds
 from graphreact_ray.run.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.workers import Workers
@@ -18,23 +18,23 @@ _BEARS = 0.25  # the probability of the changed classes from which a node is ope
 _FEWEST_OPEN = 50  # A new class may be likely nowhere yet.
 
 
-def descriptions_after(old: Store, change: Change) -> dict[str, str]:
+def descriptions_after(old: Store, change: ClassChange) -> dict[str, str]:
     """A merged class has those of its parts, and a part of a split one has none but its own."""
     before = old.descriptions()
     texts = {new: [before[name] for name in change.sources(new) if name in before] for new in change.new.classes}
     return {name: "; ".join(own) for name, own in texts.items() if own} | change.described
 
 
-def history_after(old: Store, change: Change, graph_classes: list[str]) -> ClassHistory:
+def history_after(old: Store, change: ClassChange, graph_classes: list[str]) -> ClassHistory:
     before = old.class_history()
-    known = dict(zip(change.old.classes, before.senses_of(change.old, old.descriptions()), strict=True))
+    known = dict(zip(change.old.classes, before.wordings_of(change.old, old.descriptions()), strict=True))
     senses = {}
     for name in change.new.classes:
         own = [sense for source in change.sources(name) for sense in known[source]]
         if name in change.unsettled or (len(own) == 1 and name in change.described):  # The new wording counts.
-            own = [Sense(name=name, examples=[] if name in change.unsettled else own[0].examples)]
+            own = [Wording(name=name, examples=[] if name in change.unsettled else own[0].examples)]
         elif own and any(name in change.after([source]) for source in change.unsettled):
-            own.append(Sense(name=name, description=change.described.get(name, "")))
+            own.append(Wording(name=name, description=change.described.get(name, "")))
         if own and (len(own) > 1 or own[0].name != name or own[0].examples):
             senses[name] = own
     true_classes = {name: change.whole(now) for name, now in before.classes_now(graph_classes, change.old).items()}
@@ -45,7 +45,7 @@ def history_after(old: Store, change: Change, graph_classes: list[str]) -> Class
     return before.model_copy(update=update)
 
 
-def left_open_by(change: Change, old: Store, new: Store, workers: Workers) -> LeftOpen:
+def left_open_by(change: ClassChange, old: Store, new: Store, workers: Workers) -> LeftOpen:
     """From the predictions before and after. What an earlier change left open stays so."""
     before = old.class_history().left_open
     if change.keeps_meanings:

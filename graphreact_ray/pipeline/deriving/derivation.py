@@ -19,7 +19,7 @@ from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import find_version
 from graphreact_ray.labels.annotations import AUDIT, CHECKED, KNOWN, annotation_schema, by_teacher, tabulate
-from graphreact_ray.labels.change import Change
+from graphreact_ray.labels.change import ClassChange
 from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.people import IN_CONFLICT, IS_CHECKED
 from graphreact_ray.labels.space import LabelSpace
@@ -41,7 +41,7 @@ class Derivation:
 
     earlier: Run
     graph: Graph
-    change: Change
+    change: ClassChange
     old_graph: Graph | None  # The graph that the earlier run labelled, if it can still be found.
     warnings: list[str] = field(default_factory=list)  # It adds one for whatever it has to leave out.
 
@@ -49,7 +49,7 @@ class Derivation:
     def onto(cls, earlier: Run, graph: Graph, space: LabelSpace, moved_to: Location | None = None) -> "Derivation":
         """Onto a graph whose classes include the run's. The run's own graph may have been `moved_to` another place."""
         old_graph = earlier.graph(moved_to) if moved_to else _earlier_graph(earlier, graph)
-        return cls(earlier, graph, Change(earlier.space, space, {}), old_graph)
+        return cls(earlier, graph, ClassChange(earlier.space, space, {}), old_graph)
 
     def spec(self, config: Config, **digests: str | None) -> RunSpec:
         """The spec of the new run. It has the earlier run's digests, but for its graph and those given."""

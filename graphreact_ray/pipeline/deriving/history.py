@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphreact_ray.labels.annotations import AUDIT, PERSON, REVIEW, tabulate
-from graphreact_ray.labels.change import Change
+from graphreact_ray.labels.change import ClassChange
 from graphreact_ray.labels.people import IN_CONFLICT, People
 from graphreact_ray.labels.space import as_lists
 from graphreact_ray.run.rounds import CLOSED, read_rounds, write_round
@@ -16,7 +16,7 @@ from graphreact_ray.run.store import ANNOTATIONS, CALIBRATION, SPENT, TRACES, Pa
 from graphreact_ray.runtime.workers import Workers
 
 
-def copy_history(old: Store, new: Store, change: Change, workers: Workers) -> None:
+def copy_history(old: Store, new: Store, change: ClassChange, workers: Workers) -> None:
     """Both runs must have the same graph and selection. The new run's manifest is changed too, but not saved."""
     for name in ("part_size", "templates", "seconds", "changes", "teachers"):
         setattr(new.manifest, name, getattr(old.manifest, name))
@@ -29,7 +29,7 @@ def copy_history(old: Store, new: Store, change: Change, workers: Workers) -> No
     StoredSettings.of(old).reclassed(new.spec.config.policy).save(new.folder)
 
 
-def _copy_parts(old: Parts, new: Parts, change: Change, workers: Workers) -> None:
+def _copy_parts(old: Parts, new: Parts, change: ClassChange, workers: Workers) -> None:
     def copy(number: int) -> None:
         new.write(TRACES, number, old.table(TRACES, number))
         new.write(ANNOTATIONS, number, change.translated(old.table(ANNOTATIONS, number)))
@@ -37,7 +37,7 @@ def _copy_parts(old: Parts, new: Parts, change: Change, workers: Workers) -> Non
     list(old.mapped(ANNOTATIONS, copy, workers))
 
 
-def _copy_people(old: Store, new: Store, change: Change) -> None:
+def _copy_people(old: Store, new: Store, change: ClassChange) -> None:
     """An auditor who had other classes to choose from does not count, so those labels become a review's."""
     people = old.people()
     rows = _with_shared_doubt(change, people)
@@ -58,7 +58,7 @@ def _copy_people(old: Store, new: Store, change: Change) -> None:
     new.write_people(replace(people, rows=rows))
 
 
-def _with_shared_doubt(change: Change, people: People) -> pa.Table:
+def _with_shared_doubt(change: ClassChange, people: People) -> pa.Table:
     """Where reviewers disagreed and a label is now open, none of them settles the node, and each class may be meant."""
     rows = change.translated(people.rows)
     one_of, probabilities = rows["one_of"].to_pylist(), change.new.matrix(rows)

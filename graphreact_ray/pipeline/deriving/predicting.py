@@ -128,7 +128,7 @@ def _with_students_labels(labels: pa.Table, derivation: Derivation, student: Sto
     """The student's training set has people's labels for nodes that the earlier graph lacked, and this one may have."""
     nodes, theirs = peoples_nodes(student.training_set, derivation.graph), student.fitted.manifest.space
     is_back = ~np.isin(nodes, [NO_NODE, *labels["node_index"].to_pylist()])
-    names = theirs.said(theirs.matrix(student.training_set.filter(is_back))).fill_null(NO_CLASS_NAME)
+    names = theirs.labels_of(theirs.matrix(student.training_set.filter(is_back))).fill_null(NO_CLASS_NAME)
     columns = {
         "label": names,
         "confidence": 1.0,

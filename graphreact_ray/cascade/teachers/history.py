@@ -13,7 +13,7 @@ _COLUMNS = ["node_index", "label", "confidence", "stop_reason", "round", "by", "
 
 
 @dataclass(frozen=True)
-class OwnRows:
+class TeacherHistory:
     parts: Parts
     teacher: str
 

@@ -23,7 +23,7 @@ _STOP_REASON = pc.field("stop_reason")
 
 
 @dataclass(frozen=True)
-class Ration:
+class SecondLooks:
     """It rests on the cost of the first answers alone, so the same command again finds nothing left to ask."""
 
     doubtful: np.ndarray  # the nodes that wait for a second look, the least sure first
@@ -31,7 +31,7 @@ class Ration:
     each: np.ndarray  # the tokens and the money that one is expected to take
 
     @classmethod
-    def of(cls, plan: Plan, store: Store, rows: pa.Table) -> "Ration":
+    def of(cls, plan: Plan, store: Store, rows: pa.Table) -> "SecondLooks":
         """`rows` has one teacher's annotations. A node whose last question failed does not wait for another."""
         policy = plan.config.policy
         bought = rows.filter(HAS_LABEL & (_STOP_REASON != SAME_TEXT))

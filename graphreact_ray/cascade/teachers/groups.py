@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.cascade.teachers.asking import Asking
-from graphreact_ray.cascade.teachers.checking import Check
+from graphreact_ray.cascade.teachers.asking import Asker
+from graphreact_ray.cascade.teachers.checking import GroupCheck
+from graphreact_ray.cascade.teachers.history import TeacherHistory
 from graphreact_ray.cascade.teachers.interface import Questions
-from graphreact_ray.cascade.teachers.own_rows import OwnRows
-from graphreact_ray.cascade.teachers.rationing import Ration
-from graphreact_ray.cascade.teachers.trajectories import Trajectories
+from graphreact_ray.cascade.teachers.second_looks import SecondLooks
+from graphreact_ray.cascade.teachers.trajectories import TrajectoryTeacher
 from graphreact_ray.cascade.teachers.twins import copy_to_twins, without_twins
 from graphreact_ray.errors import afterwards, logger
 from graphreact_ray.execution.groups import Groups
@@ -33,33 +33,33 @@ _SECOND_LOOK_LENGTH = 4  # A node with its own evidence is about so many times a
 
 
 @dataclass
-class Readings(Trajectories):
+class GroupTeacher(TrajectoryTeacher):
     looks_again: bool = False  # whether its questions are second looks
     referee: Callable[[np.ndarray], np.ndarray] | None = None  # the class probabilities of nodes, by the prior
 
     def __post_init__(self) -> None:
         self._plan = self.job.plan
         self._size = self._plan.config.policy.group or 1
-        self._check = Check.of(self._plan)
-        self._own = OwnRows(self.job.parts, self.name)
+        self._check = GroupCheck.of(self._plan)
+        self._own = TeacherHistory(self.job.parts, self.name)
 
-    def ask(self, asking: Asking, nodes: np.ndarray, upcoming: int = 0) -> None:
+    def ask(self, asker: Asker, nodes: np.ndarray, upcoming: int = 0) -> None:
         """Until the checks have shown that the model keeps a group's members apart, little is spent on groups."""
         first = _GROUPS_UNCHECKED * self._size
         if len(nodes) > first and not self._plan.config.llm.batch and self._check.wanted(self._own.answers(), first):
-            nodes = self._group_by_group(asking, nodes)
-            asking.ask(self, nodes[:first], upcoming + len(nodes) - first)
+            nodes = self._group_by_group(asker, nodes)
+            asker.ask(self, nodes[:first], upcoming + len(nodes) - first)
             nodes = nodes[first:]
-        asking.ask(self, nodes, upcoming)
+        asker.ask(self, nodes, upcoming)
 
-    def follow_up(self, asking: Asking, allowed: np.ndarray) -> bool:
+    def follow_up(self, asker: Asker, allowed: np.ndarray) -> bool:
         rows = self._own.brief()
         if len(misled := self._to_ask_alone(rows, allowed)):
             logger.info(f"Asking again about the {len(misled):,} nodes that were answered in groups")
-            asking.ask(self, misled)
+            asker.ask(self, misled)
             rows = self._own.brief()
         doubtful = self._ration(rows).choose(allowed)
-        asking.ask(replace(self, job=replace(self.job, title="Looking again"), looks_again=True), doubtful)
+        asker.ask(replace(self, job=replace(self.job, title="Looking again"), looks_again=True), doubtful)
         return bool(len(misled) or len(doubtful))
 
     def owed(self, allowed: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ class Readings(Trajectories):
         def keep_answers() -> None:
             merge_pending(questions.parts, questions.selected, self._workers, predicted_in)
             twins = np.setdiff1d(questions.nodes, groups.nodes)
-            copy_to_twins(questions, twins, OwnRows(questions.parts, self.name), predicted_in)
+            copy_to_twins(questions, twins, TeacherHistory(questions.parts, self.name), predicted_in)
 
         with afterwards(keep_answers):
             shortlists = groups.shared(self._shortlists(questions))
@@ -133,15 +133,15 @@ class Readings(Trajectories):
         calls = [(GraphReader(self._plan.graph), block, size) for block in blocks]
         return list(self._workers.map(form_groups, calls, in_order=True))
 
-    def _group_by_group(self, asking: Asking, nodes: np.ndarray) -> np.ndarray:
+    def _group_by_group(self, asker: Asker, nodes: np.ndarray) -> np.ndarray:
         """The nodes, with whole groups of the first block in front, in random order."""
-        block = next(blocks_of(asking.parts.split(nodes, asking.selected)))
+        block = next(blocks_of(asker.parts.split(nodes, asker.selected)))
         (groups,) = self._form([block], self._size)
         rank = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
         return np.concatenate([block[np.argsort(rank, kind="stable")], np.setdiff1d(nodes, block)])
 
-    def _ration(self, rows: pa.Table) -> Ration:
-        return Ration.of(self._plan, open_store(self.job.run), rows)
+    def _ration(self, rows: pa.Table) -> SecondLooks:
+        return SecondLooks.of(self._plan, open_store(self.job.run), rows)
 
     def _to_ask_alone(self, rows: pa.Table, allowed: np.ndarray) -> np.ndarray:
         """The nodes that were answered in groups, if the model has failed the check. Each is asked only once more."""
