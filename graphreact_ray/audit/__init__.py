@@ -1,1 +1,1 @@
-"""Audits: drawing a random sample, judging a run on it, and what can then be promised."""
+"""Audits: a person labels a random sample, which measures a run and can certify its precision or recall."""

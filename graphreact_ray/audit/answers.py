@@ -1,4 +1,4 @@
-"""What the auditors have answered for a draw, and which of the run's labels it still speaks for."""
+"""The auditors' answers for a draw (an audit's random sample), and which labels the audit no longer covers."""
 
 from collections.abc import Collection
 
@@ -14,18 +14,21 @@ from graphreact_ray.labels.people import (
 )
 from graphreact_ray.labels.votes import votes_by_node
 
-UNANSWERED = -3  # in place of a class number, for a drawn node that the person passed over
-WAITING = -4  # and for one that nobody has been asked about yet
+UNANSWERED = -3  # In place of a class number: the auditor skipped the node or gave no usable label.
+WAITING = -4  # In place of a class number: nobody has been asked about the node yet.
 
 
 def sample_of(people: People, draw: Draw) -> list[int]:
-    """The drawn nodes, but for those that a review had been offered before, and has labelled since."""
+    """Return the drawn nodes, except those that were labelled in a review that had offered them before the draw."""
     reviewed = people.nodes(IS_REVIEWED)
     return [node for node in draw.nodes if node not in reviewed]
 
 
 def answers_to(people: People, draw: Draw) -> dict[int, int]:
-    """In the order drawn, for every node up to the last that was answered. Auditors who disagree give no answer."""
+    """Return the label code of each drawn node, in the order drawn, up to the last node that was answered.
+
+    A node without a label is `UNANSWERED` or `WAITING`. A node on which auditors disagree is `UNANSWERED`.
+    """
     rows = [row for row in people.learned if row.audit == draw.seed]
     answered = {row.node_index: UNANSWERED for row in rows if row.status == CANNOT_JUDGE}
     for node, votes in votes_by_node(rows).items():
@@ -36,18 +39,21 @@ def answers_to(people: People, draw: Draw) -> dict[int, int]:
 
 
 def answered_seeds(people: People, of_class: str | None = None) -> list[int]:
-    """For each answer to an audit of all nodes, or of one class, the seed of its draw."""
+    """Return the seed of the draw behind each audit answer: for audits of `of_class`, or by default of all nodes."""
     return [draw.seed for draw in people.audited if draw.of_class == of_class]
 
 
 def audit_number(people: People, draw: Draw) -> int:
-    """Its number among the audits that have been answered, with those of the runs that this one goes on from."""
+    """Return the draw's number among the answered audits, from 1. The audits of earlier runs count too."""
     earlier = max((other.earlier for other in people.draws.values() if other.of_class == draw.of_class), default=0)
     return earlier + list(dict.fromkeys([*answered_seeds(people, draw.of_class), draw.seed])).index(draw.seed) + 1
 
 
 def changed_since(people: People, draw: Draw) -> set[int]:
-    """Nodes whose given label has come, gone, changed or been disputed since the draw, unseen by the audit."""
+    """Return the nodes whose given label was added, removed, changed or disputed after the draw.
+
+    A given label is one that the run did not ask for. The audit has not seen these changes, so it cannot cover them.
+    """
     given = people.labels(WAS_LABELLED_BEFORE_AUDIT, LABEL_BEFORE_AUDIT)
     changed = {node for node, _ in given.items() ^ draw.given.items()}
     changed |= {node for node, votes in people.votes_before_audit.items() if people.differ(votes)}
@@ -55,7 +61,7 @@ def changed_since(people: People, draw: Draw) -> set[int]:
 
 
 def uncovered_warnings(people: People) -> list[str]:
-    """About people's labels that no promise can accept."""
+    """Return warnings about the labels that no promise can accept: disputed ones, and those left out of the draw."""
     unseen = set(people.audit.outside) - people.nodes(IS_CHECKED | IN_CONFLICT) if people.audit else set()
     counted = {
         "Nodes on which reviewers disagree: {:,}. Their labels are not certain, and no promise accepts them, until "
@@ -67,5 +73,5 @@ def uncovered_warnings(people: People) -> list[str]:
 
 
 def reach(order: list[int], nodes: Collection[int]) -> int:
-    """How far into the order the last of the nodes lies."""
-    return max((place for place, node in enumerate(order, 1) if node in nodes), default=0)
+    """Return the length of the shortest prefix of `order` that includes all of `nodes` that occur in it."""
+    return max((position for position, node in enumerate(order, 1) if node in nodes), default=0)

@@ -1,4 +1,4 @@
-"""Judging a run's own labels on its audit, and recalibrating their confidence."""
+"""Scoring a run's predictions against its audit, and recalibrating their confidence."""
 
 from collections.abc import Callable, Mapping
 
@@ -16,18 +16,19 @@ from graphreact_ray.labels.verdicts import Verdict, verdict_probabilities
 def judge(
     people: People, draw: Draw, own_probabilities: Callable[[np.ndarray], np.ndarray], verdicts: Mapping[int, Verdict]
 ) -> tuple[Recalibration, Audit]:
-    """`own_probabilities` gives what the run would say of some nodes if no person had settled them.
+    """Fit a recalibration to the auditors' answers, and return it with the audit of the recalibrated run.
 
-    A node that had a given label at the draw is judged by that label, since that is what the run would ship.
+    `own_probabilities` returns what the run would predict for some nodes if no person had labelled them. A node that
+    had a given (unrequested) label at the draw is judged by that label, since the run would export that one.
     """
     space = people.space
     answers = answers_to(people, draw)
     nodes = np.array(list(answers), int)
-    own = Audit.of(space, answers, own_probabilities(nodes))
+    uncalibrated = Audit.of(space, answers, own_probabilities(nodes))
     is_given = np.isin(nodes, list(draw.given))
-    judged = (own.predicted != NO_ANSWER) & ~is_given & ~own.is_waiting & space.can_be_recalibrated
-    recalibration = Recalibration.fit(own.confidence[judged], own.is_right[judged])
-    probabilities = recalibration(own.probabilities)
+    is_used = (uncalibrated.predicted != NO_ANSWER) & ~is_given & ~uncalibrated.is_waiting & space.can_be_recalibrated
+    recalibration = Recalibration.fit(uncalibrated.confidence[is_used], uncalibrated.is_right[is_used])
+    probabilities = recalibration(uncalibrated.probabilities)
     probabilities[is_given] = space.named(draw.given[node] for node in nodes[is_given].tolist())
     doubted = {node: verdict for node, verdict in verdicts.items() if draw.given.get(node) == verdict.label}
     is_doubted = np.isin(nodes, list(doubted))

@@ -18,7 +18,7 @@ KINDS: list[type[Promise]] = [RecallPromise, TagPromise, PrecisionPromise]  # Th
 
 
 def promise_of(run: Run, terms: Terms) -> Promise | None:
-    """None if the terms ask for no promise."""
+    """Return the promise that the terms ask for, or None if they ask for none."""
     if not (kind := _kind_for(run, terms)):
         return None
     run.check_finished("nothing can be promised about it")
@@ -28,7 +28,7 @@ def promise_of(run: Run, terms: Terms) -> Promise | None:
 def next_to_audit(
     run: Run, graph: Graph, terms: Terms, count: int | None, seed: int | None
 ) -> tuple[Draw, np.ndarray] | None:
-    """The stored draw, and those of its nodes that come next. None once the promise that is wanted is settled."""
+    """Extend and store the draw, and return it with the nodes to label next, or None if the promise is settled."""
     kind = _kind_for(run, terms)
     found = kind.next_nodes(run, graph, terms, count, seed) if kind else _plain_audit(run.store, count, seed)
     if found:
@@ -41,7 +41,10 @@ def _kind_for(run: Run, terms: Terms) -> type[Promise] | None:
 
 
 def _plain_audit(store: Store, count: int | None, seed: int | None) -> tuple[Draw, np.ndarray]:
-    """It measures accuracy. By default it takes the nodes that it is waiting for, if there are any."""
+    """Extend an audit that has no goal but to measure accuracy.
+
+    Without a `count`, it asks only for the missing labels if any node is waiting, and otherwise for the usual number.
+    """
     people = store.people()
     draw = audit_with(store, people, seed, count or USUAL_AUDIT)
     missing = lacking(people, draw)

@@ -1,4 +1,4 @@
-"""Accuracy at each level of the classes."""
+"""Accuracy at each level of the class hierarchy."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from graphreact_ray.run.truth import Truth
 
 
 def score_levels(store: Store, labels: Truth | None, audit: Audit) -> list[dict[str, Any]]:
-    """Accuracy at each of `policy.levels`, from the top down, on true labels and on the audit."""
+    """Return the accuracy at each of `policy.levels`, from the top down, on the true labels and on the audit."""
     space = store.manifest.space
     if not space.parents:
         return []

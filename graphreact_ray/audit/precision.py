@@ -1,4 +1,4 @@
-"""Which of a run's labels can be promised at a precision."""
+"""Promising a precision: which of a run's labels its audit can certify, and which nodes to audit next."""
 
 import math
 from typing import Self
@@ -21,15 +21,19 @@ from graphreact_ray.run.store import PREDICTIONS
 from graphreact_ray.run.stored_run import Run
 
 USUAL_SHARE = 0.9
-_FIRST_BATCH = 0.4  # of the usual size. Few promises are settled sooner.
-_LATER_BATCH = 0.1  # of that size, or of the audit if it is larger. Labels past the end are wasted.
+_FIRST_BATCH = 0.4  # The first batch is this share of the usual audit size, since few promises are settled sooner.
+# A later batch is this share of the usual size, or of the audit so far if that is larger. Batches are small because
+# labels are wasted once the promise is settled.
+_LATER_BATCH = 0.1
 
 
 class PrecisionPromise(Promise):
-    unit = "nodes"  # of which a share is promised
+    """The promise that a given share of the accepted labels is right. It accepts the most confident labels."""
+
+    unit = "nodes"  # Messages use this word for what is counted.
 
     def __init__(self, run: Run, precision: float, share: float = 0.0, draw: Draw | None = None) -> None:
-        """`share` of all nodes are wanted. The `draw` is by default the one that was answered last."""
+        """`share` is the share of all nodes that the user wants accepted. `draw` defaults to the last one answered."""
         self._run = run
         self._precision = precision
         self._people = people = run.store.people()
@@ -40,7 +44,7 @@ class PrecisionPromise(Promise):
         checked = people.nodes(IS_CHECKED)
         self._checked = np.array(sorted(checked), np.int64)
         self._changed = changed_since(people, draw) if draw else set()
-        # Nodes in the audit are left out too: they have the person's label, or count as wrong.
+        # Audited nodes are outside the tested set too: they have the person's label, or count as wrong.
         unsampled = [*self._checked, *self._changed, *people.nodes(IN_CONFLICT), *(draw.outside if draw else ())]
         self._uncovered = np.union1d(unsampled, audit.asked.nodes)
         self._total = run.manifest.nodes
@@ -49,16 +53,16 @@ class PrecisionPromise(Promise):
         population = len(self._confidence) + self._count(judged.asked)
         reviewed = np.isin(certain, audit.nodes, invert=True).sum()
 
-        def of_population(of_all: float) -> float:
-            return float(np.clip((of_all * self._total - reviewed) / max(1, population), 0, 1))
+        def share_of_population(share_of_all: float) -> float:
+            return float(np.clip((share_of_all * self._total - reviewed) / max(1, population), 0, 1))
 
         design = Design(precision)
         if draw:
-            since = len(checked.difference(draw.outside, draw.nodes))
-            goal = Goal(of_population(draw.share), len(certain), since) if draw.share else None
+            checked_since_draw = len(checked.difference(draw.outside, draw.nodes))
+            goal = Goal(share_of_population(draw.share), len(certain), checked_since_draw) if draw.share else None
             design = Design(precision, draw.planned, audit_number(people, draw), len(self._changed), goal)
         self._goal = design.goal
-        self.outcome = self._promised(judged, design, of_population(share))
+        self.outcome = self._promised(judged, design, share_of_population(share))
         self._threshold = math.inf if self.outcome.threshold is None else self.outcome.threshold
         self._accepted = int(len(certain) + (self._confidence >= self._threshold).sum())
         self.share = self._accepted / max(1, self._total)
@@ -76,7 +80,7 @@ class PrecisionPromise(Promise):
     def next_nodes(
         cls, run: Run, graph: Graph, terms: Terms, count: int | None, seed: int | None
     ) -> tuple[Draw, np.ndarray] | None:
-        """A small batch, since labels past the point where the promise is settled are wasted."""
+        """Return a small batch, since labels past the point where the promise is settled are wasted."""
         assert terms.precision
         people, size = run.store.people(), usual_size(terms.precision)
         draw = audit_with(run.store, people, seed, size, terms.share or USUAL_SHARE)
@@ -92,7 +96,7 @@ class PrecisionPromise(Promise):
         return extended(run.store, people, draw, count or batch, so_far.needless)
 
     def _is_settled(self, share: float, skipped: int) -> bool:
-        """Whether it is promised for that share, or never will be. The user is told which."""
+        """Return whether the promise holds for `share` of the nodes or is out of reach, and log which is the case."""
         wanted = f"{100 * self._precision:g}% precision for {100 * share:g}% of the {self.unit}"
         export = f"graphreact export {self._run.folder} --out labels.csv --precision {self._precision:g}"
         if self.outcome.more_labels == 0 or self.share >= share:
@@ -112,9 +116,11 @@ class PrecisionPromise(Promise):
         return False
 
     def _count(self, audit: Audit) -> int:
+        """Return the number of labels that the run gave to the audit's nodes."""
         return len(audit)
 
     def _promised(self, judged: Audit, design: Design, wanted: float) -> Outcome:
+        """Run the statistical test. `wanted` is the share of the population that should be accepted."""
         confidence = np.array([judged.at(level).confidence for level in self._levels])
         is_right = np.array([judged.at(level).is_right for level in self._levels])
         population = np.append(self._confidence, confidence[0][~judged.is_waiting])
@@ -122,16 +128,16 @@ class PrecisionPromise(Promise):
 
     @property
     def left(self) -> int:
-        """How many nodes the audit could still ask about."""
+        """The number of nodes that the audit could still ask about."""
         return len(np.unique(self._nodes))
 
     @property
     def needless(self) -> np.ndarray:
-        """The nodes that are too unsure to be among those wanted."""
+        """The nodes whose confidence is too low for the wanted share, so that auditing them would not help."""
         return np.asarray(self._nodes[self._confidence < self.outcome.floor])
 
     def mark(self, rows: pa.Table) -> Marked:
-        """A row names a parent where only that can be promised."""
+        """Mark the accepted rows. With class levels, a row gets a parent class if only the parent can be promised."""
         threshold = self._threshold
         confidence = np.asarray(rows["confidence"].fill_null(-1)).copy()
         is_covered = self._is_among(rows, self._uncovered, invert=True)
@@ -152,11 +158,11 @@ class PrecisionPromise(Promise):
 
     @staticmethod
     def _is_among(rows: pa.Table, nodes: np.ndarray, invert: bool = False) -> np.ndarray:
-        """A row with no label never is."""
+        """Return whether each row's node is in `nodes`, or with `invert` is not. A row with no label gives False."""
         return np.asarray(rows["confidence"].is_valid(), bool) & np.isin(rows["node_index"], nodes, invert=invert)
 
     def _covered(self) -> list[np.ndarray]:
-        """The nodes that the audit speaks for, their confidence at the top level, and the nodes that are certain."""
+        """Return the nodes that the audit covers, their top-level confidence, and the nodes that people checked."""
         space = self._run.space
         found = [(np.zeros(0, np.int64), np.zeros(0, np.float32), np.zeros(0, np.int64))]
         columns = ["node_index", "confidence", *["probabilities"] * bool(space.parents)]
@@ -198,7 +204,7 @@ class PrecisionPromise(Promise):
         return f"{accepted:,} of {nodes:,} labels ({accepted / nodes:.0%})"
 
     def _audited(self, audit: Audit, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        """The class of each audited label that reaches the threshold, and whether it is right."""
+        """Return the class of each audited label that reaches the threshold, and whether the label is right."""
         inside = (audit.confidence >= threshold) & (audit.predicted != NO_ANSWER)
         return audit.predicted[inside], audit.is_right[inside]
 
@@ -206,6 +212,7 @@ class PrecisionPromise(Promise):
         return self.audit.take(self.audit.is_waiting & (self.audit.confidence >= least_confidence))
 
     def _remedy(self) -> str:
+        """Return advice on what to do when nothing can be promised."""
         audited = len(self.audit.asked)
         more = self.outcome.more_labels
         command = f"graphreact review {self._run.folder} --audit --out audit.html"

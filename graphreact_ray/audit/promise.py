@@ -19,7 +19,7 @@ class Terms:
     """The options of `export` and `review` that ask for a promise."""
 
     precision: float | None = None
-    share: float | None = None  # Of all labels, for which that precision is wanted.
+    share: float | None = None  # The share of all labels for which that precision is wanted.
     class_name: str | None = None
     recall: float | None = None
 
@@ -43,7 +43,7 @@ class Terms:
 
 
 class Marked(NamedTuple):
-    """Some of a run's predictions, as an export with a promise has them."""
+    """Some of a run's predictions, and which of them a promise accepts."""
 
     rows: pa.Table
     is_accepted: np.ndarray
@@ -51,30 +51,30 @@ class Marked(NamedTuple):
 
 
 class Promise(ABC):
-    """A statement about a run's labels that an audit makes true, with a stated confidence. `kinds` lists them."""
+    """A statement about a run's labels that an audit certifies with a stated confidence. `kinds.py` lists the kinds."""
 
-    extra_columns: ClassVar[dict[str, pa.DataType]] = {}  # Those that `mark` adds to the rows.
+    extra_columns: ClassVar[dict[str, pa.DataType]] = {}  # The columns that `mark` adds to the rows.
 
     @staticmethod
     @abstractmethod
     def fits(terms: Terms, space: LabelSpace) -> bool:
-        """Whether this is the kind that the terms ask for."""
+        """Return whether the terms ask for this kind of promise."""
 
     @classmethod
     @abstractmethod
     def of(cls, run: Run, terms: Terms) -> Self:
-        """As far as the run's audits allow it now."""
+        """Return the promise that the run's audits support so far."""
 
     @classmethod
     @abstractmethod
     def next_nodes(
         cls, run: Run, graph: Graph, terms: Terms, count: int | None, seed: int | None
     ) -> tuple[Draw, np.ndarray] | None:
-        """The draw, and the nodes that an auditor should label next. None once more labels would change nothing."""
+        """Return the draw and the nodes for an auditor to label next, or None once more labels would change nothing."""
 
     @abstractmethod
     def mark(self, rows: pa.Table) -> Marked:
-        """Which of these predictions the promise covers. Any machine may be asked."""
+        """Mark which of these predictions the promise accepts. This may run on any machine of the cluster."""
 
     @abstractmethod
     def log(self, accepted: int, at_parents: int, nodes: int) -> None:

@@ -1,6 +1,6 @@
-"""An audit of one class, and the set of nodes that it can promise a recall for.
+"""Promising a recall: an audit of one class, and the set of nodes that is certified to hold a share of that class.
 
-The ranking is stored with the draw, so the promise still holds when the run has learned more.
+The ranking of the nodes is stored with the draw, so the promise still holds when the run has learned more.
 """
 
 import math
@@ -30,7 +30,7 @@ from graphreact_ray.student.saved import stored_student
 from graphreact_ray.tables.spreadsheet import meant_name
 
 USUAL_RECALL = 0.8
-_TYPICAL = 4000
+_TYPICAL_MEMBERS = 4000
 _NODES_AT_ONCE = 16_384
 
 
@@ -43,25 +43,29 @@ def class_named(run: Run, text: str) -> str:
 
 @dataclass
 class ClassAudit:
+    """An audit of one class, whose sample favours the nodes that are likely to be of that class."""
+
     run: Run
     people: People
     draw: Draw
-    scored: pa.Table  # the nodes that nobody had checked, from the likeliest member on
+    scored: pa.Table  # The nodes that nobody had checked at the draw, with the likeliest members first.
 
     @classmethod
     def of(
         cls, run: Run, people: People, name: str, seed: int | None = None, graph: Graph | None = None
     ) -> "ClassAudit":
-        """By default the class's last. One that is to be drawn needs the `graph`."""
+        """Return the class's audit with this seed, by default the last one answered. A new draw needs the `graph`."""
         answered = answered_seeds(people, name)
-        own_seed = run.spec.config.select.seed if seed is None else seed
-        number = 2**40 + zlib.crc32(f"{own_seed} {name}".encode())  # so that each class has draws of its own
-        draw = people.draws.get(answered[-1] if seed is None and answered else number)
+        base_seed = run.spec.config.select.seed if seed is None else seed
+        draw_seed = 2**40 + zlib.crc32(f"{base_seed} {name}".encode())  # Each class gets separate draws.
+        draw = people.draws.get(answered[-1] if seed is None and answered else draw_seed)
         if draw:
             return cls(run, people, draw, run.folder.read_table(scores_file(draw)))
-        draw = Draw(seed=number, planned=USUAL_AUDIT, outside=sorted(people.nodes(IS_CHECKED)), given={}, of_class=name)
+        draw = Draw(
+            seed=draw_seed, planned=USUAL_AUDIT, outside=sorted(people.nodes(IS_CHECKED)), given={}, of_class=name
+        )
         nodes, scores = run.store.probabilities_of([name], Workers())
-        ranks = scores + _likeness(run, people, graph, nodes, scores) if graph else scores
+        ranks = scores + _similarity_to_class(run, people, graph, nodes, scores) if graph else scores
         order = np.argsort(-ranks, kind="stable")
         order = order[~np.isin(nodes[order], draw.outside)]
         return cls(run, people, draw, pa.table({"node_index": nodes[order], "score": scores[order]}))
@@ -72,24 +76,24 @@ class ClassAudit:
 
     @cached_property
     def is_member(self) -> dict[int, bool]:
-        """For the nodes that people have checked, in this audit or elsewhere."""
+        """Whether each node that people have checked, in this audit or elsewhere, is of the class."""
         space, labels = self.people.space, self.people.labels(IS_CHECKED)
         named = space.named(labels.values())
         return dict(zip(labels, (named[:, space.number_of[str(self.draw.of_class)]] > 0).tolist(), strict=True))
 
     def extended(self, count: int) -> np.ndarray:
-        """The next nodes that lack a label. The draw grows to hold them, and its ranking is stored."""
+        """Return the next nodes that lack a label. This grows the draw to hold them, and stores its ranking."""
         order = np.asarray(self.scored["node_index"])[self._order]
-        places = np.flatnonzero(~np.isin(order, [*self.is_member, *self.people.nodes(IN_CONFLICT)]))[:count]
+        positions = np.flatnonzero(~np.isin(order, [*self.is_member, *self.people.nodes(IN_CONFLICT)]))[:count]
         self.draw = self.draw.model_copy(
-            update={"nodes": order[: max(len(self.draw.nodes), places.max(initial=-1) + 1)].tolist()}
+            update={"nodes": order[: max(len(self.draw.nodes), positions.max(initial=-1) + 1)].tolist()}
         )
         self.run.folder.write_table(scores_file(self.draw), self.scored)
-        return np.asarray(order[places])
+        return np.asarray(order[positions])
 
     @cached_property
     def answers(self) -> np.ndarray:
-        """In the order drawn, up to the last that was answered. NaN stands for a node with no label."""
+        """The answers in the order drawn, up to the last one given: 1 for a member, 0 for another, NaN for no label."""
         rows = (row for row in self.people.learned if row.audit == self.draw.seed)
         end = reach(self.draw.nodes, {row.node_index for row in rows if row.label or row.status == CANNOT_JUDGE})
         return np.array([self.is_member.get(node, math.nan) for node in self.draw.nodes[:end]], float)
@@ -103,7 +107,7 @@ class ClassAudit:
         return recall_promise(np.asarray(self.scored["score"]), sample, self.answers, known, recall, risk)
 
     def shortfall(self, promise: RecallOutcome, recall: float) -> str:
-        """How many labels the promise would take."""
+        """Return a message that says how many more labels the promise needs, and how to get them."""
         name, audited = self.draw.of_class, len(self.answers)
         more = min(max(promise.labels - audited, math.ceil(audited / 2)), len(self.scored) - audited)
         command = f"graphreact review {self.run.folder} --audit --class {name!r} --out audit.html --count"
@@ -117,10 +121,13 @@ class ClassAudit:
         )
 
 
-def _likeness(run: Run, people: People, graph: Graph, nodes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each node's product with the mean vector of the likely members. It ranks those that the student rules out."""
+def _similarity_to_class(run: Run, people: People, graph: Graph, nodes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the dot product of each node's vector with the mean vector of the class's likely members.
+
+    This orders the nodes to which the student gives almost no probability.
+    """
     weights = scores.astype(float) + 1e-12
-    typical = np.sort(np.random.default_rng(0).choice(nodes, _TYPICAL, p=weights / weights.sum()))
+    typical = np.sort(np.random.default_rng(0).choice(nodes, _TYPICAL_MEMBERS, p=weights / weights.sum()))
     with open_learner(run.store, graph, people) as learner:
         features, workers = replace(learner, start=stored_student(run.store)).features, learner.compute.workers
         mean, here = features.read(typical).vectors.mean(0), features.here()
@@ -129,7 +136,10 @@ def _likeness(run: Run, people: People, graph: Graph, nodes: np.ndarray, scores:
 
 
 class RecallPromise(Promise):
-    """With too small an audit the set is nearly all nodes, so that the promise is true all the same."""
+    """The promise that the accepted nodes hold a given share of one class.
+
+    If the audit is too small, nearly all nodes are accepted, so that the promise is still true.
+    """
 
     def __init__(self, run: Run, name: str, recall: float) -> None:
         self._recall = recall
@@ -138,7 +148,9 @@ class RecallPromise(Promise):
         self._name = audit.draw.of_class
         self._is_wide = promise.size > (len(audit.scored) + promise.members) / 2
         self._remedy = audit.shortfall(promise, recall)
-        members, others = ([node for node, said in audit.is_member.items() if said == is_in] for is_in in (True, False))
+        members, others = (
+            [node for node, answer in audit.is_member.items() if answer == is_in] for is_in in (True, False)
+        )
         unchecked = [node for node in audit.draw.outside if node not in audit.is_member]
         scored = np.asarray(audit.scored["node_index"])[: promise.size]
         self._nodes = np.setdiff1d(np.concatenate([scored, members, unchecked]), others)
@@ -155,7 +167,7 @@ class RecallPromise(Promise):
     def next_nodes(
         cls, run: Run, graph: Graph, terms: Terms, count: int | None, seed: int | None
     ) -> tuple[Draw, np.ndarray]:
-        """If a recall is given, by default as many nodes as its promise is expected to take."""
+        """Return the next nodes. With a recall and no `count`, they are as many as the promise is expected to need."""
         recall = terms.recall or USUAL_RECALL
         audit = ClassAudit.of(run, run.store.people(), class_named(run, str(terms.class_name)), seed, graph)
         outcome = audit.promise(recall)

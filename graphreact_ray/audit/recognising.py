@@ -1,4 +1,4 @@
-"""Telling which audit a returned table answers. Its `ref` column is only a claim, and may be missing."""
+"""Finding the audit that a returned table answers. The table's `ref` column may be missing or wrong."""
 
 from graphreact_ray.audit.answers import UNANSWERED, WAITING, answers_to, reach, sample_of
 from graphreact_ray.audit.drawing import audit_with, extended
@@ -7,7 +7,9 @@ from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.run.store import Store
 
-_MOST = 0.75  # of another run's audit. That run may have passed over nodes that it had reviewed.
+# A table counts as an audit if this share of its nodes is in this run's draw. The match need not be exact, since the
+# table may come from another run, whose draw left out the nodes that it had reviewed.
+_LEAST_OVERLAP = 0.75
 
 
 def nearest_draw(nodes: set[int], people: People) -> Draw | None:
@@ -16,13 +18,19 @@ def nearest_draw(nodes: set[int], people: People) -> Draw | None:
 
 
 def claimed_draw(nodes: set[int], store: Store, people: People, file: str | None) -> Draw:
-    """A run with the same graph and selection draws the same order, so this run may draw that audit now."""
+    """Return the draw that a table of audit rows answers, or raise `InputError` if there is none.
+
+    The table may come from another run. Runs with the same graph and selection draw the same order, so this run tries
+    drawing that audit now.
+    """
     draw = nearest_draw(nodes, people)
     if draw and nodes <= set(draw.nodes):
         return draw
-    own, _ = extended(store, people, audit_with(store, people, None, len(nodes)), round(len(nodes) / _MOST))
-    for found in filter(None, (own, draw)):
-        if len(nodes & set(found.nodes)) >= _MOST * len(nodes):
+    redrawn, _ = extended(
+        store, people, audit_with(store, people, None, len(nodes)), round(len(nodes) / _LEAST_OVERLAP)
+    )
+    for found in filter(None, (redrawn, draw)):
+        if len(nodes & set(found.nodes)) >= _LEAST_OVERLAP * len(nodes):
             before = people.draws.get(found.seed)
             length = max(reach(found.nodes, nodes), len(before.nodes) if before else 0)
             kept = before.model_dump(include={"planned", "share", "waiting"}) if before else {}
@@ -35,7 +43,7 @@ def claimed_draw(nodes: set[int], store: Store, people: People, file: str | None
 
 
 def continues_audit(draw: Draw, nodes: set[int], people: People) -> bool:
-    """Whether rows with no `ref` work through the audit, and are not stray corrections that happen to be in it."""
+    """Return whether rows with no `ref` work through the audit in order, unlike stray corrections of its nodes."""
     before = answers_to(people, draw)
     answered = nodes | {node for node, label in before.items() if label not in (UNANSWERED, WAITING)}
     return reach(sample_of(people, draw), nodes) <= max(len(before), 2 * len(answered | set(draw.waiting)))

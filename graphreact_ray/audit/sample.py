@@ -1,4 +1,4 @@
-"""A run judged on a random sample of its nodes."""
+"""An audit's sample: the run's predictions beside a person's labels for the same random nodes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,23 +12,25 @@ from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_CLASS, LabelSpace, as_lists
 from graphreact_ray.run.store import Store
 
-UNIFORM_START = 50  # nodes with which every audit begins, and the fewest that give an accuracy while others wait
+# Every audit begins with this many uniformly drawn nodes, of which none is passed over. It is also the smallest sample
+# that gives an accuracy while later nodes are waiting for a label.
+UNIFORM_START = 50
 
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    """In the predictions these nodes have the person's label, so the run's own is kept here."""
+    """The audited nodes. The stored predictions have the person's label for them, so the run's is kept here."""
 
-    nodes: np.ndarray  # in the order drawn
-    truth: np.ndarray  # the person's class, `NO_CLASS`, `UNANSWERED` or `WAITING`
-    predicted: np.ndarray  # the run's, or `NO_ANSWER`
-    confidence: np.ndarray  # the run's, recalibrated like every other node's
-    probabilities: np.ndarray  # likewise, for every class
-    named: np.ndarray  # ones for the classes that the person gave
+    nodes: np.ndarray  # The nodes, in the order drawn.
+    truth: np.ndarray  # The person's class, or `NO_CLASS`, `UNANSWERED` or `WAITING`.
+    predicted: np.ndarray  # The run's class, or `NO_ANSWER`.
+    confidence: np.ndarray  # The run's confidence, recalibrated like every other node's.
+    probabilities: np.ndarray  # The run's recalibrated probability for every class.
+    named: np.ndarray  # A row for each node, with ones for the classes that the person gave.
 
     @classmethod
     def of(cls, space: LabelSpace, answers: dict[int, int], probabilities: np.ndarray) -> "Audit":
-        """Of a person's several tags, `truth` is the one that the run finds likeliest."""
+        """Build an audit. If a person gave several tags, `truth` is the one that the run finds likeliest."""
         named = space.named(answers.values())
         predicted, confidence = space.decide(probabilities)
         no_class = np.array([code if code < 0 else NO_CLASS for code in answers.values()], np.int64)
@@ -37,7 +39,7 @@ class Audit:
 
     @classmethod
     def stored(cls, store: Store, people: People) -> "Audit":
-        """The audit that was answered last, which alone speaks for the run."""
+        """Load the audit that was answered last, which is the only one that counts for the run."""
         space = people.space
         if not (people.audit and (rows := store.audited(people.audit))):
             return cls.empty(space)
@@ -55,6 +57,7 @@ class Audit:
         return cls.of(space, {}, space.one_hot([]))
 
     def at(self, level: LabelSpace) -> "Audit":
+        """Return the same audit, judged at one level of the class hierarchy."""
         decided = level.decide(self.probabilities)
         return Audit(self.nodes, level.above(self.truth), *decided, self.probabilities, self.named)
 
@@ -74,7 +77,10 @@ class Audit:
 
     @property
     def uniform(self) -> "Audit":
-        """Up to the first node that is waiting. The rest leave out some kinds of node."""
+        """The part that is a uniform sample: the nodes before the first waiting one, or none if those are too few.
+
+        The later answers are biased, since they leave out some kinds of node.
+        """
         start = ~np.logical_or.accumulate(self.is_waiting)
         return self.take(start & (start.all() or start.sum() >= UNIFORM_START))
 
@@ -87,10 +93,11 @@ class Audit:
         return np.asarray(self.nodes[self.truth == UNANSWERED])
 
     def summary(self, space: LabelSpace | None = None) -> dict[str, Any] | None:
-        """A node with no answer counts as wrong, but the interval allows for it being right.
+        """Return the accuracy and its interval, or None if there is no uniform sample.
 
-        The interval is Clopper and Pearson's, which covers at least 95% at any size. With a `space` of tags, the
-        accuracy is that of the likeliest tag.
+        A node with no answer counts as wrong, but the interval allows for it being right. The interval is Clopper and
+        Pearson's, which covers at least 95% at any size. With a `space` of tags, the accuracy is that of the likeliest
+        tag.
         """
         sample = self.uniform
         if not len(sample):

@@ -1,4 +1,4 @@
-"""Which of a run's tags can be promised at a precision."""
+"""Promising a precision in a run that gives each node several labels, which are called tags."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from graphreact_ray.run.store import PREDICTIONS
 
 
 class TagPromise(PrecisionPromise):
-    """Its population has an entry for each tag of each node."""
+    """A promise of precision that counts tags: its population has an entry for each tag of each node."""
 
     unit = "tags"
     extra_columns = {"unsure_labels": pa.list_(pa.string())}
@@ -25,7 +25,7 @@ class TagPromise(PrecisionPromise):
         return terms.precision is not None and isinstance(space, TagSpace)
 
     def mark(self, rows: pa.Table) -> Marked:
-        """An accepted row's `labels` are the promised ones, and the new column `unsure_labels` has its others."""
+        """Mark the accepted rows. Their promised tags stay in `labels`, and the others move to `unsure_labels`."""
         probabilities = self._run.space.matrix(rows)
         given = self._given(probabilities)
         is_checked = np.isin(rows["node_index"], self._checked)
@@ -37,7 +37,7 @@ class TagPromise(PrecisionPromise):
         return Marked(rows, is_checked | promised.any(1))
 
     def _given(self, probabilities: np.ndarray) -> np.ndarray:
-        """Zeros for the tags that a node is not given."""
+        """Return the probabilities with zeros for the tags that the run does not give to a node."""
         return np.asarray(probabilities * self._run.space.chosen(probabilities))
 
     def _covered(self) -> list[np.ndarray]:
@@ -57,9 +57,9 @@ class TagPromise(PrecisionPromise):
         self._goal = None
         given = self._given(judged.probabilities)
         asked = given[~judged.is_waiting]
-        owners = np.append(self._nodes, judged.asked.nodes[np.nonzero(asked)[0]])
+        tag_nodes = np.append(self._nodes, judged.asked.nodes[np.nonzero(asked)[0]])
         population = np.append(self._confidence, asked[asked > 0])
-        return tag_promise(owners, population, given, judged.named > 0, design, judged.is_waiting, wanted)
+        return tag_promise(tag_nodes, population, given, judged.named > 0, design, judged.is_waiting, wanted)
 
     def _counted(self, accepted: int, nodes: int) -> str:
         return f"{self._accepted:,} of {self._total:,} tags ({self.share:.0%}), on {accepted:,} of {nodes:,} nodes"

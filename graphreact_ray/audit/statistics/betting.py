@@ -13,6 +13,10 @@ from scipy.special import logsumexp
 
 
 def wins(log_payoffs: np.ndarray, risk: float, weights: Any = 1.0) -> bool:
-    """`log_payoffs` has a row for each stake and a column for each node. The `weights` share the wealth among rows."""
+    """Return whether the wealth ever reaches 1 / `risk`, which certifies the promise.
+
+    `log_payoffs` has a row for each stake and a column for each node. `weights` divides the starting wealth among the
+    stakes.
+    """
     wealth = logsumexp(np.atleast_2d(log_payoffs).cumsum(1), 0, weights)
     return bool(wealth.max(initial=0) >= -math.log(risk))

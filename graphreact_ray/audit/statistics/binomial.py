@@ -5,18 +5,18 @@ from functools import lru_cache
 
 import numpy as np
 
-_PLANNED_SHARE = 0.8  # of a test's risk is spent by the audit's planned size, most of it near the end
+_PLANNED_SHARE = 0.8  # This share of a test's risk is spent by the audit's planned size, mostly near the end.
 
 
 @lru_cache(maxsize=512)
 def passing_bounds(risk: float, allowed: float, planned: float, length: int) -> np.ndarray:
-    """The test passes once the errors are fewer than this bound, after 1, 2, 3 and more nodes.
+    """Return a bound for each sample size from 1 to `length`. The test passes once the errors are below the bound.
 
     If errors come at the `allowed` rate or faster, the chance that this ever happens is at most `risk`.
     """
     bounds = np.zeros(length, int)
     most = math.ceil(allowed * length) + 1  # No bound is higher.
-    not_passed = np.ones(1)  # the chance of each count of errors
+    not_passed = np.ones(1)  # The probability of having each count of errors without having passed yet.
     spent = 0.0
     for at in range(length):
         not_passed = np.convolve(not_passed, [1 - allowed, allowed])[:most]

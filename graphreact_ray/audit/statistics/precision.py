@@ -1,11 +1,11 @@
-"""Which labels can be promised at a precision, from an audit that may be extended at any time.
+"""The test of which labels can be promised at a precision, from an audit that may be extended at any time.
 
-This is Learn then Test (Angelopoulos et al., arXiv:2110.01052). Each candidate is the most confident so many percent
-of the labels. It gets the test in `binomial`.
-The candidates share the risk by the fallback procedure (Wiens, 2003): one that passes hands its share on.
+This is Learn then Test (Angelopoulos et al., arXiv:2110.01052). Each candidate is a set of labels: the most confident
+20%, 22% and so on. Each gets the test in `binomial.py`. The risk is the chance of a false promise, and the candidates
+share it by the fallback procedure (Wiens, 2003): one that passes hands its share on to the next.
 
-An audit that was begun for a goal ends with that one set, which gets most of the risk. Its errors are counted by
-`betting`, without replacement, and the labels that people have checked count
+If an audit was begun with a goal, which is a share of the labels to certify, that set is the last candidate and gets
+most of the risk. It is tested by `betting.py`, without replacement, and the labels that people have checked count
 towards its precision.
 """
 
@@ -22,33 +22,42 @@ from graphreact_ray.audit.statistics.binomial import passing_bounds
 RISK = 0.1
 USUAL_AUDIT = 300
 LARGEST_AUDIT = 10_000
-_FIRST_AUDIT_SHARE = 0.8  # of the risk. Fresh audits share the rest, so that drawing again cannot buy a promise.
+# The first audit gets this share of the risk. Later audits share the rest, so that drawing again and again cannot
+# produce a promise by luck.
+_FIRST_AUDIT_SHARE = 0.8
 _SHARES = (np.arange(20, 101, 2) / 100).tolist()
-# Where the tests may start, with their shares of the risk. A smaller candidate holds too few audited nodes to survive
-# an error. The last rescues a good run whose confidence says little.
+# These candidates get a share of the risk even if the one before them failed. A candidate below 20% holds too few
+# audited nodes to survive an error. The last entry rescues a good run whose confidence says little.
 _STARTS = {0.2: 0.15, 0.4: 0.6, 0.6: 0.15, 1.0: 0.1}
-_FEWEST_ERRORS = 10  # An audit so small that the precision would allow fewer will be extended, to about twice that.
-_BELOW_GOAL = 0.2  # of their usual risk is left to the candidates below a goal, in case it fails
-_BETS = {0.2: 0.1, 0.45: 0.85, 0.8: 0.05}  # stakes and their weights; a stake suits errors that much rarer than allowed
-_REFUTED = 0.01  # the p-value of a candidate's errors at which an audit gives it up
-_MOST_ERRORS = 60  # and the errors allowed by its labels so far, from which a poor outlook is enough
+# If the precision allows fewer errors than this at an audit's planned size, the tests assume that the audit will be
+# extended until it allows twice as many.
+_FEWEST_ERRORS = 10
+_BELOW_GOAL = 0.2  # The candidates below a goal keep this share of their usual risk, in case the goal fails.
+# Each stake has a weight. A stake of 0.2 is best when errors are 20% rarer than allowed, and so on.
+_BETS = {0.2: 0.1, 0.45: 0.85, 0.8: 0.05}
+_REFUTED = 0.01  # An audit gives up on a candidate whose errors are too many at this p-value.
+# An audit also gives up if more labels are unlikely to help, once it is large enough to allow this many errors.
+_MOST_ERRORS = 60
 
 
 @dataclass(frozen=True)
 class Goal:
-    share: float  # of the sampled labels
-    certain: int = 0  # people's labels that will be accepted, with the audit's own
-    reviewed: int = 0  # nodes that a review has taken out of the sampled set since the draw
+    """The share of the labels that an audit was begun to certify."""
+
+    share: float  # This is a share of the labels that the audit samples from.
+    certain: int = 0  # The number of labels that people have checked, including the audit's. All are accepted.
+    reviewed: int = 0  # The number of nodes that a review has taken out of the sampled set since the draw.
 
 
 @dataclass(frozen=True)
 class Design:
-    """What the tests depend on. The order of their hypotheses may not depend on the audit's answers."""
+    """The parameters of the tests. For the tests to be valid, their order must not depend on the audit's answers."""
 
     precision: float
     planned: int = USUAL_AUDIT
-    number: int = 1  # of this audit among the run's
-    removed: int = 0  # nodes that have left the sampled set since; they may have been its best
+    number: int = 1  # This audit's number among the run's audits. Later ones get less of the risk.
+    # The number of nodes that have left the sampled set since the draw. The tests allow for all of them being right.
+    removed: int = 0
     goal: Goal | None = None
 
     @property
@@ -64,10 +73,11 @@ class Design:
 
 @dataclass(frozen=True)
 class Outcome:
-    threshold: float | None  # the least confidence that is accepted; None if nothing can be promised
-    more_labels: int | None = 0  # to reach what is wanted, about; None if more would probably not help
-    is_refuted: bool = False  # whether the audit shows that it cannot be reached
-    floor: float = 0.0  # the least confidence of what is wanted
+    threshold: float | None  # The least confidence that is accepted, or None if nothing can be promised.
+    # About how many more labels would certify the wanted share, or None if more would probably not help.
+    more_labels: int | None = 0
+    is_refuted: bool = False  # Whether the audit shows that the wanted share cannot be certified.
+    floor: float = 0.0  # The least confidence among the labels of the wanted share.
 
 
 @dataclass(frozen=True)
@@ -75,12 +85,12 @@ class _Candidate:
     share: float
     threshold: float
     size: int
-    errors: np.ndarray  # the running count along its audited nodes, up to the first that is waiting
-    audited: int  # of its nodes, also beyond that one
+    errors: np.ndarray  # The running count of errors along its audited nodes, up to the first waiting one.
+    audited: int  # How many of its nodes are audited, including those after the first waiting one.
 
 
 def usual_size(precision: float) -> int:
-    """Of an audit that is labelled in batches."""
+    """Return the size that is planned for an audit which is labelled in batches."""
     return round(2 * _FEWEST_ERRORS / (1 - precision))
 
 
@@ -92,23 +102,25 @@ def promise(
     is_waiting: np.ndarray | None = None,
     wanted: float = 0.0,
 ) -> Outcome:
-    """`population` has the confidence of every label. The others are for a uniform sample, in the order drawn.
+    """Return the lowest confidence threshold that the audit certifies, and the outlook for the `wanted` share.
 
-    A node that `is_waiting` for its label ends the sample of every candidate that holds it. `wanted` is a share of the
-    population. Where classes have levels, `confidence` and `is_right` have a row for each level from the top down, and
-    `population` is for the top. A node is then judged at the deepest level whose confidence reaches the threshold.
+    `population` has the confidence of every label, and `wanted` is a share of it. The other arrays describe a uniform
+    sample, in the order drawn. A node that `is_waiting` for its label ends the sample of every candidate that holds it.
+
+    Where classes have levels, `confidence` and `is_right` have a row for each level from the top down, and `population`
+    is for the top. A node is then judged at the deepest level whose confidence reaches the threshold.
     """
     if not len(population):
         return Outcome(None)
     confidence, is_right = np.atleast_2d(confidence, is_right)
-    places = np.arange(confidence.shape[1])
-    waits = np.zeros(len(places), bool) if is_waiting is None else is_waiting
+    positions = np.arange(confidence.shape[1])
+    waits = np.zeros(len(positions), bool) if is_waiting is None else is_waiting
 
     def candidate(share: float, threshold: float) -> _Candidate:
         level = deepest_level(confidence, threshold)
         counts = (level >= 0) & ~np.logical_or.accumulate(waits & (level >= 0))
         size, audited = int((population >= threshold).sum()), int((~waits & (level >= 0)).sum())
-        return _Candidate(share, threshold, size, np.cumsum(~is_right[level, places][counts]), audited)
+        return _Candidate(share, threshold, size, np.cumsum(~is_right[level, positions][counts]), audited)
 
     thresholds = np.quantile(population, 1 - np.array(design.shares), method="lower").tolist()
     candidates = list(map(candidate, design.shares, thresholds))
@@ -125,14 +137,17 @@ def promise(
 
 
 def deepest_level(confidence: np.ndarray, threshold: float) -> np.ndarray:
-    """For each node, the last row of `confidence` that reaches the threshold, or -1. No row exceeds the one above."""
+    """Return each node's last row of `confidence` that reaches the threshold, or -1. No row exceeds the one above."""
     return np.asarray((confidence >= threshold).sum(0) - 1)
 
 
 def last_passed(
     shares: list[float], starts: dict[float, float], design: Design, passes: Callable[[int, float], bool]
 ) -> int | None:
-    """The fallback procedure. `passes` tests the candidate at a place with a risk."""
+    """Run the fallback procedure, and return the index of the last candidate that passes, or None.
+
+    `passes(index, risk)` tests one candidate. `starts` says which candidates get a fresh share of the risk.
+    """
     last = None
     risk = given = 0.0
     for at, share in enumerate(shares):
@@ -150,8 +165,8 @@ def last_passed(
 @dataclass(frozen=True)
 class _Tests:
     design: Design
-    labels: int  # in the population
-    audited: int  # in the last candidate
+    labels: int  # The number of labels in the population.
+    audited: int  # The number of audited nodes in the last, largest candidate.
 
     def largest_passed(self, candidates: list[_Candidate]) -> _Candidate | None:
         def passes(at: int, risk: float) -> bool:
@@ -170,7 +185,10 @@ class _Tests:
         return bool((counts < bounds[: len(counts)]).any())
 
     def _wins(self, candidate: _Candidate, goal: Goal, risk: float) -> bool:
-        """A bet against so many errors that too many would be left. It wins even more against any larger number."""
+        """Test the goal by betting against the fewest errors that would make the promise false.
+
+        The same bet would win even more against any larger number of errors, so it rules those out too.
+        """
         counts = candidate.errors
         mistakes = np.diff(counts, prepend=0)
         too_many = self._allowed_errors(candidate, goal) + 1 + counts.max(initial=0)
@@ -191,7 +209,10 @@ class _Tests:
         return bool(is_beyond_chance or (is_hopeless and seen * (1 - self.design.precision) >= _MOST_ERRORS))
 
     def more_labels(self, candidates: list[_Candidate], target: _Candidate, audited: int) -> int | None:
-        """If errors keep coming at the same rate. A small audit's rates are drawn towards half of what is allowed."""
+        """Estimate how many more labels would certify `target` if errors keep their rate, or None if none would.
+
+        A small audit's error rates are shrunk towards half of the allowed rate.
+        """
         allowed = 1 - self.design.precision
         if not audited:
             return min(LARGEST_AUDIT, max(USUAL_AUDIT, usual_size(self.design.precision)))
@@ -212,7 +233,7 @@ class _Tests:
 
 
 def weak_classes(predicted: np.ndarray, is_right: np.ndarray, precision: float) -> list[tuple[int, int, int]]:
-    """The class, the labels that were right and those audited, where so few would be right by chance under `RISK`."""
+    """Return (class, right, audited) for each class that is below the precision with a p-value of at most `RISK`."""
     counts = np.bincount(predicted)
     hits = np.bincount(predicted[is_right], minlength=len(counts))
     p_values = bdtr(hits, counts, precision)

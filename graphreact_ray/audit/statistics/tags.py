@@ -1,7 +1,7 @@
-"""Which tags can be promised at a precision, from an audit of nodes.
+"""The test of which tags can be promised at a precision, from an audit of nodes that may each have several tags.
 
-The candidates and their shares of the risk are as in `precision`. But a node's tags are right or wrong together, so
-they are no binomial sample. Each audited node is one bet, without replacement, that too few of its tags are wrong.
+The candidates share the risk as in `precision.py`. But a node's tags tend to be right or wrong together, so they are
+not a binomial sample. Each audited node is instead one bet, without replacement, that few of its tags are wrong.
 """
 
 import math
@@ -21,9 +21,9 @@ from graphreact_ray.audit.statistics.precision import (
 
 _SHARES = (np.arange(10, 101, 2) / 100).tolist()
 _STARTS = {0.1: 0.2, 0.2: 0.3, 0.4: 0.3, 0.6: 0.1, 1.0: 0.1}
-_STAKES = np.array([[0.25], [0.45], [0.7]])  # on each tag
-_MOST_LOST = 0.9  # of the wealth, on one node. It is insured for the rest, at the fair price.
-_HOPELESS = 10  # errors from which a rate above the allowed one is believed
+_STAKES = np.array([[0.25], [0.45], [0.7]])  # Each stake is the share of the wealth that is bet on one tag.
+_MOST_LOST = 0.9  # One node can lose at most this share of the wealth. A larger loss is insured, at the fair price.
+_HOPELESS = 10  # From this many errors on, an error rate above the allowed one is taken to be real.
 
 
 def tag_promise(
@@ -35,9 +35,11 @@ def tag_promise(
     is_waiting: np.ndarray,
     wanted: float = 0.0,
 ) -> Outcome:
-    """`owners` and `population` have the node and the confidence of every tag, and `wanted` is a share of those.
+    """Return the lowest confidence threshold that the audit certifies, and the outlook for the `wanted` share.
 
-    The others have a row for each node of a uniform sample, in the order drawn, with 0 for a tag that it was not given.
+    `owners` and `population` have the node and the confidence of every tag, and `wanted` is a share of those tags. The
+    other arrays have a row for each node of a uniform sample, in the order drawn. `confidence` is 0 for a tag that the
+    node was not given.
     """
     if not len(population):
         return Outcome(None)
@@ -45,7 +47,7 @@ def tag_promise(
     thresholds = np.quantile(population, 1 - np.array(_SHARES), method="lower").tolist()
 
     def bets(at: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For a candidate: the log-payoff of each stake at each node, and those nodes' tags and errors."""
+        """Return one candidate's log-payoffs, by stake and node, and each node's count of tags and of errors."""
         inside = confidence >= thresholds[at]
         counts = inside.any(1) & ~np.logical_or.accumulate(is_waiting & inside.any(1))
         tags, wrong = inside.sum(1)[counts], (inside & ~is_right).sum(1)[counts]
@@ -71,15 +73,19 @@ def tag_promise(
 
 
 def _log_payoffs(tags: np.ndarray, wrong: np.ndarray, sizes: np.ndarray, design: Design) -> np.ndarray:
-    """If too many tags are wrong, the payoffs of all nodes have a mean of at most 1. `sizes` counts each one's tags."""
+    """Return the log-payoffs by stake and audited node. `sizes` has the number of tags of each node in the candidate.
+
+    If too many tags are wrong, the payoffs of all nodes have a mean of at most 1, as the betting test requires.
+    """
     nodes = len(sizes) + design.removed
     allowed = (1 - design.precision) * len(sizes) / nodes
 
     def insured(counts: np.ndarray) -> np.ndarray:
         return np.asarray(np.maximum(0, _STAKES * counts * (1 - allowed) - _MOST_LOST))
 
-    counts, often = np.unique(sizes, return_counts=True)
-    price = (insured(counts) @ often / len(sizes))[:, None]
+    counts, frequencies = np.unique(sizes, return_counts=True)
+    price = (insured(counts) @ frequencies / len(sizes))[:, None]
     payoffs = (1 + _STAKES * (allowed * tags - wrong) + insured(tags)) / (1 + price)
-    means = (nodes - payoffs.cumsum(1) + payoffs) / np.maximum(nodes - np.arange(len(tags)), 1)  # of those left
+    # These are the largest possible mean payoffs of the nodes that have not been drawn yet.
+    means = (nodes - payoffs.cumsum(1) + payoffs) / np.maximum(nodes - np.arange(len(tags)), 1)
     return np.asarray(np.log(payoffs / np.maximum(means, 1e-12)))
