@@ -1,4 +1,4 @@
-"""What a person sees of each node, as a table or as a page."""
+"""Writing the table or the page that a reviewer fills in. A card holds what the reviewer sees of one node."""
 
 import csv
 import io
@@ -30,7 +30,7 @@ from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv, cell
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _COLUMNS = ("id", "text", "suggested", "label", "ref")
-_GIVEN = "given"  # a last column, for suspects
+_GIVEN = "given"  # This extra column shows the earlier labels, in a review of suspects.
 _TEXT_CHARS = 2000
 _NEIGHBOUR_CHARS = 160
 _NEIGHBOURS = 8
@@ -39,12 +39,12 @@ _NEIGHBOURS = 8
 @dataclass
 class _Card:
     id: str
-    cell: object  # the id as a CSV file has it
+    cell: object  # The id as it is written in a CSV file.
     ref: str
     title: str
     text: str
-    likeliest: list[tuple[int, float]] = field(default_factory=list)  # class and probability
-    given: list[dict[str, Any]] = field(default_factory=list)  # what people have said, for suspects
+    likeliest: list[tuple[int, float]] = field(default_factory=list)  # Pairs of a class and its probability.
+    given: list[dict[str, Any]] = field(default_factory=list)  # The earlier labels, in a review of suspects.
     twins: list["_Card"] = field(default_factory=list)
     neighbours: list[dict[str, Any]] = field(default_factory=list)
 
@@ -53,33 +53,33 @@ class _Card:
         return " ".join(full_text(self.title, self.text).split())
 
 
-def write_table(output: Output, turn: Round, choice: Choice, people: People, graph: Graph) -> None:
+def write_table(output: Output, review_round: Round, choice: Choice, people: People, graph: Graph) -> None:
     rows: list[list[str]] = [[*_COLUMNS, _GIVEN]]
     suggestions = people.space.labels_of(choice.probabilities).fill_null("").to_pylist()
-    for card, suggested in zip(_cards(GraphReader(graph), turn, choice, people), suggestions, strict=True):
-        given = " / ".join(f"{said['by']}: {said['label']}" for said in card.given)
+    for card, suggested in zip(_cards(GraphReader(graph), review_round, choice, people), suggestions, strict=True):
+        given = " / ".join(f"{vote['by']}: {vote['label']}" for vote in card.given)
         rows.append([card.id, card.line, suggested, "", card.ref, given])
-    output.write_text(as_csv(row if turn.kind == SUSPECTS else row[:-1] for row in rows), CSV_ENCODING)
+    output.write_text(as_csv(row if review_round.kind == SUSPECTS else row[:-1] for row in rows), CSV_ENCODING)
 
 
-def write_page(output: Output, turn: Round, choice: Choice, people: People, graph: Graph, run: Run) -> None:
+def write_page(output: Output, review_round: Round, choice: Choice, people: People, graph: Graph, run: Run) -> None:
     reader = GraphReader(graph)
-    cards = _cards(reader, turn, choice, people)
+    cards = _cards(reader, review_round, choice, people)
     linked = reader.gather("sample", choice.nodes, _NEIGHBOURS, 0)
     records = reader.records(linked[linked != NO_NODE], _NEIGHBOUR_CHARS)
     for at, (node_id, title, text) in zip(np.nonzero(linked != NO_NODE)[0], records, strict=True):
         cards[at].neighbours.append({"id": str(node_id), "text": full_text(title, text)[:_NEIGHBOUR_CHARS]})
     for card, twins in zip(cards, choice.twins.values(), strict=False):
-        card.twins = _plain_cards(reader, twins, turn) if twins else []
+        card.twins = _plain_cards(reader, twins, review_round) if twins else []
     data = {
-        "key": turn.key,
-        "file": f"{turn.name}.csv",
+        "key": review_round.key,
+        "file": f"{review_round.name}.csv",
         "unsure": UNSURE,
         "cards": list(map(asdict, cards)),
         **_classes(run.space, run.store.descriptions()),
     }
-    of_run = str(run.folder).rsplit("/", 1)[-1]
-    output.write_text(render(_TEMPLATES, "review", data=data, round=turn, run=of_run))
+    run_name = str(run.folder).rsplit("/", 1)[-1]
+    output.write_text(render(_TEMPLATES, "review", data=data, round=review_round, run=run_name))
 
 
 def _classes(space: LabelSpace, descriptions: dict[str, str]) -> dict[str, Any]:
@@ -90,18 +90,18 @@ def _classes(space: LabelSpace, descriptions: dict[str, str]) -> dict[str, Any]:
     return {"classes": classes, "noFit": no_fit, "separator": space.tag_separator}
 
 
-def _cards(reader: GraphReader, turn: Round, choice: Choice, people: People) -> list[_Card]:
-    cards = _plain_cards(reader, choice.nodes.tolist(), turn)
+def _cards(reader: GraphReader, review_round: Round, choice: Choice, people: People) -> list[_Card]:
+    cards = _plain_cards(reader, choice.nodes.tolist(), review_round)
     ranked = people.space.ranked(choice.probabilities, people.space.suggestions)
     for card, node, row, best in zip(cards, choice.nodes.tolist(), choice.probabilities, ranked, strict=True):
         card.likeliest = [(number, round(float(row[number]), 3)) for number in best[best >= 0].tolist()]
-        for vote in people.votes[node] if turn.kind == SUSPECTS else ():
+        for vote in people.votes[node] if review_round.kind == SUSPECTS else ():
             card.given.append({"by": vote.by, "label": vote.label, "second": vote.second_label, "note": vote.note})
     return cards
 
 
-def _plain_cards(reader: GraphReader, nodes: list[int], turn: Round | None) -> list[_Card]:
-    purpose, number = (REVIEW, turn.number) if turn and turn.kind != AUDIT else (AUDIT, None)
+def _plain_cards(reader: GraphReader, nodes: list[int], review_round: Round | None) -> list[_Card]:
+    purpose, number = (REVIEW, review_round.number) if review_round and review_round.kind != AUDIT else (AUDIT, None)
     return [
         _Card(str(name), cell(str(name)), ref_of(purpose, name, number), title, text + "…" * (len(text) == _TEXT_CHARS))
         for name, title, text in reader.records(nodes, _TEXT_CHARS)
@@ -109,7 +109,10 @@ def _plain_cards(reader: GraphReader, nodes: list[int], turn: Round | None) -> l
 
 
 def release_if_learned(output: Output, run: Run, people: People, graph: Graph) -> None:
-    """A filled-in table may make way for the next, once the run has all that the person added to it."""
+    """Allow a filled-in table to be overwritten by the next one, if the run has learned all that the person added.
+
+    It raises `InputError` if the table holds labels that the run has not learned.
+    """
     try:
         rows = read_reviewed(output.folder / output.name, run.store, graph, Reader())
     except InputError:
@@ -127,7 +130,7 @@ def release_if_learned(output: Output, run: Run, people: People, graph: Graph) -
 
 
 def _is_as_written(output: Output, cards: list[_Card]) -> bool:
-    """But for its labels. A remark in a cell or in a column of its own might be lost."""
+    """Return whether only the labels were edited. A remark in a text cell or an added column must not be lost."""
     content = output.folder.read_bytes(output.name).decode(CSV_ENCODING, "replace")
     header, *rows = csv.reader(io.StringIO(content, newline=""))
     return set(header) <= {*_COLUMNS, _GIVEN} and all(

@@ -1,4 +1,4 @@
-"""Who said each row of a table, and whether it is newer than what that person said before."""
+"""Deciding who wrote each row of a returned table, and whether it is newer than that reviewer's earlier answer."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -14,17 +14,26 @@ _SHOWN = 5
 
 
 def with_names(tables: list[list[ReviewedRow]], by: str | None, people: People) -> list[ReviewedRow]:
-    """A row's own `by`, or else this one, or else its file's name. Names that differ only in case are one."""
+    """Give each row a reviewer: its column `by`, or else the argument `by`, or else the name of its file.
+
+    Names that differ only in case are the same reviewer.
+    """
     spellings = {row.by.casefold(): row.by for row in reversed(people.history)}
     rows: list[ReviewedRow] = []
     for table in filter(None, tables):
-        otherwise = " ".join((by or "").split()) or _name_of_file(table, [*people.learned, *rows])
-        rows += [replace(row, by=spellings.setdefault((name := row.by or otherwise).casefold(), name)) for row in table]
+        default_name = " ".join((by or "").split()) or _name_of_file(table, [*people.learned, *rows])
+        rows += [
+            replace(row, by=spellings.setdefault((name := row.by or default_name).casefold(), name)) for row in table
+        ]
     return rows
 
 
 def _name_of_file(table: list[ReviewedRow], earlier: list[Label]) -> str:
-    """Two colleagues may each return a `review.csv`. One that contradicts its namesake is told by its folder."""
+    """Return a reviewer's name for a table that names none: the end of its path.
+
+    Two colleagues may each return a `review.csv`. If a table contradicts an earlier one of the same name, its folder is
+    added to tell them apart.
+    """
     path = str(table[0].file)
     labels = {row.node_index: row.label for row in table if row.label}
     used = (row.by for row in earlier if row.file == path and not row.is_named)
@@ -39,17 +48,17 @@ def _name_of_file(table: list[ReviewedRow], earlier: list[Label]) -> str:
 
 
 def new_rows(rows: list[ReviewedRow], people: People) -> list[ReviewedRow]:
-    """Rows that say nothing new are left out, and so are those that a person has since replaced."""
+    """Return the rows to store. Those that repeat an earlier answer, or that a later one has replaced, are left out."""
     _check_one_each(rows)
     histories = defaultdict(list)
-    for said in people.history:
-        histories[said.node_index].append(said)
+    for earlier in people.history:
+        histories[earlier.node_index].append(earlier)
     new = []
     outdated = emptied = 0
     for row in sorted(rows, key=lambda row: row.time):
         history = histories[row.node_index]
-        own = [said for said in history if said.by == row.by and said.is_answer]
-        last = next((said for said in reversed(own) if said.is_learned), None)
+        reviewer_history = [earlier for earlier in history if earlier.by == row.by and earlier.is_answer]
+        last = next((earlier for earlier in reversed(reviewer_history) if earlier.is_learned), None)
         if (
             row.status == SKIPPED
             and last
@@ -58,17 +67,18 @@ def new_rows(rows: list[ReviewedRow], people: People) -> list[ReviewedRow]:
             and row.file == last.file != IN_MEMORY
         ):
             row = replace(row, status=WITHDRAWN)  # The cell has been cleared.
-        emptied += _leaves_a_label(row, history, own)
+        emptied += _leaves_a_label(row, history, reviewer_history)
         if not row.is_answer:
-            is_new = row.note not in [said.note for said in history] if row.note else not history
-        elif row.status == WITHDRAWN and not (own or row.has_time):
+            is_new = row.note not in [earlier.note for earlier in history] if row.note else not history
+        elif row.status == WITHDRAWN and not (reviewer_history or row.has_time):
             is_new = False
-        elif last and last.is_open:  # The same label says more now, unless it is the same table.
+        # The classes have changed since `last`, so even the same label is new, unless it is the same table again.
+        elif last and last.is_open:
             is_new = row.file_digest != last.file_digest or row.has_ref
         elif last and _content(row) == _content(last):
             is_new = row.has_time and row.time > last.time
         else:
-            is_new = not (_is_older(row, last, own) if last else _is_spent_copy(row, history))
+            is_new = not (_is_older(row, last, reviewer_history) if last else _is_outdated_copy(row, history))
             outdated += not is_new
         if is_new:
             row = _as_withdrawal(row, last) if row.status == WITHDRAWN else _dated(row, history) if not last else row
@@ -91,10 +101,10 @@ def _is_same_question(row: Label, other: Label) -> bool:
     return (row.purpose, row.round) == (other.purpose, other.round)
 
 
-def _leaves_a_label(row: ReviewedRow, history: list[Label], own: list[Label]) -> bool:
-    """Whether the person may think that this row takes a label back, where it does not."""
+def _leaves_a_label(row: ReviewedRow, history: list[Label], reviewer_history: list[Label]) -> bool:
+    """Return whether the reviewer may think that this row withdraws a label, although the label stays."""
     if row.status == WITHDRAWN:
-        return not (own or row.has_time) and bool(votes_in(history))
+        return not (reviewer_history or row.has_time) and bool(votes_in(history))
     return row.status == SKIPPED and any(
         _is_same_question(row, vote) and (vote.by == row.by or not (vote.is_named or row.is_named))
         for vote in votes_in(history)
@@ -102,41 +112,48 @@ def _leaves_a_label(row: ReviewedRow, history: list[Label], own: list[Label]) ->
 
 
 def _content(row: Label) -> tuple[object, ...]:
-    said = (row.label, row.status, row.second_label, row.note)
-    return (*said, row.purpose, row.audit, row.settles) if row.label else said
+    answer = (row.label, row.status, row.second_label, row.note)
+    return (*answer, row.purpose, row.audit, row.settles) if row.label else answer
 
 
-def _is_older(row: ReviewedRow, last: Label, own: list[Label]) -> bool:
-    """A file's date changes when it is copied, so a row with no time of its own is also known by its content."""
+def _is_older(row: ReviewedRow, last: Label, reviewer_history: list[Label]) -> bool:
+    """Return whether the row is older than the reviewer's `last` answer.
+
+    A file's date changes when it is copied, so a row with no time of its own is also recognised by its content.
+    """
     if row.time < last.time or (row.has_time and row.time > last.time):
         return row.time < last.time
     if last.file == row.file and not (row.file == IN_MEMORY and row.has_ref):  # A person may change a row back.
         return False
-    return any(_repeats(row, earlier) for earlier in own)
+    return any(_repeats(row, earlier) for earlier in reviewer_history)
 
 
-def _is_spent_copy(row: ReviewedRow, history: list[Label]) -> bool:
-    """Whether a file with no name is a copy of somebody's, who has replaced this row since."""
-    last = {said.by: said for said in history if said.is_answer}
-    copied = (said for said in history if said.label and said.file_digest == row.file_digest)
-    return not row.is_named and row.file != IN_MEMORY and any(last[said.by].label != said.label for said in copied)
+def _is_outdated_copy(row: ReviewedRow, history: list[Label]) -> bool:
+    """Return whether the row comes from an unnamed copy of a file whose reviewer has since changed this label."""
+    last = {earlier.by: earlier for earlier in history if earlier.is_answer}
+    copied = (earlier for earlier in history if earlier.label and earlier.file_digest == row.file_digest)
+    return (
+        not row.is_named
+        and row.file != IN_MEMORY
+        and any(last[earlier.by].label != earlier.label for earlier in copied)
+    )
 
 
 def _repeats(row: ReviewedRow, earlier: Label) -> bool:
-    """Whether it is the same row of the same table or round."""
+    """Return whether the row has the same content as `earlier`, and comes from the same table or round."""
     is_same_file = row.file != IN_MEMORY and (row.file == earlier.file or row.file_digest == earlier.file_digest)
     is_same_round = row.has_ref and _is_same_question(row, earlier)
     return _content(row) == _content(earlier) and (is_same_file or is_same_round)
 
 
 def _dated(row: ReviewedRow, history: list[Label]) -> ReviewedRow:
-    """What may be a renamed copy is no newer than its original."""
+    """Give a row that may come from a renamed copy the time of its original, so that it does not seem newer."""
     originals = [earlier.time for earlier in history if not row.has_time and _repeats(row, earlier)]
     return replace(row, time=min([row.time, *originals]))
 
 
 def _as_withdrawal(row: ReviewedRow, last: Label | None) -> ReviewedRow:
-    """It counts wherever the label did."""
+    """Give a withdrawal the purpose and audit of the label that it withdraws, so that it applies in the same place."""
     return replace(row, purpose=last.purpose, audit=last.audit) if last else row
 
 

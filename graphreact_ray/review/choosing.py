@@ -1,4 +1,4 @@
-"""Which nodes a person is asked to label: those that would teach most, or those whose labels look wrong."""
+"""Choosing the nodes for a review: those that would teach the student most, or those whose labels look wrong."""
 
 import math
 from collections.abc import Callable
@@ -16,10 +16,12 @@ from graphreact_ray.run.store import PREDICTIONS, Store
 from graphreact_ray.student.learning import Learner, open_learner
 from graphreact_ray.student.saved import stored_student
 
-_POOL = 10_000  # A random sample of this many stands for a large graph.
-_REVIEW_STREAM = 3  # of random numbers; `select.limit` and a teacher's questions have their own
-_SETTLING = 0.3  # of a review, for nodes that show whether a teacher or the student is right
-_CONFIRMED_COSINE = 0.9  # from which a near-twin is shown beside a node, to be confirmed with it
+_POOL = 10_000  # On a large graph, the nodes are chosen from a random sample of this size.
+# This number keeps the review's random stream apart from those of `select.limit` and of a teacher's questions.
+_REVIEW_STREAM = 3
+_SETTLING = 0.3  # This share of a review goes to nodes that show whether a teacher or the student is right.
+# Above this cosine, a near-duplicate (twin) is shown beside a node, so that one answer can label both.
+_CONFIRMED_COSINE = 0.9
 _MOST_TWINS = 8
 _LEAST_REOPENED = 25
 _REOPENED_A_CLASS = 10
@@ -28,15 +30,16 @@ _TRUST_AFTER_CHANGE = 0.5
 
 @dataclass(frozen=True)
 class Choice:
-    """The nodes of a round."""
+    """The nodes of one round of review, the probabilities to suggest for them, and their near-duplicates."""
 
     nodes: np.ndarray
-    probabilities: np.ndarray  # Zeros suggest nothing. In an audit a suggestion would sway the person.
+    # A row of zeros shows no suggestion. An audit shows none, since it would sway the person.
+    probabilities: np.ndarray
     twins: dict[int, list[int]] = field(default_factory=dict)
 
 
 def choose(store: Store, graph: Graph, people: People, count: int, seed: int | None, suspects: bool) -> Choice:
-    """The nodes that would teach most, or with `suspects`, those whose labels are disputed or look wrong."""
+    """Choose the nodes that would teach most, or with `suspects`, those whose labels are disputed or look wrong."""
     with open_learner(store, graph, people) as learner:
         learner = replace(learner, start=stored_student(store))
         if suspects:
@@ -48,7 +51,7 @@ def choose(store: Store, graph: Graph, people: People, count: int, seed: int | N
 
 
 def _suspects(learner: Learner, count: int) -> Choice:
-    """An audited node gets no suggestion, since its label will go on measuring."""
+    """Choose the suspect labels. An audited node gets no suggestion, since its label must stay a fair measure."""
     people = learner.people
     doubts = learner.in_task(Learner.doubts, True) if people.nodes(TEACHES) else None
     by_doubt = doubts.nodes[np.argsort(doubts.right, kind="stable")] if doubts else np.zeros(0, np.int64)
@@ -60,18 +63,19 @@ def _suspects(learner: Learner, count: int) -> Choice:
         )
         probabilities[is_judged] = doubts.expected[np.searchsorted(doubts.nodes, nodes[is_judged])]
         wrong = f"about {(1 - doubts.right).sum():,.0f}, and more if one mistake is often repeated"
-        told = "" if people.space.multi_label else f" Labels that look wrong: {wrong}."
-        logger.info(f"Conflicts: {len(people.nodes(IN_CONFLICT)):,}.{told}")
+        estimate = "" if people.space.multi_label else f" Labels that look wrong: {wrong}."
+        logger.info(f"Conflicts: {len(people.nodes(IN_CONFLICT)):,}.{estimate}")
     return Choice(nodes, probabilities)
 
 
 def for_review(
     store: Store, people: People, read: Callable[[np.ndarray], Seen], count: int, seed: int, contested: np.ndarray
 ) -> dict[int, list[int]]:
-    """The nodes in order, each with its near-twins.
+    """Return the nodes to review, in order, each with its near-duplicates.
 
-    First come those that a change of the classes left open, and then a fair sample of the `contested` ones. `read`
-    gives what the student sees of nodes. Those that were skipped come back only when the others run out.
+    First come the nodes whose label a change of the classes left undecided, then a random sample of the `contested`
+    ones, and then the most informative. Skipped nodes come back only when the others run out. `read` returns the
+    student's features for some nodes.
     """
     nodes = store.selected()
     labels = people.labels()
@@ -87,9 +91,9 @@ def for_review(
     settling = np.random.default_rng([seed, _REVIEW_STREAM]).permutation(settling)[: math.ceil(_SETTLING * count)]
     first = _left_open(store, people, nodes, free[~was_skipped], read, seen, count)
     first = np.append(first, settling[~np.isin(settling, first)])
-    is_open = ~np.isin(pool, first)
-    pool, candidates = pool[is_open], read(pool[is_open])
-    best = most_informative(candidates, margins[is_open], read(np.union1d(seen, first)), count)
+    is_remaining = ~np.isin(pool, first)
+    pool, candidates = pool[is_remaining], read(pool[is_remaining])
+    best = most_informative(candidates, margins[is_remaining], read(np.union1d(seen, first)), count)
     chosen = np.concatenate([first, pool[best], free[was_skipped]])[:count]
     texts = candidates.own_directions
     is_free = ~np.isin(pool, chosen)
@@ -111,7 +115,10 @@ def _left_open(
     seen: np.ndarray,
     count: int,
 ) -> np.ndarray:
-    """Until people have labelled a round of them, or a few for each class of the change."""
+    """Return the most informative of the nodes whose label a change of the classes left undecided.
+
+    It returns none once people have labelled enough of them: one round, or a few for each class of the change.
+    """
     left_open = store.class_history().left_open
     settled = people.nodes(IS_LABELLED).intersection(left_open.nodes)
     wanted = max(_LEAST_REOPENED, _REOPENED_A_CLASS * left_open.classes) - len(settled)
@@ -119,14 +126,14 @@ def _left_open(
     if wanted <= 0 or not len(pool):
         return pool[:0]
     margins = people.space.margins(people.space.matrix(store.parts().rows_of(PREDICTIONS, pool, selected)))
-    # Nothing has tested the student's guess about them, however sure it is.
+    # The margins are discounted, since nothing has tested the student's guesses for these nodes.
     return np.asarray(pool[most_informative(read(pool), margins * _TRUST_AFTER_CHANGE, read(seen), min(count, wanted))])
 
 
 def suspects_first(people: People, by_doubt: np.ndarray, selected: np.ndarray) -> np.ndarray:
-    """Conflicts, and then the nodes `by_doubt`. What nobody could judge comes last.
+    """Order the suspects: conflicts first, then the nodes of `by_doubt`, and last those that nobody could judge.
 
-    A label that has had a second look is left out, and so are an audit's nodes.
+    Unless they are in conflict, an audit's nodes and labels that a review of suspects has settled are left out.
     """
     drawn = {node for draw in people.draws.values() for node in draw.nodes}
     confirmed = {node for node, votes in people.votes.items() if any(vote.settles for vote in votes)}

@@ -1,4 +1,4 @@
-"""Which of some nodes would teach the student most if a person labelled them.
+"""Finding the nodes that would teach the student most if a person labelled them.
 
 Under a Gaussian process on the student's errors, the variance that a label would remove is known before the label is.
 Nodes are taken one by one for the variance that they remove from the uncertain nodes (Cohn et al., 1996).
@@ -8,14 +8,16 @@ from typing import Protocol
 
 import numpy as np
 
-_RIDGE = 0.5  # This and `_INERTIA` give the process that the linear student corrects itself with.
+_RIDGE = 0.5  # `_RIDGE` and `_INERTIA` define the Gaussian process with which the linear student corrects its errors.
 _INERTIA = 6.0
-_TWIN_COSINE = 0.85  # between two texts' centred vectors; above it a reviewer would see the same thing twice
-_LEAST_DOUBT = 1e-3  # so that a run which is sure of every node still has an order
-_BLOCK = 1000  # seen nodes that are compared with the pool at once
+_TWIN_COSINE = 0.85  # Above this cosine between two texts' centred vectors, a reviewer would see the same thing twice.
+_LEAST_DOUBT = 1e-3  # This floor gives the nodes an order even if the run is sure of all of them.
+_BLOCK = 1000  # This many seen nodes are compared with the pool at once.
 
 
 class Seen(Protocol):
+    """The student's features for some nodes. `own_directions` is the part that comes from a node's text alone."""
+
     @property
     def vectors(self) -> np.ndarray: ...
 
@@ -24,24 +26,27 @@ class Seen(Protocol):
 
 
 def most_informative(pool: Seen, margins: np.ndarray, seen: Seen, count: int) -> np.ndarray:
-    """Places in `pool`, the best first. Near-twins of a node that is chosen or `seen` come after all others."""
+    """Return up to `count` indices into `pool`, the most informative first.
+
+    Near-duplicates of a node that is already chosen, or that a person has `seen`, come after all others.
+    """
     if not len(margins):
         return np.zeros(0, int)
     doubt = np.maximum(1 - margins, _LEAST_DOUBT)
     process = _Process(pool.vectors, doubt, seen.vectors)
     texts = pool.own_directions
     seen_texts = seen.own_directions
-    is_open = np.ones(len(margins), bool)
+    is_remaining = np.ones(len(margins), bool)
     is_twin = np.zeros(len(margins), bool)
     for start in range(0, len(seen_texts), _BLOCK):
         is_twin |= (texts @ seen_texts[start : start + _BLOCK].T > _TWIN_COSINE).any(1)
     chosen = []
     for _ in range(min(count, len(margins))):
-        candidates = np.flatnonzero(is_open & ~is_twin if (is_open & ~is_twin).any() else is_open)
+        candidates = np.flatnonzero(is_remaining & ~is_twin if (is_remaining & ~is_twin).any() else is_remaining)
         best = candidates[(doubt * process.gains())[candidates].argmax()]
         chosen.append(best)
         process.observe(best)
-        is_open[best] = False
+        is_remaining[best] = False
         is_twin |= texts @ texts[best] > _TWIN_COSINE
     return np.array(chosen)
 
@@ -57,17 +62,18 @@ class _Process:
         self._scatter = (vectors.T * weights) @ vectors / weights.sum()
         solved = vectors @ self._covariance
         self._variances = (solved * vectors).sum(1)
-        self._reach = (solved @ self._scatter * solved).sum(1)  # the mean squared covariance with the pool
+        # This is each node's mean squared covariance with the pool.
+        self._squared_covariances = (solved @ self._scatter * solved).sum(1)
 
     def gains(self) -> np.ndarray:
-        return np.asarray(self._reach / (1 + self._variances))
+        return np.asarray(self._squared_covariances / (1 + self._variances))
 
     def observe(self, at: int) -> None:
-        """A rank-one update, by Sherman and Morrison's formula."""
+        """Update the posterior as if node `at` were labelled: a rank-one update, by Sherman and Morrison's formula."""
         solved = self._covariance @ self._vectors[at]
         total = 1 + self._variances[at]
         shares = self._vectors @ solved / total
         overlap = self._vectors @ (self._covariance @ (self._scatter @ solved))
-        self._reach += shares**2 * self._reach[at] - 2 * shares * overlap
+        self._squared_covariances += shares**2 * self._squared_covariances[at] - 2 * shares * overlap
         self._variances -= shares**2 * total
         self._covariance -= np.outer(solved, solved / total)

@@ -1,4 +1,4 @@
-"""What one `learn` has changed, for the person who gave it."""
+"""The summary that `learn` shows of what it has changed."""
 
 from collections import Counter
 from typing import Any
@@ -22,7 +22,7 @@ def _without_label(people: People) -> set[tuple[int, str]]:
 
 
 def what_changed(before: People, after: People, nodes: np.ndarray, old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
-    """`old` and `new` have the class that was predicted for each of the `nodes`."""
+    """Count the changes in labels and predictions. `old` and `new` have each node's class before and after `learn`."""
     had, has = _learned_labels(before), _learned_labels(after)
     is_person = np.isin(nodes, list(has))
     moved = (old != new) & ~is_person

@@ -1,4 +1,7 @@
-"""From people's tables to annotations. A row that the run did not ask for is given, whatever its `ref` says."""
+"""Turning reviewers' tables into annotations, each with a purpose: `review`, `audit` or `given`.
+
+A row that the run did not ask for is `given`, whatever its `ref` says.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -18,13 +21,15 @@ from graphreact_ray.run.rounds import SUSPECTS, Round, read_rounds
 from graphreact_ray.run.store import Store
 from graphreact_ray.tables.reader import Reader
 
-_NEARLY_ALL = 0.9  # A person may add a few rows. A table that meets the questions by chance falls far short.
+# A table answers a round if this share of its rows was asked for. A person may add a few rows, whereas a table that
+# overlaps with the round by chance falls far short.
+_NEARLY_ALL = 0.9
 
 
 def read_reviews(
     sources: list[Any], by: str | None, store: Store, people: People, graph: Graph, reader: Reader
 ) -> tuple[pa.Table, list[Draw]]:
-    """The annotations that the tables add, and the draws that they answer, the longest last."""
+    """Return the annotations that the tables add, and the audit draws that they answer, with the longest draw last."""
     rounds = read_rounds(store)
     tables = [_with_purposes(read_reviewed(source, store, graph, reader), rounds, store, people) for source in sources]
     rows = new_rows(with_names([table for table, _ in tables], by, people), people)
@@ -38,50 +43,58 @@ def read_reviews(
 def _with_purposes(
     rows: list[ReviewedRow], rounds: list[Round], store: Store, people: People
 ) -> tuple[list[ReviewedRow], Draw | None]:
-    """The rows of one table, and the draw that some of them answer."""
+    """Return one table's rows with their real purposes, and the audit draw that some of them answer, if any."""
     claimed = {row.node_index for row in rows if row.purpose == AUDIT}
-    plain = {row.node_index for row in rows if row.purpose is None}
-    asker = _rounds_that_asked(rows, rounds)
-    first = store.class_history().first_review
-    for row in (row for row in rows if row.label and row.round and row.round < first):
+    unmarked = {row.node_index for row in rows if row.purpose is None}
+    round_of = _rounds_that_asked(rows, rounds)
+    first_valid_round = store.class_history().first_review
+    for row in (row for row in rows if row.label and row.round and row.round < first_valid_round):
         raise InputError(
             f"{row.where} is from a review before the classes were changed, so its label may mean something else now. "
             "If the earlier run has not learned it, give it to that one, and `reclass` again. Nothing was learned."
         )
-    draw = claimed_draw(claimed, store, people, rows[0].file) if claimed else nearest_draw(plain, people)
+    draw = claimed_draw(claimed, store, people, rows[0].file) if claimed else nearest_draw(unmarked, people)
     drawn = set(draw.nodes) if draw else set()
-    if len(plain & (asker.keys() | drawn)) < _NEARLY_ALL * len(plain):
-        plain = set()
-    reviewed = ({row.node_index for row in rows if row.purpose == REVIEW} | plain) & asker.keys()
+    if len(unmarked & (round_of.keys() | drawn)) < _NEARLY_ALL * len(unmarked):
+        unmarked = set()
+    reviewed = ({row.node_index for row in rows if row.purpose == REVIEW} | unmarked) & round_of.keys()
     audited = claimed & drawn
-    if draw and continues_audit(draw, audited | plain & drawn, people):
-        settling = {node for node in reviewed if asker[node].kind == SUSPECTS}
-        audited |= plain & drawn - (reviewed if len(reviewed) > len(plain & drawn) else settling)
-    batches = {node: turn.number for turn in rounds if draw and turn.seed == draw.seed for node in turn.nodes}
-    measured = {row.node_index: row.audit for row in people.learned if row.label and row.audit is not None}
+    if draw and continues_audit(draw, audited | unmarked & drawn, people):
+        settling = {node for node in reviewed if round_of[node].kind == SUSPECTS}
+        audited |= unmarked & drawn - (reviewed if len(reviewed) > len(unmarked & drawn) else settling)
+    batches = {
+        node: review_round.number
+        for review_round in rounds
+        if draw and review_round.seed == draw.seed
+        for node in review_round.nodes
+    }
+    audit_seed_of = {row.node_index: row.audit for row in people.learned if row.label and row.audit is not None}
 
-    def settled(row: ReviewedRow) -> ReviewedRow:
+    def with_purpose(row: ReviewedRow) -> ReviewedRow:
         node = row.node_index
         if draw and node in audited and row.purpose in (AUDIT, None):
             return replace(row, purpose=AUDIT, audit=draw.seed, round=batches.get(node))
         if node not in reviewed or row.purpose not in (REVIEW, None):
             return replace(row, purpose=GIVEN, round=None)
-        turn = asker[node]
-        seed = measured.get(node) if turn.kind == SUSPECTS else None  # An audit's node must not come to teach.
+        review_round = round_of[node]
+        # An audited node keeps the purpose `audit`, since the student must never learn from it.
+        seed = audit_seed_of.get(node) if review_round.kind == SUSPECTS else None
         purpose = REVIEW if seed is None else AUDIT
-        return replace(row, purpose=purpose, audit=seed, round=turn.number, settles=turn.settles)
+        return replace(row, purpose=purpose, audit=seed, round=review_round.number, settles=review_round.settles)
 
-    return list(map(settled, rows)), draw if audited else None
+    return list(map(with_purpose, rows)), draw if audited else None
 
 
 def _rounds_that_asked(rows: list[ReviewedRow], rounds: list[Round]) -> dict[int, Round]:
-    """By node: the review that its `ref` names, or else the one that has most of the table."""
+    """Return each node's round of review: the one that its `ref` names, or else the one with most of the table."""
     nodes = {row.node_index for row in rows}
-    reviews = [(turn, nodes & turn.offered) for turn in rounds if turn.kind != AUDIT]
+    reviews = [(review_round, nodes & review_round.offered) for review_round in rounds if review_round.kind != AUDIT]
     reviews.sort(key=lambda pair: len(pair[1]))
     named = {row.node_index: row.round for row in rows}
     found: dict[int, Round] = {}
-    for turn, asked in reviews:
-        if turn.kind != SUSPECTS or len(asked) >= _NEARLY_ALL * len(nodes):
-            found |= {node: turn for node in asked if not (named[node] and turn.settles)}
-    return found | {node: turn for turn, asked in reviews for node in asked if named[node] == turn.number}
+    for review_round, asked in reviews:
+        if review_round.kind != SUSPECTS or len(asked) >= _NEARLY_ALL * len(nodes):
+            found |= {node: review_round for node in asked if not (named[node] and review_round.settles)}
+    return found | {
+        node: review_round for review_round, asked in reviews for node in asked if named[node] == review_round.number
+    }

@@ -1,4 +1,4 @@
-"""The tables that people fill in: the column `ref` that marks each row, and reading them back, every row checked."""
+"""Reading the tables that people have filled in, and checking every row."""
 
 import datetime
 import os
@@ -32,24 +32,24 @@ from graphreact_ray.tables import spreadsheet
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Rows, Wanted, quoted, tags_in
 
-IN_MEMORY = "the table"  # in place of a file's name
+IN_MEMORY = "the table"  # This stands in for the file name of a table that was passed in memory.
 UNSURE = "(cannot judge)"
 _NO_LABELS = {UNSURE: CANNOT_JUDGE, "(withdrawn)": WITHDRAWN}
 _WANTED = Wanted(
     ("id", "label"), ("ref", "source", "confidence", "by", "second_label", "note", "answered_at", "labels")
 )
 _SOURCES = (PERSON, "llm", SPREAD)
-_ROUNDING = 1e-5  # of an exported confidence
+_ROUNDING = 1e-5  # An exported confidence may differ from the stored one by this much.
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReviewedRow(Label):
-    """Its `purpose` and `round` are only what the row's `ref` claims, if anything."""
+    """A checked row. When it is read, its `purpose` and `round` are only what its `ref` claims, if anything."""
 
     id: str
     where: str
     has_ref: bool
-    has_time: bool  # A page notes when each answer was given. Otherwise `time` is the file's.
+    has_time: bool  # The review page records the time of each answer. Otherwise `time` is the file's.
 
 
 @dataclass
@@ -64,7 +64,7 @@ class _Row:
     second_label: str
     note: str
     answered_at: str
-    labels: str  # of an export with several labels a node
+    labels: str  # An export has this column if a node can have several labels.
 
     @property
     def is_prediction(self) -> bool:
@@ -73,7 +73,7 @@ class _Row:
 
 
 def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> list[ReviewedRow]:
-    """`source` is a file or a table in memory. Of the run's own predictions, only the changed ones are returned."""
+    """Read a file or a table in memory. Rows that hold the run's predictions count only if a person changed them."""
     name, batches, written = _open(source, reader)
     space = store.manifest.space
     names = list(space.number_of)
@@ -118,7 +118,7 @@ def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> li
 
 
 def _open(source: Any, reader: Reader) -> tuple[str, Iterable[Rows], int]:
-    """Its name, its rows, and when it was written."""
+    """Return the source's name, its rows, and the time when it was written, in milliseconds."""
     now = time.time_ns() // 10**6
     if not isinstance(source, str | os.PathLike | Folder):
         try:
@@ -139,7 +139,10 @@ def _rows(batches: Iterable[Rows]) -> Iterator[_Row]:
 
 
 def _all_tags(row: _Row, names: list[str]) -> str:
-    """A prediction has its tags in `labels`, and the likeliest in `label`. A person may have corrected either."""
+    """Return the tags that the row means.
+
+    An exported row has all its tags in `labels` and the likeliest in `label`, and a person may have corrected either.
+    """
     listed, likeliest = (
         {spreadsheet.meant_name(tag, names) for tag in tags_in(cell)} for cell in (row.labels, row.label)
     )
@@ -161,7 +164,11 @@ def _is_as_exported(row: _Row, space: LabelSpace, names: list[str]) -> bool:
 
 
 def _without_predictions(found: list[tuple[_Row, int, str | None]], store: Store) -> list[tuple[_Row, int, str | None]]:
-    """Predictions with no `ref` are compared with the run. A row's confidence shows whether the run has moved on."""
+    """Drop the exported rows with no `ref` whose label is still the run's prediction.
+
+    If the label differs and the confidence does too, the run has changed since the export. It is then unknown whether a
+    person edited the row, so the table is refused.
+    """
     nodes = [node for row, node, _ in found if row.is_prediction and not row.ref.purpose]
     if not nodes:
         return found
@@ -186,7 +193,7 @@ def _without_predictions(found: list[tuple[_Row, int, str | None]], store: Store
 
 
 def _restore_ids(graph: Graph, rows: list[_Row]) -> None:
-    """`ref` has the id as it was written. Only what a spreadsheet does to an id is undone."""
+    """Restore the ids that a spreadsheet has reformatted, from their copy in `ref`. A retyped id is refused."""
     changed = [row for row in rows if row.ref.id and row.id != row.ref.id]
     for row, typed in zip(changed, graph.find([row.id for row in changed]), strict=True):
         written = str(row.ref.id)
@@ -200,7 +207,7 @@ def _restore_ids(graph: Graph, rows: list[_Row]) -> None:
 
 
 def _find(graph: Graph, rows: list[_Row]) -> list[int]:
-    """Each row's node. A row with no label may name none."""
+    """Return each row's node. An unknown id is an error only in a row that has a label."""
     nodes = graph.find([row.id for row in rows], are_typed=True)
     for row, node in zip(rows, nodes, strict=True):
         if node == NO_NODE and row.label:
@@ -232,7 +239,10 @@ def _class_name(row: _Row, text: str, names: list[str]) -> str | None:
 
 
 def _status(row: _Row) -> str:
-    """A page gives a time to an answer that was taken back, and none to a node that was never answered."""
+    """Return why a row has no label.
+
+    The review page gives a time to an answer that was withdrawn, and none to a node that was never answered.
+    """
     return _NO_LABELS.get(row.label.casefold(), WITHDRAWN if row.answered_at else SKIPPED)
 
 

@@ -1,4 +1,4 @@
-"""The column `ref`, which tells for each row of a table what the run wrote it for."""
+"""The column `ref`, which records whether the run wrote a row for a review, an audit or an export."""
 
 import zlib
 from typing import NamedTuple
@@ -7,13 +7,13 @@ from urllib.parse import quote, unquote
 from graphreact_ray.config.memory_tables import TAG_SEPARATOR
 from graphreact_ray.labels.annotations import AUDIT, REVIEW
 
-EXPORT = "export"  # The label is the run's own, unless a person has changed it.
+EXPORT = "export"  # An exported row holds the run's prediction, unless a person has changed it.
 
 
 class Ref(NamedTuple):
     purpose: str | None = None
     id: str | None = None
-    detail: str | None = None  # a review's round, or the checksum of an exported label
+    detail: str | None = None  # The number of a review's round, or the checksum of an exported label.
 
 
 def ref_of(purpose: str, node_id: object, detail: object = None) -> str:
