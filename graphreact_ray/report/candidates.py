@@ -1,4 +1,4 @@
-"""Candidates for new classes: groups among the nodes that fit no class."""
+"""Candidates for new classes: clusters among the nodes that fit no class."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,9 @@ from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.student.explanation import Explainer
 
-_SAMPLE = 2000  # nodes that are grouped, and as many others to compare their words with
+_SAMPLE = 2000  # At most this many nodes are clustered, and their words are compared with as many others'.
 _MOST_GROUPS = 8
-_NODES_A_GROUP = 5  # at least, on average
+_NODES_A_GROUP = 5  # The clusters must have at least this many nodes on average.
 _WORDS = 8
 _EXAMPLES = 5
 _TEXT_CHARS = 600
@@ -20,14 +20,14 @@ _EXAMPLE_CHARS = 160
 
 @dataclass(frozen=True)
 class Candidate:
-    nodes: int  # estimated from a sample, if they are many
-    confidence: float | None  # of the run's own labels among them
+    nodes: int  # The cluster's size, which is estimated from a sample if many nodes fit no class.
+    confidence: float | None  # The mean confidence of its predictions, without the labels that people gave.
     words: list[str]
-    examples: list[tuple[object, str]]  # ids and texts, the most typical first
+    examples: list[tuple[object, str]]  # Ids and texts, with the most typical first.
 
 
 def candidates(scored_run: ScoredRun) -> list[Candidate]:
-    """The largest first."""
+    """Return the clusters of the nodes that were labelled `policy.other`, with the largest first."""
     from graphreact_ray.student.names import distinctive_words
 
     graph = scored_run.graph
@@ -44,17 +44,17 @@ def candidates(scored_run: ScoredRun) -> list[Candidate]:
     texts = [full_text(title, text) for _, title, text in records]
     members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
     found = []
-    for places, words in zip(members, distinctive_words(texts, members, _WORDS), strict=True):
-        typical = places[np.argsort(-vectors[places] @ vectors[places].mean(0))[:_EXAMPLES]]
+    for positions, words in zip(members, distinctive_words(texts, members, _WORDS), strict=True):
+        typical = positions[np.argsort(-vectors[positions] @ vectors[positions].mean(0))[:_EXAMPLES]]
         examples = [(records[at, 0], texts[at][:_EXAMPLE_CHARS]) for at in typical]
-        size = round(len(places) * is_other.sum() / len(others))
-        confidence = others["confidence"][places][~others["by_person"][places]]
+        size = round(len(positions) * is_other.sum() / len(others))
+        confidence = others["confidence"][positions][~others["by_person"][positions]]
         found.append(Candidate(size, float(confidence.mean()) if len(confidence) else None, words, examples))
     return sorted(found, key=lambda candidate: -candidate.nodes)
 
 
 def _groups(vectors: np.ndarray) -> np.ndarray:
-    """Ward's clustering, cut where the silhouette is best."""
+    """Return each vector's cluster, from Ward's clustering cut where the silhouette score is best."""
     from scipy.cluster.hierarchy import fcluster, ward
     from sklearn.metrics import pairwise_distances, silhouette_score
 

@@ -15,12 +15,12 @@ from graphreact_ray.tables.rows import respelled
 @dataclass(frozen=True)
 class Comparison:
     shared: int
-    agreement: float | None  # the share with the same label, of the nodes that both runs labelled themselves
+    agreement: float | None  # The share with the same label, among the nodes that no person labelled in either run.
     scored: int
     accuracies: tuple[float, float] | None
-    only_first: int  # nodes that the first run alone got right
+    only_first: int  # The number of nodes that only the first run got right.
     only_second: int
-    on_audit: bool  # whether it is judged by an audit, or by the graph's true labels
+    on_audit: bool  # Whether the runs are judged by an audit, rather than by the graph's true labels.
 
     @property
     def p_value(self) -> float:
@@ -28,17 +28,17 @@ class Comparison:
 
 
 def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comparison | None:
-    """Two runs on the ids that they share, if any, and by the names of their classes.
+    """Compare two runs on the ids that they share, matching their classes by name. Return None if they share no id.
 
-    The audit of either run judges both, but for the nodes whose label either was taught.
+    With `on_audit`, the audit of either run judges both. Nodes whose label a person gave to either run are not scored.
     """
-    places = np.asarray(pc.index_in(first.ids, second.ids).fill_null(-1))
-    if not (places >= 0).any():
+    in_second = np.asarray(pc.index_in(first.ids, second.ids).fill_null(-1))
+    if not (in_second >= 0).any():
         return None
     spaces = (first.run.space, second.run.space)
 
     def shared(run: ScoredRun, rows: np.ndarray) -> np.ndarray:
-        return _renumbered(rows[places >= 0 if run is first else places[places >= 0]], run.run.space, spaces)
+        return _renumbered(rows[in_second >= 0 if run is first else in_second[in_second >= 0]], run.run.space, spaces)
 
     one, other = (shared(run, run.own) for run in (first, second))
     is_same = (one["predicted"] == other["predicted"])[~one["by_person"] & ~other["by_person"]]
@@ -48,18 +48,21 @@ def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comp
         for rows, partner in ((one, other), (other, one)):
             rows["truth"] = np.where(rows["truth"] == UNLABELLED, partner["truth"], rows["truth"])
     scored = (one["truth"] != UNLABELLED) & (one["truth"] == other["truth"]) & ~one["by_person"] & ~other["by_person"]
-    right, also = ((rows["predicted"] == rows["truth"])[scored] for rows in (one, other))
-    accuracies = (float(right.mean()), float(also.mean())) if len(right) else None
-    alone = (int((right & ~also).sum()), int((also & ~right).sum()))
-    return Comparison(len(one), agreement, len(right), accuracies, *alone, on_audit)
+    first_right, second_right = ((rows["predicted"] == rows["truth"])[scored] for rows in (one, other))
+    accuracies = (float(first_right.mean()), float(second_right.mean())) if len(first_right) else None
+    alone = (int((first_right & ~second_right).sum()), int((second_right & ~first_right).sum()))
+    return Comparison(len(one), agreement, len(first_right), accuracies, *alone, on_audit)
 
 
 def _renumbered(rows: np.ndarray, space: LabelSpace, spaces: tuple[LabelSpace, LabelSpace]) -> np.ndarray:
-    """With one number for each name in both lists. A `policy.other` that one list lacks means that no class fits."""
-    own, *lists = (respelled(each.classes, spaces[0].classes) for each in (space, *spaces))
+    """Renumber the rows' classes so that a name has the same number in both runs.
+
+    If only one run has the class of `policy.other`, that class becomes `NO_CLASS`.
+    """
+    names, *lists = (respelled(each.classes, spaces[0].classes) for each in (space, *spaces))
     numbers = {name: number for number, name in enumerate(dict.fromkeys([*lists[0], *lists[1]]))}
-    new = np.array([*map(numbers.get, own), NO_CLASS, NO_ANSWER])
-    if space.other is not None and not all(own[space.other] in each for each in lists):
+    new = np.array([*map(numbers.get, names), NO_CLASS, NO_ANSWER])
+    if space.other is not None and not all(names[space.other] in each for each in lists):
         new[space.other] = NO_CLASS
     for name in ("predicted", "truth"):
         rows[name] = new[rows[name]]

@@ -25,11 +25,14 @@ _SUMMARIES = ("topological", "semantic", "search")
 @dataclass(frozen=True)
 class Diagnostics:
     trajectories: int
-    retrieval: dict[str, tuple[float, int]]  # by action: the share with the target's class, and how many were judged
-    chance: float | None  # that share for two random nodes
+    # By action: the share of retrieved nodes that have the target's class, and how many nodes were judged.
+    retrieval: dict[str, tuple[float, int]]
+    chance: float | None  # The probability that two random nodes have the same class.
     recall: float | None
-    refinement: list[tuple[float, float]]  # for the first refinement, the second, ...: characters before and after
-    turns: dict[str, tuple[int, int, int]]  # by step: answers compared, turned right, turned wrong
+    # For each refinement in turn: the mean length of the context before and after it, in characters.
+    refinement: list[tuple[float, float]]
+    # By step: how many answers were compared, how many became right, and how many became wrong.
+    turns: dict[str, tuple[int, int, int]]
 
 
 def costs_by_action(parts: Parts) -> dict[str, dict[str, float]]:
@@ -46,7 +49,10 @@ def costs_by_action(parts: Parts) -> dict[str, dict[str, float]]:
 
 
 def diagnose(scored_run: ScoredRun) -> Diagnostics:
-    """From the trajectories of randomly chosen parts. Without true labels, retrieval is judged by predicted ones."""
+    """Measure the actions on the trajectories of randomly chosen parts of the run.
+
+    If the graph has no true labels, retrieval is judged by the predicted ones.
+    """
     traces = _sample(scored_run)
     graph = scored_run.graph
     if graph is None or scored_run.truth is None:
@@ -62,7 +68,7 @@ def diagnose(scored_run: ScoredRun) -> Diagnostics:
         len(traces),
         *retrieval,
         _refinement(traces),
-        _turns(traces, scored_run.truth.labels, scored_run.run.space.classes),
+        _answer_changes(traces, scored_run.truth.labels, scored_run.run.space.classes),
     )
 
 
@@ -72,9 +78,10 @@ def _sample(scored_run: ScoredRun) -> list[Trace]:
     for number in np.random.default_rng(0).permutation(np.unique(scored_run.rows["part"][scored_run.rows["by_llm"]])):
         steps = parts.table(TRACES, int(number), ["node_index", "round", "action", "retrieved", "output"]).to_pylist()
         rows = parts.table(ANNOTATIONS, int(number), ["node_index", "round", "stop_reason"]).to_pylist()
-        seconds = {(row["node_index"], row["round"]) for row in rows if row["stop_reason"] == SECOND_LOOK}
-        for turn, trace in itertools.groupby(steps, itemgetter("node_index", "round")):
-            if turn not in seconds or not traces:  # A second look goes on with the trajectory of the first answer.
+        second_looks = {(row["node_index"], row["round"]) for row in rows if row["stop_reason"] == SECOND_LOOK}
+        for node_and_round, trace in itertools.groupby(steps, itemgetter("node_index", "round")):
+            # A second look at a node continues the trajectory of its first answer.
+            if node_and_round not in second_looks or not traces:
                 traces.append([])
             traces[-1] += trace
         if len(traces) >= _TRAJECTORIES:
@@ -85,9 +92,11 @@ def _sample(scored_run: ScoredRun) -> list[Trace]:
 def _retrieval(steps: Trace, labels: np.ndarray) -> dict[str, tuple[float, int]]:
     alike: dict[str, list[bool]] = defaultdict(list)
     for step in steps:
-        own = labels[step["node_index"]]
-        if own != UNLABELLED:
-            alike[step["action"]] += [label == own for label in labels[step["retrieved"]] if label != UNLABELLED]
+        target_label = labels[step["node_index"]]
+        if target_label != UNLABELLED:
+            alike[step["action"]] += [
+                label == target_label for label in labels[step["retrieved"]] if label != UNLABELLED
+            ]
     return {action: (float(np.mean(found)), len(found)) for action, found in alike.items() if found}
 
 
@@ -95,19 +104,22 @@ def _refinement(traces: list[Trace]) -> list[tuple[float, float]]:
     lengths = defaultdict(list)
     for trace in traces:
         context = 0
-        turn = 0
+        refinements = 0
         for step in trace:
             if step["action"] in _SUMMARIES:
                 context += len(step["output"])
             elif step["action"] == "refine":
-                lengths[turn].append((context, len(step["output"])))
+                lengths[refinements].append((context, len(step["output"])))
                 context = len(step["output"])
-                turn += 1
+                refinements += 1
     return [(float(before), float(after)) for before, after in (np.mean(pairs, axis=0) for pairs in lengths.values())]
 
 
-def _turns(traces: list[Trace], labels: np.ndarray, classes: list[str]) -> dict[str, tuple[int, int, int]]:
-    """A change between two predictions of a trajectory is put down to the step before the second."""
+def _answer_changes(traces: list[Trace], labels: np.ndarray, classes: list[str]) -> dict[str, tuple[int, int, int]]:
+    """Count the answers that each step made right or wrong.
+
+    A change between two predictions of a trajectory is attributed to the step just before the second one.
+    """
     changes = defaultdict(list)
     for trace in traces:
         truth = labels[trace[0]["node_index"]]
@@ -127,7 +139,7 @@ def _turns(traces: list[Trace], labels: np.ndarray, classes: list[str]) -> dict[
 
 
 def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
-    """The share of retrieved nodes that a search of every vector ranks as high."""
+    """Return the index's recall: the share of retrieved nodes that an exhaustive search would also have found."""
     spec = scored_run.run.spec
     steps = [step for step in steps if step["action"] == "semantic"]
     if not steps or graph.manifest.index_kind == "exact":
@@ -135,15 +147,14 @@ def _recall(scored_run: ScoredRun, graph: Graph, steps: Trace) -> float | None:
     store: VectorStore | None = graph.text_space
     if spec.config.index.space == "encoder":
         store = find_derived_store(graph, f"encoder-{spec.digests.checkpoint}", scored_run.run.folder)
-    if (
-        store is None or spec.config.policy.followed != "paper"
-    ):  # Other policies filter what they retrieve, or search by text.
+    # Recall is measured only for `paper`, since other policies filter what they retrieve, or search by text.
+    if store is None or spec.config.policy.followed != "paper":
         return None
     steps = steps[:: max(1, len(steps) // _RECALL_QUERIES)]
     k = min(spec.config.policy.similar, graph.manifest.nodes - 1)
     reader = GraphReader(graph)
     queries = reader.vectors(np.array([step["node_index"] for step in steps]), store)
-    best = np.full((len(steps), k + 1), -np.inf, np.float32)  # The best of all is the node itself.
+    best = np.full((len(steps), k + 1), -np.inf, np.float32)  # One more is kept, as the best match is the node itself.
     for shard, size in enumerate(np.diff(graph.bounds)):
         for start in range(0, size, _BLOCK):
             scores = np.hstack([best, queries @ store.vectors(shard)[start : start + _BLOCK].T])

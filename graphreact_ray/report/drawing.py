@@ -14,15 +14,15 @@ _MOST_DOTS = 14
 @dataclass(frozen=True)
 class Dot:
     mention: Mention
-    x: float  # from -1 to 1, with the explained node at the origin
+    x: float  # Both coordinates run from -1 to 1, with the explained node at the origin.
     y: float
 
 
 @dataclass(frozen=True)
 class Drawing:
     dots: list[Dot]
-    edges: list[tuple[float, float, float, float]]  # edges of the graph between any two of the nodes shown
-    unlinked: list[Dot]  # found by similarity, with no edge to the explained node
+    edges: list[tuple[float, float, float, float]]  # The graph's edges between the nodes shown, as (x1, y1, x2, y2).
+    unlinked: list[Dot]  # The nodes that were found by similarity, and have no edge to the explained node.
 
 
 def draw(explanation: NodeExplanation, reader: GraphReader | None) -> Drawing:
@@ -33,7 +33,7 @@ def draw(explanation: NodeExplanation, reader: GraphReader | None) -> Drawing:
         return Drawing(dots, [], dots)
     nodes = np.array([explanation.node, *(mention.index for mention in mentions)])
     linked = reader.gather("linked", nodes, nodes)
-    places = [(0.0, 0.0), *((d.x, d.y) for d in dots)]
+    positions = [(0.0, 0.0), *((d.x, d.y) for d in dots)]
     walked = {other.id for step in explanation.steps if step["action"] == "topological" for other in step["retrieved"]}
     unlinked = [dot for dot, edge in zip(dots, linked[0, 1:], strict=True) if not edge and dot.mention.id not in walked]
-    return Drawing(dots, [(*places[a], *places[b]) for a, b in np.argwhere(np.triu(linked))], unlinked)
+    return Drawing(dots, [(*positions[a], *positions[b]) for a, b in np.argwhere(np.triu(linked))], unlinked)

@@ -1,4 +1,4 @@
-"""All that is known of how some nodes got their labels, for `explain` and for the report."""
+"""Collecting all that is known of how some nodes got their labels, for `explain` and for the report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -34,22 +34,22 @@ class Mention:
 
     id: str | int
     index: int = NO_NODE
-    answer: str = ""  # what it was called, if it taught the student
+    answer: str = ""  # The label that a teacher or a person gave it, if the student learned from that.
     by_person: bool = False
     title: str = ""
 
 
 @dataclass
 class NodeExplanation:
-    row: dict[str, Any]  # the node's prediction
-    steps: list[dict[str, Any]]  # its trace, with `retrieved` as mentions
+    row: dict[str, Any]  # The node's row in the predictions.
+    steps: list[dict[str, Any]]  # The node's trace, in which each `retrieved` is a list of `Mention`s.
     likeliest: list[tuple[str, float]]
-    parents: list[tuple[str, float]]  # the likeliest at each of `policy.levels`
+    parents: list[tuple[str, float]]  # The likeliest class at each of `policy.levels`.
     reason: str
-    overruled: str | None  # the teacher's answer, if the label is another
+    overruled: str | None  # The teacher's answer, if the final label differs from it.
     text: str = ""
-    prior: tuple[str, float] | None = None  # the class and confidence from the class names alone
-    neighbours: list[Mention] = field(default_factory=list)  # nodes whose text was mixed in
+    prior: tuple[str, float] | None = None  # The class and confidence that the class names alone would give.
+    neighbours: list[Mention] = field(default_factory=list)  # Some nodes whose vectors were mixed into this one's.
     similar_answers: list[Mention] = field(default_factory=list)
 
     @property
@@ -63,7 +63,7 @@ class NodeExplanation:
 
 
 def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int]]) -> list[NodeExplanation]:
-    """Each node is given as its part's number and its own."""
+    """Explain the nodes in `places`. Each is a pair: the number of the stored part that holds it, and its index."""
     reasons = Reasons(run, graph)
     explanations = [_from_part(run.space, reasons, part, node) for part, node in places]
     if reasons.explainer and explanations:

@@ -1,4 +1,4 @@
-"""The file of an export: each prediction with its reason, its `ref`, and whether a promise covers it."""
+"""Writing an export: each prediction with its reason, its `ref`, and whether a promise accepts it."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -33,7 +33,10 @@ class Exporter:
     is_csv: bool
 
     def write(self, path: Path, workers: Workers) -> list[int]:
-        """Any machine makes a part's rows. Returns the number of rows, of those accepted, and of those at a parent."""
+        """Write the file, from parts that any machine may prepare.
+
+        It returns the number of rows, of accepted rows, and of accepted rows that fell back to a parent class.
+        """
         if self.reasons.explainer:
             self.reasons.explainer = self.reasons.explainer.for_tasks(workers)
         totals = np.zeros(3, int)
@@ -77,8 +80,8 @@ class Exporter:
             columns.append(is_accepted)
             counts = [len(rows), int(is_accepted.sum()), at_parents]
         for level in self._levels:
-            places, sums = level.decide(probabilities)
-            columns += [level.names(places), pa.array(sums, mask=places == NO_ANSWER)]
+            class_numbers, sums = level.decide(probabilities)
+            columns += [level.names(class_numbers), pa.array(sums, mask=class_numbers == NO_ANSWER)]
         refs = list(map(export_ref, rows["node_id"].to_pylist(), rows[space.label_column].to_pylist()))
         table = pa.table([*rows.columns, refs, *columns], schema=self._schema)
         if not self.is_csv:

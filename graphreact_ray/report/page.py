@@ -16,7 +16,7 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 
 def report_page(runs: list[Run], graph: Location | None = None) -> str:
-    """The HTML of a page about one or more runs. `graph` is where theirs has moved to."""
+    """Return the HTML of a page about one or more runs. Give `graph` if their graph has moved."""
     reported = [ReportedRun(run, run.graph_if_there(graph)) for run in runs]
     values = [_values(each) | {"title": title} for each, title in zip(reported, _titles(runs), strict=True)]
     pairs = [
@@ -26,7 +26,7 @@ def report_page(runs: list[Run], graph: Location | None = None) -> str:
         for comparison in _comparisons(reported[first], reported[second])
     ]
     lists = [run.space.classes for run in runs]
-    shared_classes = {name for own in lists for name in _in_all(own, lists)}
+    shared_classes = {name for classes in lists for name in _in_all(classes, lists)}
     sections = [section.__name__ for section in SECTIONS]
     return render(_TEMPLATES, "report", runs=values, sections=sections, pairs=pairs, shared_classes=shared_classes)
 
@@ -42,13 +42,13 @@ def _in_all(classes: list[str], lists: list[list[str]]) -> set[str]:
 
 
 def _comparisons(first: ScoredRun, second: ScoredRun) -> list[Comparison]:
-    """On an audit, and on true labels. With neither, one that gives only their agreement."""
+    """Compare two runs on an audit and on the true labels. With neither, one comparison gives just their agreement."""
     both = list(filter(None, (compare(first, second, on_audit) for on_audit in (True, False))))
     return [comparison for comparison in both if comparison.scored] or both[:1]
 
 
 def _titles(runs: list[Run]) -> list[str]:
-    """The shortest ends of the runs' paths that tell them apart."""
+    """Return the shortest endings of the runs' paths that tell them apart."""
     paths = [str(run.folder).split("/") for run in runs]
     options = [["/".join(path[-depth:]) for path in paths] for depth in range(1, max(map(len, paths)) + 1)]
     return next((titles for titles in options if len(set(titles)) == len(runs)), options[0])

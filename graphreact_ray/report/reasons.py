@@ -34,7 +34,10 @@ class Reasons:
         self.explainer = Explainer.of(run, graph) if graph else None
 
     def answers(self, part: int, nodes: np.ndarray) -> tuple[pa.Table, pa.Table]:
-        """For some ascending nodes of a part: each one's last answer, or else its failure; and the steps to those."""
+        """Return each node's last answer, or else its failure, and the trace steps that led to those.
+
+        `nodes` must be in ascending order, and belong to the stored `part`.
+        """
         rows = self.parts.table(ANNOTATIONS, part, ["node_index", "label", "by", "purpose", "round", "stop_reason"])
         answers = aligned(pa.concat_tables([rows.filter(~HAS_LABEL), rows.filter(HAS_LABEL)]), nodes)
         steps = self.parts.table(TRACES, part).filter(among(nodes))
@@ -42,8 +45,8 @@ class Reasons:
         return answers, steps.filter(is_in(steps, shown.drop_null()))
 
     def of(self, rows: pa.Table, answers: pa.Table, steps: pa.Table) -> Iterator[str]:
-        """For some predictions, with their `answers`."""
-        has_read: dict[int, dict[str, None]] = {}  # by node that the LLM answered
+        """Yield a sentence for each prediction in `rows`. `answers` and `steps` come from the method `answers`."""
+        has_read: dict[int, dict[str, None]] = {}  # What the LLM read, for each node that it answered.
         asked = steps.filter(pc.field("action") != RECORDED)
         counts = {name: pc.list_value_length(asked[name]) for name in ("retrieved", "documents")}
         for step in pa.table({"node_index": asked["node_index"], "action": asked["action"], **counts}).to_pylist():
@@ -54,9 +57,9 @@ class Reasons:
         columns = [rows[name].to_pylist() for name in ("node_index", "label", "confidence", "stop_reason", "error")]
         columns[1] = self._space.labels_of(self._space.matrix(rows)).to_pylist()
         columns += [answers.to_pylist(), self._supports(rows)]
-        for node, label, confidence, stop_reason, error, said, support in zip(*columns, strict=True):
-            teacher = "The LLM answered" if node in has_read else f"{said['by']} answered"
-            teacher = "A recorded answer says" if said["purpose"] == RECORDED else teacher
+        for node, label, confidence, stop_reason, error, answer, support in zip(*columns, strict=True):
+            teacher = "The LLM answered" if node in has_read else f"{answer['by']} answered"
+            teacher = "A recorded answer says" if answer["purpose"] == RECORDED else teacher
             if stop_reason == BY_PERSON and node in self._conflicts:
                 yield f"Reviewers disagree: {self._conflicts[node]}."
             elif node in self._open:
@@ -68,22 +71,23 @@ class Reasons:
                 yield "A person gave this label." if label else "A person found that no class fits."
             elif label is None:
                 yield f"It has no label, since its trajectory failed: {' '.join(error.split()).rstrip('.')}."
-            elif said["label"] is None and confidence is None:
+            elif answer["label"] is None and confidence is None:
                 yield "No tag is likely enough."
-            elif said["label"] is None:
+            elif answer["label"] is None:
                 yield f"{support[0].upper()}{support[1:]}."
-            elif said["label"] != label:
-                yield f"{teacher} {said['label']}, but {support}."
-            elif said["stop_reason"] == SAME_TEXT:
+            elif answer["label"] != label:
+                yield f"{teacher} {answer['label']}, but {support}."
+            elif answer["stop_reason"] == SAME_TEXT:
                 yield f"{teacher} {label} for another node with the same text."
             elif node in has_read:
-                is_alone = said["stop_reason"] in (ALONE, FLIPPED)
+                is_alone = answer["stop_reason"] in (ALONE, FLIPPED)
                 sources = [source for source in has_read[node] if not (is_alone and source == _READ[GROUP])]
                 yield f"{teacher} {label} after reading {_listed(sources)}."
             else:
                 yield f"{teacher} {label}."
 
     def _supports(self, rows: pa.Table) -> Iterator[str]:
+        """Return, for each row, a clause that says why the student favours its label."""
         labels = self._space.numbers(rows["label"])
         if self.explainer:
             nodes = np.asarray(rows["node_index"])

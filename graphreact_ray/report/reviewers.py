@@ -10,19 +10,22 @@ from graphreact_ray.labels.votes import Label
 
 
 def reviewer_counts(people: People) -> list[dict[str, Any]]:
-    """By what each said last about a node."""
+    """Count each reviewer's labels, other answers and conflicts, by their last answer for each node."""
     counts: dict[str, Counter[str | None]] = defaultdict(Counter)
     for row in {(row.by, row.node_index): row for row in people.history if row.is_answer}.values():
         counts[row.by]["labels" if row.label else row.status] += 1
     disputed = Counter(vote.by for votes in people.votes_on(IN_CONFLICT).values() for vote in votes)
     return [
-        {"by": by, **{name: own[name] for name in ("labels", CANNOT_JUDGE, WITHDRAWN)}, "conflicts": disputed[by]}
-        for by, own in counts.items()
+        {"by": by, **{name: tally[name] for name in ("labels", CANNOT_JUDGE, WITHDRAWN)}, "conflicts": disputed[by]}
+        for by, tally in counts.items()
     ]
 
 
 def agreement(people: People) -> list[dict[str, Any]]:
-    """For each pair that labelled the same nodes, the most first. Labels given with sight of others' are left out."""
+    """Return the agreement of each pair of reviewers who labelled the same nodes, the largest overlap first.
+
+    A label is left out if its reviewer was shown the others' labels.
+    """
     by_node: dict[int, dict[str, int]] = defaultdict(dict)
     for row in people.history:
         if row.is_answer and not row.settles:
@@ -38,15 +41,18 @@ def agreement(people: People) -> list[dict[str, Any]]:
 
 
 def remarks(people: People) -> dict[str, list[tuple[object, list[Label]]]]:
-    """Nodes' ids, with what people said."""
+    """Return the conflicts and the notes, each as a list of node ids with the reviewers' annotations."""
     last = {(row.node_index, row.by): row for row in people.history}.values()
     found = {"Conflicts": list(people.votes_on(IN_CONFLICT).values()), "Notes": [[row] for row in last if row.note]}
     ids = people.rows["node_id"]
-    return {title: [(ids[said[0].place].as_py(), said) for said in nodes] for title, nodes in found.items()}
+    return {
+        title: [(ids[annotations[0].place].as_py(), annotations) for annotations in nodes]
+        for title, nodes in found.items()
+    }
 
 
 def _kappa(labels: list[tuple[int, int]]) -> dict[str, Any]:
-    """Cohen's. It has no value if both give one class throughout."""
+    """Return the agreement and Cohen's kappa. Kappa is None if both reviewers always give the same one class."""
     same = sum(one == other for one, other in labels) / len(labels)
     first, second = map(Counter, zip(*labels, strict=True))
     chance = sum(count * second[label] for label, count in first.items()) / len(labels) ** 2

@@ -20,40 +20,44 @@ _FROM_LLM = 50
 _LEAST_CERTAIN = 25
 _FAILED = 10
 _A_CELL = 3
-_MISTAKES = 300  # of an audit
+_MISTAKES = 300  # At most this many of the mistakes that an audit found are listed.
 _TEXT_CHARS = 300
 
 
 @dataclass
 class Item:
-    record: np.void  # a row of `ScoredRun`
+    record: np.void  # The node's record in `ScoredRun.rows`.
     label: str | None
     truth: str | None
-    tags: list[str]  # its kinds and its cells, by which the page filters
-    labels: list[str] = field(default_factory=list)  # in a run with several a node
+    tags: list[str]  # Keywords by which the page filters, such as the node's cells in the confusion matrices.
+    labels: list[str] = field(default_factory=list)  # All the node's labels, if a node can have several.
     id: object = None
     text: str = ""
-    said: list[Label] = field(default_factory=list)  # by auditors
-    details: dict[str, Any] | None = None  # its explanation and drawing
+    said: list[Label] = field(default_factory=list)  # The auditors' answers.
+    details: dict[str, Any] | None = None  # The node's explanation and drawing, if it has them.
 
 
 def listed_items(scored_run: ScoredRun, tables: list[Confusion]) -> list[Item]:
-    """From the least certain on. An audited node is listed with the run's own label."""
+    """Return the nodes to list, the least certain first. The audit's entries show the run's label, not the person's."""
     rows = scored_run.rows
     shuffled = np.random.default_rng(0).permutation(len(rows))
     by_doubt = np.argsort(rows["confidence"] + 2 * (rows["predicted"] == NO_ANSWER), kind="stable")
     unsure = by_doubt[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
     failed, by_llm = (shuffled[kind[shuffled]] for kind in (rows["failed"], rows["by_llm"]))
     explained = np.unique(np.concatenate([unsure, failed[:_FAILED], by_llm[:_FROM_LLM], shuffled[:_RANDOM]]))
-    own = [table for table in tables if table.name != "audit"]
-    chosen = [explained, _some_of_each(rows["predicted"], shuffled), *(_some_of_each(t.cells, shuffled) for t in own)]
+    truth_tables = [table for table in tables if table.name != "audit"]
+    chosen = [
+        explained,
+        _some_of_each(rows["predicted"], shuffled),
+        *(_some_of_each(t.cells, shuffled) for t in truth_tables),
+    ]
     if (tags := scored_run.tags) is not None:
-        owners, numbers = tags.nonzero()
-        chosen.append(owners[_some_of_each(numbers, np.random.default_rng(0).permutation(len(numbers)))])
-    places = np.unique(np.concatenate(chosen))
-    items = _items(scored_run, rows, places, own)
+        tag_rows, numbers = tags.nonzero()
+        chosen.append(tag_rows[_some_of_each(numbers, np.random.default_rng(0).permutation(len(numbers)))])
+    positions = np.unique(np.concatenate(chosen))
+    items = _items(scored_run, rows, positions, truth_tables)
     details = dict(zip(explained.tolist(), _details(scored_run, rows[explained]), strict=True))
-    for at, item in zip(places.tolist(), items, strict=True):
+    for at, item in zip(positions.tolist(), items, strict=True):
         item.details = details.get(at)
         given = [item.record["predicted"]] if tags is None else tags[[at]].indices.tolist()
         item.labels = [scored_run.run.space.classes[number] for number in given] if tags is not None else []
@@ -61,14 +65,14 @@ def listed_items(scored_run: ScoredRun, tables: list[Confusion]) -> list[Item]:
         if item.details:
             row = item.details["explanation"].row
             item.tags += ["explained", row["source"], row["status"]]
-    for table in (table for table in tables if table not in own):
+    for table in (table for table in tables if table not in truth_tables):
         items += _audited(scored_run, table, shuffled)
     return sorted(items, key=lambda item: item.record["confidence"] + 2 * (item.record["by_person"] and not item.label))
 
 
 def _audited(scored_run: ScoredRun, table: Confusion, shuffled: np.ndarray) -> list[Item]:
-    places = np.union1d(scored_run.mistakes[:_MISTAKES], _some_of_each(table.cells, shuffled))
-    items = _items(scored_run, scored_run.audited, places, [table])
+    positions = np.union1d(scored_run.mistakes[:_MISTAKES], _some_of_each(table.cells, shuffled))
+    items = _items(scored_run, scored_run.audited, positions, [table])
     for item in items:
         item.tags = [f"audit-{tag}" if tag in ("right", "wrong") else tag for tag in item.tags]
         item.said = scored_run.people.votes.get(int(item.record["node"]), [])
@@ -76,20 +80,20 @@ def _audited(scored_run: ScoredRun, table: Confusion, shuffled: np.ndarray) -> l
 
 
 def _some_of_each(groups: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
-    """A few places for each group's number that is not negative."""
+    """Return a few random indices into `groups` for each group number that is not negative."""
     order = shuffled[np.argsort(groups[shuffled], kind="stable")]
     numbers = groups[order]
     return np.asarray(order[(numbers >= 0) & (np.arange(len(order)) - np.searchsorted(numbers, numbers) < _A_CELL)])
 
 
-def _items(scored_run: ScoredRun, rows: np.ndarray, places: np.ndarray, tables: list[Confusion]) -> list[Item]:
+def _items(scored_run: ScoredRun, rows: np.ndarray, positions: np.ndarray, tables: list[Confusion]) -> list[Item]:
     names = dict(enumerate(scored_run.run.space.classes)) | {NO_CLASS: NO_CLASS_NAME}
     if scored_run.graph:
-        records = GraphReader(scored_run.graph).records(rows["node"][places], _TEXT_CHARS).tolist()
+        records = GraphReader(scored_run.graph).records(rows["node"][positions], _TEXT_CHARS).tolist()
     else:
-        records = [(node_id, "", "") for node_id in scored_run.ids.take(places).to_pylist()]
+        records = [(node_id, "", "") for node_id in scored_run.ids.take(positions).to_pylist()]
     items = []
-    for at, (node_id, title, text) in zip(places, records, strict=True):
+    for at, (node_id, title, text) in zip(positions, records, strict=True):
         label, truth = (names.get(rows[name][at]) for name in ("predicted", "truth"))
         tags = [f"{table.name}:{table.cells[at]}" for table in tables]
         tags += [] if truth is None else ["right" if truth == label else "wrong"]

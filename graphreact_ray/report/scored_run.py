@@ -27,7 +27,10 @@ _ROW = np.dtype([*_NUMBERS, ("by_llm", "?"), ("by_person", "?"), ("failed", "?")
 
 
 class ScoredRun:
-    """`rows` has a record for each node, in ascending order. Its `truth` is `UNLABELLED` where it is not scored."""
+    """A run's predictions, ready for scoring.
+
+    `rows` has a record for each node, in ascending order. A record's `truth` is `UNLABELLED` if it is not scored.
+    """
 
     def __init__(self, run: Run, graph: Graph | None) -> None:
         self.run = run
@@ -48,7 +51,7 @@ class ScoredRun:
 
     @cached_property
     def tags(self) -> Any:
-        """In a run of several labels a node, a sparse matrix with one row for each of `rows`."""
+        """A sparse matrix of the predicted tags, aligned with `rows`, or None if each node has one label."""
         return predicted_tags(self.run.store, Workers()) if isinstance(self.run.space, TagSpace) else None
 
     @cached_property
@@ -61,16 +64,19 @@ class ScoredRun:
 
     @cached_property
     def own(self) -> np.ndarray:
-        """Like `rows`, as if there had been no audit. A node that a person had labelled is still `by_person`."""
+        """A copy of `rows` as if there had been no audit.
+
+        A node that a person had labelled before stays `by_person`.
+        """
         rows = self.rows.copy()
-        places, audit = self.under_audit
-        rows["predicted"][places], rows["confidence"][places] = audit.predicted, audit.confidence
-        rows["by_person"][places] = False
+        positions, audit = self.under_audit
+        rows["predicted"][positions], rows["confidence"][positions] = audit.predicted, audit.confidence
+        rows["by_person"][positions] = False
         return rows
 
     @cached_property
     def under_audit(self) -> tuple[np.ndarray, Audit]:
-        """The audit of the nodes that nobody had labelled before it, after their places in `rows`."""
+        """The audited nodes that nobody had labelled before the draw: their indices in `rows`, and their audit."""
         audit = self.audit.asked
         given = list(self.people.audit.given) if self.people.audit else []
         audit = audit.take(np.isin(audit.nodes, self.rows["node"]) & ~np.isin(audit.nodes, given))
@@ -82,24 +88,27 @@ class ScoredRun:
 
     @property
     def mistakes(self) -> np.ndarray:
-        """The places in `audited` where the auditor gave another label."""
+        """The indices in `audited` where the auditor's label differs from the run's."""
         rows = self.audited
         return np.flatnonzero((rows["truth"] != UNLABELLED) & (rows["truth"] != rows["predicted"]))
 
     def judged_by(self, audit: Audit) -> np.ndarray:
-        """Like `rows`, with the audit's labels as `truth`, and the run's own label for the nodes in it."""
+        """Return a copy of `rows` in which the audited nodes have the auditor's `truth` and the run's prediction."""
         rows = self.rows.copy()
         rows["truth"] = UNLABELLED
         is_there = np.isin(audit.nodes, rows["node"]) & (audit.truth != UNANSWERED)
-        places = np.searchsorted(np.ascontiguousarray(rows["node"]), audit.nodes[is_there])
+        positions = np.searchsorted(np.ascontiguousarray(rows["node"]), audit.nodes[is_there])
         for name in ("truth", "predicted", "confidence"):
-            rows[name][places] = getattr(audit, name)[is_there]
-        rows["by_person"][places] = False
+            rows[name][positions] = getattr(audit, name)[is_there]
+        rows["by_person"][positions] = False
         return rows
 
     @cached_property
     def likely_classes(self) -> np.ndarray:
-        """By node: the true class if the graph has labels, else the predicted one. `NO_NODE` has none."""
+        """Each node's true class if the graph has labels, or else its predicted one.
+
+        Indexing by `NO_NODE` gives none.
+        """
         if self.truth and (self.truth.labels != UNLABELLED).any():
             return self.truth.labels
         classes = np.full((self.graph.manifest.nodes if self.graph else self.rows["node"].max()) + 2, UNLABELLED)

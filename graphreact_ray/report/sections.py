@@ -21,7 +21,7 @@ _ERRORS = 10
 
 
 class ReportedRun(ScoredRun):
-    """With the figures that more than one section shows."""
+    """A scored run that caches the figures which more than one section shows."""
 
     @cached_property
     def metrics(self) -> Values:
@@ -37,7 +37,7 @@ class ReportedRun(ScoredRun):
 
     @cached_property
     def confusions(self) -> list[Confusion]:
-        """With tags there is no table for the true labels, since a node may have several."""
+        """The confusion matrices. A run with tags has none for the true labels, since a node may have several."""
         judged = {"audit": self.audited} | ({"truth": self.rows} if self.tags is None else {})
         scored = {name: rows for name, rows in judged.items() if (rows["truth"] != UNLABELLED).any()}
         return [Confusion.of(name, rows, self.run.space.classes) for name, rows in scored.items()]
@@ -98,5 +98,5 @@ def sample(reported: ReportedRun) -> Values:
     return {"sample": listed_items(reported, reported.confusions)}
 
 
-# In the order of the page. A template finds the values of every section in `run`.
+# The sections are in the order of the page. Each template finds the values of every section in its variable `run`.
 SECTIONS: list[Callable[[ReportedRun], Values]] = [summary, teachers, reviewers, classes, actions, sample]
