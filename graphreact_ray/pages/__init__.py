@@ -1,1 +1,1 @@
-"""What the review page and the report share."""
+"""The rendering code and templates that the review page and the report share."""

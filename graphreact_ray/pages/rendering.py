@@ -1,4 +1,4 @@
-"""Pages that are one file. Their security policy lets them run their own script alone, and load nothing."""
+"""Rendering a page as one HTML file. Its security policy lets it run only its own script, and load nothing."""
 
 import base64
 import hashlib
@@ -11,7 +11,7 @@ _SHARED = Path(__file__).parent / "templates"
 
 
 def render(templates: Path, name: str, **values: Any) -> str:
-    """Fill `name.html`, which holds `name.css` and the scripts in its folder, in the order of their names."""
+    """Fill the template `name.html`, inlining `name.css` and the folder's scripts, in the order of their names."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([templates, _SHARED]),
         autoescape=True,
