@@ -1,1 +1,1 @@
-"""The commands that label. Each resolves its plan once, then delegates."""
+"""The commands, one in each file. Each checks its arguments, and delegates the work to the other packages."""

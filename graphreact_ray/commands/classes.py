@@ -62,7 +62,7 @@ def classes(
 
 
 def _config(given: Config) -> Config:
-    """That of a run whose classes are yes and no."""
+    """Return the settings of a scratch run with the classes yes and no, through which the LLM is asked."""
     if (
         given.evidence != EvidenceConfig()
         or given.select != SelectConfig(seed=given.select.seed)

@@ -22,7 +22,8 @@ _SETTINGS = (
     "laptop",
     "products",
     {"llm.model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "llm.concurrency": 8},
-    {"select.ids": ["pup", "mandoline", "sticks", "bacon", "tent", "skillet", "guitar", "litter"]},  # Four mislead.
+    # Four of these nodes have misleading texts.
+    {"select.ids": ["pup", "mandoline", "sticks", "bacon", "tent", "skillet", "guitar", "litter"]},
     {"policy.name": "graphreact", "policy.similar": 1, "calibration.nodes": 0},
 )
 _SHOWN = 2
@@ -60,7 +61,7 @@ def demo(out: Location = "graphreact-demo", *settings: Layer) -> Run:
 
 
 def _most_telling(finished: Run) -> list[str]:
-    """First the nodes on which the evidence changed the model's mind, then those that took the most steps."""
+    """Return the nodes to explain: first those on which the model changed its mind, then those with the most steps."""
     answers = finished.traces().to_pandas().query("action == 'predict'").groupby("node_id")["output"]
-    turns = (answers.nunique() + answers.size()).sort_values(ascending=False, kind="stable")
-    return list(turns.index[:_SHOWN]) or finished.predictions(["node_id"])["node_id"].to_pylist()[:1]
+    interest = (answers.nunique() + answers.size()).sort_values(ascending=False, kind="stable")
+    return list(interest.index[:_SHOWN]) or finished.predictions(["node_id"])["node_id"].to_pylist()[:1]

@@ -1,4 +1,4 @@
-"""`doctor`: try what a cluster job needs, the cheapest first, with one engine."""
+"""`doctor`: check what a cluster job needs, starting with the cheapest check and using only one engine."""
 
 import uuid
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ _QUESTION = Choose(Prompt(("Is a violin an instrument or a fruit?",), "It is"), 
 def doctor(
     graph: Location | None = None, out: Location | None = None, *settings: Layer, engine: EngineFactory | None = None
 ) -> dict[str, str]:
-    """What each check found. The first that fails raises the error that a job would have ended with."""
+    """Return what each check found. The first that fails raises the error that a job would have ended with."""
     config = load_config(*settings)
     backends.check_backend(config.llm)
     with connect(config.ray):
@@ -36,7 +36,7 @@ def doctor(
 
 
 def prepare_for_run(source: str, graph: Location, out: Location, *settings: Layer) -> None:
-    """Prepare a graph that is not there. That can take long, so a cluster's GPUs are tried first."""
+    """Prepare the graph if it is missing. That can take long, so a cluster's GPUs are checked first."""
     if Folder(graph).exists(MANIFEST):
         return
     config = load_config(*settings)
@@ -84,7 +84,7 @@ def _checks(
 
 
 def _try_storage(graph: Location | None, out: Location | None, machine: str | None = None) -> str:
-    """The driver writes, and `machine` reads and writes. A prepared graph may be read-only."""
+    """Check that `machine` can read and rewrite a file from the driver. A prepared graph need only be readable."""
 
     def call(function: Callable[..., object], *arguments: object) -> object:
         return tasks.call_on(machine, function, *arguments) if machine else function(*arguments)

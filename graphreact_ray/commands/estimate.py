@@ -38,14 +38,14 @@ _MOST_LATER_NODES = 200
 
 @dataclass(frozen=True)
 class _Sample:
-    """Answered nodes that stand for some of a run's questions."""
+    """The measured cost of some nodes that stand for one stage of a run's questions."""
 
     size: int
-    each: dict[str, float]  # the mean calls and tokens of one, with its share of the second looks
+    each: dict[str, float]  # The mean calls and tokens for one node, including its share of the second looks.
 
 
 def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = None) -> dict[str, Any]:
-    """What `run` would use with the same settings. It spends the calibration and a sample's trajectories."""
+    """Return what `run` would use with the same settings. The calibration and a sample are really run and paid for."""
     request = read_request(graph, *settings)
     price = request.config.price
     with scratch_run(request.inputs.graph, "estimate") as folder, open_session(request.config, engine) as session:
@@ -60,11 +60,11 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
         llm_nodes = sum(count for count, _ in stages)
         sampled = sum(sample.size for _, sample in stages)
         engines = 0
-        if sampled:  # The engines that the pool would ask for, and their time if they scaled perfectly.
+        # The estimate is for the engines that the pool would ask for, and assumes that they scale perfectly.
+        if sampled:
             work_seconds = llm_nodes * sampler.seconds * max(1, len(session.pool.ready)) / sampled
-            if (
-                plan.spec.lists_nodes and plan.reads_groups
-            ):  # A sample's few requests leave most of the concurrency unused.
+            # A sample's few requests leave most of the concurrency unused, so the real run is faster.
+            if plan.spec.lists_nodes and plan.reads_groups:
                 at_once = min(llm_nodes, session.pool.capacity * (plan.config.policy.group or 1))
                 work_seconds /= max(1, at_once * len(stages) / sampled)
             engines = session.pool.planned(llm_nodes, work_seconds)
@@ -86,7 +86,7 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
 
 
 class _Sampler:
-    """It asks about the nodes that the run itself would choose."""
+    """Asks the teacher about a sample of the nodes that the real run would choose, and measures the cost."""
 
     def __init__(self, session: Session, plan: Plan, store: Store) -> None:
         self._session = session
@@ -94,29 +94,30 @@ class _Sampler:
         self._store = store
         self._learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
         self._asking = Asker(plan.graph, plan.space, store.parts(), plan.nodes)
-        self._spent = np.zeros(2)  # the tokens and money that the run would spend in the stages so far
-        self.seconds = 0.0  # of the samples, once an engine was ready
+        self._spent = np.zeros(2)  # The tokens and money that the run would spend in the stages so far.
+        self.seconds = 0.0  # The time that the samples took, counted from when an engine was ready.
 
     def stages(self) -> list[tuple[int, _Sample]]:
-        """How many questions each sample stands for.
+        """Return each stage of the run as its number of questions and its sample.
 
-        A cascade turns to doubtful nodes after its first round. Those cost more where a trajectory goes on while it is
-        in doubt, so they have a sample of their own. The first round is then really asked, since it chooses them.
+        A cascade turns to doubtful nodes after its first round. Those cost more if a trajectory continues while it is
+        in doubt, so they get a separate sample. The first round is then really asked, since its answers choose those
+        nodes.
         """
         config = self._plan.config
         questions = self._questions()
         given = config.estimate.nodes
         varies = config.policy.name == CASCADE and most_calls(self._plan.policy, config.policy) > 1
         if not (varies and len(questions) > RANDOM_START and (given or 2) > 1):
-            # By default enough to fill an engine's batch, so that the sample runs at full speed.
+            # The default sample fills an engine's batch, so that it runs at full speed.
             usual = max(_FEWEST_NODES, self._session.pool.capacity, _FEWEST_GROUPS * (config.policy.group or 1))
             return self._stage(questions, given or usual)
         first = self._stage(questions[:RANDOM_START], given // 2 if given else RANDOM_START)
         ((count, sample),) = first
-        left = min(len(questions) - count, self._fitting(sample))
+        left = min(len(questions) - count, self._questions_within_caps(sample))
         later = self._questions(most=sample.size + left)[:left]
         usual = max(int(np.clip(left // 2, _FEWEST_NODES, _MOST_LATER_NODES)), self._session.pool.capacity)
-        return first + self._stage(later, given - sample.size if given else usual, otherwise=sample)
+        return first + self._stage(later, given - sample.size if given else usual, fallback=sample)
 
     def _questions(self, most: int | None = None) -> np.ndarray:
         plan = self._plan
@@ -125,8 +126,8 @@ class _Sampler:
             return expected_questions(self._session, plan, self._learner, self._asking)
         return np.random.default_rng(2).permutation(np.setdiff1d(plan.nodes, plan.evidence.labels["node_index"]))
 
-    def _stage(self, questions: np.ndarray, size: int, otherwise: _Sample | None = None) -> list[tuple[int, _Sample]]:
-        """The sample is spread evenly over the questions, which may be in order of doubt."""
+    def _stage(self, questions: np.ndarray, size: int, fallback: _Sample | None = None) -> list[tuple[int, _Sample]]:
+        """Ask about `size` of the questions. They are taken at even intervals, as they may be in order of doubt."""
         if not len(questions):
             return []
         # Nodes from the calibration would be found in the prefix cache, and look cheaper than they are.
@@ -134,12 +135,13 @@ class _Sampler:
         pool = questions[~is_cached] if size <= (~is_cached).sum() else questions
         size = min(size, len(pool))
         nodes = np.sort(pool[((np.arange(size) + 0.5) * len(pool) / size).astype(int)])
-        sample = self._ask(nodes, otherwise)
-        count = min(len(questions), self._fitting(sample))
+        sample = self._ask(nodes, fallback)
+        count = min(len(questions), self._questions_within_caps(sample))
         self._spent = self._spent + count * self._amount(sample)
         return [(count, sample)]
 
-    def _ask(self, nodes: np.ndarray, otherwise: _Sample | None) -> _Sample:
+    def _ask(self, nodes: np.ndarray, fallback: _Sample | None) -> _Sample:
+        """Ask about the nodes and return their mean cost. If a cap allows no answer, the cost is that of `fallback`."""
         session, parts = self._session, self._store.parts()
         teacher = STRATEGIES[self._store.manifest.strategy].trajectories(session, self._plan, self._learner, "Sampling")
         size, costs, seconds = self._nodes_asked(), self._costs_without_checks(), session.working_seconds
@@ -153,15 +155,15 @@ class _Sampler:
         self.seconds += session.working_seconds - seconds
         size = self._nodes_asked() - size
         if stop and not size:
-            if otherwise is None:
+            if fallback is None:
                 raise stop
-            return replace(otherwise, size=0)
+            return replace(fallback, size=0)
         return _Sample(
             size, {name: (total - costs[name]) / size for name, total in self._costs_without_checks().items()}
         )
 
     def checks(self, nodes: int) -> dict[str, float]:
-        """What a run of so many nodes spends on asking about a few both ways."""
+        """Return what a run of this many nodes spends on group checks, which ask about a few nodes alone as well."""
         _, each = self._checks_so_far()
         return {name: cost * GroupCheck.of(self._plan).among(nodes) for name, cost in each.items()}
 
@@ -173,7 +175,7 @@ class _Sampler:
         return {name: total - count * each[name] for name, total in self._store.parts().costs(BILLED).items()}
 
     def _checks_so_far(self) -> tuple[int, dict[str, float]]:
-        """How many there were, and the cost of each: that of one more question with a call of its own."""
+        """Return the number of group checks so far, and the cost of each, which is that of one question asked alone."""
         parts = self._store.parts()
         rows = parts.whole(ANNOTATIONS, ["node_index", "round", "stop_reason"])
         checked = rows.filter(pc.field("stop_reason").isin(BOTH_WAYS))
@@ -186,8 +188,11 @@ class _Sampler:
     def _amount(self, sample: _Sample) -> np.ndarray:
         return np.array([spent_tokens(sample.each), self._plan.config.price.of(**sample.each)])
 
-    def _fitting(self, sample: _Sample) -> int:
-        """How many more such questions the caps hold. Only a cascade ends well at a cap."""
+    def _questions_within_caps(self, sample: _Sample) -> int:
+        """Return how many more questions like the sample's fit under the caps on tokens and money.
+
+        The caps limit only a cascade, since any other policy ends with an error at a cap.
+        """
         policy, nodes = self._plan.config.policy, len(self._plan.nodes)
         if policy.name != CASCADE:
             return nodes

@@ -25,12 +25,12 @@ _HOW_ANSWERED = {
 
 
 def explain(run: Location, node_id: str | int, graph: Location | None = None) -> str:
-    """Why a node got its label. Give `graph` if it has moved since the run."""
+    """Return a text that says why a node got its label. Give `graph` if it has moved since the run."""
     opened = Run.open(run)
-    places = list(opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]))
-    ids = [block for _, rows in places for block in rows["node_id"].chunks]
+    parts = list(opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]))
+    ids = [block for _, rows in parts for block in rows["node_id"].chunks]
     (found,) = find_ids(lambda: ids, [node_id], are_typed=True)
-    for part, rows in places if found != NO_NODE else ():
+    for part, rows in parts if found != NO_NODE else ():
         if found < len(rows):
             node = rows["node_index"][found].as_py()
             (explanation,) = explain_nodes(opened, opened.graph_if_there(graph), [(part, node)])

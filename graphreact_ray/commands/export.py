@@ -26,10 +26,10 @@ def export(
 ) -> int:
     """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number.
 
-    With `precision`, the column `accepted` marks the labels of which that share can be promised to be right.
-    With `policy.levels`, a label may then be a parent. The last columns give the likeliest name at each level.
-    With `class_name` and `recall`, it marks a set of nodes that holds that share of the class.
-    An unfinished run is exported only with `partial`.
+    With `precision`, the column `accepted` marks a set of labels of which at least that share is promised to be right.
+    With `policy.levels`, an accepted label may be a parent class, and the last columns give the likeliest class at each
+    level. With `class_name` and `recall`, `accepted` marks a set of nodes that holds that share of the class. An
+    unfinished run is exported only with `partial`.
     """
     terms = Terms(precision, class_name=class_name, recall=recall)
     terms.check_for_export()
@@ -38,7 +38,7 @@ def export(
     if not output.has_ending(".csv", ".parquet"):
         raise ConfigError(f"Cannot tell a format from {output.name}. End the name with .csv or .parquet.")
     if f"{output.folder}/".startswith(
-        tuple(f"{opened.folder}/{own}/" for own in (PREDICTIONS, ANNOTATIONS, TRACES, REVIEWS))
+        tuple(f"{opened.folder}/{subfolder}/" for subfolder in (PREDICTIONS, ANNOTATIONS, TRACES, REVIEWS))
     ):
         raise ConfigError(f"{output.folder} holds the run's own files. Give --out a file elsewhere.")
     if not partial:

@@ -10,7 +10,10 @@ from graphreact_ray.storage import Folder, Location
 
 
 def info(graph: Location) -> dict[str, Any]:
-    """A graph's counts, classes, splits and layout; `edges` counts undirected pairs. Or a run's state and metrics."""
+    """Return a graph's counts, classes, splits and layout, or a run's state and metrics.
+
+    A graph's `edges` counts undirected pairs.
+    """
     if not Folder(graph).exists(MANIFEST):
         manifest = Graph.open(graph).manifest
         return (
@@ -18,8 +21,10 @@ def info(graph: Location) -> dict[str, Any]:
             | manifest.statistics
         )
     run = Run.open(graph)
-    said = run.annotations(["kind", "by", "label"]).filter(HAS_LABEL).group_by(["kind", "by"], use_threads=False)
-    rows = said.aggregate([("label", "count")]).to_pylist()
+    by_annotator = (
+        run.annotations(["kind", "by", "label"]).filter(HAS_LABEL).group_by(["kind", "by"], use_threads=False)
+    )
+    rows = by_annotator.aggregate([("label", "count")]).to_pylist()
     counts = {f"{row['by']} ({row['kind']})": row["label_count"] for row in rows}
     facts = run.manifest.model_dump(include={"format", "strategy", "graph", "classes", "nodes"})
     facts |= {"policy": run.spec.config.policy.name, "finished": run.is_finished, "annotations": counts}

@@ -23,9 +23,9 @@ from graphreact_ray.tables.reader import Reader
 def learn(run: Location, *files: Any, graph: Location | None = None, by: str | None = None) -> dict[str, Any]:
     """Learn from tables with `id` and `label`, and return what changed. Give `graph` if it has moved.
 
-    A table is a file, a data frame, an Arrow table, or a mapping from ids to labels. Among them may stand settings that
-    say how the files are written, such as `"source.encoding=cp1251"`. `by` names the reviewer of the rows that
-    name none. Without it, each file is a reviewer of its own.
+    A table is a file, a data frame, an Arrow table, or a mapping from ids to labels. `files` may also hold settings
+    that say how the files are written, such as `"source.encoding=cp1251"`. `by` names the reviewer of the rows that
+    name none. Without it, each file counts as a separate reviewer.
     """
     given = [source for group in files for source in (group if isinstance(group, list | tuple) else [group])]
     reader = Reader(config=load_config(*filter(_is_setting, given)).source)
@@ -47,7 +47,8 @@ def learn(run: Location, *files: Any, graph: Location | None = None, by: str | N
             store = migrate(store, labelled, nodes)
             for draw in draws:
                 store.write_draw(draw)
-            draft = replace(store, is_draft=True)  # A kill then leaves the old run or the new one, and no mixture.
+            # Writing to a draft means that a kill leaves either the old run or the new one, never a mixture.
+            draft = replace(store, is_draft=True)
             after = store.people().with_rows(rows)
             draft.write_people(after)
             with open_learner(store, labelled, after) as learner:

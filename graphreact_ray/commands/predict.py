@@ -36,7 +36,8 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
 
     The settings of `select`, `run` and `ray` apply. Give `old_graph` if the earlier run's graph has moved.
     """
-    # A mistyped setting is reported first. What was read here is kept, as a generator gives it once.
+    # Loading the settings now reports a mistyped one first. The loaded values are kept, since a setting that is a
+    # generator can be read only once.
     settings = (*settings, given_settings(load_config(*settings)))
     earlier = Run.open(run)
     earlier.check_finished("it cannot predict yet")

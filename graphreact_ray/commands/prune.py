@@ -17,7 +17,7 @@ from graphreact_ray.storage import Folder, Location, as_list
 def prune(
     graph: Location, delete: bool = False, keep: Location | Sequence[Location] = (), force: bool = False
 ) -> list[dict[str, Any]]:
-    """A row for each version of a graph, the current one first. With `delete`, those that are `unused` go.
+    """Return a row for each version of a graph, the current one first. With `delete`, remove the `unused` ones.
 
     `keep` names runs that the graph does not know of, since they have moved or could not write to it. With `force`,
     `missing` and `untracked` versions and `unfinished` folders count as unused.
@@ -33,7 +33,7 @@ def prune(
     unfinished = versions.unfinished_folders(folder)
     rows += [_row(folder, name, "unused" if force else "unfinished") for name in unfinished]
     _add_shared_bytes(folder, rows, [current, *earlier])
-    can_free = force or not unfinished  # A `prepare` may be about to list any shared file.
+    can_free = force or not unfinished  # An unfinished `prepare` may be about to use any shared file.
     if unlisted := versions.unlisted_files(folder):
         size = sum(folder.map((folder / SHARED).size, unlisted))
         rows.append(_row(folder, SHARED, "unused" if can_free else "unfinished") | {"bytes": size})
@@ -48,23 +48,26 @@ def prune(
 
 
 def _add_shared_bytes(folder: Folder, rows: list[dict[str, Any]], graphs: list[Graph]) -> None:
-    """A file counts once, and for a version that stays if any has it. So an unused one's size is what it frees."""
+    """Add the sizes of the shared files to the rows, counting each file once.
+
+    A file counts for a version that stays, if any has it, so an unused version's size is what deleting it frees.
+    """
     counted: set[str] = set()
     for row, graph in sorted(zip(rows, graphs, strict=False), key=lambda pair: pair[0]["state"] == "unused"):
-        own = set(graph.manifest.files.values()) - counted
-        row["bytes"] += sum(folder.map((folder / SHARED).size, list(filter((folder / SHARED).exists, own))))
-        counted |= own
+        uncounted = set(graph.manifest.files.values()) - counted
+        row["bytes"] += sum(folder.map((folder / SHARED).size, list(filter((folder / SHARED).exists, uncounted))))
+        counted |= uncounted
 
 
 def _version_row(version: Graph, current: Graph, force: bool) -> dict[str, Any]:
     users = versions.users_of(version)
-    needing = [str(user) for user in users if user.exists(LEASE) or _rests_on(user, version)]
+    needing = [str(user) for user in users if user.exists(LEASE) or _depends_on(user, version)]
     missing = [str(user) for user in users if str(user) not in needing and not user.exists(checkpoint.MANIFEST)]
     if version is current:
         state = "current"
     elif needing:
         state = "needed"
-    elif missing and not force:  # A run that is not where it was may have moved, even if another has taken its place.
+    elif missing and not force:  # A missing run may only have moved, even if another run is now at its old path.
         state = "missing"
     elif is_untracked(version) and not force:
         state = "untracked"
@@ -74,7 +77,7 @@ def _version_row(version: Graph, current: Graph, force: bool) -> dict[str, Any]:
     return _row(version.folder, version.manifest.data, state) | facts
 
 
-def _rests_on(user: Folder, version: Graph) -> bool:
+def _depends_on(user: Folder, version: Graph) -> bool:
     if not user.exists(MANIFEST):
         return False
     digests = Run.open(user).spec.digests

@@ -1,4 +1,4 @@
-"""`reclass`: a new run with other classes, from all that a run has paid for. It asks no LLM."""
+"""`reclass`: make a new run with changed classes from an earlier run's answers and labels. It asks no LLM."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ from graphreact_ray.student.learning import Learner
 from graphreact_ray.student.training_set import read_training_set
 from graphreact_ray.tables.reader import Reader
 
-_OWN_SECTIONS = ("source", "run", "ray")
+_ALLOWED_SECTIONS = ("source", "run", "ray")
 
 
 def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph: Location | None = None) -> Run:
@@ -35,7 +35,7 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
     The earlier run stays as it is. The settings of `source`, `run` and `ray` apply. Give `graph` if it has moved.
     """
     given = load_config(*settings)
-    if given != Config(**{name: getattr(given, name) for name in _OWN_SECTIONS}):
+    if given != Config(**{name: getattr(given, name) for name in _ALLOWED_SECTIONS}):
         raise ConfigError("`reclass` keeps the run's settings. Give others to `run`, on the new folder.")
     earlier = Run.open(run)
     earlier.check_finished("its classes cannot be changed yet")
@@ -78,16 +78,17 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
 
 
 def _plan(derivation: Derivation, config: Config) -> tuple[Plan, str]:
-    """The earlier run's settings with the new classes, and the new run's strategy."""
+    """Return the new run's plan, which has the earlier run's settings with the new classes, and its strategy."""
     old, change, space = derivation.earlier.store, derivation.change, derivation.change.new
     other = None if space.other is None else space.classes[space.other]
     policy = config.policy.replace(other=other, classes={"label": list(space.classes)})
     strategy = old.manifest.strategy
-    if strategy == APPLY:  # Its answers cover only some nodes, and it now fits a student of its own.
+    # A run from `predict` has answers for only some nodes, so it becomes a cascade and fits a new student.
+    if strategy == APPLY:
         strategy, policy = CASCADE, policy.replace(name=CASCADE)
     descriptions = descriptions_after(old, change)
     history = history_after(old, change, derivation.graph.manifest.classes)
-    # The user's tables of evidence name the old classes. The copied history holds what they gave.
+    # The user's evidence tables name the old classes, so they are dropped. The copied annotations hold what they gave.
     nothing = annotation_schema(derivation.graph.id_type).empty_table()
     evidence = Evidence(descriptions, nothing, nothing, [], history=history, kept=frozenset({"evidence.labels"}))
     config = config.replace(policy=policy, evidence=EvidenceConfig())
@@ -96,7 +97,7 @@ def _plan(derivation: Derivation, config: Config) -> tuple[Plan, str]:
 
 
 def _check_has_its_annotations(run: Run) -> None:
-    """A predicted run's student may have learned on another graph, and a new one could not."""
+    """Refuse a run from `predict` that lacks most of its student's training nodes, as a new student needs them."""
     if run.manifest.strategy != APPLY:
         return
     trained_on = set(read_training_set(run.store.student())["id"].to_pylist())

@@ -10,7 +10,7 @@ from graphreact_ray.storage import Location, as_list
 
 
 def report(runs: Location | Sequence[Location], out: Location, graph: Location | None = None) -> None:
-    """Write one page about one or more runs. Give `graph` if theirs has moved."""
+    """Write one page about one or more runs. Give `graph` if their graph has moved."""
     opened = [Run.open(run) for run in as_list(runs)]
     output = Output.at(out, "report")
     if not opened or not output.has_ending(".html", ".htm"):

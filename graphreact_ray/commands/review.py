@@ -1,4 +1,4 @@
-"""`review`: choose nodes, note the round, and write it for a person."""
+"""`review`: choose nodes, record the round, and write a table or a page for a person to fill in."""
 
 import numpy as np
 
@@ -33,10 +33,10 @@ def review(
 ) -> int:
     """Write nodes for a person to label to a `.csv` or `.html` file, and return their number.
 
-    They are those that would teach most; with `suspects`, those whose labels are disputed or look wrong; and with
-    `audit`, a random sample. An audit for a `precision` over a `share` of the nodes comes in small batches, and writes
-    nothing once that promise is settled. One with a `class_name` can promise a `recall` of that class, and no more.
-    Give `graph` if it has moved.
+    By default the nodes are those that would teach the student most. With `suspects` they are those whose labels are
+    disputed or look wrong, and with `audit` a random sample. An audit for a `precision` over a `share` of the nodes
+    comes in small batches, and writes nothing once that promise is settled. An audit with a `class_name` can promise
+    only a `recall` of that class. Give `graph` if it has moved.
     """
     if not (count is None or 0 < count <= LARGEST_AUDIT) or not 0 <= (seed or 0) < 2**63:
         raise ConfigError(f"Give a --count from 1 to {LARGEST_AUDIT:,}, and no negative --seed.")
@@ -72,19 +72,26 @@ def review(
         logger.info("Only %s nodes are left to review", f"{len(choice.nodes):,}")
 
     kind = AUDIT if audit else SUSPECTS if suspects else REVIEW
-    turn = next_round(read_rounds(store), people, kind, output.name.rsplit(".", 1)[0], draw.seed if draw else None)
-    turn.nodes = list(dict.fromkeys([*turn.nodes, *choice.nodes.tolist()]))
+    review_round = next_round(
+        read_rounds(store), people, kind, output.name.rsplit(".", 1)[0], draw.seed if draw else None
+    )
+    review_round.nodes = list(dict.fromkeys([*review_round.nodes, *choice.nodes.tolist()]))
     if not is_table:
-        turn.twins = sorted({*turn.twins, *(twin for twins in choice.twins.values() for twin in twins)})
-    write_round(store, turn)  # This comes first, so that nobody labels nodes which the run does not know it offered.
+        review_round.twins = sorted({*review_round.twins, *(twin for twins in choice.twins.values() for twin in twins)})
+    # The round is recorded first, so that nobody labels nodes which the run does not know that it offered.
+    write_round(store, review_round)
     if is_table:
-        write_table(output, turn, choice, people, labelled)
+        write_table(output, review_round, choice, people, labelled)
     else:
-        write_page(output, turn, choice, people, labelled, opened)
-    how = "Fill in the column `label`, with (none) where no class fits, and (cannot judge) where you cannot tell."
+        write_page(output, review_round, choice, people, labelled, opened)
+    instructions = (
+        "Fill in the column `label`, with (none) where no class fits, and (cannot judge) where you cannot tell."
+    )
     if separator := opened.space.tag_separator:
-        how += f" Join several labels with {separator}."
-    how = how if is_table else f"Open it in a browser. It says what to do, and saves {turn.name}.csv."
-    answers = output if is_table else f"{turn.name}.csv"
-    logger.info(f"{how}\nThen: graphreact learn {opened.folder} {answers}" + " --by NAME" * is_table)
+        instructions += f" Join several labels with {separator}."
+    instructions = (
+        instructions if is_table else f"Open it in a browser. It says what to do, and saves {review_round.name}.csv."
+    )
+    answers = output if is_table else f"{review_round.name}.csv"
+    logger.info(f"{instructions}\nThen: graphreact learn {opened.folder} {answers}" + " --by NAME" * is_table)
     return len(choice.nodes)

@@ -33,7 +33,7 @@ def run(graph: Location, out: Location, *settings: Layer, engine: EngineFactory 
 
 
 def run_in_session(session: Session, request: RunRequest, folder: Folder) -> Run:
-    """A sweep calls this many times in one session, whose engines then stay warm."""
+    """Label a graph in an open session. A sweep calls this many times in one session, so its engines stay loaded."""
     plan = plan_run(request, session, folder)
     session.open_pool(plan)
     with lease(folder) as session.guard:
@@ -44,7 +44,7 @@ def run_in_session(session: Session, request: RunRequest, folder: Folder) -> Run
         with store.timed():
             learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
             gather_answers(session, plan, learner)
-            # A new answer or setting has deleted the metrics. Otherwise the predictions still hold.
+            # Any new answer or setting deletes the metrics, so if they exist the predictions are still valid.
             if folder.exists(METRICS) and len(store.selected()) == len(plan.nodes):
                 figures = {key: value for key, value in folder.read_json(METRICS).items() if key == CASCADE}
             else:

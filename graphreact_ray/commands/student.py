@@ -1,4 +1,4 @@
-"""`student`: a run's student as a folder of its own, which labels texts with no graph, Ray or LLM."""
+"""`student`: save a run's classifier in a separate folder, from which it labels texts with no graph, Ray or LLM."""
 
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.pipeline.fitting import student_of
@@ -14,7 +14,8 @@ def student(run: Location, out: Location, graph: Location | None = None) -> Save
     """Write the run's student to `out`, with no text or id of any node. Give `graph` if it has moved."""
     opened = Run.open(run)
     folder = Folder(out)
-    check_is_own_or_empty(folder, WEIGHTS_FILE, "student")  # They are written first.
+    # The weights are written first, so even an interrupted save has them.
+    check_is_own_or_empty(folder, WEIGHTS_FILE, "student")
     if str(folder) == str(opened.folder / STUDENT):
         raise ConfigError(f"{folder} holds the run's own files. Give --out a folder elsewhere.")
     student_of(opened, graph).fitted.save(folder)

@@ -16,7 +16,7 @@ _BY_STATE = {
 
 
 def _accuracies(metrics: Mapping[str, Any]) -> dict[str, str]:
-    """From an audit, and from the graph's true labels."""
+    """Return the formatted accuracies, from an audit and from the graph's true labels."""
     fields = {}
     audit = metrics.get("audit")
     if audit:
@@ -24,7 +24,7 @@ def _accuracies(metrics: Mapping[str, Any]) -> dict[str, str]:
     if metrics["accuracy"] is not None:
         fields["accuracy"] = _with_interval(metrics, metrics["scored"])
     for name, figures in (("audited micro F1", audit or {}), ("micro F1", metrics)):
-        if figures.get("micro_f1") is not None:  # Accuracy is then that of the likeliest tag.
+        if figures.get("micro_f1") is not None:  # In a run with tags, accuracy covers only the likeliest tag.
             fields[name] = "{:.3f} (95% interval {:.3f} to {:.3f})".format(figures["micro_f1"], *figures["micro_f1_ci"])
     for level in metrics.get("levels", [])[:-1]:
         figures = level["audit"] or level

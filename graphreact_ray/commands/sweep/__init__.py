@@ -1,1 +1,1 @@
-"""`sweep`: many runs on warm engines, and tables that compare them."""
+"""`sweep`: many runs that share loaded engines, and tables that compare them."""

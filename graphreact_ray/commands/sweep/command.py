@@ -1,4 +1,4 @@
-"""Which runs a sweep is made of, and running them beside a baseline with no LLM and a ceiling with true labels."""
+"""Listing and running a sweep's runs, beside a baseline with no LLM and a ceiling that is trained on true labels."""
 
 import functools
 import itertools
@@ -45,7 +45,7 @@ class Variant:
     experiment: str
     name: str
     config: Config
-    runs: dict[str, int]  # the seed of each, by folder name; variants with equal settings share their runs
+    runs: dict[str, int]  # Each run's seed, by folder name. Variants with equal settings share their runs.
 
 
 def variants_of(config: Config) -> list[Variant]:
@@ -79,7 +79,10 @@ def variants_of(config: Config) -> list[Variant]:
 
 
 def _runs(base: Config, config: Config) -> dict[str, int]:
-    """A seed picks the sample, and a cascade's nodes. Where it can change nothing, one run is enough."""
+    """Return the seed of each of a variant's runs, by folder name.
+
+    A seed picks the sample of nodes and a cascade's questions. Where it can change neither, one run is enough.
+    """
     if config.llm != base.llm:
         raise ConfigError("A variant cannot change llm settings, since a sweep shares its engines. Run two sweeps.")
     seed_matters = config.select.limit or (config.policy.name == CASCADE and config.policy.asks)
@@ -126,16 +129,15 @@ def sweep(
 def _requests(graph: Graph, preset: str | None, settings: Sequence[Layer]) -> list[tuple[Variant, RunRequest]]:
     config = load_config(*benchmark_wording(graph), *filter(None, [preset]), *settings)
     requests = [(variant, open_inputs(graph, variant.config)) for variant in variants_of(config)]
-    only_chooses = all(
-        request.only_chooses for _, request in requests if policy_of(request.config.policy)
-    )  # The variants share one model.
+    # The variants share one model, so it must be able to generate text if any of them needs that.
+    only_chooses = all(request.only_chooses for _, request in requests if policy_of(request.config.policy))
     return [(variant, replace(request, only_chooses=only_chooses)) for variant, request in requests]
 
 
 def _run_experiments(
     session: Session, name: str, requests: list[tuple[Variant, RunRequest]], folder: Folder
 ) -> Iterator[list[tables.Row]]:
-    """The rows of each experiment on one graph."""
+    """Run each experiment on one graph, and yield its rows of results."""
     _, first = requests[0]
     graph = first.inputs.graph
     compute = session.compute(graph)
@@ -162,7 +164,7 @@ def _run_experiments(
 
 
 def _ceiling(request: RunRequest) -> np.ndarray | None:
-    """A supervised model's class for each node that a run may select. Those that it was trained on have none."""
+    """Return a supervised model's class for each node that a run may select. Its training nodes get `NO_ANSWER`."""
     from graphreact_ray.training.supervised import supervised_classes, training_nodes
 
     trained_on = training_nodes(request.inputs.graph)
@@ -178,7 +180,7 @@ def _ceiling(request: RunRequest) -> np.ndarray | None:
 
 
 def _open(graphs: Sequence[Location], folder: Folder, settings: Sequence[Layer]) -> dict[str, Graph]:
-    """The graphs by the names of their folders."""
+    """Open the graphs, preparing any missing benchmark, and return them by the names of their folders."""
     opened: dict[str, Graph] = {}
     for location in graphs:
         benchmark = published_name(str(location))
@@ -195,17 +197,20 @@ def _open(graphs: Sequence[Location], folder: Folder, settings: Sequence[Layer])
 
 
 def baseline_classes(graph: Graph, compute: Compute, classes: Sequence[str]) -> np.ndarray | None:
-    """Similarity to the class names, centred, then smoothed over the edges. Supplied vectors give none."""
+    """Label each node by its similarity to the class names, centred and then smoothed over the edges.
+
+    It returns None if the user supplied the graph's vectors, since no embedder can then embed the names.
+    """
     if graph.manifest.embedder is None:
         return None
     names = compute.embedder()(list(classes))
     shards = range(graph.manifest.shards)
-    own = np.concatenate([graph.text_space.vectors(shard) @ names.T for shard in shards])
-    own -= own.mean(0)
+    text_scores = np.concatenate([graph.text_space.vectors(shard) @ names.T for shard in shards])
+    text_scores -= text_scores.mean(0)
     edges = [GraphShard(graph, shard).adjacency() for shard in shards]
     counts = np.concatenate([np.diff(rows.indptr) for rows in edges]).astype(np.float32)[:, None] + 1
-    scores = own
+    scores = text_scores
     for _ in range(_HOPS):
         around = (np.concatenate([rows @ scores for rows in edges]) + scores) / counts
-        scores = _OWN_WEIGHT * own + (1 - _OWN_WEIGHT) * around
+        scores = _OWN_WEIGHT * text_scores + (1 - _OWN_WEIGHT) * around
     return np.asarray(scores.argmax(1))

@@ -31,7 +31,7 @@ class Reference(NamedTuple):
     """Labels that did not come from a run, such as a baseline's."""
 
     classes: Sequence[str]
-    labels: np.ndarray | None  # by node, as places in `classes`; None where the graph allows no such labels
+    labels: np.ndarray | None  # Each node's index in `classes`, or None if the graph allows no such labels.
 
 
 def experiment_rows(
@@ -41,7 +41,7 @@ def experiment_rows(
     variants: Mapping[str, Sequence[Run]],
     references: Mapping[str, Reference],
 ) -> list[Row]:
-    """A row for each variant, and one on the first variant's nodes for each reference."""
+    """Return a row for each variant, and a row for each reference, which is scored on the first variant's nodes."""
     scored = {variant: [ScoredRun(run, graph) for run in runs] for variant, runs in variants.items()}
     records = {variant: [run.rows for run in runs] for variant, runs in scored.items()}
     for reference, (classes, labels) in references.items():
@@ -81,7 +81,7 @@ def as_markdown(rows: Sequence[Row], model: str) -> str:
 
 
 def _relabelled(run: ScoredRun, classes: Sequence[str], labels: np.ndarray) -> np.ndarray:
-    """The run's rows with other labels, which are matched to its classes by name. One that it lacks is wrong."""
+    """Return the run's rows with other labels, matched to its classes by name. A class that the run lacks is wrong."""
     assert run.truth is not None
     space, rows = run.run.space, run.rows.copy()
     numbers = [space.number_of.get(name, NO_CLASS) for name in respelled(classes, space.classes)]
@@ -92,11 +92,11 @@ def _relabelled(run: ScoredRun, classes: Sequence[str], labels: np.ndarray) -> n
 
 
 def _by_node(seeds: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The scored nodes, and how often each was right."""
+    """Return the scored nodes, and for each the share of its seeds in which it was right."""
     rows = np.concatenate(seeds)
     rows = rows[rows["truth"] != UNLABELLED]
-    nodes, places, counts = np.unique(rows["node"], return_inverse=True, return_counts=True)
-    return nodes, np.bincount(places, rows["predicted"] == rows["truth"], len(nodes)) / counts
+    nodes, inverse, counts = np.unique(rows["node"], return_inverse=True, return_counts=True)
+    return nodes, np.bincount(inverse, rows["predicted"] == rows["truth"], len(nodes)) / counts
 
 
 def _figure(value: float | None) -> str:
