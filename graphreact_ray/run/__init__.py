@@ -1,1 +1,1 @@
-"""The stored run: its plan, manifest, parts, evidence, resume, scoring and migrations."""
+"""A run on disk: its plan, its files, its costs and scores, and how it is started, resumed and migrated."""

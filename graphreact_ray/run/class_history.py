@@ -1,4 +1,4 @@
-"""What a run knows of its classes beyond their names and descriptions: their examples, and what `reclass` did."""
+"""What a run stores about its classes besides names and descriptions: their examples, and what `reclass` did."""
 
 from collections.abc import Mapping
 
@@ -10,20 +10,20 @@ from graphreact_ray.tables.rows import respelled
 
 
 class Wording(BaseModel):
-    """One of the wordings by which the prior knows a class."""
+    """A name, a description and examples by which the zero-shot prior recognises a class. A class may have several."""
 
     name: str
     description: str = ""
-    examples: list[str] = []  # ids of nodes
+    examples: list[str] = []  # These are node ids.
 
 
 class LeftOpen(BaseModel):
-    """The nodes on which the last change may bear, in random order."""
+    """The nodes whose labels the last change of the classes may have made wrong, in random order."""
 
     annotated: list[int] = []
     others: list[int] = []
-    classes: int = 0  # that it split off, added or dropped
-    round: int = 0  # of the first questions after it
+    classes: int = 0  # The number of classes that the change split off, added or dropped.
+    round: int = 0  # The first round of questions after the change.
 
     @property
     def nodes(self) -> list[int]:
@@ -31,27 +31,32 @@ class LeftOpen(BaseModel):
 
 
 class ClassHistory(BaseModel):
-    senses: dict[str, list[Wording]] = {}  # A renamed or merged class keeps the old ones, so the prior stays as it was.
-    true_classes: dict[str, str | None] = {}  # what a class of the graph has become; None if it was split or dropped
+    # Each class's wordings. A renamed or merged class keeps its old ones, so that the prior does not change.
+    senses: dict[str, list[Wording]] = {}
+    # The run's present name for each class of the graph, or None if that class was split or dropped.
+    true_classes: dict[str, str | None] = {}
     is_reclassed: bool = False
-    meanings: int = 0  # how often a split, an addition or a drop has changed what labels mean
-    first_review: int = 0  # the first round of review since then
+    meanings: int = 0  # How many times a split, an addition or a drop has changed what the labels mean.
+    first_review: int = 0  # The first round of review after the last such change.
     left_open: LeftOpen = LeftOpen()
 
     def digest(self, descriptions: Mapping[str, str]) -> str | None:
-        """Of all that the prior is told besides the names."""
-        senses = [self.model_dump()["senses"]] if self.senses else []
-        return fingerprint(descriptions, *senses) if descriptions or senses else None
+        """Return a digest of the descriptions and wordings that the prior is given, or None if there are none."""
+        wordings = [self.model_dump()["senses"]] if self.senses else []
+        return fingerprint(descriptions, *wordings) if descriptions or wordings else None
 
     def classes_now(self, graph_classes: list[str], space: LabelSpace) -> dict[str, str | None]:
-        """For each class of the graph, the run's name for it. It has none if it was split or dropped."""
+        """Return the run's name for each class of the graph, or None for a class that was split or dropped."""
         spellings = zip(graph_classes, respelled(graph_classes, space.classes), strict=True)
         return {name: self.true_classes.get(name, spelling) for name, spelling in spellings}
 
     def wordings_of(self, space: LabelSpace, descriptions: Mapping[str, str]) -> list[list[Wording]]:
-        """For each class. One that has a single sense goes by its present description."""
+        """Return each class's wordings.
+
+        A class with only one gets its present description, and `policy.other` has none.
+        """
         found = [self.senses.get(name, [Wording(name=name)]) for name in space.classes]
-        for at, (name, own) in enumerate(zip(space.classes, found, strict=True)):
-            if len(own) == 1:
-                found[at] = [own[0].model_copy(update={"description": descriptions.get(name, "")})]
-        return [[] if at == space.other else own for at, own in enumerate(found)]
+        for at, (name, wordings) in enumerate(zip(space.classes, found, strict=True)):
+            if len(wordings) == 1:
+                found[at] = [wordings[0].model_copy(update={"description": descriptions.get(name, "")})]
+        return [[] if at == space.other else wordings for at, wordings in enumerate(found)]

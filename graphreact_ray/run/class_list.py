@@ -1,4 +1,4 @@
-"""A run's own class list, `policy.classes`."""
+"""Reading `policy.classes`, the class list that a run uses in place of its graph's."""
 
 from dataclasses import dataclass, field
 
@@ -20,5 +20,5 @@ def read_class_list(config: Config) -> ClassList:
     reader = Reader(config=config.source)
     table = check_classes(read_class_rows(config.policy.classes, "policy.classes", reader), reader.problems)
     nodes = {name: example_ids(cell) for name, cell in table.examples.items()}
-    senses = {name: [Wording(name=name, examples=ids)] for name, ids in nodes.items() if ids}
-    return ClassList(table.names, table.descriptions, ClassHistory(senses=senses))
+    wordings = {name: [Wording(name=name, examples=ids)] for name, ids in nodes.items() if ids}
+    return ClassList(table.names, table.descriptions, ClassHistory(senses=wordings))

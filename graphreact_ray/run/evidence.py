@@ -26,17 +26,18 @@ from graphreact_ray.storage import fingerprint
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    descriptions: dict[str, str]  # by class name
-    labels: pa.Table  # people's annotations, in node order
-    answers: pa.Table  # models', one a node from each
+    descriptions: dict[str, str]  # The keys are class names.
+    labels: pa.Table  # People's annotations, in node order.
+    answers: pa.Table  # Models' annotations, with at most one for each node and teacher.
     warnings: list[str]
-    names_teachers: bool = True  # whether the answers came with a `by`
-    draw: Draw | None = None  # an earlier run's audit, if it can go on
+    names_teachers: bool = True  # Whether the answers name their teachers in a column `by`.
+    draw: Draw | None = None  # An earlier run's audit, if this run can continue it.
     history: ClassHistory = field(default_factory=ClassHistory)
-    kept: frozenset[str] = frozenset()  # settings that were not read, since the run holds what they gave
+    # The settings whose files were not read, because the run already holds their content.
+    kept: frozenset[str] = frozenset()
 
     def digests(self, space: LabelSpace) -> dict[str, str | None]:
-        """Its fields of `Digests`."""
+        """Return the digests of this evidence, by the names of their fields in `Digests`."""
         answers = (self.answers["node_index"].to_pylist(), list(map(space.code, self.answers["label"].to_pylist())))
         return {
             "descriptions": self.history.digest(self.descriptions),
@@ -46,9 +47,10 @@ class Evidence:
 
 
 def with_evidence(people: People, rows: pa.Table) -> People:
-    """`rows` take the place of all earlier `evidence.labels`. What differs is added, and what is gone is withdrawn.
+    """Return people's annotations, with `rows` in place of all earlier `evidence.labels`.
 
-    An earlier run's audit goes on measuring if this run has its draw. Otherwise its labels are like a review's.
+    A label that is new or different is added, and one that is gone is marked as withdrawn. Labels from an earlier run's
+    audit stay audit labels if this run has that audit's draw. Otherwise they count like a review's.
     """
     drawn = {(seed, node) for seed, draw in people.draws.items() for node in draw.nodes}
     audited = {(row.audit, row.node_index, row.by) for row in people.learned}

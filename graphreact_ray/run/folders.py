@@ -20,7 +20,7 @@ def check_is_own_or_empty(folder: Folder, marker: str, kind: str) -> None:
 
 @contextmanager
 def scratch_run(graph: Graph, command: str) -> Iterator[Folder]:
-    parent = graph.folder  # Beside the graph, every machine can reach it.
+    parent = graph.folder  # Every machine can reach the graph's folder, so the scratch folder goes there.
     name = f".{command}-{uuid.uuid4().hex}"
     try:
         (parent / name).write_text("README", f"The work of `graphreact {command}`. It is safe to delete.\n")

@@ -10,11 +10,14 @@ from graphreact_ray.run.store import BILLED, CALIBRATION, SPENT, TRACES, Entry, 
 
 
 def open_account(store: Store, by: str, price: PriceConfig) -> None:
-    """The next rounds are this teacher's. It keeps its price if none is given, and its first price holds backwards."""
+    """Record in the ledger that the next rounds are asked of the teacher `by`, at this price.
+
+    If no price is given, the teacher keeps its last one. Its first price also applies to its earlier, unpriced rounds.
+    """
     entries = store.ledger()
-    own = [entry for entry in entries if entry.by == by]
-    price = price or (own[-1].price if own else price)
-    for entry in own:
+    teacher_entries = [entry for entry in entries if entry.by == by]
+    price = price or (teacher_entries[-1].price if teacher_entries else price)
+    for entry in teacher_entries:
         entry.price = entry.price or price
     if not entries or (entries[-1].by, entries[-1].price) != (by, price):
         entries.append(Entry(by=by, round=store.parts().next_round(), price=price))
@@ -22,7 +25,7 @@ def open_account(store: Store, by: str, price: PriceConfig) -> None:
 
 
 def add_engine_time(store: Store, seconds: float) -> list[Entry]:
-    """Returns the ledger."""
+    """Add the seconds to the ledger's last entry, and return the ledger."""
     entries = store.ledger()
     if seconds:
         entries[-1].engine_seconds += seconds
@@ -35,7 +38,7 @@ def engine_cost(entries: list[Entry]) -> float:
 
 
 def _priced(steps: pa.Table, entries: list[Entry]) -> tuple[np.ndarray, np.ndarray]:
-    """For each step the place of its entry, and a row with its tokens and its money."""
+    """Return, for each step of a trace, the index of its ledger entry and a row of [tokens, money]."""
     counts = {name: np.asarray(steps[name].fill_null(0)) for name in BILLED}
     places = np.searchsorted([entry.round for entry in entries[1:]], steps["round"], side="right")
     money = np.zeros(len(steps))
@@ -45,7 +48,7 @@ def _priced(steps: pa.Table, entries: list[Entry]) -> tuple[np.ndarray, np.ndarr
 
 
 def _spent_by(store: Store) -> dict[str, np.ndarray]:
-    """Each teacher's tokens, and the money for those."""
+    """Return [tokens, money for those tokens] for each teacher. Calibration counts towards the first teacher."""
     entries = store.ledger()
     spent: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
     for below, known in ((None, entries), (CALIBRATION, entries[:1])):
@@ -57,47 +60,58 @@ def _spent_by(store: Store) -> dict[str, np.ndarray]:
 
 
 def spent_on_tokens(store: Store) -> np.ndarray:
-    """The tokens and the money of all requests, also of those whose answers were never stored."""
-    return np.maximum(_traced(store), _noted(store))
+    """Return [tokens, money] for all requests, including those whose answers were never stored."""
+    return np.maximum(_spent_in_traces(store), _spent_on_record(store))
 
 
 def lost(store: Store) -> np.ndarray:
-    """The tokens and the money of requests that no trace holds."""
-    return np.maximum(0, _noted(store) - _traced(store)).round(9) if store.folder.exists(SPENT) else np.zeros(2)
+    """Return [tokens, money] for the requests that left no trace, such as those under way when a command was killed."""
+    return (
+        np.maximum(0, _spent_on_record(store) - _spent_in_traces(store)).round(9)
+        if store.folder.exists(SPENT)
+        else np.zeros(2)
+    )
 
 
-def _traced(store: Store) -> np.ndarray:
+def _spent_in_traces(store: Store) -> np.ndarray:
     return np.sum([np.zeros(2), *_spent_by(store).values()], axis=0)
 
 
-def _noted(store: Store) -> np.ndarray:
+def _spent_on_record(store: Store) -> np.ndarray:
+    """Return [tokens, money] from `spent.json`, which also counts what was set aside for requests under way."""
     noted = store.folder.read_json(SPENT) if store.folder.exists(SPENT) else {}
     return np.array([noted.get("tokens", 0), noted.get("cost", 0)], float)
 
 
 def costs_by_node(store: Store, by: str, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The tokens and the money that a teacher has spent on each of some ascending nodes, and the whole run's."""
+    """Return the [tokens, money] that one teacher has spent on each of the nodes, and the whole run's total.
+
+    The nodes must be in ascending order.
+    """
     entries = store.ledger()
     steps = store.parts().whole(TRACES, ["node_index", "round", *BILLED])
     places, amounts = _priced(steps, entries)
-    is_own = np.array([entry.by == by for entry in entries])[places] & np.isin(steps["node_index"], nodes)
+    is_counted = np.array([entry.by == by for entry in entries])[places] & np.isin(steps["node_index"], nodes)
     costs = np.zeros((len(nodes), 2))
-    np.add.at(costs, np.searchsorted(nodes, np.asarray(steps["node_index"])[is_own]), amounts[is_own])
-    return costs, np.maximum(amounts.sum(0), _noted(store)) + np.array([0, engine_cost(entries)])
+    np.add.at(costs, np.searchsorted(nodes, np.asarray(steps["node_index"])[is_counted]), amounts[is_counted])
+    return costs, np.maximum(amounts.sum(0), _spent_on_record(store)) + np.array([0, engine_cost(entries)])
 
 
 def costs_by_round(store: Store, rounds: np.ndarray) -> np.ndarray:
-    """The tokens and the money of some rounds together."""
+    """Return the total [tokens, money] of the given rounds."""
     steps = store.parts().whole(TRACES, ["round", *BILLED])
     return np.asarray(_priced(steps, store.ledger())[1][np.isin(steps["round"], rounds)].sum(0))
 
 
 def bills(store: Store) -> dict[str, tuple[int, float | None]]:
-    """Each teacher's tokens and its whole cost, which is None if it used tokens that have no price."""
+    """Return each teacher's tokens and its cost with engine time. The cost is None if its tokens have no price."""
     spent, entries = _spent_by(store), store.ledger()
     found: dict[str, tuple[int, float | None]] = {}
     for by in dict.fromkeys(entry.by for entry in entries):
-        own = [entry for entry in entries if entry.by == by]
+        teacher_entries = [entry for entry in entries if entry.by == by]
         tokens, money = spent[by].tolist()
-        found[by] = int(tokens), money + engine_cost(own) if own[-1].price or not tokens else None
+        found[by] = (
+            int(tokens),
+            money + engine_cost(teacher_entries) if teacher_entries[-1].price or not tokens else None,
+        )
     return found

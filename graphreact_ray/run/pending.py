@@ -1,8 +1,8 @@
-"""Where answers wait while a round of groups is under way.
+"""Temporary storage for the answers of a round in which the LLM reads nodes in groups.
 
-A group's members belong to many of the run's parts, and a part takes one writer at a time. So each task commits its
-groups to a part of its own in `pending/`. Those are merged into the run's when the round ends, however it ends, or
-else when the next command begins.
+A group's members belong to many of the run's parts (files), and a part can have only one writer at a time. So each task
+writes its groups to a separate part in `pending/`. These are merged into the run's parts when the round ends, even by
+an error. After a kill, they are merged when the next command begins.
 """
 
 import itertools
@@ -16,9 +16,9 @@ from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.run.store import ANNOTATIONS, PENDING, TRACES, Members, Parts
 from graphreact_ray.runtime.workers import Workers
 
-_BLOCK = 2**18  # nodes that one process cuts into groups, and later merges
-_TASKS_A_BLOCK = 1000  # at most. A pending part's number tells its block.
-_GROUPS_A_TASK = 16  # at least
+_BLOCK = 2**18  # About this many nodes form a block, which one process cuts into groups and later merges.
+_MAX_TASKS_PER_BLOCK = 1000  # Dividing a pending part's number by this gives the number of its block.
+_MIN_GROUPS_PER_TASK = 16
 
 
 def pending_parts(parts: Parts) -> Parts:
@@ -26,7 +26,7 @@ def pending_parts(parts: Parts) -> Parts:
 
 
 def blocks_of(members: Members) -> Iterator[np.ndarray]:
-    """The nodes, ascending, in runs of whole parts. So no two blocks are merged into the same part."""
+    """Yield the nodes in ascending blocks. A block holds whole parts, so no two blocks are merged into one part."""
     pieces = [members[number] for number in sorted(members)]
     ends = np.cumsum([len(piece) for piece in pieces])
     blocks = -(-ends[-1] // _BLOCK) if pieces else 0
@@ -35,19 +35,25 @@ def blocks_of(members: Members) -> Iterator[np.ndarray]:
 
 
 def tasks_of(block: int, nodes: np.ndarray, groups: np.ndarray) -> Members:
-    """The nodes of each pending part, for a block's nodes and the numbers of their groups, which count from 0."""
-    owners = groups // max(_GROUPS_A_TASK, groups.max() // _TASKS_A_BLOCK + 1)
+    """Divide a block's nodes among tasks, keeping each group whole, and return them by pending part number.
+
+    `groups` has the number of each node's group, counted from 0.
+    """
+    owners = groups // max(_MIN_GROUPS_PER_TASK, groups.max() // _MAX_TASKS_PER_BLOCK + 1)
     order = np.argsort(owners, kind="stable")
     numbers, starts = np.unique(owners[order], return_index=True)
-    return dict(zip((block * _TASKS_A_BLOCK + numbers).tolist(), np.split(nodes[order], starts[1:]), strict=True))
+    return dict(zip((block * _MAX_TASKS_PER_BLOCK + numbers).tolist(), np.split(nodes[order], starts[1:]), strict=True))
 
 
 def merge_pending(parts: Parts, selected: np.ndarray, workers: Workers, predicted_in: LabelSpace | None = None) -> None:
-    """It can be repeated, since a part takes a node's annotation of a round only once."""
+    """Move the pending rows into the run's parts.
+
+    This is safe to repeat, since a part skips the rows that it already has.
+    """
     if numbers := sorted(pending_parts(parts).numbers(ANNOTATIONS)):
-        by_block = itertools.groupby(numbers, lambda number: number // _TASKS_A_BLOCK)
+        by_block = itertools.groupby(numbers, lambda number: number // _MAX_TASKS_PER_BLOCK)
         shared = workers.shared(selected)
-        list(workers.map(_merge, [(parts, list(own), shared, predicted_in) for _, own in by_block]))
+        list(workers.map(_merge, [(parts, list(in_block), shared, predicted_in) for _, in_block in by_block]))
     parts.folder.delete(PENDING)
 
 

@@ -1,4 +1,4 @@
-"""Where a run's engines and shards live."""
+"""Where a run's LLM engines and graph shards are placed: in the driver, or on which of a cluster's machines."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,11 @@ class Placement:
 
     @classmethod
     def of(cls, config: Config, policy: Policy) -> "Placement":
-        """For actors on Ray. A cascade holds its GPUs for minutes, too briefly to load shards there."""
+        """Choose the placement for a run on Ray.
+
+        By default a cascade's shards stay off the GPU machines. It holds those for only minutes, which is too short to
+        be worth loading shards there.
+        """
         asked = config.graph.placement
         holds_gpus = bool(config.llm.gpus) and config.policy.name != CASCADE
         if asked == "lasting" or (asked == "auto" and not holds_gpus):

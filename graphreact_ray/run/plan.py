@@ -19,7 +19,7 @@ from graphreact_ray.run.spec import RunSpec
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Everything that the settings name. Nothing below a command opens it again."""
+    """Everything that the settings name. A command opens it once, and the code that it calls uses these objects."""
 
     graph: Graph
     nodes: np.ndarray  # The selected nodes, ascending.
@@ -32,7 +32,7 @@ class Inputs:
 
     @property
     def listed_classes(self) -> list[str]:
-        """The classes, without a `policy.other` that the graph's list lacks."""
+        """The run's classes. `policy.other` is left out, unless the graph's class list has it too."""
         graph = self.graph.manifest.classes
         return [name for at, name in enumerate(self.space.classes) if at != self.space.other or name in graph]
 
@@ -40,7 +40,7 @@ class Inputs:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan(Inputs):
     spec: RunSpec
-    policy: Policy | None = None  # What trajectories follow, if the LLM is asked.
+    policy: Policy | None = None  # The policy by which the LLM is asked, or None if no LLM is asked.
 
     @property
     def config(self) -> Config:
@@ -52,14 +52,14 @@ class Plan(Inputs):
 
     @property
     def teacher(self) -> str | None:
-        """The name of whoever is asked. Recorded answers bring their own."""
+        """The name of the teacher that is asked, or None if none is. Recorded answers carry their teachers' names."""
         policy = self.config.policy
         if self.policy:
             return teacher_name(self.config.llm.model, policy.followed)
         return policy.teacher if policy.asks and policy.teacher != RECORDED else None
 
     def for_side_job(self, section: str, **settings: Any) -> "Plan":
-        """A copy with a few other settings, for work such as a sample or the calibration. It is never stored."""
+        """Return a copy with a few other settings, for work such as a sample or the calibration. It is never stored."""
         config = self.config.replace(**{section: getattr(self.config, section).replace(**settings)})
         return replace(self, spec=replace(self.spec, config=config))
 

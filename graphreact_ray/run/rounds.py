@@ -1,4 +1,4 @@
-"""What `review` has put before people. Each round has a number and a name of its own."""
+"""The record of the nodes that `review` has shown to people. Each round has a unique number and a unique name."""
 
 import fnmatch
 import itertools
@@ -11,20 +11,20 @@ from graphreact_ray.labels.annotations import AUDIT
 from graphreact_ray.labels.people import People
 from graphreact_ray.run.store import REVIEWS, Store
 
-SUSPECTS = "suspects"  # a kind of round, beside `REVIEW` and `AUDIT`
-CLOSED = "closed"  # and that of one from before a change of the classes, which keeps only its number and name
+SUSPECTS = "suspects"  # A round that re-checks labels which look wrong. `REVIEW` and `AUDIT` are other kinds.
+CLOSED = "closed"  # A round from before a change of the classes. It keeps only its number and name.
 
 
 class Round(BaseModel):
     number: int
     kind: str
-    ordinal: int  # among the rounds of its kind
-    name: str  # of the file that its page saves
-    key: str  # under which a browser keeps the progress; the rounds of one audit share it
-    seed: int | None = None  # of an audit's draw
-    settles: int | None = None  # for suspects: people are shown the labels that were given by this time
+    ordinal: int  # Its position among the rounds of the same kind, from 1.
+    name: str  # The name of the file that its review page saves.
+    key: str  # The key under which a browser stores the reviewer's progress. All rounds of one audit share it.
+    seed: int | None = None  # For an audit, the seed of its draw.
+    settles: int | None = None  # In a round of suspects, people see the labels given up to this time, in milliseconds.
     nodes: list[int] = []
-    twins: list[int] = []  # near-twins that are shown beside those
+    twins: list[int] = []  # Very similar nodes, which are shown beside those in `nodes`.
 
     @property
     def offered(self) -> set[int]:
@@ -37,34 +37,38 @@ def read_rounds(store: Store) -> list[Round]:
     return sorted(rounds, key=lambda each: each.number)
 
 
-def write_round(store: Store, turn: Round) -> None:
-    store.folder.write_json(f"{REVIEWS}/round-{turn.number}.json", turn.model_dump())
+def write_round(store: Store, review_round: Round) -> None:
+    store.folder.write_json(f"{REVIEWS}/round-{review_round.number}.json", review_round.model_dump())
 
 
 def next_round(rounds: list[Round], people: People, kind: str, stem: str, seed: int | None = None) -> Round:
-    """The last of its kind goes on until some of it has been learned, so a page that is written again loses nothing."""
+    """Return the round that `review` should write now.
+
+    The last round of this kind is reused until some of its labels have been given to `learn`, so that writing its page
+    again loses none of the reviewer's progress.
+    """
     newest = max((row.time for row in people.history), default=0)
-    alike = [each for each in rounds if each.kind == kind]
-    last = next((each for each in reversed(alike) if each.seed == seed), None)
+    same_kind = [each for each in rounds if each.kind == kind]
+    last = next((each for each in reversed(same_kind) if each.seed == seed), None)
     if last and not any(row.round == last.number for row in people.learned) and newest <= (last.settles or newest):
-        turn = last
+        review_round = last
     else:
-        turn = Round(
+        review_round = Round(
             number=max((each.number for each in rounds), default=0) + 1,
             kind=kind,
-            ordinal=len(alike) + 1,
+            ordinal=len(same_kind) + 1,
             name=stem,
             key=last.key if last and kind == AUDIT else secrets.token_hex(8),
             seed=seed,
             settles=max(newest, time.time_ns() // 10**6) if kind == SUSPECTS else None,
         )
-    taken = {each.name for each in rounds if each is not turn}
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(max(2, turn.ordinal))))
-    return turn.model_copy(update={"name": next(name for name in names if name not in taken)})
+    taken = {each.name for each in rounds if each is not review_round}
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(max(2, review_round.ordinal))))
+    return review_round.model_copy(update={"name": next(name for name in names if name not in taken)})
 
 
 def awaited(rounds: list[Round], people: People) -> set[int]:
-    """The nodes of the last review that have not come back."""
-    for turn in (each for each in reversed(rounds) if each.kind != AUDIT):
-        return set(turn.nodes) - {row.node_index for row in people.learned if row.round == turn.number}
+    """Return the nodes of the last review (not audit) that `learn` has not received yet."""
+    for review_round in (each for each in reversed(rounds) if each.kind != AUDIT):
+        return set(review_round.nodes) - {row.node_index for row in people.learned if row.round == review_round.number}
     return set()

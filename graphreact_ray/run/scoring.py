@@ -1,4 +1,4 @@
-"""The one scorer. A failed node counts as wrong, and a label that a person gave is never scored."""
+"""Scoring predictions against true labels. A failed node counts as wrong, and a person's label is never scored."""
 
 from typing import Any
 
@@ -26,24 +26,30 @@ def paired_p_value(only_first: int, only_second: int) -> float:
 
 
 def score(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """An `UNLABELLED` node is not scored. One that truly has no tag is, but is no class for macro F1."""
+    """Return the accuracy, its interval and the macro F1.
+
+    A node whose truth is `UNLABELLED` is not scored. A node that truly has no tag is scored, but "no tag" does not
+    count as a class in the macro F1.
+    """
     predicted = predicted[truth != UNLABELLED]
     truth = truth[truth != UNLABELLED]
     if not len(truth):
         return {"scored": 0, "accuracy": None, "accuracy_ci": None, "macro_f1": None}
     sizes = np.bincount(truth[truth >= 0])
     right = np.bincount(truth[(truth == predicted) & (truth >= 0)], minlength=len(sizes))
-    said = np.bincount(predicted[predicted >= 0], minlength=len(sizes))[: len(sizes)]
+    predicted_sizes = np.bincount(predicted[predicted >= 0], minlength=len(sizes))[: len(sizes)]
     hits = int((truth == predicted).sum())
     return {
         "scored": len(truth),
         "accuracy": hits / len(truth),
         "accuracy_ci": wilson_interval(hits, len(truth)),
-        "macro_f1": float((2 * right[sizes > 0] / (sizes + said)[sizes > 0]).sum() / max(1, (sizes > 0).sum())),
+        "macro_f1": float(
+            (2 * right[sizes > 0] / (sizes + predicted_sizes)[sizes > 0]).sum() / max(1, (sizes > 0).sum())
+        ),
     }
 
 
 def true_labels(rows: pa.Table, truth: Truth | None, predicted: np.ndarray) -> np.ndarray:
-    """The class that each prediction is scored against."""
+    """Return the class that each prediction is scored against, or `UNLABELLED` if it is not scored."""
     found = UNLABELLED if truth is None else truth.against(np.asarray(rows["node_index"]), predicted)
     return np.where(pc.equal(rows["stop_reason"], BY_PERSON), UNLABELLED, found)

@@ -1,4 +1,4 @@
-"""Reading the tables that settings name, or hold: `evidence.*` and `select.ids`."""
+"""Reading the tables of `evidence.*` and `select.ids`. Each setting names a file, or holds the table itself."""
 
 import itertools
 import operator
@@ -31,7 +31,10 @@ _WANTED = {
 
 
 def read_descriptions(config: Config, space: LabelSpace) -> dict[str, str]:
-    """`evidence.descriptions`, by the run's class names. Beside rows that have one, a row with none says nothing."""
+    """Return `evidence.descriptions` by the run's class names.
+
+    If any row has a description, rows with none are ignored.
+    """
     if not (table := config.evidence.descriptions):
         return {}
     rows = read_class_rows(table, "evidence.descriptions", Reader(config=config.source), space.classes)
@@ -43,28 +46,28 @@ def read_descriptions(config: Config, space: LabelSpace) -> dict[str, str]:
 
 
 def graph_descriptions(graph: Graph, space: LabelSpace) -> dict[str, str]:
-    """Those that `prepare` was given, for the classes that the run has too."""
+    """Return the class descriptions that `prepare` was given, for the classes that the run has too."""
     listed, described = graph.manifest.classes, graph.manifest.descriptions
     spellings = zip(listed, respelled(listed, space.classes), strict=True)
     return {ours: described[theirs] for theirs, ours in spellings if theirs in described and ours in space.classes}
 
 
 def read_known(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:
-    """`evidence.labels`, as annotations."""
+    """Return `evidence.labels` as annotations."""
     found = _by_node(config, "evidence.labels", graph, space, list(space.number_of))
-    giver = _giver(config, "evidence.labels")
-    columns = {"label": [name for name, _ in found.values()], "by": [name or giver for _, name in found]}
+    default_by = _default_by(config, "evidence.labels")
+    columns = {"label": [name for name, _ in found.values()], "by": [name or default_by for _, name in found]}
     return annotate(graph, space, [node for node, _ in found], **columns, confidence=1.0, kind=PERSON, purpose=KNOWN)
 
 
 def read_answers(config: Config, graph: Graph, space: LabelSpace) -> tuple[pa.Table, bool]:
-    """As annotations, and whether the table says who gave any."""
+    """Return `evidence.answers` as annotations, and whether any row of the table names its teacher."""
     found = _by_node(config, "evidence.answers", graph, space, space.answer_names)
     confidence = np.array([stated for _, stated in found.values()], np.float32)[:, None]
     named = space.named(space.code(name) for name, _ in found.values())
     answers = answer_columns(space, space.as_stated(named, confidence))
-    giver = _giver(config, "evidence.answers")
-    by = [name or giver for _, name in found]
+    default_by = _default_by(config, "evidence.answers")
+    by = [name or default_by for _, name in found]
     rows = annotate(graph, space, [node for node, _ in found], **answers, by=by, kind=MODEL, stop_reason="completed")
     return rows, any(name for _, name in found)
 
@@ -75,7 +78,7 @@ def digest_of_labels(rows: pa.Table, space: LabelSpace) -> str | None:
 
 
 def without_unread_columns(config: Config) -> Config:
-    """Tables from memory are stored with the settings, and the user's other columns must not be."""
+    """Drop the unused columns of in-memory tables. These tables are stored, and the user's other data must not be."""
     for key, wanted in _WANTED.items():
         section, setting = key.split(".")
         table = getattr(getattr(config, section), setting)
@@ -98,13 +101,14 @@ def listed_nodes(graph: Graph, config: Config) -> np.ndarray | None:
     return np.unique(np.concatenate(found))
 
 
-def _giver(config: Config, key: str) -> str:
+def _default_by(config: Config, key: str) -> str:
+    """Return the `by` of rows that name no annotator: the name of the file, or else of the setting."""
     table = operator.attrgetter(key)(config)
     return Folder.of_file(table)[1] if table and isinstance(table, str) else key
 
 
 def _filled(config: Config, key: str, column: str) -> Iterator[Rows]:
-    """A setting's rows as text. One whose `column` is empty says nothing."""
+    """Yield the rows of a setting's table as text, without those whose `column` is empty."""
     table = operator.attrgetter(key)(config)
     for rows in Reader(config=config.source).given(table, key, _WANTED[key]) if table else ():
         text = pa.table([cells.cast(TEXT).fill_null("") for cells in rows.table.columns], rows.table.column_names)
@@ -115,14 +119,14 @@ def _filled(config: Config, key: str, column: str) -> Iterator[Rows]:
 def _by_node(
     config: Config, key: str, graph: Graph, space: LabelSpace, names: list[str]
 ) -> dict[tuple[int, str], tuple[str, float]]:
-    """The label and confidence for each node and `by`, in node order."""
+    """Return the label and the confidence for each pair of a node and its annotator (`by`), in node order."""
     found: dict[tuple[int, str], tuple[str, float]] = {}
     teachers = set()
     for rows in _filled(config, key, "label"):
         nodes = _nodes(rows, graph).tolist()
-        givers = rows.table["by"].to_pylist() if "by" in rows.table.column_names else [""] * len(nodes)
+        annotators = rows.table["by"].to_pylist() if "by" in rows.table.column_names else [""] * len(nodes)
         labels = _labels(rows, space, names)
-        for at, (node, by, name) in enumerate(zip(nodes, givers, labels, strict=True)):
+        for at, (node, by, name) in enumerate(zip(nodes, annotators, labels, strict=True)):
             teachers.add(by := by.strip())
             if len(teachers) > _MOST_TEACHERS and key == "evidence.answers":
                 raise InputError(f"{rows.place(at)}: `by` names over {_MOST_TEACHERS} teachers. Give some one name.")
@@ -144,7 +148,7 @@ def _nodes(rows: Rows, graph: Graph) -> np.ndarray:
 
 
 def _class_names(rows: Rows, names: list[str]) -> list[str]:
-    """The rows' labels as the list spells them."""
+    """Return the rows' labels, spelled as in `names`. An unknown label is an error."""
     numbers = class_positions(pc.utf8_normalize(rows.table["label"], "NFC"), names)
     for at in np.flatnonzero(numbers < 0).tolist():
         name = rows.table["label"][at].as_py()
@@ -154,7 +158,7 @@ def _class_names(rows: Rows, names: list[str]) -> list[str]:
 
 
 def _labels(rows: Rows, space: LabelSpace, names: list[str]) -> list[str]:
-    """Each row's label. Its cell may hold several of the `names`, if the space has tags."""
+    """Return each row's label. In a run of tags, a cell may hold several of the `names`."""
     cells = list(map(space.names_typed, rows.table["label"].to_pylist()))
     sizes = list(map(len, cells))
     typed = pa.table({"label": pa.array(itertools.chain.from_iterable(cells), TEXT)})

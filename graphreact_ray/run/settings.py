@@ -1,7 +1,7 @@
-"""A run keeps the settings that it was given, and a later command gives only what changes.
+"""A run keeps the settings that it was given, so a later command needs to give only what changes.
 
-Defaults that were decided for it, such as the backend or the number of engines, are not among them. So another machine
-decides those anew.
+Defaults that were chosen automatically, such as the backend or the number of engines, are not kept. So they are chosen
+again when the run resumes on another machine.
 """
 
 from collections.abc import Mapping
@@ -24,15 +24,15 @@ from graphreact_ray.run.store import MANIFEST, SETTINGS, Store
 from graphreact_ray.runtime.connection import is_worth_joining
 from graphreact_ray.storage import Folder
 
-Values = dict[str, Any]  # by dotted key
+Values = dict[str, Any]  # The keys are dotted, as in `llm.model`.
 
 _SHOWN_CHARS = 100
 
 
 class StoredSettings(BaseModel):
     last: Values = {}
-    model: str | None = None  # that was asked last
-    by_model: dict[str, Values] = {}  # the settings with which each was last asked
+    model: str | None = None  # The model that was asked last.
+    by_model: dict[str, Values] = {}  # For each model, the settings with which it was last asked.
 
     @classmethod
     def of(cls, store: Store) -> Self:
@@ -45,15 +45,24 @@ class StoredSettings(BaseModel):
         folder.write_json(SETTINGS, self.model_dump())
 
     def reclassed(self, policy: PolicyConfig) -> Self:
-        """The user's tables name the old classes, and the new run holds what they gave."""
-        own = {"policy.other": policy.other, "policy.name": policy.name if "policy.name" in self.last else None}
-        last = _without(self.last, (*keys_with(Trait.COPIED), *own)) | {
-            key: value for key, value in own.items() if value
+        """Return the settings for the run that `reclass` makes.
+
+        The user's tables are dropped, because they name the old classes and the new run already holds their content.
+        """
+        policy_values = {
+            "policy.other": policy.other,
+            "policy.name": policy.name if "policy.name" in self.last else None,
+        }
+        last = _without(self.last, (*keys_with(Trait.COPIED), *policy_values)) | {
+            key: value for key, value in policy_values.items() if value
         }
         return self.model_copy(update={"last": last})
 
     def inherited(self, given: Values, has_paid: bool) -> Values:
-        """What stays beside the `given` settings. A new teacher does not take what was true only of the last one."""
+        """Return the stored settings that still apply beside the `given` ones.
+
+        A new teacher does not inherit the settings that were specific to the previous one.
+        """
         last = self.last
         asks_llm = last.get("policy.teacher") in (None, *POLICIES)
         model = given.get("llm.model") and model_identity(str(given["llm.model"]))
@@ -62,31 +71,31 @@ class StoredSettings(BaseModel):
             last = _only(last, keys_with(Trait.SHARED)) | self.by_model[model]
             is_other_model = False
         was_endpoint = last.get("llm.backend") == "openai"
-        changes_place = "llm.backend" in given and (given["llm.backend"] == "openai") != was_endpoint
+        switches_endpoint_use = "llm.backend" in given and (given["llm.backend"] == "openai") != was_endpoint
 
         def changes(key: str) -> bool:
             return key in given and given[key] != last.get(key)
 
         dropped: list[str] = []
-        if changes_place:
+        if switches_endpoint_use:
             dropped += [key for key in last if key.startswith("llm.") and (was_endpoint or key != "llm.model")]
-        if changes("llm.base_url"):  # One provider's key must not go to another.
+        if changes("llm.base_url"):  # One provider's API key must not be sent to another.
             dropped.append("llm.api_key_env")
-        if is_other_model or changes_place:
+        if is_other_model or switches_endpoint_use:
             dropped += [*keys_with(Trait.ONE_MODEL)] * has_paid + ["policy.teacher"] * (not asks_llm)
-        if (is_other_model or changes_place or changes("policy.teacher")) and last.get("policy.budget") == 0:
+        if (is_other_model or switches_endpoint_use or changes("policy.teacher")) and last.get("policy.budget") == 0:
             dropped.append("policy.budget")
         return _without(last, tuple(dropped))
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Those of one `run` command."""
+    """The settings of one `run` command: those that it was given, and those that it inherits from the run."""
 
     stored: StoredSettings = field(default_factory=StoredSettings)
     given: Values = field(default_factory=dict)
     inherited: Values = field(default_factory=dict)
-    gone: frozenset[str] = frozenset()  # inherited settings whose files are no longer there
+    gone: frozenset[str] = frozenset()  # The inherited settings whose files no longer exist.
     is_first: bool = True
 
     @classmethod
@@ -107,25 +116,31 @@ class Settings:
         return cls(stored, given, inherited, gone, is_first=False)
 
     def config(self) -> Config:
-        """Without what was inherited and is no longer there."""
-        config = self._whole
+        """Return the merged settings, without any inherited file or Ray cluster that is no longer there."""
+        config = self._merged
         for key in self.gone | (self.inherited.keys() - _with_live_cluster(self.inherited).keys()):
             section, name = key.split(".")
             config = config.replace(**{section: getattr(config, section).replace(**{name: None})})
         return config
 
     @cached_property
-    def _whole(self) -> Config:
-        """Checking a table from memory reads every cell, so it is done once."""
+    def _merged(self) -> Config:
+        """The given settings over the inherited ones.
+
+        It is cached, since checking an in-memory table reads every cell.
+        """
         return load_config(self.inherited, self.given)
 
     def drops(self, key: str) -> bool:
         return key in self.given and self.given[key] is None
 
     def record(self, folder: Folder, model: str | None) -> None:
-        """Store them, and say how they differ from the last command's. `model` is the one that is asked, if any."""
+        """Store the settings, and log how they differ from the last command's.
+
+        `model` is the LLM that is asked, if any.
+        """
         before = self.stored
-        values = _storable(self._whole)
+        values = _storable(self._merged)
         by_model = before.by_model | ({model: _without(values, keys_with(Trait.SHARED))} if model else {})
         StoredSettings(last=values, model=model or before.model, by_model=by_model).save(folder)
         if self.is_first:
@@ -138,14 +153,14 @@ class Settings:
 
 
 def with_stored(store: Store, sections: tuple[str, ...], *layers: Layer) -> Config:
-    """For a command that asks no LLM: some sections of the run's settings, and the command's own over them."""
+    """For a command that asks no LLM: return some sections of the run's settings, overridden by the command's."""
     given = given_settings(*layers)
     kept = _without(_only(StoredSettings.of(store).last, sections), tuple(given))
     return load_config(_with_live_cluster(kept), given)
 
 
 def compute_settings(store: Store, *layers: Layer) -> Config:
-    """A finished run's work goes where the run's own did."""
+    """Return the run's `run.*` and `ray.*` settings under the command's, so that later work uses the same machines."""
     return with_stored(store, ("run.", "ray."), *layers)
 
 
@@ -155,14 +170,17 @@ def _with_live_cluster(values: Values) -> Values:
 
 
 def _storable(config: Config) -> Values:
-    """A null is kept only inside a setting such as `llm.request_args`, where it removes a field."""
+    """Return the settings to store, without secrets or those that hold for one command only.
+
+    A null is kept only inside a setting such as `llm.request_args`, where it removes a field.
+    """
     values = given_settings(without_secrets(without_unread_columns(config).model_dump(exclude_unset=True)))
     values = {key: value for key, value in values.items() if value is not None or key not in FIELDS}
     return _with_whole_paths(_without(values, keys_with(Trait.ONE_COMMAND)))
 
 
 def _with_whole_paths(values: Values) -> Values:
-    """The next command may be given in another folder."""
+    """Make paths absolute, since the next command may be run from another folder."""
     texts = {key: value for key, value in values.items() if value and isinstance(value, str)}
     paths = {key: Folder(text).public_address for key, text in _only(texts, keys_with(Trait.PATH)).items()}
     return values | paths | {key: model_identity(text) for key, text in _only(texts, ("llm.model",)).items()}

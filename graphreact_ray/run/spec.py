@@ -15,9 +15,10 @@ from graphreact_ray.storage import Folder
 
 
 class Digests(Section):
-    """The content of a run's inputs. A file counts by its digest and not by its path, so it may move.
+    """Digests of a run's inputs. A file is compared by its content and not by its path, so it may be moved.
 
-    Each field's alias is the setting that names the input. The run stores it, and messages show it, under that key.
+    Each field's alias is the setting that names the input. The run stores the digest, and messages show it, under that
+    key.
     """
 
     model_config = Section.model_config | {"populate_by_name": True}
@@ -29,7 +30,7 @@ class Digests(Section):
     code: Annotated[str | None, Role.SERVER, Field(alias="policy.code")] = None  # None for a built-in policy.
     checkpoint: Annotated[str | None, Role.TEACHER, Field(alias="llm.checkpoint")] = None
     corpus: Annotated[str | None, Role.TEACHER, Field(alias="policy.corpus")] = None
-    templates: Annotated[dict[str, str], Role.TEACHER] = {}  # The user's own, by name.
+    templates: Annotated[dict[str, str], Role.TEACHER] = {}  # The digest of each of the user's templates, by name.
     descriptions: Annotated[str | None, Role.REFIT, Field(alias="evidence.descriptions")] = None
     labels: Annotated[str | None, Role.REFIT, Field(alias="evidence.labels")] = None
     answers: Annotated[str | None, Role.REFIT, Field(alias="evidence.answers")] = None
@@ -56,7 +57,7 @@ def _compared_places() -> dict[str, _Place]:
 
 
 _PLACES = _compared_places()
-ROLES = {key: place.role for key, place in _PLACES.items()}  # Of every value that a run stores and compares.
+ROLES = {key: place.role for key, place in _PLACES.items()}  # It has every key that a run stores and compares.
 
 
 class Difference(NamedTuple):
@@ -71,14 +72,18 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class RunSpec:
-    """A spec that was read from `run.json` has only the values in `ROLES`. Its other settings are at their defaults."""
+    """A run's settings with every default decided, and the digests of its inputs.
+
+    A spec that was read from `run.json` has only the values in `ROLES`. Its other settings are at their defaults.
+    """
 
     config: Config
     digests: Digests
     placement: Placement = field(default_factory=Placement)
     chats: bool = True  # False for an encoder-decoder model, which reads little, caches nothing and writes poorly.
     lists_nodes: bool = False  # Whether one request can ask about a list of nodes, as at an endpoint.
-    checks_groups: bool = False  # Whether `policy.group` is a default, which gives way if groups mislead the model.
+    # Whether `policy.group` was left at its default, so that groups are given up if they mislead the model.
+    checks_groups: bool = False
     unknown: frozenset[str] = frozenset()  # Keys that the release which stored the spec did not have.
 
     @classmethod
@@ -88,7 +93,7 @@ class RunSpec:
         return cls(Config.model_validate(sections), digests, unknown=frozenset(ROLES.keys() - record.keys()))
 
     def record(self) -> dict[str, Any]:
-        """What `run.json` stores, by dotted key. It holds no credentials."""
+        """Return the values that `run.json` stores, by dotted key. They hold no credentials."""
         return {
             key: without_secrets(getattr(getattr(self.config, section) if section else self.digests, name))
             for key, (section, name, _) in _PLACES.items()
@@ -96,16 +101,20 @@ class RunSpec:
         }
 
     def differences_from(self, earlier: "RunSpec") -> list[Difference]:
-        """A setting that is newer than the earlier spec is left out, so that an upgrade does not block a resume."""
+        """Return the values that differ from the earlier spec's.
+
+        A setting that did not exist when the earlier spec was stored is left out, so that an upgrade does not block a
+        resume.
+        """
         before = earlier.record()
         return [Difference(key, before[key], now) for key, now in self.record().items() if before.get(key, now) != now]
 
     def with_values_of(self, other: "RunSpec", keys: Collection[str]) -> "RunSpec":
-        """A copy that takes these keys from the other spec, as far as that one has them."""
+        """Return a copy with the other spec's values for these keys, where it has them."""
         values = {key: value for key, value in other.record().items() if key in keys}
         sections = _by_section(values)
         digests = self.digests.replace(**sections.pop(None, {}))
-        changed = {str(name): getattr(self.config, str(name)).replace(**own) for name, own in sections.items()}
+        changed = {str(name): getattr(self.config, str(name)).replace(**updates) for name, updates in sections.items()}
         return replace(self, config=self.config.replace(**changed), digests=digests, unknown=self.unknown - {*values})
 
 

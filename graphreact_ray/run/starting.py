@@ -31,7 +31,7 @@ _PART_FOR_GROUPS = 1024
 
 
 def start_or_resume(folder: Folder, plan: Plan, settings: Settings | None = None) -> Store:
-    """The run, with the plan's spec and evidence. It keeps the user's `settings` for the next command."""
+    """Return the run in the folder, set to the plan's spec and evidence. `settings` are stored for the next command."""
     store = _resumed(open_store(folder), plan) if folder.exists(MANIFEST) else None
     if store is None:
         store = new_run(folder, plan, CASCADE if plan.config.policy.name == CASCADE else EVERY_NODE)
@@ -49,7 +49,7 @@ def start_or_resume(folder: Folder, plan: Plan, settings: Settings | None = None
 
 
 def new_run(folder: Folder, plan: Plan, strategy: str, origin: str | None = None) -> Store:
-    """Nothing is written until `record_inputs`."""
+    """Return a new run, in memory only. Nothing is written until `record_inputs` is called."""
     manifest = RunManifest(
         fingerprint=fingerprint(plan.spec.record(), origin),
         spec=plan.spec,
@@ -66,9 +66,10 @@ def new_run(folder: Folder, plan: Plan, strategy: str, origin: str | None = None
 
 
 def _part_size(plan: Plan, strategy: str) -> int:
-    """Small enough to share a small run between engines, and large enough to keep any to a few thousand files.
+    """Return the number of nodes in one part (file) of the run.
 
-    With groups the tasks are not cut from the parts, and fewer parts are quicker to merge into.
+    Parts must be small enough to share a small run between engines, and large enough to keep a large run to a few
+    thousand files. With groups they are larger: tasks do not follow the parts then, and fewer parts merge faster.
     """
     least = _PART_FOR_GROUPS if plan.reads_groups else 16
     return int(np.clip(len(plan.nodes) // 64, least, 1024 if strategy == EVERY_NODE else 65_536))
@@ -91,7 +92,7 @@ def record_inputs(store: Store, plan: Plan) -> None:
 
 
 def paid_teachers(store: Store) -> dict[str, RunSpec]:
-    """The spec of each teacher that the run may have paid, by its name."""
+    """Return the spec of each teacher that the run may have paid for, by the teacher's name."""
     if store.manifest.strategy != CASCADE:
         return store.manifest.teachers if store.holds_answers() else {}
     paid = {*store.answer_counts(), _awaited_teacher(store.folder)}
@@ -104,7 +105,11 @@ def _awaited_teacher(folder: Folder) -> str | None:
 
 
 def _resumed(store: Store, plan: Plan) -> Store | None:
-    """None if the run holds no answers, and so starts again with other settings. People's labels stay."""
+    """Check that the stored run can go on with this plan, and return it.
+
+    Return None if the settings have changed and the run holds no answers. It is then cleared to start again, but keeps
+    people's labels.
+    """
     folder = store.folder
     differences = plan.spec.differences_from(store.spec)
     changed = [each.key for each in differences]
@@ -114,7 +119,8 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
         _check_people_survive(store, differences)
     else:
         store.manifest.changes += _check_answers_survive(store, plan, differences)
-    folder.write_json(DESCRIPTIONS, plan.evidence.descriptions)  # The migration of the oldest runs needs them.
+    # The oldest runs stored no descriptions, and `migrate` needs them.
+    folder.write_json(DESCRIPTIONS, plan.evidence.descriptions)
     store = migrate(store, plan.graph, plan.nodes)
     if changed:
         folder.delete(METRICS)
@@ -125,14 +131,18 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
     if changed:
         logger.info("Keeping the answers in %s, and going on with the new %s", folder, ", ".join(changed))
     store.manifest.spec = plan.spec
-    store.manifest.origin = None  # It is no longer just what `reclass` made, so `reclass` must not write it again.
+    # A resumed run is no longer only the output of `reclass`, so `reclass` must not overwrite it.
+    store.manifest.origin = None
     if plan.policy and plan.teacher not in [entry.by for entry in store.ledger()[-1:]]:
         store.manifest.templates = plan.user_templates
     return store
 
 
 def _check_is_same_work(store: Store, plan: Plan, changed: list[str]) -> None:
-    """These three differences have remedies of their own."""
+    """Refuse a change of the graph, of a teacher whose answers are awaited, or of the classes.
+
+    Each has its own remedy.
+    """
     folder = store.folder
     if "graph" in changed:
         raise InputError(
@@ -151,23 +161,25 @@ def _check_is_same_work(store: Store, plan: Plan, changed: list[str]) -> None:
 
 
 def _check_people_survive(store: Store, differences: list[Difference]) -> None:
-    """Refuse a change that people's labels would not survive."""
+    """Refuse a change of settings that would make people's labels invalid."""
     people = store.people()
-    fixed = ["select."] * bool(people.draws)  # An audit speaks for one selection.
-    fixed += ["policy.other"] * bool(people.learned and store.spec.config.policy.other)  # It may be somebody's label.
+    fixed = ["select."] * bool(people.draws)  # An audit is valid only for the selection that it was drawn from.
+    # A person may have given `policy.other` as a label.
+    fixed += ["policy.other"] * bool(people.learned and store.spec.config.policy.other)
     fixed += ["policy.multi_label"] * bool(people.rows)
     refuse_to_resume(store.folder, (each for each in differences if each.key.startswith(tuple(fixed))))
 
 
 def _check_answers_survive(store: Store, plan: Plan, differences: list[Difference]) -> list[str]:
-    """Refuse a change that the run's answers would not survive, and return a warning for each that they must bear."""
-    if store.spec.config.policy.name == CASCADE:  # A teacher is compared with itself, so a new one may differ.
-        own = plan.spec.differences_from(paid_teachers(store).get(str(plan.teacher), plan.spec))
+    """Refuse a change that would make the run's answers invalid, and return a warning for each that is tolerated."""
+    # A teacher is compared only with its own earlier settings, so a cascade's new teacher may have others.
+    if store.spec.config.policy.name == CASCADE:
+        teacher_differences = plan.spec.differences_from(paid_teachers(store).get(str(plan.teacher), plan.spec))
         differences = [each for each in differences if each.role is Role.RUN]
-        differences += [each for each in own if each.role not in (Role.RUN, Role.REFIT)]
+        differences += [each for each in teacher_differences if each.role not in (Role.RUN, Role.REFIT)]
     else:
         differences = [each for each in differences if each.key != "policy.teacher"]  # Only a cascade reads it.
-    # A revision that was not known cannot be said to have changed.
+    # If the model's revision was unknown before, a known one does not count as a change.
     differences = [
         each
         for each in differences

@@ -1,7 +1,8 @@
-"""A run's files, in today's format. `docs/formats.md` describes each.
+"""A run's files, in the current format. `docs/formats.md` describes each.
 
-Each node belongs to one fixed part, and a part's file is only ever replaced whole. So no order of crashes, retries or
-rival writers can give a node two predictions, or two answers in one round.
+Annotations, traces and predictions are split by node into files called parts. Each node belongs to one fixed part, and
+a part's file is only ever replaced whole. So no order of crashes, retries or concurrent writers can give a node two
+predictions, or two answers in one round.
 """
 
 import fnmatch
@@ -42,12 +43,12 @@ PREDICTIONS = "predictions"
 COSTS = ("llm_calls", "prompt_tokens", "cached_tokens", "generated_tokens")
 BILLED = (*COSTS, "cache_write_tokens")
 
-Members = dict[int, np.ndarray]  # some nodes, ascending, by the number of their part
+Members = dict[int, np.ndarray]  # It maps a part's number to some of that part's nodes, in ascending order.
 Result = TypeVar("Result")
 
-_NODES_A_TASK = 65_536
+_NODES_PER_TASK = 65_536
 _STAMP = b"graphreact.run"
-_NAME = re.compile(r"part-([0-9]{6,})\.parquet")  # Any other file is a stray, such as a backup.
+_NAME = re.compile(r"part-([0-9]{6,})\.parquet")  # Any other file, such as a backup, is ignored.
 FORMAT = 2
 MANIFEST = "run.json"
 METRICS = "metrics.json"
@@ -57,7 +58,7 @@ CALIBRATION = "calibration"
 PENDING = "pending"
 STUDENT = "student"
 REVIEWS = "reviews"
-SIDE_PART = 16  # nodes in a part of a smaller job
+SIDE_PART = 16  # The number of nodes in one part of a side job, such as the calibration.
 PEOPLE = f"{ANNOTATIONS}/people.parquet"
 AUDITED = f"{REVIEWS}/audit.parquet"
 DESCRIPTIONS = "descriptions.json"
@@ -76,7 +77,7 @@ def spent_tokens(cost: Mapping[str, Any]) -> Any:
 
 
 def scores_file(draw: Draw) -> str:
-    """The scores by which an audit of one class was drawn."""
+    """Return the name of the file with the scores by which an audit of one class was drawn."""
     return f"{REVIEWS}/scores-{draw.seed}.parquet"
 
 
@@ -89,37 +90,42 @@ def trace_schema(id_type: pa.DataType) -> pa.Schema:
 
 @dataclass(frozen=True)
 class Parts:
+    """Reads and writes the numbered Parquet files of each `kind`: `ANNOTATIONS`, `TRACES` or `PREDICTIONS`."""
+
     folder: Folder
-    stamp: str  # the run's fingerprint; a part with another is ignored and replaced
+    stamp: str  # The run's fingerprint. A part with another stamp is ignored and overwritten.
     size: int
     id_type: pa.DataType
-    predictions_in: Folder | None = None  # where they are not beside the rest
-    extra_columns: tuple[pa.Field, ...] = ()  # Those that the label space adds to the predictions.
+    predictions_in: Folder | None = None  # The folder of the predictions, if it is not `folder / PREDICTIONS`.
+    extra_columns: tuple[pa.Field, ...] = ()  # The columns that the label space adds to the predictions.
 
     def schema(self, kind: str) -> pa.Schema:
         return self._empty(kind).schema
 
     def split(self, nodes: np.ndarray, selected: np.ndarray) -> Members:
-        """Parts are cut from the `selected` nodes. Any other node goes with the next of those."""
+        """Group the nodes by their part.
+
+        A part holds `size` consecutive `selected` nodes. A node that is not selected goes with the next one that is.
+        """
         nodes = np.sort(nodes)
         owners = np.minimum(np.searchsorted(selected, nodes), max(0, len(selected) - 1)) // self.size
         numbers, starts = np.unique(owners, return_index=True)
         return dict(zip(numbers.tolist(), np.split(nodes, starts)[1:], strict=True))
 
-    def lacking(self, members: Members, turn: int) -> Members:
-        """Those of the nodes that have no annotation from a round."""
+    def lacking(self, members: Members, round_number: int) -> Members:
+        """Return those of the `members` that have no annotation from the given round."""
 
         def of_part(number: int) -> np.ndarray:
-            held = self.table(ANNOTATIONS, number, ["node_index", "round"]).filter(pc.field("round") == turn)
+            held = self.table(ANNOTATIONS, number, ["node_index", "round"]).filter(pc.field("round") == round_number)
             return np.setdiff1d(members[number], held["node_index"])
 
         found = zip(members, self.folder.map(of_part, list(members)), strict=True)
         return {number: nodes for number, nodes in found if len(nodes)}
 
     def add(self, number: int, annotations: pa.Table, traces: pa.Table, predicted_in: LabelSpace | None = None) -> None:
-        """Commit more rows to a part. Traces go first, so that each annotation has its own.
+        """Add rows to a part. The traces are written first, so that a crash leaves no annotation without its trace.
 
-        With `predicted_in`, the answers also stand as the predictions, until the run is finished.
+        With `predicted_in`, the answers are also written as the predictions, until the finished run replaces those.
         """
         held = self.table(ANNOTATIONS, number)
         steps = self.table(TRACES, number)
@@ -142,13 +148,15 @@ class Parts:
 
         def of_part(number: int) -> None:
             ends = members[number][0], members[number][-1] + 1
-            rows, steps = (table[slice(*np.searchsorted(own, ends))] for table, own in zip(tables, nodes, strict=True))
+            rows, steps = (
+                table[slice(*np.searchsorted(index, ends))] for table, index in zip(tables, nodes, strict=True)
+            )
             self.add(number, rows, steps, predicted_in)
 
         list(self.folder.map(of_part, list(members)))
 
     def free_steps(self, annotations: pa.Table, action: str, retrieved: list[list[Any]]) -> pa.Table:
-        """The traces of answers that took no call. Each has one step, which costs nothing."""
+        """Return traces for answers that needed no LLM call. Each has one step, which costs nothing."""
         step = {"step": 1, "action": action, "retrieved": retrieved, "documents": [[]] * len(annotations)}
         step |= {"output": annotations["label"].fill_null(""), **dict.fromkeys([*BILLED, "seconds"], 0)}
         return tabulate(self.schema(TRACES), annotations, **step)
@@ -172,12 +180,12 @@ class Parts:
         return self.folder.map(lambda number: (number, self.table(kind, number, columns)), self.numbers(kind))
 
     def in_groups(self, numbers: list[int], workers: "Workers") -> list[list[int]]:
-        """The parts that each task takes."""
-        step = workers.group_size(len(numbers), _NODES_A_TASK // self.size)
+        """Divide the part numbers into one list for each task."""
+        step = workers.group_size(len(numbers), _NODES_PER_TASK // self.size)
         return [numbers[at : at + step] for at in range(0, len(numbers), step)]
 
     def mapped(self, kind: str, function: Callable[[int], Result], workers: "Workers") -> Iterator[Result]:
-        """The result for each part's number, in order."""
+        """Call the function with each part's number, in the workers' tasks, and yield the results in order."""
         function = workers.shared(function)
         calls = [(function, group) for group in self.in_groups(self.numbers(kind), workers)]
         return itertools.chain.from_iterable(workers.map(_each_of, calls, in_order=True))
@@ -186,7 +194,7 @@ class Parts:
         return pa.concat_tables([self._empty(kind, columns), *(table for _, table in self.each(kind, columns))])
 
     def rows_of(self, kind: str, nodes: np.ndarray, selected: np.ndarray) -> pa.Table:
-        """For each of the nodes its last row, or nulls."""
+        """Return each node's last row, or a row of nulls if it has none."""
         return aligned(self.all_of(kind, nodes, selected), nodes)
 
     def all_of(self, kind: str, nodes: np.ndarray, selected: np.ndarray) -> pa.Table:
@@ -226,7 +234,7 @@ def _name(number: int) -> str:
 
 
 class Entry(BaseModel):
-    """In the ledger. It holds from its round until the next entry's."""
+    """An entry in the ledger: which teacher was asked, at what price, from `round` until the next entry's round."""
 
     by: str
     round: int
@@ -247,7 +255,7 @@ class RunManifest(BaseModel):
     model_config = ConfigDict(populate_by_name=True)
 
     format: int = FORMAT
-    fingerprint: str  # Every part is stamped with it.
+    fingerprint: str  # Every part is stamped with this fingerprint.
     spec: Annotated[_StoredSpec, Field(alias="identity")]
     strategy: str = CASCADE
     origin: str | None = None  # In a run that `predict` or `reclass` made: a digest of what it was made from.
@@ -260,7 +268,7 @@ class RunManifest(BaseModel):
     templates: dict[str, str]
     seconds: float = 0.0
     changes: list[str] = []  # A warning for each change in how the LLM was asked, after it had given answers.
-    teachers: dict[str, _StoredSpec] = {}  # The spec with which each was last asked, by its name.
+    teachers: dict[str, _StoredSpec] = {}  # For each teacher's name, the spec with which it was last asked.
 
     @property
     def space(self) -> LabelSpace:
@@ -269,14 +277,15 @@ class RunManifest(BaseModel):
 
 @dataclass
 class Store:
-    """`learn` replaces a finished run's files so that a kill leaves the old run or the new one.
+    """Reads and writes the files of one run.
 
-    It writes them to a draft, `metrics.json` last. From then on readers use the draft, until it is copied into place.
+    `learn` replaces a finished run's files so that a kill leaves either the old run or the new one. It writes them to a
+    draft folder, `metrics.json` last. From then on readers use the draft, until it has been copied into place.
     """
 
     folder: Folder
     manifest: RunManifest
-    is_draft: bool = False  # whether this is the run as `learn` is about to leave it
+    is_draft: bool = False  # Whether this store reads and writes the draft that `learn` is making.
 
     drafted: ClassVar[Sequence[str]] = (PEOPLE, AUDITED, METRICS)
 
@@ -286,12 +295,12 @@ class Store:
 
     @property
     def current(self) -> Folder:
-        """Where the files are that `learn` replaces."""
+        """The folder that now holds the files which `learn` replaces: the draft, or else the run's folder."""
         draft = self.folder / _DRAFT
         return draft if self.is_draft or draft.exists(METRICS) else self.folder
 
     def settle_draft(self) -> None:
-        """Put a complete draft in place, and drop any other. The caller holds the lease."""
+        """Copy a complete draft into place, and delete an incomplete one. The caller must hold the run's lease."""
         draft = self.folder / _DRAFT
         if draft.exists(METRICS):
             for name in filter(draft.exists, (PREDICTIONS, STUDENT)):
@@ -302,14 +311,14 @@ class Store:
         self.folder.delete(_DRAFT)
 
     def holds_answers(self) -> bool:
-        """Or a ticket, which may have been paid for."""
+        """Whether the run has a model's answer, or a ticket for submitted questions that may already be paid for."""
         tables = (
             rows for below in (None, CALIBRATION, PENDING) for _, rows in self.parts(below).each(ANNOTATIONS, ["label"])
         )
         return self.folder.exists(TICKET) or any(rows.filter(HAS_LABEL) for rows in tables)
 
     def clear(self) -> None:
-        """For a run that holds no answer. People's labels stay."""
+        """Delete the work of a run that holds no answers, so that it can start again. People's labels stay."""
         failures = fnmatch.filter((self.folder / ANNOTATIONS).names(), "part-*")
         for name in (
             PREDICTIONS,
@@ -322,7 +331,7 @@ class Store:
             self.folder.delete(name)
 
     def parts(self, below: str | None = None) -> Parts:
-        """The run's own parts, or those of a smaller job that it keeps in a subfolder."""
+        """Return the run's parts, or those of a side job, such as the calibration, in the subfolder `below`."""
         manifest = self.manifest
         id_type = pa.type_for_alias(manifest.id_type)
         if below:
@@ -337,7 +346,7 @@ class Store:
         return np.asarray(self.parts().whole(PREDICTIONS, ["node_index"])["node_index"])
 
     def decisions(self, workers: "Workers") -> np.ndarray:
-        """A small record for each prediction, by ascending `node`. `label` is a class's number."""
+        """Return a small record for each prediction, by ascending `node`. Its `label` is a class number."""
         parts, space = self.parts(), self.manifest.space
 
         def of_part(number: int) -> np.ndarray:
@@ -349,7 +358,7 @@ class Store:
         return np.concatenate([np.empty(0, _DECISION), *parts.mapped(PREDICTIONS, of_part, workers)])
 
     def probabilities_of(self, classes: Sequence[str], workers: "Workers") -> tuple[np.ndarray, np.ndarray]:
-        """Each prediction's node, and the sum of its probabilities of some classes."""
+        """Return the predicted nodes, and each node's total probability of the given classes."""
         parts, space = self.parts(), self.manifest.space
 
         def of_part(number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -366,11 +375,11 @@ class Store:
         return Config.model_validate(yaml.safe_load(self.folder.read_bytes(CONFIG)))
 
     def decided_config(self) -> Config:
-        """All the settings, where `config.yaml` of an earlier release may have left one open that the spec has."""
+        """Return `config.yaml` with the spec's values over it, since older runs left some settings undecided."""
         return RunSpec(self.config(), self.spec.digests).with_values_of(self.spec, ROLES).config
 
     def descriptions(self) -> dict[str, str]:
-        """Of the classes. They are kept for `learn`, which may come after the user's file has gone."""
+        """Return the class descriptions. The run keeps them because `learn` may come after the user's file has gone."""
         return dict(self.folder.read_json(DESCRIPTIONS))
 
     def class_history(self) -> ClassHistory:
@@ -391,7 +400,7 @@ class Store:
         self.folder.write_json(_LEDGER, [entry.model_dump() for entry in entries])
 
     def answer_counts(self) -> Counter[str]:
-        """By teacher, in the order in which they began."""
+        """Return how many nodes each teacher has answered, with the teachers in the order in which they began."""
         rows = self.parts().whole(ANNOTATIONS, ["by", "label", "round", "node_index"]).filter(HAS_LABEL)
         counts = rows.group_by("by").aggregate([("node_index", "count_distinct"), ("round", "min")])
         counts = counts.sort_by([("round_min", "ascending"), ("by", "ascending")]).to_pydict()
@@ -411,7 +420,10 @@ class Store:
         self.folder.write_json(f"{REVIEWS}/draw-{draw.seed}.json", draw.model_dump())
 
     def audited(self, draw: Draw) -> pa.Table:
-        """The run's own `probabilities` for the audit's nodes, since the predictions have people's labels there."""
+        """Return the run's `probabilities` for the audit's nodes.
+
+        The predictions have people's labels there instead.
+        """
         if not self.current.exists(AUDITED):
             return pa.table({})
         return self.current.read_table(AUDITED).rename_columns({"nodes": "node_index"})

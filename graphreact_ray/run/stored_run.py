@@ -51,7 +51,7 @@ class Run:
 
     @property
     def store(self) -> Store:
-        """Its files as they are now."""
+        """The run's files as they are now. They are opened afresh each time."""
         return open_store(self.folder)
 
     @cached_property
@@ -72,7 +72,7 @@ class Run:
             raise InputError(f"{self.folder} is not finished, so {consequence}. Give `run` again to resume it.")
 
     def graph(self, location: Location | None = None) -> Graph:
-        """The version that it labelled, where it was or at `location`."""
+        """Return the version of the graph that the run labelled, from `location` or else from its recorded address."""
         try:
             graph = Graph.open(location or self.manifest.graph)
         except GraphReActError as error:
@@ -92,7 +92,7 @@ class Run:
             return None
 
     def predictions(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """One row a node. `probabilities` follows the order of `manifest.classes`."""
+        """One row for each node. `probabilities` follows the order of `manifest.classes`."""
         return self.store.parts().whole(PREDICTIONS, columns)
 
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
@@ -112,7 +112,7 @@ class Run:
         return part_numbers.map_batches(read, batch_size=1, batch_format="pyarrow")
 
     def traces(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """One row a step."""
+        """One row for each step that was taken to answer for a node."""
         return self.store.parts().whole(TRACES, columns)
 
     def annotations(self, columns: Sequence[str] | None = None) -> pa.Table:

@@ -1,4 +1,4 @@
-"""A graph's true labels, in the classes of a run. They are matched by name in any case, through renames and merges."""
+"""A graph's true labels, translated to a run's classes. Names match in any case, and through renames and merges."""
 
 from functools import cached_property
 from typing import Any
@@ -27,20 +27,23 @@ class Truth:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """By node. It is `UNLABELLED` unless the node has one class, and the run has that class."""
+        """Each node's true class number.
+
+        It is `UNLABELLED` unless the node has one class, and the run has that class.
+        """
         return np.asarray(self._numbers[self._graph.true_labels()])
 
     def against(self, nodes: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """The class that each node's predicted one is scored against."""
+        """Return the true class that each node's prediction is scored against."""
         return np.asarray(self.labels[nodes])
 
     def tag_scores(self, decisions: np.ndarray, workers: Workers) -> dict[str, Any]:
-        """The figures beyond accuracy, for the run's `decisions`."""
+        """Return the metrics that only a run of tags has, such as micro F1. `decisions` come from `Store.decisions`."""
         return {}
 
 
 class TagTruth(Truth):
-    """For a run of tags."""
+    """The true labels for a run of tags, in which a node may have several."""
 
     @property
     def is_known(self) -> np.ndarray:
@@ -49,7 +52,7 @@ class TagTruth(Truth):
 
     @cached_property
     def tags(self) -> tuple[Any, np.ndarray]:
-        """A sparse matrix with a row for each node, and whether each is labelled."""
+        """The true tags as a sparse matrix with a row for each node, and whether each node is labelled."""
         if self._graph.manifest.multi_label:
             lists = self._graph.column("tag")
         else:
@@ -61,7 +64,7 @@ class TagTruth(Truth):
         return sparse_rows(lists, numbers, len(self._space)), np.asarray(lists.is_valid(), bool) & self.is_known.any()
 
     def against(self, nodes: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Of several true tags, the predicted one comes first."""
+        """Return the predicted tag where it is one of the node's true tags, and otherwise the first true tag."""
         if not len(nodes):
             return super().against(nodes, predicted)
         tags, is_labelled = self.tags[0][nodes], self.tags[1][nodes]
@@ -74,7 +77,10 @@ class TagTruth(Truth):
         return tag_scores(*self.scored(predicted_tags(self._store, workers), decisions))
 
     def scored(self, tags: Any, rows: np.ndarray) -> tuple[Any, Any]:
-        """The predicted and the true tags of the nodes that are scored, as far as the graph has those tags."""
+        """Return the predicted and the true tags of the nodes that are scored.
+
+        Tags that the graph lacks are left out.
+        """
         true, is_labelled = self.tags
         scored = np.flatnonzero(is_labelled[rows["node"]] & ~rows["by_person"])
         return tags[scored].multiply(self.is_known).tocsr(), true[rows["node"][scored]]
@@ -85,7 +91,7 @@ def truth_of(graph: Graph, store: Store) -> Truth:
 
 
 def predicted_tags(store: Store, workers: Workers) -> Any:
-    """A sparse matrix with a row for each prediction."""
+    """Return the predicted tags as a sparse matrix, with a row for each prediction."""
     import scipy.sparse
 
     parts, space = store.parts(), store.manifest.space
