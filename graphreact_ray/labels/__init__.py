@@ -1,1 +1,1 @@
-"""What labels mean: the label space, annotations, `resolve`, audits and promises."""
+"""What labels mean: the label space, annotations, and `resolve`, which turns annotations into predictions."""

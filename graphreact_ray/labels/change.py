@@ -1,7 +1,8 @@
 """A change of the class list, and what the annotations from before it mean afterwards.
 
-After a split, an annotation says that its node is `one_of` the parts. It says nothing about a class that was added
-later, and so was `unoffered`: whoever chose had to name another. A student's guess fills in what is open.
+After a class is split into parts, an old annotation says only that its node is `one_of` those parts. It says nothing
+about a class that was added later: that class was `unoffered`, so the annotator had to name another. Such an annotation
+is "open", and the student's guess fills in what it does not say.
 """
 
 from collections.abc import Iterable, Sequence
@@ -24,8 +25,9 @@ Names = tuple[str, ...]
 class ClassChange:
     old: LabelSpace
     new: LabelSpace
-    moves: dict[str, list[str]]  # what old classes become: one, several or none. Any other stays.
-    dropped: Sequence[str] = ()  # Where there is a `policy.other`, they become that.
+    # The new classes that each old class becomes: one, several or none. A class that is not listed stays as it is.
+    moves: dict[str, list[str]]
+    dropped: Sequence[str] = ()  # If the run has a `policy.other`, the dropped classes become that class.
     described: dict[str, str] = field(default_factory=dict)  # The new descriptions, by class.
 
     def after(self, names: Iterable[str]) -> Names:
@@ -33,7 +35,7 @@ class ClassChange:
 
     @cached_property
     def added(self) -> Names:
-        """A new `policy.other` is none: before it, "no class fits" could be said too."""
+        """The added classes. A new `policy.other` does not count, since annotators could always say "no class fits"."""
         known = set(self.after(self.old.classes))
         return tuple(name for at, name in enumerate(self.new.classes) if name not in known and at != self.new.other)
 
@@ -44,32 +46,34 @@ class ClassChange:
 
     @property
     def keeps_meanings(self) -> bool:
-        """Whether it only renames and merges."""
+        """Whether the change only renames and merges classes, so that every annotation still decides its label."""
         return not (self.added or self.unsettled or self.dropped)
 
     def whole(self, name: str | None) -> str | None:
-        """The one class that an old one has become. None if it was split or dropped."""
+        """Return the one class that an old class has become, or None if it was split or dropped."""
         parts = self.after([name] if name else [])
         return parts[0] if len(parts) == 1 else None
 
     def sources(self, name: str) -> list[str]:
-        """The old classes that have gone into a new one whole, or that it is still named for."""
+        """Return the old classes that went whole into this new class, and a split class whose name it keeps."""
         kept = (old for old in self.old.classes if old not in self.dropped)
         return [old for old in kept if name in (parts := self.after([old])) and (len(parts) == 1 or old == name)]
 
     def renamed(self, label: str) -> str:
-        """With the renames and merges. A class that is split or dropped keeps the name under which it was said."""
+        """Apply the renames and merges to a label. A class that is split or dropped keeps its old name."""
         names = (parts[0] if len(parts := self.after([name])) == 1 else name for name in self.old.names_in(label))
         ordered = sorted(dict.fromkeys(names), key=lambda name: self.new.number_of.get(name, -1))
         return joined(ordered)
 
     def translated(self, rows: pa.Table) -> pa.Table:
-        """Annotations, as a run with the new classes keeps them. `classes` stays what was on offer."""
+        """Rewrite annotations in terms of the new classes. The column `classes` still has those that were offered."""
         if self.old.classes == self.new.classes and not self.moves:
             return rows
         meaning = cache(self._meaning)
-        said = zip(*(rows[name].to_pylist() for name in ("label", *OPENING)), strict=True)
-        found = [meaning(label, *(None if names is None else tuple(names) for names in rest)) for label, *rest in said]
+        old_values = zip(*(rows[name].to_pylist() for name in ("label", *OPENING)), strict=True)
+        found = [
+            meaning(label, *(None if names is None else tuple(names) for names in rest)) for label, *rest in old_values
+        ]
         columns: dict[str, Any] = {name: [row[at] for row in found] for at, name in enumerate(("label", *OPENING))}
         columns["second_label"] = [name and self.renamed(name) for name in rows["second_label"].to_pylist()]
         moved = tabulate(rows.schema, rows, **columns)
@@ -78,9 +82,10 @@ class ClassChange:
         is_plain = ~is_model & ~are_open(rows)
         before[is_plain] = self.old.named(self.old.code(label or "") for label in np.asarray(rows["label"])[is_plain])
         has_any = before.any(1) & (is_model | are_open(moved))
-        return tabulate(rows.schema, moved, probabilities=as_lists(self._spread(before) * has_any[:, None]))
+        return tabulate(rows.schema, moved, probabilities=as_lists(self._in_new_classes(before) * has_any[:, None]))
 
     def _meaning(self, label: str | None, one_of: Names | None, unoffered: Names | None) -> tuple[Any, ...]:
+        """Return one annotation's `label`, `one_of` and `unoffered` after the change."""
         if label is None:
             return None, None, None
         offered = set(self.after(name for name in self.old.classes if name not in (unoffered or ())))
@@ -90,7 +95,7 @@ class ClassChange:
         other = None if self.old.other is None else self.old.classes[self.old.other]
         label = other if other and label == NO_CLASS_NAME else label
         parts = self.after([label] if one_of is None else one_of)
-        if label == other and unoffered:  # It said only that no class of the old list fits.
+        if label == other and unoffered:  # The annotator said only that no old class fits, so a new one may.
             parts, unoffered = (*parts, *unoffered), None
         return (parts[0], None, unoffered) if len(parts) == 1 else (label, parts, unoffered)
 
@@ -102,8 +107,11 @@ class ClassChange:
         kept = (name for name in tags if name in self.old.classes and name not in (one_of or ()))
         return self.new.label_from([*parts, *self.after(kept)]), None, unoffered
 
-    def _spread(self, probabilities: np.ndarray) -> np.ndarray:
-        """A split shares a class's probability evenly, and gives a tag's to each part."""
+    def _in_new_classes(self, probabilities: np.ndarray) -> np.ndarray:
+        """Move probabilities to the new classes.
+
+        The parts of a split class share its probability, but each part of a split tag gets all of it.
+        """
         import scipy.sparse
 
         parts = [[self.new.number_of[new] for new in self.after([name])] for name in self.old.classes]
@@ -120,13 +128,15 @@ def are_open(rows: pa.Table) -> np.ndarray:
 
 
 def filled_in_probabilities(space: LabelSpace, rows: pa.Table, guess: np.ndarray) -> np.ndarray:
-    """The rows' probabilities, with what they leave open taken from a `guess` for each."""
-    said = space.matrix(rows)
+    """Return the annotations' probabilities. Where one is open, its row of `guess` fills in what it does not say."""
+    probabilities = space.matrix(rows)
     is_open = are_open(rows)
     if not is_open.any():
-        return said
+        return probabilities
     rows = rows.filter(is_open)
     one_of, unoffered = (space.sparse(rows[name]).toarray() > 0 for name in OPENING)
     is_dropped = np.asarray(rows["one_of"].is_valid(), bool) & ~one_of.any(1)
-    said[is_open] = space.filled_in(said[is_open], guess[is_open] + LEAST_PROBABILITY, one_of, unoffered, is_dropped)
-    return said
+    probabilities[is_open] = space.filled_in(
+        probabilities[is_open], guess[is_open] + LEAST_PROBABILITY, one_of, unoffered, is_dropped
+    )
+    return probabilities

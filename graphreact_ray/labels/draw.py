@@ -1,17 +1,21 @@
-"""The record of which nodes an audit drew. It tells which of people's labels must not teach."""
+"""The record of which nodes an audit drew. It shows which of people's labels the student must not learn from."""
 
 from pydantic import BaseModel
 
 
 class Draw(BaseModel):
-    """The start of a random order of the selected nodes, and how things stood when it was begun."""
+    """An audit's sample: the start of a random order of the selected nodes, and the run's state when it began."""
 
     seed: int
-    planned: int  # the size first asked for, at which the test of a promise is strongest
-    outside: list[int]  # nodes that people had checked, disputed or been offered already; it does not speak for them
-    given: dict[int, int]  # labels that nobody had checked; they are judged like the student's
-    nodes: list[int] = []  # in the order drawn
-    waiting: list[int] = []  # those that joined the graph later, or were too unsure to matter for a promise
-    share: float | None = None  # of all nodes, if it was begun to promise that many
-    earlier: int = 0  # audits of earlier runs that came before it
-    of_class: str | None = None  # whose recall it is for; its order then favours the nodes that may be of that class
+    # The sample size that was first asked for. The test of a promised precision is strongest at this size.
+    planned: int
+    # The nodes that people had already checked, disputed or been offered. The audit's result does not cover them.
+    outside: list[int]
+    given: dict[int, int]  # People's labels that nobody had checked, by node. The audit judges them like the student's.
+    nodes: list[int] = []  # The sample, in the order in which it was drawn.
+    # Drawn nodes that have not been asked about: they joined the graph later, or were too unsure to affect a promise.
+    waiting: list[int] = []
+    share: float | None = None  # The share of all nodes to promise a precision for, if the audit began with one.
+    earlier: int = 0  # The number of audits that earlier runs made before this one.
+    # The class whose recall the audit tests, if any. The order then favours the nodes that may be of that class.
+    of_class: str | None = None

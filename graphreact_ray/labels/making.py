@@ -9,7 +9,7 @@ from graphreact_ray.labels.tag_space import TagSpace
 
 
 def space_of(listed: Sequence[str], policy: PolicyConfig) -> LabelSpace:
-    """A run's classes are those listed, and then `policy.other`, unless that is among them."""
+    """Return a run's label space: the listed classes, followed by `policy.other` unless the list has it."""
     if policy.multi_label:
         return TagSpace.checked(list(listed), policy)
     other = policy.other
@@ -29,7 +29,7 @@ def space_of(listed: Sequence[str], policy: PolicyConfig) -> LabelSpace:
 
 
 def stored_space(classes: list[str], policy: PolicyConfig, levels: str | None) -> LabelSpace:
-    """For the classes of a run, which `space_of` has checked already."""
+    """Return the label space of a stored run. Nothing is checked, since `space_of` did that when the run began."""
     if policy.multi_label:
         return TagSpace(classes)
     return LabelSpace(classes, classes.index(policy.other) if policy.other else None, levels)

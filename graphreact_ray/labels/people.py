@@ -12,17 +12,17 @@ from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.space import NO_CLASS, LabelSpace
 from graphreact_ray.labels.votes import Label, Votes, labels_in, leader, leading_labels, rows_at, votes_by_node
 
-# The two columns of labels. An audit must never teach, so the student learns from the second.
+# `People.table` has two columns of labels. The student must never learn from an audit, so it uses the second.
 LABEL = "label"
 LABEL_BEFORE_AUDIT = "label_before_audit"
 
 IS_LABELLED = pc.field(LABEL).is_valid()
 WAS_LABELLED_BEFORE_AUDIT = pc.field(LABEL_BEFORE_AUDIT).is_valid()
 IN_CONFLICT = pc.field("in_conflict")  # Reviewers disagree, and nobody has settled it.
-IS_CHECKED = pc.field("is_checked")  # A person answered the run's own question, and nobody disputes the answer.
-IS_REVIEWED = pc.field("is_reviewed")  # It was labelled in one of this run's reviews.
-IS_SKIPPED = pc.field("is_skipped")  # It was passed over or could not be judged, and has had no label since.
-TEACHES = pc.field("teaches")  # The student learns from its label.
+IS_CHECKED = pc.field("is_checked")  # The run asked a person, and nobody disputes the answer.
+IS_REVIEWED = pc.field("is_reviewed")  # The node was labelled in one of this run's reviews.
+IS_SKIPPED = pc.field("is_skipped")  # The node was skipped or could not be judged, and still has no label.
+TEACHES = pc.field("teaches")  # The student learns from the node's label.
 TEACHES_SINCE_LEARN = TEACHES & pc.field("came_by_learn")
 CHANGED_THE_STUDENT = TEACHES_SINCE_LEARN | pc.field("was_withdrawn")
 
@@ -32,8 +32,8 @@ class People:
     """All that people have said in one run, and the audits that it has drawn."""
 
     space: LabelSpace
-    rows: pa.Table  # Their annotations, in the order in which they were added.
-    draws: dict[int, Draw]  # By seed.
+    rows: pa.Table  # People's annotations, in the order in which they were added.
+    draws: dict[int, Draw]  # The audits, by their seeds.
 
     def with_rows(self, rows: pa.Table) -> "People":
         return replace(self, rows=pa.concat_tables([self.rows, rows]))
@@ -42,7 +42,7 @@ class People:
         return set(self.table.filter(where)["node_index"].to_pylist())
 
     def labels(self, where: pc.Expression = IS_LABELLED, column: str = LABEL) -> dict[int, int]:
-        """The `LabelSpace.code` of each node's label, by ascending node."""
+        """Return the `LabelSpace.code` of the label of each node that passes the filter, by ascending node."""
         rows = self.table.filter(where)
         return dict(zip(rows["node_index"].to_pylist(), map(self.space.code, rows[column].to_pylist()), strict=True))
 
@@ -56,7 +56,7 @@ class People:
         before_audit = leading_labels(self.votes_before_audit)
         conflicts = {node for node, votes in self.votes.items() if self.differ(votes)}
         reviewed = votes_by_node(row for row in self.learned if row.purpose == REVIEW).keys()
-        # The student must know a drawn node no better than it did at the draw, or the audit would flatter it.
+        # The student must not learn a node's label after an audit drew it, or the audit would overrate the student.
         uniform = (draw for draw in self.draws.values() if not draw.of_class)
         held_out = {node for draw in uniform for node in draw.nodes if node not in draw.given} - reviewed
         unlabelled = [row for row in self.learned if not row.label]
@@ -72,18 +72,18 @@ class People:
             "was_withdrawn": {row.node_index for row in unlabelled if row.status == WITHDRAWN and row.purpose != AUDIT},
         }
         labels = {LABEL: leading_labels(self.votes), LABEL_BEFORE_AUDIT: before_audit}
-        columns = {name: pa.array(map(own.get, nodes), pa.string()) for name, own in labels.items()}
-        columns |= {name: pa.array([node in own for node in nodes], pa.bool_()) for name, own in flagged.items()}
+        columns = {name: pa.array(map(by_node.get, nodes), pa.string()) for name, by_node in labels.items()}
+        columns |= {name: pa.array([node in marked for node in nodes], pa.bool_()) for name, marked in flagged.items()}
         return pa.table({"node_index": pa.array(nodes, pa.int64()), **columns})
 
     @cached_property
     def history(self) -> list[Label]:
-        """`rows`, as objects."""
+        """All of `rows`, as `Label` objects."""
         return labels_in(self.rows)
 
     @cached_property
     def learned(self) -> list[Label]:
-        """The part of the history that was given to `learn`, and did not come as evidence."""
+        """The annotations that were given to `learn`, as opposed to those from `evidence.labels`."""
         return [row for row in self.history if row.is_learned]
 
     @cached_property
@@ -98,7 +98,7 @@ class People:
 
     @cached_property
     def open_labels(self) -> list[Label]:
-        """One for each node whose label a change of the classes has left open, unless a review has settled it."""
+        """The leading label of each node that a change of the classes left ambiguous, unless a review settled it."""
         if not any(row.is_open for row in self.history):
             return []
         found = votes_by_node((row for row in self.history if row.purpose != AUDIT), is_open=True)
@@ -112,7 +112,7 @@ class People:
 
     @cached_property
     def audit(self) -> Draw | None:
-        """The audit of all nodes that was answered last. It alone speaks for the run."""
+        """The most recently answered audit of all classes. The run's reported accuracy comes from this audit alone."""
         return next((draw for draw in reversed(self.audited) if not draw.of_class), None)
 
     def rows_of(self, labels: Iterable[Label]) -> pa.Table:
@@ -125,7 +125,7 @@ class People:
         return len(votes) > 1 and len(set(map(self.code, votes))) > 1
 
     def _answered_when_asked(self) -> set[int]:
-        """The nodes with a vote that its reviewer gave in answer to the run, if only before repeating it."""
+        """Return the nodes with a vote that was given when the run asked, even if it was later repeated unasked."""
         return {
             row.node_index
             for row in self.history

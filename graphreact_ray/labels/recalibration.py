@@ -1,4 +1,4 @@
-"""Making confidence mean what an audit found."""
+"""Adjusting confidence so that it matches the accuracy that an audit found."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,10 @@ from scipy.special import expit, logit
 
 from graphreact_ray.labels.space import likeliest
 
-_PULL = 1.0  # towards no change; a normal prior on both numbers, which a few dozen nodes outweigh
-_LEAST_SLOPE = 0.05  # above 0, so that the order of the nodes does not depend on the audit
-_LEAST_LEAD = 0.01  # the share of its lead over even odds that the likeliest class always keeps
-_EDGE = 1e-4
+_PRIOR_STRENGTH = 1.0  # A normal prior pulls the slope and the shift towards no change. A few dozen nodes outweigh it.
+_LEAST_SLOPE = 0.05  # A positive slope keeps the nodes in the same order of confidence, whatever the audit found.
+_LEAST_LEAD = 0.01  # The likeliest class always keeps this share of its lead over even odds.
+_EDGE = 1e-4  # Confidence is kept this far from 0 and 1, so that its log-odds are finite.
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,19 @@ class Recalibration:
 
         def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
             scores = inputs @ weights
-            loss = (np.logaddexp(0, scores) - is_right * scores).sum() + _PULL * ((weights - start) ** 2).sum() / 2
-            return loss, inputs.T @ (expit(scores) - is_right) + _PULL * (weights - start)
+            loss = (np.logaddexp(0, scores) - is_right * scores).sum() + _PRIOR_STRENGTH * (
+                (weights - start) ** 2
+            ).sum() / 2
+            return loss, inputs.T @ (expit(scores) - is_right) + _PRIOR_STRENGTH * (weights - start)
 
         fitted = minimize(loss_and_gradient, start, jac=True, bounds=[(_LEAST_SLOPE, None), (None, None)])
         return cls(*fitted.x.tolist())
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
-        """A row moves towards certainty or towards even odds, so its classes keep their order. Zeros stay."""
+        """Move each row towards certainty or towards even odds, so its classes keep their order.
+
+        A row of zeros stays.
+        """
         classes = probabilities.shape[1]
         if self == Recalibration() or classes == 1:
             return probabilities

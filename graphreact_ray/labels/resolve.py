@@ -13,15 +13,15 @@ from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.reliability import Reliability, with_answers
 from graphreact_ray.labels.space import LabelSpace
 
-BY_PERSON = "known_label"  # the stop reason of a prediction that is a person's
-SPREAD = "spread"  # the source of one that is the student's, and its stop reason if no teacher answered
+BY_PERSON = "known_label"  # The `stop_reason` of a prediction whose label a person gave.
+SPREAD = "spread"  # The `source` of a label that the student chose, and its `stop_reason` if no teacher answered.
 
 
 def prediction_schema(id_type: pa.DataType) -> pa.Schema:
-    said = {"node_id": id_type, "label": pa.string(), "confidence": pa.float32()}
-    said["probabilities"] = pa.list_(pa.float32())
+    basics = {"node_id": id_type, "label": pa.string(), "confidence": pa.float32()}
+    basics["probabilities"] = pa.list_(pa.float32())
     reasons = dict.fromkeys(("source", "status", "error", "stop_reason"), pa.string())
-    return pa.schema(said | reasons | {"node_index": pa.int64(), "answer": pa.string()})
+    return pa.schema(basics | reasons | {"node_index": pa.int64(), "answer": pa.string()})
 
 
 def resolve(
@@ -32,46 +32,46 @@ def resolve(
     recalibration: Recalibration | None = None,
     teachers: Mapping[str, Reliability] | None = None,
 ) -> dict[str, Any]:
-    """The nodes' predictions but for their ids, from a student's `probabilities` and the annotations that stand.
+    """Return the nodes' prediction columns, except `node_id`, from the student's `probabilities` and the annotations.
 
-    A person's label stands, and is certain unless it comes with probabilities. Otherwise the answers count beside the
-    student, each as far as its teacher is believed. With no student, the last answer decides. A label that
-    a change of the classes has left open narrows the student's choice.
+    A person's label wins, and is certain unless it comes with probabilities. Otherwise the teachers' answers are mixed
+    with the student's probabilities, each weighted by its teacher's reliability. With no student, the last answer
+    decides. A label that a change of the classes has made ambiguous only narrows the student's choice.
     """
-    said = annotations.filter(IS_MODEL)
-    answers = aligned(said.filter(HAS_LABEL), nodes)
+    model_rows = annotations.filter(IS_MODEL)
+    answers = aligned(model_rows.filter(HAS_LABEL), nodes)
     people = aligned(annotations.filter(~IS_MODEL), nodes)
     by_person, is_doubted = (np.asarray(people[name].is_valid(), bool) for name in ("label", "probabilities"))
     is_open = are_open(people)
     if probabilities is None:
         probabilities = space.matrix(answers)
     elif teachers:
-        probabilities = with_answers(space, nodes, probabilities, said, teachers)
+        probabilities = with_answers(space, nodes, probabilities, model_rows, teachers)
     if (is_doubted := is_doubted | is_open).any():
         probabilities = np.where(
             is_doubted[:, None], filled_in_probabilities(space, people, probabilities), probabilities
         )
-    # An audit counts a conflict as an error, so what it found must not make one more certain.
+    # An audit counts a disputed label as an error, so recalibrating on the audit must not make such a label surer.
     is_disputed = np.asarray(pc.equal(people["status"], DISPUTED).fill_null(False), bool)
     probabilities = np.where(is_disputed[:, None], probabilities, (recalibration or Recalibration())(probabilities))
     is_certain = by_person & ~is_doubted
     probabilities[is_certain] = space.named(map(space.code, people["label"].filter(is_certain).to_pylist()))
     failed = ~(by_person | probabilities.any(1))
     columns = answer_columns(space, probabilities)
-    by_teacher = failed | _is_as_said(answers, columns["label"])
-    by_person &= ~is_open | _is_as_said(people, columns["label"]) | ~probabilities.any(1)
+    by_teacher = failed | _matches_annotation(answers, columns["label"])
+    by_person &= ~is_open | _matches_annotation(people, columns["label"]) | ~probabilities.any(1)
     is_answered = np.asarray(answers["label"].is_valid())
     stop_reasons: list[Any] = [BY_PERSON, "failed", np.asarray(answers["stop_reason"])]
     columns |= space.prediction_columns(probabilities)
     return columns | {
         "source": np.select([by_person, by_teacher], [PERSON, "llm"], SPREAD),
         "status": np.where(failed, "failed", "ok"),
-        "error": aligned(said, nodes)["error"],
+        "error": aligned(model_rows, nodes)["error"],
         "stop_reason": np.select([by_person, failed, is_answered], stop_reasons, SPREAD),
         "node_index": nodes,
         "answer": answers["label"],
     }
 
 
-def _is_as_said(rows: pa.Table, labels: pa.Array) -> np.ndarray:
+def _matches_annotation(rows: pa.Table, labels: pa.Array) -> np.ndarray:
     return np.asarray(pc.and_(pc.equal(rows["label"], labels), rows["one_of"].is_null()).fill_null(False), bool)

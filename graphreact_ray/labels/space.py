@@ -12,23 +12,27 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
 
-NO_ANSWER = -1  # in place of a class number, for a node that has no label
-NO_CLASS = -2  # and for one that fits no class, in a run without `policy.other`
-LEAST_PROBABILITY = 1e-6  # It keeps a row from becoming zeros, which would be no answer.
-LOG_FLOOR = 1e-4  # The run may rule a class out, and a logarithm cannot.
+NO_ANSWER = -1  # This stands in for the class number of a node that has no label.
+NO_CLASS = -2  # This stands in for that of a node that fits no class, in a run without `policy.other`.
+LEAST_PROBABILITY = 1e-6  # This floor keeps a row from becoming all zeros, which would mean no answer.
+LOG_FLOOR = 1e-4  # This is added before taking a logarithm, since a class may have probability 0.
 
 
 @dataclass(frozen=True, eq=False)
 class LabelSpace:
+    """The classes of a run that gives each node one class. `TagSpace` overrides what differs for several tags."""
+
     classes: list[str]
-    other: int | None = None  # the class of the nodes that fit no other
-    separator: str | None = None  # between the levels of a name, as in `Media > Sound`
-    of_class: np.ndarray | None = None  # at a level above the classes: the place here of each class
+    other: int | None = None  # The number of the class for nodes that fit no other class.
+    separator: str | None = None  # The text between the levels of a class name, such as `>` in `Media > Sound`.
+    # Only in a space of parent classes: the number of the parent of each of the run's classes.
+    of_class: np.ndarray | None = None
 
     multi_label: ClassVar[bool] = False
-    tag_separator: ClassVar[str | None] = None  # What joins a node's labels in one cell, if it may have several.
-    label_column: ClassVar[str] = "label"  # The column of the predictions that holds all that a node was given.
-    extra_columns: ClassVar[dict[str, pa.DataType]] = {}  # Those that its predictions have besides the usual ones.
+    # The text that joins a node's labels in one cell, if it may have several.
+    tag_separator: ClassVar[str | None] = None
+    label_column: ClassVar[str] = "label"  # The column of the predictions that holds a node's complete label.
+    extra_columns: ClassVar[dict[str, pa.DataType]] = {}  # The columns that predictions have besides the usual ones.
     suggestions: ClassVar[int] = 5  # How many of the likeliest classes a reviewer is offered.
     can_be_read_in_groups: ClassVar[bool] = True
     can_be_recalibrated: ClassVar[bool] = True
@@ -38,24 +42,24 @@ class LabelSpace:
 
     @cached_property
     def number_of(self) -> dict[str, int]:
-        """For every label that a person may give."""
+        """The number of every label that a person may give, including the one for "no class fits"."""
         no_class = NO_CLASS if self.other is None else self.other
         numbers = {name: number for number, name in enumerate(self.classes)}
         return numbers | {NO_CLASS_NAME: numbers.get(NO_CLASS_NAME, no_class)}
 
     def code(self, label: str) -> int:
-        """One number for all that a person's label says."""
+        """Return one integer that stands for a whole label. Here it is the class number; for tags it is a bit mask."""
         return self.number_of.get(label, NO_ANSWER)
 
     def names_in(self, label: str) -> list[str]:
         return [label]
 
     def names_typed(self, cell: str) -> list[str]:
-        """The names in a cell that a person has filled in. They are not yet checked."""
+        """Return the class names in a cell that a person has filled in. They are not checked against the class list."""
         return [cell]
 
     def label_from(self, names: list[str]) -> str:
-        """The one label for the names of a cell, once they are spelled as in the list."""
+        """Combine the names of one cell into a label. They must already be spelled as in the class list."""
         return names[0]
 
     @property
@@ -71,58 +75,61 @@ class LabelSpace:
         return np.asarray(pa.array(self.number_of.values()).take(places).fill_null(NO_ANSWER))
 
     def names(self, numbers: np.ndarray) -> pa.Array:
-        """Null where there is no class."""
+        """Return the name of each class number, or null for a negative number."""
         return pa.array(self.classes).take(pa.array(numbers, pa.int64(), mask=numbers < 0))
 
     def one_hot(self, numbers: Iterable[int]) -> np.ndarray:
-        """Zeros where there is no class."""
+        """Return a one-hot row for each class number, or a row of zeros for a negative number."""
         return np.asarray(np.fromiter(numbers, int)[:, None] == np.arange(len(self)), np.float32)
 
     def named(self, codes: Iterable[int]) -> np.ndarray:
-        """For each `code`, ones for the classes that it names."""
+        """Return a row for each `code`, with ones for the classes that it names."""
         return self.one_hot(codes)
 
     def chosen(self, probabilities: np.ndarray) -> np.ndarray:
-        """Whether each row's label names each class."""
+        """Return a boolean matrix that marks the classes chosen as each row's label."""
         return self.one_hot(likeliest(probabilities)) > 0
 
     def lists(self, probabilities: np.ndarray, is_listed: np.ndarray) -> pa.Array:
-        """For each row the names of some classes, from the likeliest on."""
+        """Return, for each row, the names of the classes that `is_listed` marks, the likeliest first."""
         rows, tags = np.nonzero(is_listed)
         offsets = np.append(0, is_listed.sum(1).cumsum()).astype(np.int32)
         return pa.ListArray.from_arrays(offsets, self.names(tags[np.lexsort((-probabilities[rows, tags], rows))]))
 
     def sparse(self, lists: pa.ChunkedArray) -> Any:
-        """From lists of names to a SciPy matrix of ones."""
+        """Convert lists of class names to a sparse SciPy matrix, with a one for each name in a row's list."""
         return sparse_rows(lists, LabelSpace.numbers(self, pc.list_flatten(lists)), len(self))
 
     def shares(self, probabilities: np.ndarray) -> np.ndarray:
-        """Each row's one vote, shared among the classes that its label names."""
+        """Return weights that sum to 1 in each row, divided evenly among the classes that the row's label names."""
         return self.one_hot(likeliest(probabilities))
 
     def labels_of(self, probabilities: np.ndarray) -> pa.Array:
-        """Each row's label, as a person would write it. Zeros give a null."""
+        """Return each row's label, as a person would write it. A row of zeros gives a null."""
         return self.names(likeliest(probabilities))
 
     def margins(self, probabilities: np.ndarray) -> np.ndarray:
-        """How settled each row is, up to 1: the likeliest class's lead over the next."""
+        """Return how clear each row's choice is, up to 1: the likeliest class's lead over the next."""
         second, best = np.partition(np.pad(probabilities, [(0, 0), (1, 0)]), -2, axis=1)[:, -2:].T
         return np.asarray(best - second)
 
     def normalised(self, weights: np.ndarray) -> np.ndarray:
-        """Probabilities from a weight for each class. A row of zeros stays, and is no answer."""
+        """Turn each row's class weights into probabilities. A row of zeros stays zeros, which means no answer."""
         return np.asarray(weights / np.maximum(weights.sum(1, keepdims=True), 1e-300))
 
     def as_stated(self, named: np.ndarray, confidence: np.ndarray) -> np.ndarray:
-        """For answers with a confidence. All classes share what that leaves over, so the named stay the likeliest."""
+        """Return probabilities for answers that state only a label and a confidence.
+
+        The remaining probability is shared among all classes, including the named ones, so those stay the likeliest.
+        """
         return np.asarray((1 - confidence) / len(self) + confidence * named)
 
     def share_of_each(self, parts: Any) -> Any:
-        """How much of a label's probability each gets, when the label may mean any of so many `parts`."""
+        """Return each class's share of a label's probability, if the label may mean any of `parts` classes."""
         return 1 / np.maximum(parts, 1)
 
     def with_rivals(self, labels: np.ndarray, confidence: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-        """Probabilities in which each row's label has that confidence, and its rival comes second."""
+        """Return probabilities in which each row's label has the given confidence, and its rival label comes second."""
         probabilities = confidence * labels + np.minimum(1 - confidence, confidence / 1.01) * rivals
         others = 1 - labels - rivals
         probabilities += (
@@ -131,28 +138,37 @@ class LabelSpace:
         return np.asarray(np.maximum(probabilities, 0) * labels.any(1, keepdims=True), np.float32)
 
     def log_probability(self, label: str, probabilities: np.ndarray) -> float:
-        """Of one node having just this label."""
+        """Return the log-probability that a node with these probabilities has exactly this label."""
         return math.log(probabilities[self.named([self.code(label)])[0] > 0].sum() + LOG_FLOOR)
 
     def filled_in(
-        self, said: np.ndarray, guess: np.ndarray, one_of: np.ndarray, unoffered: np.ndarray, is_dropped: np.ndarray
+        self,
+        annotated: np.ndarray,
+        guess: np.ndarray,
+        one_of: np.ndarray,
+        unoffered: np.ndarray,
+        is_dropped: np.ndarray,
     ) -> np.ndarray:
-        """What annotations would have `said` with today's classes, by a `guess`. `labels/change.py` has the terms."""
+        """Estimate the probabilities that annotations would have had with the present classes.
+
+        `annotated` has their stored probabilities, and `guess` fills in what a change of the classes has left open.
+        `labels/change.py` explains `one_of` and `unoffered`.
+        """
         inside = guess * one_of
-        share = (said * one_of).sum(1, keepdims=True) / np.maximum(inside.sum(1, keepdims=True), LEAST_PROBABILITY)
-        own = np.where(one_of, inside * share, said)
+        share = (annotated * one_of).sum(1, keepdims=True) / np.maximum(inside.sum(1, keepdims=True), LEAST_PROBABILITY)
+        filled = np.where(one_of, inside * share, annotated)
         elsewhere = guess * unoffered
         rest = 1 - elsewhere.sum(1, keepdims=True)
-        own = np.where(is_dropped[:, None], guess, elsewhere + np.maximum(rest, 0) * own)
-        fits_none = ~said.any(1, keepdims=True) & (rest > 0.5)
-        return np.asarray(np.minimum(own, 1) * ~fits_none)
+        filled = np.where(is_dropped[:, None], guess, elsewhere + np.maximum(rest, 0) * filled)
+        fits_none = ~annotated.any(1, keepdims=True) & (rest > 0.5)
+        return np.asarray(np.minimum(filled, 1) * ~fits_none)
 
     def prediction_columns(self, probabilities: np.ndarray) -> dict[str, pa.Array]:
-        """Where a prediction's columns differ from those of an annotation with these probabilities."""
+        """Return the columns in which a prediction differs from an annotation with the same probabilities."""
         return {}
 
     def tag_scores(self, chosen: np.ndarray, named: np.ndarray) -> dict[str, Any]:
-        """The figures, beyond accuracy, of how well the `chosen` labels match those that people `named`."""
+        """Return the metrics for tags, such as micro F1, of the `chosen` labels against those that people `named`."""
         return {}
 
     def matrix(self, rows: pa.Table) -> np.ndarray:
@@ -160,8 +176,8 @@ class LabelSpace:
         return as_matrix(rows["probabilities"], len(self))
 
     def decide(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's label and confidence at this level, from its classes' probabilities. Zeros give `NO_ANSWER`."""
-        if self.of_class is not None:  # A parent's probability is the sum of its classes'.
+        """Return each row's class number and confidence at this space's level. A row of zeros gives `NO_ANSWER`."""
+        if self.of_class is not None:  # A parent's probability is the sum over the classes below it.
             import scipy.sparse
 
             count = len(self.of_class)
@@ -170,17 +186,20 @@ class LabelSpace:
         return likeliest(probabilities), probabilities.max(1)
 
     def ranked(self, probabilities: np.ndarray, count: int) -> np.ndarray:
-        """For each row, that many classes from the likeliest on. One with no probability is `NO_ANSWER`."""
+        """Return each row's `count` likeliest classes in order. One with probability 0 becomes `NO_ANSWER`."""
         order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
         return np.where(np.take_along_axis(probabilities, order, 1) > 0, order, NO_ANSWER)
 
     def above(self, classes: np.ndarray) -> np.ndarray:
-        """Class numbers as labels at this level. A negative number, which stands for none, stays."""
+        """Convert class numbers to those of their parents at this level.
+
+        A negative number (no class) stays as it is.
+        """
         return classes if self.of_class is None else np.where(classes < 0, classes, self.of_class[classes])
 
     @property
     def levels(self) -> "list[LabelSpace]":
-        """From the top down. The last is the classes themselves."""
+        """A label space for each level of the class hierarchy, from the top down. The last is this one."""
         return [*self.parents, self]
 
     @cached_property
@@ -189,7 +208,10 @@ class LabelSpace:
         return [self._cut(paths, depth) for depth in range(1, max(map(len, paths)))]
 
     def _cut(self, paths: list[list[str]], depth: int) -> "LabelSpace":
-        """`A>B` and `A > B` are one parent, which is spelled as it was first. A shorter name stands for itself."""
+        """Return the space of the parents at this depth. A name with fewer levels is its own parent.
+
+        `A>B` and `A > B` are the same parent, which keeps the spelling that came first.
+        """
         keys = [tuple(piece.strip() for piece in path[:depth]) for path in paths]
         spellings: dict[tuple[str, ...], str] = {}
         for key, path in zip(keys, paths, strict=True):
@@ -199,7 +221,10 @@ class LabelSpace:
 
 
 def sparse_rows(lists: pa.ChunkedArray, numbers: np.ndarray, width: int) -> Any:
-    """Ones where a row's list has a column. `numbers` has the column of each item, or a negative number."""
+    """Return a sparse matrix with a row for each list, and a one in the column of each of its items.
+
+    `numbers` has the column of each item of the flattened lists. An item with a negative number is left out.
+    """
     import scipy.sparse
 
     rows = np.repeat(np.arange(len(lists)), np.asarray(pc.list_value_length(lists).fill_null(0)))[numbers >= 0]
@@ -212,7 +237,7 @@ def likeliest(probabilities: np.ndarray) -> np.ndarray:
 
 
 def reordered(matrix: np.ndarray, classes: list[str], wanted: list[str]) -> np.ndarray:
-    """From a column for each of `classes` to one for each of `wanted`, with zeros for those that are new."""
+    """Rearrange the matrix's columns from the order of `classes` to that of `wanted`. New classes get zeros."""
     if classes == wanted:
         return matrix
     moved = np.zeros((len(matrix), len(wanted)), matrix.dtype)
@@ -221,7 +246,7 @@ def reordered(matrix: np.ndarray, classes: list[str], wanted: list[str]) -> np.n
 
 
 def as_lists(matrix: np.ndarray) -> pa.Array:
-    """A row of zeros becomes a null."""
+    """Convert a matrix to an Arrow array of lists. A row of zeros becomes a null."""
     offsets = pa.array(np.arange(len(matrix) + 1) * matrix.shape[1], pa.int32())
     lists = pa.ListArray.from_arrays(offsets, matrix.astype(np.float32).ravel())
     return lists.take(pa.array(np.arange(len(matrix)), mask=~matrix.any(1)))

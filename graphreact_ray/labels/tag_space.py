@@ -1,4 +1,4 @@
-"""The label space of tags, of which a node has any number. It overrides all that differs from one class a node."""
+"""The label space of a multi-label run, in which a node has any number of tags and not exactly one class."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,20 +14,24 @@ from graphreact_ray.labels.space import LEAST_PROBABILITY, LOG_FLOOR, NO_CLASS, 
 from graphreact_ray.labels.tag_scores import tag_scores
 from graphreact_ray.tables.rows import tags_in
 
-_SUREST_TAGS = 0.9999  # An answer with no tag must not be all zeros.
-_FEWEST_EXPECTED = 0.25  # tags; a node that is expected to have fewer gets none
+_SUREST_TAGS = 0.9999  # Confidence stays below 1, or an answer of "no tag" would be all zeros, which means no answer.
+_FEWEST_EXPECTED = 0.25  # A node whose expected number of tags is below this gets none.
 
 
 class TagSpace(LabelSpace):
-    """A node has any number of the classes, each with a probability of its own. A code has a bit for each."""
+    """A node has any number of the classes, each with its own probability.
+
+    A label's `code` has a bit for each class.
+    """
 
     multi_label = True
     tag_separator = TAG_SEPARATOR
     label_column = "labels"
     extra_columns = {"labels": pa.list_(pa.string())}
-    suggestions = 9  # The review page has a key for each.
+    suggestions = 9  # The review page has the keys 1 to 9 for them.
     can_be_read_in_groups = False
-    can_be_recalibrated = False  # Other probabilities would choose other tags, and so an audit would teach.
+    # Recalibrating would change which tags are chosen, and an audit must not influence the labels that it measures.
+    can_be_recalibrated = False
 
     @classmethod
     def checked(cls, classes: list[str], policy: PolicyConfig) -> "TagSpace":
@@ -60,7 +64,7 @@ class TagSpace(LabelSpace):
         return joined(name for number, name in enumerate(self.classes) if code >> number & 1)
 
     def numbers(self, labels: pa.ChunkedArray) -> np.ndarray:
-        """Of each label's first tag."""
+        """Return the number of each label's first tag."""
         return super().numbers(pc.list_element(pc.split_pattern(labels, TAG_SEPARATOR), 0))
 
     def named(self, codes: Iterable[int]) -> np.ndarray:
@@ -69,14 +73,14 @@ class TagSpace(LabelSpace):
         return np.unpackbits(bits.reshape(-1, size), 1, len(self), "little").astype(np.float32)
 
     def chosen(self, probabilities: np.ndarray) -> np.ndarray:
-        """Each row's likeliest tags, as many as give it the highest expected F1. So no threshold is tuned."""
+        """Mark each row's likeliest tags, as many as give it the highest expected F1. So no threshold needs tuning."""
         ranked = -np.sort(-probabilities, axis=1)
         expected = ranked.sum(1, keepdims=True)
         last = (ranked.cumsum(1) / (np.arange(1, len(self) + 1) + expected)).argmax(1)[:, None]
         return np.asarray((probabilities >= np.take_along_axis(ranked, last, 1)) & (expected >= _FEWEST_EXPECTED))
 
     def shares(self, probabilities: np.ndarray) -> np.ndarray:
-        """That no tag fits is said of all alike."""
+        """Divide a weight of 1 among each row's chosen tags, or among all tags if none is chosen."""
         chosen = self.chosen(probabilities)
         chosen |= ~chosen.any(1, keepdims=True)
         return np.asarray(chosen / chosen.sum(1, keepdims=True), np.float32)
@@ -87,12 +91,12 @@ class TagSpace(LabelSpace):
         return pc.if_else(probabilities.any(1), pc.if_else(chosen.any(1), cells, NO_CLASS_NAME), None)
 
     def decide(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The likeliest tag, or `NO_CLASS` where none is chosen."""
+        """Return each row's likeliest tag, or `NO_CLASS` where no tag is chosen, and that tag's probability."""
         labels, confidence = super().decide(probabilities)
         return np.where((labels >= 0) & (probabilities.sum(1) < _FEWEST_EXPECTED), NO_CLASS, labels), confidence
 
     def margins(self, probabilities: np.ndarray) -> np.ndarray:
-        """One less the variance of the number of tags."""
+        """Return how clear each row's choice is: 1 minus the variance of its number of tags."""
         return np.asarray(1 - (probabilities * (1 - probabilities)).sum(1))
 
     def normalised(self, weights: np.ndarray) -> np.ndarray:
@@ -105,7 +109,7 @@ class TagSpace(LabelSpace):
         return np.ones(np.shape(parts))
 
     def with_rivals(self, labels: np.ndarray, confidence: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-        """The rival's own tags are too unlikely to be chosen."""
+        """Give the label's tags the confidence. Tags that only the rival label has get too little to be chosen."""
         unlikely = rivals * confidence / (4 + rivals.sum(1, keepdims=True))
         return np.asarray(np.where(labels, confidence, unlikely), np.float32)
 
@@ -114,15 +118,25 @@ class TagSpace(LabelSpace):
         return float(np.log(np.where(is_named, probabilities, 1 - probabilities) + LOG_FLOOR).sum())
 
     def filled_in(
-        self, said: np.ndarray, guess: np.ndarray, one_of: np.ndarray, unoffered: np.ndarray, is_dropped: np.ndarray
+        self,
+        annotated: np.ndarray,
+        guess: np.ndarray,
+        one_of: np.ndarray,
+        unoffered: np.ndarray,
+        is_dropped: np.ndarray,
     ) -> np.ndarray:
-        """A node that had a tag has at least one of its parts."""
+        """Fill in open annotations from the `guess`.
+
+        A node that had a tag which was split has at least one of its parts.
+        """
         inside = guess * one_of
-        own = np.where(one_of, said * inside / np.maximum(inside.max(1, keepdims=True), LEAST_PROBABILITY), said)
-        return np.where(unoffered, np.minimum(guess, 1), own)
+        filled = np.where(
+            one_of, annotated * inside / np.maximum(inside.max(1, keepdims=True), LEAST_PROBABILITY), annotated
+        )
+        return np.where(unoffered, np.minimum(guess, 1), filled)
 
     def prediction_columns(self, probabilities: np.ndarray) -> dict[str, pa.Array]:
-        """`label` is the likeliest tag alone, and `labels` lists all."""
+        """In a prediction, `label` has only the likeliest tag, and `labels` lists all the chosen tags."""
         likeliest_tags = self.names(self.decide(probabilities)[0])
         return {"label": likeliest_tags, "labels": self.lists(probabilities, self.chosen(probabilities))}
 

@@ -27,10 +27,10 @@ class Verdict(NamedTuple):
 def final_labels(
     people: People, verdicts: Mapping[int, Verdict] | None = None, expected: Mapping[int, np.ndarray] | None = None
 ) -> pa.Table:
-    """An annotation for each labelled node, with `probabilities` where the label is not certain.
+    """Return one annotation for each node that people labelled, with `probabilities` where the label is not certain.
 
-    `verdicts` say what the student makes of labels that no audit has checked. Without one, the votes decide, and a tie
-    goes by the run's own probabilities for the node, which are in `expected`.
+    `verdicts` has the student's judgement of labels that no audit has checked. For a node with no verdict the votes
+    decide, and a tie is broken by the run's probabilities for that node, which are in `expected`.
     """
     conflicts = people.votes_on(IN_CONFLICT)
     winners = conflict_winners(people.space, people.votes, expected or {})
@@ -52,7 +52,7 @@ def final_labels(
 
 
 def verdict_probabilities(space: LabelSpace, verdicts: Iterable[Verdict]) -> np.ndarray:
-    """The person's label stays the likeliest, however little it is believed."""
+    """Return a row of probabilities for each verdict. Its label stays the likeliest, however low its confidence."""
     listed = list(verdicts)
     labels, rivals = space.named(each.label for each in listed), space.named(each.rival for each in listed)
     confidence = np.maximum([each.confidence for each in listed], 1.02 / len(space)).reshape(-1, 1)
@@ -68,18 +68,23 @@ def _by_vote(people: People, votes: list[Label], winner: Label | None) -> Verdic
 def conflict_winners(
     space: LabelSpace, votes: Mapping[int, list[Label]], expected: Mapping[int, np.ndarray]
 ) -> dict[int, Label]:
-    """For each node of `expected`, which has the run's own probabilities. `votes` has all that count, by node.
+    """Return the winning vote for the disputed nodes in `expected`, which holds the run's probabilities for each.
 
-    The commonest label wins. In a tie, the run's probability of each label is weighed with its reviewers' records. A
-    record counts the reviewer's labels that lose to another's on the run's probabilities alone. A later file with no
-    name is a correction, so its nodes are left out.
+    `votes` has all the votes that count, by node. The commonest label wins. In a tie, the run's probability of each
+    label is combined with its reviewers' records. A record counts how many of a reviewer's labels the run finds less
+    likely than another reviewer's. A node is left out if its last vote names no reviewer, since that is a correction.
     """
     odds = {
-        node: {vote.label: space.log_probability(str(vote.label), own) for vote in votes[node]}
-        for node, own in expected.items()
+        node: {vote.label: space.log_probability(str(vote.label), probabilities) for vote in votes[node]}
+        for node, probabilities in expected.items()
     }
     given = Counter(vote.by for each in votes.values() for vote in each)
-    lost = Counter(vote.by for node, own in odds.items() for vote in votes[node] if own[vote.label] < max(own.values()))
+    lost = Counter(
+        vote.by
+        for node, by_label in odds.items()
+        for vote in votes[node]
+        if by_label[vote.label] < max(by_label.values())
+    )
     records = {by: math.log((count - lost[by] + 1) / (lost[by] + 1)) for by, count in given.items()}
 
     def support(vote: Label) -> tuple[int, float]:

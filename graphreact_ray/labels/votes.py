@@ -1,4 +1,4 @@
-"""Which of the things that people said about one node still count."""
+"""Which of people's labels for a node still count, after corrections and withdrawals. Those are its votes."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ import pyarrow as pa
 from graphreact_ray.labels.annotations import AUDIT, CANNOT_JUDGE, GIVEN, KNOWN, REVIEW, WITHDRAWN
 from graphreact_ray.labels.change import are_open
 
-LEARNED = (REVIEW, AUDIT, GIVEN)  # the purposes of what came through `learn`
+LEARNED = (REVIEW, AUDIT, GIVEN)  # These are the purposes of the labels that were given to `learn`.
 
 
 @dataclass(frozen=True)
@@ -20,17 +20,17 @@ class Label:
     label: str | None
     purpose: str | None
     by: str = ""
-    time: int = 0  # when it was said
-    status: str | None = None  # why it has no label
+    time: int = 0  # When the person gave it.
+    status: str | None = None  # Why it has no label.
     second_label: str | None = None
     note: str | None = None
-    round: int | None = None  # the review that asked for it
-    audit: int | None = None  # the seed of the draw that it answers
+    round: int | None = None  # The round of review that asked for it.
+    audit: int | None = None  # The seed of the audit that it answers.
     settles: int | None = None  # The person was shown the labels that had been given by this time.
     file: str | None = None
-    file_digest: str | None = None  # of the labels in that file, by which a renamed copy is known
-    place: int = -1  # among the run's rows
-    is_open: bool = False  # whether the classes have changed since, so that it may mean several
+    file_digest: str | None = None  # A digest of the labels in `file`, by which a renamed copy is recognised.
+    place: int = -1  # Its position in the table that it was read from.
+    is_open: bool = False  # Whether the classes have changed since, so that the label may now mean several of them.
 
     @property
     def is_learned(self) -> bool:
@@ -42,16 +42,16 @@ class Label:
 
     @property
     def is_named(self) -> bool:
-        """Whether `by` is more than the name of its file, with or without the folders that lead to it."""
+        """Whether `by` names a reviewer, and not just the label's file, with or without its folders."""
         return not (self.file and f"/{self.file}".casefold().endswith(f"/{self.by}".casefold()))
 
     @property
     def is_answer(self) -> bool:
-        """Whether it takes the place of the person's earlier label. A row that was passed over does not."""
+        """Whether this row replaces the person's earlier label. A skipped row does not."""
         return bool(self.label) or self.status in (CANNOT_JUDGE, WITHDRAWN)
 
 
-Votes = dict[int, list[Label]]  # By node.
+Votes = dict[int, list[Label]]  # The labels that still count, by node.
 STORED = [field.name for field in fields(Label) if field.name not in ("place", "is_open")]
 
 
@@ -62,7 +62,10 @@ def labels_in(rows: pa.Table) -> list[Label]:
 
 
 def votes_in(history: list[Label]) -> list[Label]:
-    """Each person's last label, unless another's outranks it; the oldest first. `history` is in the order stored."""
+    """Return each person's last label for one node, oldest first, without those that another's label outranks.
+
+    `history` must be in the order in which it was stored.
+    """
     last = {(row.by, row.is_learned): row for row in history if row.is_answer}
     votes = [row for row in last.values() if row.label and (row.is_learned or (row.by, True) not in last)]
     if len(votes) < 2:
@@ -82,14 +85,20 @@ def _outranks(rival: Label, row: Label) -> bool:
 
 
 def leader(votes: list[Label]) -> Label:
-    """The latest of the commonest label. A later file with no name is most likely a correction, so it leads."""
+    """Return the latest vote for the commonest label.
+
+    If the last vote names no reviewer, it wins instead, since such a file is most likely a correction.
+    """
     if not votes[-1].is_named:
         return votes[-1]
     return max(reversed(votes), key=lambda vote: sum(other.label == vote.label for other in votes))
 
 
 def votes_by_node(rows: Iterable[Label], is_open: bool = False) -> Votes:
-    """In ascending order. By default it leaves out the labels that a change of the classes has left open."""
+    """Return the votes by ascending node.
+
+    Labels that a change of the classes has made ambiguous are left out. With `is_open`, only those are returned.
+    """
     histories = defaultdict(list)
     for row in rows:
         histories[row.node_index].append(row)
@@ -104,5 +113,5 @@ def leading_labels(votes: Votes) -> dict[int, str]:
 
 
 def rows_at(rows: pa.Table, labels: Iterable[Label]) -> pa.Table:
-    """The rows that some of `labels_in(rows)` stand for."""
+    """Return the table rows of these labels, which must come from `labels_in(rows)`."""
     return rows.take(pa.array([label.place for label in labels], pa.int64()))
