@@ -21,17 +21,20 @@ from graphreact_ray.storage import Folder
 
 
 def class_list(graph: Graph, config: Config, store: Store | None, settings: Settings) -> ClassList:
-    """That of `policy.classes`. Without it, a run keeps its own list, or has the graph's."""
+    """Return the class list of `policy.classes`.
+
+    Without that setting, a run keeps its own list, or uses the graph's.
+    """
     listed = None if config.policy.classes is None else read_class_list(config)
-    has_own = store and (store.spec.digests.classes or "policy.classes" in settings.gone)
-    if store and has_own and not settings.drops("policy.classes"):
+    has_stored_list = store and (store.spec.digests.classes or "policy.classes" in settings.gone)
+    if store and has_stored_list and not settings.drops("policy.classes"):
         descriptions = {} if settings.drops("evidence.descriptions") else store.descriptions()
-        own = ClassList(store.manifest.classes, descriptions, store.class_history())
+        stored = ClassList(store.manifest.classes, descriptions, store.class_history())
         if listed is None:
-            return own
-        if space_of(listed.names, config.policy).classes == own.names and own.history.is_reclassed:
-            senses = own.history.senses | listed.history.senses
-            return replace(listed, history=own.history.model_copy(update={"senses": senses}))
+            return stored
+        if space_of(listed.names, config.policy).classes == stored.names and stored.history.is_reclassed:
+            wordings = stored.history.senses | listed.history.senses
+            return replace(listed, history=stored.history.model_copy(update={"senses": wordings}))
     if not (listed or graph.manifest.classes):
         raise InputError(
             f"{graph.folder} has no classes. Give policy.classes=FILE, with one name on each line, or have a list "
@@ -41,7 +44,7 @@ def class_list(graph: Graph, config: Config, store: Store | None, settings: Sett
 
 
 def with_kept_evidence(evidence: Evidence, config: Config, store: Store | None, settings: Settings) -> Evidence:
-    """The run's own copy stands in for a file that has gone, and for one from before `reclass`."""
+    """Use the run's stored copy of any evidence whose file has gone, or dates from before `reclass`."""
     kept = set(settings.gone)
     if evidence.history.is_reclassed:  # The old file would have the old classes.
         kept |= {f"evidence.{name}" for name in ("labels", "answers") if not getattr(config.evidence, name)}
@@ -77,7 +80,7 @@ def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.nda
 
 
 def _earlier_run(source: str | Columns | None, space: LabelSpace) -> Run | None:
-    """The run that a setting names, if it names one. Its classes must all be there still."""
+    """Return the run that a setting names, or None if it names no run. All its classes must be in `space`."""
     if not (source and isinstance(source, str) and Folder(source).is_folder()):
         return None
     run = Run.open(source)

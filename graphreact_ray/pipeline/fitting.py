@@ -20,7 +20,7 @@ from graphreact_ray.student.learning import Learner, open_learner
 from graphreact_ray.student.saved import Fitted
 from graphreact_ray.student.training_set import TRAINING_SET, read_training_set
 
-_ANSWERS_IMITATED = 20_000  # More teach a linear student nothing.
+_ANSWERS_IMITATED = 20_000  # A linear student gains nothing from more answers than this.
 
 
 class StoredStudent(NamedTuple):
@@ -39,12 +39,15 @@ class Learned:
     fitted: Fitted
     training_set: pa.Table
     features: FeatureReader
-    verdicts: dict[int, Verdict]  # On those of people's labels that are not certain.
+    verdicts: dict[int, Verdict]  # The student's judgement of people's labels that are not certain, by node.
     summary: dict[str, Any]  # What `metrics.json` says of the student.
 
 
 def fit_or_load(learner: Learner, taken_over: StoredStudent | None = None) -> Learned | None:
-    """None where the answers stand as they are. `predict` gives the student of the earlier run."""
+    """Return the run's student, or None if it needs none because the answers are the labels.
+
+    `predict` passes the earlier run's student as `taken_over`.
+    """
     if learner.store.manifest.strategy == APPLY:
         start = taken_over or StoredStudent.load(learner.store.student())
         learner = replace(learner, start=start.fitted)
@@ -57,7 +60,7 @@ def fit_or_load(learner: Learner, taken_over: StoredStudent | None = None) -> Le
 
 
 def student_of(run: Run, graph: Location | None = None) -> StoredStudent:
-    """What a run learned. One that has stored no student gets one now, and that needs its graph."""
+    """Return a finished run's student. If the run stored none, one is fitted now, which needs the run's graph."""
     run.check_finished("it has no student yet")
     store = run.store
     if store.student().exists(TRAINING_SET):
@@ -69,7 +72,11 @@ def student_of(run: Run, graph: Location | None = None) -> StoredStudent:
 
 
 def _needs_student(learner: Learner) -> bool:
-    """Where every node has an answer, those stand until a review teaches something or the classes change."""
+    """Whether to fit a student. A cascade always needs one.
+
+    Any other policy has an answer for every node, and uses those until a review teaches something or the classes
+    change.
+    """
     people, store = learner.people, learner.store
     if store.manifest.strategy == CASCADE:
         return True

@@ -15,7 +15,7 @@ STRATEGIES = {CASCADE: loop, EVERY_NODE: every_node}  # Each module has `ask` an
 
 
 def gather_answers(session: Session, plan: Plan, learner: Learner) -> None:
-    """Ask the plan's teacher whatever the run still lacks. Each answer is stored as it comes."""
+    """Ask the plan's teacher for the answers that the run still lacks. Each answer is stored as it comes."""
     store = learner.store
     merge_pending(store.parts(), plan.nodes, learner.compute.workers)
     asker = Asker(plan.graph, plan.space, store.parts(), plan.nodes)
@@ -24,7 +24,7 @@ def gather_answers(session: Session, plan: Plan, learner: Learner) -> None:
 
 
 def gather_recorded(store: Store, plan: Plan) -> None:
-    """Store those answers of the plan's evidence that the run does not hold yet. Nobody is asked."""
+    """Store the answers in the plan's evidence that the run does not hold yet. No LLM is asked."""
     asker = Asker(plan.graph, plan.space, store.parts(), plan.nodes)
     for recording in recordings(plan.evidence.answers):
         asker.ask(recording, recording.differs_from(asker.asked(said_by(recording.name))))

@@ -28,15 +28,20 @@ def strategy_figures(learned: Learned | None, out: Store) -> dict[str, Any]:
     """The entries of `metrics.json` that only some strategies have."""
     if learned and out.manifest.strategy == CASCADE:
         return {CASCADE: cascade_summary(out, learned.summary, learned.fitted.manifest.teachers)}
-    if out.manifest.strategy == APPLY:  # What `predict` warned of holds until the new nodes have been audited.
+    if out.manifest.strategy == APPLY:  # The warnings of `predict` stay until the new nodes have been audited.
         facts = out.folder.read_json(METRICS)["predicted"]
         is_audited = any(row.purpose == AUDIT and row.round for row in out.people().learned)
         return {"predicted": facts | {"warnings": []} if is_audited else facts}
     return {}
 
 
-def write_metrics(store: Store, compute: Compute, of_strategy: dict[str, Any], warnings: Sequence[str] = ()) -> None:
-    """The token counts include calibration, whose share is also given."""
+def write_metrics(
+    store: Store, compute: Compute, strategy_metrics: dict[str, Any], warnings: Sequence[str] = ()
+) -> None:
+    """Score the run, write `metrics.json` and log its warnings.
+
+    The token counts include the calibration, whose share is also given separately.
+    """
     graph, workers = compute.graph, compute.workers
     rows = store.decisions(workers)
     people = store.people()
@@ -46,7 +51,7 @@ def write_metrics(store: Store, compute: Compute, of_strategy: dict[str, Any], w
     truth = np.where(rows["by_person"], UNLABELLED, labels.against(rows["node"], predicted))
     labelling = store.parts().costs()
     calibration = store.parts(CALIBRATION).costs()
-    own_warnings = [warning for figures in of_strategy.values() for warning in figures.get("warnings", [])]
+    strategy_warnings = [warning for figures in strategy_metrics.values() for warning in figures.get("warnings", [])]
     lost_tokens, lost_money = lost(store).tolist()
     metrics = {
         "nodes": len(rows),
@@ -57,8 +62,14 @@ def write_metrics(store: Store, compute: Compute, of_strategy: dict[str, Any], w
         "seconds": round(store.manifest.seconds, 2),
         "calibration": calibration,
         "audit": audit.summary(people.space),
-        **of_strategy,
-        "warnings": [*own_warnings, *audit.warnings(), *uncovered_warnings(people), *store.manifest.changes, *warnings],
+        **strategy_metrics,
+        "warnings": [
+            *strategy_warnings,
+            *audit.warnings(),
+            *uncovered_warnings(people),
+            *store.manifest.changes,
+            *warnings,
+        ],
     }
     if lost_tokens:
         money = f", at a cost of {lost_money:,.4f}" * bool(lost_money)
@@ -78,7 +89,7 @@ def write_metrics(store: Store, compute: Compute, of_strategy: dict[str, Any], w
 
 
 def _spending(store: Store, lost_money: float) -> dict[str, Any]:
-    """A cost is None where tokens had no price."""
+    """Return the run's `cost`, and the figures of each of its `teachers`. A cost is None where tokens had no price."""
     counts, spent = store.answer_counts(), bills(store)
     student = store.student()
     judged = student.read_json("student.json").get("teachers", {}) if student.exists("student.json") else {}
@@ -93,7 +104,8 @@ def _spending(store: Store, lost_money: float) -> dict[str, Any]:
 
 def _ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray, splits: pa.ChunkedArray) -> dict[str, float]:
     """The accuracy on the labelled part of each official split, from OGB's own evaluator."""
-    sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]  # Else importing ogb asks the web for news.
+    # Without this, importing ogb checks online for a newer release.
+    sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]
     from ogb.nodeproppred import Evaluator
 
     rows = {split: np.asarray(pc.equal(splits, split)) & (truth != UNLABELLED) for split in ("train", "valid", "test")}

@@ -17,28 +17,29 @@ from graphreact_ray.run.starting import paid_teachers
 from graphreact_ray.run.store import Store
 from graphreact_ray.storage import Folder, fingerprint
 
-_GROUP = 32
-_CONTEXT_A_MEMBER = 512  # A group leaves this many tokens for each member, so that it is never cut to fit.
-# A command that asks no LLM leaves these as the run had them. Their defaults depend on the machine, and decide nothing.
-_OF_THE_LLM = ["llm.model", *(key for key, role in ROLES.items() if role in (Role.SERVER, Role.MANNER))]
+_DEFAULT_GROUP_SIZE = 32
+_CONTEXT_PER_MEMBER = 512  # Each member of a group gets this many tokens, so that no text is cut to fit.
+# A command that asks no LLM keeps the run's stored values of these settings. Their defaults depend on the machine, and
+# have no effect on such a command.
+_LLM_KEYS = ["llm.model", *(key for key, role in ROLES.items() if role in (Role.SERVER, Role.MANNER))]
 
 
 def plan_run(request: RunRequest, session: Session, folder: Folder | None = None) -> Plan:
-    """The plan for a request on this session's machines. `folder` is the run's, which may have begun."""
+    """Return the plan for a request on this session's machines. `folder` is the run's folder, and may hold a run."""
     stored = stored_in(folder)
     if policy_of(request.config.policy):
         spec = _spec_with_llm(request, session, _earlier_teacher(stored, request.config) if stored else None)
         kept = list(request.inputs.evidence.kept)
     else:
         spec = RunSpec(request.config, _digests(request.inputs, None))
-        kept = [*request.inputs.evidence.kept, *_OF_THE_LLM]
+        kept = [*request.inputs.evidence.kept, *_LLM_KEYS]
     if stored:
         spec = spec.with_values_of(stored.spec, kept)
     return Plan(**vars(request.inputs), spec=spec, policy=policy_of(spec.config.policy))
 
 
 def _spec_with_llm(request: RunRequest, session: Session, earlier: Config | None) -> RunSpec:
-    """`earlier` has the settings of a teacher that is being resumed. They outrank any default."""
+    """Return the spec of a run that asks an LLM. `earlier` has a resumed teacher's settings, which beat any default."""
     inputs, is_custom = request.inputs, session.has_custom_engine
     in_driver = _fits_in_driver(inputs, session)
     # The runs of a sweep share their engines, so the first run's choice holds for all.
@@ -60,7 +61,7 @@ def _spec_with_llm(request: RunRequest, session: Session, earlier: Config | None
 
 
 def _earlier_teacher(store: Store, config: Config) -> Config | None:
-    """The stored settings of the run's first teacher that this command may mean."""
+    """Return the stored settings of the run's first teacher that matches this command, or None if none does."""
     model = config.llm.model and model_identity(config.llm.model)
     known = [spec.config for spec in paid_teachers(store).values() if model in (None, spec.config.llm.model)]
     if not known:
@@ -72,7 +73,10 @@ def _earlier_teacher(store: Store, config: Config) -> Config | None:
 
 
 def _fits_in_driver(inputs: Inputs, session: Session) -> bool:
-    """Starting Ray takes longer than the work, if the graph is small and its one engine only waits for replies."""
+    """Whether to run without Ray.
+
+    Starting Ray takes longer than the work, if the graph is small and its one engine only waits for replies.
+    """
     config = session.config
     nodes = max(graph.manifest.nodes for graph in (inputs.graph, inputs.corpus or inputs.graph))
     has_one_engine = max(config.llm.min_replicas, config.llm.max_replicas or 1) == 1
@@ -92,7 +96,8 @@ def _engine_settings(request: RunRequest, session: Session, earlier: Config | No
 
 
 def _chats(llm: LLMConfig, is_custom: bool) -> bool:
-    if is_custom:  # The name of its model need not be one on the hub.
+    """Whether the model is a chat model, and not an encoder-decoder one."""
+    if is_custom:  # A custom engine's model may not be on the Hugging Face hub, so it is not looked up.
         return llm.model != backends.CPU_TEACHER
     return llm.backend != "transformers" or not is_encoder_decoder(str(llm.model), llm.revision)
 
@@ -100,13 +105,13 @@ def _chats(llm: LLMConfig, is_custom: bool) -> bool:
 def _with_teacher(
     policy: PolicyConfig, inputs: Inputs, llm: LLMConfig, earlier: Config | None, is_custom: bool, chats: bool
 ) -> PolicyConfig:
-    """With `policy.teacher` and `policy.group` decided."""
+    """Return the policy settings with `policy.teacher` and `policy.group` decided."""
     group = policy.group or (earlier and earlier.policy.group) or _default_group(inputs, llm, is_custom)
     if not inputs.space.can_be_read_in_groups or policy.samples > 1:
         group = 1
     if policy.name == CASCADE and not policy.teacher:
         only_chooses = inputs.checkpoint or (llm.backend == "transformers" and not (is_custom and chats))
-        # A batch may take a day, so there the evidence comes with the first question.
+        # A batch may take a day, so `glimpse` is used, which puts a node's evidence into its only question.
         usual = "direct" if only_chooses else "glimpse" if llm.batch and group == 1 else "graphreact"
         policy = policy.replace(teacher=earlier.policy.followed if earlier else usual)
     can_group = POLICIES.find(policy.followed, "policy.teacher") in (direct, graphreact)
@@ -114,13 +119,14 @@ def _with_teacher(
 
 
 def _default_group(inputs: Inputs, llm: LLMConfig, is_custom: bool) -> int:
-    """A checkpoint, and a user's own templates or engine, were made for questions about one node.
+    """Return how many nodes the model reads at once by default.
 
-    The default models of transformers are too small to write a summary.
+    It is 1 with a checkpoint, or with a user's templates or engine, since those were made for questions about one node.
+    It is also 1 on transformers, whose default models are too small to write a group's summary.
     """
     if is_custom or inputs.user_templates or inputs.checkpoint or llm.backend == "transformers":
         return 1
-    return max(1, min(_GROUP, llm.context // _CONTEXT_A_MEMBER))
+    return max(1, min(_DEFAULT_GROUP_SIZE, llm.context // _CONTEXT_PER_MEMBER))
 
 
 def _digests(inputs: Inputs, policy: Policy | None) -> Digests:

@@ -1,4 +1,4 @@
-"""From the user's settings to opened inputs. Each mistake in them is found here, before Ray or an engine starts."""
+"""Opening the inputs that the user's settings name. Mistakes are found here, before Ray or an engine starts."""
 
 from dataclasses import dataclass, replace
 
@@ -36,17 +36,19 @@ class RunRequest:
     def with_seed(self, seed: int) -> "RunRequest":
         select, inputs = self.config.select.replace(seed=seed), self.inputs
         nodes = select_nodes(inputs.graph, select, inputs.listed)
-        evidence = replace(inputs.evidence, draw=None)  # That audit was drawn from other nodes.
+        evidence = replace(inputs.evidence, draw=None)  # An earlier run's audit was drawn from other nodes.
         inputs = replace(inputs, nodes=nodes, evidence=evidence)
         return replace(self, config=self.config.replace(select=select), inputs=inputs)
 
 
 def read_request(graph: Location, *settings: Layer, out: Folder | None = None) -> RunRequest:
-    """The request of one command. If `out` holds a run, the settings are laid over those that it has kept."""
-    # A mistyped setting is reported before a missing graph. What was read here is kept, as a generator gives it once.
+    """Return the request of one command. If `out` holds a run, the settings override those that the run has stored."""
+    # The settings are checked first, so that a typo is reported before a missing graph. The result is kept, since a
+    # setting may hold a generator, which can be read only once.
     checked = given_settings(load_config(*settings))
     opened = version_to_resume(out, Graph.open(graph)) if out else Graph.open(graph)
-    wording = [] if out and out.exists(CONFIG) else benchmark_wording(opened)  # A run that has begun has it.
+    # A run that has begun has already stored the benchmark's wording.
+    wording = [] if out and out.exists(CONFIG) else benchmark_wording(opened)
     given = Settings.of(out, *wording, *settings, checked)
     return open_inputs(opened, given.config(), stored_in(out), given)
 
@@ -54,8 +56,8 @@ def read_request(graph: Location, *settings: Layer, out: Folder | None = None) -
 def open_inputs(
     graph: Graph, config: Config, stored: Store | None = None, settings: Settings | None = None
 ) -> RunRequest:
-    """`stored` is the run that is being resumed, if there is one."""
-    if config.policy.multi_label is None:  # It is as the run began, or else as the source was.
+    """Open and check all that the settings name. `stored` is the run that is being resumed, if there is one."""
+    if config.policy.multi_label is None:  # The default is the stored run's value, or else the graph's.
         multi_label = stored.spec.config.policy.multi_label if stored else graph.manifest.multi_label
         config = config.replace(policy=config.policy.replace(multi_label=multi_label))
     policy = policy_of(config.policy)
@@ -77,7 +79,7 @@ def open_inputs(
 
 
 def version_to_resume(folder: Folder, graph: Graph) -> Graph:
-    """An unfinished run goes on with the version of the graph that it began with."""
+    """Return the version of the graph to label. An unfinished run goes on with the version that it began with."""
     if not folder.exists(MANIFEST) or folder.exists(METRICS):
         return graph
     began_with = find_version(graph.folder, open_store(folder).spec.digests.graph)
@@ -91,13 +93,13 @@ def version_to_resume(folder: Folder, graph: Graph) -> Graph:
 
 
 def benchmark_wording(graph: Graph) -> list[Layer]:
-    """A published benchmark brings its wording, in the preset of its name. It goes under the user's settings."""
+    """Return the preset with the prompt wording for a published benchmark, if any. The user's settings override it."""
     wanted = (graph.manifest.benchmark or "").removeprefix("ogbn-")
     return [path for path in PRESETS.glob("*.yaml") if path.stem == wanted]
 
 
 def policy_of(config: PolicyConfig) -> Policy | None:
-    """What trajectories follow, if the LLM is asked."""
+    """Return the policy by which the LLM is asked, or None if no LLM is asked."""
     if config.name != CASCADE:
         return POLICIES.find(config.name, "policy.name", [CASCADE])
     if config.teacher in (*TEACHERS, RECORDED):

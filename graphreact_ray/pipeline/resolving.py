@@ -23,17 +23,17 @@ from graphreact_ray.student.training_set import TRAINING_SET
 
 
 def resolve_all(learner: Learner, learned: Learned | None, out: Store) -> None:
-    """Judge the run on its audit, store its student, and write the predictions. With no student, the answers stand."""
+    """Score the run on its audit, store its student, and write the predictions. With no student, the answers decide."""
     people = learner.people
     fitted, features, verdicts = (learned.fitted, learned.features, learned.verdicts) if learned else (None, None, {})
     labeller = Labeller(GraphReader(learner.compute.graph), learner.space, out.parts(), fitted, features)
-    own_probabilities = partial(_own_probabilities, labeller, learner)
+    run_probabilities = partial(_probabilities_without_people, labeller, learner)
 
     disputed = np.intersect1d(np.array(list(people.nodes(IN_CONFLICT)), int), learner.nodes)
-    expected = dict(zip(disputed.tolist(), own_probabilities(disputed), strict=True)) if len(disputed) else {}
+    expected = dict(zip(disputed.tolist(), run_probabilities(disputed), strict=True)) if len(disputed) else {}
     recalibration = fitted.manifest.recalibration if fitted else Recalibration()
     if people.audit:
-        recalibration, audit = judge(people, people.audit, own_probabilities, verdicts)
+        recalibration, audit = judge(people, people.audit, run_probabilities, verdicts)
         audit.save(out)
 
     if learned:
@@ -45,21 +45,21 @@ def resolve_all(learner: Learner, learned: Learned | None, out: Store) -> None:
     _write_predictions(in_tasks, learner, final_labels(people, verdicts, expected))
 
 
-def _own_probabilities(labeller: Labeller, learner: Learner, nodes: np.ndarray) -> np.ndarray:
-    """What the run would say of the nodes if no person had settled them."""
+def _probabilities_without_people(labeller: Labeller, learner: Learner, nodes: np.ndarray) -> np.ndarray:
+    """Return the probabilities that the run would give the nodes if no person had decided their labels."""
     answers = labeller.parts.all_of(ANNOTATIONS, nodes, learner.nodes)
     rows = labeller.predict(nodes, pa.concat_tables([answers, learner.people.rows_of(learner.people.open_labels)]))
     return as_matrix(rows["probabilities"], len(labeller.space))
 
 
 def _write_predictions(labeller: Labeller, learner: Learner, labels: pa.Table) -> None:
-    """`labels` are people's. Each task gets only those of its own nodes."""
+    """Write every prediction, in tasks. `labels` has people's labels, and each task gets only those of its nodes."""
     parts, workers = labeller.parts, learner.compute.workers
-    if not parts.numbers(TRACES):  # The folder can always be read as a table.
+    if not parts.numbers(TRACES):  # An empty part lets the folder of traces be read as a table even with no traces.
         parts.write(TRACES, 0, parts.schema(TRACES).empty_table())
     members = parts.split(learner.nodes, learner.nodes)
     tasks = ({number: members[number] for number in numbers} for numbers in parts.in_groups(list(members), workers))
-    calls = ((labeller, own, labels.filter(among(np.concatenate([*own.values()])))) for own in tasks)
+    calls = ((labeller, task, labels.filter(among(np.concatenate([*task.values()])))) for task in tasks)
     with Progress("Predicting", len(learner.nodes)) as progress:
         for count in workers.map(Labeller.commit, calls):
             progress.update(progress.done + count)

@@ -21,7 +21,10 @@ _WANTED = Wanted(("old", "new"), ("description",))
 
 
 def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Reader) -> ClassChange:
-    """A class keeps its place in the list, and its parts follow it."""
+    """Read and check the table of changes.
+
+    A class keeps its place in the list, and a split one's parts take that place.
+    """
     is_file = isinstance(source, str | os.PathLike | Folder)
     name = str(Folder(source)) if is_file else "the changes"
     try:
@@ -29,8 +32,8 @@ def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Rea
     except ValueError as error:
         raise InputError(f"The changes cannot be a {type(source).__name__}: {error}. Give a table.") from None
     moves: dict[str, list[str]] = {}
-    places: dict[str, str] = {}  # of the first row for each old class
-    added: dict[str, str] = {}  # with the place of its row
+    places: dict[str, str] = {}  # Where each old class first appears in the table, for error messages.
+    added: dict[str, str] = {}  # Each added class, and where it appears in the table.
     described: dict[str, str] = {}
     for place, before, after, description in _rows(source, name, reader):
         if after == NO_CLASS_NAME or not (before or after):

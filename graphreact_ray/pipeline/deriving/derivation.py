@@ -1,7 +1,8 @@
 """`Derivation`: the one way in which a run takes over what an earlier run knows.
 
-Annotations are matched by node id and class name. One holds only for the text that was seen, and says nothing of a
-class that was added since. `run` takes them as evidence. `predict` and `reclass` make a whole run, with `start`.
+Annotations are matched by node id and class name. An annotation holds only for the text that its annotator saw, and
+says nothing of a class that was added since. `run` takes the annotations as evidence. `predict` and `reclass` call
+`start` to make a whole new run from them.
 """
 
 from contextlib import suppress
@@ -43,26 +44,32 @@ class Derivation:
     graph: Graph
     change: ClassChange
     old_graph: Graph | None  # The graph that the earlier run labelled, if it can still be found.
-    warnings: list[str] = field(default_factory=list)  # It adds one for whatever it has to leave out.
+    warnings: list[str] = field(default_factory=list)  # The methods add warnings here, as when they leave labels out.
 
     @classmethod
     def onto(cls, earlier: Run, graph: Graph, space: LabelSpace, moved_to: Location | None = None) -> "Derivation":
-        """Onto a graph whose classes include the run's. The run's own graph may have been `moved_to` another place."""
+        """Derive onto a graph and a class list that includes the earlier run's classes.
+
+        `moved_to` is the new location of the earlier run's graph, if that has moved.
+        """
         old_graph = earlier.graph(moved_to) if moved_to else _earlier_graph(earlier, graph)
         return cls(earlier, graph, ClassChange(earlier.space, space, {}), old_graph)
 
     def spec(self, config: Config, **digests: str | None) -> RunSpec:
-        """The spec of the new run. It has the earlier run's digests, but for its graph and those given."""
-        own = self.earlier.spec.digests.replace(graph=self.graph.manifest.fingerprint, **digests)
-        return RunSpec(config, own, unknown=self.earlier.spec.unknown)
+        """Return the new run's spec.
+
+        It has the earlier run's digests, except for the graph's and those that are given.
+        """
+        new_digests = self.earlier.spec.digests.replace(graph=self.graph.manifest.fingerprint, **digests)
+        return RunSpec(config, new_digests, unknown=self.earlier.spec.unknown)
 
     def start(self, folder: Folder, plan: Plan, strategy: str, origin: str, history_by: Workers | None = None) -> Store:
-        """Begin the new run, or begin it again after a kill. It gets the plan's evidence.
+        """Begin the new run with the plan's evidence, or begin it again after a kill.
 
-        With workers to copy it `history_by`, it gets all that the earlier run has paid for, and that run's ledger.
+        If `history_by` gives workers, they also copy all that the earlier run has paid for, and that run's ledger.
         """
         store = new_run(folder, plan, strategy, origin)
-        if history_by:  # `run.json` comes after the copy, so that no command takes a part of it for a run.
+        if history_by:  # `run.json` is written after the copy, so that no command mistakes a partial copy for a run.
             store.write_classes(plan.evidence.descriptions, plan.evidence.history)
             copy_history(self.earlier.store, store, self.change, history_by)
         elif begun := stored_in(folder):
@@ -71,19 +78,23 @@ class Derivation:
         return store
 
     def answers(self) -> pa.Table:
-        """Each teacher's last for each node, in the order of the teachers."""
+        """Return each teacher's last answer for each node whose text is unchanged, in the order of their rounds."""
         rows = self.earlier.store.parts().whole(ANNOTATIONS).replace_schema_metadata().sort_by("round")
-        rows, changed = self._holding(pa.concat_tables([rows[:0], *by_teacher(rows).values()]), "answers")
+        rows, changed = self._still_valid(pa.concat_tables([rows[:0], *by_teacher(rows).values()]), "answers")
         rows = rows.sort_by("round")
         if changed:
             logger.info("Answers left out, since their node's text has changed: %s", f"{len(changed):,}")
         return tabulate(rows.schema, rows, stop_reason="completed")
 
     def labels(self) -> pa.Table:
-        """Those that count, so a conflict stays one. A label that the audit overruled comes too, as it was judged."""
+        """Return all of people's labels that still count, so that a conflict between reviewers stays a conflict.
+
+        A label that the audit overruled is included too, because it is the label that the audit judged.
+        """
         people = self.earlier.store.people()
         seed = people.audit and people.audit.seed
-        purposes = {row.place: CHECKED if row.is_asked else KNOWN for row in people.open_labels}  # by place
+        # Each label's purpose in the new run, by its row number.
+        purposes = {row.place: CHECKED if row.is_asked else KNOWN for row in people.open_labels}
         asked_or_disputed = people.nodes(IS_CHECKED | IN_CONFLICT)
         for node, votes in people.votes.items():
             judged = people.votes_before_audit.get(node, []) if people.audit and node in people.audit.given else []
@@ -95,7 +106,7 @@ class Derivation:
         rows = people.rows.take(pa.array(purposes, pa.int64()))
         seeds = [seed if purpose == AUDIT else None for purpose in purposes.values()]
         rows = tabulate(rows.schema, rows, purpose=list(purposes.values()), audit=seeds, round=None, settles=None)
-        rows, changed = self._holding(rows, "people's labels")
+        rows, changed = self._still_valid(rows, "people's labels")
         if changed:
             self.warnings.append(
                 f"People's labels are left out for nodes whose text has changed ({len(changed):,}): {listed(changed)}. "
@@ -104,13 +115,13 @@ class Derivation:
         return rows
 
     def draw(self, nodes: np.ndarray) -> Draw | None:
-        """The earlier run's audit, if it can go on in a run that selects these nodes."""
+        """Return the earlier run's audit, if a run that selects these nodes can continue it."""
         if not self.old_graph:
             return None
         return kept_audit(self.earlier, self.old_graph, self.graph, self.change.new, nodes)
 
-    def _holding(self, rows: pa.Table, what: str) -> tuple[pa.Table, list[object]]:
-        """The rows with the graph's own ids and numbers, and the ids of those whose text has changed."""
+    def _still_valid(self, rows: pa.Table, what: str) -> tuple[pa.Table, list[object]]:
+        """Return the rows whose text is unchanged, renumbered for the new graph, and the ids of the changed nodes."""
         rows = self.change.translated(rows.filter(pc.field("node_id").is_valid()))
         nodes = self.graph.find(rows["node_id"].to_pylist())
         order = np.argsort(nodes, kind="stable")[(nodes == NO_NODE).sum() :]
@@ -135,7 +146,7 @@ class Derivation:
 
 
 def _earlier_graph(run: Run, later: Graph) -> Graph | None:
-    """The graph that a run labelled: among the versions of a later one, or where the run left it."""
+    """Find the graph that a run labelled, among the versions of a later graph or at the run's recorded address."""
     wanted = run.spec.digests.graph
     with suppress(StorageError):
         return find_version(later.folder, wanted) or find_version(Folder(run.manifest.graph), wanted)

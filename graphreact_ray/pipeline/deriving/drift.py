@@ -18,17 +18,21 @@ from graphreact_ray.storage import Folder
 from graphreact_ray.student.regression import CentredRidge
 
 _SCRATCH = "comparing"
-_SAMPLE = 3000  # old nodes, and as many new ones
+_SAMPLE = 3000  # At most this many old nodes are compared with at most this many new ones.
 _FEWEST_OLD = 20
-_FAR = 0.05  # A node is far if only this share of the old ones are as far from their own nearest.
-_RISK = 0.001  # of each test, so that a daily job is warned by chance about once in a year or two
-# In a large sample any small change is certain. These two say how large a change is worth a warning.
+_FAR = 0.05  # A new node is "far" if only this share of the old nodes are as far from their nearest old neighbour.
+_RISK = 0.001  # At this significance level for each test, a daily job gets a false warning once in a year or two.
+# In a large sample even a tiny change is significant. These two say how large a change must be to cause a warning.
 _LEAST_FAR_SHARE = 0.15
 _LEAST_SEPARATION = 0.7
 
 
 def describe_growth(run: Run, compute: Compute, nodes: np.ndarray, old: Graph | None, out: Folder) -> dict[str, Any]:
-    """`new_nodes` counts those of `nodes` whose id or text the `old` graph lacks. `drift` compares them with it."""
+    """Return the figures and warnings about new nodes for `metrics.json`.
+
+    `new_nodes` counts those of `nodes` whose id or text the `old` graph lacks. `drift` compares them with the old
+    nodes.
+    """
     if old is None:
         warning = (
             f"The graph that {run.folder} labelled is no longer at {run.manifest.graph}, so it is unknown whether "
@@ -52,10 +56,10 @@ def describe_growth(run: Run, compute: Compute, nodes: np.ndarray, old: Graph | 
 
 
 def _new_nodes(graph: Graph, old: Graph, workers: Workers, scratch: Folder) -> np.ndarray:
-    """A shard that both graphs have needs no comparing."""
+    """Return the nodes whose id or text the old graph lacks. Shards that both graphs have are not compared."""
     if graph.manifest.fingerprint == old.manifest.fingerprint:
         return np.zeros(0, np.int64)
-    ours, theirs = _own_shards(graph, old), _own_shards(old, graph)
+    ours, theirs = _unshared_shards(graph, old), _unshared_shards(old, graph)
     if not theirs:
         return np.concatenate([np.arange(0), *(np.arange(*graph.bounds[shard : shard + 2]) for shard in ours)])
     list(workers.map(lambda shard: write_keys(scratch, str(shard), _keys(old, shard)), zip(theirs)))
@@ -69,14 +73,14 @@ def _new_nodes(graph: Graph, old: Graph, workers: Workers, scratch: Folder) -> n
     return np.concatenate([np.arange(0), *workers.map(new_in, zip(ours), in_order=True)])
 
 
-def _own_shards(graph: Graph, other: Graph) -> list[int]:
+def _unshared_shards(graph: Graph, other: Graph) -> list[int]:
     shared = set(other.manifest.files.values())
     names = (graph.manifest.files.get(shard_file(shard, "keys.npy")) for shard in range(graph.manifest.shards))
     return [shard for shard, name in enumerate(names) if name not in shared]
 
 
 def _keys(graph: Graph, shard: int) -> np.ndarray:
-    """Each stands for an id with its text."""
+    """Return a key for each node of a shard, which stands for its id together with its text."""
     ids, texts = GraphReader(graph).shard_keys(shard).T
     for field in ("high", "low"):
         ids[field] ^= texts[field]
@@ -89,13 +93,13 @@ def _sample(nodes: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Drift:
-    far_share: float  # of the new nodes, those that are far from every old one; `_FAR` by chance
-    separation: float  # how often a classifier ranks a new node above an old one; a half by chance
+    far_share: float  # The share of new nodes that are far from every old node. With no drift it is about `_FAR`.
+    separation: float  # How often a classifier ranks a new node above an old one. With no drift it is about 0.5.
     is_unlike: bool
 
 
 def measure_drift(old: np.ndarray, new: np.ndarray) -> Drift | None:
-    """From a random sample of each."""
+    """Compare random samples of the old and the new nodes' vectors. Return None if there are too few."""
     if len(old) < _FEWEST_OLD or not len(new):
         return None
     centre = old.mean(0)
@@ -117,7 +121,7 @@ def _far_share(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
 
 
 def _separation(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
-    """The area under the curve of leave-one-out scores, and Mann and Whitney's test of it."""
+    """Return the ROC AUC of leave-one-out scores that tell new from old, and its Mann-Whitney p-value."""
     from scipy.stats import mannwhitneyu
 
     is_new = np.arange(len(old) + len(new)) >= len(old)

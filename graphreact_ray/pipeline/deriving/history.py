@@ -17,7 +17,10 @@ from graphreact_ray.runtime.workers import Workers
 
 
 def copy_history(old: Store, new: Store, change: ClassChange, workers: Workers) -> None:
-    """Both runs must have the same graph and selection. The new run's manifest is changed too, but not saved."""
+    """Copy the old run's history into the new run. Both must have the same graph and selection.
+
+    The new run's manifest is changed too, but not saved.
+    """
     for name in ("part_size", "templates", "seconds", "changes", "teachers"):
         setattr(new.manifest, name, getattr(old.manifest, name))
     for below in (None, CALIBRATION):
@@ -38,7 +41,11 @@ def _copy_parts(old: Parts, new: Parts, change: ClassChange, workers: Workers) -
 
 
 def _copy_people(old: Store, new: Store, change: ClassChange) -> None:
-    """An auditor who had other classes to choose from does not count, so those labels become a review's."""
+    """Copy people's labels, audits and review rounds.
+
+    After a split, an addition or a drop, an audit no longer counts, since its reviewers chose from other classes. Its
+    labels then become a review's.
+    """
     people = old.people()
     rows = _with_shared_doubt(change, people)
     rounds = read_rounds(old)
@@ -59,7 +66,11 @@ def _copy_people(old: Store, new: Store, change: ClassChange) -> None:
 
 
 def _with_shared_doubt(change: ClassChange, people: People) -> pa.Table:
-    """Where reviewers disagreed and a label is now open, none of them settles the node, and each class may be meant."""
+    """Return people's annotations in the new classes.
+
+    If reviewers disagreed on a node and the change makes one of their labels ambiguous, none of them decides the node.
+    Each of their labels may then mean any class that one of them named.
+    """
     rows = change.translated(people.rows)
     one_of, probabilities = rows["one_of"].to_pylist(), change.new.matrix(rows)
     for votes in people.votes_on(IN_CONFLICT).values():

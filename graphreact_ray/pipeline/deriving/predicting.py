@@ -1,4 +1,4 @@
-"""What `predict` takes over from the earlier run, and the checks that it may."""
+"""What `predict` takes over from the earlier run, and the checks that the new graph and folder allow it."""
 
 import itertools
 from collections.abc import Sequence
@@ -31,8 +31,9 @@ from graphreact_ray.student.saved import StudentManifest, student_digest
 from graphreact_ray.student.training_set import peoples_nodes
 from graphreact_ray.tables.rows import listed, respelled
 
-_OWN_SECTIONS = ("source", "evidence", "select", "run", "ray")
-_NOT_INHERITED = {"is_reclassed": False, "first_review": 0, "left_open": LeftOpen()}  # These are of one run and graph.
+_COMMAND_SECTIONS = ("source", "evidence", "select", "run", "ray")
+# These fields of the class history hold for only one run and graph, so `predict` resets them.
+_NOT_INHERITED = {"is_reclassed": False, "first_review": 0, "left_open": LeftOpen()}
 
 
 def settings_to_predict(earlier: Run, folder: Folder, settings: Sequence[Layer]) -> Config:
@@ -48,8 +49,8 @@ def settings_to_predict(earlier: Run, folder: Folder, settings: Sequence[Layer])
         logger.warning(f"`predict` keeps the policy of {earlier.folder}. Of its settings, only policy.levels applies.")
     before = earlier.store.decided_config()
     policy = before.policy.replace(levels=given.policy.levels or before.policy.levels)
-    own = {name: getattr(given, name) for name in _OWN_SECTIONS}
-    return without_unread_columns(before.replace(policy=policy, **own))
+    sections = {name: getattr(given, name) for name in _COMMAND_SECTIONS}
+    return without_unread_columns(before.replace(policy=policy, **sections))
 
 
 def same_classes_on(graph: Graph, earlier: Run, config: Config) -> LabelSpace:
@@ -61,9 +62,9 @@ def same_classes_on(graph: Graph, earlier: Run, config: Config) -> LabelSpace:
         "lacks": [name for name in known if name not in space.classes],
         "adds": [name for name in space.classes if name not in known],
     }
-    if told := [f"it {verb} {listed(names)}" for verb, names in differences.items() if names]:
+    if mismatches := [f"it {verb} {listed(names)}" for verb, names in differences.items() if names]:
         raise InputError(
-            f"{graph.folder} has other classes than {earlier.folder}: {', and '.join(told)}. "
+            f"{graph.folder} has other classes than {earlier.folder}: {', and '.join(mismatches)}. "
             f"Prepare it with the run's classes, or first change those with `graphreact reclass {earlier.folder}`."
         )
     return space
@@ -85,13 +86,13 @@ def check_same_vectors(earlier: Run, graph: Graph, learned: StudentManifest) -> 
 
 
 def prediction_origin(earlier: Run) -> str:
-    """It changes whenever the earlier run learns more."""
+    """Return a digest of the earlier run's state. It changes whenever that run learns more."""
     learned = student_digest(earlier.store.student()) or earlier.metrics["llm_calls"]
     return fingerprint(earlier.manifest.fingerprint, len(earlier.store.people().learned), learned)
 
 
 def check_is_same_prediction(folder: Folder, derivation: Derivation, spec: RunSpec, origin: str) -> None:
-    """A run that is in the folder already must have been begun by the same command."""
+    """Refuse a folder that holds a run, unless the same `predict` command began it."""
     if not (begun := stored_in(folder)):
         return
     earlier, graph = derivation.earlier.folder, derivation.graph.folder
@@ -117,7 +118,7 @@ def evidence_to_predict(derivation: Derivation, student: StoredStudent, nodes: n
     store = derivation.earlier.store
     labels = _with_students_labels(derivation.labels(), derivation, student)
     descriptions = {}
-    with suppress(GraphReActError):  # Only a review's page shows them.
+    with suppress(GraphReActError):  # Missing descriptions are no error, since only a review's page shows them.
         descriptions = store.descriptions()
     history = store.class_history().model_copy(update=_NOT_INHERITED)
     answers = derivation.answers()
@@ -125,10 +126,13 @@ def evidence_to_predict(derivation: Derivation, student: StoredStudent, nodes: n
 
 
 def _with_students_labels(labels: pa.Table, derivation: Derivation, student: StoredStudent) -> pa.Table:
-    """The student's training set has people's labels for nodes that the earlier graph lacked, and this one may have."""
-    nodes, theirs = peoples_nodes(student.training_set, derivation.graph), student.fitted.manifest.space
+    """Add people's labels that only the student's training set still has.
+
+    They are for nodes that the earlier run's graph lacked, and that the new graph may have again.
+    """
+    nodes, student_space = peoples_nodes(student.training_set, derivation.graph), student.fitted.manifest.space
     is_back = ~np.isin(nodes, [NO_NODE, *labels["node_index"].to_pylist()])
-    names = theirs.labels_of(theirs.matrix(student.training_set.filter(is_back))).fill_null(NO_CLASS_NAME)
+    names = student_space.labels_of(student_space.matrix(student.training_set.filter(is_back))).fill_null(NO_CLASS_NAME)
     columns = {
         "label": names,
         "confidence": 1.0,
