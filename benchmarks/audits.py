@@ -1,180 +1,250 @@
-"""How often a promise is false, for an honest audit and for each way of spoiling one by accident.
+"""Promises of precision: how often they are false, and how many labels they take.
 
-    python -m benchmarks.audits SOURCE GRAPH [CASE...]
-
-The predictions are real, from budget 0, and true labels stand in for the person. Each seed draws another audit, and
-goes through `review`, `learn` and `export`. Only `extended` calls the test itself, as it looks twenty times.
+The predictions are real, from a run with no LLM, and true labels stand in for the person.
 """
 
 import logging
-import shutil
-import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import graphreact_ray as gr
-from benchmarks.reviewing import AUDITED, REVIEWED, ROUNDS, fill_in, labels_of, truth_of
-from benchmarks.sources import Tables
-from graphreact_ray.audit.statistics.precision import Design, promise
+from benchmarks.shared import internals
+from benchmarks.shared.figures import print_row
+from benchmarks.shared.graphs import NO_LLM, Source, copy_run, is_right, labels_of, scratch_folder, truth_of
+from benchmarks.shared.reviewer import (
+    AUDITED,
+    audit,
+    exported,
+    fill_in,
+    is_false_promise,
+    label_batch,
+    review,
+    share_accepted,
+)
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
-from graphreact_ray.report.scored_run import ScoredRun
 
 REPEATS = 200
-LOOKS = range(100, 1051, 50)
-Repeat = Callable[[Path, int], None]  # What the person does to a copy of the run, for one seed.
+LOOKS = range(100, 1051, 50)  # The case `extended` tests its audit at each of these sizes.
+GOAL_SHARE = 0.9  # An audit that stops early aims at a promise for this share of the nodes.
+CHANGED_SHARE = 0.1
+CHANGES = 5  # The audits that stop early take this many different changes of the graph in turn.
 
 
-@dataclass
-class Bench:
-    tables: Tables
+@dataclass(frozen=True)
+class Inputs:
+    """What each case starts from. `folder` is its own scratch folder."""
+
+    source: Source
     graph: gr.Graph
-    folder: Path
     truth: pd.Series
+    folder: Path
 
-    def run(self, settings: dict[str, object] | None = None, name: str = "run") -> gr.Run:
-        return gr.run(self.graph, self.folder / name, "policy.budget=0", settings or {})
+    def new_run(self, settings: dict[str, object] | None = None, name: str = "run") -> gr.Run:
+        return gr.run(self.graph, self.folder / name, NO_LLM, settings or {})
 
-    def reviewed(self) -> gr.Run:
-        run = self.run()
-        for _ in range(ROUNDS):
-            gr.review(run, self.folder / "review.csv", REVIEWED)
-            gr.learn(run, fill_in(self.folder / "review.csv", self.truth))
-        return run
-
-    def audited(self, run: Path, seed: int, truth: pd.Series | None = None) -> Path:
-        file = run.with_name(f"audit-{seed}.csv")
+    def audit_file(self, run: gr.Run, truth: pd.Series, seed: int) -> Path:
+        """Return an audit's file that is filled in, and not yet learned."""
+        file = self.folder / f"audit-{seed}.csv"
         gr.review(run, file, AUDITED, audit=True, seed=seed)
-        return fill_in(file, self.truth if truth is None else truth)
-
-    def audit(self, run: Path, seed: int) -> None:
-        gr.learn(run, self.audited(run, seed))
-
-    def with_errors(self, count: int, errors: int) -> pd.Series:
-        """Simulated old labels."""
-        old = self.truth.sample(count, random_state=0)
-        classes = self.graph.manifest.classes
-        return pd.concat([old[:errors].map(lambda name: classes[classes.index(name) - 1]), old[errors:]])
+        return fill_in(file, truth)
 
 
-def honest(bench: Bench) -> tuple[gr.Run, Repeat, float]:
-    return bench.reviewed(), bench.audit, 0.9
+@dataclass(frozen=True)
+class Case:
+    """A run to audit. For each seed, `person` acts on a copy of it. Without one, the audit is an honest one."""
+
+    run: gr.Run
+    truth: pd.Series
+    precision: float
+    person: Callable[[gr.Run, int], None] | None = None
 
 
-def corrected_export(bench: Bench) -> tuple[gr.Run, Repeat, float]:
-    def repeat(run: Path, seed: int) -> None:
-        gr.learn(run, bench.audited(run, seed))
-        errors = rows[rows["label"] != rows["node_id"].map(bench.truth)].sample(20, random_state=seed)
-        gr.learn(run, rows.assign(label=errors["node_id"].map(bench.truth).combine_first(rows["label"])))
-
-    gr.export(run := bench.run(), bench.folder / "labels.csv")
-    rows = pd.read_csv(bench.folder / "labels.csv", dtype=str, keep_default_na=False)
-    return run, repeat, 0.8
+def honest(inputs: Inputs) -> Case:
+    return Case(review(inputs.new_run(), inputs.truth), inputs.truth, 0.9)
 
 
-def hard_rows_left_out(bench: Bench) -> tuple[gr.Run, Repeat, float]:
-    """Skipped for even seeds, and deleted for odd ones. Every fourth is followed by a fresh, honest audit."""
+def corrected_export(inputs: Inputs) -> Case:
+    """After the audit, the person corrects 20 errors in an earlier export, and the run learns the whole file."""
+    run, truth = inputs.new_run(), inputs.truth
+    gr.export(run, inputs.folder / "labels.csv")
+    rows = pd.read_csv(inputs.folder / "labels.csv", dtype=str, keep_default_na=False)
 
-    def repeat(run: Path, seed: int) -> None:
-        rows = pd.read_csv(bench.audited(run, seed, easy), dtype=str)
-        gr.learn(run, rows.dropna(subset="label") if seed % 2 else rows)
+    def person(copy: gr.Run, seed: int) -> None:
+        audit(copy, truth, seed)
+        errors = rows[rows["label"] != rows["node_id"].map(truth)].sample(20, random_state=seed)
+        gr.learn(copy, rows.assign(label=errors["node_id"].map(truth).combine_first(rows["label"])))
+
+    return Case(run, truth, 0.8, person)
+
+
+def hard_rows_left_out(inputs: Inputs) -> Case:
+    """The wrong rows are skipped for even seeds, and deleted for odd ones. An honest audit follows every fourth."""
+    run, truth = inputs.new_run(), inputs.truth
+    easy = truth[is_right(labels_of(run), truth)]
+
+    def person(copy: gr.Run, seed: int) -> None:
+        rows = pd.read_csv(inputs.audit_file(copy, easy, seed), dtype=str)
+        gr.learn(copy, rows.dropna(subset="label") if seed % 2 else rows)
         if seed % 4 == 3:
-            bench.audit(run, REPEATS + seed)
+            audit(copy, truth, REPEATS + seed)
 
-    run = bench.run()
-    easy = bench.truth[labels_of(run)[bench.truth.index] == bench.truth]
-    return run, repeat, 0.8
+    return Case(run, truth, 0.8, person)
 
 
-def pilot(bench: Bench) -> tuple[gr.Run, Repeat, float]:
-    def repeat(run: Path, seed: int) -> None:
-        copy = Path(shutil.copytree(bench.folder / "pilot", run.with_name("pilot")))
-        with suppress(gr.GraphReActError):
-            gr.learn(run, bench.audited(copy, seed))
+def pilot(inputs: Inputs) -> Case:
+    """The person gives the run the audit of a pilot run, which has only the 500 most confident nodes."""
+    run = inputs.new_run()
+    pilot_run = inputs.new_run({"select.ids": run.to_pandas().nlargest(500, "confidence")["node_id"]}, "pilot")
 
-    run = bench.run()
-    bench.run({"select.ids": run.to_pandas().nlargest(500, "confidence")["node_id"]}, "pilot")
-    return run, repeat, 0.85
+    def person(copy: gr.Run, seed: int) -> None:
+        with scratch_folder() as folder, suppress(gr.GraphReActError):
+            gr.learn(copy, inputs.audit_file(copy_run(pilot_run, folder / "pilot"), inputs.truth, seed))
 
-
-def old_labels(bench: Bench) -> tuple[gr.Run, Repeat, float]:
-    return bench.run({"evidence.labels": bench.with_errors(1000, 178)}), bench.audit, 0.85
+    return Case(run, inputs.truth, 0.85, person)
 
 
-def no_class(bench: Bench) -> tuple[gr.Run, Repeat, float]:
+def old_labels(inputs: Inputs) -> Case:
+    """The run is given 1,000 labels, of which 178 name the class that comes before the true one in the list."""
+    classes, old = inputs.graph.manifest.classes, inputs.truth.sample(1000, random_state=0)
+    given = pd.concat([old[:178].map(lambda name: classes[classes.index(name) - 1]), old[178:]])
+    return Case(inputs.new_run({"evidence.labels": given}), inputs.truth, 0.85)
+
+
+def no_class(inputs: Inputs) -> Case:
     """About 12% of the nodes lose their class. The person writes `(none)` for even seeds, and skips for odd ones."""
-    shares = bench.truth.value_counts(normalize=True).sample(frac=1, random_state=0).cumsum()
+    shares = inputs.truth.value_counts(normalize=True).sample(frac=1, random_state=0).cumsum()
     gone = list(shares.index[: (shares - 0.12).abs().argmin() + 1])
-    bench.graph = bench.tables.without_classes(gone).prepare_over(str(bench.graph.folder), f"{bench.folder}/graph")
-    bench.truth = bench.truth.mask(bench.truth.isin(gone), NO_CLASS_NAME)
-    skipping = bench.truth[bench.truth != NO_CLASS_NAME]
-    return bench.run(), lambda run, seed: gr.learn(run, bench.audited(run, seed, skipping if seed % 2 else None)), 0.8
+    graph = inputs.source.without_classes(gone).prepare_over(inputs.graph, inputs.folder / "graph")
+    truth = inputs.truth.mask(inputs.truth.isin(gone), NO_CLASS_NAME)
+
+    def person(copy: gr.Run, seed: int) -> None:
+        audit(copy, truth[truth != NO_CLASS_NAME] if seed % 2 else truth, seed)
+
+    return Case(replace(inputs, graph=graph).new_run(), truth, 0.8, person)
 
 
-def changed_texts(bench: Bench) -> tuple[gr.Run, Repeat, float]:
+def changed_texts(inputs: Inputs) -> Case:
     """After a review of half the graph, those nodes swap their texts, and so their classes."""
-    gr.review(run := bench.run(), bench.folder / "review.csv", len(bench.truth) // 2)
-    gr.learn(run, fill_in(bench.folder / "review.csv", bench.truth))
-    nodes = bench.tables.nodes.copy()
-    moved = nodes.index[nodes["id"].isin(pd.read_csv(bench.folder / "review.csv", dtype=str)["id"])]
-    nodes.loc[moved, ["title", "text", "label"]] = nodes.loc[np.roll(moved, 300), ["title", "text", "label"]].to_numpy()
-    graph = replace(bench.tables, nodes=nodes).prepare_over(str(bench.graph.folder), f"{bench.folder}/graph")
-    bench.truth = truth_of(graph)
-    return gr.predict(run, graph, bench.folder / "predicted"), bench.audit, 0.8
+    run, nodes, columns = inputs.new_run(), inputs.source.nodes.copy(), ["title", "text", "label"]
+    moved = nodes.index[nodes["id"].isin(label_batch(run, inputs.truth, len(inputs.truth) // 2))]
+    nodes.loc[moved, columns] = nodes.loc[np.roll(moved, 300), columns].to_numpy()
+    graph = replace(inputs.source, nodes=nodes).prepare_over(inputs.graph, inputs.folder / "graph")
+    return Case(gr.predict(run, graph, inputs.folder / "predicted"), truth_of(graph), 0.8)
 
 
-def extended(bench: Bench) -> None:
-    """At the precision that the likeliest promise to be made falls just short of."""
-    rows = ScoredRun(bench.run(), bench.graph).rows
-    confidence = rows["confidence"]
-    is_right = rows["predicted"] == rows["truth"]
-    precision = round(is_right[confidence >= np.quantile(confidence, 0.6)].mean() + 0.001, 3)
+CASES = (honest, corrected_export, hard_rows_left_out, pilot, old_labels, no_class, changed_texts)
+
+
+def false_promises(source: Source, graph: gr.Graph, *cases: str) -> None:
+    """Count the false promises of an honest audit, and of each way of spoiling one by accident.
+
+    Each seed draws another audit, and goes through `review`, `learn` and `export`. Only the case `extended` calls the
+    test itself, as it looks twenty times. CASES chooses among honest, corrected_export, hard_rows_left_out, pilot,
+    old_labels, no_class, changed_texts and extended.
+    """
+    logging.disable(logging.WARNING)
+    for case in (*CASES, extended):
+        if not cases or case.__name__ in cases:
+            with scratch_folder() as folder, internals.runs_in_one_part():
+                inputs = Inputs(source, graph, truth_of(graph), folder)
+                precision, outcomes = extended(inputs) if case is extended else _audit_copies(case(inputs))
+            accepted, is_false = np.array(outcomes).T
+            shares = (f"{share:.0%}" for share in (accepted.mean(), np.median(accepted)))
+            print_row(case.__name__, str(precision), int(is_false.sum()), *shares)
+
+
+def _audit_copies(case: Case) -> tuple[float, list[tuple[float, bool]]]:
+    """Return the precision, and for each seed the share that is accepted and whether the promise is false."""
+    outcomes = []
+    for seed in range(REPEATS):
+        with scratch_folder() as folder:
+            copy = copy_run(case.run, folder / "run")
+            if case.person:
+                case.person(copy, seed)
+            else:
+                audit(copy, case.truth, seed)
+            rows = exported(copy, case.truth, case.precision)
+        outcomes.append((share_accepted(rows), is_false_promise(rows, case.precision)))
+    return case.precision, outcomes
+
+
+def extended(inputs: Inputs) -> tuple[float, list[tuple[float, bool]]]:
+    """The audit grows until a look passes, at a precision that the most confident 40% of the labels just miss."""
+    rows = internals.scored_nodes(inputs.new_run(), inputs.graph)
+    confidence, right = rows["confidence"], rows["predicted"] == rows["truth"]
+    precision = round(right[confidence >= np.quantile(confidence, 0.6)].mean() + 0.001, 3)
     outcomes = []
     for seed in range(REPEATS):
         order = np.random.default_rng(seed).permutation(len(rows))
-        design = Design(precision, LOOKS[0])
-        found = (promise(confidence, confidence[order[:n]], is_right[order[:n]], design).threshold for n in LOOKS)
-        accepted = confidence >= next((threshold for threshold in found if threshold is not None), np.inf)
-        outcomes.append((accepted.mean(), accepted.any() and is_right[accepted].mean() < precision))
-    _show("extended", precision, outcomes)
+        for size in LOOKS:
+            accepted = confidence >= internals.precision_threshold(confidence, right, order[:size], precision, LOOKS[0])
+            if accepted.any():
+                break
+        outcomes.append((accepted.mean(), accepted.any() and right[accepted].mean() < precision))
+    return precision, outcomes
 
 
-def _repeated(bench: Bench, case: Callable[[Bench], tuple[gr.Run, Repeat, float]]) -> None:
-    run, repeat, precision = case(bench)
-    outcomes = []
-    for seed in range(REPEATS):
-        with tempfile.TemporaryDirectory() as folder:
-            repeat(copy := Path(shutil.copytree(str(run.folder), f"{folder}/run")), seed)
-            gr.export(copy, f"{folder}/labels.parquet", precision)
-            rows = pd.read_parquet(f"{folder}/labels.parquet").astype({"node_id": str})
-        accepted = rows[rows["accepted"]]
-        is_right = accepted["label"] == accepted["node_id"].map(bench.truth)
-        outcomes.append((rows["accepted"][rows["source"] != "person"].mean(), is_right.mean() < precision))
-    _show(case.__name__, precision, outcomes)
+def early_stopping(source: Source, graph: gr.Graph, audits: int = 100, precision: float = 0.9) -> None:
+    """Count the audited labels that settle a promise, before and after a simulated change.
 
-
-def _show(case: str, precision: float, outcomes: list[tuple[float, bool]]) -> None:
-    accepted, is_false = np.array(outcomes).T
-    cells = [precision, f"{is_false.sum():.0f}", f"{accepted.mean():.0%}", f"{np.median(accepted):.0%}"]
-    print(f"| {case} |", " | ".join(map(str, cells)), "|", flush=True)
-
-
-@mock.patch("graphreact_ray.run.starting.part_size", lambda nodes, strategy: nodes)  # One file is far quicker.
-def main(source: str, location: str, *names: str) -> None:
+    After four reviews, each seed audits in batches until `review` writes no more. Then a tenth of the nodes change, and
+    the audit goes on in a run from `predict`. Half of those nodes are new, and half had only the start of their text.
+    """
     logging.disable(logging.WARNING)
-    graph = gr.Graph.open(location)
-    for case in (honest, corrected_export, hard_rows_left_out, pilot, old_labels, no_class, changed_texts, extended):
-        if not names or case.__name__ in names:
-            with tempfile.TemporaryDirectory() as folder:
-                bench = Bench(Tables.read(source), graph, Path(folder), truth_of(graph))
-                extended(bench) if case is extended else _repeated(bench, case)
+    truth, seeds = truth_of(graph), range(2000, 2000 + audits)
+    with scratch_folder() as folder, internals.runs_in_one_part():
+        run = review(gr.run(graph, folder / "run", NO_LLM), truth)
+        outcomes = [_settle(copy_run(run, folder / f"first-{seed}"), truth, precision, seed) for seed in seeds]
+        _print_settled("a first audit", outcomes)
+        outcomes = []
+        for change in range(CHANGES):
+            old_graph = _before_the_change(source, change).prepare_over(graph, folder / f"graph-{change}")
+            old_truth = truth_of(old_graph)
+            run = review(gr.run(old_graph, folder / f"run-{change}", NO_LLM), old_truth)
+            for seed in seeds[change::CHANGES]:
+                old_run = copy_run(run, folder / f"old-{seed}")
+                _settle(old_run, old_truth, precision, seed)
+                outcomes.append(_settle(gr.predict(old_run, graph, folder / f"new-{seed}"), truth, precision, None))
+        _print_settled("more, after the change", outcomes)
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def _settle(run: gr.Run, truth: pd.Series, precision: float, seed: int | None) -> dict[str, float]:
+    """Audit in batches until `review` writes no more, and export."""
+    batches = []
+    while ids := label_batch(run, truth, None, audit=True, seed=seed, precision=precision, share=GOAL_SHARE):
+        batches.append(len(ids))
+    rows = exported(run, truth, precision)
+    return {
+        "labels": sum(batches),
+        "batches": len(batches),
+        "promised": rows["accepted"].mean() >= GOAL_SHARE,
+        "false": is_false_promise(rows, precision),
+    }
+
+
+def _before_the_change(source: Source, seed: int) -> Source:
+    changed = source.nodes.sample(frac=CHANGED_SHARE, random_state=seed)
+    new, edited = changed[::2], changed[1::2]
+    nodes = source.nodes.copy()
+    nodes.loc[edited.index, "text"] = [text[: len(text) // 2] for text in edited["text"]]
+    return replace(source, nodes=nodes).without(new["id"])
+
+
+def _print_settled(title: str, outcomes: list[dict[str, float]]) -> None:
+    rows = pd.DataFrame(outcomes)
+    labels = rows["labels"]
+    print_row(
+        title,
+        len(rows),
+        f"{labels.mean():.0f} ± {1.96 * labels.sem():.0f}",
+        f"{labels.median():.0f}",
+        f"{np.quantile(labels, 0.9):.0f}",
+        f"{rows['batches'].mean():.1f}",
+        rows["promised"].sum(),
+        rows["false"].sum(),
+    )

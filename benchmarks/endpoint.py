@@ -1,213 +1,182 @@
-"""Runs against an endpoint on loopback that replays a frontier model's recorded answers, and bills for them.
+"""Runs against a simulated endpoint, and the reading of real endpoints' replies.
 
-    python -m benchmarks.endpoint cost|time|limit|estimate|caps DATA GRAPHS [NAME...]
-
-DATA has each graph's source, with `strong.parquet`. GRAPHS has the prepared graphs. A token is four bytes, and the
-schema is billed too. A recorded answer does not depend on the prompt, so this says nothing about prompts.
+The endpoint replays a frontier model's recorded answers, and bills for them. A recorded answer does not depend on the
+prompt, so these benchmarks say nothing about prompts.
 """
 
 import contextlib
 import itertools
-import json
 import math
-import re
-import shutil
 import statistics
 import subprocess
-import sys
-import tempfile
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 import graphreact_ray as gr
-from benchmarks.measures import true_table, with_interval
-from graphreact_ray.reasoning.ports import full_text
-from tests.teachers.provider import is_about_a_group, items_of, serving
+from benchmarks.shared import rival_script
+from benchmarks.shared.endpoints import PRICES, Provider, RecordedAnswers, TokenLimit, endpoint
+from benchmarks.shared.figures import accuracy_of, print_row, share_right
+from benchmarks.shared.graphs import NO_LLM, copy_graph, is_right, labels_of, scratch_folder, truth_of
+from benchmarks.shared.usage import command_seconds, graphreact_command, python_command, timed
+from graphreact_ray.errors import RequestError
+from graphreact_ray.llm.final_answer import final_choice
 
-PRICES = {"price.prompt": 2.5, "price.generated": 10}
-TOKENS_A_MINUTE = 30_000
-_KNOWN_BY = 200  # letters of a node's text
-
-
-class Replay:
-    def __init__(self, source: str) -> None:
-        nodes = pd.read_parquet(f"{source}/nodes.parquet").fillna("")
-        rows = nodes.merge(pd.read_parquet(f"{source}/strong.parquet"), on="id", suffixes=("_true", ""))
-        self._answers = {_key(full_text(row.title, row.text)): row for row in rows.itertuples()}
-        self._default = rows.iloc[0]
-        self.tokens = 0
-        self.bill = 0.0
-
-    def reply(self, body: dict[str, Any]) -> tuple[str, dict[str, int]]:
-        """In the form that the request asks for."""
-        prompt = body["messages"][0]["content"]
-        rows = [self._answers.get(_key(text), self._default) for text in items_of(body)]
-        said = [(number, row.label, round(float(row.confidence), 2)) for number, row in enumerate(rows, 1)]
-        form = body.get("response_format", {}).get("json_schema", {}).get("name")
-        if form == "choice":
-            content = json.dumps({"answer": said[0][1], "confidence": said[0][2]})
-        elif form == "labels":
-            content = json.dumps({"labels": [{"n": number, "label": label} for number, label, _ in said]})
-        elif is_about_a_group(body):
-            words = 3 if "your confidence" in prompt else 2
-            content = "\n".join(" ".join([f"{number}:", label, str(sure)][:words]) for number, label, sure in said)
-        else:
-            content = "It is a thing of the kind that its text and its neighbours describe."
-        read = len((prompt + json.dumps(body.get("response_format", ""))).encode())
-        return content, {"prompt_tokens": read // 4, "completion_tokens": len(content) // 4}
-
-    def answer(self, body: dict[str, Any]) -> tuple[int, dict[str, Any]]:
-        content, usage = self.reply(body)
-        self.tokens += sum(usage.values())
-        self.bill += (usage["prompt_tokens"] * 2.5 + usage["completion_tokens"] * 10) / 1e6
-        return 200, {"choices": [{"message": {"content": content}, "finish_reason": "stop"}], "usage": usage}
+DEFAULT_NAMES = ("debian", "products_sample")
+REPEATS = 3
 
 
-def _key(text: str) -> str:
-    return re.sub(r"\W", "", text)[:_KNOWN_BY]
+def _each_graph(data: Path, graphs: Path, names: tuple[str, ...]) -> Iterator[tuple[Path, gr.Graph]]:
+    """Yield the folder of each graph's source, and the prepared graph."""
+    for name in names or DEFAULT_NAMES:
+        yield data / name, gr.Graph.open(graphs / name)
 
 
 @contextlib.contextmanager
-def replaying(source: str) -> Iterator[tuple[Any, Replay, str]]:
-    with serving() as provider, tempfile.TemporaryDirectory() as folder:
-        replay = Replay(source)
-        provider.answer = replay.answer
-        yield provider, replay, folder
+def _fresh_endpoint(source: Path) -> Iterator[tuple[Provider, RecordedAnswers, Path]]:
+    """Yield an endpoint with nothing on its bill, the answers that keep that bill, and a scratch folder."""
+    answers = RecordedAnswers(source)
+    with endpoint(answers) as provider, scratch_folder() as folder:
+        yield provider, answers, folder
 
 
-class TokenLimit:
-    """A bucket that refills evenly and says when to come back, or a window of a minute that says nothing."""
-
-    def __init__(self, replay: Replay, kind: str) -> None:
-        self._replay = replay
-        self._kind = kind
-        self._lock = threading.Lock()
-        self._left = float(TOKENS_A_MINUTE)
-        self._began = self._filled_at = 0.0
-
-    def __call__(self, body: dict[str, Any]) -> Any:
-        tokens = sum(self._replay.reply(body)[1].values())
-        with self._lock:
-            now = time.monotonic()
-            if not self._began:
-                self._began = self._filled_at = now
-            minutes = [(moment - self._began) / 60 for moment in (self._filled_at, now)]
-            passed = minutes[1] - minutes[0] if self._kind == "bucket" else int(minutes[1]) - int(minutes[0])
-            self._left = min(TOKENS_A_MINUTE, self._left + passed * TOKENS_A_MINUTE)
-            self._filled_at = now
-            if tokens > self._left:
-                wait = {"Retry-After": str(math.ceil((tokens - self._left) * 60 / TOKENS_A_MINUTE))}
-                refusal = {"error": {"message": "Rate limit reached on tokens per min (TPM)"}}
-                return 429, refusal, wait if self._kind == "bucket" else {}
-            self._left -= tokens
-        time.sleep(1)  # as a model takes to reply
-        return None
-
-    @property
-    def least_seconds(self) -> float:
-        """The first minute's tokens are there at the start."""
-        minutes = self._replay.tokens / TOKENS_A_MINUTE - 1
-        return 60 * (minutes if self._kind == "bucket" else math.ceil(minutes))
+def _script_command(source: Path, provider: Provider, out: Path, form: str) -> list[str]:
+    return python_command(rival_script.__file__, source, provider.settings["llm.base_url"], out, form)
 
 
-def _script(source: str, provider: Any, out: str, form: str) -> list[str]:
-    script = str(Path(__file__).with_name("script.py"))
-    return [sys.executable, script, source, provider.settings["llm.base_url"], out, form]
+def cost(data: Path, graphs: Path, *names: str) -> None:
+    """Compare the bill and the accuracy of several settings with those of a script that asks about every node.
+
+    DATA has each graph's source, with strong.parquet. GRAPHS has the prepared graphs, and NAMES chooses among them.
+    """
+    for source, graph in _each_graph(data, graphs, names):
+        _cost(source, graph)
 
 
-def cost(name: str, source: str, graph: gr.Graph) -> None:
-    truth = true_table(graph).set_index("id")["label"]
-
-    def show(who: str, asked: int, labels: pd.Series) -> None:
-        accuracy = with_interval((labels[truth.index] == truth).mean(), len(truth))
-        tokens = f"{replay.tokens / asked:.0f}" if asked else ""
-        cells = f"{asked:,} | {len(provider.requests)} | {tokens} | {replay.bill:.3f} | {accuracy}"
-        print(f"| `{name}` | {who} | {cells} |", flush=True)
+def _cost(source: Path, graph: gr.Graph) -> None:
+    def show(who: str, asked: int, labels: pd.Series, provider: Provider, answers: RecordedAnswers) -> None:
+        tokens = f"{answers.tokens / asked:.0f}" if asked else ""
+        accuracy = share_right(is_right(labels, truth_of(graph)))
+        print_row(f"`{source.name}`", who, f"{asked:,}", len(provider.requests), tokens, answers.bill, accuracy)
 
     bills = {}
     for form in ("json", "lines"):
-        with replaying(source) as (provider, replay, folder):
-            subprocess.run(_script(source, provider, f"{folder}/labels.parquet", form), check=True)
-            labels = pd.read_parquet(f"{folder}/labels.parquet").set_index("id")["label"]
-        show(f"the script, {form}", len(labels), labels)
-        bills[form] = replay.bill
-    half = f"policy.max_cost={math.floor(bills['json'] * 500) / 1000}"
-    arms = [["policy.name=direct"], ["policy.budget=all"], *([half, f"select.seed={seed}"] for seed in range(3))]
-    for settings in [*arms, [], ["policy.group=1"], ["policy.budget=0"]]:
-        with replaying(source) as (provider, replay, folder):
+        with _fresh_endpoint(source) as (provider, answers, folder):
+            subprocess.run(_script_command(source, provider, folder / "labels.parquet", form), check=True)
+            labels = pd.read_parquet(folder / "labels.parquet").astype({"id": str}).set_index("id")["label"]
+        show(f"the script, {form}", len(labels), labels, provider, answers)
+        bills[form] = answers.bill
+    half_the_bill = f"policy.max_cost={math.floor(bills['json'] * 500) / 1000}"
+    capped = [[half_the_bill, f"select.seed={seed}"] for seed in range(REPEATS)]
+    for settings in [["policy.name=direct"], ["policy.budget=all"], *capped, [], ["policy.group=1"], [NO_LLM]]:
+        with _fresh_endpoint(source) as (provider, answers, folder):
             run = gr.run(graph, folder, provider.settings, PRICES, *settings)
-            show(" ".join(settings) or "the default", len(run.answers()), run.to_pandas().set_index("node_id")["label"])
+            show(" ".join(settings) or "the default", len(run.answers()), labels_of(run), provider, answers)
 
 
-def wall_time(name: str, source: str, graph: gr.Graph) -> None:
-    """Whole commands, which take turns. A cascade's first command on a graph also fits the prior, and so is apart."""
-    command = [str(Path(sys.executable).with_name("graphreact")), "run"]
-    arms = {"policy.name=direct": 2, "policy.budget=all": 2, "policy.budget=200": 0}
-    seconds = defaultdict(list)
-    for _ in range(3):
-        with replaying(source) as (provider, _, folder):
-            settings = [f"{key}={value}" for key, value in (provider.settings | PRICES).items()]
-            runs = [("the script", 2, _script(source, provider, f"{folder}/labels.parquet", "json"))]
-            for number, (arm, wait) in enumerate(arms.items()):
-                copy = f"{folder}/graph{number}"
-                shutil.copytree(graph.folder.path(), copy, ignore=shutil.ignore_patterns("smoothed-*", "prior-*"))
-                for turn in ("first", "again")[: 1 if "direct" in arm else 2]:
-                    runs.append((f"{arm}, {turn}", wait, [*command, copy, "--out", f"{copy}-{turn}", *settings, arm]))
-            for arm, wait, words in runs:
-                provider.interfere = lambda body, wait=wait: time.sleep(wait)
-                started = time.monotonic()
-                subprocess.run(words, check=True, capture_output=True)
-                seconds[arm, wait].append(time.monotonic() - started)
-    for (arm, wait), found in seconds.items():
-        print(f"| `{name}` | {arm} | {wait} | {statistics.median(found):.1f} |", flush=True)
+def wall_time(data: Path, graphs: Path, *names: str) -> None:
+    """Time whole commands beside the script, as medians of three. The commands take turns.
+
+    A cascade's first command on a graph also fits the prior, so it is timed apart from the second.
+    DATA has each graph's source, with strong.parquet. GRAPHS has the prepared graphs, and NAMES chooses among them.
+    """
+    for source, graph in _each_graph(data, graphs, names):
+        seconds = defaultdict(list)
+        for _ in range(REPEATS):
+            with _fresh_endpoint(source) as (provider, _, folder):
+                for arm, wait, command in _timed_commands(source, graph, provider, folder):
+                    provider.interfere = lambda request, wait=wait: time.sleep(wait)
+                    seconds[arm, wait].append(command_seconds(command))
+        for (arm, wait), taken in seconds.items():
+            print_row(f"`{source.name}`", arm, wait, f"{statistics.median(taken):.1f}")
 
 
-def limit(name: str, source: str, graph: gr.Graph) -> None:
-    for setting, kind in itertools.product(("policy.group=1", "policy.budget=all"), ("bucket", "window")):
-        with replaying(source) as (provider, replay, folder):
-            provider.interfere = token_limit = TokenLimit(replay, kind)
-            started = time.monotonic()
-            metrics = gr.run(graph, folder, provider.settings, PRICES, setting).metrics
-            seconds, least = time.monotonic() - started, token_limit.least_seconds
-        answered, refused = metrics["cascade"]["answered"], len(provider.requests) - metrics["llm_calls"]
-        cells = f"{answered} | {replay.tokens:,} | {refused} | {seconds:.0f} | {least:.0f} | {seconds / least:.2f}"
-        print(f"| `{name}` | {setting} | {kind} | {cells} |", flush=True)
+def _timed_commands(source: Path, graph: gr.Graph, provider: Provider, folder: Path) -> Iterator[tuple[str, int, list]]:
+    """Yield each arm's name, the seconds that the endpoint takes for a request, and the command."""
+    yield "the script", 2, _script_command(source, provider, folder / "labels.parquet", "json")
+    settings = [f"{key}={value}" for key, value in (provider.settings | PRICES).items()]
+    arms = [
+        ("policy.name=direct", 2, ["first"]),
+        ("policy.budget=all", 2, ["first", "again"]),
+        ("policy.budget=200", 0, ["first", "again"]),
+    ]
+    for number, (arm, wait, turns) in enumerate(arms):
+        copy = copy_graph(graph, folder / f"graph{number}")
+        for turn in turns:
+            yield f"{arm}, {turn}", wait, graphreact_command("run", copy, "--out", f"{copy}-{turn}", *settings, arm)
 
 
-def estimate(name: str, source: str, graph: gr.Graph) -> None:
-    for budget in (200, 600):
+def limit(data: Path, graphs: Path, *names: str) -> None:
+    """Time runs under a limit of 30,000 tokens a minute, beside the least time that the limit allows.
+
+    DATA has each graph's source, with strong.parquet. GRAPHS has the prepared graphs, and NAMES chooses among them.
+    """
+    for source, graph in _each_graph(data, graphs, names):
+        for setting, kind in itertools.product(("policy.group=1", "policy.budget=all"), ("bucket", "window")):
+            with _fresh_endpoint(source) as (provider, answers, folder):
+                provider.interfere = token_limit = TokenLimit(answers, kind)
+                run, seconds = timed(gr.run, graph, folder, provider.settings, PRICES, setting)
+                answered = run.metrics["cascade"]["answered"]
+            times = f"{seconds:.0f}, {token_limit.least_seconds:.0f}"
+            print_row(f"`{source.name}`", setting, kind, f"{answered} answered", f"{answers.tokens:,}", times)
+
+
+def estimate(data: Path, graphs: Path, *names: str) -> None:
+    """Give the error of the cost that `estimate` expects, for three seeds.
+
+    DATA has each graph's source, with strong.parquet. GRAPHS has the prepared graphs, and NAMES chooses among them.
+    """
+    for (source, graph), budget in itertools.product(_each_graph(data, graphs, names), (200, 600)):
         errors = []
-        for seed in range(3):
-            with replaying(source) as (provider, replay, folder):
+        for seed in range(REPEATS):
+            with _fresh_endpoint(source) as (provider, answers, folder):
                 settings = provider.settings | PRICES | {"policy.budget": budget, "select.seed": seed}
                 expected = gr.estimate(graph, settings)
-                replay.bill = 0
+                answers.bill = 0
                 gr.run(graph, folder, settings)
-                errors.append(f"{expected['cost'] / replay.bill - 1:+.1%}")
-        print(f"| `{name}` | {budget} | {expected['sampled']} | {', '.join(errors)} |", flush=True)
+            errors.append(f"{expected['cost'] / answers.bill - 1:+.1%}")
+        print_row(f"`{source.name}`", budget, expected["sampled"], ", ".join(errors))
 
 
-def caps(name: str, source: str, graph: gr.Graph) -> None:
-    for in_batches in (False, True):
-        with replaying(source) as (provider, replay, folder):
-            settings = {"policy.max_cost": 0.15, "llm.batch": in_batches}
-            metrics = gr.run(graph, folder, provider.settings, PRICES, settings).metrics
-        cells = [len(provider.batches), metrics["cascade"]["answered"], f"{replay.bill:.3f}", f"{metrics['cost']:.3f}"]
-        cells.append(with_interval(metrics["accuracy"], metrics["scored"]))
-        print(f"| `{name}` |", " | ".join(map(str, cells)), "|", flush=True)
+def caps(data: Path, graphs: Path, *names: str) -> None:
+    """Spend a cap of $0.15, with ordinary requests and in batches. The bill is followed by the run's own count.
+
+    DATA has each graph's source, with strong.parquet. GRAPHS has the prepared graphs, and NAMES chooses among them.
+    """
+    for (source, graph), in_batches in itertools.product(_each_graph(data, graphs, names), (False, True)):
+        with _fresh_endpoint(source) as (provider, answers, folder):
+            run = gr.run(graph, folder, provider.settings, PRICES, {"policy.max_cost": 0.15, "llm.batch": in_batches})
+            answered, reported = run.metrics["cascade"]["answered"], run.metrics["cost"]
+            print_row(f"`{source.name}`", len(provider.batches), answered, answers.bill, reported, accuracy_of(run))
 
 
-def main(measure: str, data: str, graphs: str, *names: str) -> None:
-    for name in names or ("debian", "products_sample"):
-        function = {"cost": cost, "time": wall_time, "limit": limit, "estimate": estimate, "caps": caps}[measure]
-        function(name, f"{data}/{name}", gr.Graph.open(f"{graphs}/{name}"))
+def replies(source: Path, examples: int = 0) -> None:
+    """Parse real replies, beside the label that another script took from each.
 
+    SOURCE has classes.txt and answers.parquet. EXAMPLES is the number of replies to show of each kind.
+    """
+    classes = (source / "classes.txt").read_text().splitlines()
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    def parse(reply: str) -> str | None:
+        try:
+            return classes[final_choice(reply, classes)]
+        except RequestError:
+            return None
+
+    rows = pd.read_parquet(source / "answers.parquet").dropna(subset="reply")
+    rows = rows.assign(parsed=rows["reply"].map(parse))
+    is_parsed, is_same, has_label = rows["parsed"].notna(), rows["parsed"] == rows["label"], rows["label"].notna()
+    kinds = {
+        "the same as the file's label": rows[is_parsed & is_same],
+        "parsed, and different": rows[is_parsed & ~is_same],
+        "failed, where the file has a label": rows[~is_parsed & has_label],
+        "failed, where it has none": rows[~is_parsed & ~has_label],
+    }
+    print(f"{len(rows):,} replies: {is_parsed.sum():,} parsed, {(~is_parsed).sum():,} failed")
+    for kind, some in kinds.items():
+        print(f"{len(some):,} {kind}")
+        for row in some.sample(min(len(some), examples), random_state=0).itertuples():
+            print(f"    {row.parsed} | {row.label} | {row.reply!r}")

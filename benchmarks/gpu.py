@@ -1,10 +1,4 @@
-"""The parts that use torch, on this machine's GPU and then on its CPUs. It needs no Ray.
-
-    python -m benchmarks.gpu GRAPH EMBEDDER MODEL...
-
-A MODEL folder with a configuration and a tokenizer, but no weights, gets random ones. They show speed, memory and
-agreement between devices, and say nothing about accuracy. A model of more than a billion parameters skips the CPUs.
-"""
+"""The parts that use torch, on a GPU and on the CPUs. This module imports without Ray, FAISS, OpenVINO or vLLM."""
 
 import asyncio
 import shutil
@@ -108,7 +102,7 @@ def train(client: GraphClient, config: Config, folder: Path) -> np.ndarray:
 
 
 def ask(client: GraphClient, config: Config, encoded: np.ndarray | None) -> np.ndarray:
-    """The class probabilities of the first nodes."""
+    """Return the class probabilities of the first nodes."""
     classes = client.graph.manifest.classes
     template = Prompts(built_in_templates(), config, classes)
     prompts = [
@@ -129,7 +123,7 @@ def ask(client: GraphClient, config: Config, encoded: np.ndarray | None) -> np.n
 
 @contextmanager
 def with_weights(model: str) -> Iterator[tuple[str, int]]:
-    """A model's name or folder, and the number of its parameters."""
+    """Yield the name or folder of a model that has weights, and the number of its parameters."""
     shape = AutoConfig.from_pretrained(model)
     kind = AutoModelForSeq2SeqLM if shape.is_encoder_decoder else AutoModelForCausalLM
     with torch.device("meta"):
@@ -167,9 +161,14 @@ def compare(client: GraphClient, model: str, parameters: int) -> None:
         print(f" the same class for {same} of {QUESTIONS}; probabilities differ by at most {difference:.3f}")
 
 
-def main(location: str, embedder: str, *models: str) -> None:
+def gpu(graph: Graph, embedder: str, *models: str) -> None:
+    """Time the embedder, training and the transformers backend on the GPU, and compare their results with the CPUs'.
+
+    A model's folder with a configuration and a tokenizer, but no weights, gets random ones. They show speed, memory and
+    agreement between devices, and say nothing about accuracy. A model of more than a billion parameters skips the CPUs.
+    """
     print(check_driver())
-    client = GraphClient(Graph.open(location))
+    client = GraphClient(graph)
     embed(client, embedder)
     for model in models:
         with with_weights(model) as (folder, parameters):
@@ -178,4 +177,6 @@ def main(location: str, embedder: str, *models: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    from benchmarks.__main__ import run
+
+    run("gpu", sys.argv[1:])

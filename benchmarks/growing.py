@@ -1,114 +1,107 @@
-"""A graph that grows. SOURCE is a folder of Parquet tables, and GRAPH what `prepare` made of it.
+"""A graph that grows: `predict`, a saved student, and the warning about drift."""
 
-python -m benchmarks.growing predict SOURCE GRAPH RUN  # RUN has a teacher's answers, as from benchmarks.accuracy
-python -m benchmarks.growing student SOURCE GRAPH RUN  # a saved student's accuracy and time
-python -m benchmarks.growing drift GRAPH OTHER_GRAPH   # how often `predict` would warn
-"""
-
-import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import graphreact_ray as gr
-from benchmarks.measures import with_interval
-from benchmarks.sources import Tables
-from graphreact_ray.graph.reader import GraphReader
+from benchmarks.shared.figures import print_row, with_interval
+from benchmarks.shared.graphs import Source, labels_of, name_of, scratch_folder, text_vectors
+from benchmarks.shared.usage import timed
 from graphreact_ray.pipeline.drift import measure_drift
-from graphreact_ray.runtime.connection import connect
 
 SEEDS = range(5)
-HELD_BACK = 0.05
-NEW_NODES = 100
-DRAWS = 50
+HELD_BACK_SHARE = 0.05
 NEIGHBOURS = 10
+TIMED_TEXTS = 100
+DRAWS = 50
+NEW_NODES = 100
+OLD_NODES = 3000
 
 
-def predict(source: str, graph: str, answers: str) -> None:
-    whole = Tables.read(source)
-    truth = whole.nodes.set_index("id")["label"]
-    rows = []
-    with tempfile.TemporaryDirectory() as folder, connect(gr.Config().ray):
-        for seed in SEEDS:
-            held = whole.nodes["id"].sample(frac=HELD_BACK, random_state=seed)
-            smaller = whole.without(held).prepare_over(graph, f"{folder}/graph-{seed}")
-            before = gr.run(
-                smaller, f"{folder}/before-{seed}", "policy.teacher=recorded", f"evidence.answers={answers}"
-            )
-            predicted = gr.predict(before, graph, f"{folder}/predicted-{seed}")
-            fresh = gr.run(graph, f"{folder}/fresh-{seed}", "policy.teacher=recorded", {"evidence.answers": before})
-            right = [_labels(run)[held] == truth[held] for run in (predicted, fresh)]
-            metrics = predicted.metrics
-            rows.append([*map(np.mean, right), metrics["llm_calls"], len(metrics["warnings"])])
-    predicted_mean, fresh_mean = np.mean(rows, 0)[:2]
-    scored = len(held) * len(SEEDS)
-    worst = min(row[0] - row[1] for row in rows)
-    cells = [f"{scored:,}", with_interval(predicted_mean, scored), with_interval(fresh_mean, scored)]
-    cells += [f"{predicted_mean - fresh_mean:+.3f}", f"{worst:+.3f}", *(f"{n:.0f}" for n in np.sum(rows, 0)[2:])]
-    print(f"| `{Path(source).name}` |", " | ".join(cells), "|", flush=True)
+def predict(source: Source, graph: gr.Graph, run: str) -> None:
+    """Hold back 5% of the nodes, and score them after `predict` and after a fresh run with the same answers.
+
+    GRAPH is what `prepare` made of SOURCE. RUN has a teacher's answers, as the benchmark `accuracy` leaves them.
+    """
+    trials = []
+    for seed in SEEDS:
+        held = source.nodes.sample(frac=HELD_BACK_SHARE, random_state=seed)
+        with scratch_folder() as folder:
+            before = _run_without(held, source, graph, run, folder)
+            predicted = gr.predict(before, graph, folder / "predicted")
+            fresh = gr.run(graph, folder / "fresh", "policy.teacher=recorded", {"evidence.answers": before})
+            trial = {"predict": _accuracy_on(held, predicted), "fresh": _accuracy_on(held, fresh)}
+            trial |= {"calls": predicted.metrics["llm_calls"], "warnings": len(predicted.metrics["warnings"])}
+        trials.append(trial)
+    rows, scored = pd.DataFrame(trials), len(held) * len(SEEDS)
+    differences = rows["predict"] - rows["fresh"]
+    print_row(
+        f"`{source.name}`",
+        f"{scored:,}",
+        with_interval(rows["predict"].mean(), scored),
+        with_interval(rows["fresh"].mean(), scored),
+        f"{differences.mean():+.3f}",
+        f"{differences.min():+.3f}",
+        rows["calls"].sum(),
+        rows["warnings"].sum(),
+    )
 
 
-def _labels(run: gr.Run) -> pd.Series:
-    return run.to_pandas(["node_id", "label"]).set_index("node_id")["label"]
+def student(source: Source, graph: gr.Graph, run: str) -> None:
+    """Score and time a saved student on nodes that its run did not have, with up to ten neighbours' texts and without.
 
-
-def _vectors(graph: gr.Graph) -> np.ndarray:
-    return GraphReader(graph).vectors(np.arange(graph.manifest.nodes))
-
-
-def student(source: str, graph: str, answers: str) -> None:
-    """On held-back nodes. A text's neighbours are at most ten of those in the whole graph."""
-    whole = Tables.read(source)
-    held = whole.nodes.sample(min(500, len(whole.nodes) // 5), random_state=0)
-    texts = whole.texts()
-    edges = pd.concat([whole.edges, whole.edges.rename(columns={"src": "dst", "dst": "src"})])
+    GRAPH is what `prepare` made of SOURCE. RUN has a teacher's answers, as the benchmark `accuracy` leaves them.
+    """
+    held = source.nodes.sample(min(500, len(source.nodes) // 5), random_state=0)
+    with scratch_folder() as folder:
+        before = _run_without(held, source, graph, run, folder)
+        accuracies = [_accuracy_on(held, gr.predict(before, graph, folder / "predicted"))]
+        saved = gr.student(before, folder / "student")
+    texts, ids = source.texts(), held["id"].astype(str)
+    edges = pd.concat([source.edges, source.edges.rename(columns={"src": "dst", "dst": "src"})]).astype(str)
     linked = edges.groupby("src")["dst"].agg(list)
-    neighbours = [texts[linked.get(node, [])[:NEIGHBOURS]].tolist() for node in held["id"]]
-    with tempfile.TemporaryDirectory() as folder:
-        smaller = whole.without(held["id"]).prepare_over(graph, f"{folder}/graph")
-        run = gr.run(smaller, f"{folder}/run", "policy.teacher=recorded", f"evidence.answers={answers}")
-        labels = [_labels(gr.predict(run, graph, f"{folder}/predicted"))[held["id"]]]
-        saved = gr.student(run, f"{folder}/student")
-    own = texts[held["id"]].tolist()
-    labels += [saved.label(own, neighbours), saved.label(own)]
-    cells = [with_interval(np.mean(np.array(found) == held["label"]), len(held)) for found in labels]
+    own = texts[ids].tolist()
+    neighbours = [texts[linked.get(node, [])[:NEIGHBOURS]].tolist() for node in ids]
+    milliseconds = []
     for around in (neighbours, [None] * len(own)):
-        times = []
-        for text, others in zip(own[:100], around, strict=False):
-            start = time.perf_counter()
-            saved.label([text], [others])
-            times.append(time.perf_counter() - start)
-        cells.append(f"{1000 * np.median(times):.0f}")
-    print(f"| `{Path(source).name}` | {len(held)} |", " | ".join(cells), "|", flush=True)
+        accuracies.append(np.mean(np.array(saved.label(own, around)) == held["label"]))
+        seconds = [timed(saved.label, [own[at]], [around[at]])[1] for at in range(min(TIMED_TEXTS, len(own)))]
+        milliseconds.append(f"{1000 * np.median(seconds):.0f}")
+    print_row(f"`{source.name}`", len(held), *(with_interval(each, len(held)) for each in accuracies), *milliseconds)
 
 
-def drift(location: str, other_location: str) -> None:
-    """The new nodes are random ones, those of a class that the old graph lacks, or partly of another graph."""
-    graph = gr.Graph.open(location)
-    vectors = _vectors(graph)
-    foreign = _vectors(gr.Graph.open(other_location))
-    labels = graph.true_labels()
-    large = np.flatnonzero(np.bincount(labels[labels >= 0]) >= NEW_NODES // 5)
+def _run_without(held: pd.DataFrame, source: Source, graph: gr.Graph, answers: str, folder: Path) -> gr.Run:
+    """Run a cascade with recorded answers on the graph as it was before the held-back nodes came."""
+    smaller = source.without(held["id"]).prepare_over(graph, folder / "graph")
+    return gr.run(smaller, folder / "before", "policy.teacher=recorded", f"evidence.answers={answers}")
+
+
+def _accuracy_on(held: pd.DataFrame, run: gr.Run) -> float:
+    return (held["id"].astype(str).map(labels_of(run)) == held["label"]).mean()
+
+
+def drift(graph: gr.Graph, other_graph: gr.Graph) -> None:
+    """Count the warnings that `predict` would give in 50 draws of up to 100 new nodes.
+
+    The new nodes are random ones, those of a class that the old graph lacks, a fifth from OTHER_GRAPH, or all from it.
+    """
+    vectors, other_vectors, labels = text_vectors(graph), text_vectors(other_graph), graph.true_labels()
+    fifth = NEW_NODES // 5
+    large_classes = np.flatnonzero(np.bincount(labels[labels >= 0]) >= fifth)
     warned = np.zeros(4, int)
     for seed in range(DRAWS):
         rng = np.random.default_rng(seed)
         order = rng.permutation(len(vectors))
-        new = vectors[order[:NEW_NODES]]
-        old = vectors[order[NEW_NODES:][:3000]]
-        strangers = rng.permutation(foreign)[:NEW_NODES]
-        is_unseen = labels[order] == rng.choice(large)
+        new, old = vectors[order[:NEW_NODES]], vectors[order[NEW_NODES:][:OLD_NODES]]
+        foreign = rng.permutation(other_vectors)[:NEW_NODES]
+        is_unseen = labels[order] == rng.choice(large_classes)
         cases = [
             (old, new),
-            (vectors[order[~is_unseen][:3000]], vectors[order[is_unseen][:NEW_NODES]]),
-            (old, np.vstack([new[NEW_NODES // 5 :], strangers[: NEW_NODES // 5]])),
-            (old, strangers),
+            (vectors[order[~is_unseen][:OLD_NODES]], vectors[order[is_unseen][:NEW_NODES]]),
+            (old, np.vstack([new[fifth:], foreign[:fifth]])),
+            (old, foreign),
         ]
         warned += [measure_drift(*case).is_unlike for case in cases]
-    print(f"| `{Path(location).name}` |", " | ".join(map(str, warned)), "|", flush=True)
-
-
-if __name__ == "__main__":
-    {"predict": predict, "student": student, "drift": drift}[sys.argv[1]](*sys.argv[2:])
+    print_row(f"`{name_of(graph)}`", *warned)

@@ -1,4 +1,4 @@
-"""Draw the plots of docs/results.md from its tables: `python -m benchmarks.plot`."""
+"""The plots of docs/results.md."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,15 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARKERS = "os^Dv<>"
-ROW = re.compile(r"^\| `(\w+)` \| `(\w+)` \| [\d,]+ \| ([\d.]+) \(([\d.]+)-([\d.]+)\) \| ([\d,]+) \|", re.MULTILINE)
+POLICY_ROW = re.compile(
+    r"^\| `(\w+)` \| `(\w+)` \| [\d,]+ \| ([\d.]+) \(([\d.]+)-([\d.]+)\) \| ([\d,]+) \|", re.MULTILINE
+)
+
+
+def plot() -> None:
+    """Draw docs/accuracy-spend.png and docs/accuracy-tokens.png from the tables of docs/results.md."""
+    accuracy_against_spend()
+    accuracy_against_tokens()
 
 
 def section(title: str) -> str:
@@ -36,7 +44,7 @@ def accuracy_against_spend() -> None:
 
 
 def accuracy_against_tokens() -> None:
-    rows = ROW.findall(section("Policies"))
+    rows = POLICY_ROW.findall(section("Policies"))
     graphs = list(dict.fromkeys(row[0] for row in rows))
     figure = Figure((9, 3.6), layout="constrained")
     styles = {policy: f"C{at}{MARKERS[at]}" for at, policy in enumerate(dict.fromkeys(row[1] for row in rows))}
@@ -51,8 +59,3 @@ def accuracy_against_tokens() -> None:
     panels[graphs[0]].set_ylabel("accuracy, with its 95% interval")
     panels[graphs[-1]].legend(ncols=3, loc="upper center")
     figure.savefig(DOCS / "accuracy-tokens.png", dpi=110)
-
-
-if __name__ == "__main__":
-    accuracy_against_spend()
-    accuracy_against_tokens()

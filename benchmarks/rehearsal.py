@@ -1,11 +1,4 @@
-"""`ray job submit jobs/eval_products.py`, then `predict` and `export`, on three nodes of this machine.
-
-    python -m benchmarks.rehearsal WORDNET [NODES]
-
-It prints each node's CPU seconds and bytes read in each stage. It then does it all again, kills a node in each stage,
-and compares the results. The source has OGB's layout and lies on the head. Its edges are generated, its texts are a
-few thousand of WordNet's, and true labels stand in for the teacher.
-"""
+"""A rehearsal of the ogbn-products job on three Ray nodes of one machine, with and without failures."""
 
 import gzip
 import itertools
@@ -22,11 +15,12 @@ import pandas as pd
 import pyarrow.csv
 
 import graphreact_ray as gr
-from benchmarks import generate
-from benchmarks.sources import Tables
-from benchmarks.three_nodes import SEATS, ThreeNodes, address, seaweed
+from benchmarks.shared.figures import print_row
+from benchmarks.shared.generated_graphs import CLASSES, random_edges
+from benchmarks.shared.graphs import Source, scratch_folder
+from benchmarks.shared.three_nodes import SEATS, ThreeNodes, s3_address, seaweed
+from benchmarks.shared.usage import THIS_CHECKOUT
 from graphreact_ray.storage import Folder
-from tests.support import ROOT
 
 TEXTS_A_CLASS = 100
 ANSWERS = 1000
@@ -41,13 +35,12 @@ STAGES = {
 }
 
 
-def write_source(wordnet: str, root: Path, count: int) -> None:
-    tables = Tables.read(wordnet)
+def write_ogb_source(wordnet: Source, root: Path, count: int) -> None:
     rng = np.random.default_rng(0)
-    labels = np.arange(count) % generate.CLASSES % len(tables.classes)
-    by_class = tables.texts().groupby(tables.nodes["label"].to_numpy())
-    pools = [rng.choice(by_class.get_group(name), TEXTS_A_CLASS) for name in tables.classes]
-    edges = generate.edges(rng, count, 25 * count)
+    labels = np.arange(count) % CLASSES % len(wordnet.classes)
+    by_class = wordnet.texts().groupby(wordnet.nodes["label"].to_numpy())
+    pools = [rng.choice(by_class.get_group(name), TEXTS_A_CLASS) for name in wordnet.classes]
+    edges = random_edges(rng, count, 25 * count)
     files = {"raw/node-label": labels, "raw/num-node-list": [count], "raw/num-edge-list": [len(edges)]}
     files |= {f"split/sales_ranking/{name}": range(at, count, 3) for at, name in enumerate(("train", "valid", "test"))}
     for name, values in files.items():
@@ -58,15 +51,18 @@ def write_source(wordnet: str, root: Path, count: int) -> None:
     texts = np.array(pools)[labels, rng.integers(TEXTS_A_CLASS, size=count)]
     pd.DataFrame({"text": texts}).to_csv(root / "raw/node-text.csv.gz", index=False)
     (root / "mapping").mkdir()
-    pd.Series(tables.classes).to_csv(root / "mapping/labelidx2productcategory.csv.gz")
+    pd.Series(wordnet.classes).to_csv(root / "mapping/labelidx2productcategory.csv.gz")
     asked = rng.permutation(count)[:ANSWERS]
-    pd.DataFrame({"id": asked, "label": np.array(tables.classes)[labels[asked]]}).to_csv(root / "answers.csv")
+    pd.DataFrame({"id": asked, "label": np.array(wordnet.classes)[labels[asked]]}).to_csv(root / "answers.csv")
 
 
 def submit(nodes: ThreeNodes, words: list[str], stages: dict[str, str], kills: bool) -> None:
+    """Submit a job, and follow its stages in its log. Either kill a node in each stage, or print what each used."""
     with tempfile.NamedTemporaryFile("w+") as log:
         ray = [str(Path(sys.executable).with_name("ray")), "job", "submit", "--address", nodes.dashboard]
-        job = subprocess.Popen([*ray, "--working-dir", ROOT, "--", *words], stdout=log, stderr=subprocess.STDOUT)
+        job = subprocess.Popen(
+            [*ray, "--working-dir", THIS_CHECKOUT, "--", *words], stdout=log, stderr=subprocess.STDOUT
+        )
         marks = []
         victims = itertools.cycle(SEATS[1:])
         kill_at = None
@@ -86,18 +82,23 @@ def submit(nodes: ThreeNodes, words: list[str], stages: dict[str, str], kills: b
         if job.returncode or len(marks) < len(stages):
             raise SystemExit(Path(log.name).read_text())
     marks.append(("", time.monotonic(), nodes.seconds(), nodes.bytes.copy()))
-    for (name, *before), (_, *after) in () if kills else itertools.pairwise(marks):
-        cells = [f"{after[0] - before[0]:.0f} s", shares(after[1] - before[1], 1), shares(after[2] - before[2], 1e6)]
-        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    if kills:
+        return
+    for (name, began, cpu_before, read_before), (_, ended, cpu, read) in itertools.pairwise(marks):
+        print_row(name, f"{ended - began:.0f} s", *shares(cpu - cpu_before, 1), *shares(read - read_before, 1e6))
 
 
-def shares(used: Counter[str], unit: float) -> str:
+def shares(used: Counter[str], unit: float) -> tuple[str, str]:
+    """Return what each seat used, and the largest share."""
     amounts = [used[seat] for seat in SEATS]
-    return ", ".join(f"{amount / unit:.0f}" for amount in amounts) + f" | {max(amounts) / max(sum(amounts), 1):.0%}"
+    return ", ".join(f"{amount / unit:.0f}" for amount in amounts), f"{max(amounts) / max(sum(amounts), 1):.0%}"
 
 
-def rehearse(nodes: ThreeNodes, source: Path, arm: str) -> list[object]:
-    graph, run, new, table = (address(nodes.port, f"{arm}/{name}") for name in ("graph", "run", "new", "all.parquet"))
+def run_jobs(nodes: ThreeNodes, source: Path, arm: str) -> list[object]:
+    """Submit the three jobs, and return the graph's fingerprint, both runs' predictions and the export."""
+    graph, run, new, table = (
+        s3_address(nodes.port, f"{arm}/{name}") for name in ("graph", "run", "new", "all.parquet")
+    )
     job = ["python", "jobs/eval_products.py", f"graph={graph}", f"out={run}", f"source.folder={source}"]
     job += ["policy.teacher=recorded", f"evidence.answers={source}/answers.csv"]
     submit(nodes, job, STAGES, arm == "killed")
@@ -108,17 +109,19 @@ def rehearse(nodes: ThreeNodes, source: Path, arm: str) -> list[object]:
     return [gr.Graph.open(graph).manifest.fingerprint, *runs, folder.read_table(name)]
 
 
-def main(wordnet: str, count: str = "200000") -> None:
-    with tempfile.TemporaryDirectory() as scratch, seaweed(Path(scratch, "s3")) as server:
-        write_source(wordnet, source := Path(scratch, "products"), int(count))
-        nodes = ThreeNodes(Path(scratch), server)
+def rehearsal(wordnet: Source, nodes: int = 200_000) -> None:
+    """Submit jobs/eval_products.py, `predict` and `export`, and give each Ray node's CPU seconds and bytes read.
+
+    It then does it all again, kills a Ray node in each stage, and compares the results. The source has OGB's layout
+    and lies on the head. Its edges are generated, its texts are a few thousand of WordNet's, and true labels stand in
+    for the teacher. SeaweedFS's `weed` must be on the path.
+    """
+    with scratch_folder() as folder, seaweed(folder / "s3") as server:
+        write_ogb_source(wordnet, folder / "products", nodes)
+        three = ThreeNodes(folder, server)
         try:
-            results = [rehearse(nodes, source, arm) for arm in ("whole", "killed")]
+            results = [run_jobs(three, folder / "products", arm) for arm in ("whole", "killed")]
         finally:
-            nodes.cluster.shutdown()
+            three.cluster.shutdown()
     for name, whole, killed in zip(("graph", "run", "predict", "export"), *results, strict=True):
         print(f"{name}: {'the same' if whole == killed else 'DIFFERENT'} after the kills")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,17 +1,6 @@
-"""The parts that must keep up with many GPUs.
-
-python -m benchmarks.scale neighbours GRAPH        breadth-first search through actors, and in one process
-python -m benchmarks.scale similar GRAPH [k=v]     sharded IVF through actors, and one bare FAISS index
-python -m benchmarks.scale load GRAPH [NODES]      policy `paper` on a simulated engine that takes 1 s a call
-python -m benchmarks.scale groups GRAPH [NODES]    forming every node's group, and reading some on a simulated engine
-python -m benchmarks.scale learn RUN               `review`, `learn` and `export`, with true labels for the person
-python -m benchmarks.scale report RUN              time, peak memory and size of a report
-"""
+"""The parts that must keep up with many GPUs, on a large graph such as one from the benchmark `generate`."""
 
 import asyncio
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -21,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 import graphreact_ray as gr
-from benchmarks.memory import peak, watch_memory
+from benchmarks.shared.graphs import GROUP_SIZE, scratch_folder
+from benchmarks.shared.usage import command_seconds, graphreact_command, peak_memory, timed, watch_memory
 from graphreact_ray.execution.served_graph import ServedGraph, ShardPorts
 from graphreact_ray.execution.shards import start_graph_shards, start_index_shards
 from graphreact_ray.graph.groups import form_groups
@@ -36,24 +26,24 @@ from tests.scripted import ScriptedEngine
 IN_FLIGHT = 4096
 LOAD_IN_FLIGHT = 8192  # Each call takes a second, so this is also the most calls a second.
 BATCH = 1024
-K = 4
+K = 4  # Each search returns this many nodes.
 
 
 def rate(search: Callable[[np.ndarray], Awaitable[list]], nodes: np.ndarray, batch: int) -> tuple[float, list]:
-    """Nodes a second, after one batch to warm up, and the first batch's rows. Like a worker, it drops the others."""
+    """Return nodes a second, and the results of a first batch that warms up. Like a worker, drop the others."""
 
-    async def timed() -> tuple[float, list]:
+    async def search_all() -> tuple[float, list]:
         found = await search(nodes[:batch])
         started = time.perf_counter()
         for at in range(0, len(nodes), batch):
             await search(nodes[at : at + batch])
         return len(nodes) / (time.perf_counter() - started), found
 
-    return asyncio.run(timed())
+    return asyncio.run(search_all())
 
 
-def neighbours(location: str) -> None:
-    graph = gr.Graph.open(location)
+def neighbours(graph: gr.Graph) -> None:
+    """Time the breadth-first search through actors, and in one process."""
     config = gr.Config()
     nodes = np.random.default_rng(0).integers(graph.manifest.nodes, size=25 * IN_FLIGHT)
     with connect(config.ray):
@@ -70,10 +60,10 @@ def neighbours(location: str) -> None:
             print(f"neighbours, {name}: {rate(search, nodes, IN_FLIGHT)[0]:,.0f} nodes/s")
 
 
-def similar(location: str, *settings: str) -> None:
+def similar(graph: gr.Graph, *settings: str) -> None:
+    """Time the sharded IVF index through actors, beside one bare FAISS index. SETTINGS are key=value."""
     import faiss
 
-    graph = gr.Graph.open(location)
     config = gr.load_config(*settings)
     store = graph.text_space
     client = GraphClient(graph)
@@ -108,7 +98,7 @@ def similar(location: str, *settings: str) -> None:
 
 
 class CountingEngine(ScriptedEngine):
-    """Keeps a note of the most requests that it has held at once."""
+    """A simulated engine that writes to a file the most requests that it has held at once."""
 
     def __init__(self, config: object, notes: Path) -> None:
         super().__init__(delay=1.0)
@@ -129,74 +119,62 @@ class CountingEngine(ScriptedEngine):
             self.in_flight -= 1
 
 
-def learn(run: str) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, name) for name in ("review.csv", "audit.csv")]
-        _timed("review", "review", run, "--out", files[0], "--count", 100)
-        _timed("review --audit", "review", run, "--out", files[1], "--audit")
-        graph = gr.Graph.open(gr.Run.open(run).manifest.graph)
-        for file in files:
-            rows = pd.read_csv(file)
-            truth = graph.true_labels()[graph.find(rows["id"].astype(str).tolist())]
-            rows.assign(label=np.array(graph.manifest.classes)[truth]).to_csv(file, index=False)
-        _timed("learn", "learn", run, *files)
-        _timed("export", "export", run, "--out", f"{scratch}/labels.parquet", "--precision", 0.9)
-
-
-def _timed(title: str, *words: object) -> None:
-    """The memory includes this process's own."""
-    started = time.perf_counter()
-    with watch_memory() as samples:
-        subprocess.run([sys.executable, "-m", "graphreact_ray", *map(str, words)], check=True, capture_output=True)
-    print(f"{title}: {time.perf_counter() - started:.0f} s, {peak(samples)}", flush=True)
-
-
-def report(run: str) -> None:
-    started = time.perf_counter()
-    with tempfile.TemporaryDirectory() as scratch, watch_memory() as samples:
-        gr.report(run, page := Path(scratch) / "report.html")
-        size = page.stat().st_size / 1e6
-    print(f"report: {time.perf_counter() - started:.0f} s, {peak(samples)}, {size:.1f} MB")
-
-
-def load(graph: str, nodes: str = "49152") -> None:
-    settings = (
-        "policy.name=paper",
-        f"select.limit={nodes}",
-        f"llm.concurrency={LOAD_IN_FLIGHT}",
-        "calibration.nodes=0",
-    )
-    with tempfile.TemporaryDirectory() as scratch, watch_memory() as samples:
-        notes = Path(scratch) / "most"
-        metrics = gr.run(graph, f"{scratch}/run", *settings, engine=partial(CountingEngine, notes=notes)).metrics
-        print(
-            f"load: {metrics['llm_calls'] / metrics['seconds']:,.0f} calls/s, {notes.read_text()} at once in the engine"
-        )
+def load(graph: gr.Graph, nodes: int = 49_152) -> None:
+    """Run policy `paper` on a simulated engine that takes a second for each call, and watch the memory."""
+    settings = {"select.limit": nodes, "llm.concurrency": LOAD_IN_FLIGHT, "calibration.nodes": 0}
+    with scratch_folder() as folder, watch_memory() as samples:
+        engine = partial(CountingEngine, notes=folder / "most")
+        metrics = gr.run(graph, folder / "run", "policy.name=paper", settings, engine=engine).metrics
+        most = (folder / "most").read_text()
+    print(f"load: {metrics['llm_calls'] / metrics['seconds']:,.0f} calls/s, {most} at once in the engine")
     quarters = np.array_split([sample for sample in samples if sample["worker"]], 4)
     for who in ("driver", "worker"):
         print(f"load, {who}: peak MB by quarter", [round(1000 * max(s[who] for s in quarter)) for quarter in quarters])
 
 
-def groups(location: str, read: str = "560000") -> None:
-    graph = gr.Graph.open(location)
-    reader, nodes = GraphReader(graph), np.arange(graph.manifest.nodes)
-    blocks = list(blocks_of(dict(enumerate(np.array_split(nodes, 64)))))
-    with connect(gr.Config().ray), tempfile.TemporaryDirectory() as scratch:
+def groups(graph: gr.Graph, nodes: int = 560_000) -> None:
+    """Form every node's group, and then read NODES of them in groups on a simulated engine."""
+    reader = GraphReader(graph)
+    blocks = list(blocks_of(dict(enumerate(np.array_split(np.arange(graph.manifest.nodes), 64)))))
+    with connect(gr.Config().ray), scratch_folder() as folder:
         started = time.perf_counter()
-        numbers = list(Workers(True).map(form_groups, [(reader, block, 32) for block in blocks], in_order=True))
+        numbers = list(Workers(True).map(form_groups, [(reader, block, GROUP_SIZE) for block in blocks], in_order=True))
         seconds = time.perf_counter() - started
         some = (blocks[0][numbers[0] == number] for number in range(0, numbers[0].max(), 20))
         linked = np.concatenate([reader.gather("linked", group, group).any(1) for group in some]).mean()
         print(f"groups: formed in {seconds:.0f} s, and {linked:.0%} of the nodes have a link in theirs", flush=True)
-        settings = ("policy.name=direct", "policy.group=32", "llm.concurrency=512", "calibration.nodes=0")
+        settings = ("policy.name=direct", f"policy.group={GROUP_SIZE}", "llm.concurrency=512", "calibration.nodes=0")
         with watch_memory() as samples:
-            metrics = gr.run(graph, scratch, *settings, f"select.limit={read}", engine=ScriptedEngine).metrics
-        driver = max(sample["driver"] for sample in samples)
-        print(
-            f"groups: {metrics['nodes'] / metrics['seconds']:,.0f} nodes/s, {peak(samples)}, the driver {driver:.1f} GB"
-        )
+            metrics = gr.run(graph, folder, *settings, f"select.limit={nodes}", engine=ScriptedEngine).metrics
+    speed, driver = metrics["nodes"] / metrics["seconds"], max(sample["driver"] for sample in samples)
+    print(f"groups: {speed:,.0f} nodes/s, {peak_memory(samples)}, the driver {driver:.1f} GB")
 
 
-if __name__ == "__main__":
-    commands = (neighbours, similar, load, groups, learn, report)
-    {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])
+def learn(run: gr.Run) -> None:
+    """Time the commands `review` and `learn`, with true labels for the person. The run keeps those labels."""
+    graph = run.graph()
+    with scratch_folder() as folder:
+        files = [folder / "review.csv", folder / "audit.csv"]
+        _measure_command("review", "review", run.folder, "--out", files[0], "--count", 100)
+        _measure_command("review --audit", "review", run.folder, "--out", files[1], "--audit")
+        for file in files:  # Only these nodes are looked up, since a table of every id would count in the memory.
+            rows = pd.read_csv(file)
+            truth = graph.true_labels()[graph.find(rows["id"].astype(str).tolist())]
+            rows.assign(label=np.array(graph.manifest.classes)[truth]).to_csv(file, index=False)
+        _measure_command("learn", "learn", run.folder, *files)
+
+
+def _measure_command(title: str, *words: object) -> None:
+    """The memory includes this process's own."""
+    with watch_memory() as samples:
+        seconds = command_seconds(graphreact_command(*words))
+    print(f"{title}: {seconds:.0f} s, {peak_memory(samples)}", flush=True)
+
+
+def report(run: gr.Run) -> None:
+    """Measure the time, the peak memory and the size of a report."""
+    with scratch_folder() as folder, watch_memory() as samples:
+        page = folder / "report.html"
+        _, seconds = timed(lambda: gr.report(run, page))
+        megabytes = page.stat().st_size / 1e6
+    print(f"report: {seconds:.0f} s, {peak_memory(samples)}, {megabytes:.1f} MB")

@@ -1,33 +1,24 @@
-"""Policy `paper` against two baselines, on one vLLM engine, with the same nodes and prompts.
-
-    .venv-vllm/bin/python -m benchmarks.throughput GRAPH [key=value ...]
-
-bare      vLLM alone replays each trajectory's requests, already tokenised, at the same concurrency.
-staged    Ray Data, one `map_batches` stage for each step. Such a pipeline gives each stage its own engine,
-          so the prefix cache is emptied between stages. Retrieval and engine start-up cost it nothing.
-shared    The same stages over one cache, for a user who keeps a single engine alive between them.
-
-Each arm starts with an empty cache on a warm engine. The arms take turns, three times.
-"""
+"""Speed on one vLLM engine, beside vLLM alone and beside Ray Data pipelines. Run these with .venv-vllm/bin/python."""
 
 import asyncio
 import logging
 import pickle
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
 import ray.data
 
+from benchmarks.shared import internals
+from benchmarks.shared.figures import print_row
+from benchmarks.shared.graphs import GROUP_SIZE, ids_of_groups, scratch_folder
 from graphreact_ray import Config, Graph, load_config
-from graphreact_ray.commands.run import plan_run, run_in_session
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.execution.engine_actor import EngineClient
-from graphreact_ray.execution.served_graph import ShardPorts
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.llm.protocol import Generate, Reply, Request
 from graphreact_ray.llm.tokens import Continuation, NextToken, Tokens
@@ -35,10 +26,17 @@ from graphreact_ray.llm.vllm_engine import VLLMEngine
 from graphreact_ray.reasoning.policies import POLICIES
 from graphreact_ray.reasoning.prompts import Prompts, built_in_templates
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
-from graphreact_ray.storage import Folder
 
 DEFAULTS = ("llm.backend=vllm", "policy.name=paper", "select.limit=128", "calibration.nodes=0", "llm.max_replicas=1")
 REPEATS = 3
+# Each arm of `group_speed` takes the nodes of so many groups, with these settings. Eight groups are under way at once,
+# so a steady pace takes several times that.
+GROUP_ARMS = {
+    "groups": (24, {"policy.name": "direct", "policy.group": GROUP_SIZE}),
+    "glimpse": (8, {"policy.name": "glimpse", "select.limit": 128}),
+    "paper": (8, {"policy.name": "paper", "select.limit": 32}),
+    "groups and second looks": (8, {"policy.name": "graphreact", "policy.group": GROUP_SIZE}),
+}
 
 
 @dataclass
@@ -50,6 +48,8 @@ class Command:
 
 
 class MeasuredEngine(VLLMEngine):
+    """An engine that records its replies, and counts prompt tokens, cached ones and generated ones."""
+
     def __init__(self, config: LLMConfig) -> None:
         super().__init__(config)
         self.concurrency = config.concurrency
@@ -79,6 +79,7 @@ class MeasuredEngine(VLLMEngine):
         return self.replies
 
     async def replay(self, trajectories: list[list[Request]]) -> float:
+        """Send each trajectory's requests straight to vLLM, already tokenised, and return the seconds."""
         slots = asyncio.Semaphore(self.concurrency)
 
         def waves(request: Request) -> list[list[tuple[Tokens, Any]]]:
@@ -104,6 +105,7 @@ class MeasuredEngine(VLLMEngine):
 
 
 def ask(engine: Any, *requests: Request | Command) -> list[Any]:
+    """Send requests to the engine's actor. That displaces the run's worker as the engine's client."""
     token, _ = ray.get(engine.start.remote())
 
     async def send() -> list[Any]:
@@ -114,8 +116,7 @@ def ask(engine: Any, *requests: Request | Command) -> list[Any]:
 
 async def requests_by_node(session: Session, graph: Graph, config: Config, replies: dict) -> list[list[Request]]:
     """Follow the policy again on the recorded replies, to learn which trajectory made which request."""
-    plan = plan_run(graph, config)
-    ports = ShardPorts(session.serve(plan, graph.folder), config)
+    ports, targets = await internals.ports_and_targets(session, graph, config)
     classes = tuple(graph.manifest.classes)
     prompts = Prompts(built_in_templates(), config, classes)
     made = []
@@ -125,18 +126,20 @@ async def requests_by_node(session: Session, graph: Graph, config: Config, repli
             made[-1].append(request)
             return replies[request]
 
-    for node in await ports.targets(plan.nodes):
+    for node in targets:
         made.append([])
         context = TrajectoryContext(ports, ports, Recording(), prompts, config.policy, classes, np.zeros(1))
         await POLICIES[config.policy.name](Trajectory(node, context))
     return made
 
 
-def staged(engine: Any, trajectories: list[list[Request]], batch: int, share_cache: bool) -> float:
+def ray_data_seconds(engine: Any, trajectories: list[list[Request]], batch: int, share_cache: bool) -> float:
+    """Send the requests through Ray Data, with one stage for each step of a trajectory."""
+
     def stage(rows: dict[str, np.ndarray], step: int) -> dict[str, np.ndarray]:
         if not share_cache:
             ask(engine, Command("empty_cache"))
-        plans = [pickle.loads(plan) for plan in rows["requests"]]  # Written by this process, a few lines below.
+        plans = [pickle.loads(plan) for plan in rows["requests"]]  # They are pickled a few lines below.
         ask(engine, *(plan[step] for plan in plans if step < len(plan)))
         return rows
 
@@ -149,28 +152,27 @@ def staged(engine: Any, trajectories: list[list[Request]], batch: int, share_cac
     return time.perf_counter() - started
 
 
-def measured_run(session: Session, graph: Graph, config: Config, folder: Folder) -> tuple[Any, tuple]:
-    """The engine, and the seconds and token counts of a run on it that begins with an empty cache."""
+def measured_run(session: Session, graph: Graph, config: Config, folder: Path) -> tuple[Any, tuple]:
+    """Return the engine, and the seconds and token counts of a run on it that begins with an empty cache."""
     warm_up = load_config(config, "policy.name=direct", "select.limit=2", "select.seed=99")
-    run_in_session(session, plan_run(graph, warm_up), folder / "warm-up")
-    session.serve(session.admit(plan_run(graph, config)), folder)
-    replica = session.pool.ready[0]
-    replica.ask(Command("empty_cache"))  # Not through `ask`, which would displace the worker.
+    internals.run_on(session, graph, warm_up, folder / "warm-up")
+    replica = internals.ready_replica(session, graph, config, folder)
+    replica.ask(Command("empty_cache"))  # The function `ask` would displace the worker.
     replica.ask(Command("take_counts"))
-    run = run_in_session(session, plan_run(graph, config), folder / "run")
+    run = internals.run_on(session, graph, config, folder / "run")
     return replica._engine, (run.metrics["seconds"], *replica.ask(Command("take_counts")))
 
 
-def one_round(session: Session, graph: Graph, config: Config, folder: Folder) -> dict[str, tuple]:
-    """Each arm's seconds and token counts."""
+def one_round(session: Session, graph: Graph, config: Config, folder: Path) -> dict[str, tuple]:
+    """Return each arm's seconds and token counts."""
     engine, own = measured_run(session, graph, config, folder)
     results = {"graphreact": own}
     (replies,) = ask(engine, Command("recorded"))
     trajectories = asyncio.run(requests_by_node(session, graph, config, replies))
     arms = {
         "bare": lambda: ask(engine, Command("replay", (trajectories,)))[0],
-        "staged": lambda: staged(engine, trajectories, session.pool.capacity, share_cache=False),
-        "shared": lambda: staged(engine, trajectories, session.pool.capacity, share_cache=True),
+        "staged": lambda: ray_data_seconds(engine, trajectories, session.pool.capacity, share_cache=False),
+        "shared": lambda: ray_data_seconds(engine, trajectories, session.pool.capacity, share_cache=True),
     }
     for name, arm in arms.items():
         ask(engine, Command("empty_cache"))
@@ -179,21 +181,47 @@ def one_round(session: Session, graph: Graph, config: Config, folder: Folder) ->
     return results
 
 
-def main(location: str, *settings: str) -> None:
+def throughput(graph: Graph, *settings: str) -> None:
+    """Time policy `paper` against baselines on one vLLM engine, with the same nodes and prompts.
+
+    bare      vLLM alone replays each trajectory's requests, already tokenised, at the same concurrency.
+    staged    Ray Data has one `map_batches` stage for each step. Such a pipeline gives each stage its own engine,
+              so the prefix cache is emptied between stages. Retrieval and engine start-up cost it nothing.
+    shared    The same stages share one cache, as for a user who keeps a single engine alive between them.
+
+    Each arm starts with an empty cache on a warm engine. The arms take turns, three times. SETTINGS are key=value.
+    """
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    graph = Graph.open(location)
     config = load_config(*DEFAULTS, *settings)
     rounds = []
     for _ in range(REPEATS):
-        with open_session(config, MeasuredEngine) as session, tempfile.TemporaryDirectory() as scratch:
-            rounds.append(one_round(session, graph, config, Folder(scratch)))
+        with open_session(config, MeasuredEngine) as session, scratch_folder() as folder:
+            rounds.append(one_round(session, graph, config, folder))
     print("| arm | seconds | graphreact's speed over it | computed prompt tokens | from the cache | generated |")
     for name in rounds[0]:
         seconds = ", ".join(f"{results[name][0]:.0f}" for results in rounds)
         speeds = ", ".join(f"{results[name][0] / results['graphreact'][0]:.2f}" for results in rounds)
         prompt, cached, generated = np.mean([results[name][1] for results in rounds], axis=0)
-        print(f"| {name} | {seconds} | {speeds} | {prompt - cached:,.0f} | {cached / prompt:.0%} | {generated:,.0f} |")
+        print_row(name, seconds, speeds, f"{prompt - cached:,.0f}", f"{cached / prompt:.0%}", f"{generated:,.0f}")
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def group_speed(graph: Graph, *settings: str) -> None:
+    """Measure nodes a second on vLLM in groups, beside `glimpse` and `paper` as Ray Data pipelines over one cache.
+
+    Each arm starts with an empty cache on a warm engine. SETTINGS are presets or key=value.
+    """
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    print("| arm | nodes | nodes a second | computed tokens a node | generated |")
+    for name, (groups, own) in GROUP_ARMS.items():
+        ids = ids_of_groups(graph, groups)
+        config = load_config({"llm.backend": "vllm", "calibration.nodes": 0, "select.ids": ids}, own, *settings)
+        with open_session(config, MeasuredEngine) as session, scratch_folder() as folder:
+            engine, (seconds, *counts) = measured_run(session, graph, config, folder)
+            if name in ("glimpse", "paper"):
+                requests = asyncio.run(requests_by_node(session, graph, config, *ask(engine, Command("recorded"))))
+                ask(engine, Command("empty_cache"))
+                seconds = ray_data_seconds(engine, requests, session.pool.capacity, share_cache=True)
+                (counts,) = ask(engine, Command("take_counts"))
+        nodes = config.select.limit or len(ids)
+        prompt, cached, generated = (count / nodes for count in counts)
+        print_row(name, nodes, f"{nodes / seconds:.2f}", f"{prompt - cached:.0f}", f"{generated:.0f}")

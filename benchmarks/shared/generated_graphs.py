@@ -1,11 +1,8 @@
-"""Write a generated source of ogbn-products' size, or a fraction of it.
+"""Generated sources that are like ogbn-products.
 
-    python -m benchmarks.generate FOLDER [FRACTION]
-
-Degrees are heavy-tailed, texts are 100 random words, and the 384-wide vectors lie in clusters.
+Degrees are heavy-tailed, texts are 100 random words, and the vectors lie in clusters.
 """
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +19,11 @@ HOMOPHILY = 0.8
 BLOCK = 65_536
 
 
-def edges(rng: np.random.Generator, nodes: int, count: int) -> pa.Table:
-    """Exactly `count` distinct pairs. A node's class is its number modulo CLASSES, and most edges stay in a class.
+def random_edges(rng: np.random.Generator, nodes: int, count: int) -> pa.Table:
+    """Return exactly `count` distinct pairs.
 
-    The node of rank r starts an edge with probability near 1 / sqrt(r).
+    A node's class is its number modulo CLASSES, and most edges stay in a class. The node of rank r starts an edge with
+    probability near 1 / sqrt(r).
     """
     by_rank = rng.permutation(nodes)
     pairs = np.empty(0, np.int64)
@@ -40,31 +38,31 @@ def edges(rng: np.random.Generator, nodes: int, count: int) -> pa.Table:
     return pa.table({"src": pairs // nodes, "dst": pairs % nodes})
 
 
-def write(folder: Path, nodes: int, edge_count: int, width: int = WIDTH) -> None:
+def write_source(folder: Path, nodes: int, edge_count: int) -> None:
     rng = np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
     classes = np.array([f"class {number}" for number in range(CLASSES)])
     (folder / "classes.txt").write_text("\n".join(classes) + "\n")
-    pq.write_table(edges(rng, nodes, edge_count), folder / "edges.parquet")
+    pq.write_table(random_edges(rng, nodes, edge_count), folder / "edges.parquet")
     words = rng.integers(ord("a"), ord("z") + 1, size=(30_000, 6), dtype=np.uint8)
     words[:, -1] = ord(" ")
-    centres = rng.standard_normal((CLASSES * 200, width), dtype=np.float32)
+    centres = rng.standard_normal((CLASSES * 200, WIDTH), dtype=np.float32)
     centres += np.tile(centres[:CLASSES], (200, 1)) / 2
-    vectors = np.lib.format.open_memmap(folder / "embeddings.npy", "w+", np.float32, (nodes, width))
+    vectors = np.lib.format.open_memmap(folder / "embeddings.npy", "w+", np.float32, (nodes, WIDTH))
     with pq.ParquetWriter(
         folder / "nodes.parquet", pa.schema({"id": "int64", "text": "string", "label": "string"})
     ) as out:
         for start in range(0, nodes, BLOCK):
             size = min(BLOCK, nodes - start)
             topic = rng.integers(200, size=size) * CLASSES + np.arange(start, start + size) % CLASSES
-            vectors[start : start + size] = centres[topic] + rng.standard_normal((size, width), dtype=np.float32)
+            vectors[start : start + size] = centres[topic] + rng.standard_normal((size, WIDTH), dtype=np.float32)
             text = words.view("S6").ravel()[rng.integers(len(words), size=size * WORDS)].view(f"S{6 * WORDS}")
             columns = {"id": np.arange(start, start + size), "text": pa.array(text).cast("string")}
             out.write_table(pa.table(columns | {"label": classes[topic % CLASSES]}))
 
 
-def grow(source: Path, folder: Path, share: float = 0.01) -> None:
-    """The source with more nodes at its end. They are copies with new ids and texts, and have edges to any node."""
+def write_grown_source(source: Path, folder: Path, share: float = 0.01) -> None:
+    """Write the source with more nodes. They are copies with new ids and texts, and have edges to any node."""
     folder.mkdir()
     (folder / "classes.txt").write_text((source / "classes.txt").read_text())
     vectors = np.load(source / "embeddings.npy", mmap_mode="r")
@@ -79,8 +77,3 @@ def grow(source: Path, folder: Path, share: float = 0.01) -> None:
     for name, table in (("nodes", new), ("edges", links)):
         (folder / f"{name}-1.parquet").hardlink_to(source / f"{name}.parquet")
         pq.write_table(pa.table(table), folder / f"{name}-2.parquet")
-
-
-if __name__ == "__main__":
-    fraction = float(sys.argv[2]) if sys.argv[2:] else 1
-    write(Path(sys.argv[1]), round(NODES * fraction), round(EDGES * fraction))

@@ -17,13 +17,14 @@ from graphreact_ray.storage import Folder
 from tests.s3_server import CREDENTIALS
 from tests.support import LocalCluster, free_port, is_listening, raylet, wait_until
 
+# A seat is a place in the cluster. When its node is killed, a new node takes the seat.
 SEATS = ("head", "second", "third")
 _PORTS = ("master", "volume", "filer", "s3")
 
 
 @contextlib.contextmanager
 def seaweed(folder: Path) -> Iterator[int]:
-    """Yields its port. `weed` must be on the path."""
+    """Run a SeaweedFS server on loopback, and yield the port of its S3 API. `weed` must be on the path."""
     os.environ.update(CREDENTIALS)
     ports = {f"{name}.port{kind}": free_port() for name in _PORTS for kind in ("", ".grpc")}
     command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-master.telemetry=false", "-s3"]
@@ -32,7 +33,7 @@ def seaweed(folder: Path) -> Iterator[int]:
     server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def has_bucket() -> bool:
-        bucket = Folder(address(ports["s3.port"], "") + "&allow_bucket_creation=true")
+        bucket = Folder(s3_address(ports["s3.port"], "") + "&allow_bucket_creation=true")
         with contextlib.suppress(OSError, StorageError):
             bucket.filesystem.create_dir("bucket")
             bucket.write_text("ready", "yes")
@@ -46,12 +47,12 @@ def seaweed(folder: Path) -> Iterator[int]:
         server.kill()
 
 
-def address(port: int, name: str) -> str:
+def s3_address(port: int, name: str) -> str:
     return f"s3://bucket/{name}?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
 
 
 class ThreeNodes:
-    """It counts each seat's CPU seconds, and the bytes that it reads through `port`, which relays to the S3 server."""
+    """A cluster that counts each seat's CPU seconds, and the bytes that it reads through a relay to S3 at `port`."""
 
     def __init__(self, folder: Path, server: int) -> None:
         self._folder = folder
@@ -81,7 +82,7 @@ class ThreeNodes:
         self._fill(seat)
 
     def seconds(self) -> Counter[str]:
-        """Of tasks, actors and the driver, so far. Call it often, since a process that has ended tells nothing."""
+        """Return each seat's CPU seconds so far. Call it often, since a process that has ended tells nothing."""
         for seat in SEATS:
             for process in self._processes(seat):
                 with contextlib.suppress(psutil.Error):

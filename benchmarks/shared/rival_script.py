@@ -1,8 +1,9 @@
 """The rival: a short script that asks an endpoint about every node, 20 to a prompt and 32 prompts at once.
 
-    python benchmarks/script.py SOURCE BASE_URL OUT json|lines
+    python benchmarks/shared/rival_script.py SOURCE BASE_URL OUT json|lines
 
 With `json` the reply follows a schema. With `lines` it is as short as a reply can be, with no confidence.
+`python -m benchmarks endpoint` runs this script as a program of its own.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Other ways to run the default embedder on a CPU. Their reports to their makers are switched off."""
+"""Other libraries that run the default embedder on a CPU. Their telemetry is switched off."""
 
 import os
 import sys
@@ -16,7 +16,8 @@ ONNX_FILES = "Xenova/all-MiniLM-L6-v2"
 Embed = Callable[[list[str]], np.ndarray]
 
 
-def makers(tokens: int, calibration: list[str]) -> dict[str, Callable[[], Embed]]:
+def rival_loaders(tokens: int, calibration: list[str]) -> dict[str, Callable[[], Embed]]:
+    """Return a function that loads each rival. It fails if the rival is not installed."""
     return {
         "sentence-transformers, torch": partial(_sentence_transformers, tokens),
         "the same in bfloat16": partial(_sentence_transformers, tokens, model_kwargs={"dtype": "bfloat16"}),
@@ -41,7 +42,7 @@ def _sentence_transformers(tokens: int, **options: object) -> Embed:
 
 
 def _calibrated(tokens: int, texts: list[str]) -> Embed:
-    """What `export_static_quantized_openvino_model` does, with these texts in place of a data set from the hub."""
+    """Do what `export_static_quantized_openvino_model` does, with these texts in place of a data set from the hub."""
     import nncf
 
     model = _model(tokens, backend="openvino")
@@ -56,7 +57,7 @@ def _calibrated(tokens: int, texts: list[str]) -> Embed:
 
 
 def _fastembed(tokens: int, file: str) -> Embed:
-    """It gets the texts by length and in small batches, which is its fastest."""
+    """fastembed gets the texts sorted by length and in small batches, because it is fastest that way."""
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
     from huggingface_hub import hf_hub_download
