@@ -106,7 +106,8 @@ def parse_options(name: str, function: Callable[..., Any], words: list[str]) -> 
         kind = parameter.annotation
         options = {"metavar": parameter.name.upper(), "type": kind if kind in (str, int, float, Path) else kind.open}
         if parameter.kind is parameter.VAR_POSITIONAL:
-            options |= {"nargs": "*", "default": []}
+            # Further words, such as settings, are optional. Of graphs, runs or sources, at least one is needed.
+            options |= {"nargs": "*" if kind is str else "+", "default": []}
         elif parameter.default is not parameter.empty:
             options |= {"nargs": "?", "default": parameter.default, "help": "default: %(default)r"}
         parser.add_argument(parameter.name, **options)
