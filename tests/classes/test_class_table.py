@@ -1,5 +1,6 @@
 """Every setting that takes classes or descriptions reads a file, or a Python object, in the same way."""
 
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa

@@ -1,5 +1,6 @@
 """The caps on tokens and on money."""
 
+
 import asyncio
 import random
 from functools import partial

@@ -1,5 +1,6 @@
 """What a resume must match, and what may be stored. No engine is started."""
 
+
 from dataclasses import replace
 
 import pytest

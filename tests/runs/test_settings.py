@@ -1,5 +1,6 @@
 """A second command starts from the run's settings, and gives only what changes."""
 
+
 import logging
 
 import pandas as pd

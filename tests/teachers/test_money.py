@@ -1,5 +1,6 @@
 """`policy.max_cost`, against the provider's own bill."""
 
+
 import subprocess
 import sys
 import threading
