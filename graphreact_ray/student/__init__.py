@@ -1,1 +1,1 @@
-"""Who generalises: the student interface, what a student sees, and the built-in one. `docs/method.md` has the sums."""
+"""The student: a classifier that learns from teachers and people, and labels every node. See `docs/method.md`."""

@@ -1,12 +1,13 @@
-"""A teacher's liking for some classes, whatever the node."""
+"""Measuring and removing a teacher's class bias, which is its preference for some classes whatever the node."""
 
 import numpy as np
 
 
 def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:
-    """Divide by each class's mean probability, as batch calibration does.
+    """Divide each answer by the classes' mean probabilities, as batch calibration does.
 
-    What all classes have alike says nothing of any, and stays. So does an answer that only states a confidence.
+    The probability that an answer gives to all classes alike favours none of them, so it is left as it is. An answer
+    that only names a class and a confidence is therefore unchanged.
     """
     floor = probabilities.min(1, keepdims=True)
     above = probabilities - floor
@@ -17,7 +18,7 @@ def remove_class_bias(probabilities: np.ndarray) -> np.ndarray:
 
 
 def swayed_share(probabilities: np.ndarray, named: np.ndarray | None = None) -> float:
-    """Of the answers that name another class once the bias is removed. A weak model has many.
+    """Return the share of answers that name another class once the bias is removed. A weak model has many.
 
     `named` is above 0 for the classes that each answer names; by default its likeliest.
     """
@@ -27,7 +28,7 @@ def swayed_share(probabilities: np.ndarray, named: np.ndarray | None = None) -> 
 
 
 def background_rates(answers: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """How often the teacher names each class among the half of the nodes that look least like it.
+    """Return how often the teacher names each class among the half of the nodes that look least like that class.
 
     A teacher in doubt falls back on a few classes. `expected` must come from a model that did not see the answer.
     """

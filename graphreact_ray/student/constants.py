@@ -1,4 +1,4 @@
-"""The numbers that define the prior, the students and the teachers' weights. A run resumes with its own.
+"""The tuned constants of the prior, the students and the teachers' weights. A run stores them and resumes with them.
 
 Each comment says what a number is for. docs/results.md says how the values were chosen.
 """
@@ -11,142 +11,182 @@ class _Constants(BaseModel):
 
 
 class NameConstants(_Constants):
-    """For turning class names into vectors."""
+    """Constants for turning class names into vectors."""
 
-    texts_counted: int = 5000  # enough to rank a graph's commonest words
-    common_words: int = 50  # candidates for the words that are typical of the graph; each must be embedded
-    context_words: int = 2  # of those, set beside a class name; few, so that the name still leads
-    context_weight: float = 0.5  # that wording's weight, less than the name's own, since all classes share its words
+    texts_counted: int = 5000  # This many texts are enough to rank a graph's commonest words.
+    common_words: int = 50  # The graph's typical words are chosen from this many, each of which is embedded.
+    # This many typical words are put beside a class name. They are few, so that the name dominates.
+    context_words: int = 2
+    context_weight: float = 0.5  # That wording weighs less than the name alone, since all classes share its words.
 
 
 class PriorConstants(_Constants):
-    sample_nodes: int = 40_000  # the driver holds their vectors and texts
-    sample_scores: int = 20_000_000  # nodes times classes, which shrinks the sample where classes are many
-    text_chars: int = 600  # searched for a class's words; as much as a prompt shows by default
-    centring: float = 0.6  # the share of a class's mean score that is taken for bias; the rest is its frequency
-    word_weight: float = 0.35  # of shared words against the cosine; few texts hold a class's words
-    ridge: float = 0.3  # times the mean variance, so that it suits any embedder's scale
-    inverse_temperature: float = 3.0  # the spread of the scores from which pseudo-labels are made
-    self_training_rounds: int = 4  # few, as each round also repeats the mistakes of the last
-    class_pseudo_count: float = 3.0  # shrinks the mean of a class with few pseudo-labels towards the graph's
-    discriminant_weight: float = 0.15  # small, so that clusters move a boundary but the names decide the class
-    frequency_weight: float = 0.7  # of a class's log-frequency; under 1, since the frequencies are guesses too
-    max_median_margin: float = 1.8  # self-training breeds confidence; this caps the best class's log-odds lead
-    rarity_exponent: float = 0.25  # a rarely guessed class is more often wrong, but far from in proportion
+    sample_nodes: int = 40_000  # The driver holds the vectors and texts of this many nodes.
+    sample_scores: int = 20_000_000  # This limit on nodes times classes shrinks the sample where classes are many.
+    text_chars: int = 600  # This much of a text is searched for a class's words. A prompt shows as much by default.
+    centring: float = 0.6  # This share of a class's mean score is taken to be bias. The rest reflects its frequency.
+    word_weight: float = 0.35  # Word matches weigh less than the cosine, since few texts hold a class's words.
+    ridge: float = 0.3  # The penalty is this times the mean variance, so that it suits any embedder's scale.
+    inverse_temperature: float = 3.0  # Scores are scaled to this standard deviation to make pseudo-labels.
+    self_training_rounds: int = 4  # The rounds are few, since each also repeats the mistakes of the one before.
+    class_pseudo_count: float = 3.0  # This shrinks the mean of a class with few pseudo-labels towards the graph's mean.
+    discriminant_weight: float = 0.15  # This is small, so that clusters move a boundary but the names decide the class.
+    frequency_weight: float = 0.7  # A class's log-frequency weighs less than 1, since the frequencies are guesses too.
+    # Self-training makes the prior overconfident, so the best class's median lead in log-odds is capped.
+    max_median_margin: float = 1.8
+    rarity_exponent: float = 0.25  # A rarely guessed class is more often wrong, but far less than in proportion.
 
 
 class SmoothingConstants(_Constants):
-    sample_nodes: int = 4000  # on which agreement along edges is measured
-    sample_neighbours: int = 10  # of each, so that a hub costs no more than another node
-    no_agreement: float = 0.05  # at or under this correlation, edges are no better than random ones
-    full_agreement: float = 0.3  # from this correlation on, neighbours get their full weight
-    hops: int = 6  # each is a pass over every edge
-    max_weight: float = 0.9  # so a node keeps a tenth of its own vector, the usual teleport of APPNP
+    sample_nodes: int = 4000  # Agreement along edges is measured on this many nodes.
+    sample_neighbours: int = 10  # Only this many neighbours are read, so that a hub costs no more than another node.
+    no_agreement: float = 0.05  # At or under this correlation, edges are no better than random ones.
+    full_agreement: float = 0.3  # From this correlation on, neighbours get their full weight.
+    hops: int = 6  # Each hop is a pass over every edge.
+    max_weight: float = 0.9  # A node keeps a tenth of its own vector, which is APPNP's usual teleport probability.
 
 
 class StudentConstants(_Constants):
-    ridge: float = 1.0  # of a regression on unit vectors: a lone answer moves its own node half of the way
-    prior_odds: float = 0.55  # against a teacher that is as predictable as the names' guess; a tie favours the teacher
-    unswayed_odds: float = 0.3  # added to the log-odds of a teacher whose class bias decides none of its answers
-    swayed_slope: float = 3.5  # and taken from them for the share that it does decide
-    even_answers: float = 30.0  # with fewer, a teacher never outweighs the prior: their pattern may be chance
-    sharpening: float = 1.3  # of each answer, which removing the bias flattens
-    exponent: float = 2.0  # undoes the flattening of a ridge regression's probabilities
-    floor: float = 0.5  # probability shared by all classes, so that a class with no answer stays possible
-    components: int = 24  # in which clusters are sought; with many more, any labelling looks like clusters
-    anchor: float = 1.5  # the weight of the mixture's log-probabilities against the clusters' log-likelihoods
-    cluster_rounds: int = 6  # more would drift from the anchor
-    prior_inverse_temperature: float = 1.2  # the prior alone is less sure than it is right
-    label_ridge: float = 0.5  # lower than `ridge`, since a known label has no noise to average out
-    label_inertia: float = 6.0  # typical nodes that count as needing no correction, so one label cannot turn a class
-    label_target: float = 1.6  # in place of a probability of 1, so that a label can overturn a sure mistake nearby
-    corrections_below: float = 0.4  # of the agreement that confidence foretells; under it, labels look like corrections
-    absent_classes_above: float = 0.25  # of the nodes; labels that miss the classes of more were chosen by class
-    correction_inertia: float = 6.0  # rightly labelled nodes that a person is taken to have passed for each correction
+    # With this penalty on unit vectors, a lone answer moves its own node's prediction half of the way.
+    ridge: float = 1.0
+    # The prior's odds against a teacher that is as predictable as a guess from the class names. They are under 1, so
+    # that a tie favours the teacher.
+    prior_odds: float = 0.55
+    unswayed_odds: float = 0.3  # This is added to the log-odds of a teacher whose class bias decides no answer.
+    swayed_slope: float = 3.5  # Those log-odds fall by this times the share of answers that the bias does decide.
+    # With fewer answers a teacher never outweighs the prior, since their pattern may be chance.
+    even_answers: float = 30.0
+    sharpening: float = 1.3  # Each answer is raised to this power, since removing the bias flattens it.
+    exponent: float = 2.0  # This power undoes the flattening of a ridge regression's probabilities.
+    floor: float = 0.5  # All classes share this much probability, so that a class with no answer stays possible.
+    # Clusters are sought in this many principal components. With many more, any labelling looks like clusters.
+    components: int = 24
+    anchor: float = 1.5  # The weight of the mixture's log-probabilities against the clusters' log-likelihoods.
+    cluster_rounds: int = 6  # More rounds of EM would drift away from the mixture that anchors the clusters.
+    prior_inverse_temperature: float = 1.2  # This is above 1, since the prior alone is underconfident.
+    label_ridge: float = 0.5  # This penalty is lower than `ridge`, since a person's label has no noise to average out.
+    # This many typical nodes count as needing no correction, so that one label cannot flip a whole class.
+    label_inertia: float = 6.0
+    # A label's target is this instead of 1, so that it can overturn a confident mistake nearby.
+    label_target: float = 1.6
+    # Labels look like corrections if they agree with the student less than this times as often as its confidence
+    # predicts.
+    corrections_below: float = 0.4
+    # Labels were chosen by class if the classes that they miss hold more than this share of the nodes.
+    absent_classes_above: float = 0.25
+    # For each correction, a person is assumed to have passed over this many correct nodes.
+    correction_inertia: float = 6.0
 
 
 class WeighingConstants(_Constants):
-    """For judging teachers. Evidence is in log-odds that a teacher knows better than the student."""
+    """Constants for judging teachers. Evidence is measured in log-odds that a teacher knows better than the student."""
 
-    confirmed: float = 0.72  # of the neighbours' correction; between weak teachers' share and true labels'
-    confirmed_excess: float = 8.0  # over the number of answers; with few, any teacher confirms more
-    confirmed_spread: float = 0.05  # from graph to graph, which no number of answers removes
-    most_evidence: float = 4.0  # from edges, so that a few of people's labels can overturn it
-    tag_slopes: tuple[float, float] = (0.25, 0.6)  # of tags on the prior: from a weak teacher's to true tags'
-    informative: float = 0.2  # the correlation with being foretold from which a confidence is taken at its word
-    usual_confidence: float = 0.8  # weak models reach this mean too
-    confidence_slope: float = 25.0  # for a mean above that
-    swayed_slope: float = 35.0  # against the share of answers that its class bias decides
-    regular: float = 0.8  # the slope of answers on their predictions; true labels give 0.87 or more, and noise 0
-    noise_slope: float = 25.0  # against a slope under that. Edges seem to confirm noise, since smoothing averages it
-    sharp: tuple[float, float] = (0.2, 0.5)  # from misses that are as common among sure predictions, to far rarer
-    verdict: float = 0.8  # for each of people's labels that sides with it, or against it
-    settled: float = 2.0  # beyond these log-odds, either way, the run can tell who is right
-    trusted: float = 0.92  # how often a good teacher is right where the student differs
-    untrusted: float = 0.05  # and the weight of a poor one, whose answers the student has heard already
-    least_weight: float = 0.1  # of a poor teacher's answers in the student's training, beside a good one's
-    sure: float = 0.7  # an imitation of the teacher speaks for it from here on
-    umbrella: float = 0.16  # of the prior's confidence for one class; true labels take up to 0.12
-    clean: float = 0.9  # the overlap of a class's answers with their leave-one-out predictions, if it is no umbrella
-    umbrella_odds: float = -1.8  # that the teacher is right about a disputed class, before any person's label
+    # Answers confirm a share of the correction that neighbours make to a prediction. This threshold lies between the
+    # share for weak teachers and the share for true labels.
+    confirmed: float = 0.72
+    # The threshold rises by this over the number of answers, since with few answers any teacher confirms more.
+    confirmed_excess: float = 8.0
+    confirmed_spread: float = 0.05  # The share varies by this much between graphs, however many answers there are.
+    most_evidence: float = 4.0  # Evidence from edges is capped, so that a few of people's labels can overturn it.
+    # The slope of tags on the prior, for a weak teacher and for true tags.
+    tag_slopes: tuple[float, float] = (0.25, 0.6)
+    # A teacher's confidence is believed in full once it has this correlation with whether the other answers predict its
+    # answer.
+    informative: float = 0.2
+    usual_confidence: float = 0.8  # Weak models reach this mean confidence too.
+    confidence_slope: float = 25.0  # The evidence rises at this rate with a mean confidence above the usual one.
+    swayed_slope: float = 35.0  # It falls at this rate with the share of answers that the class bias decides.
+    # The least slope of answers on their leave-one-out predictions that is not penalised. True labels give 0.87 or
+    # more, and noise gives 0.
+    regular: float = 0.8
+    # The evidence falls at this rate with a slope under `regular`. This is needed because edges seem to confirm noise,
+    # since smoothing averages it.
+    noise_slope: float = 25.0
+    # An answer's weight rises over this range of sharpness, which is how much rarer misses are among confident
+    # predictions than among all.
+    sharp: tuple[float, float] = (0.2, 0.5)
+    verdict: float = 0.8  # Each of people's labels adds this if it sides with the teacher, and subtracts it if not.
+    settled: float = 2.0  # Beyond these log-odds, either way, the run can tell who is right.
+    trusted: float = 0.92  # A good teacher is right this often where the student differs from it.
+    untrusted: float = 0.05  # A poor teacher's answer weighs only this, since the student has learned from it already.
+    least_weight: float = 0.1  # In training, a poor teacher's answers weigh at least this share of a good one's.
+    sure: float = 0.7  # Above this probability, a regression on the teacher's answers stands in for the teacher.
+    # A class may be an umbrella for others if it takes more than this share of the prior's confidence from them. True
+    # labels take up to 0.12.
+    umbrella: float = 0.16
+    clean: float = 0.9  # A class is no umbrella if its answers overlap this much with their leave-one-out predictions.
+    # The log-odds that the teacher is right about a disputed class, before any person's label.
+    umbrella_odds: float = -1.8
 
 
 class DoubtConstants(_Constants):
-    """For judging people's labels."""
+    """Constants for judging people's labels."""
 
     fewest: int = 30  # Fewer labels cannot show each other to be wrong.
-    most_fitted: int = 5000  # nodes on which the witnesses' weights and the error rates are estimated
-    floor: float = 0.02  # added to a regression's estimate of a probability, which is unsure near 0
-    usual_errors: float = 0.05  # the rate that is assumed, with the strength of `usual_labels`
+    most_fitted: int = 5000  # The score features' weights and the error rates are fitted on at most this many nodes.
+    floor: float = 0.02  # This is added to a regression's estimate of a probability, which is unreliable near 0.
+    usual_errors: float = 0.05  # This error rate is assumed, as if it had been seen on `usual_labels` labels.
     usual_labels: float = 20.0
-    rates: tuple[float, float] = (0.03, 0.5)  # Under these a reviewer is clean, and over them they sent corrections.
-    certain: float = 0.9  # A label that is this likely to be right is shipped as certain.
+    # A reviewer whose error rate is under this range is not doubted. One whose rate is over it is taken to have sent
+    # corrections.
+    rates: tuple[float, float] = (0.03, 0.5)
+    certain: float = 0.9  # A label that is this likely to be right is reported as certain.
 
 
 class NetworkConstants(_Constants):
-    fewest: int = 150  # annotations; with fewer it is no better, and too few are held out to tell
+    fewest: int = 150  # With fewer annotations a network is no better, and too few are held out to tell.
     least_trust: float = 0.5
     most_held_out: int = 2000
     hidden: int = 256
-    input_scale: float = 10.0  # brings a unit vector's entries near the size that the starting weights suit
+    input_scale: float = 10.0  # This brings a unit vector's entries near the size that the initial weights suit.
     dropout: float = 0.4
     batch: int = 256
     epochs: int = 20
     fewest_steps: int = 100
-    most_steps: int = 2000  # about ten seconds of one core
+    most_steps: int = 2000  # This many steps take about ten seconds on one core.
     learning_rate: float = 0.005
 
 
 class OtherConstants(_Constants):
-    """For finding nodes that fit no class. Odds are in natural logarithms."""
+    """Constants for finding nodes that fit no class. Odds are in natural logarithms."""
 
-    typical_odds: float = -1.5  # of a node before any evidence; about a fifth of the nodes then fit no class
-    unfamiliar_slope: float = 1.3  # for each standard deviation that a node lies further from every class name
-    odds_variance: float = 1.0  # how far evidence may move `typical_odds`
-    slope_variance: float = 0.5  # and `unfamiliar_slope`
-    vector_variance: float = 32.0  # and a node by its vector; large, so that two or three labels turn a cluster
-    smoothed_share: float = 0.7  # of that variance; a missing class is a community as much as a vocabulary
-    reluctant_share: float = 0.02  # a teacher that says so less often may be biased against the answer
-    most_raise: float = 5.0  # of such a teacher's odds; flan-t5-large needs 2 to 5
-    rate_pseudo_count: float = 2.0  # answers of a good teacher, which steady the estimates of this one's error rates
+    typical_odds: float = -1.5  # With these log-odds before any evidence, about a fifth of the nodes fit no class.
+    # The log-odds rise by this for each standard deviation that a node lies further from every class name.
+    unfamiliar_slope: float = 1.3
+    odds_variance: float = 1.0  # This limits how far evidence may move `typical_odds`.
+    slope_variance: float = 0.5  # This limits how far evidence may move `unfamiliar_slope`.
+    # This limits how far a node's vector may move its log-odds. It is large, so that two or three labels can flip a
+    # cluster.
+    vector_variance: float = 32.0
+    # The smoothed vector gets this share of that variance, since a missing class shows in the links as much as in the
+    # words.
+    smoothed_share: float = 0.7
+    # A teacher that answers "no class fits" less often may be biased against that answer.
+    reluctant_share: float = 0.02
+    most_raise: float = 5.0  # Such a teacher's log-odds are raised by at most this. flan-t5-large needs 2 to 5.
+    # This many imagined answers of a good teacher steady the estimates of the real one's error rates.
+    rate_pseudo_count: float = 2.0
 
 
 class ExampleConstants(_Constants):
-    """For a class list that names example nodes, as a proposed one does."""
+    """Constants for a class list that names example nodes, as a proposed list does."""
 
-    weight: float = 3.0  # of their mean vector, against the name's
-    smoothing: float = 0.5  # at most; with more, a well linked node loses what tells such fine classes apart
+    weight: float = 3.0  # The examples' mean vector weighs this many times as much as the name's vector.
+    # The neighbours' weight is capped at this. With more, a well linked node loses what tells such fine classes apart.
+    smoothing: float = 0.5
 
 
 class TagConstants(_Constants):
-    """For several labels a node. The weights are those before any annotation, which then move them."""
+    """Constants for several labels a node. The weights are starting values, which annotations then move."""
 
-    usual_tags: float = 1.5  # of a node
-    prior: float = 0.7  # on the prior's log-probability
-    names: float = 0.5  # on the match of the node's own text with the tag's name, in standard deviations
-    size: float = 0.9  # on the logarithm of how much commoner the tag is than the prior expects
-    regressions: tuple[float, float] = (3.0, 5.0)  # on those from the node's own vector, and from its smoothed one
-    pull: float = 2.0  # towards those weights; a few labelled nodes outweigh it
+    usual_tags: float = 1.5  # A node is expected to have this many tags.
+    prior: float = 0.7  # The weight of the prior's log-probability.
+    # The weight of the match between the node's own text and the tag's name, in standard deviations.
+    names: float = 0.5
+    size: float = 0.9  # The weight of the logarithm of how much commoner the tag is than the prior expects.
+    # The weights of the regressions on the node's own vector and on its smoothed one.
+    regressions: tuple[float, float] = (3.0, 5.0)
+    pull: float = 2.0  # The penalty for leaving the starting weights. A few labelled nodes outweigh it.
     size_pseudo_count: float = 2.0
 
 

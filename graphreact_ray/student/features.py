@@ -1,4 +1,4 @@
-"""From a graph to what a student sees of its nodes. The prior and the smoothed vectors are kept beside the graph."""
+"""Computing the student's features from a graph. The prior and the smoothed vectors are cached beside the graph."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +22,7 @@ from graphreact_ray.student.prior import Prior, TextScores, edge_agreement, fit_
 
 _SUMMARY = "summary.json"
 _PRIOR = "prior.safetensors"
-_METHOD_VERSION = 1  # Raise it when the same constants would give another prior, or stored ones would be reused.
+_METHOD_VERSION = 1  # Raise this when the same constants would give another prior, so that stored ones are not reused.
 
 
 @dataclass(frozen=True)
@@ -32,34 +32,35 @@ class FeatureReader:
     prior: Prior
 
     def here(self) -> "FeatureReader":
-        """For a task whose nodes are consecutive: it reads their shards itself."""
+        """Return a copy that reads the shards in this process, which suits a task whose nodes are consecutive."""
         return replace(self, reader=GraphReader(self.reader.graph))
 
     def read(self, nodes: np.ndarray) -> Features:
         return Features.of(self.prior, *self.vectors(nodes))
 
     def vectors(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes' own, and their smoothed ones."""
+        """Return the nodes' own text vectors and their smoothed vectors."""
         return self.reader.vectors(nodes), self.reader.vectors(nodes, self.smoothed)
 
 
 def find_prior(
-    compute: Compute, space: LabelSpace, senses: list[list[Wording]], constants: CascadeConstants, run: Folder
+    compute: Compute, space: LabelSpace, wordings: list[list[Wording]], constants: CascadeConstants, run: Folder
 ) -> tuple[Prior, dict[str, Any]]:
-    """The prior, and a summary with `edge_agreement` and `smoothing`. Reusing one saves loading the embedder.
+    """Load or fit the prior, and return it with a summary that has `edge_agreement` and `smoothing`.
 
-    Each class has one or more `senses`, but `policy.other` has none.
+    Reusing a stored prior saves loading the embedder. `wordings` has one or more entries for each class, but none for
+    `policy.other`.
     """
-    flat = [sense for own in senses for sense in own]
+    flat = [wording for of_class in wordings for wording in of_class]
     numbers = constants.model_dump(include={"names", "prior", "smoothing", "examples"})
-    key = fingerprint(_METHOD_VERSION, numbers, [sense.model_dump() for sense in flat])
+    key = fingerprint(_METHOD_VERSION, numbers, [wording.model_dump() for wording in flat])
     folder = derived_folder(compute.graph, f"prior-{key}", "policy cascade", run)
     if not folder.exists(_SUMMARY):
         prior, summary = _fit(compute, flat, constants, run)
         folder.write_tensors(_PRIOR, {name: array.astype(np.float32) for name, array in prior.arrays.items()})
         folder.write_json(_SUMMARY, summary)
     prior = Prior(**folder.read_tensors(_PRIOR))
-    sizes = [max(1, len(own)) for own in senses]
+    sizes = [max(1, len(of_class)) for of_class in wordings]
     if space.other is not None:
         prior = prior.with_unused_class(sum(sizes[: space.other]))
     if max(sizes) > 1:
@@ -68,13 +69,13 @@ def find_prior(
 
 
 def sample_nodes(graph: Graph, classes: int, constants: PriorConstants) -> np.ndarray:
-    """The nodes that stand for the whole graph, in random order."""
+    """Return a fixed random sample of the graph's nodes, in random order."""
     size = min(constants.sample_nodes, constants.sample_scores // classes)
     return np.random.default_rng(0).permutation(graph.manifest.nodes)[:size].copy()
 
 
 def smoothed_store(compute: Compute, weight: float, hops: int, run: Folder) -> VectorStore:
-    """They are computed unless an earlier run did so."""
+    """Return the smoothed vectors, and compute them first unless an earlier run did."""
     graph = compute.graph
     if not weight:
         return graph.text_space
@@ -86,7 +87,7 @@ def smoothed_store(compute: Compute, weight: float, hops: int, run: Folder) -> V
 
 
 def smoothed_for_clusters(compute: Compute, sample: np.ndarray, run: Folder) -> VectorStore:
-    """With no classes, the vectors themselves show how far the edges agree."""
+    """Return smoothed vectors for clustering. There are no classes yet, so edge agreement is measured on vectors."""
     constants = CascadeConstants()
     weight = smoothing_for(_agreement(compute.reader, sample, None, constants.smoothing), constants.smoothing)
     return smoothed_store(compute, weight, constants.smoothing.hops, run)
@@ -97,12 +98,12 @@ def smoothed_name(weight: float, hops: int) -> str:
 
 
 def _fit(
-    compute: Compute, senses: list[Wording], constants: CascadeConstants, run: Folder
+    compute: Compute, wordings: list[Wording], constants: CascadeConstants, run: Folder
 ) -> tuple[Prior, dict[str, Any]]:
-    sample = sample_nodes(compute.graph, len(senses), constants.prior)
-    text, agreement = compute.workers.call(_score_texts, compute, sample, senses, constants)
+    sample = sample_nodes(compute.graph, len(wordings), constants.prior)
+    text, agreement = compute.workers.call(_score_texts, compute, sample, wordings, constants)
     weight = smoothing_for(agreement, constants.smoothing)
-    if any(sense.examples for sense in senses):
+    if any(wording.examples for wording in wordings):
         weight = min(weight, constants.examples.smoothing)
     smoothed = smoothed_store(compute, weight, constants.smoothing.hops, run)
     prior = compute.workers.call(lambda: fit_prior(text, compute.reader.vectors(sample, smoothed), constants.prior))
@@ -110,22 +111,22 @@ def _fit(
 
 
 def _score_texts(
-    compute: Compute, sample: np.ndarray, senses: list[Wording], constants: CascadeConstants
+    compute: Compute, sample: np.ndarray, wordings: list[Wording], constants: CascadeConstants
 ) -> tuple[TextScores, float]:
-    """Also how well the scores agree along edges."""
+    """Fit class scores to the sample's own texts, and measure how well those scores agree along edges."""
     from graphreact_ray.student import names  # It imports scikit-learn, which takes a second.
 
     reader = compute.reader
     vectors = reader.vectors(sample)
     chars = constants.prior.text_chars
     texts = [full_text(title, text)[:chars] for _, title, text in reader.records(sample, chars)]
-    classes = [sense.name for sense in senses]
-    descriptions = {sense.name: sense.description for sense in senses if sense.description}
+    classes = [wording.name for wording in wordings]
+    descriptions = {wording.name: wording.description for wording in wordings if wording.description}
     class_vectors = None
     if compute.graph.manifest.embedder:  # Otherwise the vectors were supplied, and names cannot be embedded like them.
         embed = compute.embedder()
         class_vectors = names.class_vectors(classes, descriptions, texts, vectors.mean(0), embed, constants.names)
-    if (examples := _example_means(reader, senses)).any():
+    if (examples := _example_means(reader, wordings)).any():
         class_vectors = unit_rows(
             constants.examples.weight * examples + (0 if class_vectors is None else class_vectors)
         )
@@ -133,11 +134,11 @@ def _score_texts(
     return text, _agreement(reader, sample, text, constants.smoothing)
 
 
-def _example_means(reader: GraphReader, senses: list[Wording]) -> np.ndarray:
-    """Unit vectors, or zeros for a class none of whose examples is in the graph."""
-    nodes = reader.graph.find(name for sense in senses for name in sense.examples)
-    owners = np.repeat(np.arange(len(senses)), [len(sense.examples) for sense in senses])
-    sums = np.zeros((len(senses), reader.graph.manifest.width), np.float32)
+def _example_means(reader: GraphReader, wordings: list[Wording]) -> np.ndarray:
+    """Return the mean of each class's examples as a unit vector, or zeros if none of them is in the graph."""
+    nodes = reader.graph.find(name for wording in wordings for name in wording.examples)
+    owners = np.repeat(np.arange(len(wordings)), [len(wording.examples) for wording in wordings])
+    sums = np.zeros((len(wordings), reader.graph.manifest.width), np.float32)
     if (is_there := nodes != NO_NODE).any():
         np.add.at(sums, owners[is_there], reader.vectors(nodes[is_there]))
     return unit_rows(sums)
@@ -152,7 +153,7 @@ def _agreement(
 
 
 def _neighbour_means(reader: GraphReader, nodes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Which nodes have neighbours, and the mean vector of a few of them."""
+    """Return which nodes have neighbours and, for those that do, the mean vector of up to `count` neighbours."""
     found = reader.gather("sample", nodes, count, 0)
     present = found != NO_NODE
     vectors = np.zeros((*found.shape, reader.graph.manifest.width), np.float32)

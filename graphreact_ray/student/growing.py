@@ -1,4 +1,4 @@
-"""The default student: the linear one, and beside it a network, as far as held-out annotations show that it helps."""
+"""The default student: the linear one, blended with a neural network as far as held-out data shows that this helps."""
 
 from dataclasses import replace
 
@@ -18,7 +18,10 @@ _INVERSE_TEMPERATURES = np.geomspace(0.3, 1.5, 12).tolist()
 
 class GrowingStudent(LinearStudent):
     def fit(self, data: TrainingSet) -> None:
-        """A network would learn a poor teacher's errors better than the linear student does, so it needs a good one."""
+        """Fit the linear student, and add a network if there are enough fair labels or trusted answers.
+
+        A network would learn a poor teacher's errors better than the linear student does, so it needs a good teacher.
+        """
         super().fit(data)
         constants = self._constants.network
         answers, labels = (with_a_class(examples, data.other) for examples in (data.answers, data.labels))
@@ -43,20 +46,20 @@ class GrowingStudent(LinearStudent):
             self.refit(data)
 
     def _are_fair(self, labels: Examples, data: TrainingSet) -> bool:
-        """Held-out labels cannot show that all were picked out alike."""
+        """Whether the labels might be a fair sample. Holding some out cannot reveal a bias that they all share."""
         taught = Blend(self.blend.untaught, self.blend.taught)
         return not selectiveness_of(taught, data.read_sample(), labels, self._constants.student)
 
-    def _held_out(self, examples: Examples, labels: int, data: TrainingSet) -> tuple[float, float]:
-        """The network's share and its inverse temperature, by the likelihood of a part that neither student has seen.
+    def _held_out(self, examples: Examples, label_count: int, data: TrainingSet) -> tuple[float, float]:
+        """Choose the network's share and inverse temperature by their likelihood on held-out examples.
 
-        The last `labels` of the examples are people's.
+        Neither the network nor the linear student sees those examples. The last `label_count` examples are people's.
         """
         count = len(examples.nodes)
         order = np.random.default_rng(0).permutation(count)
         held, seen = np.split(order, [min(count // 4, self._constants.network.most_held_out)])
         linear = LinearStudent(self._prior, self._constants)
-        by_person = seen >= count - labels
+        by_person = seen >= count - label_count
         linear.fit(
             TrainingSet(
                 examples.take(seen[~by_person]), examples.take(seen[by_person]), data.read_sample, trust=data.trust
@@ -68,8 +71,8 @@ class GrowingStudent(LinearStudent):
         scores = self._trained(examples.take(seen)).scores(unseen.nodes)
         options = [(softmax(beta * scores, axis=1)[places], beta) for beta in _INVERSE_TEMPERATURES]
         return max(
-            (np.average(np.log(base + share * (own - base) + 1e-6), weights=unseen.weights), share, beta)
-            for own, beta in options
+            (np.average(np.log(base + share * (network - base) + 1e-6), weights=unseen.weights), share, beta)
+            for network, beta in options
             for share in _SHARES
         )[1:]
 

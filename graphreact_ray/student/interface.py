@@ -1,4 +1,4 @@
-"""What a student sees, and what it must offer."""
+"""The `Student` base class, and the data that a student is given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,17 +10,17 @@ from graphreact_ray.labels.space import likeliest
 from graphreact_ray.student.constants import CascadeConstants
 from graphreact_ray.student.prior import Prior
 
-_MOST_ANSWERS = 2000  # that are used once the teacher has been imitated; more would only slow `learn`
+_MOST_ANSWERS = 2000  # Once the teacher has been imitated, only this many answers are used. More would slow `learn`.
 
 
 @dataclass(frozen=True)
 class Features:
-    """What the student sees of some nodes."""
+    """The student's inputs, with a row for each node."""
 
     vectors: np.ndarray  # the directions of the smoothed vector and of the node's own, side by side
     prior: np.ndarray  # the prior's probabilities
     own_guess: np.ndarray  # the class that the names suggest for the node's own text
-    answers: np.ndarray | None = None  # where every node was asked: its own answer, or zeros
+    answers: np.ndarray | None = None  # If every node was asked about: the teacher's answer for each, or zeros.
 
     @classmethod
     def of(cls, prior: Prior, own: np.ndarray, smoothed: np.ndarray) -> "Features":
@@ -49,8 +49,9 @@ class Examples:
 
     nodes: Features
     probabilities: np.ndarray
-    asked: int = 0  # how many of the labels the run chose itself, so that a person did not
-    weights: Any = 1.0  # for each node, up to 1: less for a doubted label, or a teacher believed less than another
+    asked: int = 0  # how many of the labels are for nodes that the run chose, and not a person
+    # Each node's weight is at most 1. It is less for a doubted label, or for the answer of a less trusted teacher.
+    weights: Any = 1.0
 
     def __post_init__(self) -> None:
         self.weights = np.broadcast_to(np.asarray(self.weights, np.float32), len(self.probabilities))
@@ -63,7 +64,7 @@ class Examples:
         return Examples(self.nodes.take(rows), self.probabilities[rows], self.asked, self.weights[rows])
 
     def __add__(self, more: "Examples") -> "Examples":
-        """The nodes of `more` have no answers of their own."""
+        """Concatenate two sets of examples. The nodes of `more` get zeros in `Features.answers`."""
         one, other = self.nodes, more.nodes
         vectors, prior = np.vstack([one.vectors, other.vectors]), np.vstack([one.prior, other.prior])
         answers = None if one.answers is None else np.vstack([one.answers, np.zeros_like(more.probabilities)])
@@ -75,17 +76,17 @@ class Examples:
 @dataclass(frozen=True)
 class TrainingSet:
     answers: Examples
-    labels: Examples  # never an audit's
-    read_sample: Callable[[], Features]  # nodes that stand for the whole graph, in random order
-    other: int | None = None  # the class of the nodes that fit no other
+    labels: Examples  # People's labels, which never include an audit's.
+    read_sample: Callable[[], Features]  # returns a random sample of the whole graph, in random order
+    other: int | None = None  # the column of `policy.other`, for nodes that fit no class
     trust: float = 0.0  # the probability that the best teacher knows better than a linear student
     multi_label: bool = False  # whether each class is a tag, with a probability of its own
 
 
 class Student:
-    """A subclass has `fit` and `probabilities`. This one knows the prior alone."""
+    """The base class of students, which predicts with the prior alone. Subclasses define `fit` and `probabilities`."""
 
-    trust: float | None = None  # the weight that it gives to the teacher, if it has one
+    trust: float | None = None  # the teacher's weight in the student, for a student that has such a weight
 
     def __init__(self, prior: Prior, constants: CascadeConstants) -> None:
         self._prior = prior
@@ -95,19 +96,25 @@ class Student:
         """Learn from scratch."""
 
     def refit(self, data: TrainingSet) -> None:
-        """Learn people's labels on a graph that it was not fitted on. `data` has a sample of its answers."""
+        """Learn people's labels on a graph that the student was not fitted on.
+
+        `data` has a sample of its old answers.
+        """
         self.fit(data)
 
     def probabilities(self, nodes: Features) -> np.ndarray:
-        """A row for each node, and a column for each class."""
+        """Return class probabilities, with a row for each node and a column for each class."""
         return nodes.prior
 
     def explain(self, nodes: Features) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities before any annotation, and unit vectors that are close where one node sways another."""
+        """Return the probabilities before any annotation, and a unit vector for each node.
+
+        Two nodes' vectors are close if an annotation of one would influence the other.
+        """
         return nodes.prior, nodes.smoothed_directions
 
     def save(self) -> dict[str, Any]:
-        """Its arrays and numbers, by name."""
+        """Return the arrays and numbers to store, by name. By default they are the public attributes."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def load(self, values: dict[str, Any]) -> None:
@@ -115,5 +122,5 @@ class Student:
 
 
 def some_of(answers: int) -> np.ndarray:
-    """The places of a fixed sample of so many."""
+    """Return the ascending row numbers of a fixed sample of at most `_MOST_ANSWERS` out of `answers` rows."""
     return np.sort(np.random.default_rng(0).permutation(answers)[:_MOST_ANSWERS])

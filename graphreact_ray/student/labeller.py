@@ -1,4 +1,4 @@
-"""Applying a fitted student to nodes, beside their annotations. Any machine can do that for its own nodes."""
+"""Labelling nodes from a fitted student and their annotations. Each machine can do this for its own nodes."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -65,7 +65,7 @@ class Labeller:
 
 
 def by_doubt(learner: Learner, fitted: Fitted, nodes: np.ndarray, answers: pa.Table) -> np.ndarray:
-    """The nodes, from the smallest margin on. Ties keep their order."""
+    """Sort the nodes by the margin between their two likeliest classes, smallest first. Ties keep their order."""
     features = learner.features.here()
     labeller = Labeller(features.reader, learner.space, learner.store.parts(), fitted, features)
     send_with_its_module(type(fitted.student))

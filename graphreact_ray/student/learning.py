@@ -1,4 +1,7 @@
-"""Fitting a run's student to its annotations."""
+"""Fitting a run's student to its annotations.
+
+An annotation is *open* if the classes have changed since it was made, so that it no longer settles its node's class.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -59,31 +62,31 @@ Result = TypeVar("Result")
 class Learner:
     compute: Compute
     store: Store
-    nodes: np.ndarray  # the selected ones
+    nodes: np.ndarray  # the nodes that the run has selected
     people: People
-    start: Fitted | None = None  # a student whose prior and order of classes are kept
+    start: Fitted | None = None  # an earlier student, whose prior and order of classes are kept
 
     def __post_init__(self) -> None:
         self.space = self.people.space
         self._constants = self.start.manifest.constants if self.start else stored_constants(self.store)
         self._classes = self.start.manifest.classes if self.start else self.space.classes
-        self.summary: dict[str, Any] = {}  # what the metrics say of the student
+        self.summary: dict[str, Any] = {}  # the student's entries in `metrics.json`
         self._sample: Features | None = None
-        self._teaching = self.people.labels(TEACHES, LABEL_BEFORE_AUDIT)
+        self._training_labels = self.people.labels(TEACHES, LABEL_BEFORE_AUDIT)
         self._name = student_name(self.store.spec.config.policy.student, self.space)
 
     @cached_property
-    def _kind(self) -> type[Student]:
+    def _student_class(self) -> type[Student]:
         return STUDENTS.find(self._name, "policy.student")
 
     @cached_property
-    def _senses(self) -> list[list[Wording]]:
+    def _wordings(self) -> list[list[Wording]]:
         return self.store.class_history().wordings_of(self.space, self.store.descriptions())
 
     def in_task(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Call it with this learner and the arguments. On a large graph that takes the work off the driver."""
-        _ = self.features, self._doubts  # They are found once, here.
-        send_with_its_module(type(self.start.student) if self.start else self._kind)
+        """Call `function` with this learner and the arguments. On a large graph it runs in a task, off the driver."""
+        _ = self.features, self._doubts  # Both are cached here first, so that no task computes them again.
+        send_with_its_module(type(self.start.student) if self.start else self._student_class)
         result, self.summary = self.compute.workers.call(lambda: (function(self, *arguments), self.summary))
         return cast(Result, result)
 
@@ -101,15 +104,15 @@ class Learner:
         if self.start:
             prior, self.summary = self.start.prior, {"smoothing": self.start.manifest.smoothing}
         else:
-            prior, self.summary = find_prior(self.compute, self.space, self._senses, self._constants, folder)
+            prior, self.summary = find_prior(self.compute, self.space, self._wordings, self._constants, folder)
         smoothed = smoothed_store(self.compute, self.summary["smoothing"], self._constants.smoothing.hops, folder)
         return FeatureReader(self.compute.reader, smoothed, prior)
 
     def student(self, weighed: WeighedAnswers, uses_own_answers: bool = False) -> Fitted:
-        """A new one."""
+        """Fit a new student to the weighed answers and to people's labels."""
         graph = self.compute.graph.manifest
         prior = self.features.prior
-        student = self._kind(prior, self._constants)
+        student = self._student_class(prior, self._constants)
         labels = self._labels(uses_own_answers)
         student.fit(self._training_set(weighed.examples, labels, weighed.trust))
         manifest = StudentManifest(
@@ -126,45 +129,56 @@ class Learner:
         return Fitted(manifest, prior, student)
 
     def fit(self, answers: pa.Table, uses_own_answers: bool) -> tuple[Fitted, pa.Table]:
-        """The run's last student, with its warnings and its training_set."""
-        panel = self.panel(answers)
-        weighed = panel.as_they_stand() if uses_own_answers else panel.weighed
+        """Fit the run's final student, and return it with the training set to store. Warnings go into `summary`."""
+        answered = self.answered_nodes(answers)
+        weighed = answered.unweighed() if uses_own_answers else answered.weighed
         fitted = self.student(weighed, uses_own_answers)
         graph, manifest, student = self.compute.graph.manifest, fitted.manifest, fitted.student
         if weighed.teachers:
-            manifest.teachers = panel.assessed(fitted.probabilities(panel.nodes, self.space.classes))
-        said, expected = panel.beside_the_prior()
-        self.summary["llm_trust"] = student.trust if len(said) else None
+            manifest.teachers = answered.assessed(fitted.probabilities(answered.nodes, self.space.classes))
+        teacher_classes, prior_classes = answered.teacher_and_prior_classes()
+        self.summary["llm_trust"] = student.trust if len(teacher_classes) else None
         self.summary["warnings"] = [
-            *prior_warnings(fitted.prior, [sense for own in self._senses for sense in own]),
+            *prior_warnings(fitted.prior, [wording for of_class in self._wordings for wording in of_class]),
             # The answers of a trusted teacher count by themselves, whatever its weight in the student.
             *teacher_warnings(
-                graph, self.space.classes, said, expected, None if weighed.trust > 0.5 else student.trust
+                graph,
+                self.space.classes,
+                teacher_classes,
+                prior_classes,
+                None if weighed.trust > 0.5 else student.trust,
             ),
             *dispute_warnings(manifest.teachers, len(self.nodes)),
-            *other_warnings(self.space, len(self._teaching)),
+            *other_warnings(self.space, len(self._training_labels)),
         ]
-        some = some_of(len(panel.numbers))
+        sample = some_of(len(answered.numbers))
         training_set = training_rows(
-            self.features, panel.numbers[some], weighed.examples.probabilities[some], by_person=False
+            self.features, answered.numbers[sample], weighed.examples.probabilities[sample], by_person=False
         )
         return fitted, self._with_people(training_set)
 
-    def panel(self, answers: pa.Table) -> AnsweredNodes:
-        """`answers` has models' annotations, the oldest first."""
-        answers = answers.filter(pc.list_value_length(answers["one_of"]).fill_null(1).to_numpy() > 0)  # or dropped
+    def answered_nodes(self, answers: pa.Table) -> AnsweredNodes:
+        """Gather what is needed to judge the teachers. `answers` has the models' annotations, the oldest first."""
+        # An answer whose class has been dropped has an empty `one_of`, and is left out.
+        answers = answers.filter(pc.list_value_length(answers["one_of"]).fill_null(1).to_numpy() > 0)
         nodes = np.unique(answers.filter(HAS_LABEL)["node_index"])
-        said = {}
+        teacher_answers = {}
         for by, rows in by_teacher(answers).items():
-            found = self._meant(rows)
-            said[by] = Answers(np.searchsorted(nodes, rows["node_index"]), found, self.space.shares(found))
-        teaching = self._teaching
+            found = self._filled_in(rows)
+            teacher_answers[by] = Answers(np.searchsorted(nodes, rows["node_index"]), found, self.space.shares(found))
+        teaching = self._training_labels
         truth = self.space.named(teaching.get(node, NO_ANSWER) for node in nodes.tolist())
         judges = (self._labels(False), truth, self._constants.weighing)
-        return AnsweredNodes(self.space, self.features.prior, nodes, self.features.read(nodes), said, *judges)
+        return AnsweredNodes(
+            self.space, self.features.prior, nodes, self.features.read(nodes), teacher_answers, *judges
+        )
 
     def adapt(self, training_set: pa.Table) -> tuple[Fitted, pa.Table]:
-        """`start` stays as it came until this run's reviews teach. Then it learns from all of people's labels."""
+        """Return the earlier student, `start`, for use on this graph, with its updated training set.
+
+        It is unchanged until this run's reviews add or withdraw a training label. It is then refitted on all of
+        people's labels.
+        """
         fitted = self.start
         assert fitted
         training_set = training_set.filter(peoples_nodes(training_set, self.compute.graph) == NO_NODE)
@@ -177,7 +191,7 @@ class Learner:
         return fitted, self._with_people(training_set)
 
     def contested(self) -> np.ndarray:
-        """Answered nodes on which a person's label would tell whether a teacher of `start` is right."""
+        """Return the answered nodes on which a person's label would tell whether a teacher of `start` is right."""
         found = [np.zeros(0, np.int64)]
         if not self.start or self.space.multi_label:
             return found[0]
@@ -193,43 +207,46 @@ class Learner:
 
     @property
     def verdicts(self) -> dict[int, Verdict]:
-        """For people's labels that are not certain."""
+        """The verdicts on those of people's labels that are not certain, by node."""
         return self._doubts.verdicts if self._doubts else {}
 
     def doubts(self, with_teachers: bool) -> Doubts:
-        """Of the labels that teach, of which there must be some."""
-        nodes = np.array(list(self._teaching), int)
+        """Estimate how likely each of people's training labels is to be right. There must be at least one."""
+        nodes = np.array(list(self._training_labels), int)
         features = self.features.read(nodes)
         if self.space.multi_label:
             return self._doubted_tags(nodes, features)
         prior = reordered(features.prior, self._classes, self.space.classes).copy()
-        if self.space.other is not None:  # The class names say nothing about it.
+        if self.space.other is not None:  # The class names say nothing about `policy.other`.
             prior[:, self.space.other] = 1 / len(self.space)
-        witnesses = [prior]
+        score_features = [prior]
         if with_teachers and (rows := self.store.parts().whole(ANNOTATIONS, ["node_index", "label"]).filter(HAS_LABEL)):
             some = latest(rows)
             some = some.take(some_of(len(some)))
             answers = self.space.one_hot(self.space.numbers(some["label"]))
-            witnesses.append(imitation(self.features.read(np.asarray(some["node_index"])), answers, features))
-            witnesses.append(self.space.one_hot(self.space.numbers(aligned(rows, nodes)["label"])))
-            witnesses[1:] = [np.maximum(each, 0) + self._constants.doubt.floor for each in witnesses[1:]]
-        return assess(self.people, features, witnesses, self._constants.doubt)
+            score_features.append(imitation(self.features.read(np.asarray(some["node_index"])), answers, features))
+            score_features.append(self.space.one_hot(self.space.numbers(aligned(rows, nodes)["label"])))
+            score_features[1:] = [np.maximum(each, 0) + self._constants.doubt.floor for each in score_features[1:]]
+        return assess(self.people, features, score_features, self._constants.doubt)
 
     @cached_property
     def _doubts(self) -> Doubts | None:
-        """Without the teachers, so that a round of questions does not depend on when its run was resumed."""
-        votes = (self.people.votes_before_audit[node] for node in self._teaching)
+        """The doubts about people's labels, or None where labels are not judged.
+
+        Teachers' answers are left out, so that a round of questions does not depend on when its run was resumed.
+        """
+        votes = (self.people.votes_before_audit[node] for node in self._training_labels)
         if self.space.multi_label or all(len(each) == 1 and each[0].is_asked for each in votes):
             return None
         _ = self.features
         return cast(Doubts, self.compute.workers.call(self.doubts, False))
 
     def class_shares(self) -> np.ndarray:
-        """Of the whole graph, as the built-in student guesses them before any annotation."""
+        """Return each class's share of the whole graph, as the built-in student guesses it before any annotation."""
         return np.asarray(self._plain_student(None).probabilities(self.sample()).mean(0))
 
     def _plain_student(self, labels: Examples | None) -> Student:
-        """A built-in one, with no teacher."""
+        """Fit a built-in student to `labels` alone, with no teacher."""
         nothing = Examples(self.sample().take(np.arange(0)), self.space.one_hot([]))
         student = (TagStudent if self.space.multi_label else LinearStudent)(self.features.prior, self._constants)
         student.fit(self._training_set(nothing, labels or nothing))
@@ -240,39 +257,45 @@ class Learner:
         return TrainingSet(answers, labels, self.sample, other, trust, self.space.multi_label)
 
     def _doubted_tags(self, nodes: np.ndarray, features: Features) -> Doubts:
-        """They rank the suspects, and change no label's weight."""
-        labels = Examples(features, self._one_hot(self._teaching.values()))
+        """Return doubts about people's tags. They only rank the suspect labels, and change no weight in training."""
+        labels = Examples(features, self._one_hot(self._training_labels.values()))
         expected = cast(TagStudent, self._plain_student(labels)).left_out
         right = 1 - abs(expected - labels.probabilities).max(1)
         return Doubts(nodes, labels.classes, right, reordered(expected, self._classes, self.space.classes), {}, right)
 
     @cached_property
-    def _guide(self) -> Student:
-        """It guesses what open annotations meant, from the others alone. Otherwise the old classes would teach it."""
+    def _settled_student(self) -> Student:
+        """The student that guesses what open annotations meant.
+
+        It learns only from annotations that are not open, since it would otherwise learn the old classes.
+        """
         if self.start:
             return self.start.student
         rows = latest(self.store.parts().whole(ANNOTATIONS, ["node_index", "label", *OPENING]).filter(HAS_LABEL))
         nodes = np.asarray(rows.filter(~IS_OPEN)["node_index"])
         nodes = nodes[some_of(len(nodes))]
-        said = self.space.matrix(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
+        answers = self.space.matrix(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
         labels = self._settled_labels() + Examples(
-            self.features.read(nodes), said, len(nodes), label_weights(UNJUDGED_ANSWER)
+            self.features.read(nodes), answers, len(nodes), label_weights(UNJUDGED_ANSWER)
         )
         return self._plain_student(labels)
 
-    def _meant(self, rows: pa.Table) -> np.ndarray:
+    def _filled_in(self, rows: pa.Table) -> np.ndarray:
+        """Return the annotations' probabilities, with a guess filled in for whatever they leave open."""
         guess = np.zeros((len(rows), len(self.space)), np.float32)
         if (is_open := are_open(rows)).any():
-            found = self._guide.probabilities(self.features.read(np.asarray(rows["node_index"].filter(is_open))))
+            found = self._settled_student.probabilities(
+                self.features.read(np.asarray(rows["node_index"].filter(is_open)))
+            )
             guess[is_open] = reordered(found, self._classes, self.space.classes)
         return filled_in_probabilities(self.space, rows, guess)
 
     def _labels(self, with_own_answers: bool) -> Examples:
-        """An open label teaches its likeliest meaning."""
+        """Return people's labels as training examples. An open label counts as the class that it most likely means."""
         labels, rows = self._settled_labels(), self.people.rows_of(self.people.open_labels)
-        nodes = np.array(list(self._teaching), int)
+        nodes = np.array(list(self._training_labels), int)
         if rows:
-            found = reordered(self._meant(rows), self.space.classes, self._classes)
+            found = reordered(self._filled_in(rows), self.space.classes, self._classes)
             weights = label_weights(found.max(1), is_in_doubt=not self.space.multi_label)
             targets = found if self.space.multi_label else self.space.one_hot(likeliest(found))
             asked = len(rows.filter(~pc.field("purpose").isin([GIVEN, KNOWN])))
@@ -281,13 +304,13 @@ class Learner:
             nodes = np.append(nodes, more[weights > 0])
         if not with_own_answers:
             return labels
-        answers = self._meant(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
+        answers = self._filled_in(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))
         return replace(
             labels, nodes=replace(labels.nodes, answers=reordered(answers, self.space.classes, self._classes))
         )
 
     def _settled_labels(self) -> Examples:
-        teaching = self._teaching
+        teaching = self._training_labels
         features = self.features.read(np.array(list(teaching), int))
         asked = len(self.people.nodes(TEACHES & IS_CHECKED)) - len(self.people.nodes(IS_SKIPPED))
         if not self._doubts:
@@ -307,6 +330,6 @@ class Learner:
 
 @contextmanager
 def open_learner(store: Store, graph: Graph, people: People) -> Iterator[Learner]:
-    """For a finished run. A large graph's work goes to Ray, as it did in the run."""
+    """Open a learner for a finished run. A large graph's work goes to Ray, as it did in the run."""
     with open_session(compute_settings(store)) as session:
         yield Learner(session.compute(graph), store, store.selected(), people)

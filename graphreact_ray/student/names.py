@@ -1,4 +1,4 @@
-"""What the class names alone say about a text: by meaning, and by shared words."""
+"""Scoring texts against the class names alone, by meaning and by shared words."""
 
 import itertools
 import re
@@ -20,7 +20,7 @@ def class_vectors(
     embed: Embed,
     constants: NameConstants,
 ) -> np.ndarray:
-    """A unit vector for each class: the mean of several wordings, which is steadier than any one."""
+    """Return a unit vector for each class. It is the mean of several wordings, which is steadier than any one."""
     plain = unit_rows(embed(list(classes)) + embed([f"This text is about {name}." for name in classes]))
     total = unit_rows(plain + _distinctive_pieces(classes, embed))
     typical = _typical_words(texts, centre, embed, constants)
@@ -33,7 +33,7 @@ def class_vectors(
 
 
 def _distinctive_pieces(classes: Sequence[str], embed: Embed) -> np.ndarray:
-    """In "Networking, Routing" the piece that fewer classes share says more."""
+    """Embed the comma-separated pieces of each name, as in "Networking, Routing". Rarer pieces weigh more."""
     pieces = [[piece.strip() for piece in name.split(",")] for name in classes]
     shared = Counter(piece for name in pieces for piece in name)
     vectors = dict(zip(shared, embed(list(shared)), strict=True))
@@ -41,7 +41,7 @@ def _distinctive_pieces(classes: Sequence[str], embed: Embed) -> np.ndarray:
 
 
 def _typical_words(texts: Sequence[str], centre: np.ndarray, embed: Embed, constants: NameConstants) -> str:
-    """Of the words that most texts hold, those nearest to the mean text."""
+    """Return the few common words whose vectors are nearest to that of the mean text, joined by commas."""
     counts = Counter(word for text in texts[: constants.texts_counted] for word in dict.fromkeys(words_in(text)))
     common = [word for word, _ in counts.most_common(constants.common_words)]
     if not common:
@@ -51,7 +51,7 @@ def _typical_words(texts: Sequence[str], centre: np.ndarray, embed: Embed, const
 
 
 def word_matches(classes: Sequence[str], descriptions: Mapping[str, str], texts: Sequence[str]) -> np.ndarray:
-    """A TF-IDF score for each text and class. A term counts for less the more classes have it."""
+    """Return a TF-IDF score for each text and class. A term counts for less the more classes have it."""
     names = [f"{name} {descriptions.get(name, '')}" for name in classes]
     terms = sorted({term for name in names for term in _terms(name)})
     if not terms:
@@ -65,7 +65,7 @@ def word_matches(classes: Sequence[str], descriptions: Mapping[str, str], texts:
 
 
 def distinctive_words(texts: list[str], members: list[np.ndarray], count: int) -> list[list[str]]:
-    """For each group, the words that many of its texts hold and few others do."""
+    """Return, for each group of texts, the words that many of its texts hold and few other texts do."""
     if not any(map(words_in, texts)):
         return [[] for _ in members]
     counter = CountVectorizer(analyzer=words_in, binary=True)
@@ -85,6 +85,6 @@ def words_in(text: str) -> list[str]:
 
 
 def _terms(text: str) -> list[str]:
-    """Crude stems, and pairs of them."""
+    """Return crude stems of the text's words, and each pair of adjacent stems."""
     stems = [re.sub(r"(ies|ing|s)$", "", word)[:6] for word in words_in(text)]
     return stems + [f"{one} {other}" for one, other in itertools.pairwise(stems)]

@@ -10,7 +10,7 @@ from graphreact_ray.student.constants import NetworkConstants
 from graphreact_ray.student.interface import Features
 from graphreact_ray.student.regression import Affine
 
-_DECAYS = (0.9, 0.99)  # of Adam's two moments
+_DECAYS = (0.9, 0.99)  # the decay rates of Adam's two moments
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Network:
 
 
 def trained(nodes: Features, targets: np.ndarray, constants: NetworkConstants) -> Network:
-    """Adam on the cross-entropy, with dropout. A row of `targets` sums to that node's weight."""
+    """Train a network by Adam on the cross-entropy, with dropout. A row of `targets` sums to that node's weight."""
     rng = np.random.default_rng(0)
     count, width = nodes.vectors.shape
     scale = np.float32(constants.input_scale)

@@ -1,4 +1,4 @@
-"""A first guess for every node, with no LLM and no labels. It is fitted on a sample."""
+"""The prior: a first guess at every node's class, with no LLM and no labels. It is fitted on a sample of the graph."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,7 @@ from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.student.constants import PriorConstants, SmoothingConstants
 from graphreact_ray.student.regression import discriminants, solve_ridge
 
-_NEVER = -1e4  # a score
+_NEVER = -1e4  # the score of a class that must never be predicted
 
 
 @dataclass(frozen=True)
@@ -17,11 +17,12 @@ class Prior:
     """A linear classifier over smoothed vectors."""
 
     centre: np.ndarray  # the mean text vector
-    linear: np.ndarray  # weights on a vector less the centre, whose length grows as the neighbours agree
-    angular: np.ndarray  # weights on its direction alone
+    linear: np.ndarray  # weights on the centred vector, which is longer where the neighbours agree
+    angular: np.ndarray  # weights on the centred vector's direction alone
     bias: np.ndarray
-    reliability: np.ndarray  # by class: a guess of a class that is rarely guessed is more often wrong
-    members: np.ndarray | None = None  # After a merge the weights stay with the old classes; this sums them by class.
+    reliability: np.ndarray  # One value for each class, since a class that is rarely guessed is more often wrong.
+    # After classes are merged, the weights stay with the old classes. This matrix sums those into the new ones.
+    members: np.ndarray | None = None
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -33,13 +34,13 @@ class Prior:
         return len(self.reliability)
 
     def own_guess(self, vectors: np.ndarray) -> np.ndarray:
-        """The class that the names alone suggest."""
+        """Return, for each vector, the class that the names alone suggest."""
         best = ((vectors - self.centre) @ self.linear).argmax(1)
         return np.asarray(best if self.members is None else self.members.argmax(1)[best])
 
     @property
     def name_weights(self) -> np.ndarray:
-        """`linear`, with a column for each class."""
+        """The weights `linear`, averaged over merged classes so that each current class has one column."""
         return (
             self.linear if self.members is None else self.linear @ (self.members / np.maximum(self.members.sum(0), 1))
         )
@@ -56,7 +57,7 @@ class Prior:
         return np.asarray(probabilities if self.members is None else probabilities @ self.members)
 
     def shrunk(self, probabilities: np.ndarray, weight: float = 1) -> np.ndarray:
-        """The same ranking of classes, drawn toward even odds as far as the best class is unreliable.
+        """Move the probabilities towards even odds as far as the best class is unreliable. The ranking is kept.
 
         `weight` is the prior's share in the probabilities.
         """
@@ -64,13 +65,13 @@ class Prior:
         return np.asarray(kept * probabilities + (1 - kept) / probabilities.shape[1])
 
     def with_unused_class(self, column: int) -> "Prior":
-        """With one more class, which it never gives."""
+        """Return a prior with one more class, at `column`, which it never predicts."""
         linear, angular = (np.insert(weights, column, 0, axis=1) for weights in (self.linear, self.angular))
         bias = np.insert(self.bias, column, _NEVER)
         return Prior(self.centre, linear, angular, bias, np.insert(self.reliability, column, 1))
 
     def merged(self, classes: np.ndarray) -> "Prior":
-        """`classes` has the new class of each of its own."""
+        """Return a prior whose classes are merged. `classes` gives the new class of each present one."""
         members = np.asarray(classes[:, None] == np.arange(classes.max() + 1), np.float32)
         return replace(self, members=members, reliability=(members * self.reliability[:, None]).max(0))
 
@@ -87,7 +88,10 @@ class TextScores:
 def text_scores(
     vectors: np.ndarray, names: np.ndarray | None, matches: np.ndarray, constants: PriorConstants
 ) -> TextScores:
-    """Word matches are regressed on the vectors, which extends them to texts that use other words."""
+    """Fit linear class scores from the vectors of the class names and from word matches.
+
+    Word matches are regressed on the text vectors, which extends them to texts that use other words.
+    """
     centre = vectors.mean(0)
     centred = vectors - centre
     matches = matches - matches.mean(1, keepdims=True)
@@ -99,14 +103,14 @@ def text_scores(
     if names is not None:
         meaning = (names - names.mean(0)).T
         offset = (1 - constants.centring) * centre @ meaning
-        spread = max((centred @ meaning + offset).std(), 1e-6)
-        weights = weights + meaning / spread
-        bias = bias + offset / spread
+        deviation = max((centred @ meaning + offset).std(), 1e-6)
+        weights = weights + meaning / deviation
+        bias = bias + offset / deviation
     return TextScores(centre, weights, bias)
 
 
 def edge_agreement(text: TextScores | None, own: np.ndarray, neighbours: np.ndarray) -> float:
-    """The correlation between nodes' scores and their neighbours' mean scores. It is 0 for random edges."""
+    """Return the correlation between nodes' scores and their neighbours' mean scores. It is 0 for random edges."""
     if len(own) < 2:
         return 0.0
     if text and text.weights.any():  # Otherwise the names say nothing, and the vectors stand in for scores.
@@ -116,7 +120,7 @@ def edge_agreement(text: TextScores | None, own: np.ndarray, neighbours: np.ndar
 
 
 def smoothing_for(agreement: float, constants: SmoothingConstants) -> float:
-    """The weight of the neighbours. It is rounded so that runs can share their smoothed vectors."""
+    """Return the neighbours' weight in smoothing. It is rounded so that runs can share their smoothed vectors."""
     share = (agreement - constants.no_agreement) / (constants.full_agreement - constants.no_agreement)
     return round(float(constants.max_weight * np.clip(share, 0, 1)), 1)
 
@@ -129,7 +133,7 @@ def fit_prior(text: TextScores, smoothed: np.ndarray, constants: PriorConstants)
 
 
 def _self_trained(zero_shot: Prior, vectors: np.ndarray, constants: PriorConstants) -> Prior:
-    """Linear discriminants on the model's own pseudo-labels move each boundary into a gap in the data."""
+    """Fit linear discriminants to the model's own pseudo-labels, which moves each boundary into a gap in the data."""
     directions = zero_shot.directions(vectors)
     model = zero_shot
     for _ in range(constants.self_training_rounds):
@@ -142,7 +146,7 @@ def _self_trained(zero_shot: Prior, vectors: np.ndarray, constants: PriorConstan
 
 
 def _tempered(model: Prior, vectors: np.ndarray, constants: PriorConstants) -> Prior:
-    """The same ranking of classes, with the confidence that self-training bred taken out."""
+    """Remove the overconfidence that self-training causes. The ranking of classes is kept."""
     scores = model.scores(vectors)
     second, best = np.partition(scores, -2, axis=1)[:, -2:].T
     scale = 1 / max(constants.inverse_temperature, float(np.median(best - second)) / constants.max_median_margin)
@@ -156,5 +160,5 @@ def _tempered(model: Prior, vectors: np.ndarray, constants: PriorConstants) -> P
 
 
 def _scaled(values: np.ndarray) -> np.ndarray:
-    spread = values.std()
-    return values / spread if spread > 1e-5 else np.zeros_like(values)
+    deviation = values.std()
+    return values / deviation if deviation > 1e-5 else np.zeros_like(values)

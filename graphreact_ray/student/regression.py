@@ -31,12 +31,12 @@ def discriminants(features: np.ndarray, memberships: np.ndarray, ridge: float, p
 
 
 class Ridge:
-    """Ridge regression from fixed features. The bias is not fitted."""
+    """Ridge regression with no intercept, solved once for fixed features so that any targets can be fitted cheaply."""
 
     def __init__(
         self, features: np.ndarray, penalty: float, inertia: np.ndarray | float = 0.0, weights: np.ndarray | None = None
     ) -> None:
-        """`inertia` is the Gram matrix of further rows, whose targets are 0. `weights` has one for each row."""
+        """`inertia` is the Gram matrix of extra rows whose targets are 0. `weights` has a weight for each row."""
         self._features = features
         weighted = features if weights is None else features * weights[:, None]
         gram = weighted.T @ features + inertia + penalty * np.eye(features.shape[1], dtype=np.float32)
@@ -50,12 +50,12 @@ class Ridge:
         return np.asarray(targets - self._features @ self.weights(targets))
 
     def left_out(self, targets: np.ndarray) -> np.ndarray:
-        """What a fit on all other rows would predict for each row."""
+        """Return what a fit on all the other rows would predict for each row."""
         return np.asarray(targets - self.residuals(targets) / (1 - self._leverage))
 
 
 class CentredRidge(Ridge):
-    """For targets less their mean. A row that is left out is left out of that mean too."""
+    """Ridge regression for targets whose mean has been subtracted. A left-out row is left out of that mean too."""
 
     def __init__(self, features: np.ndarray, penalty: float, weights: np.ndarray | None = None) -> None:
         self.middle = np.average(features, 0, weights)

@@ -1,4 +1,4 @@
-"""A fitted student with all that is needed to apply it, as a folder of JSON and safetensors."""
+"""Saving and loading a fitted student, with all that is needed to apply it, as a folder of JSON and safetensors."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -32,7 +32,10 @@ def register_student(student: type[Student]) -> type[Student]:
 
 
 def student_name(asked: str, space: LabelSpace) -> str:
-    """The built-in students are for one label a node or for several, and each stands in for the other kind."""
+    """Return the name of the student to use.
+
+    Each built-in student handles either one label a node or several, so one of the wrong kind is swapped for the other.
+    """
     if asked not in ("growing", "linear", "tags"):
         return asked
     return "tags" if space.multi_label else "growing" if asked == "tags" else asked
@@ -46,12 +49,12 @@ class StudentManifest(BaseModel):
     embedding: dict[str, Any]  # as in the graph's manifest
     width: int
     smoothing: float  # the neighbours' weight
-    uses_own_answers: bool  # whether a node's own answer counts beside the student
+    uses_own_answers: bool  # whether the teacher's answer for a node is one of the student's inputs
     constants: CascadeConstants = CascadeConstants()
     recalibration: Recalibration = Recalibration()
     teachers: dict[str, Reliability] = {}  # by name
-    numbers: dict[str, Any] = {}  # those of the student's values that are not arrays
-    weights: str | None = None  # their file's digest, which shows a student that was only half replaced
+    numbers: dict[str, Any] = {}  # the student's saved values that are not arrays
+    weights: str | None = None  # The digest of the weights' file, which reveals a student that was only half replaced.
 
     @field_validator("embedding")
     @classmethod
@@ -65,14 +68,14 @@ class StudentManifest(BaseModel):
 
 @dataclass(frozen=True)
 class Fitted:
-    """It keeps the order of classes that it was fitted with."""
+    """A fitted student with its prior and manifest. It keeps the order of classes that it was fitted with."""
 
     manifest: StudentManifest
     prior: Prior
     student: Student
 
     def probabilities(self, nodes: Features, classes: list[str]) -> np.ndarray:
-        """Before any recalibration. They and the nodes' own answers follow the order of `classes`."""
+        """Return probabilities before any recalibration. They and `nodes.answers` follow the order of `classes`."""
         if nodes.answers is not None:
             nodes = replace(nodes, answers=reordered(nodes.answers, classes, self.manifest.classes))
         found = np.asarray(self.student.probabilities(nodes))
@@ -96,7 +99,7 @@ class Fitted:
 
     @classmethod
     def load(cls, folder: Folder, or_prior: bool = False) -> "Fitted":
-        """With `or_prior`, the prior stands in for a student whose class has not been registered."""
+        """Load a student. With `or_prior`, the prior stands in for one whose class has not been registered."""
         manifest = folder.read_manifest(STUDENT_FILE, StudentManifest, "student")
         is_prior = manifest.student is None or (or_prior and manifest.student not in STUDENTS)
         kind = Student if is_prior else STUDENTS.find(str(manifest.student), "policy.student")
@@ -123,7 +126,10 @@ def stored_student(store: Store) -> Fitted | None:
 
 
 def stored_constants(store: Store) -> CascadeConstants:
-    """The weights are not read, since a run that was stopped may have replaced only those."""
+    """Return the constants of the run's student, or the defaults if it has none.
+
+    The weights are not read, since a run that was stopped may have replaced them and not yet the manifest.
+    """
     folder = store.student()
     if not folder.exists(STUDENT_FILE):
         return CascadeConstants()

@@ -18,7 +18,10 @@ from graphreact_ray.student.saved import Fitted
 
 
 class SavedStudent:
-    """The folder that `student` wrote. The class itself is a stage for Ray Data's `map_batches`."""
+    """A student loaded from the folder that `graphreact student` wrote.
+
+    The class itself can be passed to Ray Data's `map_batches`.
+    """
 
     def __init__(self, folder: Location) -> None:
         self.folder = Folder(folder)
@@ -30,7 +33,9 @@ class SavedStudent:
         return f"<SavedStudent {self.folder}: {len(self.classes):,} classes>"
 
     def probabilities(self, texts: Any, neighbours: Any = None) -> np.ndarray:
-        """A row for each text, in the order of `classes`. `neighbours` has a list of texts, or None, for each.
+        """Return a row of probabilities for each text, in the order of `classes`.
+
+        `neighbours` has a list of texts, or None, for each text.
 
         Vectors may stand in place of texts, and must if the graph's vectors were supplied.
         """
@@ -44,11 +49,11 @@ class SavedStudent:
         return self._fitted.manifest.recalibration(self._fitted.probabilities(nodes, self.classes))
 
     def label(self, texts: Any, neighbours: Any = None) -> list[str]:
-        """The likeliest class of each text."""
+        """Return the likeliest class of each text."""
         return [self.classes[number] for number in likeliest(self.probabilities(texts, neighbours))]
 
     def labels(self, texts: Any, neighbours: Any = None) -> list[list[str]]:
-        """The tags of each text, from the likeliest on. A student of one label a node gives that one."""
+        """Return the tags of each text, the likeliest first. A single-label student gives a list of one class."""
         return self._lists(self.probabilities(texts, neighbours))
 
     def __call__(self, batch: Any) -> Any:
@@ -80,7 +85,7 @@ class SavedStudent:
         return [full_text(_text(title), _text(text)) for title, text in zip(*cells, strict=True)]
 
     def _smoothed(self, own: np.ndarray, neighbours: list[list[Any]]) -> np.ndarray:
-        """One hop of the graph's smoothing. A text with no neighbours is like an isolated node."""
+        """Apply one hop of the graph's smoothing. A text with no neighbours is treated like an isolated node."""
         weight = self._fitted.manifest.smoothing
         counts = np.array(list(map(len, neighbours)), int)
         if not weight or not counts.any():

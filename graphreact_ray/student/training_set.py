@@ -1,4 +1,4 @@
-"""The training set that is stored beside a student. With it it goes on learning on another graph."""
+"""The training set that is stored beside a student, so that the student can go on learning on another graph."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from graphreact_ray.student.interface import Examples, Features
 from graphreact_ray.student.prior import Prior
 
 TRAINING_SET = "lessons.parquet"
-_MOST_VECTORS = 5000  # Further rows have none, so that a long list of known labels stays a small file.
+_MOST_VECTORS = 5000  # Further rows are stored without vectors, so that a long list of labels stays a small file.
 _SCHEMA = pa.schema(
     {"id": pa.string(), "by_person": pa.bool_(), "digest": DIGEST}
     | dict.fromkeys(("probabilities", "own", "smoothed"), pa.list_(pa.float32()))
@@ -36,7 +36,7 @@ def read_training_set(folder: Folder) -> pa.Table:
 
 
 def peoples_nodes(training_set: pa.Table, graph: Graph) -> np.ndarray:
-    """For each row its node, or `NO_NODE` unless it is a person's and the graph has its id with the same text."""
+    """Return each row's node, or `NO_NODE` unless a person labelled it and the graph has its id with the same text."""
     nodes = np.where(training_set["by_person"], graph.find(training_set["id"].to_pylist()), NO_NODE)
     found = np.flatnonzero(nodes != NO_NODE)
     nodes[found[np.asarray(training_set["digest"].take(found)) != GraphReader(graph).digests(nodes[found])]] = NO_NODE
@@ -44,7 +44,7 @@ def peoples_nodes(training_set: pa.Table, graph: Graph) -> np.ndarray:
 
 
 def examples_in(training_set: pa.Table, prior: Prior, by_person: bool) -> Examples:
-    """Of the rows that have vectors and a class."""
+    """Return people's rows or the teachers' as examples, leaving out those that lack vectors or a class."""
     rows = training_set.filter((pc.field("by_person") == by_person) & pc.field("own").is_valid())
     own, smoothed = (as_matrix(rows[name], len(prior.centre)) for name in ("own", "smoothed"))
     probabilities = as_matrix(rows["probabilities"], prior.width)

@@ -1,4 +1,4 @@
-"""What a person should know about a student's prior and its teacher."""
+"""Warnings for the user about a student's prior and its teachers."""
 
 import re
 from collections.abc import Mapping
@@ -13,20 +13,20 @@ from graphreact_ray.run.class_history import Wording
 from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.weighing import FEWEST_ANSWERS, NEARLY_ALWAYS
 
-_FEWEST_LABELS = 20  # About one round of review.
+_FEWEST_LABELS = 20  # This is about one round of review.
 _IGNORED_WEIGHT = 0.25  # Under this the teacher changes almost no label.
-_AT_STAKE = 0.03  # of the labels
+_AT_STAKE = 0.03  # A disagreement is worth a warning once it affects this share of the labels.
 _SLIGHT_AGREEMENT = 0.2  # Cohen's kappa, on Landis and Koch's scale
 
 
-def prior_warnings(prior: Prior, senses: list[Wording]) -> list[str]:
-    """Whether the class names can say anything about the nodes."""
-    wordings = {re.sub(r"[\W\d_]+", "", sense.name + sense.description).lower() for sense in senses}
+def prior_warnings(prior: Prior, wordings: list[Wording]) -> list[str]:
+    """Warn if the class names can say nothing about the nodes."""
+    letters = {re.sub(r"[\W\d_]+", "", wording.name + wording.description).lower() for wording in wordings}
     if not prior.linear.any():
         cause = "no text holds a word of a class name, and no embedder could compare their meanings"
-    elif any(sense.examples for sense in senses):
+    elif any(wording.examples for wording in wordings):
         return []
-    elif len(wordings) == 1 or all(len(words) < 2 and words.isascii() for words in wordings):
+    elif len(letters) == 1 or all(len(words) < 2 and words.isascii() for words in letters):
         cause = "the class names are codes, with no meaning to compare"
     else:
         return []
@@ -37,27 +37,31 @@ def prior_warnings(prior: Prior, senses: list[Wording]) -> list[str]:
 
 
 def teacher_warnings(
-    graph: Manifest, classes: list[str], said: np.ndarray, expected: np.ndarray, weight: float | None
+    graph: Manifest, classes: list[str], teacher_classes: np.ndarray, prior_classes: np.ndarray, weight: float | None
 ) -> list[str]:
-    """`said` has the teacher's class for each answered node, and `expected` the prior's."""
+    """Warn if the teacher is all but ignored, nearly always names one class, or seldom agrees with the prior.
+
+    Both arrays have a class for each answer. `weight` is the teacher's weight in the student.
+    """
     warnings = []
-    if len(said) and weight is not None and weight < _IGNORED_WEIGHT:
+    if len(teacher_classes) and weight is not None and weight < _IGNORED_WEIGHT:
         warnings.append(
-            f"The teacher was all but ignored, with a weight of {weight:.2f}: its answers ({len(said):,}) are too few, "
+            f"The teacher was all but ignored, with a weight of {weight:.2f}: its answers "
+            f"({len(teacher_classes):,}) are too few, "
             "or fit the graph or the known labels too poorly. Try a larger budget, another model or class descriptions."
         )
-    if len(said) < FEWEST_ANSWERS:
+    if len(teacher_classes) < FEWEST_ANSWERS:
         return warnings
-    shares = np.bincount(said, minlength=len(classes)) / len(said)
+    shares = np.bincount(teacher_classes, minlength=len(classes)) / len(teacher_classes)
     if shares.max() >= NEARLY_ALWAYS:
         warnings.append(
             f"The teacher nearly always names one class: {classes[shares.argmax()]!r}, in {shares.max():.0%} of "
             "its answers. Unless that is true of the graph, check the class names, the prompts and the model."
         )
         return warnings
-    chance = shares[expected].mean()
-    if ((said == expected).mean() - chance) / (1 - chance) < _SLIGHT_AGREEMENT:
-        warnings.append(_disagreement(graph, classes, said, expected))
+    chance = shares[prior_classes].mean()
+    if ((teacher_classes == prior_classes).mean() - chance) / (1 - chance) < _SLIGHT_AGREEMENT:
+        warnings.append(_disagreement(graph, classes, teacher_classes, prior_classes))
     return warnings
 
 
@@ -76,7 +80,7 @@ def dispute_warnings(teachers: Mapping[str, Reliability], nodes: int) -> list[st
 
 
 def other_warnings(space: LabelSpace, known: int) -> list[str]:
-    """`known` counts the labels that teach."""
+    """Warn that `policy.other` is a rough guess while `known`, the number of people's training labels, is small."""
     if space.other is None or known >= _FEWEST_LABELS:
         return []
     return [
@@ -85,11 +89,14 @@ def other_warnings(space: LabelSpace, known: int) -> list[str]:
     ]
 
 
-def _disagreement(graph: Manifest, classes: list[str], said: np.ndarray, expected: np.ndarray) -> str:
-    pairs, counts = np.unique(np.column_stack([said, expected])[said != expected], axis=0, return_counts=True)
+def _disagreement(graph: Manifest, classes: list[str], teacher_classes: np.ndarray, prior_classes: np.ndarray) -> str:
+    pairs, counts = np.unique(
+        np.column_stack([teacher_classes, prior_classes])[teacher_classes != prior_classes], axis=0, return_counts=True
+    )
     teacher, prior = (classes[number] for number in pairs[counts.argmax()])
     warning = (
-        f"The teacher and the prior disagree on {(said != expected).mean():.0%} of the answered nodes, most often "
+        f"The teacher and the prior disagree on {(teacher_classes != prior_classes).mean():.0%} "
+        "of the answered nodes, most often "
         f"{teacher!r} against {prior!r}. A person should look at some, with `graphreact review`."
     )
     if graph.embedder == ENGLISH_EMBEDDER:

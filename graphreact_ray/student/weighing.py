@@ -1,7 +1,8 @@
 """Judging teachers without true labels. `docs/method.md` gives the formulas.
 
-That a student can foretell an answer does not make it right: a real teacher's errors are systematic, and the student
-learns them too. So the judges are those that the teacher did not make: the edges, the class names, and people.
+An answer is not right just because the student can predict it: a real teacher's errors are systematic, and the student
+learns them too. So a teacher is judged by evidence that it did not make: the edges, the class names, and people's
+labels.
 """
 
 from dataclasses import dataclass
@@ -20,17 +21,17 @@ from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.regression import CentredRidge, normalised
 from graphreact_ray.student.weights import label_weights
 
-FEWEST_ANSWERS = 10  # Fewer show no pattern.
-NEARLY_ALWAYS = 0.9  # A teacher that names one class so often says nothing, and the student ignores it.
+FEWEST_ANSWERS = 10  # Fewer answers show no pattern.
+NEARLY_ALWAYS = 0.9  # A teacher that names one class this often is uninformative, and the student ignores it.
 
 
 @dataclass(frozen=True)
 class Answers:
-    """One teacher's."""
+    """The answers of one teacher."""
 
-    places: np.ndarray  # among the answered nodes
+    places: np.ndarray  # each answer's position among all the answered nodes
     probabilities: np.ndarray
-    named: np.ndarray  # their `LabelSpace.shares`
+    named: np.ndarray  # each answer's one vote, shared among the classes that it names (`LabelSpace.shares`)
 
     @property
     def classes(self) -> np.ndarray:
@@ -45,7 +46,7 @@ class Answers:
 @dataclass(frozen=True)
 class WeighedAnswers:
     teachers: dict[str, Reliability]
-    examples: Examples  # one answer a node, from all teachers
+    examples: Examples  # one answer for each node, pooled from all teachers
 
     @property
     def trust(self) -> float:
@@ -54,43 +55,46 @@ class WeighedAnswers:
 
 @dataclass
 class AnsweredNodes:
-    """The answered nodes, and who said what about them."""
+    """The nodes that teachers have answered for, with those answers and the evidence by which to judge them."""
 
     space: LabelSpace
     prior: Prior
-    numbers: np.ndarray  # of the answered nodes in the graph, ascending
+    numbers: np.ndarray  # the nodes' numbers in the graph, ascending
     nodes: Features
     answers: dict[str, Answers]
-    labels: Examples  # people's
+    labels: Examples  # people's labels, also of nodes that no teacher answered for
     truth: np.ndarray  # for each answered node, ones for the classes that a person gave it
     constants: WeighingConstants
 
     @cached_property
     def weighed(self) -> WeighedAnswers:
-        teachers, said = {}, []
+        teachers, votes = {}, []
         guesses = self._left_out()
         for by, answers in self.answers.items():
             teachers[by], corrected = self._judge(answers, *guesses)
             odds = teachers[by].odds_of(self.space.classes)
-            said.append((answers.places, corrected, np.full(len(corrected), max(odds.max(), 1e-3))))
-        probabilities, odds = pooled(self.nodes.prior.shape, said)
+            votes.append((answers.places, corrected, np.full(len(corrected), max(odds.max(), 1e-3))))
+        probabilities, odds = pooled(self.nodes.prior.shape, votes)
         right = odds / (1 + odds)
         weights = label_weights(right / right.max(initial=1e-6), least=self.constants.least_weight)
         return WeighedAnswers(teachers, Examples(self.nodes, probabilities, weights=weights))
 
-    def as_they_stand(self) -> WeighedAnswers:
-        """For a run whose one teacher answers for every node, so that nothing is left to judge."""
-        said = [(each.places, each.probabilities, np.ones(len(each.places))) for each in self.answers.values()]
-        return WeighedAnswers({}, Examples(self.nodes, pooled(self.nodes.prior.shape, said)[0]))
+    def unweighed(self) -> WeighedAnswers:
+        """Return the answers with equal weights. This is for a run whose one teacher answers for every node."""
+        votes = [(each.places, each.probabilities, np.ones(len(each.places))) for each in self.answers.values()]
+        return WeighedAnswers({}, Examples(self.nodes, pooled(self.nodes.prior.shape, votes)[0]))
 
     def assessed(self, student: np.ndarray) -> dict[str, Reliability]:
-        """Accuracy is the mean probability that the run gives to the answers. `student` is for the answered nodes."""
+        """Return each teacher's reliability, completed from the `student`'s probabilities for the answered nodes.
+
+        A teacher's accuracy is estimated as the mean probability that the run gives to its answers.
+        """
         teachers = self.weighed.teachers
-        said: list[Said] = [
+        votes: list[Said] = [
             (answers.places, answers.probabilities, answers.named @ teachers[by].odds_of(self.space.classes))
             for by, answers in self.answers.items()
         ]
-        final = np.where(self.truth.any(1, keepdims=True), self.truth, mixed(student, said))
+        final = np.where(self.truth.any(1, keepdims=True), self.truth, mixed(student, votes))
         return {
             by: teachers[by].model_copy(
                 update={
@@ -102,72 +106,76 @@ class AnsweredNodes:
             for by, each in self.answers.items()
         }
 
-    def beside_the_prior(self) -> np.ndarray:
-        """Two rows: every answer that names a class, and the prior's class for its node."""
+    def teacher_and_prior_classes(self) -> np.ndarray:
+        """Return two rows: the class of every answer that names one, and the prior's class for the same node."""
         pairs = [np.stack([each.classes, likeliest(self.nodes.prior[each.places])]) for each in self.answers.values()]
         both = np.hstack([np.zeros((2, 0), int), *pairs])
         return both[:, both[0] != self.space.other]
 
     def _left_out(self) -> list[np.ndarray]:
-        """What the other nodes' answers foretell for each: from its own vector, its smoothed one, and both."""
+        """Predict each node's answer from the other nodes' answers: by its own vector, its smoothed one, and both."""
         shape = self.nodes.prior.shape
         guesses = [np.zeros(shape, np.float32) for _ in range(3)]
         if len(self.nodes) >= FEWEST_ANSWERS:
             rows = np.unique(np.concatenate([each.sample.places for each in self.answers.values()]))
-            said = [(each.places, each.named, np.ones(len(each.places))) for each in self.answers.values()]
-            targets, nodes = pooled(shape, said)[0][rows], self.nodes.take(rows)
+            votes = [(each.places, each.named, np.ones(len(each.places))) for each in self.answers.values()]
+            targets, nodes = pooled(shape, votes)[0][rows], self.nodes.take(rows)
             for guess, vectors in zip(
                 guesses, (nodes.own_directions, nodes.smoothed_directions, nodes.vectors), strict=True
             ):
-                guess[rows] = _foretold(vectors, targets)
+                guess[rows] = _predict_left_out(vectors, targets)
         return guesses
 
     def _judge(
         self, answers: Answers, own: np.ndarray, smoothed: np.ndarray, both: np.ndarray
     ) -> tuple[Reliability, np.ndarray]:
-        """Also returns the answers as the student should learn them."""
+        """Return one teacher's reliability, and its answers as the student should learn them."""
         constants = self.constants
-        some = answers.sample
-        named = some.named
-        expected = both[some.places]
+        sample = answers.sample
+        named = sample.named
+        expected = both[sample.places]
         slope, sharpness = _regularity(named, expected)
-        if len(self.answers) > 1 and len(named) >= FEWEST_ANSWERS:  # Another teacher's errors are not held against it.
-            alone = _foretold(self.nodes.vectors[some.places], named)
+        # The teacher is also compared with itself, so that another teacher's errors are not held against it.
+        if len(self.answers) > 1 and len(named) >= FEWEST_ANSWERS:
+            alone = _predict_left_out(self.nodes.vectors[sample.places], named)
             slope, sharpness = np.maximum((slope, sharpness), _regularity(named, alone))
-        stated = _from_confidence(some.probabilities.max(1), _agrees(named, expected), constants)
+        stated = _from_confidence(sample.probabilities.max(1), _agrees(named, expected), constants)
         if self.space.multi_label:
-            evidence = stated + _from_names(named, self.nodes.prior[some.places], constants)
+            evidence = stated + _from_names(named, self.nodes.prior[sample.places], constants)
         else:
-            evidence = stated + _from_edges(named, own[some.places], smoothed[some.places], constants)
-        evidence -= constants.swayed_slope * swayed_share(some.probabilities, named)
+            evidence = stated + _from_edges(named, own[sample.places], smoothed[sample.places], constants)
+        evidence -= constants.swayed_slope * swayed_share(sample.probabilities, named)
         evidence -= constants.noise_slope * max(0, constants.regular - slope) * min(1, len(named) / 50)
         trust = float(expit(evidence + self._from_people(answers, likeliest(both[answers.places]))))
         return self._by_class(answers, expected, trust, sharpness, stated)
 
     def _from_people(self, answers: Answers, rivals: np.ndarray) -> float:
-        """Log-odds from the labelled nodes on which the teacher and the other answers differ."""
+        """Return log-odds from people's labels, on the nodes where the teacher's answer differs from its rival.
+
+        `rivals` has the class that the other nodes' answers predict for each answered node.
+        """
         verdicts = (self.truth[answers.places] * answers.named).sum(1) - self.truth[answers.places, rivals]
         return self.constants.verdict * float(verdicts.sum())
 
     def _by_class(
         self, answers: Answers, expected: np.ndarray, trust: float, sharpness: float, stated: float
     ) -> tuple[Reliability, np.ndarray]:
-        """From trust in the teacher to the weight of each class that it names."""
+        """Turn the trust in a teacher into a weight for each class that it names, and correct its umbrella classes."""
         constants = self.constants
-        some = answers.sample
-        named = some.named
+        sample = answers.sample
+        named = sample.named
         background = background_rates(named, expected) * (len(named) >= FEWEST_ANSWERS)
         purity = np.clip(1 - background / (named.mean(0) + 1 / len(named)), 0, 1)
         right = (constants.untrusted + trust * (constants.trusted - constants.untrusted)) * purity
         right *= np.interp(sharpness, constants.sharp, (constants.untrusted, 1))
-        imitated = self._imitated(some, named)
-        right *= self._spared(named, expected, imitated)
+        imitated = self._imitated(sample, named)
+        right *= self._unrefuted_share(named, expected, imitated)
         corrected, disputed = answers.probabilities, []
-        for umbrella in [] if self.space.multi_label else self._umbrellas(some, expected):
+        for umbrella in [] if self.space.multi_label else self._umbrellas(sample, expected):
             kept = float(
-                expit(constants.umbrella_odds + stated + constants.verdict * self._verdicts(imitated, umbrella))
+                expit(constants.umbrella_odds + stated + constants.verdict * self._net_support(imitated, umbrella))
             )
-            corrected = self._opened(answers, corrected, umbrella, kept)
+            corrected = self._reassigned(answers, corrected, umbrella, kept)
             right[umbrella] *= kept
             disputed += [self.space.classes[umbrella]] * bool(abs(logit(kept)) < constants.settled)
         odds = dict(zip(self.space.classes, (right / (1 - right)).tolist(), strict=True))
@@ -175,52 +183,60 @@ class AnsweredNodes:
         return Reliability(trust=trust, odds=odds, disputed=disputed, is_settled=is_settled), corrected
 
     def _umbrellas(self, answers: Answers, expected: np.ndarray) -> list[int]:
-        """Classes that swallow many nodes that the prior is sure of, and whose own boundary is not a clean one."""
+        """Return the classes that the teacher may be using as an umbrella for others.
+
+        Such a class takes many nodes that the prior confidently puts elsewhere, and its own boundary is not a clean
+        one.
+        """
         guessed = self.prior.shrunk(self.nodes.prior[answers.places])
-        named, foretold = answers.named, self.space.one_hot(likeliest(expected))
+        named, predicted = answers.named, self.space.one_hot(likeliest(expected))
         surplus = guessed.max(1) @ (named - self.space.one_hot(guessed.argmax(1)))
-        overlap = (named * foretold).sum(0) / (np.maximum(named, foretold).sum(0) + 2)
+        overlap = (named * predicted).sum(0) / (np.maximum(named, predicted).sum(0) + 2)
         found = ((surplus + 1.5) / len(named) > self.constants.umbrella) & (overlap < self.constants.clean)
         found &= (named.mean(0) < NEARLY_ALWAYS) & (len(named) >= FEWEST_ANSWERS)
         return [number for number in np.flatnonzero(found).tolist() if number != self.space.other]
 
     def _imitated(self, answers: Answers, named: np.ndarray) -> np.ndarray:
-        """What the teacher would say of the nodes that people have labelled, most of which it was never asked about."""
+        """Predict the teacher's answers for the nodes that people labelled, since it was asked about few of them."""
         if not len(self.labels.nodes):
             return named[:0]
         return imitation(self.nodes.take(answers.places), named, self.labels.nodes)
 
-    def _spared(self, named: np.ndarray, expected: np.ndarray, imitated: np.ndarray) -> np.ndarray:
-        """By class: the share of its quarrels with the student that people's labels do not put down to the teacher.
+    def _unrefuted_share(self, named: np.ndarray, expected: np.ndarray, imitated: np.ndarray) -> np.ndarray:
+        """Return, by class, the share of the teacher's conflicts with the student that labels do not blame on it.
 
-        Labels contradict a sure imitation now and then, as the answers do. Any more are the teacher's own confusions.
+        People's labels contradict a confident imitation of the teacher now and then, as its own answers do. Any
+        contradictions beyond that rate are the teacher's confusions.
         """
-        sure, would_say = expected > self.constants.sure, imitated > self.constants.sure
+        sure, would_answer = expected > self.constants.sure, imitated > self.constants.sure
         usual = (sure * (1 - named)).sum(0) / (sure.sum(0) + 1)
-        excess = (would_say * (1 - self.labels.probabilities - usual)).sum(0) - 1
-        confused = np.maximum(excess, 0) / (would_say.sum(0) + 2)
-        quarrels = ((named * (1 - self.space.one_hot(expected.argmax(1)))).sum(0) + 1) / (named.sum(0) + 1)
-        return np.asarray(quarrels / (quarrels + confused))
+        excess = (would_answer * (1 - self.labels.probabilities - usual)).sum(0) - 1
+        confused = np.maximum(excess, 0) / (would_answer.sum(0) + 2)
+        conflicts = ((named * (1 - self.space.one_hot(expected.argmax(1)))).sum(0) + 1) / (named.sum(0) + 1)
+        return np.asarray(conflicts / (conflicts + confused))
 
-    def _verdicts(self, imitated: np.ndarray, umbrella: int) -> int:
-        """People's labels for the teacher less those against, where it gives the class and the prior does not."""
+    def _net_support(self, imitated: np.ndarray, umbrella: int) -> int:
+        """Count the labels for the teacher less those against, where it names `umbrella` and the prior does not."""
         truth = self.labels.classes[(imitated.argmax(1) == umbrella) & (self.labels.nodes.prior.argmax(1) != umbrella)]
         return int(2 * (truth == umbrella).sum() - len(truth))
 
-    def _opened(self, answers: Answers, probabilities: np.ndarray, umbrella: int, kept: float) -> np.ndarray:
-        """Dawid and Skene's posterior for the answers of one class, with the prior as the other rater."""
+    def _reassigned(self, answers: Answers, probabilities: np.ndarray, umbrella: int, kept: float) -> np.ndarray:
+        """Move the answers that name `umbrella` to Dawid and Skene's posterior, with the prior as the other rater.
+
+        `kept` is the probability that the teacher is right about that class.
+        """
         guessed, is_named = self.nodes.prior[answers.places], answers.classes == umbrella
         confusion = (guessed[is_named].sum(0) + 0.5) / (guessed.sum(0) + 1)
         posterior = kept * probabilities + (1 - kept) * normalised(guessed * confusion)
         return np.where(is_named[:, None], posterior, probabilities).astype(np.float32)
 
     def _gain(self, answers: Answers) -> float:
-        """How much better all the answers foretell each other than two halves do."""
+        """Return how much doubling the answers helps: leave-one-out accuracy on all, less that within each half."""
         if len(answers.places) < 2 * FEWEST_ANSWERS:
             return 0.0
         vectors, named = self.nodes.vectors[answers.places], answers.named
         whole, *halves = (
-            _agrees(named[part], _foretold(vectors[part], named[part])).mean()
+            _agrees(named[part], _predict_left_out(vectors[part], named[part])).mean()
             for part in (slice(None), slice(0, None, 2), slice(1, None, 2))
         )
         return max(0.0, float(whole - np.mean(halves)))
@@ -231,29 +247,30 @@ def _agrees(named: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.asarray(named[np.arange(len(named)), scores.argmax(1)] > 0)
 
 
-def _foretold(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _predict_left_out(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.asarray(CentredRidge(vectors, 1.0).left_out(targets - targets.mean(0)) + targets.mean(0))
 
 
 def _regularity(named: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
-    """Two signs that errors are not random. Both are near 1 for true labels, and 0 for noise.
+    """Return two signs that errors are not random. Both are near 1 for true labels, and 0 for noise.
 
     The first is the slope of the answers on their leave-one-out predictions. The second is how much rarer the misses
-    are among the surest quarter of those than among all.
+    are among the most confident quarter of those predictions than among all.
     """
     if len(named) < FEWEST_ANSWERS:
         return 1.0, 1.0
     departures = expected - named.mean(0)
     slope = ((named - named.mean(0)) * departures).sum() / ((departures**2).sum() + 1e-3)
     misses = ~_agrees(named, expected)[np.argsort(-expected.max(1))]
-    sure_misses = max(0, misses[: len(misses) // 4].sum() - 1)  # One may be chance.
+    sure_misses = max(0, misses[: len(misses) // 4].sum() - 1)  # One miss may be chance.
     return float(slope), float(1 - 4 * sure_misses / (misses.sum() + 1))
 
 
 def _from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, constants: WeighingConstants) -> float:
-    """Log-odds from the share of the neighbours' correction that the answers confirm.
+    """Return log-odds from the share of the neighbours' correction that the answers confirm.
 
-    True classes make the edges, so they confirm about all of it. A teacher that is swayed by wording confirms half.
+    The correction is how a prediction changes when the smoothed vector replaces the node's own. Edges follow the true
+    classes, so true labels confirm about all of it. A teacher that is swayed by wording confirms half.
     """
     correction = smoothed - own
     size = float((correction**2).sum())
@@ -266,21 +283,25 @@ def _from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, consta
         * (confirmed - constants.confirmed - constants.confirmed_excess / len(named))
         / np.hypot(error, constants.confirmed_spread)
     )
-    most = constants.most_evidence * min(1, len(named) / 100)  # The error of a few answers is itself unsure.
+    # With few answers, the standard error is itself uncertain.
+    most = constants.most_evidence * min(1, len(named) / 100)
     return float(np.clip(evidence, -most, most))
 
 
 def _from_names(named: np.ndarray, prior: np.ndarray, constants: WeighingConstants) -> float:
-    """Log-odds from the slope of a teacher's tags on the prior. Edges do not tell true tags from a weak teacher's."""
+    """Return log-odds from the slope of a teacher's tags on the prior.
+
+    This replaces `_from_edges` for tags, since edges do not tell true tags from a weak teacher's.
+    """
     departures = prior - prior.mean(0)
     size = float((departures**2).sum())
     most = constants.most_evidence * min(1, len(named) / 100, size)
     return float(np.interp((departures * named).sum() / max(size, 1e-6), constants.tag_slopes, (-most, most)))
 
 
-def _from_confidence(confidence: np.ndarray, is_foretold: np.ndarray, constants: WeighingConstants) -> float:
-    """Log-odds from a confidence that tells good answers from bad. One that does not is no evidence."""
-    if len(confidence) < FEWEST_ANSWERS or np.ptp(confidence) < 0.01 or is_foretold.all() or not is_foretold.any():
+def _from_confidence(confidence: np.ndarray, is_predicted: np.ndarray, constants: WeighingConstants) -> float:
+    """Return log-odds from the teacher's mean confidence, as far as its confidence tells good answers from bad."""
+    if len(confidence) < FEWEST_ANSWERS or np.ptp(confidence) < 0.01 or is_predicted.all() or not is_predicted.any():
         return 0.0
-    informs = np.clip(np.corrcoef(confidence, is_foretold)[0, 1] / constants.informative, 0, 1)
+    informs = np.clip(np.corrcoef(confidence, is_predicted)[0, 1] / constants.informative, 0, 1)
     return float(informs * constants.confidence_slope * max(0, confidence.mean() - constants.usual_confidence))

@@ -24,9 +24,9 @@ _EXPONENTS = (1.0, 1.25, 1.5, 2.0)
 def imitating(
     untaught: Taught, sample: Features, answers: Examples, trust: float, constants: CascadeConstants
 ) -> Taught:
-    """`sample` stands for the whole graph, in random order.
+    """Mix an imitation of the teacher into the prior. `sample` is a sample of the whole graph, in random order.
 
-    A node's own vector counts as far as the teacher is trusted, since the wording is what sways a poor one.
+    A node's own vector counts only as far as the teacher is trusted, since a poor teacher is misled by the wording.
     """
     if not len(answers.nodes):
         return untaught
@@ -49,10 +49,10 @@ def imitating(
     taught = replace(untaught, teacher_weight=weight, imitation=imitation)
     taught = replace(taught, clusters=_clusters(taught, sample, constants))
 
-    # Confidence rises above the prior's as far as unseen answers can be foretold. Their number does not raise it.
-    foretold = (taught.mixture(left_out, answers.nodes.prior).argmax(1) == answers.classes).mean()
+    # Confidence rises above the prior's as far as left-out answers can be predicted, and not with their number.
+    predicted_share = (taught.mixture(left_out, answers.nodes.prior).argmax(1) == answers.classes).mean()
     prior_confidence = untaught.probabilities(sample).max(1).mean()
-    return _with_confidence(taught, sample, prior_confidence + weight * max(0, foretold - prior_confidence))
+    return _with_confidence(taught, sample, prior_confidence + weight * max(0, predicted_share - prior_confidence))
 
 
 def unbiased(answers: Examples) -> Examples:
@@ -60,10 +60,10 @@ def unbiased(answers: Examples) -> Examples:
 
 
 def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -> float:
-    """The teacher's share of the mixture, by how predictable its answers are from the nodes' vectors.
+    """Return the teacher's share of the mixture, from how predictable its answers are from the nodes' vectors.
 
-    The yardstick is the guess from the class names. Like the teacher, and unlike the prior, it was not fitted to the
-    clusters, and does not see the neighbours.
+    The baseline is the guess from the class names. Like the teacher, and unlike the prior, that guess was not fitted to
+    the clusters, and does not see the neighbours.
     """
     teacher = predictability(ridge, answers.classes)
     names = predictability(ridge, answers.nodes.own_guess)
@@ -72,7 +72,7 @@ def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -
 
 
 def _imitate(ridge: CentredRidge, answers: np.ndarray, counts: np.ndarray) -> tuple[Affine, np.ndarray]:
-    """A model of the answers, and what it would have predicted for each without having seen it."""
+    """Fit a model of the answers. Also return what it would have predicted for each without having seen it."""
     shares = np.average(answers, 0, counts)
     departures = answers - shares
     weights = ridge.weights(departures)
@@ -82,7 +82,7 @@ def _imitate(ridge: CentredRidge, answers: np.ndarray, counts: np.ndarray) -> tu
 
 
 def _clusters(taught: Taught, sample: Features, constants: CascadeConstants) -> Affine:
-    """EM for a Gaussian mixture on the principal components, anchored to `taught` and held to its class shares.
+    """Run EM for a Gaussian mixture on the principal components, anchored to `taught` and held to its class shares.
 
     A teacher's confusions cut across clusters, so moving each boundary into a gap undoes some of them.
     """
@@ -100,7 +100,10 @@ def _clusters(taught: Taught, sample: Features, constants: CascadeConstants) -> 
 
 
 def _with_shares(scores: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Probabilities whose class means are near `shares`, and the shift of the scores that gives them (Sinkhorn)."""
+    """Return probabilities whose class means are near `shares`, and the shift of the scores that gives them.
+
+    The shift is found by Sinkhorn scaling.
+    """
     probabilities = softmax(scores, axis=1) + 1e-12
     shift = np.zeros(len(shares), np.float32)
     for _ in range(_SINKHORN_STEPS):
@@ -117,7 +120,7 @@ def _with_confidence(taught: Taught, sample: Features, mean_confidence: float) -
 
 
 def predictability(ridge: CentredRidge, classes: np.ndarray) -> float:
-    """The share of the variance in some nodes' classes that the other nodes' classes foretell: leave-one-out R².
+    """Return the leave-one-out R²: the share of the variance in nodes' classes that the other nodes' classes predict.
 
     It is 0 for random classes, and for a single one.
     """
@@ -131,10 +134,15 @@ def predictability(ridge: CentredRidge, classes: np.ndarray) -> float:
 def corrected(
     student: Blend, sample: Features, answers: Examples, known: Examples, constants: StudentConstants
 ) -> Blend:
-    """The process's likelihood also says how much of the teaching to undo, and of each node's own answer."""
+    """Correct the student with a Gaussian process that learns its errors on people's labels, `known`.
+
+    The process's likelihood also decides how much to keep of what the teacher taught, and of its answer for each node.
+    """
     process = _ErrorProcess.of(student, sample, known, constants)
-    spread = replace(student, own_share=0.0)
-    student = replace(student, taught_share=process.share_kept(spread, replace(spread, taught_share=0.0), sample))
+    without_answers = replace(student, own_share=0.0)
+    student = replace(
+        student, taught_share=process.share_kept(without_answers, replace(without_answers, taught_share=0.0), sample)
+    )
     if known.nodes.answers is not None and len(answers.nodes):
         answered = replace(answers.nodes, answers=answers.probabilities)
         student = replace(student, own_share=process.share_kept(student, replace(student, own_share=0.0), answered))
@@ -148,6 +156,8 @@ def corrected(
 
 @dataclass(frozen=True)
 class _ErrorProcess:
+    """A Gaussian process with a linear kernel, for the student's errors on people's labels."""
+
     nodes: Features
     targets: np.ndarray
     ridge: Ridge
@@ -166,9 +176,10 @@ class _ErrorProcess:
         return cls(known.nodes, targets, ridge, selectiveness, known.weights[:, None])
 
     def share_kept(self, start: Blend, other: Blend, typical: Features) -> float:
-        """How much of `start` the labels keep against `other`. The prior is at 1, about as strong as one label.
+        """Return the share of `start` in the mix of `start` and `other` that fits the labels best.
 
-        Any other student looks better on corrections. It then counts only if the two differ on most nodes.
+        The share is drawn towards 1, about as strongly as by one label. If the labels are corrections of `start`, any
+        other student looks better on them, so `other` then counts only if the two differ on most `typical` nodes.
         """
         before = start.probabilities(self.nodes)
         change = other.probabilities(self.nodes) - before
@@ -181,17 +192,18 @@ class _ErrorProcess:
 
 
 def selectiveness_of(student: Blend, sample: Features, known: Examples, constants: StudentConstants) -> float:
-    """From 0, for labels that might be a fair sample, to 1."""
+    """Return how hand-picked the labels look, from 0 for what might be a fair sample, up to 1."""
     expected = student.probabilities(known.nodes)
     right = (expected.argmax(1) == known.classes).sum()
     of_errors = 1 - right / (constants.corrections_below * expected.max(1).sum())
     slack = constants.absent_classes_above
     of_classes = (_absent_share(student.probabilities(sample), known.classes) - slack) / (1 - slack)
-    is_review = 2 * known.asked >= len(known.nodes)  # It leaves out the classes that are not in doubt.
+    # A review skips the classes that are not in doubt, so absent classes then mean nothing.
+    is_review = 2 * known.asked >= len(known.nodes)
     return float(max(0, of_errors, 0 if is_review else of_classes))
 
 
 def _absent_share(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """The share of nodes whose class has no label, beyond what a random sample of as many would miss."""
+    """Return the share of nodes whose class has no label, beyond what a random sample of that size would miss."""
     shares = np.bincount(probabilities.argmax(1), minlength=probabilities.shape[1]) / len(probabilities)
     return float(np.delete(shares, labels).sum() - shares @ (1 - shares) ** len(labels))

@@ -11,7 +11,7 @@ from graphreact_ray.student.network import Network
 from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.regression import Affine, normalised
 
-_LEAST = 1e-4  # the probability left to a class that known labels correct to nothing
+_LEAST = 1e-4  # the probability left to a class whose corrected estimate is 0 or less
 
 
 @dataclass(frozen=True)
@@ -48,36 +48,39 @@ class Taught:
 class OtherDetector:
     """Logistic regression for `policy.other`: whether a node fits none of the classes."""
 
-    column: int  # of that label among the run's classes
+    column: int  # the position of `policy.other` among the run's classes
     names: Affine  # a score for each class from a smoothed direction, scaled so that the best is a z-score
-    weights: np.ndarray  # on `inputs`
-    hit_rate: float = 0.5  # how often the teacher says so of a node that fits no class
-    false_rate: float = 0.5  # and of one that fits some class
+    weights: np.ndarray  # one for each column of `inputs`
+    hit_rate: float = 0.5  # how often the teacher answers `policy.other` for a node that fits no class
+    false_rate: float = 0.5  # how often it does so for a node that fits some class
 
     def inputs(self, nodes: Features) -> np.ndarray:
-        """A constant, how far each node is from every class name, and its vectors."""
+        """Return a row for each node: a constant, its distance from the nearest class name, and its vectors."""
         unfamiliar = -self.names(nodes.smoothed_directions).max(1)
         return np.column_stack([np.ones_like(unfamiliar), unfamiliar, nodes.vectors])
 
     def probability(self, nodes: Features) -> np.ndarray:
         odds = self.inputs(nodes) @ self.weights
         if nodes.answers is not None:
-            said = nodes.answers[:, self.column]
-            odds += said * np.log(self.hit_rate / self.false_rate)
-            odds += (nodes.answers.sum(1) - said) * np.log((1 - self.hit_rate) / (1 - self.false_rate))
+            other_probability = nodes.answers[:, self.column]
+            odds += other_probability * np.log(self.hit_rate / self.false_rate)
+            odds += (nodes.answers.sum(1) - other_probability) * np.log((1 - self.hit_rate) / (1 - self.false_rate))
         return np.asarray(expit(odds), dtype=np.float32)
 
 
 @dataclass(frozen=True)
 class Blend:
+    """The whole model: the prior, what the teacher taught, any network, and the correction from people's labels."""
+
     untaught: Taught
     taught: Taught
     network: Network | None = None
     network_share: float = 0.0
-    taught_share: float = 1.0  # known labels lower it if the untaught one fits them better
-    own_share: float = 1.0  # of a node's own answer, where every node has one; known labels lower it likewise
+    taught_share: float = 1.0  # People's labels lower this if `untaught` fits them better.
+    # The weight of the teacher's answer for a node, if every node was asked about. People's labels can lower it too.
+    own_share: float = 1.0
     correction: np.ndarray | None = None  # weights that predict what is left of the errors on known labels
-    exponent: float = 1.0  # restores the confidence that a correction scatters over the classes
+    exponent: float = 1.0  # This power restores the confidence that a correction scatters over the classes.
     other: OtherDetector | None = None
 
     @property
@@ -109,11 +112,11 @@ class Blend:
 
 
 def sharpened(estimates: np.ndarray, exponent: float) -> np.ndarray:
-    """Probabilities from a regression's estimates of them."""
+    """Turn a regression's estimates into probabilities, after raising them to the power `exponent`."""
     return normalised(np.maximum(estimates, _LEAST) ** exponent)
 
 
 def without_class(probabilities: np.ndarray, column: int) -> np.ndarray:
-    """The probabilities if one class is ruled out. A row that has no other becomes zeros."""
+    """Return the probabilities with one class ruled out. A row that has no other class becomes zeros."""
     rest = probabilities * (np.arange(probabilities.shape[1]) != column)
     return np.asarray(rest / np.maximum(rest.sum(1, keepdims=True), 1e-30))

@@ -1,4 +1,4 @@
-"""The linear student: the teacher first, and people's labels have the last word."""
+"""The linear student. It learns from the teacher's answers first, and people's labels then correct it."""
 
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
@@ -31,7 +31,7 @@ class LinearStudent(Student):
         self.refit(data)
 
     def refit(self, data: TrainingSet) -> None:
-        """What the teacher taught stays, and these labels take the place of any before."""
+        """Keep what the teacher taught, and replace any earlier correction with one from these labels."""
         detector = self.blend.other
         blend = Blend(self.blend.untaught, self.blend.taught, self.blend.network, self.blend.network_share)
         labels = with_a_class(data.labels, data.other)
@@ -76,7 +76,7 @@ def _flattened(weights: Any, prefix: str) -> dict[str, Any]:
 
 
 def with_a_class(examples: Examples, other: int | None) -> Examples:
-    """Those that were not said to fit no class."""
+    """Return the examples that have a real class, without the probability of `other`, which means that none fits."""
     if other is None:
         return examples
     examples = examples.take(examples.classes != other)
