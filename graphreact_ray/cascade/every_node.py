@@ -17,21 +17,26 @@ from graphreact_ray.student.learning import Learner
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
-    """After `reclass`, the nodes that it left open are asked about again."""
-    free = np.setdiff1d(plan.nodes, list(learner.people.nodes(WAS_LABELLED_BEFORE_AUDIT)))
+    """Ask the LLM about every selected node that has no label or answer yet.
+
+    After `reclass`, the nodes whose answers no longer settle their class are asked about again.
+    """
+    unlabelled = np.setdiff1d(plan.nodes, list(learner.people.nodes(WAS_LABELLED_BEFORE_AUDIT)))
     again = learner.store.class_history().left_open.nodes
-    nodes = asker.unasked(free, plan.config.run.retry_failed, again)
-    if not len(free if plan.reads_groups else nodes):  # Groups may have left second looks to be taken.
+    nodes = asker.unasked(unlabelled, plan.config.run.retry_failed, again)
+    # With groups, second looks may still be due after every node has been asked about.
+    if not len(unlabelled if plan.reads_groups else nodes):
         return
     teacher = trajectories(session, plan, learner, "Labelling", len(nodes))
     teacher = replace(teacher, job=replace(teacher.job, predicts=True))
     asker.collect_submitted(teacher)
     teacher.ask(asker, asker.unasked(nodes, plan.config.run.retry_failed, again))
-    with suppress(BudgetSpent):  # Every node has an answer.
-        teacher.follow_up(asker, free)
+    with suppress(BudgetSpent):  # Every node has an answer by now, so reaching a cap is no error.
+        teacher.follow_up(asker, unlabelled)
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str, upcoming: int = 0) -> TrajectoryTeacher:
+    """Return the LLM teacher, after measuring its class bias if the plan calls for that."""
     job = Job.of(title, plan, learner.store)
     bias = class_bias(session, job, learner.store, lambda: learner.in_task(Learner.class_shares), upcoming)
     if plan.reads_groups:

@@ -66,7 +66,10 @@ ANSWER_COLUMNS += OPENING
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
-    """No teacher is asked about a node twice, but for a second look, after a failure, or for changed classes."""
+    """Ask the teachers in rounds until the budget is used.
+
+    No teacher is asked about a node twice, except for a second look, after a failure, or after the classes change.
+    """
     rounds = _begin(session, plan, learner, asker)
     if not rounds:
         return
@@ -74,23 +77,23 @@ def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
     with suppress(BudgetSpent):
         asker.collect_submitted(teacher)
     with suppress(BudgetSpent):
-        failed = asker.asked(rounds.own).filter(~HAS_LABEL if plan.config.run.retry_failed else FAILED_IN_PASSING)
+        failed = asker.asked(rounds.counted).filter(~HAS_LABEL if plan.config.run.retry_failed else FAILED_IN_PASSING)
         asker.ask(teacher, teacher.can_answer(np.asarray(failed["node_index"])))
     if plan.policy and plan.config.llm.batch:
         rounds.ask_in_batches()
     else:
         rounds.ask()
-    check_failures(asker.asked(rounds.own), plan.config.run)
+    check_failures(asker.asked(rounds.counted), plan.config.run)
 
 
 def expected_questions(session: Session, plan: Plan, learner: Learner, asker: Asker) -> np.ndarray:
-    """The nodes that the rest of the budget would go to, in order, from what is known now."""
+    """Return the nodes that the rest of the budget would go to, in order, judging by what is known now."""
     rounds = _begin(session, plan, learner, asker)
     return rounds.expected() if rounds else plan.nodes[:0]
 
 
 def _begin(session: Session, plan: Plan, learner: Learner, asker: Asker) -> "_Rounds | None":
-    """Take the recorded answers that are free. Returns the rounds, if any question may be put."""
+    """Store the recorded answers that are free of the budget. Return the rounds, or None if nothing may be asked."""
     policy = plan.config.policy
     order = question_order(plan.nodes, plan.config.select.seed, learner.people.nodes(TEACHES))
     answers = plan.evidence.answers
@@ -98,9 +101,9 @@ def _begin(session: Session, plan: Plan, learner: Learner, asker: Asker) -> "_Ro
         answers = named(answers, asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS))
     recorded = recordings(answers)
     teachers: list[Teacher] = [*recorded]
-    own = said_by(*(teacher.name for teacher in teachers))
-    # Beside another teacher, recorded answers are all taken, and are free.
-    taken = asker.asked(own)["node_index"] if policy.teacher == RECORDED else order
+    counted = said_by(*(teacher.name for teacher in teachers))
+    # If another teacher is to be asked, all recorded answers are taken, and none counts towards the budget.
+    taken = asker.asked(counted)["node_index"] if policy.teacher == RECORDED else order
     for recording in recorded:
         asker.ask(recording, np.intersect1d(recording.differs_from(asker.asked(said_by(recording.name))), taken))
     if not policy.asks:
@@ -109,24 +112,25 @@ def _begin(session: Session, plan: Plan, learner: Learner, asker: Asker) -> "_Ro
     llm = trajectories(session, plan, learner, "Asking") if plan.policy else None
     if policy.teacher != RECORDED:
         teachers = [llm or TEACHERS[policy.followed]()]
-        own = said_by(teachers[0].name) & (pc.field("purpose") == ASKED)
-        order = order[~np.isin(order, asker.asked(said_by(teachers[0].name) & ~own)["node_index"])]
-        if not plan.evidence.names_teachers:  # Those answers may be this very teacher's.
+        counted = said_by(teachers[0].name) & (pc.field("purpose") == ASKED)
+        order = order[~np.isin(order, asker.asked(said_by(teachers[0].name) & ~counted)["node_index"])]
+        # The recorded answers may be this teacher's own, so their nodes are asked about last.
+        if not plan.evidence.names_teachers:
             last = np.asarray(answers["node_index"])
     if not teachers:  # The file of recorded answers has gone.
         return None
     order = order[np.isin(order, np.concatenate([teacher.can_answer(order) for teacher in teachers]))]
-    return _Rounds(plan, learner, asker, teachers, llm, own, order, last)
+    return _Rounds(plan, learner, asker, teachers, llm, counted, order, last)
 
 
 @dataclass(frozen=True)
 class _State:
-    """Before a round."""
+    """Where the questions stand before a round."""
 
     asked: np.ndarray  # the nodes that have counted towards the budget, ascending
-    fresh: np.ndarray  # those that may come next
-    is_urgent: bool  # whether a change of the classes has left those open
-    wanted: int  # how many of them the budget has room for
+    fresh: np.ndarray  # the nodes that may be asked about next
+    is_urgent: bool  # whether `fresh` has the nodes that a change of the classes left unsettled
+    wanted: int  # how many of `fresh` the budget has room for
 
 
 @dataclass
@@ -134,14 +138,17 @@ class _Rounds:
     plan: Plan
     learner: Learner
     asker: Asker
-    teachers: list[Teacher]  # Only a recording has several.
+    teachers: list[Teacher]  # There are several only where the answers are recorded.
     llm: TrajectoryTeacher | None  # The teacher, if it is an LLM.
-    own: pc.Expression  # the annotations that count towards the budget
-    order: np.ndarray  # the nodes that may be asked about, at random
-    last: np.ndarray  # those that wait for all others
+    counted: pc.Expression  # the annotations that count towards the budget
+    order: np.ndarray  # the nodes that may be asked about, in random order
+    last: np.ndarray  # the nodes that are asked about only after all others
 
     def ask(self) -> None:
-        """Second looks come last, when all the unsure answers are known. What they leave of a cap buys more answers."""
+        """Ask the rounds, and then take second looks, when all the unsure answers are known.
+
+        Whatever the second looks leave under a cap buys more first answers.
+        """
         with suppress(BudgetSpent):
             self._ask_rounds()
             while self._follow_up():
@@ -170,7 +177,10 @@ class _Rounds:
         return self.llm is not None and self.llm.follow_up(self.asker, self.order)
 
     def ask_in_batches(self) -> None:
-        """The last round that fits in `MOST_BATCHES` takes all that is left, and so does one that a cap will cut."""
+        """Ask the rounds through the Batch API, in at most `MOST_BATCHES` batches.
+
+        The last round that fits takes all the remaining questions, and so does a round that a cap will cut short.
+        """
         config = self.plan.config
         rounds_left = max(1, MOST_BATCHES // most_calls(self.plan.policy, config.policy))
         if self.plan.reads_groups:  # Each round is one batch, and the second looks of `graphreact` take another.
@@ -208,20 +218,20 @@ class _Rounds:
         return self._next(state, state.wanted, ends, partial(self._ranking, asked and max(asked, last_begins), ends))
 
     def _state(self) -> _State:
-        asked = np.asarray(self.asker.asked(self.own)["node_index"])
+        asked = np.asarray(self.asker.asked(self.counted)["node_index"])
         urgent, repeats = self._left_open()
         fresh = urgent if len(urgent) else self.order[~np.isin(self.order, asked)]
         wanted = max(0, min(self.plan.config.policy.node_budget - len(asked) - repeats, len(fresh)))
         return _State(asked, fresh, bool(len(urgent)), wanted)
 
     def _costs(self, state: _State) -> tuple[np.ndarray, np.ndarray]:
-        """What has been spent includes what second looks will take."""
+        """Return the cost of each node asked about, and the total spent, which includes the second looks still due."""
         assert self.llm, "only an LLM's cost is counted"
         costs, spent = costs_by_node(self.learner.store, self.llm.name, state.asked)
         return costs, spent + self.llm.owed(self.order)
 
     def _next(self, state: _State, size: int, ends: int, ranking: Callable[[], np.ndarray]) -> np.ndarray:
-        """At most `size` nodes, and none beyond the round that `ends` with so many questions."""
+        """Return at most `size` nodes to ask about, and no more than bring the questions to the round's end, `ends`."""
         if size >= len(state.fresh) or state.is_urgent:
             return state.fresh[:size]
         ranked = ranking()
@@ -229,29 +239,29 @@ class _Rounds:
         return fresh[np.argsort(np.isin(fresh, self.last), kind="stable")][: min(size, ends - len(state.asked))]
 
     def _left_open(self) -> tuple[np.ndarray, int]:
-        """The nodes that come first after `reclass`, and how many questions have been put a second time."""
+        """Return the nodes to ask about first after `reclass`, and how many questions have been asked a second time."""
         left_open = self.learner.store.class_history().left_open
         if self.plan.config.policy.teacher == RECORDED or not left_open.round:
             return self.order[:0], 0
-        rows = self.asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).filter(self.own)
+        rows = self.asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).filter(self.counted)
         answered = rows.filter(HAS_LABEL & (pc.field("stop_reason") != SECOND_LOOK))["node_index"]
         done = rows.filter((pc.field("round") >= left_open.round) | (HAS_LABEL & ~IS_OPEN))["node_index"]
         urgent = reopened(left_open, done.to_pylist())
         return urgent[np.isin(urgent, self.order)], len(answered) - len(answered.unique())
 
     def _ranking(self, begins: int, ends: int) -> np.ndarray:
-        """The nodes in the order for one round, from what was known when it began.
+        """Return the nodes in the order in which one round asks about them, from what was known when it began.
 
-        A teacher that knows no better than the student is most often wrong where the student is in doubt. So its
-        questions stay random.
+        The nodes that the student doubts most come first. But a teacher that knows no better than the student is most
+        often wrong about just those, so its questions stay random.
         """
         learner = self.learner
         rows = self.asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).sort_by(
             [("round", "ascending"), ("node_index", "ascending")]
         )
-        earlier = np.asarray(rows.filter(self.own)["node_index"].unique())[:begins]
-        rows = rows.filter(HAS_LABEL & (~self.own | among(earlier)))
-        if begins + len(rows.filter(~self.own)) < RANDOM_START or not rows:
+        earlier = np.asarray(rows.filter(self.counted)["node_index"].unique())[:begins]
+        rows = rows.filter(HAS_LABEL & (~self.counted | among(earlier)))
+        if begins + len(rows.filter(~self.counted)) < RANDOM_START or not rows:
             return self.order
         fitted = learner.in_task(_student_if_trusted, rows, [each.name for each in self.teachers], begins)
         if not fitted:
@@ -261,13 +271,13 @@ class _Rounds:
 
 
 def _student_if_trusted(learner: Learner, rows: pa.Table, teachers: list[str], asked: int) -> Fitted | None:
-    weighed = learner.panel(rows).weighed
+    weighed = learner.answered_nodes(rows).weighed
     trusts = [weighed.teachers[name].trust for name in teachers if name in weighed.teachers]
     return None if asked and max(trusts, default=0) <= trust_needed(asked) else learner.student(weighed)
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> TrajectoryTeacher:
-    """No calibration comes first: the student removes the class bias from the answers."""
+    """Return the LLM teacher. It is not calibrated first, since the student removes the class bias from its answers."""
     if not learner.store.folder.exists(METRICS):
         session.pool.soon(lambda: learner.features)
     job = Job.of(title, plan, learner.store)

@@ -8,16 +8,16 @@ import numpy as np
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.run.class_history import LeftOpen
 
-RANDOM_START = 100  # answers; doubt alone would never find what the prior is surely wrong about
-_GROWTH = 2  # of the questions from one round to the next
-_BATCH_GROWTH = 8  # A batch may take a day.
-MOST_BATCHES = 4  # in a row, for one command
+RANDOM_START = 100  # This many first questions are random, since doubt would never find the prior's confident mistakes.
+_GROWTH = 2  # Each round multiplies the number of questions by this.
+_BATCH_GROWTH = 8  # Rounds grow faster with the Batch API, since a batch may take a day.
+MOST_BATCHES = 4  # One command waits for at most this many batches in a row.
 _LEAST_POOL = 20_000
 _POOL_FOR_EACH = 8
 _CAPPED_GROWTH = 8  # Under a cap, a step is at most this many times the nodes whose cost is known.
-_MARGIN = 0.9  # of what is left under a cap that a step may plan to use, as costs vary
-_SHORTEST_GROUP = 0.25  # of `policy.group`, in the last step under a cap
-WORST_CASE = 5  # about how many times its cost must be set aside for a group's request
+_MARGIN = 0.9  # A step plans to use only this share of what is left under a cap, since costs vary.
+_SHORTEST_GROUP = 0.25  # Under a cap, the last step must fill at least this share of `policy.group`.
+WORST_CASE = 5  # About this many times its real cost must be reserved for a group's request.
 
 
 def question_order(nodes: np.ndarray, seed: int, known: Collection[int]) -> np.ndarray:
@@ -26,7 +26,7 @@ def question_order(nodes: np.ndarray, seed: int, known: Collection[int]) -> np.n
 
 
 def round_around(asked: int, in_batches: bool) -> tuple[int, int]:
-    """How many questions a teacher has had when the round begins that holds its next one, and when that ends.
+    """Return the numbers of questions at which a round begins and ends, for the one that holds the next question.
 
     Neither depends on the budget. So a run that was interrupted or extended asks what a new run would.
     """
@@ -37,30 +37,36 @@ def round_around(asked: int, in_batches: bool) -> tuple[int, int]:
 
 
 def trust_needed(asked: int) -> float:
-    """For questions about doubtful nodes. Early on it is high, since one more random round then costs little."""
+    """Return the trust that a teacher needs to be asked about doubtful nodes and not random ones.
+
+    It is high early on, since one more random round then costs little.
+    """
     return max(0.5, 1 - asked / 1000)
 
 
 def pool_size(ends: int) -> int:
-    """How many of the nodes in random order a round chooses from."""
+    """Return how many of the shuffled nodes a round chooses from, if it ends at `ends` questions."""
     return max(_LEAST_POOL, _POOL_FOR_EACH * ends)
 
 
 def reopened(left_open: LeftOpen, settled: Collection[int]) -> np.ndarray:
-    """After a change of the classes: the nodes whose annotations it left open, and a few more on which it bears."""
+    """Return the nodes to ask about after a change of the classes.
+
+    They are the nodes whose annotations no longer settle their class, and a few others that the change may affect.
+    """
     nodes = np.array([*left_open.annotated, *left_open.others[:RANDOM_START]], np.int64)
     return nodes[~np.isin(nodes, list(settled))]
 
 
 def fitting(policy: PolicyConfig, costs: np.ndarray, spent: np.ndarray) -> float:
-    """How many more questions the caps hold at the mean cost so far. `affordable` explains the arguments."""
+    """Return how many more questions fit under the caps at the mean cost so far. See `affordable` for the arguments."""
     if not len(costs):
         return math.inf
     return float(np.floor((np.array(policy.caps) - spent) / np.maximum(costs.mean(0), 1e-12)).min())
 
 
 def affordable(policy: PolicyConfig, wanted: int, costs: np.ndarray, spent: np.ndarray) -> int:
-    """How many of the `wanted` questions to put next, so that a cap cuts off the last in order and not any.
+    """Return how many of the `wanted` questions to ask next, so that a cap cuts off only the last in order.
 
     `costs` has the teacher's tokens and money for each node so far, and `spent` the whole run's. Under a cap the first
     step is one request, to learn the cost, and the last steps are small.

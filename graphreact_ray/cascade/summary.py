@@ -31,7 +31,7 @@ def cascade_summary(store: Store, of_student: dict[str, Any], teachers: Mapping[
 
 
 def check_failures(asked: pa.Table, limits: RunConfig) -> None:
-    """Their nodes still get labels, so nothing else would show it."""
+    """Raise if too many questions failed. Their nodes still get the student's labels, so nothing else would show it."""
     failed, questions, first = _failures(asked)
     if failed == len(asked) > 1:
         raise RunError(f"Every trajectory failed, the first with: {first} {_RETRY}")
@@ -43,16 +43,16 @@ def check_failures(asked: pa.Table, limits: RunConfig) -> None:
 
 
 def _failures(asked: pa.Table) -> tuple[int, int, str]:
-    """How many failed, how many were asked, and the first error."""
+    """Return how many questions failed, how many were asked, and the first error."""
     errors = asked["error"].drop_null()
     first = f"{str(errors[0]).rstrip('.')}." if len(errors) else ""
     return len(errors), len(asked.filter(pc.field("purpose") == ASKED)), first
 
 
 def next_questions(store: Store, teachers: Mapping[str, Reliability]) -> dict[str, Any] | None:
-    """For the teacher that answered last. `gain` is in the accuracy over all the labels.
+    """Forecast what more answers from the last teacher would cost, and their `gain` in accuracy over all the labels.
 
-    Its answers would replace the least sure labels, and the student would go on along its learning curve.
+    The answers would replace the least confident labels, and the student would go on along its learning curve.
     """
     answers = store.parts().whole(ANNOTATIONS, ["node_index", "label", "by", "round"]).filter(HAS_LABEL)
     if not answers:

@@ -33,7 +33,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Reply:
-    """Where a question was not put, or failed, there is no text and the odds are even."""
+    """The LLM's reply about clusters. If the question failed or was not asked, it has no text and even odds."""
 
     text: str = ""
     yes: float = 0.5
@@ -43,12 +43,15 @@ class Reply:
 class ClusterNamer:
     session: Session
     job: Job | None  # None where the LLM is not asked
-    left: int  # questions
+    left: int  # how many more questions may be asked
     unanswered: int = 0
 
-    def ask(self, title: str, questions: Sequence[Question], kept: int = 0) -> list[Reply]:
-        """The first ones, as far as the budget goes beyond the `kept` questions."""
-        count = max(0, min(len(questions), self.left - kept, self.job.plan.graph.manifest.nodes)) if self.job else 0
+    def ask(self, title: str, questions: Sequence[Question], reserved: int = 0) -> list[Reply]:
+        """Ask the first of the questions, as many as the budget allows while it keeps `reserved` for later.
+
+        Every question gets a `Reply`, which is empty if it was not answered.
+        """
+        count = max(0, min(len(questions), self.left - reserved, self.job.plan.graph.manifest.nodes)) if self.job else 0
         replies = self._replies(title, questions[:count]) if count else []
         self.left -= count
         self.unanswered += len(questions) - len(list(filter(None, replies)))

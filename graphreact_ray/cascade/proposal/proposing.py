@@ -1,4 +1,4 @@
-"""Proposing classes: twice as many clusters are found and named, the LLM helps to merge them, and names the result."""
+"""Proposing classes. Twice as many clusters as wanted are found and named, and the LLM helps to merge them."""
 
 import re
 from dataclasses import dataclass, replace
@@ -19,26 +19,26 @@ from graphreact_ray.tables.class_table import examples_cell
 USUAL_COUNT = 24
 MOST_CLASSES = 200
 _SAMPLE = 8000
-_NODES_A_CLASS = 25  # at least, by default
+_NODES_A_CLASS = 25  # By default, the sample has at least this many nodes for each class.
 _EXAMPLES = 12
-_SHOWN = 8  # of those, to the LLM
+_SHOWN = 8  # The LLM is shown this many of a class's examples.
 _WORDS = 8
 _TEXT_CHARS = 600
 _EXAMPLE_CHARS = 80
 _MOST_NAME_WORDS = 5
-_SWAY = 0.5  # of the distance between two clusters, from the LLM's no to its yes
-_SAME_NAME = 0.5  # of their distance is left
-_VAGUE = 0.55  # A name is vague if it is less than this as like its nodes as their typical words are.
-_COPIED = 20  # characters in a row of one example, with which a description is of that node alone
+_SWAY = 0.5  # Between the LLM's firmest no and its firmest yes, two clusters' distance changes by this share.
+_SAME_NAME = 0.5  # The distance between two clusters with the same name is multiplied by this.
+_VAGUE = 0.55  # A name is vague if it matches its nodes less than this times as well as their typical words do.
+_COPIED = 20  # A description that copies this many characters in a row from one example describes only that node.
 
 
 @dataclass(frozen=True)
 class Sample:
     ids: list[object]
     texts: list[str]
-    vectors: np.ndarray  # their own
-    points: np.ndarray  # that are clustered
-    share: float  # of the graph
+    vectors: np.ndarray  # the nodes' text vectors, not smoothed
+    points: np.ndarray  # the denoised vectors, which are clustered
+    share: float  # the sample's share of the graph's nodes
     embed: Embed | None  # None where the vectors were supplied
 
     @classmethod
@@ -66,18 +66,21 @@ class _Group:
 
 
 def propose(sample: Sample, count: int | None, naming: ClusterNamer, seed: int) -> list[dict[str, Any]]:
-    """A row for each class, the largest first. With no `count`, like classes that get the same name become one."""
+    """Return a row for each proposed class, the largest first.
+
+    With no `count`, similar classes that get the same name are merged.
+    """
     wanted = count or int(np.clip(len(sample.ids) // _NODES_A_CLASS, 2, USUAL_COUNT))
     members = sorted(clusters.k_means(sample.points, 2 * wanted, seed), key=len, reverse=True)
     if len(members) < 2:
         return []
     wanted = min(wanted, len(members))
     groups = _named(_groups(sample, members, [""] * len(members)), naming, "Naming clusters", 2 * wanted)
-    groups = _merged(sample, groups, _apart(sample, groups, naming, 2 * wanted), wanted)
+    groups = _merged(sample, groups, _adjusted_distances(sample, groups, naming, 2 * wanted), wanted)
     groups = _named(groups, naming, "Naming classes")
     if count is None:
-        apart = clusters.distances(sample.points, [group.places for group in groups])
-        groups = _merged(sample, groups, np.where(_are_namesakes(groups), apart, 2 * len(groups)), None)
+        distances = clusters.distances(sample.points, [group.places for group in groups])
+        groups = _merged(sample, groups, np.where(_have_same_name(groups), distances, 2 * len(groups)), None)
     replies = naming.ask("Describing classes", [group.question("describe_class") for group in groups])
     return [
         {
@@ -101,54 +104,62 @@ def _groups(sample: Sample, members: list[np.ndarray], names: list[str]) -> list
     return groups
 
 
-def _named(groups: list[_Group], naming: ClusterNamer, title: str, kept: int = 0) -> list[_Group]:
-    replies = naming.ask(title, [group.question("name_class") for group in groups], kept)
+def _named(groups: list[_Group], naming: ClusterNamer, title: str, reserved: int = 0) -> list[_Group]:
+    replies = naming.ask(title, [group.question("name_class") for group in groups], reserved)
     return [replace(old, name=_name_in(reply.text) or old.name) for old, reply in zip(groups, replies, strict=True)]
 
 
-def _merged(sample: Sample, groups: list[_Group], apart: np.ndarray, count: int | None) -> list[_Group]:
-    """The largest first, each with the name of its largest part."""
-    merges = clusters.merged(apart, count)
+def _merged(sample: Sample, groups: list[_Group], distances: np.ndarray, count: int | None) -> list[_Group]:
+    """Merge the groups and return them, the largest first. Each takes the name of its largest part."""
+    merges = clusters.merged(distances, count)
     merges.sort(key=lambda numbers: -sum(len(groups[at].places) for at in numbers))
     members = [np.concatenate([groups[at].places for at in numbers]) for numbers in merges]
     return _groups(sample, members, [groups[numbers[0]].name for numbers in merges])
 
 
-def _are_namesakes(groups: list[_Group]) -> np.ndarray:
+def _have_same_name(groups: list[_Group]) -> np.ndarray:
     folded = np.array([group.name.casefold() for group in groups])
     return np.asarray((folded[:, None] == folded) & (folded != ""))
 
 
-def _apart(sample: Sample, groups: list[_Group], naming: ClusterNamer, kept: int) -> np.ndarray:
-    """The LLM is asked about the nearest pairs. Its answers count by rank, since a model may favour either word."""
+def _adjusted_distances(sample: Sample, groups: list[_Group], naming: ClusterNamer, reserved: int) -> np.ndarray:
+    """Return the distances between groups, adjusted by asking the LLM whether the nearest pairs belong together.
+
+    Its answers count by rank, since a model may favour either yes or no.
+    """
     from scipy.stats import rankdata
 
-    apart = clusters.distances(sample.points, [group.places for group in groups])
+    distances = clusters.distances(sample.points, [group.places for group in groups])
     pairs = np.transpose(np.triu_indices(len(groups), 1))
-    pairs = pairs[np.argsort(apart[tuple(pairs.T)], kind="stable")[: len(groups)]]
+    pairs = pairs[np.argsort(distances[tuple(pairs.T)], kind="stable")[: len(groups)]]
     shown = [f"{group.name or 'Unnamed'} ({', '.join(group.words)})" for group in groups]
-    replies = naming.ask("Merging", [Question("same_class", [shown[one], shown[other]]) for one, other in pairs], kept)
+    replies = naming.ask(
+        "Merging", [Question("same_class", [shown[one], shown[other]]) for one, other in pairs], reserved
+    )
     for (one, other), rank in zip(pairs, rankdata([reply.yes for reply in replies]) / (len(pairs) + 1), strict=True):
-        apart[one, other] = apart[other, one] = apart[one, other] * (1 - _SWAY * (rank - 0.5))
-    return np.where(_are_namesakes(groups), _SAME_NAME * apart, apart)
+        distances[one, other] = distances[other, one] = distances[one, other] * (1 - _SWAY * (rank - 0.5))
+    return np.where(_have_same_name(groups), _SAME_NAME * distances, distances)
 
 
 def _name_in(reply: str) -> str:
-    """Empty if the reply is no name. A chat model may repeat the start of its reply, in bold."""
+    """Return the class name in a reply, or "" if it has none. A chat model may repeat the reply's start, in bold."""
     reply = re.sub(r"(?i)^\W*common [\w ]+:", "", reply)
     name = " ".join(re.sub(r"[^\w\s&+#'/-]", " ", re.split(r"[.;:(]\s|[.;:(]$|,", reply)[0]).split()).strip("'/- ")
     return name[:1].upper() + name[1:] if len(name.split()) <= _MOST_NAME_WORDS and re.search(r"[^\W\d_]", name) else ""
 
 
 def _labels(groups: list[_Group], sample: Sample) -> list[str]:
-    """Typical words are added to vague names and to namesakes, and name a class that the LLM did not."""
+    """Return a distinct label for each group.
+
+    Typical words are added to a vague or repeated name, and they stand in for a name that the LLM did not give.
+    """
     labels = [group.name for group in groups]
-    is_clear = _are_namesakes(groups).sum(1) == 1
+    is_clear = _have_same_name(groups).sum(1) == 1
     if sample.embed:
         means = np.array([sample.vectors[group.places].mean(0) for group in groups]) - sample.vectors.mean(0)
         typical = [", ".join(group.words[:3]) for group in groups]
-        own, best = ((sample.embed(texts) * means).sum(1) for texts in (labels, typical))
-        is_clear &= own >= _VAGUE * best
+        name_match, words_match = ((sample.embed(texts) * means).sum(1) for texts in (labels, typical))
+        is_clear &= name_match >= _VAGUE * words_match
     found: dict[str, str] = {}
     for number, (label, group) in enumerate(zip(labels, groups, strict=True), 1):
         words = ", ".join([word for word in group.words if word not in label.casefold()][:2]) or f"class {number}"
@@ -161,7 +172,8 @@ def _labels(groups: list[_Group], sample: Sample) -> list[str]:
 def _description(reply: str, group: _Group) -> str:
     matches = (SequenceMatcher(None, reply.lower(), text.lower()).find_longest_match() for _, text in group.examples)
     sentence, words = re.split(r"\.(\s|$)", reply)[0].strip("- "), reply.lower().split()
-    if max(match.size for match in matches) >= _COPIED or len(set(words)) <= len(words) / 2:  # or it is a loop
+    # The reply is dropped if it copies an example, or repeats itself in a loop.
+    if max(match.size for match in matches) >= _COPIED or len(set(words)) <= len(words) / 2:
         sentence = ""
     parts = [sentence[:1].upper() + sentence[1:], "Typical words: " * bool(group.words) + ", ".join(group.words)]
     return ". ".join(filter(None, parts))

@@ -1,1 +1,1 @@
-"""Who answers: trajectories on an engine, a recording, or a teacher of the user's."""
+"""Teachers, which answer questions about nodes: an LLM, a table of recorded answers, or a class of the user's."""

@@ -30,17 +30,21 @@ class Asker:
     graph: Graph
     space: LabelSpace
     parts: Parts
-    selected: np.ndarray  # the nodes that the parts are cut from
+    selected: np.ndarray  # all the run's selected nodes, which are divided into the parts
 
     def asked(self, where: pc.Expression = IS_MODEL) -> pa.Table:
-        """Each node's last annotation of those that match, without its probabilities."""
+        """Return each node's last annotation that matches `where`, without its probabilities."""
         rows = self.parts.whole(
             ANNOTATIONS, ["node_index", "label", "confidence", "error", "purpose", "round", "by", "kind", *OPENING]
         )
         return latest(rows.filter(where))
 
     def unasked(self, nodes: np.ndarray, or_failed: bool = False, again: Iterable[int] = ()) -> np.ndarray:
-        """Those among `again` count as unasked while their answer is open."""
+        """Return the nodes that still need a question: those never asked about, and those that met a temporary error.
+
+        With `or_failed`, every failure counts. A node in `again` counts while a change of the classes has left its
+        answer unsettled.
+        """
         asked = self.asked().filter(~(IS_OPEN & among(again)))
         return nodes[~np.isin(nodes, asked.filter(HAS_LABEL if or_failed else ~FAILED_IN_PASSING)["node_index"])]
 
@@ -51,20 +55,22 @@ class Asker:
         questions = self._questions(nodes, self.parts.next_round(), upcoming)
         ticket = teacher.submit(questions)
         if ticket is not None:
-            left = {"by": teacher.name, "round": questions.round, "nodes": nodes.tolist(), "ticket": ticket}
-            self.parts.folder.write_json(TICKET, left)
+            submitted = {"by": teacher.name, "round": questions.round, "nodes": nodes.tolist(), "ticket": ticket}
+            self.parts.folder.write_json(TICKET, submitted)
         self._collect(teacher, questions, ticket)
 
     def collect_submitted(self, teacher: Teacher) -> None:
-        """What an interrupted run had submitted may have been paid for."""
+        """Collect the round that an interrupted run had submitted, since it may have been paid for."""
         if self.parts.folder.exists(TICKET):
-            left = self.parts.folder.read_json(TICKET)
+            submitted = self.parts.folder.read_json(TICKET)
             self.parts.folder.delete(METRICS)
-            self._collect(teacher, self._questions(np.array(left["nodes"]), left["round"]), left["ticket"])
+            self._collect(
+                teacher, self._questions(np.array(submitted["nodes"]), submitted["round"]), submitted["ticket"]
+            )
 
-    def _questions(self, nodes: np.ndarray, turn: int, upcoming: int = 0) -> Questions:
+    def _questions(self, nodes: np.ndarray, round_number: int, upcoming: int = 0) -> Questions:
         members = self.parts.split(nodes, self.selected)
-        return Questions(self.graph, self.space, self.parts, members, turn, upcoming, nodes, self.selected)
+        return Questions(self.graph, self.space, self.parts, members, round_number, upcoming, nodes, self.selected)
 
     def _collect(self, teacher: Teacher, questions: Questions, ticket: Any) -> None:
         for answers in teacher.collect(questions, ticket):
@@ -74,7 +80,7 @@ class Asker:
         if ticket is not None:
             self.parts.folder.delete(TICKET)
 
-    def _commit(self, teacher: Teacher, rows: pa.Table, turn: int) -> None:
+    def _commit(self, teacher: Teacher, rows: pa.Table, round_number: int) -> None:
         rows = latest(rows)
-        rows = tabulate(rows.schema, rows, round=turn, by=rows["by"].fill_null(teacher.name))
+        rows = tabulate(rows.schema, rows, round=round_number, by=rows["by"].fill_null(teacher.name))
         self.parts.add_all(rows, self.parts.free_steps(rows, RECORDED, [[]] * len(rows)), self.selected)

@@ -1,4 +1,4 @@
-"""Whether a model answers for a group's members as it does for each alone. A few nodes are asked about both ways."""
+"""Checking that a model answers in a group as it does for each node alone, by asking about a few nodes both ways."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -14,17 +14,19 @@ BOTH_WAYS = [CHECKED_ALONE, FLIPPED, MENDED]  # the stop reasons of a node that 
 
 @dataclass(frozen=True)
 class GroupCheck:
-    nodes: int  # that are asked about both ways; none if the user has chosen `policy.group`
-    flips: int  # by so many the answers that groups spoil must outnumber those that they mend, for the model to fail
+    nodes: int  # how many are asked about both ways; 0 if the user has set `policy.group`
+    flips: int  # The model fails once groups have spoiled this many more answers than they have mended.
     spacing: int  # At most one in so many of a round's nodes is checked.
-    has_referee: bool
+    has_referee: bool  # whether the prior decides which of two different answers is the better
     group: int
 
     @classmethod
     def of(cls, plan: Plan) -> "GroupCheck":
-        """A question alone is dear at an endpoint, and a model that reads lists well hardly ever changes a sure answer.
+        """Return the check that suits the plan's backend.
 
-        A summary changes many of a local model's answers, for better or for worse. So there the prior is the referee.
+        At an endpoint, a question about one node is expensive, and a model that reads lists well hardly ever changes a
+        confident answer, so few nodes are checked. A group's summary changes many of a local model's answers, for
+        better or for worse, so there the prior is the referee.
         """
         nodes, flips, spacing = (16, 2, 6) if plan.spec.lists_nodes else (100, 3, 1)
         return cls(
@@ -35,13 +37,13 @@ class GroupCheck:
         return min(self.nodes, nodes // self.spacing)
 
     def wanted(self, answers: pa.Table, nodes: int) -> int:
-        """How many of a round's nodes to check, after a teacher's `answers`."""
+        """Return how many of a round's `nodes` to check, given the teacher's earlier `answers`."""
         reasons = _stop_reasons(answers)
         left = max(0, self.nodes - sum(reasons[reason] for reason in BOTH_WAYS))
         return 0 if self.has_failed(answers) else min(left, self.among(nodes))
 
     def has_failed(self, answers: pa.Table) -> bool:
-        """Groups spoil its answers, or most members get no answer there."""
+        """Whether groups spoil the model's answers, or most members get no answer in their groups."""
         reasons = _stop_reasons(answers)
         is_mute = reasons[ALONE] > max(2 * self.group, reasons[IN_GROUP] + reasons[CHECKED_ALONE])
         return bool(self.nodes) and (reasons[FLIPPED] - reasons[MENDED] >= self.flips or is_mute)

@@ -18,18 +18,18 @@ class TeacherHistory:
     teacher: str
 
     def brief(self) -> pa.Table:
-        """All its annotations, failures too, with only the small columns."""
-        return self.parts.whole(ANNOTATIONS, _COLUMNS).filter(self._is_own)
+        """Return all the teacher's annotations, failures included, with only the small columns."""
+        return self.parts.whole(ANNOTATIONS, _COLUMNS).filter(self._is_by_teacher)
 
     def answers(self) -> pa.Table:
         return self.brief().filter(HAS_LABEL)
 
     def in_full(self, nodes: np.ndarray, where: pc.Expression) -> pa.Table:
-        """For each of the nodes, its last annotation of those that match."""
-        wanted = self._is_own & among(nodes) & where
+        """Return, for each node, all columns of the teacher's last annotation that matches `where`."""
+        wanted = self._is_by_teacher & among(nodes) & where
         found = (rows.filter(wanted) for _, rows in self.parts.each(ANNOTATIONS))
         return aligned(pa.concat_tables([self.parts.schema(ANNOTATIONS).empty_table(), *found]), nodes)
 
     @property
-    def _is_own(self) -> pc.Expression:
+    def _is_by_teacher(self) -> pc.Expression:
         return said_by(self.teacher) & (pc.field("purpose") == ASKED)

@@ -1,4 +1,4 @@
-"""What a teacher is asked, and what it must offer."""
+"""The `Teacher` base class, and the questions that a teacher is given."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,16 +23,16 @@ from graphreact_ray.run.store import Members, Parts
 
 @dataclass(frozen=True, eq=False)
 class Questions:
-    """One round."""
+    """One round of questions: the nodes that a teacher is asked about."""
 
     graph: Graph
     space: LabelSpace
-    parts: Parts  # that the answers go to
+    parts: Parts  # where the answers are stored
     members: Members
     round: int
     upcoming: int  # about how many more questions will follow
-    order: np.ndarray  # the nodes, from the most wanted on
-    selected: np.ndarray  # the nodes that the parts are cut from
+    order: np.ndarray  # the nodes, the most wanted first
+    selected: np.ndarray  # all the run's selected nodes, which are divided into the parts
 
     @property
     def classes(self) -> list[str]:
@@ -43,12 +43,12 @@ class Questions:
         return np.concatenate(list(self.members.values()))
 
     def read(self, chars: int = 2000) -> list[Node]:
-        """The nodes, with the start of their texts."""
+        """Return the nodes, each with the first `chars` characters of its text."""
         records = GraphReader(self.graph).records(self.nodes, chars)
         return [Node(node, *record) for node, record in zip(self.nodes.tolist(), records, strict=True)]
 
     def answered(self, weights: ArrayLike, nodes: ArrayLike | None = None) -> pa.Table:
-        """Annotations for some of the nodes, or for all, from a weight for each class. All zeros are no answer.
+        """Build annotations for `nodes`, or for all, from a weight for each class. A row of zeros means no answer.
 
         With several labels a node, each weight is a tag's own probability.
         """
@@ -63,15 +63,15 @@ class Questions:
 
 
 class Teacher:
-    """A subclass has `collect`, and `submit` if its answers take time or cost money."""
+    """The base class of teachers. A subclass defines `collect`, and `submit` if answers take time or cost money."""
 
     @property
     def name(self) -> str:
-        """The `by` of its annotations."""
+        """The name that its annotations have in the column `by`."""
         return type(self).__name__
 
     def can_answer(self, nodes: np.ndarray) -> np.ndarray:
-        """Those of the nodes that it may be asked about, in order."""
+        """Return those of the nodes that this teacher may be asked about, in the same order."""
         return nodes
 
     def submit(self, questions: Questions) -> Any:

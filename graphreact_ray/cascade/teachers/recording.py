@@ -16,7 +16,7 @@ from graphreact_ray.labels.annotations import aligned, among, by_teacher, tabula
 
 @dataclass
 class Recording(Teacher):
-    """One teacher's."""
+    """A teacher that replays the recorded answers of one earlier teacher."""
 
     answers: pa.Table
 
@@ -30,9 +30,9 @@ class Recording(Teacher):
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
         yield tabulate(self.answers.schema, self.answers.filter(among(questions.nodes)), purpose=RECORDED)
 
-    def differs_from(self, held: pa.Table) -> np.ndarray:
-        """The nodes for which it does not repeat the label and the confidence of the `held` answer."""
-        before = aligned(held, self.answers["node_index"])
+    def differs_from(self, stored: pa.Table) -> np.ndarray:
+        """Return the nodes whose recorded label or confidence differs from that of the run's `stored` answer."""
+        before = aligned(stored, self.answers["node_index"])
         is_same = pc.equal(self.answers["label"], before["label"]).fill_null(False).to_numpy()
         is_same &= np.isclose(self.answers["confidence"], before["confidence"], atol=1e-4, equal_nan=True)
         return np.asarray(self.answers["node_index"])[~is_same]
@@ -42,14 +42,17 @@ def recordings(answers: pa.Table) -> list[Recording]:
     return [Recording(rows) for rows in by_teacher(answers).values()]
 
 
-def named(answers: pa.Table, held: pa.Table) -> pa.Table:
-    """For a table that names no teacher. It goes on with the one whose `held` answers it repeats, or is a new one."""
-    known = by_teacher(held)
-    replayed = by_teacher(held.filter(pc.field("purpose") == RECORDED))
-    said = ["node_index", "label"]
+def named(answers: pa.Table, stored: pa.Table) -> pa.Table:
+    """Fill in `by` for a table of answers that names no teacher.
+
+    If the table repeats all of a recorded teacher's `stored` answers, it gets that teacher's name, or else a new one.
+    """
+    known = by_teacher(stored)
+    replayed = by_teacher(stored.filter(pc.field("purpose") == RECORDED))
+    columns = ["node_index", "label"]
 
     def is_repeated(rows: pa.Table) -> bool:
-        return not rows.select(said).join(answers.select(said), said, join_type="left anti")
+        return not rows.select(columns).join(answers.select(columns), columns, join_type="left anti")
 
     same = (by for by, rows in replayed.items() if is_repeated(rows))
     first = str(answers["by"][0])

@@ -17,14 +17,17 @@ from graphreact_ray.run.plan import Plan
 from graphreact_ray.run.store import Store
 
 _USUAL_BYTES_A_TOKEN = 4
-_TOKENS_A_NOTE = 2  # besides its text
+_TOKENS_A_NOTE = 2  # the tokens that a retrieved node takes besides its text
 _SAMPLE = 256  # nodes on which the length of the evidence is measured
 _STOP_REASON = pc.field("stop_reason")
 
 
 @dataclass(frozen=True)
 class SecondLooks:
-    """It rests on the cost of the first answers alone, so the same command again finds nothing left to ask."""
+    """The second looks that a teacher has yet to take, each a new question about an unsure node with its own evidence.
+
+    Their number depends only on the cost of the first answers, so repeating a command finds nothing left to ask.
+    """
 
     doubtful: np.ndarray  # the nodes that wait for a second look, the least sure first
     left: int  # how many of them may have one
@@ -32,7 +35,7 @@ class SecondLooks:
 
     @classmethod
     def of(cls, plan: Plan, store: Store, rows: pa.Table) -> "SecondLooks":
-        """`rows` has one teacher's annotations. A node whose last question failed does not wait for another."""
+        """Plan the looks from `rows`, one teacher's annotations. A node whose last question failed gets none."""
         policy = plan.config.policy
         bought = rows.filter(HAS_LABEL & (_STOP_REASON != SAME_TEXT))
         first = bought.filter(_STOP_REASON != SECOND_LOOK)
@@ -51,7 +54,10 @@ class SecondLooks:
 
 
 def affordable_looks(plan: Plan, spent: np.ndarray, each: np.ndarray) -> int:
-    """Beside first answers that cost so much. Their share is of the money, or of the tokens if those have no price."""
+    """Return how many second looks `policy.deeper` allows, if the first answers cost `spent` and a look costs `each`.
+
+    `policy.deeper` is a share of the money, or of the tokens if those have no price.
+    """
     policy = plan.config.policy
     if plan.policy is not graphreact or not policy.deeper:
         return 0
@@ -61,7 +67,10 @@ def affordable_looks(plan: Plan, spent: np.ndarray, each: np.ndarray) -> int:
 
 
 def second_look_cost(plan: Plan, first: np.ndarray) -> np.ndarray:
-    """From that of a first answer, which counts twice since fewer nodes share the instructions."""
+    """Estimate the tokens and the money for one second look, from `first`, the cost of a first answer.
+
+    That cost counts twice, since fewer nodes share the instructions.
+    """
     policy, reader = plan.config.policy, GraphReader(plan.graph)
     some = plan.nodes[:: max(1, len(plan.nodes) // _SAMPLE)]
     glimpses = (Node(0, *record).glimpse(policy.glimpse_chars) for record in reader.records(some, policy.glimpse_chars))

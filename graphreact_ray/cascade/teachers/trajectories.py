@@ -25,14 +25,14 @@ from graphreact_ray.run.store import ANNOTATIONS, CALIBRATION, Store
 _SHORTLIST = 10
 _MOST_LISTED = 100
 _FILE = "bias.json"
-_FEWEST_NODES = 8  # The mean of fewer says more about those nodes than about the model.
+_FEWEST_NODES = 8  # The mean of fewer nodes says more about those nodes than about the model's bias.
 
 
 @dataclass
 class TrajectoryTeacher(Teacher):
     session: Session
     job: Job
-    prior: Callable[[np.ndarray], np.ndarray] | None = None  # the class probabilities of nodes, for shortlists
+    prior: Callable[[np.ndarray], np.ndarray] | None = None  # returns nodes' class probabilities, for shortlists
 
     @property
     def name(self) -> str:
@@ -46,15 +46,15 @@ class TrajectoryTeacher(Teacher):
         return False
 
     def owed(self, allowed: np.ndarray) -> np.ndarray:
-        """About the tokens and the money that `follow_up` would take now."""
+        """Estimate the tokens and the money that `follow_up` would take now."""
         return np.zeros(2)
 
     def submit(self, questions: Questions) -> Any:
-        """A round of batches is taken up again as it was."""
+        """With the Batch API, return a ticket, so that an interrupted round is resumed with the same nodes."""
         return "batch" if self.job.plan.config.llm.batch else None
 
     def collect(self, questions: Questions, ticket: Any) -> Iterable[pa.Table]:
-        """The workers commit the answers themselves, so that none passes through the driver."""
+        """Run the round's trajectories. The workers commit the answers, so that none passes through the driver."""
         job = replace(self.job, parts=questions.parts, round=questions.round, upcoming=questions.upcoming)
         if ticket:
             job = replace(job, in_batches=True, order=questions.order.tolist())
@@ -62,9 +62,10 @@ class TrajectoryTeacher(Teacher):
         return ()
 
     def _shortlists(self, questions: Questions) -> dict[int, list[int]]:
-        """Each is in the order of the classes, which hides the prior's ranking.
+        """Return the classes to offer for each node, or nothing if all classes are offered.
 
-        A shortlist can miss the true class. A chat model reads a list of some dozens from its cache instead.
+        Each shortlist is in the order of the classes, which hides the prior's ranking. A shortlist can miss the true
+        class, so by default a chat model, which can cache the list, sees all classes unless there are very many.
         """
         config = self.job.plan.config
         listed = len(questions.space) - (questions.space.other is not None)
@@ -75,7 +76,7 @@ class TrajectoryTeacher(Teacher):
         if not (self.prior and 0 < size < listed):
             return {}
         odds = self.prior(questions.nodes)
-        if questions.space.other is not None:  # It is always offered, besides the others.
+        if questions.space.other is not None:  # `policy.other` is always offered, on top of the shortlist.
             odds[:, questions.space.other] = np.inf
             size += 1
         offered = np.sort(np.argsort(-odds, axis=1, kind="stable")[:, :size])
@@ -83,7 +84,7 @@ class TrajectoryTeacher(Teacher):
 
 
 def calibration_nodes(plan: Plan) -> np.ndarray:
-    """The nodes on which the bias is measured. There are none if it is not."""
+    """Return the nodes on which the class bias is measured. There are none if calibration is off."""
     count = plan.graph.manifest.nodes
     size = min(plan.config.calibration.nodes, count)
     if not _strength(plan) or size < _FEWEST_NODES:
@@ -92,14 +93,14 @@ def calibration_nodes(plan: Plan) -> np.ndarray:
 
 
 def class_bias(session: Session, job: Job, store: Store, shares: Callable[[], np.ndarray], upcoming: int) -> np.ndarray:
-    """What to subtract from each class's log-probability. `shares` gives the classes' sizes."""
+    """Return what to subtract from each class's log-probability. `shares` returns the classes' shares of the graph."""
     plan = job.plan
     nodes = calibration_nodes(plan)
     if not len(nodes):
         return job.bias
     parts = store.parts(CALIBRATION)
     if not parts.folder.exists(_FILE):
-        # This comes first, so that no engine waits for it.
+        # The shares are computed first, so that no engine sits idle waiting for them.
         log_shares = np.log(shares()) if plan.config.calibration.shares == "prior" else 0
         policy = job.policy if plan.config.calibration.policy == "same" else direct
         patient = plan.for_side_job("run", retry_failed=True)

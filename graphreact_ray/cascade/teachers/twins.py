@@ -16,34 +16,34 @@ _IS_COPY = pc.field("stop_reason") == SAME_TEXT
 
 
 def without_twins(questions: Questions, answers: pa.Table) -> np.ndarray:
-    """The round's nodes that must be asked about, since no earlier node can answer for them."""
+    """Return the round's nodes that must be asked about, since they have no earlier twin to copy an answer from."""
     nodes = questions.nodes
     known = np.setdiff1d(latest(answers).filter(~IS_OPEN & ~_IS_COPY)["node_index"], nodes)
     return np.asarray(nodes[_originals(questions.graph, known, nodes) == nodes])
 
 
 def copy_to_twins(
-    questions: Questions, twins: np.ndarray, own: TeacherHistory, predicted_in: LabelSpace | None
+    questions: Questions, twins: np.ndarray, history: TeacherHistory, predicted_in: LabelSpace | None
 ) -> None:
-    """To the round's `twins`, and to earlier ones whose original has got a new answer in this round."""
+    """Copy answers to the round's `twins`, and to earlier twins whose original got a new answer in this round."""
     is_new = pc.field("round") == questions.round
-    rows = latest(own.brief().filter(HAS_LABEL | is_new)).filter(~IS_OPEN)
+    rows = latest(history.brief().filter(HAS_LABEL | is_new)).filter(~IS_OPEN)
     nodes = np.union1d(twins, rows.filter(_IS_COPY)["node_index"])
     if not len(nodes):
         return
     known = rows.filter(~_IS_COPY & (is_new | ~among(questions.nodes)))
     originals = _originals(questions.graph, np.asarray(known["node_index"]), nodes)
     is_due = np.isin(nodes, twins) | np.isin(originals, known.filter(is_new)["node_index"])
-    is_due &= np.isin(originals, known["node_index"])  # The round may have stopped before the original's turn.
-    nodes, answers = nodes[is_due], own.in_full(originals[is_due], HAS_LABEL | is_new)
+    is_due &= np.isin(originals, known["node_index"])  # The round may have stopped before it asked about the original.
+    nodes, answers = nodes[is_due], history.in_full(originals[is_due], HAS_LABEL | is_new)
 
     changes = {"node_id": GraphReader(questions.graph).ids(nodes), "node_index": nodes, "round": questions.round}
     changes["stop_reason"] = np.where(np.asarray(answers["label"].is_valid()), SAME_TEXT, "failed")
     copies = tabulate(answers.schema, answers, **changes)
-    steps = own.parts.free_steps(copies, SAME_TEXT, [[original] for original in answers["node_id"].to_pylist()])
-    own.parts.add_all(copies, steps, questions.selected, predicted_in)
+    steps = history.parts.free_steps(copies, SAME_TEXT, [[original] for original in answers["node_id"].to_pylist()])
+    history.parts.add_all(copies, steps, questions.selected, predicted_in)
 
 
 def _originals(graph: Graph, known: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """For each of the nodes, the one that answers for it. That is a `known` one if it can be, or else the first."""
+    """Return, for each node, the twin whose answer it takes: a `known` one if there is one, or else the first."""
     return first_twins(GraphReader(graph), np.concatenate([known, nodes]))[len(known) :]
