@@ -1,7 +1,7 @@
 """`llm.batch`: the trajectories run in the driver, and their calls go to the Batch API a wave at a time.
 
-A reply is kept under its node and its place among that node's. After a kill the trajectories start again, and take the
-kept replies in place of new ones.
+Each reply is stored in a journal, under its node and its position among that node's replies. After a kill the
+trajectories start again, and reuse the stored replies instead of paying for new ones.
 """
 
 import asyncio
@@ -39,21 +39,24 @@ _JOURNAL = "batches"
 
 @dataclass
 class _Progress:
-    """Of one trajectory or group."""
+    """How far one trajectory or group has got with its requests."""
 
     name: str
     payer: BudgetClient
     replies: int = 0
     is_admitted: bool = False
-    goes_first: bool = False  # whether its request is the run's first of a kind, and so an ordinary one
-    held: tuple[np.ndarray, np.ndarray] | None = None  # what is set aside for its open request
+    goes_first: bool = False  # whether its request is the run's first of its kind, and so is sent outside a batch
+    held: tuple[np.ndarray, np.ndarray] | None = None  # the expected cost of its open request, and the amount reserved
 
 
 _PROGRESS: ContextVar[_Progress] = ContextVar("progress")
 
 
 def ask_in_batches(job: Job, members: Members, served: ServedGraph, guard: Callable[[], None]) -> bool:
-    """Answer for the next `llm.concurrency` nodes, or for as many as fit. Returns whether a cap left any out."""
+    """Ask about the next `llm.concurrency` nodes, or as many as fit under the caps.
+
+    Return whether a cap left any out.
+    """
     is_over = threading.Event()
 
     def check() -> None:
@@ -103,7 +106,7 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
     if not (endpoint.error and is_worth_keeping(folder / _JOURNAL)):
         await budget.note_all()
         folder.delete(_JOURNAL)
-        if endpoint.error:  # Nothing is open, so the run is free to be asked in another way.
+        if endpoint.error:  # No batch is open, so the next command may ask with other settings.
             folder.delete(TICKET)
     if endpoint.error:
         raise endpoint.error
@@ -111,7 +114,10 @@ async def _ask(job: Job, members: Members, served: ServedGraph, guard: Callable[
 
 
 def _next_groups(job: Job, nodes: np.ndarray, paid: list[int], wanted: list[int]) -> list[list[int]]:
-    """Those with a reply in the journal, and then those of the most wanted nodes. A node alone is a group of one."""
+    """Return the groups to ask about: those with a reply in the journal, then those of the most wanted nodes.
+
+    A node that is asked about alone is a group of one.
+    """
     group_of = {node: group for group in job.split(nodes) for node in group}
     chosen = {group_of[node][0]: group_of[node] for node in paid}
     room = job.plan.config.llm.concurrency or len(nodes)
@@ -123,7 +129,10 @@ def _next_groups(job: Job, nodes: np.ndarray, paid: list[int], wanted: list[int]
 
 
 class _BatchEndpoint(Endpoint):
-    """It answers from the journal, or else pays and joins the next batch. A test cannot wait for one."""
+    """An endpoint that answers from the journal, or else reserves a request's cost and adds it to the next batch.
+
+    A request that tests what the server allows cannot wait for a batch, so it is sent at once.
+    """
 
     is_in_batches = True
 
@@ -133,8 +142,8 @@ class _BatchEndpoint(Endpoint):
         self._price = config.price
         self._calls = 1 if job.groups else most_calls(job.policy, config.policy)
         self.batches = Batches(config.llm, self._client, self.profile, job.parts.folder / _JOURNAL, guard)
-        self.room = np.zeros(2)  # under the caps, for trajectories that have not begun
-        self.error: GraphReActError | None = None  # that has ended the wave
+        self.room = np.zeros(2)  # what is left under the caps for trajectories that have not begun
+        self.error: GraphReActError | None = None  # the error that ended the wave, if any
 
     async def _attempt(self, call: Call, allowed: Allowed, is_test: bool = True) -> Completion | Failure:
         progress, cost = _PROGRESS.get(), Reply()
@@ -170,7 +179,10 @@ class _BatchEndpoint(Endpoint):
         return reply, sent_at
 
     def _admit(self, progress: _Progress, most: Reply) -> None:
-        """A trajectory begins only if all its calls would fit. To wait for room would take another batch."""
+        """Let a trajectory begin only if all its calls fit under the caps.
+
+        Waiting for room would take another batch.
+        """
         if not progress.is_admitted:
             self.room = self.room - self._calls * most_for(most.spent_tokens, most.prompt_tokens, self._price)
             if (self.room < 0).any():
@@ -178,7 +190,10 @@ class _BatchEndpoint(Endpoint):
 
 
 class _BatchEngine(OpenAIEngine):
-    """The first request of each kind is an ordinary one. It learns in seconds what a batch would take a day to show."""
+    """An engine that sends the first request of each kind directly, and the rest in batches.
+
+    That request shows in seconds what the server allows, which a batch might take a day to show.
+    """
 
     def __init__(self, job: Job, endpoint: _BatchEndpoint) -> None:
         super().__init__(job.plan.config.llm, endpoint=endpoint)
@@ -189,14 +204,14 @@ class _BatchEngine(OpenAIEngine):
         progress = _PROGRESS.get()
         if not self._reads_groups:
             return await self._answer_in_turn(request, progress)
-        # A group's requests come in no fixed order, so each is known by its prompt.
-        own = _Progress(f"{progress.name}-{fingerprint(request.prompt.text)}", progress.payer)
-        own.is_admitted = progress.is_admitted
-        token = _PROGRESS.set(own)
+        # A group's requests come in no fixed order, so the journal identifies each by its prompt.
+        of_request = _Progress(f"{progress.name}-{fingerprint(request.prompt.text)}", progress.payer)
+        of_request.is_admitted = progress.is_admitted
+        token = _PROGRESS.set(of_request)
         try:
-            return await self._answer_in_turn(request, own)
+            return await self._answer_in_turn(request, of_request)
         finally:
-            progress.is_admitted |= own.is_admitted and isinstance(request, ChooseEach)
+            progress.is_admitted |= of_request.is_admitted and isinstance(request, ChooseEach)
             _PROGRESS.reset(token)
 
     async def _answer_in_turn(self, request: Request, progress: _Progress) -> Reply:

@@ -1,7 +1,8 @@
 """Counting what is spent, with `policy.token_budget` and `policy.max_cost` as hard caps.
 
-A request is sent only once the most that it could cost has been set aside, and the run's `spent.json` covers it. So
-what a killed job or a full disk loses is still counted. An amount is an array: tokens, and money.
+A request is sent only once the most that it could cost has been reserved, and the run's `spent.json` covers it. So
+spending is still counted when a killed job or a full disk loses the answers. An amount is an array of two numbers:
+tokens and money.
 """
 
 import asyncio
@@ -25,10 +26,11 @@ from graphreact_ray.run.store import SPENT
 from graphreact_ray.runtime.cluster import this_machine
 from graphreact_ray.storage import Folder, fingerprint
 
-# The file is ahead by a share of what is spent or of what is open, so that it is not written for every request.
+# `spent.json` overstates the total by a share of what is spent or reserved, so that it need not be written for every
+# request.
 _AHEAD_OF_SPENT = 0.01
 _AHEAD_OF_OPEN = 0.15
-_MOST_OPEN = 0.15  # of a cap, since a kill leaves all that is set aside counted as spent
+_MOST_OPEN = 0.15  # At most this share of a cap is reserved at once, since after a kill all of it counts as spent.
 _ROUNDING = 1e-9
 _WAITING_CALLS = 1_000_000
 _NOTHING = np.zeros(2)
@@ -40,14 +42,14 @@ def amount_of(reply: Reply, price: PriceConfig) -> np.ndarray:
 
 
 def most_for(tokens: int, prompt: int, price: PriceConfig) -> np.ndarray:
-    """For so many tokens, of which some are known to be a prompt's."""
+    """Return the most that `tokens` tokens could cost, if `prompt` of them are known to be prompt tokens."""
     read = max(CACHE_WRITE_RATE * price.prompt, price.cached or 0)
     return np.array([tokens, (prompt * read + (tokens - prompt) * max(read, price.generated)) / 1e6])
 
 
 @dataclass
 class _Reservations:
-    """What one task has open."""
+    """The trajectories that one task has under way, and the amount reserved for its requests."""
 
     trajectories: int = 0
     reserved: np.ndarray = field(default_factory=_NOTHING.copy)
@@ -55,7 +57,7 @@ class _Reservations:
 
 
 class Budget:
-    """All workers draw on it."""
+    """The run's spending and reservations, which all workers share. A `ticket` identifies the calling task."""
 
     def __init__(
         self,
@@ -65,7 +67,10 @@ class Budget:
         for_engines: float,
         journalled: np.ndarray | None = None,
     ) -> None:
-        """`journalled` is for batches: what those of an earlier job cost. Each is on record, so no note is needed."""
+        """`journalled` is given only for the Batch API, and is what an earlier job's batches cost.
+
+        The journal records every batch, so `spent.json` need not be written ahead of the requests.
+        """
         self._run = run
         self._caps = np.array(caps, float)
         self._for_engines = for_engines
@@ -74,9 +79,9 @@ class Budget:
         if journalled is not None:
             self._spent = spent + journalled
             self._noted = self._most_open = np.full(2, np.inf)
-        self._tabs: dict[str, _Reservations] = defaultdict(_Reservations)
+        self._by_task: dict[str, _Reservations] = defaultdict(_Reservations)
         self._all = _Reservations()
-        self._dearest = _NOTHING  # the most that a trajectory has needed
+        self._most_needed = _NOTHING  # the most that a trajectory has needed
         self._highest_share = _NOTHING  # the most that a request has cost, as a share of what was expected
         self._queue = asyncio.Lock()
         self._changed = asyncio.Event()
@@ -86,22 +91,25 @@ class Budget:
         return np.asarray(self._caps - self._spent - self._all.reserved - (0, self._for_engines))
 
     async def begin(self, ticket: str) -> bool:
-        """Wait until every trajectory could finish. The first goes alone, to show what one costs."""
+        """Wait until there is room for this trajectory and all those under way to finish. Return whether it may begin.
+
+        The first trajectory runs alone, to show what one costs.
+        """
         async with self._queue:
             while self._all.trajectories and not (
-                self._dearest.any() and self._has_room((self._all.trajectories + 1) * self._dearest)
+                self._most_needed.any() and self._has_room((self._all.trajectories + 1) * self._most_needed)
             ):
-                await self._change()
-            return self._has_room(self._dearest) and self._add(ticket, 1, _NOTHING)
+                await self._wait_for_change()
+            return self._has_room(self._most_needed) and self._add(ticket, 1, _NOTHING)
 
     async def reserve(self, ticket: str, expected: np.ndarray) -> np.ndarray | None:
-        """Returns what is set aside, or None if too little is left."""
+        """Reserve the cost of a request. Return the amount reserved, or None if too little is left under the caps."""
         while True:
             amount = self._with_overrun(expected)
             may_open = self._has_room(amount) and (self._all.reserved + amount <= self._most_open).all()
             if may_open or not self._all.reserved[0]:
                 break
-            await self._change()
+            await self._wait_for_change()
         if not self._has_room(amount):
             return None
         self._note_ahead(self._all.reserved + amount)
@@ -115,20 +123,23 @@ class Budget:
                 self._note_ahead(self._all.reserved)
 
     async def end(self, ticket: str, needed: np.ndarray) -> None:
-        self._dearest = np.maximum(self._dearest, needed)
+        self._most_needed = np.maximum(self._most_needed, needed)
         self._add(ticket, -1, _NOTHING)
 
     async def pay_engines(self, money: float) -> bool:
-        """Set aside so much for all the engines' time in the run. Returns whether the cap bears it."""
+        """Reserve `money` for all the engines' time in the run. Return whether the run is still within its cap."""
         self._for_engines = money
         return bool(self._spent[1] + money <= self._caps[1])
 
     async def close(self, ticket: str) -> None:
-        """A task has ended. Any request that it left unanswered may have been billed."""
-        tab = self._tabs[ticket]
-        self._spent = self._spent + self._unseen_cost(tab.reserved)
-        self._add(ticket, -tab.trajectories, -tab.reserved)
-        tab.is_closed = True
+        """Close the account of a task that has ended.
+
+        Its unanswered requests count as spent, since they may be billed.
+        """
+        reservations = self._by_task[ticket]
+        self._spent = self._spent + self._unseen_cost(reservations.reserved)
+        self._add(ticket, -reservations.trajectories, -reservations.reserved)
+        reservations.is_closed = True
 
     async def note_all(self) -> None:
         self._note(self._spent + self._unseen_cost(self._all.reserved))
@@ -138,7 +149,10 @@ class Budget:
         return np.array([np.ceil(expected[0] * overrun), expected[1] * overrun])
 
     def _unseen_cost(self, reserved: np.ndarray) -> np.ndarray:
-        """Of requests whose bill may never be seen. A cap must assume the worst. Without one, a fair guess will do."""
+        """Return what to count for reserved requests whose bill may never be seen.
+
+        Under a cap this is the worst case. Without one, a fair guess will do.
+        """
         if np.isfinite(self._caps).any() or not self._highest_share.any():
             return reserved
         return np.asarray(reserved * np.minimum(1, self._highest_share))
@@ -153,16 +167,16 @@ class Budget:
         return bool((amount <= self.room).all())
 
     def _add(self, ticket: str, trajectories: int, reserved: np.ndarray) -> bool:
-        """A call from a task that has ended comes too late, and changes nothing."""
-        if self._tabs[ticket].is_closed:
+        """Add to a task's reservations. Return False, and change nothing, if the task has already ended."""
+        if self._by_task[ticket].is_closed:
             return False
-        for tab in (self._tabs[ticket], self._all):
-            tab.trajectories += trajectories
-            tab.reserved = tab.reserved + reserved
+        for reservations in (self._by_task[ticket], self._all):
+            reservations.trajectories += trajectories
+            reservations.reserved = reservations.reserved + reserved
         self._changed.set()
         return True
 
-    async def _change(self) -> None:
+    async def _wait_for_change(self) -> None:
         self._changed.clear()
         await self._changed.wait()
 
@@ -172,28 +186,28 @@ class Budget:
 
 
 def spent_so_far(run: Folder) -> tuple[np.ndarray, float]:
-    """On requests, and on engines."""
+    """Return what the run has spent on requests, as tokens and money, and the money that it has spent on engines."""
     store = open_store(run)
     return spent_on_tokens(store), engine_cost(store.ledger())
 
 
 def note_exhausted(run: Folder, config: Config) -> None:
-    run.write_json(SPENT, run.read_json(SPENT) | {"exhausted": _terms(config)})
+    run.write_json(SPENT, run.read_json(SPENT) | {"exhausted": _settings_key(config)})
 
 
 def is_exhausted(run: Folder, config: Config) -> bool:
-    """Whether a job has stopped on these terms. Another would start an engine only to stop too."""
-    return run.exists(SPENT) and run.read_json(SPENT).get("exhausted") == _terms(config)
+    """Whether a job has hit the cap under these same settings. Another would start an engine only to stop too."""
+    return run.exists(SPENT) and run.read_json(SPENT).get("exhausted") == _settings_key(config)
 
 
-def _terms(config: Config) -> str:
+def _settings_key(config: Config) -> str:
     policy = config.policy
     return fingerprint(policy.token_budget, policy.max_cost, policy.followed, config.llm.model, dict(config.price))
 
 
 @contextmanager
 def open_budget(run: Folder, policy: PolicyConfig, price: PriceConfig, in_driver: bool = False) -> Iterator[Any]:
-    """The actor or a plain object, or None where there is neither a cap nor a price for tokens."""
+    """Yield a `Budget`, as an actor or as an object in the driver, or None if there is no cap and no token price."""
     if not (policy.is_capped or price.is_for_tokens):
         yield None
         return
@@ -211,13 +225,13 @@ def open_budget(run: Folder, policy: PolicyConfig, price: PriceConfig, in_driver
 
 @dataclass
 class BudgetClient:
-    """One trajectory's dealings with the budget, which is an actor or an object in this process."""
+    """One trajectory's handle on the `Budget`, which is either an actor or an object in this process."""
 
     budget: Any
     ticket: str
     price: PriceConfig
     has_begun: bool = False
-    needed: np.ndarray = field(default_factory=_NOTHING.copy)  # the most that it has had spent and set aside at once
+    needed: np.ndarray = field(default_factory=_NOTHING.copy)  # the peak of its spending plus its reservation
     used: np.ndarray = field(default_factory=_NOTHING.copy)
 
     async def begin(self) -> None:
@@ -226,7 +240,7 @@ class BudgetClient:
             raise OutOfTokens
 
     async def reserve(self, tokens: int, prompt: int) -> tuple[np.ndarray, np.ndarray]:
-        """What is expected, and what has been set aside for it."""
+        """Reserve the cost of a request. Return the expected amount and the amount reserved, or raise `OutOfTokens`."""
         expected = most_for(tokens, prompt, self.price)
         reserved = await self._call("reserve", expected)
         if reserved is None:
@@ -259,7 +273,7 @@ class _PayingEngine:
     payer: BudgetClient
 
     async def answer(self, request: Request) -> Reply:
-        """An engine that needs more than was set aside says so before it spends it, and is asked again."""
+        """Answer within the budget. An engine that needs more than was reserved raises first, and is asked again."""
         expected = most_tokens(request), FRAME_TOKENS + len(request.prompt.text.encode())
         attempts = Reply()
         while True:
@@ -292,7 +306,10 @@ class _PayingEngine:
 async def paying(
     engine: Engine, budget: Any, ticket: str, price: PriceConfig, must_finish: bool = True
 ) -> AsyncIterator[Engine]:
-    """The engine for one trajectory or group. One that `must_finish` begins only when all its calls would fit."""
+    """Yield an engine that charges one trajectory's or group's requests to the budget.
+
+    With `must_finish`, the trajectory begins only when all its calls would fit.
+    """
     if budget is None:
         yield engine
         return

@@ -14,20 +14,23 @@ from graphreact_ray.runtime.workers import Workers
 
 @dataclass(frozen=True)
 class Compute:
-    """In the driver it starts no process. Tasks read the graph's files, which is far faster than through actors."""
+    """A graph and the workers that compute on it. Work that stays in the driver starts no process.
+
+    Tasks read the graph's files directly, which is far faster than reading through actors.
+    """
 
     graph: Graph
     workers: Workers = field(default_factory=Workers)
 
     @property
     def reader(self) -> GraphReader:
-        """For nodes from all over the graph."""
+        """A reader for nodes that are scattered over the whole graph."""
         return SpreadReader(self.graph, self.workers)
 
     def embedder(self) -> Embed:
-        """A function that embeds a few queries in this process, to match the graph's texts."""
+        """Return a function that embeds a few queries in this process, with the model that embedded the graph."""
         manifest = self.graph.manifest
-        embedder = Embedder(manifest.embedding, device="cpu")  # A GPU here may be an engine's.
+        embedder = Embedder(manifest.embedding, device="cpu")  # A GPU on this machine may be in use by an engine.
 
         def embed(texts: list[str]) -> np.ndarray:
             vectors = embedder.embed(texts, "query")

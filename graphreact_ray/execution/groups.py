@@ -16,8 +16,10 @@ class Groups:
     """Which of a job's nodes are read together."""
 
     nodes: np.ndarray  # ascending
-    numbers: np.ndarray  # of each one's group
-    checked: Mapping[int, int | None]  # the nodes that are also asked about alone, each with any referee's class
+    numbers: np.ndarray  # the number of each node's group
+    # The nodes that are also asked about alone, each with the prior's class if the prior is to judge between the two
+    # answers.
+    checked: Mapping[int, int | None]
     first_answers: np.ndarray | None = None  # for second looks: each node's probabilities so far
 
     @classmethod
@@ -30,19 +32,19 @@ class Groups:
     def in_blocks(
         cls, blocks: Sequence[np.ndarray], numbers: Sequence[np.ndarray], checked: Mapping[int, int | None]
     ) -> "Groups":
-        """Each block has its ascending nodes, and numbers its groups from 0."""
+        """Join the groups of several blocks. Each block has its nodes ascending, and numbers its groups from 0."""
         starts = np.cumsum([0, *map(len, blocks)])
-        unique = (own + start for own, start in zip(numbers, starts, strict=False))
+        unique = (in_block + start for in_block, start in zip(numbers, starts, strict=False))
         return cls(np.concatenate([starts[:0], *blocks]), np.concatenate([starts[:0], *unique]), checked)
 
     def split(self, nodes: np.ndarray) -> list[np.ndarray]:
-        """Some of the nodes, group by group."""
+        """Split the given nodes by group."""
         numbers = self.numbers[np.searchsorted(self.nodes, nodes)]
         order = np.argsort(numbers, kind="stable")
         return np.split(nodes[order], np.flatnonzero(np.diff(numbers[order])) + 1) if len(nodes) else []
 
     def shared(self, shortlists: Mapping[int, list[int]]) -> dict[int, list[int]]:
-        """A group is offered every class that any of its members would be."""
+        """Give every member of a group the union of its members' shortlists of classes."""
         shared: dict[int, list[int]] = {}
         for group in map(np.ndarray.tolist, self.split(self.nodes) if shortlists else ()):
             shared |= dict.fromkeys(group, sorted({number for node in group for number in shortlists[node]}))

@@ -26,7 +26,7 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class _Client:
-    """As `EngineClient` is for an actor."""
+    """Wraps an engine in this process in the interface that `EngineClient` gives to an engine in an actor."""
 
     lost = None
 
@@ -38,7 +38,7 @@ class _Client:
     async def answer(self, request: Request) -> Reply:
         reply = await answer_or_error(self._engine, request)
         self.answered += 1
-        if isinstance(reply, EngineLost):  # No other process could take its place.
+        if isinstance(reply, EngineLost):  # Unlike on a cluster, no other engine can take this one's place.
             raise RunError(f"The engine was lost: {reply} The same command resumes with a new one.")
         if isinstance(reply, GraphReActError):
             raise reply
@@ -47,7 +47,7 @@ class _Client:
 
 
 class DriverPool:
-    """It takes the place of `EnginePool`. Its one engine runs on an event loop in a thread of its own."""
+    """A stand-in for `EnginePool` that needs no Ray. Its one engine runs on an event loop in a thread of its own."""
 
     def __init__(self, factory: EngineFactory, config: LLMConfig, limits: RunConfig) -> None:
         assert config.concurrency, "the config must be resolved"
@@ -71,7 +71,7 @@ class DriverPool:
         return 1
 
     def soon(self, work: Callable[[], object]) -> None:
-        """Do the driver's work once the first requests are under way."""
+        """Put off `work` until the first requests are under way, so that the driver does it while it waits."""
         self._meanwhile = [work]
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
@@ -83,7 +83,7 @@ class DriverPool:
             self._metered_at = time.monotonic()
 
     def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """A method of the budget, or of anything else that lives on the loop."""
+        """Run an async method of the budget, or of another object on the engine's event loop, and return its result."""
         return asyncio.run_coroutine_threadsafe(method(*arguments), self._loop).result()
 
     def drain(
@@ -116,7 +116,7 @@ class DriverPool:
         return time.monotonic() - started
 
     def read_meter(self) -> tuple[float, int]:
-        """As `EnginePool.read_meter`."""
+        """Return the engine's seconds since the last call, and how many engines there are now."""
         self._meter()
         seconds, self._engine_seconds = self._engine_seconds, 0.0
         return seconds, len(self.ready)
@@ -135,7 +135,7 @@ class DriverPool:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _run_loop(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop):  # It cancels whatever is left.
+        with asyncio.Runner(loop_factory=lambda: self._loop):  # On exit, the runner cancels any remaining tasks.
             self._loop.run_forever()
 
     def _meter(self) -> None:

@@ -1,4 +1,4 @@
-"""A job is one policy over some nodes, a task is what a worker takes of it, and the backlog says which is next."""
+"""A job is one policy over some nodes, a task is one worker's piece of it, and a backlog queues tasks."""
 
 import uuid
 from collections import deque
@@ -20,8 +20,9 @@ from graphreact_ray.runtime.console import Progress
 from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.storage import Folder
 
-HALT_SECONDS = 20  # that a pool waits for its tasks to commit what is done
-_LOAD_OF_A_GROUP = 4  # in trajectories, on a local engine. Most of its time goes to writing one summary.
+HALT_SECONDS = 20  # A pool that is stopping waits this long for its tasks to commit their finished nodes.
+# On a local engine, a group is as much load as this many trajectories. Most of it is writing one summary.
+_LOAD_OF_A_GROUP = 4
 _SPLITS = 8
 _WINDOW_TASKS = 4
 _WINDOW_NODES = 50
@@ -31,25 +32,25 @@ _WINDOW_NODES = 50
 class Job:
     title: str
     plan: Plan
-    policy: Policy  # the plan's, or a simpler one that can use the same shards
+    policy: Policy  # the plan's policy, or a simpler one that can use the same shards
     run: Folder
     parts: Parts
     templates: dict[str, str]
     examples: Examples
     bias: np.ndarray
     round: int = 0
-    upcoming: int = 0  # nodes of later rounds, whose engines start now and stay warm
+    upcoming: int = 0  # how many nodes later rounds will have, so that their engines start now and stay warm
     shortlists: dict[int, list[int]] = field(default_factory=dict)  # by node: the only classes that it is offered
     measures_bias: bool = False
     predicts: bool = False  # whether the answers are the predictions, until the run is finished
     in_batches: bool = False  # whether it goes through the Batch API
-    order: list[int] = field(default_factory=list)  # for batches: the nodes, of which a cap cuts off the last
-    budget: Any = None  # the actor that counts the spending
+    order: list[int] = field(default_factory=list)  # For batches: the nodes by priority. A cap cuts off the last ones.
+    budget: Any = None  # the `Budget` that counts the spending, or its actor
     groups: Groups | None = None  # With none, each node follows the policy by itself.
 
     @classmethod
     def of(cls, title: str, plan: Plan, store: Store) -> "Job":
-        """With no class bias removed."""
+        """Return a job for the plan's policy, with a class bias of zero."""
         evidence = plan.evidence
         nothing = evidence.labels.schema.empty_table()  # Workers do not read the tables.
         plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing))
@@ -61,15 +62,15 @@ class Job:
 
     @property
     def is_one_call_each(self) -> bool:
-        """Whether each request brings answers by itself, so that no room need be kept for a later one."""
+        """Whether one request completes its nodes' answers, so that no budget need be kept for a later request."""
         return self.groups is not None and (self.plan.spec.lists_nodes or self.groups.first_answers is None)
 
     def split(self, nodes: np.ndarray) -> list[list[int]]:
-        """The nodes that are labelled together."""
+        """Split the nodes into those that are labelled together: groups, or else single nodes."""
         return [group.tolist() for group in self.groups.split(nodes)] if self.groups else nodes[:, None].tolist()
 
     def slots(self, concurrency: int) -> int:
-        """How many groups, or single nodes, a worker has under way. At an endpoint, a group is one request."""
+        """Return how many groups, or single nodes, a worker runs at once. At an endpoint, a group is one request."""
         return (
             concurrency
             if self.plan.spec.lists_nodes or self._group_size == 1
@@ -94,7 +95,7 @@ class Task:
 
     @property
     def alone(self) -> bool:
-        """Nodes that were present at two deaths are suspects, and get an engine to themselves."""
+        """Whether the task gets an engine to itself. After two crashes, its nodes are suspected of causing them."""
         return self.losses >= 2
 
 
@@ -105,7 +106,7 @@ class TaskResult:
     errors: list[str] = field(default_factory=list)
     lost: str | None = None  # why the engine died, if it did
     is_out_of_tokens: bool = False
-    stop: GraphReActError | None = None  # It ends the job, once the tasks that are held have kept their answers.
+    stop: GraphReActError | None = None  # This error ends the job, once the running tasks have stored their answers.
 
 
 class Backlog:
@@ -114,7 +115,7 @@ class Backlog:
         self._waiting = deque(Task(part, nodes) for part, nodes in unfinished.items())
         self._open_parts: set[int] = set()
         self._recent: deque[tuple[int, int]] = deque()
-        self.nodes = sum(len(task.nodes) for task in self._waiting)  # waiting or held
+        self.nodes = sum(len(task.nodes) for task in self._waiting)  # how many nodes are waiting or under way
         self.failed = 0
         self.is_out_of_tokens = False
         self.stop: GraphReActError | None = None
@@ -128,7 +129,10 @@ class Backlog:
         return len(self._waiting)
 
     def take(self, held: Collection[Task], capacity: int) -> Task | None:
-        """The next task for an engine that holds `held`. Its queue is about as long as its batch."""
+        """Return the next task for an engine that already has the tasks `held`, or None if it should take no more.
+
+        The engine gets about twice its `capacity` in nodes: one batch to run, and one in its queue.
+        """
         is_full = len(held) > 1 and sum(len(task.nodes) for task in held) >= 2 * capacity
         if is_full or any(task.alone for task in held):
             return None
@@ -158,7 +162,10 @@ class Backlog:
             progress.update(done, *notes, *[f"{self.failed:,} failed"] * bool(self.failed))
 
     def _retries(self, task: Task, result: TaskResult) -> list[Task]:
-        """After a second loss the nodes are split into ever smaller pieces, until a culprit stands alone."""
+        """Return the tasks that retry a lost task's unfinished nodes.
+
+        From the second loss on, the nodes are split into ever smaller pieces, until the one that causes it is alone.
+        """
         nodes = result.unfinished
         losses = task.losses + 1
         if task.give_up and losses > self._limits.max_attempts + _SPLITS:

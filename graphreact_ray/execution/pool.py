@@ -33,8 +33,8 @@ class EnginePool:
         self._factory = factory
         self._limits = limits
         self._config: LLMConfig = config.replace(threads=config.threads or cluster.threads_for(config.max_replicas))
-        self._least = config.min_replicas
-        self._most = config.max_replicas
+        self._min_replicas = config.min_replicas
+        self._max_replicas = config.max_replicas
         self.capacity = config.concurrency
         self.placement = placement
         self._growth = Growth(config.concurrency, limits.start_seconds)
@@ -63,7 +63,7 @@ class EnginePool:
 
     def resize(self, nodes: int, tasks_waiting: bool) -> None:
         """Hold one engine for every two batches of unfinished nodes. A busy engine is never released."""
-        wanted = self._wanted(nodes) if tasks_waiting else self._least
+        wanted = self._wanted(nodes) if tasks_waiting else self._min_replicas
         while len(self._replicas) < wanted and len(self._replicas) < self._allowed(nodes):
             self._meter()
             self._replicas.append(Replica(next(self._names), self._factory, self._config, self.placement.gpu_share))
@@ -72,7 +72,7 @@ class EnginePool:
             self._release(replica)
 
     def call(self, method: Any, *arguments: Any) -> Any:
-        """A method of the budget, or of another actor."""
+        """Call a method of the budget's actor, or of another actor, and return its result."""
         return tasks.get(method.remote(*arguments))
 
     def drain(
@@ -87,7 +87,8 @@ class EnginePool:
         while backlog.nodes:
             guard()
             if time.monotonic() - placed_at > _SECONDS_BETWEEN_PLACINGS:
-                # A move pauses the work. It does not pay at the tail, or while an engine is being replaced.
+                # Moving a shard pauses the work, which does not pay near the job's end or while an engine is being
+                # replaced.
                 for shards in served.all_shards:
                     shards.place(self.hosts, evenly=bool(backlog.waiting and self.ready))
                 placed_at = time.monotonic()
@@ -99,31 +100,31 @@ class EnginePool:
         return working_seconds
 
     def wait(self) -> list[tuple[Task, TaskResult]]:
-        """Wait briefly for news, clear away dead engines, and return the tasks that ended."""
+        """Wait briefly for any call to finish, remove dead engines, and return the tasks that ended."""
         started = time.monotonic()
         busy = sum(bool(replica.tasks) for replica in self._replicas)
         pending = [ref for replica in self._replicas for ref in replica.pending]
-        has_news = pending and ray.wait(pending, timeout=0.5)[0]
-        finished = set(ray.wait(pending, num_returns=len(pending), timeout=0)[0] if has_news else ())
+        has_changes = pending and ray.wait(pending, timeout=0.5)[0]
+        finished = set(ray.wait(pending, num_returns=len(pending), timeout=0)[0] if has_changes else ())
         results = [result for replica in self._replicas for result in replica.update(finished)]
-        self._learn(busy * (time.monotonic() - started), [result for _, result in results])
+        self._record_progress(busy * (time.monotonic() - started), [result for _, result in results])
         for replica in [replica for replica in self._replicas if replica.dead and not replica.tasks]:
-            self._bury(replica)
+            self._remove_dead(replica)
         self._check_for_stall()
         return results
 
     def read_meter(self) -> tuple[float, int]:
-        """The engines' seconds since it was last read, start-up included, and how many there are now."""
+        """Return the engines' seconds since the last call, start-up included, and how many engines there are now."""
         self._meter()
         seconds, self._engine_seconds = self._engine_seconds, 0.0
         return seconds, len(self._replicas)
 
     def reset_wait(self) -> None:
-        """`run.resource_seconds` count from now."""
+        """Restart the clock for `run.resource_seconds`, the longest wait for an engine."""
         self._last_ready = time.monotonic()
 
     def soon(self, work: Callable[[], object]) -> None:
-        """Do the driver's work now, so that no engine's machine waits for it."""
+        """Do `work` in the driver now, before engines start, so that no engine's machine sits idle during it."""
         work()
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
@@ -131,9 +132,10 @@ class EnginePool:
 
     def start_engines(self, job: Job, nodes: int) -> None:
         self._begin_job(job, nodes)
-        if not job.plan.checkpoint:  # Encoding the graph comes before any engine.
+        if not job.plan.checkpoint:  # With a checkpoint, the graph must be encoded before any engine starts.
             self.resize(nodes, True)
-            if self.placement.beside_engines:  # Other shards load while the engines do.
+            # These shards need an engine's machine. Shards placed elsewhere load while the engines do.
+            if self.placement.beside_engines:
                 self.first_engine(nodes)
 
     def _begin_job(self, job: Job, nodes: int) -> None:
@@ -144,18 +146,18 @@ class EnginePool:
             logger.info(
                 f"Plan: {nodes:,} nodes for the LLM, about {spell_seconds(work)} of one GPU's work. A machine takes "
                 f"about {spell_seconds(self._growth.start_seconds)} to start. Engines: {self.planned(nodes, work)} of "
-                f"at most {self._most}. Shards: {self.placement}."
+                f"at most {self._max_replicas}. Shards: {self.placement}."
             )
 
     def planned(self, nodes: int, work_seconds: float) -> int:
-        """The engines for nodes that would take one engine so long."""
+        """Return how many engines to use for `nodes` nodes that would take one engine `work_seconds`."""
         if not self._config.gpus:
             return self._wanted(nodes)
-        useful = worth_having(self._present(), work_seconds, self._growth.start_seconds)
-        return min(self._wanted(nodes), max(self._least, useful))
+        useful = worth_having(self._engines_that_fit(), work_seconds, self._growth.start_seconds)
+        return min(self._wanted(nodes), max(self._min_replicas, useful))
 
     def first_engine(self, nodes: int = 1) -> Replica:
-        """Wait until one is ready."""
+        """Wait until an engine is ready, and return it."""
         self.reset_wait()
         while not self.ready:
             self.resize(nodes, True)
@@ -176,7 +178,7 @@ class EnginePool:
         self.stop()
 
     def _hand_out(self, backlog: Backlog, job: ray.ObjectRef, served: ray.ObjectRef, nodes_at_once: int) -> None:
-        """One task to each engine in turn, until none takes another."""
+        """Give one task to each engine in turn, until none takes another."""
         takers = self.ready
         while takers:
             replica = takers.pop(0)
@@ -186,7 +188,7 @@ class EnginePool:
                 takers.append(replica)
 
     def _collect(self, backlog: Backlog, job: Job) -> float:
-        """Settle the tasks that end in one wait. Returns its length, or 0 if no engine was ready."""
+        """Wait once, and settle the tasks that ended. Return the seconds waited, or 0 if no engine was ready."""
         was_working = bool(self.ready)
         started = time.monotonic()
         for task, result in self.wait():
@@ -196,18 +198,21 @@ class EnginePool:
         return time.monotonic() - started if was_working else 0.0
 
     def _wanted(self, nodes: int) -> int:
-        return min(self._most, max(self._least, math.ceil(nodes / (2 * self.capacity))))
+        return min(self._max_replicas, max(self._min_replicas, math.ceil(nodes / (2 * self.capacity))))
 
     def _allowed(self, nodes: int) -> int:
-        """This only limits growth: a machine that is on its way is not withdrawn because the work has shrunk."""
+        """Return how many engines the pool may grow to.
+
+        This only limits growth: a machine that is starting is not withdrawn because the work has shrunk.
+        """
         if self._config.gpus and not self._growth.is_proven:
-            return max(1, self._present())
+            return max(1, self._engines_that_fit())
         return self.planned(nodes, self._growth.work_seconds(nodes))
 
-    def _present(self) -> int:
+    def _engines_that_fit(self) -> int:
         return int(cluster.gpus() / (self._config.gpus or 1))
 
-    def _learn(self, engine_seconds: float, results: list[TaskResult]) -> None:
+    def _record_progress(self, engine_seconds: float, results: list[TaskResult]) -> None:
         self._growth.record_work(engine_seconds, sum(result.finished for result in results))
         for replica in self.ready:
             self._growth.is_proven |= replica.status.has_answered
@@ -224,7 +229,7 @@ class EnginePool:
         replica.stop()
         self._replicas.remove(replica)
 
-    def _bury(self, replica: Replica) -> None:
+    def _remove_dead(self, replica: Replica) -> None:
         self._release(replica)
         if replica.was_ever_ready:
             self._failed_starts = 0

@@ -24,16 +24,17 @@ _SECONDS_BETWEEN_STATUSES = 0.5
 
 
 class State(Enum):
-    STARTING = auto()  # The engine, then its worker. This can be slow, and must not count as a stall or as work.
+    # The engine starts, and then its worker. This can be slow, and counts neither as a stall nor as work.
+    STARTING = auto()
     READY = auto()
-    WORKER_LOST = auto()  # The worker is replaced once its tasks are back.
+    WORKER_LOST = auto()  # The worker is replaced once all its tasks have been returned to the backlog.
     DEAD = auto()
     CANNOT_START = auto()  # Building the engine raised an error.
 
 
 class Replica:
     def __init__(self, name: str, factory: EngineFactory, config: LLMConfig, gpu_share: float) -> None:
-        """`gpu_share` of its card is left to the index shards."""
+        """Start the engine's actor. `gpu_share` is the part of its GPU that is left for the index shards."""
         self.name = name
         self.state = State.STARTING
         self.cause_of_death = ""
@@ -50,7 +51,8 @@ class Replica:
         self._losses_before = cluster.lost_machines()
         gpus = (config.gpus or 0) - gpu_share
         options = {"name": f"engine-{name}", "num_gpus": gpus, "num_cpus": config.cpus}
-        if any(metadata.distributions(name="faiss-gpu")):  # Otherwise the engine may fill the card.
+        # Without FAISS on the GPU, the engine may fill the GPU's memory.
+        if any(metadata.distributions(name="faiss-gpu")):
             config = config.replace(gpus=gpus)
         self._engine: Any = ray.remote(EngineActor).options(**options).remote(factory, config)
         self._worker: Any = None
@@ -69,7 +71,7 @@ class Replica:
 
     @property
     def pending(self) -> list[Any]:
-        """The calls whose end `update` would act on."""
+        """The Ray calls that are under way, which `update` acts on when they finish."""
         return [ref for ref in (self._start_call, self._status_call, *self.tasks) if ref is not None]
 
     def give(self, job: Any, served: Any, task: Task) -> None:
@@ -79,15 +81,18 @@ class Replica:
 
     @property
     def may_have_lost_its_machine(self) -> bool:
-        """Until Ray sees that a machine has gone, it places new engines there. That says nothing about the engine."""
+        """Whether a lost machine may explain this replica's death, which is then no fault of the engine.
+
+        Ray goes on placing new engines on a machine until it notices that the machine has gone.
+        """
         return self.state is not State.CANNOT_START and cluster.lost_machines() > self._losses_before
 
     def ask(self, request: Request) -> Reply:
-        """One request, outside any task."""
+        """Send one request to the engine, outside any task."""
         return get(self._worker.ask.remote(request))
 
     def update(self, finished: set[Any]) -> list[tuple[Task, TaskResult]]:
-        """Act on the calls that have ended, and return the tasks that have."""
+        """Act on the `finished` calls, and return the tasks that have ended, with their results."""
         if self._start_call in finished:
             self._attach_worker()
         if self._status_call in finished:
@@ -172,7 +177,7 @@ class Replica:
         return task, result
 
     def _lose_worker(self) -> None:
-        if self.state is State.STARTING:  # The pool limits failed starts.
+        if self.state is State.STARTING:  # This counts as a failed start, of which the pool allows only a few.
             self._die("Its worker died while starting.")
         elif self.state is State.READY:
             self.state = State.WORKER_LOST

@@ -1,4 +1,4 @@
-"""From a job to its trajectories, and from those to rows of the run. Workers and batches share this."""
+"""Running a job's trajectories, and storing their results as rows of the run. Workers and batches share this code."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
@@ -46,7 +46,10 @@ async def context_of(job: Job, ports: ShardPorts, engine: Engine) -> TrajectoryC
 
 
 async def follow(nodes: Sequence[Node], context: TrajectoryContext, job: Job, results: list[NodeResult]) -> None:
-    """For one node, or one group. What has been paid for is added to `results`, even if an error is then raised."""
+    """Run the trajectories of one node or one group, and add their outcomes to `results`.
+
+    Whatever has been paid for is added even if an error is then raised.
+    """
     members = [Trajectory(node, context) for node in nodes]
     if job.groups is None:
         results.extend([await _result(member, member.follow(job.policy)) for member in members])

@@ -35,7 +35,7 @@ from graphreact_ray.storage import Folder
 @dataclass(frozen=True)
 class ServedGraph:
     graph: Graph
-    store: VectorStore  # the one that the index shards search
+    store: VectorStore  # the vectors that the index shards search
     encoded: VectorStore | None  # the encoder's output, from which graph tokens are made
     graph_shards: Shards | None  # With none, the files are read in this process.
     index_shards: Shards | None = None
@@ -44,13 +44,15 @@ class ServedGraph:
 
     @property
     def all_shards(self) -> list[ActorShards]:
-        """Those that are actors."""
-        own = [each for each in (self.graph_shards, self.index_shards, self.embedder) if isinstance(each, ActorShards)]
-        return own + (self.corpus.all_shards if self.corpus else [])
+        """The sets of shards that are Ray actors, including those of the corpus."""
+        actors = [
+            each for each in (self.graph_shards, self.index_shards, self.embedder) if isinstance(each, ActorShards)
+        ]
+        return actors + (self.corpus.all_shards if self.corpus else [])
 
 
 class ShardPorts:
-    """The graph port and the index port. Each batches its calls across all the trajectories of a worker."""
+    """A trajectory's access to the graph and the index. Calls are batched across all the trajectories of a worker."""
 
     def __init__(self, served: ServedGraph, config: Config, examples: Examples | None = None) -> None:
         self._served = served
@@ -71,7 +73,8 @@ class ShardPorts:
         targets = await self._nodes(nodes.tolist(), self._limits.node_chars)
         if self._served.encoded is None or self._graph_tokens == "none":
             return targets
-        if self._graph_tokens == "swapped":  # A fixed jump of the golden ratio lands far from any pattern in the ids.
+        # Each node gets another node's tokens. A jump by the golden ratio avoids any pattern in the ids.
+        if self._graph_tokens == "swapped":
             count = self._served.graph.manifest.nodes
             nodes = (nodes + round(0.618 * count)) % count
         vectors = await self._client.vectors(nodes, self._served.encoded)
@@ -150,21 +153,25 @@ class ShardPorts:
         return [[next(nodes) for _ in row] for row in found]
 
     async def _nodes(self, nodes: list[int], chars: int, relations: Iterable[str] = ()) -> list[Node]:
-        """One more character is read, which shows whether a word goes on."""
-        columns = (await self._client.records(nodes, chars + 1)).T.tolist()  # A list a row would tax the collector.
+        """Read the nodes with `chars` characters of text, and one more, which shows whether the last word was cut."""
+        # The records are read by column, since a list for each row would load the garbage collector.
+        columns = (await self._client.records(nodes, chars + 1)).T.tolist()
         records = zip(nodes, *columns, itertools.chain(relations, itertools.repeat("")), strict=False)
         labels = self._examples.labels
         return [Node(node, name, title, text, None, labels.get(node), how) for node, name, title, text, how in records]
 
 
 def serving_key(plan: Plan) -> tuple[object, ...]:
-    """Plans with equal keys can share their shards."""
+    """Return a key that is equal for plans that can share their shards."""
     config = plan.config
     return str(plan.graph.data), config.index, config.llm.checkpoint, config.policy.corpus, services_for(plan.policy)
 
 
 def serve_in_driver(plan: Plan) -> ServedGraph:
-    """Nothing is loaded until it is called. An endpoint takes no checkpoint, so the space is that of the texts."""
+    """Serve the graph from objects in the driver, each of which loads when it is first called.
+
+    An endpoint takes no checkpoint, so the index always searches the text vectors.
+    """
 
     def served(graph: Graph, corpus: ServedGraph | None = None) -> ServedGraph:
         index = LocalShards([InMemoryIndex(graph.text_space, plan.config.index)])
@@ -194,7 +201,7 @@ def serve(plan: Plan, run: Folder, hosts: Hosts) -> ServedGraph:
         corpus = ServedGraph(plan.corpus, store, None, *both)
     served = ServedGraph(graph, searched, encoded, graph_shards, index_shards, embedder, corpus)
     for shards in served.all_shards:
-        if shards is not embedder:  # It loads when it is first called.
+        if shards is not embedder:  # The embedder loads its model when it is first called.
             shards.load(plan.config.run.resource_seconds)
     return served
 

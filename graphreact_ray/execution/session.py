@@ -37,7 +37,8 @@ class Session:
         self.config = config
         self._engine = engine or backends.engine_factory(config.llm, run)
         self.has_custom_engine = engine is not None
-        # Such an engine needs no process of its own. A custom one says so with the attribute `in_driver`.
+        # An engine that only waits for replies needs no process of its own. A custom engine declares that with the
+        # attribute `in_driver`.
         asks_for_driver = getattr(getattr(engine, "func", engine), "in_driver", False) and not config.llm.gpus
         self.engine_only_waits = bool(asks_for_driver) if engine else config.llm.backend == "openai"
         self._cleanup = cleanup
@@ -49,7 +50,7 @@ class Session:
         self._budget: Any = None
         self._budget_key: object = None
         self._budget_cleanup = ExitStack()
-        self.guard: Callable[[], None] = lambda: None  # called often; it raises to end the job
+        self.guard: Callable[[], None] = lambda: None  # Jobs call this often. It raises an error to end the job.
         self.working_seconds = 0.0  # time spent on jobs while an engine was ready
 
     def open_pool(self, plan: Plan) -> None:
@@ -83,7 +84,7 @@ class Session:
         return Workers(on_cluster)
 
     def serve(self, plan: Plan, run: Folder) -> ServedGraph:
-        """The shards for a plan. They replace those of the plan before, unless they are the same."""
+        """Return the shards for a plan. The previous plan's shards are reused if they suit, and stopped if not."""
         key = serving_key(plan)
         if self._served is None or key != self._serving_key:
             self._stop_shards()
@@ -97,11 +98,12 @@ class Session:
         total = sum(map(len, members.values()))
         is_stopped = not job.in_batches and is_exhausted(job.run, config)
         left_before = None
-        while unfinished := job.parts.lacking(members, job.round):  # The stored parts have the last word.
+        while unfinished := job.parts.lacking(members, job.round):  # What is stored decides which nodes are done.
             backlog = Backlog(unfinished, config.run)
             has_stored = backlog.nodes != left_before
             left_before = backlog.nodes
-            # The cap cuts a batch by its worst case, so another may fit. A cascade chooses that one's nodes anew.
+            # A cap limits a batch by its worst-case cost, so another batch may still fit afterwards. A cascade chooses
+            # the nodes of that batch itself.
             may_go_on = job.in_batches and has_stored and config.policy.name != CASCADE
             if is_stopped and not may_go_on:
                 raise self._budget_spent(job, backlog.nodes, total)
@@ -115,7 +117,7 @@ class Session:
                     ask_in_batches,  # OpenAI's client takes a second to import.
                 )
 
-                self._close_budget()  # Batches count for themselves, and it would not know what they spend.
+                self._close_budget()  # Batches keep their own `Budget`, so the session's would miss what they spend.
                 is_stopped = ask_in_batches(job, unfinished, self.serve(job.plan, job.run), self.guard)
             else:
                 is_stopped = self._drain(job, backlog, total)
@@ -132,7 +134,7 @@ class Session:
         )
 
     def _drain(self, job: Job, backlog: Backlog, total: int) -> bool:
-        """Returns whether a cap stopped it."""
+        """Run the backlog on the pool. Return whether a cap stopped the job."""
         self.pool.start_engines(job, backlog.nodes + job.upcoming)
         budget = self._open_budget(job)
         served = self.serve(job.plan, job.run)
@@ -164,7 +166,10 @@ class Session:
         return backlog.is_out_of_tokens
 
     def _open_budget(self, job: Job) -> Any:
-        """The rounds of one teacher share it, with what it has learned of their cost."""
+        """Return the job's `Budget`.
+
+        The rounds of one teacher share it, so that it remembers what a trajectory costs.
+        """
         key = (str(job.run), job.policy, job.measures_bias)
         if key != self._budget_key:
             self._close_budget()
@@ -179,7 +184,10 @@ class Session:
         self._budget = self._budget_key = None
 
     def _bill(self, run: Folder) -> float:
-        """Enter the engines' time in the ledger. Returns its whole cost, with that of stopping them."""
+        """Enter the engines' time in the ledger.
+
+        Return the cost of all their time so far, plus that of stopping them.
+        """
         seconds, engines = self.pool.read_meter()
         entries = add_engine_time(open_store(run), seconds)
         return engine_cost(entries) + engines * _SECONDS_TO_STOP * self.config.price.engine_hour / 3600
@@ -207,6 +215,6 @@ class Session:
 
 @contextmanager
 def open_session(config: Config, engine: EngineFactory | None = None, run: Folder | None = None) -> Iterator[Session]:
-    """Give the `run` if it is the session's only one."""
+    """Open a session. Pass `run` if the session serves only that run, so that it can release machines early."""
     with terminate_as_interrupt(), ExitStack() as cleanup:
         yield Session(config, engine, cleanup, run)

@@ -1,4 +1,4 @@
-"""Shards as Ray actors, which the driver places and moves: of the graph, of its index, and the embedder."""
+"""The graph's shards, the index's shards and the embedder as Ray actors, which the driver places and moves."""
 
 import asyncio
 import uuid
@@ -20,7 +20,9 @@ from graphreact_ray.retrieval.index import IndexShard, index_bytes
 from graphreact_ray.runtime import cluster, tasks
 
 _PROCESS_BYTES = 100 * 10**6
-_MOST_OF_A_MACHINE = 0.25  # Shards are mapped files, and work in less memory. An actor that cannot fit never starts.
+# The shards of one set request at most this share of a machine's memory, since an actor that cannot fit never starts.
+# They are memory-mapped files, and work with less.
+_MOST_OF_A_MACHINE = 0.25
 _LOOK_UPS = 300
 _SECONDS_BETWEEN_LOOK_UPS = 0.2
 _EMBEDDER_BYTES = 10**9
@@ -43,7 +45,7 @@ class ActorShards:
         self._specs = specs
         self._uses_gpu = uses_gpu
         self._names = [f"{name}-{shard}-{suffix}" for shard in range(len(specs))]
-        self._seats: dict[int, tuple[str, float]] = {}  # a machine, and a share of its GPU
+        self._seats: dict[int, tuple[str, float]] = {}  # by shard: its machine, and its share of that machine's GPU
         self.actors: dict[int, Any] = {}
         self.place(hosts)
 
@@ -68,7 +70,7 @@ class ActorShards:
         beside_engines = [machine for machine in hosts.machines if machine in memory]
         homes = [self._seats[shard][0] if self._seats else None for shard in range(len(self))]
         for shard, machine in enumerate(cluster.spread(homes, beside_engines or cluster.lasting_machines())):
-            # All of them may come to one card.
+            # The GPU share is divided among all the shards, since they may all land on one GPU.
             seat = (machine, hosts.gpu_share / len(self) if beside_engines and self._uses_gpu else 0)
             if seat != self._seats.get(shard) and (evenly or homes[shard] not in memory):
                 self._start(shard, seat, _MOST_OF_A_MACHINE * memory[machine] / len(self))
@@ -130,5 +132,5 @@ def start_index_shards(store: VectorStore, config: IndexConfig, hosts: Hosts = L
 
 
 def start_embedder(graph: Graph, hosts: Hosts = LASTING) -> ActorShards:
-    """One actor that embeds texts as the graph's were. It loads its model when first called."""
+    """Start one actor that embeds texts as the graph's were embedded. It loads its model when first called."""
     return ActorShards(Embedder, "embedder", [((graph.manifest.embedding, 1, "cpu"), _EMBEDDER_BYTES)], hosts)

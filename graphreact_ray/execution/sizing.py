@@ -11,7 +11,7 @@ from graphreact_ray.reasoning.policies import Policy, direct
 from graphreact_ray.runtime import cluster
 from graphreact_ray.runtime.autoscaler import obtainable_gpus
 
-# GPU seconds a node until they are measured, from the projection in docs/cluster.md.
+# The GPU seconds that a node is assumed to take until that is measured, from the projection in docs/cluster.md.
 _ONE_CALL = 0.02
 _WHOLE_LOOP = 0.145
 _BATCHES_TO_MEASURE = 4
@@ -36,7 +36,10 @@ def resolve_on_cluster(
 
 @dataclass(frozen=True)
 class Hosts:
-    """The engines' machines on which shards may live now. With none, they live on the lasting machines."""
+    """The engines' machines on which shards may be placed now.
+
+    With none, shards go on the machines that outlast the engines: the head, and those without GPUs.
+    """
 
     machines: tuple[str, ...] = ()
     gpu_share: float = 0.0
@@ -46,8 +49,10 @@ LASTING = Hosts()
 
 
 class Growth:
+    """Estimates of how long the work takes and how long a machine takes to start, by which the pool grows."""
+
     def __init__(self, capacity: int, start_seconds: float | None) -> None:
-        """Without `start_seconds`, they are assumed until a machine has been seen to start."""
+        """If `start_seconds` is None, a default is assumed until a machine has been seen to start."""
         self._capacity = capacity
         self._start_seconds = start_seconds
         self._assumed_pace = _WHOLE_LOOP
@@ -73,6 +78,6 @@ class Growth:
         self._nodes += nodes
 
     def work_seconds(self, nodes: int) -> float:
-        """On one engine."""
+        """Estimate how many seconds one engine would take for this many nodes."""
         is_measured = self._nodes >= _BATCHES_TO_MEASURE * self._capacity
         return nodes * (self._engine_seconds / self._nodes if is_measured else self._assumed_pace)

@@ -1,4 +1,4 @@
-"""What drives one engine: it runs trajectories and commits their parts. On a cluster it is an actor."""
+"""The worker, which runs trajectories on one engine and commits their results. On a cluster it is an actor."""
 
 import asyncio
 from collections import Counter
@@ -21,19 +21,19 @@ from graphreact_ray.reasoning.trajectory import TrajectoryContext
 from graphreact_ray.run.store import COSTS
 from graphreact_ray.runtime.garbage import collect_rarely
 
-_SECONDS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300]
+_LATENCY_BUCKETS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300]
 
 
 @dataclass(frozen=True)
 class Status:
-    finished: int = 0  # nodes of the tasks still held
-    events: int = 0  # grows whenever anything is achieved
+    finished: int = 0  # how many nodes are done in the tasks that are still running
+    events: int = 0  # This grows with every reply and every finished node, so that the driver can detect a stall.
     has_answered: bool = False  # whether a request has succeeded
 
 
 @dataclass
 class _Outcome:
-    """Of a task, so far."""
+    """The results of a task so far."""
 
     results: list[NodeResult] = field(default_factory=list)
     is_out_of_tokens: bool = False
@@ -41,13 +41,13 @@ class _Outcome:
 
 class TrajectoryRunner:
     def __init__(self, engine: Any, concurrency: int, metrics: "LiveMetrics | None" = None) -> None:
-        """`engine` is an `EngineClient`, or is like one."""
+        """`engine` is an `EngineClient`, or has the same interface."""
         self._engine = engine
         self._concurrency = concurrency
         self._metrics = metrics
         self._held: dict[int, list[NodeResult]] = {}
         self._halted = asyncio.Event()
-        self._adopting = asyncio.Lock()
+        self._preparing = asyncio.Lock()
         self._stop: GraphReActError | None = None  # Once it is set, no trajectory begins, and those under way finish.
         self._in_flight = 0
         self._finished = 0
@@ -70,7 +70,7 @@ class TrajectoryRunner:
         self._halted.set()
 
     async def label(self, job: Job, served: ServedGraph, task: Task) -> TaskResult:
-        await self._adopt(job, served)
+        await self._prepare_for(job, served)
         lacking = await asyncio.to_thread(job.parts.lacking, {task.part: task.nodes}, job.round)
         nodes = lacking.get(task.part, task.nodes[:0])
         digests = dict(zip(nodes.tolist(), await self._ports.digests(nodes), strict=True))
@@ -89,7 +89,7 @@ class TrajectoryRunner:
                 try:
                     if fresh:
                         await asyncio.to_thread(commit_results, job, task.part, fresh, digests)
-                except StorageError as error:  # The next turn tries again.
+                except StorageError as error:  # The next pass of the loop tries to commit them again.
                     self._stop = self._stop or error
                 else:
                     committed += len(fresh)
@@ -105,10 +105,10 @@ class TrajectoryRunner:
         errors = [result.error for result in results[:committed] if result.error]
         return TaskResult(unfinished, committed, errors, self._engine.lost, outcome.is_out_of_tokens, self._stop)
 
-    async def _adopt(self, job: Job, served: ServedGraph) -> None:
-        """The tasks of one job share their ports, so that calls to shards batch across tasks."""
+    async def _prepare_for(self, job: Job, served: ServedGraph) -> None:
+        """Set up the ports for a new job. Its tasks share them, so that calls to shards are batched across tasks."""
         key = (str(job.parts.folder), job.parts.stamp, job.round)
-        async with self._adopting:
+        async with self._preparing:
             if key != self._job:
                 self._ports = ShardPorts(served, job.plan.config, job.examples)
                 self._context = await context_of(job, self._ports, self._engine)
@@ -130,7 +130,10 @@ class TrajectoryRunner:
                 raise errors.exceptions[0] from None
 
     async def _label_group(self, job: Job, task: Task, nodes: list[Node], outcome: _Outcome) -> None:
-        """An error that ends the job cancels no other trajectory, since its requests have been paid for."""
+        """Label one group, or one node.
+
+        An error that ends the job cancels no other trajectory, since their requests have been paid for.
+        """
         terms = (job.budget, task.ticket, job.plan.config.price, not job.is_one_call_each)
         try:
             async with self._slots, paying(self._engine, *terms) as engine:
@@ -163,7 +166,9 @@ class LiveMetrics:
     def __init__(self) -> None:
         self._nodes = metrics.Counter("graphreact_nodes", "Nodes finished", ("status",))
         self._costs = {name: metrics.Counter(f"graphreact_{name}", name.replace("_", " ")) for name in COSTS}
-        self._latency = metrics.Histogram("graphreact_action_seconds", "Time taken by a step", _SECONDS, ("action",))
+        self._latency = metrics.Histogram(
+            "graphreact_action_seconds", "Time taken by a step", _LATENCY_BUCKETS, ("action",)
+        )
         self.in_flight = metrics.Gauge("graphreact_trajectories_in_flight", "Trajectories in flight")
 
     def record(self, results: Sequence[NodeResult]) -> None:
