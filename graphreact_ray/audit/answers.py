@@ -35,7 +35,9 @@ def answers_to(people: People, draw: Draw) -> dict[int, int]:
         answered[node] = UNANSWERED if people.differ(votes) else people.code(votes[0])
     sample = sample_of(people, draw)
     waiting = dict.fromkeys(draw.waiting, WAITING)
-    return {node: answered.get(node, waiting.get(node, UNANSWERED)) for node in sample[: reach(sample, answered)]}
+    return {
+        node: answered.get(node, waiting.get(node, UNANSWERED)) for node in sample[: prefix_length(sample, answered)]
+    }
 
 
 def answered_seeds(people: People, of_class: str | None = None) -> list[int]:
@@ -72,6 +74,6 @@ def uncovered_warnings(people: People) -> list[str]:
     return [sentence.format(count) for sentence, count in counted.items() if count]
 
 
-def reach(order: list[int], nodes: Collection[int]) -> int:
+def prefix_length(order: list[int], nodes: Collection[int]) -> int:
     """Return the length of the shortest prefix of `order` that includes all of `nodes` that occur in it."""
     return max((position for position, node in enumerate(order, 1) if node in nodes), default=0)

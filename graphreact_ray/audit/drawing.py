@@ -16,7 +16,7 @@ _STREAM = 2  # This number keeps the module's random stream apart from others wi
 _MOST_AWAITED = 100
 
 
-def audit_with(store: Store, people: People, seed: int | None, planned: int, share: float | None = None) -> Draw:
+def draw_for_seed(store: Store, people: People, seed: int | None, planned: int, share: float | None = None) -> Draw:
     """Return the draw with this seed, by default the one that was answered last.
 
     A draw that has no answer yet starts now, so it records the present state of people's labels.
@@ -36,7 +36,7 @@ def audit_with(store: Store, people: People, seed: int | None, planned: int, sha
     return drawn.model_copy(update=changes)
 
 
-def lacking(people: People, draw: Draw) -> dict[int, int]:
+def unlabelled_nodes(people: People, draw: Draw) -> dict[int, int]:
     """Return the drawn nodes that still need a label, each with its state: `UNANSWERED` or `WAITING`.
 
     Disputed nodes are left out, since only `review --suspects` can settle them.
@@ -45,7 +45,7 @@ def lacking(people: People, draw: Draw) -> dict[int, int]:
     return {node: state for node, state in answers if state in (UNANSWERED, WAITING) and node not in conflicts}
 
 
-def extended(
+def extend_draw(
     store: Store, people: People, draw: Draw, count: int, needless: Collection[int] | np.ndarray = ()
 ) -> tuple[Draw, np.ndarray]:
     """Grow the draw until `count` of its nodes lack an answer, and return the new draw and those nodes.
@@ -62,7 +62,7 @@ def extended(
     left_out = [*draw.nodes, *draw.outside, *people.nodes(IS_CHECKED | IN_CONFLICT), *changed_since(people, draw)]
     sample = np.append(sample_of(people, draw), order[~np.isin(order, left_out)]).astype(np.int64)
     answers = answers_to(people, draw)
-    lacks_answer = ~np.isin(sample, list(answers.keys() - lacking(people, draw).keys()))
+    lacks_answer = ~np.isin(sample, list(answers.keys() - unlabelled_nodes(people, draw).keys()))
     is_skipped = np.isin(sample, [node for node, state in answers.items() if state == UNANSWERED])
     waits = np.isin(sample, np.asarray(needless, np.int64)) & ~is_skipped & (np.arange(len(sample)) >= UNIFORM_START)
     chosen = np.flatnonzero(lacks_answer & ~waits)[:count]

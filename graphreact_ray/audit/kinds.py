@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphreact_ray.audit.answers import WAITING
-from graphreact_ray.audit.drawing import audit_with, extended, lacking
+from graphreact_ray.audit.drawing import draw_for_seed, extend_draw, unlabelled_nodes
 from graphreact_ray.audit.precision import PrecisionPromise
 from graphreact_ray.audit.promise import Promise, Terms
 from graphreact_ray.audit.recall import RecallPromise
@@ -46,6 +46,6 @@ def _plain_audit(store: Store, count: int | None, seed: int | None) -> tuple[Dra
     Without a `count`, it asks only for the missing labels if any node is waiting, and otherwise for the usual number.
     """
     people = store.people()
-    draw = audit_with(store, people, seed, count or USUAL_AUDIT)
-    missing = lacking(people, draw)
-    return extended(store, people, draw, count or (len(missing) if WAITING in missing.values() else USUAL_AUDIT))
+    draw = draw_for_seed(store, people, seed, count or USUAL_AUDIT)
+    missing = unlabelled_nodes(people, draw)
+    return extend_draw(store, people, draw, count or (len(missing) if WAITING in missing.values() else USUAL_AUDIT))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.audit.answers import UNANSWERED, audit_number, changed_since, uncovered_warnings
-from graphreact_ray.audit.drawing import audit_with, extended, lacking
+from graphreact_ray.audit.drawing import draw_for_seed, extend_draw, unlabelled_nodes
 from graphreact_ray.audit.promise import Marked, Promise, Terms
 from graphreact_ray.audit.sample import Audit
 from graphreact_ray.audit.statistics.precision import RISK, Design, Goal, Outcome, promise, usual_size, weak_classes
@@ -83,17 +83,17 @@ class PrecisionPromise(Promise):
         """Return a small batch, since labels past the point where the promise is settled are wasted."""
         assert terms.precision
         people, size = run.store.people(), usual_size(terms.precision)
-        draw = audit_with(run.store, people, seed, size, terms.share or USUAL_SHARE)
+        draw = draw_for_seed(run.store, people, seed, size, terms.share or USUAL_SHARE)
         share = terms.share or draw.share or USUAL_SHARE
         so_far = cls(run, terms.precision, share, draw)
-        missing = lacking(people, draw)
+        missing = unlabelled_nodes(people, draw)
         skipped = sum(state == UNANSWERED for state in missing.values())
         if so_far._is_settled(share, skipped):
             return None
         waiting = len(np.setdiff1d(list(missing), so_far.needless))
         batch = math.ceil(_LATER_BATCH * max(size, len(so_far.audit.asked))) + skipped
         batch = waiting if waiting > skipped else batch if len(so_far.audit) else math.ceil(_FIRST_BATCH * size)
-        return extended(run.store, people, draw, count or batch, so_far.needless)
+        return extend_draw(run.store, people, draw, count or batch, so_far.needless)
 
     def _is_settled(self, share: float, skipped: int) -> bool:
         """Return whether the promise holds for `share` of the nodes or is out of reach, and log which is the case."""

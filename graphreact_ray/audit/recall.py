@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.audit.answers import answered_seeds, audit_number, reach
+from graphreact_ray.audit.answers import answered_seeds, audit_number, prefix_length
 from graphreact_ray.audit.promise import Marked, Promise, Terms
 from graphreact_ray.audit.statistics.precision import LARGEST_AUDIT, RISK, USUAL_AUDIT, Design
 from graphreact_ray.audit.statistics.recall import RecallOutcome, drawn, recall_promise
@@ -81,7 +81,7 @@ class ClassAudit:
         named = space.named(labels.values())
         return dict(zip(labels, (named[:, space.number_of[str(self.draw.of_class)]] > 0).tolist(), strict=True))
 
-    def extended(self, count: int) -> np.ndarray:
+    def extend_draw(self, count: int) -> np.ndarray:
         """Return the next nodes that lack a label. This grows the draw to hold them, and stores its ranking."""
         order = np.asarray(self.scored["node_index"])[self._order]
         positions = np.flatnonzero(~np.isin(order, [*self.is_member, *self.people.nodes(IN_CONFLICT)]))[:count]
@@ -95,7 +95,9 @@ class ClassAudit:
     def answers(self) -> np.ndarray:
         """The answers in the order drawn, up to the last one given: 1 for a member, 0 for another, NaN for no label."""
         rows = (row for row in self.people.learned if row.audit == self.draw.seed)
-        end = reach(self.draw.nodes, {row.node_index for row in rows if row.label or row.status == CANNOT_JUDGE})
+        end = prefix_length(
+            self.draw.nodes, {row.node_index for row in rows if row.label or row.status == CANNOT_JUDGE}
+        )
         return np.array([self.is_member.get(node, math.nan) for node in self.draw.nodes[:end]], float)
 
     def promise(self, recall: float) -> RecallOutcome:
@@ -175,7 +177,7 @@ class RecallPromise(Promise):
         count = count or (min(needed, LARGEST_AUDIT) if terms.recall and needed > 0 else USUAL_AUDIT)
         if needed > count:
             logger.warning("%s", f"{count:,} labels are probably too few. {audit.shortfall(outcome, recall)}")
-        nodes = audit.extended(count)
+        nodes = audit.extend_draw(count)
         return audit.draw, nodes
 
     def mark(self, rows: pa.Table) -> Marked:

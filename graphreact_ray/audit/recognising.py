@@ -1,7 +1,7 @@
 """Finding the audit that a returned table answers. The table's `ref` column may be missing or wrong."""
 
-from graphreact_ray.audit.answers import UNANSWERED, WAITING, answers_to, reach, sample_of
-from graphreact_ray.audit.drawing import audit_with, extended
+from graphreact_ray.audit.answers import UNANSWERED, WAITING, answers_to, prefix_length, sample_of
+from graphreact_ray.audit.drawing import draw_for_seed, extend_draw
 from graphreact_ray.errors import InputError
 from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.people import People
@@ -26,13 +26,13 @@ def claimed_draw(nodes: set[int], store: Store, people: People, file: str | None
     draw = nearest_draw(nodes, people)
     if draw and nodes <= set(draw.nodes):
         return draw
-    redrawn, _ = extended(
-        store, people, audit_with(store, people, None, len(nodes)), round(len(nodes) / _LEAST_OVERLAP)
+    redrawn, _ = extend_draw(
+        store, people, draw_for_seed(store, people, None, len(nodes)), round(len(nodes) / _LEAST_OVERLAP)
     )
     for found in filter(None, (redrawn, draw)):
         if len(nodes & set(found.nodes)) >= _LEAST_OVERLAP * len(nodes):
             before = people.draws.get(found.seed)
-            length = max(reach(found.nodes, nodes), len(before.nodes) if before else 0)
+            length = max(prefix_length(found.nodes, nodes), len(before.nodes) if before else 0)
             kept = before.model_dump(include={"planned", "share", "waiting"}) if before else {}
             return found.model_copy(update=kept | {"nodes": found.nodes[:length]})
     raise InputError(
@@ -46,4 +46,4 @@ def continues_audit(draw: Draw, nodes: set[int], people: People) -> bool:
     """Return whether rows with no `ref` work through the audit in order, unlike stray corrections of its nodes."""
     before = answers_to(people, draw)
     answered = nodes | {node for node, label in before.items() if label not in (UNANSWERED, WAITING)}
-    return reach(sample_of(people, draw), nodes) <= max(len(before), 2 * len(answered | set(draw.waiting)))
+    return prefix_length(sample_of(people, draw), nodes) <= max(len(before), 2 * len(answered | set(draw.waiting)))

@@ -33,13 +33,13 @@ from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.labels.annotations import (
     ASKED,
-    FAILED_IN_PASSING,
+    FAILED_TEMPORARILY,
     HAS_LABEL,
     IS_OPEN,
-    OPENING,
+    OPEN_COLUMNS,
     SECOND_LOOK,
     among,
-    said_by,
+    annotated_by,
 )
 from graphreact_ray.labels.people import TEACHES
 from graphreact_ray.reasoning.policies import graphreact, most_calls
@@ -62,7 +62,7 @@ ANSWER_COLUMNS = [
     "error",
     "status",
 ]
-ANSWER_COLUMNS += OPENING
+ANSWER_COLUMNS += OPEN_COLUMNS
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
@@ -77,7 +77,7 @@ def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
     with suppress(BudgetSpent):
         asker.collect_submitted(teacher)
     with suppress(BudgetSpent):
-        failed = asker.asked(rounds.counted).filter(~HAS_LABEL if plan.config.run.retry_failed else FAILED_IN_PASSING)
+        failed = asker.asked(rounds.counted).filter(~HAS_LABEL if plan.config.run.retry_failed else FAILED_TEMPORARILY)
         asker.ask(teacher, teacher.can_answer(np.asarray(failed["node_index"])))
     if plan.policy and plan.config.llm.batch:
         rounds.ask_in_batches()
@@ -101,19 +101,19 @@ def _begin(session: Session, plan: Plan, learner: Learner, asker: Asker) -> "_Ro
         answers = named(answers, asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS))
     recorded = recordings(answers)
     teachers: list[Teacher] = [*recorded]
-    counted = said_by(*(teacher.name for teacher in teachers))
+    counted = annotated_by(*(teacher.name for teacher in teachers))
     # If another teacher is to be asked, all recorded answers are taken, and none counts towards the budget.
     taken = asker.asked(counted)["node_index"] if policy.teacher == RECORDED else order
     for recording in recorded:
-        asker.ask(recording, np.intersect1d(recording.differs_from(asker.asked(said_by(recording.name))), taken))
+        asker.ask(recording, np.intersect1d(recording.differs_from(asker.asked(annotated_by(recording.name))), taken))
     if not policy.asks:
         return None
     last = order[:0]
     llm = trajectories(session, plan, learner, "Asking") if plan.policy else None
     if policy.teacher != RECORDED:
         teachers = [llm or TEACHERS[policy.followed]()]
-        counted = said_by(teachers[0].name) & (pc.field("purpose") == ASKED)
-        order = order[~np.isin(order, asker.asked(said_by(teachers[0].name) & ~counted)["node_index"])]
+        counted = annotated_by(teachers[0].name) & (pc.field("purpose") == ASKED)
+        order = order[~np.isin(order, asker.asked(annotated_by(teachers[0].name) & ~counted)["node_index"])]
         # The recorded answers may be this teacher's own, so their nodes are asked about last.
         if not plan.evidence.names_teachers:
             last = np.asarray(answers["node_index"])

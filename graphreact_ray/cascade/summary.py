@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import RunError
-from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, PERSON, latest_of_each, said_by
+from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, PERSON, annotated_by, latest_of_each
 from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.run.ledger import bills
 from graphreact_ray.run.store import ANNOTATIONS, PREDICTIONS, Store
@@ -58,7 +58,7 @@ def next_questions(store: Store, teachers: Mapping[str, Reliability]) -> dict[st
     if not answers:
         return None
     by = answers.sort_by("round")["by"][-1].as_py()
-    teacher, answered = teachers[by], answers.filter(said_by(by))["node_index"].unique()
+    teacher, answered = teachers[by], answers.filter(annotated_by(by))["node_index"].unique()
     rows = store.parts().whole(PREDICTIONS, ["node_index", "confidence", "source"])
     is_open = (pc.field("source") != PERSON) & ~pc.field("node_index").isin(answered)
     room = np.maximum((teacher.accuracy or 0) - np.sort(rows.filter(is_open)["confidence"]), 0)

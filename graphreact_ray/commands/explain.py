@@ -6,7 +6,7 @@ from graphreact_ray.config.memory_tables import TAG_SEPARATOR
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.ids import NO_NODE, find_ids
 from graphreact_ray.labels.annotations import ALONE, CHECKED_ALONE, FLIPPED, IN_GROUP, MENDED, SAME_TEXT, SECOND_LOOK
-from graphreact_ray.labels.resolve import BY_PERSON, SPREAD
+from graphreact_ray.labels.resolve import BY_PERSON, BY_STUDENT
 from graphreact_ray.report.explanations import Mention, NodeExplanation, explain_nodes
 from graphreact_ray.run.store import PREDICTIONS
 from graphreact_ray.run.stored_run import Run
@@ -58,9 +58,9 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
         yield f"The final label, {final}, differs from the teacher's answer, {explanation.overruled}."
     if row["stop_reason"] in _HOW_ANSWERED:
         yield _HOW_ANSWERED[row["stop_reason"]]
-    elif row["stop_reason"] not in (BY_PERSON, SPREAD, "completed"):
+    elif row["stop_reason"] not in (BY_PERSON, BY_STUDENT, "completed"):
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
-    elif row["stop_reason"] == SPREAD:
+    elif row["stop_reason"] == BY_STUDENT:
         yield "The label was spread: it is the student's, and no teacher answered for this node."
     yield f"Reason: {explanation.reason}"
     if explanation.prior and row["stop_reason"] != BY_PERSON:

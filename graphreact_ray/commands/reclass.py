@@ -59,7 +59,7 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
     history = plan.evidence.history
     with lease(folder), open_session(compute_settings(old, given)) as session:
         compute = session.compute(labelled)
-        store = derivation.start(folder, plan, strategy, origin, history_by=compute.workers)
+        store = derivation.start(folder, plan, strategy, origin, copy_workers=compute.workers)
         with store.timed():
             learner = Learner(compute, store, plan.nodes, store.people())
             learned = fit_or_load(learner)

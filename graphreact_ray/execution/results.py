@@ -11,7 +11,7 @@ from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import ConfigError, EngineLost, InputError, OutOfTokens, RequestError, RunError, StorageError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.served_graph import ShardPorts
-from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, just_now, offer, tabulate
+from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, classes_json, just_now, tabulate
 from graphreact_ray.llm.protocol import Engine
 from graphreact_ray.reasoning.ports import Answer, Node, Step
 from graphreact_ray.reasoning.prompts import Prompts
@@ -83,7 +83,7 @@ def commit_results(job: Job, part: int, results: Sequence[NodeResult], digests: 
     probabilities = [result.answer.probabilities if result.answer else np.zeros(len(space)) for result in results]
     columns = just_now(space) | answer_columns(space, np.array(probabilities))
     if job.shortlists:
-        columns["classes"] = [offer(space.classes[number] for number in job.shortlists[node]) for node in nodes]
+        columns["classes"] = [classes_json(space.classes[number] for number in job.shortlists[node]) for node in nodes]
     columns |= {"node_id": [result.node.id for result in results], "digest": [digests[node] for node in nodes]}
     columns["stop_reason"] = [result.answer.stop_reason if result.answer else "failed" for result in results]
     columns["error"] = [result.error for result in results]

@@ -42,12 +42,12 @@ SAME_TEXT = "same_text"  # The answer was copied from a node with the same text 
 IS_MODEL = pc.field("kind") == MODEL
 HAS_LABEL = pc.field("label").is_valid()
 # This matches an endpoint's errors that are not known to be caused by the node's text. A resume asks again.
-FAILED_IN_PASSING = pc.field("error").is_valid() & pc.match_substring_regex(
+FAILED_TEMPORARILY = pc.field("error").is_valid() & pc.match_substring_regex(
     pc.field("error"), r"^Error code: |^\S+ did not reply with a chat completion"
 )
 # An annotation is "open" if the classes have changed since it was made, so that it no longer decides its node's label.
 # One of these columns is then filled. `labels/change.py` explains them.
-OPENING = ("one_of", "unoffered")
+OPEN_COLUMNS = ("one_of", "unoffered")
 IS_OPEN = pc.field("one_of").is_valid() | pc.field("unoffered").is_valid()
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 
@@ -59,7 +59,7 @@ def annotation_schema(id_type: pa.DataType) -> pa.Schema:
     of_models = {"round": pa.int32(), "probabilities": pa.list_(pa.float32()), "stop_reason": text, "error": text}
     of_people = {"status": text, "second_label": text, "note": text, "audit": pa.int64(), "settles": context["time"]}
     of_people |= {"file": text, "file_digest": text}
-    opening = dict.fromkeys(OPENING, pa.list_(text))
+    opening = dict.fromkeys(OPEN_COLUMNS, pa.list_(text))
     return pa.schema(basics | context | of_models | of_people | opening | {"node_index": pa.int64()})
 
 
@@ -81,7 +81,7 @@ def tabulate(schema: pa.Schema, given: pa.Table | None = None, **columns: Any) -
 
 
 def just_now(space: LabelSpace) -> dict[str, Any]:
-    return {"time": datetime.datetime.now(datetime.UTC), "classes": offer(space.classes)}
+    return {"time": datetime.datetime.now(datetime.UTC), "classes": classes_json(space.classes)}
 
 
 def answer_columns(space: LabelSpace, probabilities: np.ndarray) -> dict[str, Any]:
@@ -91,7 +91,7 @@ def answer_columns(space: LabelSpace, probabilities: np.ndarray) -> dict[str, An
     return {"label": space.labels_of(probabilities), "confidence": confidence, "probabilities": as_lists(probabilities)}
 
 
-def offer(classes: Iterable[str]) -> str:
+def classes_json(classes: Iterable[str]) -> str:
     """Return the value of the column `classes`. It is JSON text, so a list is stored once however many rows have it."""
     return json.dumps(list(classes), ensure_ascii=False)
 
@@ -113,7 +113,7 @@ def by_teacher(rows: pa.Table) -> dict[str, pa.Table]:
 
 def latest_of_each(rows: pa.Table) -> dict[str, pa.Table]:
     """Return each annotator's (`by`) last row for each node, with annotators in order of first appearance."""
-    return {by: latest(rows.filter(said_by(by))) for by in rows["by"].unique().to_pylist()}
+    return {by: latest(rows.filter(annotated_by(by))) for by in rows["by"].unique().to_pylist()}
 
 
 def first_answers(rows: pa.Table) -> pa.Table:
@@ -137,7 +137,7 @@ def aligned(rows: pa.Table, nodes: ArrayLike) -> pa.Table:
     return rows.take(pc.index_in(pa.array(nodes, pa.int64()), rows["node_index"]))
 
 
-def said_by(*names: str) -> pc.Expression:
+def annotated_by(*names: str) -> pc.Expression:
     return pc.field("by").isin(pa.array(names, pa.string()))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME, joined
-from graphreact_ray.labels.annotations import MODEL, OPENING, tabulate
+from graphreact_ray.labels.annotations import MODEL, OPEN_COLUMNS, tabulate
 from graphreact_ray.labels.space import LEAST_PROBABILITY, LabelSpace, as_lists
 from graphreact_ray.labels.tag_space import TagSpace
 
@@ -70,11 +70,11 @@ class ClassChange:
         if self.old.classes == self.new.classes and not self.moves:
             return rows
         meaning = cache(self._meaning)
-        old_values = zip(*(rows[name].to_pylist() for name in ("label", *OPENING)), strict=True)
+        old_values = zip(*(rows[name].to_pylist() for name in ("label", *OPEN_COLUMNS)), strict=True)
         found = [
             meaning(label, *(None if names is None else tuple(names) for names in rest)) for label, *rest in old_values
         ]
-        columns: dict[str, Any] = {name: [row[at] for row in found] for at, name in enumerate(("label", *OPENING))}
+        columns: dict[str, Any] = {name: [row[at] for row in found] for at, name in enumerate(("label", *OPEN_COLUMNS))}
         columns["second_label"] = [name and self.renamed(name) for name in rows["second_label"].to_pylist()]
         moved = tabulate(rows.schema, rows, **columns)
         is_model = np.asarray(rows["kind"]) == MODEL
@@ -124,7 +124,7 @@ class ClassChange:
 
 
 def are_open(rows: pa.Table) -> np.ndarray:
-    return np.logical_or(*(np.asarray(rows[name].is_valid(), bool) for name in OPENING))
+    return np.logical_or(*(np.asarray(rows[name].is_valid(), bool) for name in OPEN_COLUMNS))
 
 
 def filled_in_probabilities(space: LabelSpace, rows: pa.Table, guess: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def filled_in_probabilities(space: LabelSpace, rows: pa.Table, guess: np.ndarray
     if not is_open.any():
         return probabilities
     rows = rows.filter(is_open)
-    one_of, unoffered = (space.sparse(rows[name]).toarray() > 0 for name in OPENING)
+    one_of, unoffered = (space.sparse(rows[name]).toarray() > 0 for name in OPEN_COLUMNS)
     is_dropped = np.asarray(rows["one_of"].is_valid(), bool) & ~one_of.any(1)
     probabilities[is_open] = space.filled_in(
         probabilities[is_open], guess[is_open] + LEAST_PROBABILITY, one_of, unoffered, is_dropped

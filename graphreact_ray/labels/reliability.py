@@ -12,7 +12,7 @@ from graphreact_ray.labels.change import filled_in_probabilities
 from graphreact_ray.labels.space import LabelSpace
 
 # One teacher's answers: the row positions of their nodes, their probabilities, and their weights.
-Said = tuple[np.ndarray, np.ndarray, np.ndarray]
+TeacherAnswers = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Reliability(BaseModel):
@@ -45,7 +45,7 @@ def with_answers(
     return mixed(probabilities, teacher_answers)
 
 
-def pooled(shape: tuple[int, ...], teacher_answers: list[Said]) -> tuple[np.ndarray, np.ndarray]:
+def pooled(shape: tuple[int, ...], teacher_answers: list[TeacherAnswers]) -> tuple[np.ndarray, np.ndarray]:
     """Return the weighted mean of each node's answers, and the weight of that mean.
 
     Models make the same mistakes, so several answers together weigh no more than the best of them.
@@ -59,7 +59,7 @@ def pooled(shape: tuple[int, ...], teacher_answers: list[Said]) -> tuple[np.ndar
     return sums / np.maximum(total[:, None], 1e-30), best
 
 
-def mixed(probabilities: np.ndarray, teacher_answers: list[Said]) -> np.ndarray:
+def mixed(probabilities: np.ndarray, teacher_answers: list[TeacherAnswers]) -> np.ndarray:
     if not teacher_answers:
         return probabilities
     answers, odds = pooled(probabilities.shape, teacher_answers)

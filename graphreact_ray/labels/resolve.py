@@ -14,7 +14,7 @@ from graphreact_ray.labels.reliability import Reliability, with_answers
 from graphreact_ray.labels.space import LabelSpace
 
 BY_PERSON = "known_label"  # The `stop_reason` of a prediction whose label a person gave.
-SPREAD = "spread"  # The `source` of a label that the student chose, and its `stop_reason` if no teacher answered.
+BY_STUDENT = "spread"  # The `source` of a label that the student chose, and its `stop_reason` if no teacher answered.
 
 
 def prediction_schema(id_type: pa.DataType) -> pa.Schema:
@@ -64,10 +64,10 @@ def resolve(
     stop_reasons: list[Any] = [BY_PERSON, "failed", np.asarray(answers["stop_reason"])]
     columns |= space.prediction_columns(probabilities)
     return columns | {
-        "source": np.select([by_person, by_teacher], [PERSON, "llm"], SPREAD),
+        "source": np.select([by_person, by_teacher], [PERSON, "llm"], BY_STUDENT),
         "status": np.where(failed, "failed", "ok"),
         "error": aligned(model_rows, nodes)["error"],
-        "stop_reason": np.select([by_person, failed, is_answered], stop_reasons, SPREAD),
+        "stop_reason": np.select([by_person, failed, is_answered], stop_reasons, BY_STUDENT),
         "node_index": nodes,
         "answer": answers["label"],
     }

@@ -5,7 +5,7 @@ from graphreact_ray.cascade.teachers.asking import Asker
 from graphreact_ray.cascade.teachers.recording import recordings
 from graphreact_ray.config.schema import CASCADE, EVERY_NODE
 from graphreact_ray.execution.session import Session
-from graphreact_ray.labels.annotations import said_by
+from graphreact_ray.labels.annotations import annotated_by
 from graphreact_ray.run.pending import merge_pending
 from graphreact_ray.run.plan import Plan
 from graphreact_ray.run.store import Store
@@ -27,4 +27,4 @@ def gather_recorded(store: Store, plan: Plan) -> None:
     """Store the answers in the plan's evidence that the run does not hold yet. No LLM is asked."""
     asker = Asker(plan.graph, plan.space, store.parts(), plan.nodes)
     for recording in recordings(plan.evidence.answers):
-        asker.ask(recording, recording.differs_from(asker.asked(said_by(recording.name))))
+        asker.ask(recording, recording.differs_from(asker.asked(annotated_by(recording.name))))

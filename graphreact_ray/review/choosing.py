@@ -11,7 +11,7 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import CANNOT_JUDGE
 from graphreact_ray.labels.people import IN_CONFLICT, IS_LABELLED, IS_SKIPPED, TEACHES, People
 from graphreact_ray.labels.space import NO_CLASS
-from graphreact_ray.review.informative import Seen, most_informative
+from graphreact_ray.review.informative import NodeFeatures, most_informative
 from graphreact_ray.run.store import PREDICTIONS, Store
 from graphreact_ray.student.learning import Learner, open_learner
 from graphreact_ray.student.saved import stored_student
@@ -69,7 +69,12 @@ def _suspects(learner: Learner, count: int) -> Choice:
 
 
 def for_review(
-    store: Store, people: People, read: Callable[[np.ndarray], Seen], count: int, seed: int, contested: np.ndarray
+    store: Store,
+    people: People,
+    read: Callable[[np.ndarray], NodeFeatures],
+    count: int,
+    seed: int,
+    contested: np.ndarray,
 ) -> dict[int, list[int]]:
     """Return the nodes to review, in order, each with its near-duplicates.
 
@@ -111,7 +116,7 @@ def _left_open(
     people: People,
     selected: np.ndarray,
     free: np.ndarray,
-    read: Callable[[np.ndarray], Seen],
+    read: Callable[[np.ndarray], NodeFeatures],
     seen: np.ndarray,
     count: int,
 ) -> np.ndarray:

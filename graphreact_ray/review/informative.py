@@ -15,7 +15,7 @@ _LEAST_DOUBT = 1e-3  # This floor gives the nodes an order even if the run is su
 _BLOCK = 1000  # This many seen nodes are compared with the pool at once.
 
 
-class Seen(Protocol):
+class NodeFeatures(Protocol):
     """The student's features for some nodes. `own_directions` is the part that comes from a node's text alone."""
 
     @property
@@ -25,7 +25,7 @@ class Seen(Protocol):
     def own_directions(self) -> np.ndarray: ...
 
 
-def most_informative(pool: Seen, margins: np.ndarray, seen: Seen, count: int) -> np.ndarray:
+def most_informative(pool: NodeFeatures, margins: np.ndarray, seen: NodeFeatures, count: int) -> np.ndarray:
     """Return up to `count` indices into `pool`, the most informative first.
 
     Near-duplicates of a node that is already chosen, or that a person has `seen`, come after all others.

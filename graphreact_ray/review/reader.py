@@ -22,7 +22,7 @@ from graphreact_ray.labels.annotations import (
     among,
     tabulate,
 )
-from graphreact_ray.labels.resolve import SPREAD
+from graphreact_ray.labels.resolve import BY_STUDENT
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.labels.votes import Label
 from graphreact_ray.review.refs import EXPORT, Ref, checksum, parse_ref
@@ -38,7 +38,7 @@ _NO_LABELS = {UNSURE: CANNOT_JUDGE, "(withdrawn)": WITHDRAWN}
 _WANTED = Wanted(
     ("id", "label"), ("ref", "source", "confidence", "by", "second_label", "note", "answered_at", "labels")
 )
-_SOURCES = (PERSON, "llm", SPREAD)
+_SOURCES = (PERSON, "llm", BY_STUDENT)
 _ROUNDING = 1e-5  # An exported confidence may differ from the stored one by this much.
 
 

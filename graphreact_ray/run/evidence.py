@@ -7,7 +7,7 @@ import pyarrow as pa
 from graphreact_ray.labels.annotations import (
     AUDIT,
     CHECKED,
-    OPENING,
+    OPEN_COLUMNS,
     PERSON,
     WITHDRAWN,
     just_now,
@@ -66,7 +66,7 @@ def with_evidence(people: People, rows: pa.Table) -> People:
     new = [row for key, row in now.items() if (key, row.label, row.purpose) not in held]
     gone = people.rows_of(row for key, row in before.items() if row.label and key not in now)
     withdrawn = {"label": None, "confidence": None, "status": WITHDRAWN} | just_now(people.space)
-    withdrawn |= dict.fromkeys(("probabilities", *OPENING))
+    withdrawn |= dict.fromkeys(("probabilities", *OPEN_COLUMNS))
     added = [
         tabulate(rows.schema, rows_at(rows, new), purpose=[row.purpose for row in new], kind=PERSON, audit=None),
         tabulate(rows.schema, gone, **withdrawn),

@@ -28,7 +28,7 @@ from graphreact_ray.graph.keys import DIGEST
 from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.graph.versions import VERSION, versions_in
 from graphreact_ray.labels import annotations
-from graphreact_ray.labels.annotations import aligned, among, annotation_schema, offer, tabulate, teacher_name
+from graphreact_ray.labels.annotations import aligned, among, annotation_schema, classes_json, tabulate, teacher_name
 from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.resolve import BY_PERSON
@@ -232,7 +232,7 @@ class Format1(Store):
         if self.graph:
             digests = GraphReader(self.graph).digests(rows["node_index"])
         schema = annotation_schema(pa.type_for_alias(self.manifest.id_type))
-        return tabulate(schema, rows, **({"digest": digests, "classes": offer(self.manifest.classes)} | columns))
+        return tabulate(schema, rows, **({"digest": digests, "classes": classes_json(self.manifest.classes)} | columns))
 
     @cached_property
     def _digests(self) -> pa.Table:
@@ -370,7 +370,7 @@ class _Format1Parts(Parts):
         columns = {"by": by, "kind": annotations.MODEL, "purpose": np.where(recorded, RECORDED, annotations.ASKED)}
         if self._has_rounds:
             offers = (space.matrix(rows) > 0) | (recorded | np.asarray(rows["label"].is_null(), bool))[:, None]
-            columns["classes"] = [offer(itertools.compress(space.classes, row)) for row in offers]
+            columns["classes"] = [classes_json(itertools.compress(space.classes, row)) for row in offers]
         return self.store.annotations(rows, **columns)
 
 

@@ -22,11 +22,11 @@ from graphreact_ray.labels.annotations import (
     HAS_LABEL,
     IS_OPEN,
     KNOWN,
-    OPENING,
+    OPEN_COLUMNS,
     aligned,
+    annotated_by,
     by_teacher,
     latest,
-    said_by,
 )
 from graphreact_ray.labels.change import are_open, filled_in_probabilities
 from graphreact_ray.labels.people import (
@@ -195,10 +195,10 @@ class Learner:
         found = [np.zeros(0, np.int64)]
         if not self.start or self.space.multi_label:
             return found[0]
-        answers = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by", *OPENING]).filter(~IS_OPEN)
+        answers = self.store.parts().whole(ANNOTATIONS, ["node_index", "label", "by", *OPEN_COLUMNS]).filter(~IS_OPEN)
         for by, teacher in self.start.manifest.teachers.items():
             if teacher.disputed or not teacher.is_settled:
-                rows = answers.filter(said_by(by) & pc.field("label").isin(teacher.disputed or self.space.classes))
+                rows = answers.filter(annotated_by(by) & pc.field("label").isin(teacher.disputed or self.space.classes))
                 rows = rows.take(some_of(len(rows)))
                 nodes = np.asarray(rows["node_index"])
                 rivals = self.start.probabilities(self.features.read(nodes), self.space.classes)
@@ -271,7 +271,7 @@ class Learner:
         """
         if self.start:
             return self.start.student
-        rows = latest(self.store.parts().whole(ANNOTATIONS, ["node_index", "label", *OPENING]).filter(HAS_LABEL))
+        rows = latest(self.store.parts().whole(ANNOTATIONS, ["node_index", "label", *OPEN_COLUMNS]).filter(HAS_LABEL))
         nodes = np.asarray(rows.filter(~IS_OPEN)["node_index"])
         nodes = nodes[some_of(len(nodes))]
         answers = self.space.matrix(self.store.parts().rows_of(ANNOTATIONS, nodes, self.nodes))

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
-from graphreact_ray.labels.reliability import Reliability, Said, mixed, pooled
+from graphreact_ray.labels.reliability import Reliability, TeacherAnswers, mixed, pooled
 from graphreact_ray.labels.space import LabelSpace, likeliest
 from graphreact_ray.student.bias import background_rates, swayed_share
 from graphreact_ray.student.constants import WeighingConstants
@@ -90,7 +90,7 @@ class AnsweredNodes:
         A teacher's accuracy is estimated as the mean probability that the run gives to its answers.
         """
         teachers = self.weighed.teachers
-        votes: list[Said] = [
+        votes: list[TeacherAnswers] = [
             (answers.places, answers.probabilities, answers.named @ teachers[by].odds_of(self.space.classes))
             for by, answers in self.answers.items()
         ]

@@ -1,6 +1,5 @@
 """The promise's mathematics, on simulated labels. `benchmarks.reviewing` checks it on real ones."""
 
-
 import numpy as np
 import pytest
 

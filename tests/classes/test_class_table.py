@@ -1,6 +1,5 @@
 """Every setting that takes classes or descriptions reads a file, or a Python object, in the same way."""
 
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa

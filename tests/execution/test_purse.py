@@ -1,6 +1,5 @@
 """The caps on tokens and on money."""
 
-
 import asyncio
 import random
 from functools import partial

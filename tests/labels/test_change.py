@@ -1,6 +1,5 @@
 """What annotations mean after random changes of the class list."""
 
-
 import numpy as np
 import pyarrow as pa
 import pytest

@@ -1,6 +1,5 @@
 """What a resume must match, and what may be stored. No engine is started."""
 
-
 from dataclasses import replace
 
 import pytest

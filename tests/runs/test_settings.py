@@ -1,6 +1,5 @@
 """A second command starts from the run's settings, and gives only what changes."""
 
-
 import logging
 
 import pandas as pd

@@ -1,6 +1,5 @@
 """`policy.max_cost`, against the provider's own bill."""
 
-
 import subprocess
 import sys
 import threading

@@ -12,11 +12,11 @@ from graphreact_ray.cascade.teachers.interface import Questions, Teacher
 from graphreact_ray.config.schema import RECORDED
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import (
-    FAILED_IN_PASSING,
+    FAILED_TEMPORARILY,
     HAS_LABEL,
     IS_MODEL,
     IS_OPEN,
-    OPENING,
+    OPEN_COLUMNS,
     among,
     latest,
     tabulate,
@@ -35,7 +35,7 @@ class Asker:
     def asked(self, where: pc.Expression = IS_MODEL) -> pa.Table:
         """Return each node's last annotation that matches `where`, without its probabilities."""
         rows = self.parts.whole(
-            ANNOTATIONS, ["node_index", "label", "confidence", "error", "purpose", "round", "by", "kind", *OPENING]
+            ANNOTATIONS, ["node_index", "label", "confidence", "error", "purpose", "round", "by", "kind", *OPEN_COLUMNS]
         )
         return latest(rows.filter(where))
 
@@ -46,7 +46,7 @@ class Asker:
         answer unsettled.
         """
         asked = self.asked().filter(~(IS_OPEN & among(again)))
-        return nodes[~np.isin(nodes, asked.filter(HAS_LABEL if or_failed else ~FAILED_IN_PASSING)["node_index"])]
+        return nodes[~np.isin(nodes, asked.filter(HAS_LABEL if or_failed else ~FAILED_TEMPORARILY)["node_index"])]
 
     def ask(self, teacher: Teacher, nodes: np.ndarray, upcoming: int = 0) -> None:
         if not len(nodes):

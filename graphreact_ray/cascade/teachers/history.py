@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, OPENING, aligned, among, said_by
+from graphreact_ray.labels.annotations import ASKED, HAS_LABEL, OPEN_COLUMNS, aligned, among, annotated_by
 from graphreact_ray.run.store import ANNOTATIONS, Parts
 
-_COLUMNS = ["node_index", "label", "confidence", "stop_reason", "round", "by", "purpose", *OPENING]
+_COLUMNS = ["node_index", "label", "confidence", "stop_reason", "round", "by", "purpose", *OPEN_COLUMNS]
 
 
 @dataclass(frozen=True)
@@ -32,4 +32,4 @@ class TeacherHistory:
 
     @property
     def _is_by_teacher(self) -> pc.Expression:
-        return said_by(self.teacher) & (pc.field("purpose") == ASKED)
+        return annotated_by(self.teacher) & (pc.field("purpose") == ASKED)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphreact_ray.labels.annotations import IS_OPEN, OPENING
+from graphreact_ray.labels.annotations import IS_OPEN, OPEN_COLUMNS
 from graphreact_ray.labels.change import ClassChange
 from graphreact_ray.labels.people import IS_LABELLED
 from graphreact_ray.run.class_history import ClassHistory, LeftOpen, Wording
@@ -12,7 +12,7 @@ from graphreact_ray.run.rounds import read_rounds
 from graphreact_ray.run.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.workers import Workers
 
-_OPEN = ["node_index", *OPENING]
+_OPEN = ["node_index", *OPEN_COLUMNS]
 _MOST_OPEN = 10_000  # At most this many annotated nodes are recorded as open, and as many others.
 _OPEN_PROBABILITY = 0.25  # A node is open if its probability of the changed classes is at least this.
 _FEWEST_OPEN = 50  # The threshold drops to include this many nodes, since a new class may not be likely anywhere yet.

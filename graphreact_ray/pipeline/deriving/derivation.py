@@ -63,15 +63,17 @@ class Derivation:
         new_digests = self.earlier.spec.digests.replace(graph=self.graph.manifest.fingerprint, **digests)
         return RunSpec(config, new_digests, unknown=self.earlier.spec.unknown)
 
-    def start(self, folder: Folder, plan: Plan, strategy: str, origin: str, history_by: Workers | None = None) -> Store:
+    def start(
+        self, folder: Folder, plan: Plan, strategy: str, origin: str, copy_workers: Workers | None = None
+    ) -> Store:
         """Begin the new run with the plan's evidence, or begin it again after a kill.
 
-        If `history_by` gives workers, they also copy all that the earlier run has paid for, and that run's ledger.
+        If `copy_workers` gives workers, they also copy all that the earlier run has paid for, and that run's ledger.
         """
         store = new_run(folder, plan, strategy, origin)
-        if history_by:  # `run.json` is written after the copy, so that no command mistakes a partial copy for a run.
+        if copy_workers:  # `run.json` is written after the copy, so that no command mistakes a partial copy for a run.
             store.write_classes(plan.evidence.descriptions, plan.evidence.history)
-            copy_history(self.earlier.store, store, self.change, history_by)
+            copy_history(self.earlier.store, store, self.change, copy_workers)
         elif begun := stored_in(folder):
             store = migrate(begun, plan.graph, plan.nodes)
         record_inputs(store, plan)
