@@ -10,13 +10,12 @@ import graphreact_ray as gr
 from graphreact_ray.cli import job, main
 from tests.released.conftest import RELEASE
 from tests.released.write import NODES, TRAINING, flags_of, members_of, parameters, settings_of
-from tests.scripted import ScriptedEngine
 from tests.support import colour_source
 
 EVERY_SETTING = RELEASE.with_name("every_setting.yaml")
 
 
-@pytest.mark.parametrize("release", ["0328a70", "cfef17e"])
+@pytest.mark.parametrize("release", ["0328a70", "cfef17e", "e419051"])
 def test_no_name_parameter_flag_or_setting_that_the_docs_showed_is_gone(release):
     shown = json.loads((RELEASE.with_name(release) / "surface.json").read_text())
     for name, before in shown["callables"].items():
@@ -41,7 +40,7 @@ def test_every_setting_takes_a_value_in_every_way():
             assert loaded[section][name] == value, key
 
 
-def test_a_policy_can_use_the_whole_trajectory(cluster, stored):
+def test_a_policy_can_use_the_whole_trajectory(stored, engine):
     async def everything(trajectory: gr.Trajectory) -> gr.Answer:
         node, setting = trajectory.node, trajectory.setting
         assert isinstance(node, gr.Node)
@@ -60,7 +59,7 @@ def test_a_policy_can_use_the_whole_trajectory(cluster, stored):
 
     gr.register_policy(everything)
     settings = ["policy.name=everything", f"policy.corpus={stored}/graph", "select.limit=2", "calibration.nodes=0"]
-    run = gr.run("graph", "new", *settings, engine=ScriptedEngine)
+    run = gr.run("graph", "new", *settings, engine=engine)
     assert (
         run.predictions(["stop_reason", "error"]).to_pylist()
         == [{"stop_reason": "tried everything", "error": None}] * 2
@@ -69,12 +68,12 @@ def test_a_policy_can_use_the_whole_trajectory(cluster, stored):
     assert run.traces(["action"])["action"].to_pylist() == steps.split() * 2
 
 
-def test_the_functions_take_their_arguments_by_name(cluster, stored):
+def test_the_functions_take_their_arguments_by_name(stored, engine):
     nodes = {"id": ["a", "b"], "text": ["red", "blue"]}
     graph = gr.prepare(source=nodes, out="small", edges=[("a", "b")], classes=["red", "blue"], embeddings=np.eye(2))
     assert graph.manifest == gr.Graph.open(location=graph.folder).manifest
     assert gr.info(graph="small")["edges"] == 1
-    assert gr.estimate("small", "policy.budget=0", engine=ScriptedEngine)["llm_calls"] == 0
+    assert gr.estimate("small", "policy.budget=0", engine=engine)["llm_calls"] == 0
     assert gr.explain(run="paper", node_id="008", graph="graph").startswith("Node 008")
     assert gr.export(run="paper", out="labels.parquet") == NODES
     gr.report(runs=["paper", "cascade"], out="report.html", graph="graph")

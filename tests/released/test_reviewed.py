@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-from functools import partial
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -16,7 +15,7 @@ from tests.growing import TRUTH, VECTORS, by_id
 from tests.released.conftest import RELEASE
 from tests.released.write_reviewed import ANSWERED, DIRECT, DRAWN, SETTINGS, SKIPPED, UNFINISHED
 from tests.reviewing import read_rows, write_rows
-from tests.scripted import ScriptedEngine, read_log
+from tests.scripted import read_log
 
 
 @pytest.fixture
@@ -138,9 +137,9 @@ def test_a_migration_that_is_killed_at_any_write_loses_nothing(run, tmp_path, mo
 
 
 @pytest.mark.parametrize(("name", "questions"), [("cascade-half", 30), ("direct-half", 40)])
-def test_an_unfinished_run_asks_only_the_rest(cluster, run, tmp_path, name, questions):
+def test_an_unfinished_run_asks_only_the_rest(run, engine, tmp_path, name, questions):
     before = said(gr.Run.open(name))
-    finished = gr.run("graph", name, UNFINISHED[name], engine=partial(ScriptedEngine, log=tmp_path / "asked"))
+    finished = gr.run("graph", name, UNFINISHED[name], engine=engine)
     assert (len(read_log(tmp_path / "asked")), finished.metrics["llm_calls"]) == (questions - ANSWERED, questions)
     assert said(finished)[: len(before)] == before
 

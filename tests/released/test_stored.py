@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from graphreact_ray.storage import Folder
 from graphreact_ray.student.saved import Fitted
 from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT, prepare
 from tests.reviewing import read_rows
-from tests.scripted import ScriptedEngine, read_log
+from tests.scripted import read_log
 from tests.support import MODEL
 
 POLICIES = list(SETTINGS)
@@ -68,7 +67,7 @@ def test_a_finished_run_is_reviewed_and_learns(stored, policy):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-def test_a_finished_run_predicts_and_outlives_a_new_prepare(cluster, stored, policy):
+def test_a_finished_run_predicts_and_outlives_a_new_prepare(stored, policy):
     explained = gr.explain(policy, "008", "graph")
     nodes = {"id": ["008", "new"], "text": ["Changed.", "It is red."]}
     width = gr.info("graph")["width"]
@@ -93,37 +92,36 @@ def test_a_half_finished_run_is_explained_exported_and_reported(stored):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-def test_a_finished_run_resumes_with_nothing_to_ask(cluster, stored, policy):
+def test_a_finished_run_resumes_with_nothing_to_ask(stored, engine, tmp_path, policy):
     before = gr.Run.open(shutil.copytree(policy, "before"))
-    run = gr.run("graph", policy, *SETTINGS[policy], engine=partial(ScriptedEngine, log=stored / "asked"))
+    run = gr.run("graph", policy, *SETTINGS[policy], engine=engine)
     assert (run.predictions(), run.traces()) == (before.predictions(), before.traces())
     metrics = run.metrics
     metrics.get("cascade", {}).pop("warnings", None)
     teachers = metrics.pop("teachers")
     assert (metrics.pop("cost"), [teacher["answers"] for teacher in teachers]) == (None, [len(run.answers())])
     assert metrics | {"seconds": 0} == before.metrics | {"seconds": 0, "warnings": [], "audit": None}
-    assert read_log(stored / "asked") == []
+    assert read_log(tmp_path / "asked") == []
 
 
-def test_a_half_finished_run_asks_only_the_rest(cluster, stored):
-    gr.run("graph", "paper-half", *SETTINGS["paper"], engine=partial(ScriptedEngine, log=stored / "asked"))
+def test_a_half_finished_run_asks_only_the_rest(stored, engine, tmp_path):
+    gr.run("graph", "paper-half", *SETTINGS["paper"], engine=engine)
     assert_same_predictions("paper-half", "paper")
-    assert len(read_log(stored / "asked")) == NODES + 8 - 28
+    assert len(read_log(tmp_path / "asked")) == NODES + 8 - 28
 
 
 @pytest.mark.parametrize(("folder", "budget", "held"), [("cascade-half", 24, 9), ("cascade", 30, 24)])
-def test_a_cascade_keeps_its_answers_and_its_model(cluster, stored, folder, budget, held):
+def test_a_cascade_keeps_its_answers_and_its_model(stored, engine, tmp_path, folder, budget, held):
     before = gr.Run.open(folder).answers().to_pylist()
-    engine = partial(ScriptedEngine, log=stored / "asked")
     run = gr.run("graph", folder, "laptop", *SETTINGS["cascade"], f"policy.budget={budget}", engine=engine)
-    assert (len(before), len(read_log(stored / "asked")), run.metrics["llm_calls"]) == (held, budget - held, budget)
+    assert (len(before), len(read_log(tmp_path / "asked")), run.metrics["llm_calls"]) == (held, budget - held, budget)
     assert all(row in run.answers().to_pylist() for row in before)
     assert gr.load_config(stored / folder / "config.yaml").llm.model == MODEL
     assert run.metrics["accuracy"] > 0.85
 
 
-def test_a_new_run_gives_the_same_predictions(cluster, stored):
-    gr.run("graph", "new", *SETTINGS["paper"], "calibration.shares=equal", engine=ScriptedEngine)
+def test_a_new_run_gives_the_same_predictions(stored, engine):
+    gr.run("graph", "new", *SETTINGS["paper"], "calibration.shares=equal", engine=engine)
     assert_same_predictions("new", "paper")
 
 
