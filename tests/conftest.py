@@ -6,6 +6,7 @@ import ray
 import graphreact_ray as gr
 from graphreact_ray.config.schema import ENGLISH_EMBEDDER
 from graphreact_ray.embedders.embedder import Embedder
+from tests.browser import browser, chromium  # noqa: F401 (fixtures)
 from tests.reviewing import prepare_graph
 from tests.s3_server import s3_server
 from tests.support import LocalCluster, colour_source

@@ -9,7 +9,7 @@ from graphreact_ray.run.class_history import Sense
 from graphreact_ray.student.names import word_matches
 from graphreact_ray.student.prior import edge_agreement, smoothing_for
 from graphreact_ray.student.warnings import prior_warnings
-from tests.strategies.worlds import CLASSES, CONSTANTS, World
+from tests.student.worlds import CLASSES, CONSTANTS, World
 
 
 def test_edges_are_trusted_only_where_neighbours_agree():

@@ -8,7 +8,7 @@ import pytest
 
 import graphreact_ray as gr
 from tests import growing
-from tests.analysis.page import node_of
+from tests.review.page import node_of
 from tests.reviewing import exported, read_rows
 
 

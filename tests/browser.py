@@ -1,3 +1,5 @@
+"""A real Chromium, for the review page and the report."""
+
 import shutil
 
 import pytest

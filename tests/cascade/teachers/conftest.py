@@ -1,6 +1,6 @@
 import pytest
 
-from tests.teachers.provider import serving
+from tests.provider import serving
 
 
 @pytest.fixture

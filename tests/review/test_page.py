@@ -7,8 +7,8 @@ import pytest
 
 import graphreact_ray as gr
 from tests import tagged
-from tests.analysis.conftest import program
-from tests.analysis.page import Reviewer, labels_in, node_of
+from tests.browser import program
+from tests.review.page import Reviewer, labels_in, node_of
 from tests.reviewing import CLASSES, SCRIPT, labels_of, prepare_graph, read_rows
 
 MANY = [*CLASSES, "3D printing", "sound", *(f"Kind {number}" for number in range(994))]

@@ -6,7 +6,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import RunError
-from tests.teachers.provider import PRICES
+from tests.provider import PRICES
 
 pytestmark = pytest.mark.slow
 

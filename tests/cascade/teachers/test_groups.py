@@ -12,9 +12,9 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError, RunError
+from tests.provider import PRICES, is_about_a_group, items_of
 from tests.scripted import ScriptedEngine
 from tests.support import CLASSES, background, colour_source, wait_until, write_source
-from tests.teachers.provider import PRICES, is_about_a_group, items_of
 
 NODES = 400
 DIRECT = {"policy.name": "direct", "policy.group": 20}

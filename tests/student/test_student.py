@@ -9,7 +9,7 @@ from graphreact_ray.student.interface import Examples
 from graphreact_ray.student.linear.fitting import imitating
 from graphreact_ray.student.regression import CentredRidge, Ridge, normalised
 from graphreact_ray.student.warnings import teacher_warnings
-from tests.strategies.worlds import CLASSES, CONSTANTS, World
+from tests.student.worlds import CLASSES, CONSTANTS, World
 
 seeds = pytest.mark.parametrize("seed", range(3))
 

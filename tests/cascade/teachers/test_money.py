@@ -11,9 +11,9 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.commands.run import plan_command
 from graphreact_ray.errors import ConfigError, RunError, StorageError
+from tests.provider import PRICES
 from tests.scripted import ScriptedEngine
 from tests.support import background, colour_source, wait_until
-from tests.teachers.provider import PRICES
 
 ALONE = {"policy.teacher": "direct", "policy.group": 1}  # `test_groups.py` has the cap on groups.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphreact_ray.student.growing import GrowingStudent
 from graphreact_ray.student.interface import Examples, TrainingSet
-from tests.strategies.worlds import CLASSES, CONSTANTS, World
+from tests.student.worlds import CLASSES, CONSTANTS, World
 
 
 def fitted(world, classes, trust):

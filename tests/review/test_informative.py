@@ -4,7 +4,7 @@ import pytest
 from graphreact_ray.labels.audit import Recalibration
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.review.choosing import _Process, most_informative
-from tests.strategies.worlds import World
+from tests.student.worlds import World
 
 seeds = pytest.mark.parametrize("seed", range(3))
 

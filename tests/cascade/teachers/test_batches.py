@@ -8,8 +8,8 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError, RunError, StorageError
+from tests.provider import PRICES
 from tests.support import background, colour_source, wait_until
-from tests.teachers.provider import PRICES
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from scipy.special import log_softmax
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, InputError
+from tests.provider import serving
 from tests.reviewing import exported, read_rows, write_rows
 from tests.tagged import NODES, TAGS, TRUTH, fill_in, prepare, tags_of
-from tests.teachers.provider import serving
 
 
 @pytest.fixture(scope="module")
