@@ -112,7 +112,7 @@ class Session:
             self._close_purse()
         llm = backends.resumed(self._config.llm, began_with.llm) if began_with else self._config.llm
         if in_driver:
-            llm = backends.resolve(llm, 0)
+            llm = backends.resolve(llm, 0, None, plan.only_chooses)
             self._pool = DriverPool(self._engine, llm, self._config.run)
         else:
             self._connect()
