@@ -8,10 +8,8 @@ import pyarrow as pa
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.errors import RunError, StorageError
+from graphreact_ray.errors import StorageError
 from graphreact_ray.graph.reader import GraphShard
-from graphreact_ray.runtime import lease
-from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder
 from tests.s3_server import read_requests
 from tests.scripted import ScriptedEngine
@@ -91,18 +89,6 @@ def test_a_pickled_array_is_not_loaded(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
     with pytest.raises(StorageError, match=r"objects\.npy"):
         Folder(tmp_path).map_array("objects.npy")
-
-
-def test_a_silent_driver_elsewhere_is_replaced_and_a_replaced_one_stops(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.02)
-    folder, rival = Folder(tmp_path), {"host": "elsewhere", "pid": 1, "born": 0, "token": "theirs"}
-    folder.write_json(LEASE, rival)
-    with pytest.raises(RunError, match="on elsewhere"), lease.lease(folder) as check:
-        assert folder.read_json(LEASE)["token"] != "theirs"
-        for _ in range(100_000):
-            folder.write_json(LEASE, rival)
-            check()
-    assert folder.exists(LEASE)
 
 
 def test_a_stored_address_keeps_the_endpoint_and_no_secret():

@@ -46,23 +46,43 @@ def lease(folder: Folder) -> Iterator[Callable[[], None]]:
         if rivals:
             raise _busy(folder, rivals[0])
 
-    folder.write_json(LEASE, me)
-    time.sleep(0.2)  # Of two drivers that start together, the later writer stays.
-    still_mine()
-    check()
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
-    _HELD.add(me["token"])
-
     def release() -> None:
-        _HELD.remove(me["token"])
         released.set()
         heart.join()
         if still_mine():
             folder.delete(LEASE)
 
-    with afterwards(release):
-        yield check
+    _HELD.add(me["token"])  # This comes first, or another thread would take the new file for an abandoned one.
+    with afterwards(lambda: _HELD.remove(me["token"])):
+        if holder or not _create(folder, me):
+            folder.write_json(LEASE, me)
+            time.sleep(0.2)  # Of two drivers that write together, the later one stays.
+        still_mine()
+        check()
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        with afterwards(release):
+            yield check
+
+
+def _create(folder: Folder, me: dict[str, Any]) -> bool:
+    """Write the lease only if there is none, which needs no wait. Returns False if the storage cannot do that.
+
+    A hard link appears whole or not at all, and never replaces a file. Object stores and some disks have none.
+    """
+    if not folder.is_local:
+        return False
+    draft = f".{me['token']}-{LEASE}"
+    folder.write_json(draft, me)
+    try:
+        os.link(folder.path(draft), folder.path(LEASE))
+    except OSError:
+        if rival := _holder(folder):
+            raise _busy(folder, rival) from None
+        return False
+    finally:
+        folder.delete(draft)
+    return True
 
 
 def _holder(folder: Folder) -> Any:
