@@ -82,7 +82,8 @@ def test_a_small_audit_is_told_how_many_more_labels_will_do(audited):
 
     small = on(audited)
     assert small.threshold is None
-    assert 0 < small.more_labels <= 300
+    # With no audit there is no error rate to go by, so the advice is an audit of the usual size.
+    assert 0 < small.more_labels < 200 if audited else small.more_labels == 300
     assert on(audited + small.more_labels).threshold == 0
 
 

@@ -51,7 +51,11 @@ def test_a_bad_row_is_named_and_dropped_only_on_request(files, message, kind, tm
         read(tmp_path)
     graph = read(tmp_path, "source.drop_bad_rows=true")
     assert (graph.ids, graph.classes, len(graph.edges), graph.dropped) == (list("abcd"), ["p", "q"], 2, {kind: 1})
-    assert graph.vectors is None or np.sign(graph.vectors).tolist() in ([[1, 0], [0, 1], [1, 1], [1, 1]], [[1]] * 4)
+    if kind.startswith("embeddings"):  # Vectors are stored with a length of 1.
+        kept = [[1]] * 4 if "embeddings_npy" in files else [[1, 0], [0, 1], [0.5**0.5] * 2, [0.5**0.5] * 2]
+        np.testing.assert_allclose(graph.vectors, kept, atol=1e-6)
+    else:
+        assert graph.vectors is None
 
 
 @pytest.mark.parametrize("rows", [3, 5])

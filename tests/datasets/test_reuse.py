@@ -7,6 +7,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.datasets import embedding
+from graphreact_ray.embedders import bert
 from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.graph.reader import GraphReader
 from tests.support import CLASSES
@@ -15,10 +16,25 @@ WORDS = ["cat", "dog", "tax", "law", "tent", "knife", "piano", "river", "soup", 
 FLOAT = "embedding.precision=float32"
 
 
+@pytest.fixture(scope="module")
+def load_once():
+    """Each `prepare` would load and compile the same model again, which takes longer than all the rest."""
+    load, models = bert.Bert, {}
+
+    def loaded(files, *options):
+        key = (files.weights, *options)
+        if key not in models:
+            models[key] = load(files, *options)
+        return models[key]
+
+    return loaded
+
+
 @pytest.fixture
-def embedded(monkeypatch):
+def embedded(monkeypatch, load_once):
     """The texts that `prepare` has embedded."""
     texts = []
+    monkeypatch.setattr(bert, "Bert", load_once)
     real = Embedder.embed
     monkeypatch.setattr(Embedder, "embed", lambda self, batch: texts.extend(batch) or real(self, batch))
     monkeypatch.setattr(embedding, "PART_ROWS", 9)
@@ -35,10 +51,10 @@ def test_only_new_texts_are_embedded_and_the_vectors_are_a_fresh_graphs(embedded
         embedded.clear()
         nodes = {"id": rng.permutation(len(texts)).tolist(), "text": texts}
         graph = gr.prepare(nodes, tmp_path, f"graph.shards={rng.integers(1, 5)}", FLOAT, classes=CLASSES)
+        # A shard embeds each of its new texts once. Shards that have the very same ones share that work.
         shards = np.split(texts, graph.bounds[1:-1])
-        new = {text for text in texts if text not in before}
-        assert set(embedded) == new
-        assert len(embedded) <= sum(len(new & set(shard)) for shard in shards)
+        new = [tuple(text for text in dict.fromkeys(shard) if text not in before) for shard in shards]
+        assert embedded == [text for shard in dict.fromkeys(new) for text in shard]
         stored = GraphReader(graph).vectors(np.arange(len(texts)), graph.text_space)
         np.testing.assert_allclose(stored, embed(texts), atol=1e-5)
         before = set(texts)

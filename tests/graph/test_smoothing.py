@@ -1,3 +1,5 @@
+from collections import Counter
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -62,7 +64,9 @@ def test_smoothing_downloads_each_vector_and_edge_once(shards, s3, s3_log, tmp_p
     )
     downloads = [(path, size) for method, path, size in read_requests(s3_log) if method == "GET" and ".npy" in path]
     assert dict(downloads) == sizes
-    assert len(downloads) <= 3 * shards  # Shards with the same edges share a file, and may both fetch it.
+    users = Counter(graph.manifest.files.values())  # Shards with equal edges share a file, and each may fetch it.
+    assert Counter(path.rpartition("/")[2] for path, _ in downloads) <= users
+    assert shards > 2 or sorted(downloads) == sorted(sizes.items())
 
 
 @pytest.mark.parametrize("seed", range(5))

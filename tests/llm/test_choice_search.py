@@ -25,6 +25,13 @@ def test_the_search_finds_the_likeliest_name_and_its_probability(seed):
     spellings = sorted({tuple(rng.integers(3, size=rng.integers(1, 4))) for _ in range(rng.integers(1, 20))})
     scores, whole, _ = searched(spellings, seed)
     assert (scores.argmax(), scores.max()) == (whole.argmax(), pytest.approx(whole.max()))
+    np.testing.assert_allclose(searched(spellings, seed, whole=True)[0], whole, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_tree_of_two_forks_is_scored_whole(seed):
+    scores, whole, _ = searched([[0], [1], [2], [2, 0], [2, 1]], seed)
+    np.testing.assert_allclose(scores, whole, atol=1e-9)
 
 
 @pytest.mark.parametrize("with_bias", [False, True])
