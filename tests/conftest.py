@@ -1,4 +1,13 @@
+"""The fixtures that several folders share, and the order in which the tests are handed out."""
+
 import os
+
+# A test's matrices are small, and BLAS threads would spin on cores that other tests need. NumPy reads this on import.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import contextlib
+import gc
+import shutil
 
 import pytest
 import ray
@@ -21,6 +30,58 @@ os.environ.update(RAY_worker_niceness="0")
 # Idle compute threads would otherwise spin, on cores that the other pytest process needs.
 os.environ.update(OMP_WAIT_POLICY="PASSIVE")
 
+# In the order in which they are handed out. `--durations=0` shows which take longest.
+LONGEST_GROUPS = [
+    "execution.test_faults",
+    "execution.test_rehearsal",
+    "execution.test_placement",
+    "execution.test_scaling",
+    "training.test_interrupted",
+    "tests.test_refused_writes",
+    "tests.test_python_api",
+    "vllm.test_job_submit",
+    "ray",
+    "teachers.test_groups",
+    "review.test_page",
+]
+_SHARED_CLUSTER = contextlib.ExitStack()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing the tests loads torch and transformers. The garbage collector need never scan those objects."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Put the tests in groups, each of which goes to one process of `--dist loadgroup`.
+
+    A file is a group, so that its fixtures are made once. The quick tests that need Ray are one group, so that only
+    one cluster starts. Long groups go first, and short ones then fill the gaps.
+    """
+    groups = {name: [] for name in LONGEST_GROUPS}
+    for item in items:
+        on_ray = "cluster" in item.fixturenames and not item.get_closest_marker("slow")
+        name = "ray" if on_ray else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(name))
+        groups.setdefault(name, []).append(item)
+    items[:] = [item for group in groups.values() for item in group]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item):
+    """An idle Ray takes a tenth of a core, so it stops after the last test that needs it."""
+    if "cluster" in item.fixturenames:
+        users = [other for other in item.session.items if "cluster" in other.fixturenames]
+        if item is users[-1]:
+            _SHARED_CLUSTER.close()
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -40,12 +101,13 @@ def s3(s3_log):
 
 @pytest.fixture(scope="session")
 def cluster():
-    """A real Ray that the whole session shares."""
-    local = LocalCluster(num_cpus=4)
-    ray.init(address=local.address, namespace="tests")
-    yield local
-    ray.shutdown()
-    local.shutdown()
+    """A real Ray that the whole session shares. A test that needs Ray and lacks this would start one of its own."""
+    with _SHARED_CLUSTER:
+        local = LocalCluster(num_cpus=4)
+        _SHARED_CLUSTER.callback(local.shutdown)
+        _SHARED_CLUSTER.callback(ray.shutdown)
+        ray.init(address=local.address, namespace="tests")
+        yield local
 
 
 @pytest.fixture(scope="session")
@@ -55,13 +117,13 @@ def embed():
 
 
 @pytest.fixture(scope="session")
-def colours(cluster, tmp_path_factory):
+def colours(tmp_path_factory):
     folder = tmp_path_factory.mktemp("colours")
     return gr.prepare(colour_source(folder / "source"), folder / "graph", "graph.shards=2", "index.shards=2")
 
 
 @pytest.fixture(scope="session")
-def unlabelled(cluster, tmp_path_factory):
+def unlabelled(tmp_path_factory):
     """A graph with no true labels, and those labels by id."""
     return prepare_graph(tmp_path_factory.mktemp("unlabelled") / "graph")
 
@@ -71,6 +133,12 @@ def truth(unlabelled):
     return unlabelled[1]
 
 
+@pytest.fixture(scope="session")
+def finished_run(unlabelled, tmp_path_factory):
+    """It asked no LLM. Tests must not change it, so they take `fresh_run`."""
+    return gr.run(unlabelled[0], tmp_path_factory.mktemp("finished") / "run", "policy.budget=0")
+
+
 @pytest.fixture
-def fresh_run(unlabelled, tmp_path):
-    return gr.run(unlabelled[0], tmp_path / "run", "policy.budget=0")
+def fresh_run(finished_run, tmp_path):
+    return gr.Run.open(shutil.copytree(finished_run.folder.path(), tmp_path / "run"))

@@ -12,22 +12,23 @@ from graphreact_ray.llm.protocol import Choose, Passage, Reply
 
 
 class ScriptedEngine:
+    """On a small graph it runs in the test's own process, so the test needs no Ray."""
+
+    in_driver = True
+
     def __init__(self, config=None, delay=0.0, fails_on="BREAK", log=None):
         self.delay, self.fails_on, self.log = delay, fails_on, log
         self.requests = None
         self.machine = os.getppid()  # Read now, since an engine outlives its killed node for a moment.
 
     async def answer(self, request):
-        pairs = itertools.pairwise([*request.prompt.parts, ""])  # An example is followed by its label.
-        own = next((part.text for part, then in pairs if isinstance(part, Passage) and " => " not in str(then)), "")
+        own = own_text(request)
         if self.requests is not None:
             self.requests.append(request)
         if self.delay:
             await asyncio.sleep(self.delay)
         if self.fails_on and self.fails_on in own:
             raise ValueError("scripted failure")
-        if "POISON" in own:
-            os._exit(1)
         if "HANG" in own:
             await asyncio.Event().wait()
         text = request.prompt.text
@@ -40,6 +41,23 @@ class ScriptedEngine:
         wobble = np.sin(checksum + np.arange(len(request.choices))) / 4
         scores = np.array([3.0 * (choice in own) for choice in request.choices]) + wobble
         return Reply("", scores - np.logaddexp.reduce(scores), tokens, tokens // 2)
+
+
+class ScriptedActor(ScriptedEngine):
+    """It runs in a Ray actor, as a real model does. A test that uses it takes the `cluster` fixture."""
+
+    in_driver = False
+
+    async def answer(self, request):
+        if "POISON" in own_text(request):
+            os._exit(1)
+        return await super().answer(request)
+
+
+def own_text(request):
+    """The text of the node that is asked about."""
+    pairs = itertools.pairwise([*request.prompt.parts, ""])  # An example is followed by its label.
+    return next((part.text for part, then in pairs if isinstance(part, Passage) and " => " not in str(then)), "")
 
 
 def read_log(path):

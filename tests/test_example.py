@@ -24,7 +24,7 @@ async def always_blue(trajectory):
 
 
 @pytest.mark.slow
-def test_the_example_runs_from_a_module_that_workers_cannot_import(colours, tmp_path, monkeypatch):
+def test_the_example_runs_from_a_module_that_workers_cannot_import(cluster, colours, tmp_path, monkeypatch):
     spec = importlib.util.spec_from_file_location("outsider", ROOT / "examples/second_opinion/label.py")
     monkeypatch.setitem(sys.modules, "outsider", module := importlib.util.module_from_spec(spec))
     spec.loader.exec_module(module)
@@ -56,12 +56,12 @@ def manual(heading, colours, tmp_path, monkeypatch):
     return names
 
 
-def test_the_manuals_engine_labels_a_graph(colours, tmp_path, monkeypatch):
+def test_the_manuals_engine_labels_a_graph(cluster, colours, tmp_path, monkeypatch):
     metrics = manual("An engine", colours, tmp_path, monkeypatch)["run"].metrics
     assert (metrics["nodes"], metrics["accuracy"]) == (120, 1)
 
 
-def test_the_manuals_teacher_teaches_the_manuals_student(colours, tmp_path, monkeypatch):
+def test_the_manuals_teacher_teaches_the_manuals_student(cluster, colours, tmp_path, monkeypatch):
     taught = manual("A teacher", colours, tmp_path, monkeypatch)["run"]
     assert taught.annotations(["by", "kind"]).to_pylist() == [{"by": "Keywords", "kind": "model"}] * 50
     assert "Keywords answered" in gr.explain(taught, taught.answers()["node_id"][0].as_py())

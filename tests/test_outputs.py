@@ -1,5 +1,6 @@
 """No command replaces a file that it did not write, or that a person has edited."""
 
+import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
@@ -50,9 +51,11 @@ def test_an_unfinished_run_is_exported_only_on_request(fresh_run, tmp_path, caps
     assert main(words) == 0
     whole = (tmp_path / "labels.csv").read_bytes()
     assert whole.startswith(b"\xef\xbb\xbf")  # by which Excel knows UTF-8
-    for name in ("metrics.json", "predictions/part-000001.parquet"):
-        (tmp_path / "run" / name).unlink()
+    (tmp_path / "run" / "metrics.json").unlink()
+    lost = tmp_path / "run" / "predictions" / "part-000001.parquet"
+    left = 400 - pq.read_metadata(lost).num_rows
+    lost.unlink()
     assert main(words) == 1
     assert (tmp_path / "labels.csv").read_bytes() == whole
     assert main([*words, "--partial"]) == 0
-    assert "384 predictions" in capsys.readouterr().out
+    assert f"{left} predictions" in capsys.readouterr().out

@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 import graphreact_ray as gr
 from graphreact_ray.storage import Folder
 from tests.released.conftest import RELEASE
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor, ScriptedEngine
 from tests.support import ROOT, colour_source
 
 
@@ -23,8 +23,8 @@ def test_each_function_takes_what_another_returns_inside_an_event_loop(cluster, 
         graph = gr.prepare(colour_source(tmp_path / "source", 30), tmp_path / "graph", config)
         assert gr.info(graph)["nodes"] == gr.Graph.open(graph).manifest.nodes == 30
         assert gr.prepare(tmp_path / "source", graph).manifest == graph.manifest
-        assert gr.estimate(graph, config, engine=ScriptedEngine)["llm_calls"] == 4
-        run = gr.run(graph, tmp_path / "run", config, engine=ScriptedEngine)
+        assert gr.estimate(graph, config, engine=ScriptedActor)["llm_calls"] == 4
+        run = gr.run(graph, tmp_path / "run", config, engine=ScriptedActor)
         assert gr.run(graph, run, config).predictions() == gr.Run.open(run).predictions()
         assert "the prior said" in gr.explain(run, "n3", graph)
         assert gr.export(run, tmp_path / "labels.csv") == 30

@@ -10,7 +10,7 @@ import graphreact_ray as gr
 from graphreact_ray.errors import StorageError
 from graphreact_ray.storage import Folder
 from tests.s3_server import counted_uploads, refusing
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor
 from tests.support import colour_source
 
 pytestmark = pytest.mark.slow
@@ -67,7 +67,7 @@ def prune(world, at):
 COMMANDS = {
     "prepare": ((), lambda world, at: (gr.prepare(world.source, at).manifest.files, sorted((at / "shared").files()))),
     "run": ((), lambda world, at: labels(gr.run(world.graph, at, RECORDED))),
-    "run with an LLM": ((), lambda world, at: labels(gr.run(world.graph, at, DIRECT, engine=ScriptedEngine))),
+    "run with an LLM": ((), lambda world, at: labels(gr.run(world.graph, at, DIRECT, engine=ScriptedActor))),
     "run again": (["run"], lambda world, at: labels(gr.run(world.graph, at / "run", {"evidence.labels": LABELS}))),
     "learn": (["run"], learn),
     "review": (["run"], review),
@@ -112,7 +112,7 @@ def test_a_student_that_was_half_replaced_is_not_used(world, s3_log, tmp_path):
         gr.SavedStudent(at)
 
 
-@pytest.mark.parametrize("command", [gr.demo, lambda at: gr.doctor(None, at, engine=ScriptedEngine)])
+@pytest.mark.parametrize("command", [gr.demo, lambda at: gr.doctor(None, at, engine=ScriptedActor)])
 def test_demo_and_doctor_report_a_refusal(world, s3_log, command):
     with refusing(s3_log), pytest.raises(StorageError, match="ACCESS_DENIED"):
         command(world.place())

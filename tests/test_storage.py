@@ -12,25 +12,25 @@ from graphreact_ray.errors import StorageError
 from graphreact_ray.graph.reader import GraphShard
 from graphreact_ray.storage import Folder
 from tests.s3_server import read_requests
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor
 from tests.support import colour_source
 
 
 @pytest.fixture(scope="module")
-def remote_graph(cluster, s3, tmp_path_factory):
+def remote_graph(s3, tmp_path_factory):
     source = colour_source(tmp_path_factory.mktemp("source"))
     return gr.prepare(source, s3("graph"), "graph.shards=3", "index.shards=2")
 
 
 @pytest.mark.slow
-def test_a_run_on_s3_resumes(remote_graph, s3):
-    run = gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedEngine)
+def test_a_run_on_s3_resumes(cluster, remote_graph, s3):
+    run = gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedActor)
     before = run.predictions()
     assert (run.metrics["nodes"], run.metrics["accuracy"]) == (40, 1)
     (run.folder / "predictions").delete("part-000001.parquet")
     assert len(run.predictions()) == 24
     assert (
-        gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedEngine).predictions()
+        gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedActor).predictions()
         == before
     )
 

@@ -105,7 +105,8 @@ def test_no_class_fits_is_the_runs_error_unless_it_has_a_label_for_that(unlabell
         unlabelled[0], tmp_path / "other", "policy.budget=0", "policy.other=misc", {"evidence.labels": fresh_run}
     )
     gr.learn(other, {"n1": "(none)"})
-    assert {labels_of(other)[node_id] for node_id in ("n1", *no_fit)} == {"misc"}
+    labels = labels_of(other)
+    assert {labels[node_id] for node_id in ("n1", *no_fit)} == {"misc"}
 
 
 @pytest.mark.parametrize("name", ["labels.csv", "labels.parquet"])

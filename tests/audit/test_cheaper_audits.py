@@ -58,7 +58,7 @@ def test_no_more_labels_are_asked_for_than_there_are_nodes_left(fresh_run, truth
 
 
 @pytest.mark.parametrize("way", ["predict", "evidence"])
-def test_after_a_small_change_only_the_new_nodes_are_audited(cluster, tmp_path, way):
+def test_after_a_small_change_only_the_new_nodes_are_audited(tmp_path, way):
     truth, nodes = growing.TRUTH, growing.NODES
     old = gr.run(growing.prepare(tmp_path / "graph", nodes[:280]), tmp_path / "old", "policy.budget=0")
     answer(old, tmp_path / "review.csv", truth)
@@ -78,7 +78,7 @@ def test_after_a_small_change_only_the_new_nodes_are_audited(cluster, tmp_path, 
     assert len(accepted(run, tmp_path, 0.9)) > 250
 
 
-def test_an_audit_is_not_kept_if_only_the_errors_that_it_found_are_changed(cluster, tmp_path):
+def test_an_audit_is_not_kept_if_only_the_errors_that_it_found_are_changed(tmp_path):
     old = gr.run(growing.prepare(tmp_path / "graph"), tmp_path / "old", "policy.budget=0")
     errors = growing.NODES["id"][::6]
     truth = {**growing.TRUTH, **dict.fromkeys(errors, "(none)")}

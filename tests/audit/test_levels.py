@@ -36,7 +36,7 @@ def test_promises_with_parents_hold_at_the_stated_risk():
     assert np.sum(np.array(precisions) < 0.7) <= 100 * RISK
 
 
-def test_an_export_falls_back_to_the_parent(cluster, tmp_path):
+def test_an_export_falls_back_to_the_parent(tmp_path):
     """Nothing tells the two kinds of red apart, nor the two kinds of blue."""
     coins = np.random.default_rng(1).choice([" > light", " > dark"], len(TRUTH))
     truth = TRUTH.where(TRUTH.isin(["green", "grey"]), TRUTH + coins)

@@ -58,7 +58,7 @@ def test_a_resume_asks_nothing_again_and_a_retry_asks_only_what_failed(cascade, 
     assert (said["label"].count(), said["error"].count()) == (40, len(before["error"].drop_null()))
     assert set(said["by"]) == {after.manifest.identity["llm.model"]}
     (folder / "known.csv").write_text("id,label\nn2,red\n")
-    rows = gr.run(colours.folder, run.folder, *settings).to_pandas()
+    rows = gr.run(colours.folder, run.folder, *settings, engine=mended).to_pandas()
     assert list(rows["node_id"][rows["stop_reason"] == "known_label"]) == ["n2"]
 
 

@@ -31,7 +31,7 @@ def fresh_copy(graph, folder):
 
 
 @pytest.mark.slow
-def test_the_driver_and_the_cluster_give_the_same_rows(colours, tmp_path):
+def test_the_driver_and_the_cluster_give_the_same_rows(cluster, colours, tmp_path):
     settings = ("policy.budget=12", "policy.rounds=2", {"evidence.labels": {"n3": "red"}})
     runs = []
     for limit in (120, 119):

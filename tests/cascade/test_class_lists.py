@@ -73,7 +73,7 @@ class Namer(ScriptedEngine):
         )
 
 
-def test_a_run_on_the_proposed_list_finds_the_clusters(cluster, graph, tmp_path):
+def test_a_run_on_the_proposed_list_finds_the_clusters(graph, tmp_path):
     rows = gr.classes(graph, tmp_path / "classes.csv", engine=Namer)
     assert {row["label"] for row in rows} == {f"{kind.title()} things" for kind in KINDS}
     assert sum(int(row["nodes"]) for row in read_rows(tmp_path / "classes.csv")) == len(TRUTH)
@@ -82,7 +82,7 @@ def test_a_run_on_the_proposed_list_finds_the_clusters(cluster, graph, tmp_path)
     assert adjusted_mutual_info_score(TRUTH, by_id(run)) > 0.9  # The examples alone carry the classes.
 
 
-def test_typical_words_stand_in_beyond_the_budget(cluster, graph, tmp_path):
+def test_typical_words_stand_in_beyond_the_budget(graph, tmp_path):
     rows = gr.classes(graph, tmp_path / "some.csv", "policy.budget=2", count=4, engine=Namer)
     assert [row["label"].endswith("things") for row in rows] == [True, True, False, False]
     assert (

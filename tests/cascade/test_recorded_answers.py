@@ -100,7 +100,7 @@ def test_warnings_reach_the_console_the_metrics_and_the_report(colours, tmp_path
         assert "nearly always names one class" in text
 
 
-def test_a_right_teacher_wins_over_an_english_embedder_on_german_texts(cluster, embed, tmp_path):
+def test_a_right_teacher_wins_over_an_english_embedder_on_german_texts(embed, tmp_path):
     things = {
         "Bücher": "Roman Krimi Gedichtband Lexikon Erzählung Ratgeber",
         "Spielzeug": "Puppe Kreisel Bauklötze Kuscheltier Eisenbahn Brettspiel",
@@ -120,7 +120,7 @@ def test_a_right_teacher_wins_over_an_english_embedder_on_german_texts(cluster, 
 
 
 @pytest.mark.slow
-def test_more_real_answers_give_better_and_honest_labels(cluster, tmp_path):
+def test_more_real_answers_give_better_and_honest_labels(tmp_path):
     source = real_source("cora")
     graph = gr.prepare(source, tmp_path)
     answers = pd.read_parquet(source / "answers.parquet").query("model == 'gpt-4o'")

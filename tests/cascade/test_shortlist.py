@@ -6,7 +6,7 @@ from tests.scripted import ScriptedEngine
 
 
 @pytest.fixture(scope="module")
-def graphs(cluster, tmp_path_factory):
+def graphs(tmp_path_factory):
     """Each text names its class, so the prior has it on the shortlist."""
 
     def prepare(count):

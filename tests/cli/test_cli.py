@@ -13,7 +13,7 @@ from graphreact_ray.runtime.console import plain
 from tests.support import colour_source
 
 
-def test_prepare_then_info(cluster, tmp_path, capsys):
+def test_prepare_then_info(tmp_path, capsys):
     source = colour_source(tmp_path / "source", 30)
     assert main(["prepare", "graph.shards=3", str(source), "--out", str(tmp_path / "a=b"), "-c", "laptop"]) == 0
     capsys.readouterr()

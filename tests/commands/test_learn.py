@@ -185,7 +185,7 @@ def test_a_run_on_s3_learns_like_one_on_disk(unlabelled, fresh_run, truth, s3, t
     assert remote.predictions() == fresh_run.predictions()
 
 
-def test_tasks_on_the_cluster_learn_like_the_driver(unlabelled, fresh_run, truth, tmp_path):
+def test_tasks_on_the_cluster_learn_like_the_driver(cluster, unlabelled, fresh_run, truth, tmp_path):
     on_ray = gr.run(unlabelled[0], tmp_path / "ray", "policy.budget=0", "run.driver_nodes=0")
     path = filled_review(on_ray, tmp_path / "review.csv", truth)
     assert gr.learn(on_ray, path) == gr.learn(fresh_run, path)
@@ -193,7 +193,7 @@ def test_tasks_on_the_cluster_learn_like_the_driver(unlabelled, fresh_run, truth
 
 
 @pytest.mark.slow
-def test_the_loop_on_debian(cluster, tmp_path):
+def test_the_loop_on_debian(tmp_path):
     from benchmarks.reviewing import one_loop
 
     figures = one_loop(gr.prepare(real_source("debian"), tmp_path / "graph"), tmp_path, 0)

@@ -18,7 +18,7 @@ RECORDED = {"policy.teacher": "recorded", "evidence.answers": TRUTH[10:90]}
 
 
 @pytest.fixture(scope="module")
-def days(cluster, tmp_path_factory):
+def days(tmp_path_factory):
     """A reviewed and audited run, and its graph, which has since grown in place and lists its nodes in reverse."""
     folder = tmp_path_factory.mktemp("days")
     run = gr.run(prepare(folder / "graph", OLD), folder / "run", RECORDED)
@@ -48,7 +48,7 @@ def test_new_nodes_get_labels_and_people_keep_theirs(days, tmp_path, capsys):
     assert exported(new, tmp_path, 0.9)["accepted"].sum() == len(people_of(run)) - len(PEOPLE)
 
 
-def test_on_its_own_graph_a_run_predicts_itself_in_any_order_of_classes(days, tmp_path):
+def test_on_its_own_graph_a_run_predicts_itself_in_any_order_of_classes(cluster, days, tmp_path):
     run, _ = days
     new = gr.predict(run, prepare(tmp_path / "graph", OLD, KINDS[::-1]), tmp_path / "new", "run.driver_nodes=0")
     before, after = (np.stack(by_id(each, "probabilities")) for each in (run, new))
@@ -134,7 +134,7 @@ def test_a_node_keeps_its_own_answer_from_a_policy_that_asks_about_each(days, tm
     assert by_id(gr.predict(run, graph, tmp_path / "corrected"))["n0"] == TRUTH["n0"]
 
 
-def test_a_daily_predict_to_the_same_folder_says_what_to_type(cluster, tmp_path):
+def test_a_daily_predict_to_the_same_folder_says_what_to_type(tmp_path):
     run = gr.run(prepare(tmp_path / "graph", OLD), tmp_path / "run", "policy.budget=0")
     gr.predict(run, tmp_path / "graph", tmp_path / "today", "select.limit=50")
     assert gr.predict(run, tmp_path / "graph", tmp_path / "today").metrics["nodes"] == 50

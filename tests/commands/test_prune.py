@@ -9,11 +9,11 @@ import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.errors import InputError
 from tests.growing import KINDS, NODES, TRUTH, prepare
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor, ScriptedEngine
 from tests.support import wait_until
 
 
-class WaitingEngine(ScriptedEngine):
+class WaitingEngine(ScriptedActor):
     def __init__(self, signal, config):
         super().__init__()
         self.signal = signal
@@ -28,7 +28,7 @@ def states(*arguments, **options):
     return {row["nodes"]: row["state"] for row in gr.prune(*arguments, **options)}
 
 
-def test_versions_stay_until_no_run_needs_them(cluster, tmp_path, capsys):
+def test_versions_stay_until_no_run_needs_them(tmp_path, capsys):
     graph = tmp_path / "graph"
     run = gr.run(prepare(graph, NODES[:20]), tmp_path / "run", "policy.budget=0")
     explained = gr.explain(run, "n3")
@@ -55,7 +55,7 @@ def test_versions_stay_until_no_run_needs_them(cluster, tmp_path, capsys):
     assert {path.name for path in graph.glob("shared/*")} == set(gr.Graph.open(graph).manifest.files.values())
 
 
-def test_new_true_labels_score_an_earlier_run_and_change_no_explanation(cluster, tmp_path):
+def test_new_true_labels_score_an_earlier_run_and_change_no_explanation(tmp_path):
     run = gr.run(prepare(tmp_path / "graph"), tmp_path / "run", "policy.budget=0")
     explained = gr.explain(run, "n3")
     assert "mixed the node's text" in explained
@@ -66,7 +66,7 @@ def test_new_true_labels_score_an_earlier_run_and_change_no_explanation(cluster,
 
 
 @pytest.mark.slow
-def test_a_graph_grows_in_an_object_store(cluster, s3):
+def test_a_graph_grows_in_an_object_store(s3):
     run = gr.run(prepare(s3("growing/graph"), NODES[:50]), s3("growing/run"), "policy.budget=0")
     assert "endpoint_override=127.0.0.1" in run.manifest.graph
     prepare(s3("growing/graph"), NODES[:55])

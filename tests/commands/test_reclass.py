@@ -87,7 +87,7 @@ def test_the_nodes_of_a_dropped_class_are_asked_about_first(paid, tmp_path):
     assert {TRUTH[row["id"]] for row in read_rows(tmp_path / "review.csv")} == {"blue"}
 
 
-def test_the_next_budget_goes_to_what_is_open_and_the_bill_stays(cluster, graph, tmp_path):
+def test_the_next_budget_goes_to_what_is_open_and_the_bill_stays(graph, tmp_path):
     run = partial(gr.run, graph, engine=partial(ScriptedEngine, log=tmp_path / "asked"))
     settings = ("policy.teacher=direct", "calibration.nodes=0", "price.prompt=1000")
     first = run(tmp_path / "run", *settings, "policy.budget=40")

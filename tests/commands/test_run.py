@@ -10,7 +10,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, InputError, RunError
 from graphreact_ray.execution.worker import Worker
-from tests.scripted import ScriptedEngine, read_log
+from tests.scripted import ScriptedActor, ScriptedEngine, read_log
 from tests.support import CLASSES, colour_source, write_source
 
 PAPER, DIRECT = "policy.name=paper", "policy.name=direct"
@@ -27,8 +27,8 @@ def small_graph(folder, texts):
 
 
 @pytest.fixture(scope="module")
-def whole(colours, tmp_path_factory):
-    return gr.run(colours.folder, tmp_path_factory.mktemp("whole"), PAPER, engine=ScriptedEngine)
+def whole(cluster, colours, tmp_path_factory):
+    return gr.run(colours.folder, tmp_path_factory.mktemp("whole"), PAPER, engine=ScriptedActor)
 
 
 def test_outputs_follow_the_contract(whole):
@@ -48,17 +48,29 @@ def test_outputs_follow_the_contract(whole):
     assert gr.load_config(f"{folder}/config.yaml").llm.backend == "transformers"
 
 
+def test_the_driver_gives_the_same_rows_as_actors(colours, whole, tmp_path):
+    def no_actor(config):
+        (tmp_path / f"engine-{os.getpid()}").touch()
+        return ScriptedEngine()
+
+    no_actor.in_driver = True
+    run = gr.run(colours.folder, tmp_path / "run", PAPER, engine=no_actor)
+    assert (tmp_path / f"engine-{os.getpid()}").exists()
+    assert (run.predictions(), run.answers()) == (whole.predictions(), whole.answers())
+    assert run.traces().drop_columns("seconds") == whole.traces().drop_columns("seconds")
+
+
 def test_labels_shards_and_batch_change_no_prediction(whole, tmp_path):
     graph = gr.prepare(colour_source(tmp_path / "source", labels=False), tmp_path / "graph", "graph.shards=3")
     settings = ("select.split=val", "select.limit=17", "llm.concurrency=2", "llm.min_replicas=2")
-    run = gr.run(graph.folder, tmp_path / "run", PAPER, *settings, engine=ScriptedEngine)
+    run = gr.run(graph.folder, tmp_path / "run", PAPER, *settings, engine=ScriptedActor)
     some, everyone = by_node(run), by_node(whole)
     assert len(some) == 17
     assert all(row == everyone[node] and row["node_index"] % 3 == 1 for node, row in some.items())
     assert run.metrics["accuracy"] is run.metrics["accuracy_ci"] is run.metrics["macro_f1"] is None
 
 
-def test_a_failed_node_counts_as_wrong_and_can_be_retried_alone(cluster, tmp_path):
+def test_a_failed_node_counts_as_wrong_and_can_be_retried_alone(tmp_path):
     graph = small_graph(tmp_path, ["red", "BREAK red", "red", "red"])
     run = gr.run(graph, tmp_path / "run", DIRECT, engine=ScriptedEngine)
     failed = by_node(run)[101]
@@ -97,7 +109,7 @@ def test_mistakes_are_refused_before_anything_is_written(colours, tmp_path):
 @pytest.mark.slow
 def test_a_poisonous_node_fails_alone(cluster, tmp_path):
     graph = small_graph(tmp_path, ["red", "red", "POISON", "red"])
-    rows = by_node(gr.run(graph, tmp_path / "run", DIRECT, engine=ScriptedEngine))
+    rows = by_node(gr.run(graph, tmp_path / "run", DIRECT, engine=ScriptedActor))
     assert [row["status"] for row in rows.values()] == ["ok", "ok", "failed", "ok"]
     assert "Gave up after 3 attempts" in rows[102]["error"]
 
@@ -112,21 +124,21 @@ def test_a_stall_ends_the_job_and_keeps_what_is_done_but_a_slow_start_does_not(c
     monkeypatch.setattr("graphreact_ray.execution.replica.Worker", SlowWorker)
     graph = small_graph(tmp_path, ["red", "HANG", "red"])
     with pytest.raises(RunError, match="stalled"):
-        gr.run(graph, tmp_path / "run", DIRECT, "run.stall_seconds=10", "run.commit_seconds=99", engine=ScriptedEngine)
+        gr.run(graph, tmp_path / "run", DIRECT, "run.stall_seconds=10", "run.commit_seconds=99", engine=ScriptedActor)
     assert list(by_node(gr.Run.open(tmp_path / "run"))) == [100, 102]
 
 
-def test_a_high_failure_rate_ends_the_job(colours, tmp_path):
+def test_a_high_failure_rate_ends_the_job(cluster, colours, tmp_path):
     with pytest.raises(RunError, match=r"max_failure_rate.*scripted failure"):
-        gr.run(colours.folder, tmp_path, DIRECT, "calibration.nodes=0", engine=partial(ScriptedEngine, fails_on="It"))
+        gr.run(colours.folder, tmp_path, DIRECT, "calibration.nodes=0", engine=partial(ScriptedActor, fails_on="It"))
 
 
-def test_resources_that_never_come_end_the_job(colours, tmp_path):
+def test_resources_that_never_come_end_the_job(cluster, colours, tmp_path):
     with pytest.raises(RunError, match=r"No engine became ready.*1 GPU"):
-        gr.run(colours.folder, tmp_path, DIRECT, "llm.gpus=1", "run.resource_seconds=1", engine=ScriptedEngine)
+        gr.run(colours.folder, tmp_path, DIRECT, "llm.gpus=1", "run.resource_seconds=1", engine=ScriptedActor)
 
 
-def test_an_engine_that_cannot_start_ends_the_job(colours, tmp_path):
+def test_an_engine_that_cannot_start_ends_the_job(cluster, colours, tmp_path):
     def broken(config):
         raise MemoryError("no room for the weights")
 
@@ -134,14 +146,14 @@ def test_an_engine_that_cannot_start_ends_the_job(colours, tmp_path):
         gr.run(colours.folder, tmp_path, DIRECT, engine=broken)
 
 
-def test_a_worker_that_cannot_start_ends_the_job(colours, tmp_path, monkeypatch):
+def test_a_worker_that_cannot_start_ends_the_job(cluster, colours, tmp_path, monkeypatch):
     class DyingWorker(Worker):
         def __init__(self, *_):
             os._exit(1)
 
     monkeypatch.setattr("graphreact_ray.execution.replica.Worker", DyingWorker)
     with pytest.raises(RunError, match=r"No engine could start.*worker died while starting"):
-        gr.run(colours.folder, tmp_path, DIRECT, "run.max_attempts=1", engine=ScriptedEngine)
+        gr.run(colours.folder, tmp_path, DIRECT, "run.max_attempts=1", engine=ScriptedActor)
 
 
 class UnbiasedEngine(ScriptedEngine):
@@ -153,7 +165,7 @@ class UnbiasedEngine(ScriptedEngine):
         return gr.Reply(scores=scores - np.logaddexp.reduce(scores))
 
 
-def test_calibration_leaves_in_the_sizes_of_uneven_classes(cluster, tmp_path):
+def test_calibration_leaves_in_the_sizes_of_uneven_classes(tmp_path):
     truth = np.repeat([0, 1, 2], [64, 8, 8])
     texts = ["Item" if node % 4 == 0 else f"Item that is {CLASSES[label]}" for node, label in enumerate(truth)]
     vectors = np.eye(3, 8)[truth] + np.random.default_rng(0).normal(0, 0.1, (80, 8))

@@ -10,10 +10,10 @@ from pathlib import Path
 import graphreact_ray as gr
 from graphreact_ray.cli.terminal import run_command
 from graphreact_ray.llm.protocol import Choose
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor
 
 
-class SteeredEngine(ScriptedEngine):
+class SteeredEngine(ScriptedActor):
     def __init__(self, folder):
         super().__init__(log=folder / "answers")
         self.folder = folder

@@ -34,7 +34,7 @@ def untimed(traces):
 
 
 @pytest.fixture(scope="module")
-def graph(cluster, tmp_path_factory):
+def graph(tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
     return gr.prepare(
         colour_source(folder / "source", NODES), folder / "graph", "graph.shards=2", "index.shards=2"

@@ -37,7 +37,7 @@ def test_placement_follows_the_run(settings, policy, expected):
     assert Placement.of(gr.load_config(*settings.split()), policy) == expected
 
 
-def test_a_shard_declares_its_memory_and_is_found_again_after_a_move(colours):
+def test_a_shard_declares_its_memory_and_is_found_again_after_a_move(cluster, colours):
     wait_until(lambda: ray.available_resources()["memory"] == ray.cluster_resources()["memory"])
     shards = start_index_shards(colours.text_space, IndexConfig())
     shards.load()
@@ -51,7 +51,7 @@ def test_a_shard_declares_its_memory_and_is_found_again_after_a_move(colours):
 
 
 @pytest.mark.slow
-def test_shards_follow_the_engines_and_fall_back_to_the_head(cluster, tmp_path):
+def test_shards_follow_the_engines_and_fall_back_to_the_head(tmp_path):
     graph = gr.prepare(colour_source(tmp_path / "source", 4000), tmp_path / "graph", "graph.shards=2", "index.shards=2")
     (tmp_path / "slow").touch()
     with contextlib.ExitStack() as stack:

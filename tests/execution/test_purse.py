@@ -11,10 +11,10 @@ import graphreact_ray as gr
 from graphreact_ray.errors import RunError
 from graphreact_ray.execution.budget import Purse
 from graphreact_ray.storage import Folder
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor
 
 
-class BillingEngine(ScriptedEngine):
+class BillingEngine(ScriptedActor):
     """It bills a request when it arrives, as a provider does."""
 
     def __init__(self, bill, config):
@@ -65,7 +65,9 @@ def test_the_cap_holds_at_every_moment_and_after_a_kill(seed, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_policy_that_asks_about_every_node_stops_at_the_cap_and_goes_on_under_a_larger_one(colours, tmp_path):
+def test_a_policy_that_asks_about_every_node_stops_at_the_cap_and_goes_on_under_a_larger_one(
+    cluster, colours, tmp_path
+):
     bill = tmp_path / "bill"
     settings = ["policy.name=paper", "policy.steps=2", "calibration.nodes=8", "select.limit=40"]
     run = partial(gr.run, colours, tmp_path / "run", *settings, engine=partial(BillingEngine, bill))

@@ -35,7 +35,7 @@ def gpus_wanted(address):
 
 
 @pytest.fixture(scope="module")
-def running(cluster, tmp_path_factory):
+def running(tmp_path_factory):
     """A slow run that wants three GPUs, on a cluster with one."""
     folder, port = tmp_path_factory.mktemp("scaling"), free_port()
     graph = gr.prepare(colour_source(folder / "source", 2000), folder / "graph", "graph.shards=3", "index.shards=2")

@@ -72,7 +72,7 @@ def test_the_measured_pace_replaces_the_assumed_one():
 
 
 @pytest.mark.slow
-def test_an_engine_that_cannot_download_does_not_end_a_healthy_run(colours, tmp_path):
+def test_an_engine_that_cannot_download_does_not_end_a_healthy_run(cluster, colours, tmp_path):
     def engine(config):
         try:
             (tmp_path / "first").touch(exist_ok=False)
@@ -88,7 +88,7 @@ def test_an_engine_that_cannot_download_does_not_end_a_healthy_run(colours, tmp_
 
 
 @pytest.mark.slow
-def test_doctor_tries_storage_and_a_real_engine(colours, s3, capsys):
+def test_doctor_tries_storage_and_a_real_engine(cluster, colours, s3, capsys):
     assert main(["doctor", str(colours.folder), "--out", s3("doctor"), f"llm.model={MODEL}"]) == 0
     said = capsys.readouterr()
     assert "Every check passed" in said.out

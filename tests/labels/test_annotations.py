@@ -57,7 +57,8 @@ def test_a_runs_table_is_only_added_to_and_is_carried_with_its_provenance(unlabe
     for step in steps:
         before = run.annotations().to_pylist()
         step()
-        assert [row for row in before if row not in run.annotations().to_pylist()] == []
+        after = run.annotations().to_pylist()
+        assert [row for row in before if row not in after] == []
     rows = run.annotations().to_pandas()
     assert rows.groupby(["kind", "by"]).size().to_dict() == {
         ("model", "evidence.answers"): 20,

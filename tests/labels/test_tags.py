@@ -103,6 +103,8 @@ def test_tags_are_merged_and_split(reviewed, tmp_path):
 class Tagger:
     """It names the tags that a text holds, and then none."""
 
+    in_driver = True
+
     def __init__(self, llm):
         pass
 
@@ -112,7 +114,7 @@ class Tagger:
         return gr.Reply(scores=log_softmax([*scores, 4.5]))
 
 
-def test_a_teacher_names_one_tag_after_another(cluster, graph, tmp_path):
+def test_a_teacher_names_one_tag_after_another(graph, tmp_path):
     run = gr.run(graph, tmp_path, "policy.name=direct", "select.limit=30", "calibration.nodes=0", engine=Tagger)
     tags = tags_of(run.to_pandas().set_index("node_id"))
     assert tags.equals(TRUTH[tags.index]) and run.metrics["failed"] == 0

@@ -269,7 +269,7 @@ def test_a_server_that_answers_one_at_a_time_is_waited_for_and_a_silent_one_is_n
 
 
 @pytest.mark.slow
-def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, cluster, colours, tmp_path):
+def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, colours, tmp_path):
     billed = []
 
     def script(body):
@@ -292,7 +292,7 @@ def test_a_cap_counts_hidden_tokens_and_a_resume_keeps_to_its_endpoint(server, c
 
 
 @pytest.mark.slow
-def test_a_run_stops_with_its_answers_and_failures_never_look_like_success(server, cluster, colours, tmp_path):
+def test_a_run_stops_with_its_answers_and_failures_never_look_like_success(server, colours, tmp_path):
     alone = ("policy.teacher=direct", "policy.group=1")
 
     def run(after_ten, *settings):

@@ -98,6 +98,7 @@ def test_a_larger_budget_sends_only_the_new_questions(server, colours, tmp_path)
     assert answered() == 40
     run = gr.run(colours, tmp_path / "run", *server.settings, "policy.budget=60")
     assert answered() == run.metrics["llm_calls"] == 60
-    assert all(row in run.answers().to_pylist() for row in before)
+    after = run.answers().to_pylist()
+    assert all(row in after for row in before)
     at_once = gr.run(colours, tmp_path / "at-once", *server.settings, "policy.budget=60")
     assert run.predictions() == at_once.predictions()

@@ -13,14 +13,14 @@ from graphreact_ray.llm.protocol import Choose
 from graphreact_ray.report.diagnostics import diagnose
 from graphreact_ray.report.scored_run import ScoredRun, compare
 from graphreact_ray.tables.spreadsheet import cell
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor
 
 SCRIPT = '</script><script>window.ran = 1</script><img src="x" onerror="window.ran = 1">'
 CLASSES = ["red", "@green", "<b>blue"]
 IDS = ["=1+1", '"><i>', *(f"00{number}" for number in range(2, 30))]
 
 
-class Fussy(ScriptedEngine):
+class Fussy(ScriptedActor):
     """Fails a node's own prediction, and not the summaries that show it."""
 
     async def answer(self, request):

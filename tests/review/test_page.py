@@ -24,7 +24,7 @@ def person(browser, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def twins(cluster, tmp_path_factory):
+def twins(tmp_path_factory):
     """Four texts, each ten times over."""
     folder = tmp_path_factory.mktemp("twins")
     nodes = {"id": [f"n{at}" for at in range(40)], "text": [f"{CLASSES[at % 4]} {at}" for at in range(40)]}
@@ -107,7 +107,7 @@ def test_each_kind_of_answer_is_recorded_as_what_it_is(fresh_run, person):
     assert list(said) == [*nodes[:2], nodes[3]]
 
 
-def test_search_takes_digits_and_descriptions_and_an_audit_suggests_nothing(cluster, person, tmp_path):
+def test_search_takes_digits_and_descriptions_and_an_audit_suggests_nothing(person, tmp_path):
     graph, _ = prepare_graph(tmp_path / "graph", 60, MANY)
     run = gr.run(graph, tmp_path / "run", "policy.budget=0", {"evidence.descriptions": {"sound": "Audio players"}})
     page = person.open(run, count=5, audit=True).page
@@ -157,7 +157,8 @@ def test_near_twins_are_confirmed_together_in_a_review_and_never_in_an_audit(twi
     person.click("#twins li .box")
     person.choose("blue")
     assert gr.learn(run, person.save())["teaching_labels"] == 8
-    assert {labels_of(run)[node] for node in person.saved()} == {"blue"}
+    labels = labels_of(run)
+    assert {labels[node] for node in person.saved()} == {"blue"}
     assert not person.open(run, "audit.html", count=4, audit=True).page.is_visible("#twins-box")
 
 

@@ -100,7 +100,8 @@ def test_wrong_labels_are_suspected_lose_their_certainty_and_teach_less(unlabell
     first = {id_of(row) for row in read_rows(path)}
     assert len(first & wrong.keys()) >= 0.8 * len(wrong)
     gr.learn(fresh_run, shutil.move(path, tmp_path / "done.csv"), by="A")
-    assert {node: labels_of(fresh_run)[node] for node in first} == {node: truth[node] for node in first}
+    labels = labels_of(fresh_run)
+    assert {node: labels[node] for node in first} == {node: truth[node] for node in first}
     gr.review(fresh_run, path, 1000, suspects=True)
     assert {id_of(row) for row in read_rows(path)} == given.keys() - first
 

@@ -17,7 +17,7 @@ OTHER = TRUTH.replace("grey", "other")
 
 
 @pytest.fixture(scope="module")
-def graph(cluster, tmp_path_factory):
+def graph(tmp_path_factory):
     return prepare(tmp_path_factory.mktemp("other"), classes=CLASSES)
 
 
@@ -71,7 +71,7 @@ def test_a_new_class_takes_its_nodes_and_the_other_evidence_stays(graph, tmp_pat
     assert by_id(after)[by_id(after, "source") != "spread"].equals(named)
 
 
-def test_it_may_be_on_the_class_list_already(cluster, tmp_path):
+def test_it_may_be_on_the_class_list_already(tmp_path):
     graph = prepare(tmp_path / "graph", classes=["red", "other", "green", "blue"])
     run = gr.run(graph, tmp_path / "run", "policy.budget=0", "policy.other=other", {"evidence.labels": OTHER[:30]})
     assert run.manifest.classes == graph.manifest.classes

@@ -19,7 +19,7 @@ SHOP = {
 
 
 @pytest.fixture(scope="module")
-def run(cluster, tmp_path_factory):
+def run(tmp_path_factory):
     """It has every part that a student can have."""
     folder = tmp_path_factory.mktemp("student")
     truth = TRUTH.replace("grey", "other")

@@ -72,7 +72,7 @@ def test_the_engine_computes_what_training_scored(checkpoint, colours, encoded, 
 
 
 @pytest.mark.slow
-def test_a_start_from_words_needs_no_step_and_learns_no_label(colours, encoded, settings, tmp_path):
+def test_a_start_from_words_needs_no_step_and_learns_no_label(cluster, colours, encoded, settings, tmp_path):
     words = [*settings, "train.warm_start=words", "train.steps=0", "train.lora_rank=0", "train.workers=1"]
     stage, examples = tuning_stage(colours, encoded, *words)
     config, (graph,) = gr.load_config(*words), examples.graphs

@@ -71,7 +71,7 @@ def test_a_batch_that_bought_nothing_does_not_bind_the_run(run, provider):
     assert ([teacher["answers"] for teacher in metrics["teachers"]], len(provider.batches)) == ([1, 30], 1)
 
 
-def test_options_are_learned_once_and_a_cascade_takes_few_batches(cluster, provider, tmp_path):
+def test_options_are_learned_once_and_a_cascade_takes_few_batches(provider, tmp_path):
     graph = gr.prepare(colour_source(tmp_path / "source", 1000), tmp_path / "graph")
     provider.refuses_logprobs, provider.confidence = True, 0.5
     run = partial(gr.run, graph, tmp_path / "run")

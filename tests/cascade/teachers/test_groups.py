@@ -22,7 +22,7 @@ IN_BATCHES = pytest.mark.parametrize("batch", [False, True])
 
 
 @pytest.fixture(scope="module")
-def graph(cluster, tmp_path_factory):
+def graph(tmp_path_factory):
     folder = tmp_path_factory.mktemp("groups")
     return gr.prepare(colour_source(folder / "source", NODES), folder / "graph", "graph.shards=2")
 
@@ -57,9 +57,16 @@ def doubt_every(provider, step):
     provider.lines = lines
 
 
-@pytest.mark.parametrize("where", [{}, {"llm.batch": True}, {"run.driver_nodes": 0}])
-def test_each_node_is_read_once_with_related_ones(run, provider, where):
-    finished = run(DIRECT, where)
+@IN_BATCHES
+def test_each_node_is_read_once_with_related_ones(run, provider, batch):
+    assert_read_once_with_related_ones(run(DIRECT, {"llm.batch": batch}), provider)
+
+
+def test_workers_on_ray_read_each_node_once_too(cluster, run, provider):
+    assert_read_once_with_related_ones(run(DIRECT, "run.driver_nodes=0"), provider)
+
+
+def assert_read_once_with_related_ones(finished, provider):
     assert (finished.metrics["accuracy"], finished.metrics["llm_calls"]) == (1, NODES // 20)
     assert finished.metrics["cost"] == pytest.approx(provider.bill)
     assert set(times_asked(provider).values()) == {1}

@@ -12,7 +12,7 @@ import graphreact_ray as gr
 from graphreact_ray.commands.run import plan_command
 from graphreact_ray.errors import ConfigError, RunError, StorageError
 from tests.provider import PRICES
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor
 from tests.support import background, colour_source, wait_until
 
 ALONE = {"policy.teacher": "direct", "policy.group": 1}  # `test_groups.py` has the cap on groups.
@@ -45,11 +45,11 @@ def test_the_cap_stops_a_policy_that_asks_about_every_node(colours, provider, tm
 
 
 @pytest.mark.slow
-def test_the_engines_time_counts_towards_the_cap(colours, tmp_path):
+def test_the_engines_time_counts_towards_the_cap(cluster, colours, tmp_path):
     settings = ["policy.name=direct", "calibration.nodes=0", "llm.concurrency=1", "price.engine_hour=3600"]
     started = time.monotonic()
     with pytest.raises(RunError, match=r"policy\.max_cost=20"):
-        gr.run(colours, tmp_path, *settings, "policy.max_cost=20", engine=partial(ScriptedEngine, delay=1))
+        gr.run(colours, tmp_path, *settings, "policy.max_cost=20", engine=partial(ScriptedActor, delay=1))
     (entry,) = gr.Run.open(tmp_path).store.ledger()
     assert 10 < entry.engine_seconds <= min(20, time.monotonic() - started)
 

@@ -89,7 +89,7 @@ def test_an_endpoint_gets_the_trajectory_and_examples_but_never_an_audits(colour
 
 
 @pytest.mark.slow
-def test_a_real_strong_teachers_answers_stand_and_the_student_grows(cluster, tmp_path):
+def test_a_real_strong_teachers_answers_stand_and_the_student_grows(tmp_path):
     source = real_source("debian")
     graph = gr.prepare(source, tmp_path / "graph")
     run = gr.run(graph, tmp_path / "run", RECORDED, f"evidence.answers={source}/strong.parquet", "policy.budget=600")
@@ -98,7 +98,7 @@ def test_a_real_strong_teachers_answers_stand_and_the_student_grows(cluster, tmp
     assert labels_of(gr.predict(run, graph, tmp_path / "again")) == labels_of(run)
 
 
-def test_an_umbrella_class_is_disputed_until_a_review_settles_it(cluster, tmp_path):
+def test_an_umbrella_class_is_disputed_until_a_review_settles_it(tmp_path):
     """The person sides with the teacher, which names a class that the class names never suggest."""
     graph, truth = prepare_graph(tmp_path / "graph", seed=1)
     vague = {node: CLASSES[3] if place % 4 == 0 else label for place, (node, label) in enumerate(truth.items())}
