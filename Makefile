@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PIP_INSTALL = -m pip install --quiet -c constraints.txt
+PIP_INSTALL = -m pip install --quiet -c constraints.txt $(PIP_OPTIONS)
 
 # The tests start hundreds of processes, and without cached bytecode each compiles what it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,13 +10,14 @@ demo: .venv/.installed
 	.venv/bin/graphreact demo
 
 test: .venv/.installed-dev
-	.venv/bin/pytest -n 2 --dist loadfile
+	.venv/bin/pytest -n 2
 
+# These tests wait for clusters much of the time, so there are more processes than cores.
 test-slow: .venv/.installed-dev
-	.venv/bin/pytest -n 2 --dist loadfile -m slow
+	.venv/bin/pytest -n 3 -m slow
 
 test-vllm: .venv-vllm/.installed
-	.venv-vllm/bin/pytest -n 2 --dist loadfile -m vllm
+	.venv-vllm/bin/pytest -n 2 -m vllm
 
 lint: .venv/.installed-dev
 	.venv/bin/ruff check .
@@ -30,7 +31,7 @@ lint: .venv/.installed-dev
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	.venv/bin/python $(PIP_INSTALL) -e ".[cpu,dev]"
+	.venv/bin/python $(PIP_INSTALL) --no-compile -e ".[cpu,dev]"
 	touch $@
 
 .venv-vllm/.installed: pyproject.toml constraints.txt tests/vllm/requirements.txt
