@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PIP_INSTALL = -m pip install --quiet -c constraints.txt $(PIP_OPTIONS)
+PIP_INSTALL = -m pip install --quiet -c constraints.txt $(INSTALL_OPTIONS)
 
 # The tests start hundreds of processes, and without cached bytecode each compiles what it imports.
 unexport PYTHONDONTWRITEBYTECODE

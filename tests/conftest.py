@@ -21,6 +21,8 @@ from tests.s3_server import s3_server
 from tests.support import LocalCluster, colour_source
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
+# The package keeps OpenVINO's statistics from loading. If a change undoes that, the tests still send none.
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1")
 os.environ.update(GLOO_SOCKET_IFNAME="lo", RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.3")
 # Ray polls each node's processes and log folder, and the tests run many nodes on one machine.
 os.environ.update(REPORTER_UPDATE_INTERVAL_MS="600000", RAY_LOG_MONITOR_MANY_FILES_THRESHOLD="0")

@@ -8,6 +8,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError, RunError, StorageError
+from graphreact_ray.run.store import Parts
 from tests.provider import PRICES
 from tests.support import background, colour_source, wait_until
 
@@ -125,7 +126,7 @@ def test_in_a_batch_too_a_flagged_input_is_one_row_and_a_spent_budget_a_stop(run
 
 
 def test_a_pass_that_stores_nothing_ends_the_run(run, provider, monkeypatch):
-    monkeypatch.setattr("graphreact_ray.run.store.Parts.write", lambda *_: None)  # a store that keeps nothing
+    monkeypatch.setattr(Parts, "write", lambda *_: None)  # a store that keeps nothing
     with pytest.raises(StorageError, match="stored none of its answers"):
         run()
     assert len(provider.prompts) == 30
