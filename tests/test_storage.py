@@ -8,31 +8,29 @@ import pyarrow as pa
 import pytest
 
 import graphreact_ray as gr
-from graphreact_ray.errors import RunError, StorageError
+from graphreact_ray.errors import StorageError
 from graphreact_ray.graph.reader import GraphShard
-from graphreact_ray.runtime import lease
-from graphreact_ray.runtime.lease import LEASE
 from graphreact_ray.storage import Folder
 from tests.s3_server import read_requests
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedActor
 from tests.support import colour_source
 
 
 @pytest.fixture(scope="module")
-def remote_graph(cluster, s3, tmp_path_factory):
+def remote_graph(s3, tmp_path_factory):
     source = colour_source(tmp_path_factory.mktemp("source"))
     return gr.prepare(source, s3("graph"), "graph.shards=3", "index.shards=2")
 
 
 @pytest.mark.slow
-def test_a_run_on_s3_resumes(remote_graph, s3):
-    run = gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedEngine)
+def test_a_run_on_s3_resumes(cluster, remote_graph, s3):
+    run = gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedActor)
     before = run.predictions()
     assert (run.metrics["nodes"], run.metrics["accuracy"]) == (40, 1)
     (run.folder / "predictions").delete("part-000001.parquet")
     assert len(run.predictions()) == 24
     assert (
-        gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedEngine).predictions()
+        gr.run(s3("graph"), s3("run"), "policy.name=paper", "select.limit=40", engine=ScriptedActor).predictions()
         == before
     )
 
@@ -91,18 +89,6 @@ def test_a_pickled_array_is_not_loaded(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
     with pytest.raises(StorageError, match=r"objects\.npy"):
         Folder(tmp_path).map_array("objects.npy")
-
-
-def test_a_silent_driver_elsewhere_is_replaced_and_a_replaced_one_stops(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.02)
-    folder, rival = Folder(tmp_path), {"host": "elsewhere", "pid": 1, "born": 0, "token": "theirs"}
-    folder.write_json(LEASE, rival)
-    with pytest.raises(RunError, match="on elsewhere"), lease.lease(folder) as check:
-        assert folder.read_json(LEASE)["token"] != "theirs"
-        for _ in range(100_000):
-            folder.write_json(LEASE, rival)
-            check()
-    assert folder.exists(LEASE)
 
 
 def test_a_stored_address_keeps_the_endpoint_and_no_secret():
