@@ -50,7 +50,7 @@ def test_training_and_the_demo_work_inside_an_event_loop(cluster, tmp_path):
         checkpoint = gr.train(graph, tmp_path / "checkpoint", quick)
         use = {"llm.checkpoint": checkpoint, "policy.corpus": graph, "policy.name": "paper", "select.limit": 2}
         run = gr.run(graph, tmp_path / "run", use, "calibration.nodes=0", engine=ScriptedEngine)
-        assert run.manifest.identity["llm.checkpoint"] == checkpoint.manifest.fingerprint
+        assert run.spec.digests.checkpoint == checkpoint.manifest.fingerprint
         assert (run.metrics["nodes"], run.metrics["failed"]) == (2, 0)
 
     asyncio.run(cell())

@@ -15,7 +15,7 @@ import pandas as pd
 
 from benchmarks.shared.graphs import Source
 from graphreact_ray.storage import fingerprint
-from tests.teachers.provider import Provider, is_about_a_group, items_of, serving
+from tests.provider import Provider, is_about_a_group, items_of, serving
 
 PRICES = {"price.prompt": 2.5, "price.generated": 10}  # These are dollars for a million tokens.
 TOKENS_A_MINUTE = 30_000

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
+from graphreact_ray.labels.people import TEACHES, TEACHES_SINCE_LEARN
 from tests import growing
 from tests.review.page import node_of
 from tests.reviewing import exported, read_rows
@@ -73,8 +74,8 @@ def test_after_a_small_change_only_the_new_nodes_are_audited(tmp_path, way):
     asked = answer(run, tmp_path / "second.csv", truth, audit=True)
     assert set() < set(asked) <= {*audited[:3], *nodes["id"][280:]}
     assert run.metrics["audit"]["nodes"] == 117 + len(asked)
-    assert run.store.people().taught == 0
-    assert len(run.store.people().teaching) == 25
+    assert not run.store.people().nodes(TEACHES_SINCE_LEARN)
+    assert len(run.store.people().nodes(TEACHES)) == 25
     assert len(accepted(run, tmp_path, 0.9)) > 250
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from graphreact_ray.audit.statistics.binomial import passing_bounds
 from graphreact_ray.audit.statistics.precision import RISK, Design, Goal, promise, weak_classes
 
 NODES = 20_000
@@ -29,7 +30,7 @@ def test_it_is_broken_no_more_often_than_it_says_even_if_the_audit_grows(chances
 @pytest.mark.parametrize(("risk", "allowed", "planned"), [(0.08, 0.1, 300), (0.01, 0.3, 40), (0.05, 0.02, 500)])
 def test_the_chance_of_ever_passing_is_the_risk(risk, allowed, planned):
     errors = (np.random.default_rng(0).random((10_000, 1024)) < allowed).cumsum(1)
-    passes = (errors < _boundary(risk, allowed, planned, 1024)).any(1).mean()
+    passes = (errors < passing_bounds(risk, allowed, planned, 1024)).any(1).mean()
     assert 0.7 * risk < passes < risk + 2 * np.sqrt(risk / 10_000)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from graphreact_ray.cascade.questions import affordable
 from graphreact_ray.config.schema import PolicyConfig
+from graphreact_ray.run.class_history import Wording
 from graphreact_ray.student.names import word_matches
 from graphreact_ray.student.prior import edge_agreement, smoothing_for
 from graphreact_ray.student.warnings import prior_warnings
@@ -51,6 +52,6 @@ def test_rounds_keep_to_their_budgets(seed):
 def test_a_prior_that_knows_nothing_is_warned_of(classes, weight, descriptions, cause):
     classifier = SimpleNamespace(linear=np.full((3, 2), weight))
     warnings = prior_warnings(
-        classifier, [Sense(name=name, description=descriptions.get(name, "")) for name in classes]
+        classifier, [Wording(name=name, description=descriptions.get(name, "")) for name in classes]
     )
     assert [cause in warning for warning in warnings] == ([True] if cause else [])

@@ -56,7 +56,7 @@ def test_a_resume_asks_nothing_again_and_a_retry_asks_only_what_failed(cascade, 
     assert (after.metrics["llm_calls"], len(read_log(folder / "again"))) == (40, len(before["error"].drop_null()))
     said = after.annotations().to_pandas().query("kind == 'model'")
     assert (said["label"].count(), said["error"].count()) == (40, len(before["error"].drop_null()))
-    assert set(said["by"]) == {after.manifest.identity["llm.model"]}
+    assert set(said["by"]) == {after.spec.config.llm.model}
     (folder / "known.csv").write_text("id,label\nn2,red\n")
     rows = gr.run(colours.folder, run.folder, *settings, engine=mended).to_pandas()
     assert list(rows["node_id"][rows["stop_reason"] == "known_label"]) == ["n2"]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
-from benchmarks.teachers import replay
+from benchmarks.accuracy import replay
 from graphreact_ray.cli import main
 from graphreact_ray.errors import ConfigError, InputError, RunError
 from tests.scripted import ScriptedEngine, read_log
@@ -47,7 +47,7 @@ def test_a_run_with_no_answers_takes_any_correction(paid, colours, tmp_path):
 
 def test_an_earlier_run_is_replayed_with_no_llm(paid, colours, tmp_path):
     run = gr.run(colours, tmp_path, RECORDED, f"evidence.answers={paid.folder}", "policy.budget=25")
-    assert (len(run.answers()), run.metrics["llm_calls"], run.manifest.identity["llm.model"]) == (25, 0, None)
+    assert (len(run.answers()), run.metrics["llm_calls"], run.spec.config.llm.model) == (25, 0, None)
     run = gr.run(colours, tmp_path, RECORDED, {"evidence.answers": paid}, "policy.budget=99")
     assert run.answers() == paid.answers()
     assert run.predictions(["label", "probabilities", "source"]) == paid.predictions(

@@ -142,7 +142,7 @@ for _ in range(2):
         engine=ScriptedEngine,
     )
     assert run.metrics["ogb"] == {"test": pytest.approx(run.metrics["accuracy"])}
-    assert run.manifest.identity["domain.label"] == "arXiv subject"
+    assert run.spec.config.domain.label == "arXiv subject"
 
 
 def test_a_download_that_fails_or_is_damaged_says_what_to_do(mirror, tmp_path):

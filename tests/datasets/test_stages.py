@@ -72,7 +72,7 @@ def test_ray_data_stores_the_same_graph_names_the_same_row_and_resumes(cluster, 
         interrupted.setattr(edge_stage, "describe", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             gr.prepare(source, tmp_path / "ray", DROP, ON_RAY)
-    monkeypatch.setattr("graphreact_ray.runtime.streaming.map_numbers", None)  # Every unit is done.
+    monkeypatch.setattr("graphreact_ray.datasets.work.map_tasks", None)  # Every unit is done.
     spread, local = gr.prepare(source, tmp_path / "ray", DROP, ON_RAY), gr.prepare(source, tmp_path / "local", DROP)
     assert spread.manifest == local.manifest
     assert content(spread) == content(local)

@@ -6,7 +6,7 @@ import pytest
 
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.labels.annotations import MODEL, PERSON, annotation_schema, answer_columns, tabulate
-from graphreact_ray.labels.change import are_open
+from graphreact_ray.labels.change import are_open, filled_in_probabilities
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.labels.tag_space import TagSpace
 from graphreact_ray.pipeline.deriving.changes_table import read_changes
@@ -35,7 +35,7 @@ def test_an_annotation_that_was_right_stays_right_once_the_guess_is(space_type, 
         true = space.named(map(space.code, truth))
         is_plain = ~are_open(rows)
         assert rows["label"].filter(is_plain).to_pylist() == np.array(truth)[is_plain].tolist(), seed
-        found = meant(space, rows, true)[~is_plain | (kind == MODEL)]
+        found = filled_in_probabilities(space, rows, true)[~is_plain | (kind == MODEL)]
         np.testing.assert_allclose(found, true[~is_plain | (kind == MODEL)], atol=1e-3, err_msg=str(seed))
 
 

@@ -70,6 +70,6 @@ def test_only_a_cascade_on_transformers_defaults_to_the_teacher():
 @pytest.mark.slow
 def test_the_default_teacher_answers_a_cascade(cluster, colours, tmp_path):
     run = gr.run(colours, tmp_path, "laptop", "policy.budget=16", "policy.teacher=glimpse", "policy.similar=1")
-    assert (run.manifest.identity["llm.model"], run.metrics["llm_calls"]) == (backends.CPU_TEACHER, 16)
+    assert (run.spec.config.llm.model, run.metrics["llm_calls"]) == (backends.CPU_TEACHER, 16)
     assert run.metrics["accuracy"] > 0.9
     assert run.traces()["action"].to_pylist() == ["topological", "semantic", "predict"] * 16

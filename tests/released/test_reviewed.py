@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import graphreact_ray as gr
+from graphreact_ray.audit.sample import Audit
 from graphreact_ray.errors import StorageError
 from graphreact_ray.run.migrations import migrate
 from graphreact_ray.storage import Folder
@@ -113,7 +114,7 @@ def test_a_migration_that_is_killed_at_any_write_loses_nothing(run, tmp_path, mo
     """Each copy of the folder is what a kill at that moment would leave."""
     old = gr.Run.open(name)
     graph = old.graph("graph")
-    before = (said(old), old.predictions(), old.traces(), old.store.audit(old.store.people()).summary())
+    before = (said(old), old.predictions(), old.traces(), Audit.stored(old.store, old.store.people()).summary())
     numbers = itertools.count()
 
     def copying(method):
@@ -133,7 +134,12 @@ def test_a_migration_that_is_killed_at_any_write_loses_nothing(run, tmp_path, mo
     for other in killed:
         assert said(other) == before[0]
         store = migrate(other.store, graph, other.store.selected())
-        assert (said(other), other.predictions(), other.traces(), store.audit(store.people()).summary()) == before
+        assert (
+            said(other),
+            other.predictions(),
+            other.traces(),
+            Audit.stored(store, store.people()).summary(),
+        ) == before
 
 
 @pytest.mark.parametrize(("name", "questions"), [("cascade-half", 30), ("direct-half", 40)])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from graphreact_ray.labels.audit import Recalibration
+from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.review.choosing import _Process, most_informative
+from graphreact_ray.review.informative import _Process, most_informative
 from tests.student.worlds import World
 
 seeds = pytest.mark.parametrize("seed", range(3))

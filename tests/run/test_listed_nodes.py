@@ -5,6 +5,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.pipeline.request import read_request
 
 IDS = ["n9", "n2", "n9"]
 
@@ -22,13 +23,13 @@ IDS = ["n9", "n2", "n9"]
     ],
 )
 def test_ids_from_memory(colours, table):
-    assert plan_command(colours, {"select.ids": table}).nodes.tolist() == [2, 9]
+    assert read_request(colours, {"select.ids": table}).inputs.nodes.tolist() == [2, 9]
 
 
 @pytest.mark.parametrize("text", ["id\nn9\nn2\n", "\ufeffID\r\nn9\r\n\r\n n2 ", "note;id\na, b;n2\nc;\nd;n9\n"])
 def test_ids_from_a_file(colours, tmp_path, text):
     (tmp_path / "ids.csv").write_bytes(text.encode())
-    assert plan_command(colours, f"select.ids={tmp_path}/ids.csv").nodes.tolist() == [2, 9]
+    assert read_request(colours, f"select.ids={tmp_path}/ids.csv").inputs.nodes.tolist() == [2, 9]
 
 
 def test_a_run_labels_only_those_and_stores_no_other_column(colours, tmp_path):
@@ -41,8 +42,8 @@ def test_a_run_labels_only_those_and_stores_no_other_column(colours, tmp_path):
 def test_mistakes_are_named(colours, tmp_path):
     (tmp_path / "ids.csv").write_text("id\nn1\nnope\n")
     with pytest.raises(InputError, match=r"ids\.csv, row 3: no node has the id 'nope'"):
-        plan_command(colours, f"select.ids={tmp_path}/ids.csv")
+        read_request(colours, f"select.ids={tmp_path}/ids.csv")
     with pytest.raises(InputError, match="lists no node"):
-        plan_command(colours, {"select.ids": []})
+        read_request(colours, {"select.ids": []})
     with pytest.raises(ConfigError, match="is in the split 'test'"):
-        plan_command(colours, {"select.ids": ["n0"], "select.split": "test"})
+        read_request(colours, {"select.ids": ["n0"], "select.split": "test"})

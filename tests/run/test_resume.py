@@ -1,16 +1,13 @@
-"""What a resume must match, and what may be stored. No engine is started."""
-
-from dataclasses import replace
+"""What a resume must match, and what may be stored."""
 
 import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.config.loading import dump_config
-from graphreact_ray.llm.backends import resumed
 from graphreact_ray.models import revision_of
 from graphreact_ray.reasoning.code_digest import code_digest
-from graphreact_ray.run.starting import start_or_resume
-from graphreact_ray.storage import Folder
+from graphreact_ray.reasoning.policies import POLICIES
+from tests.scripted import ScriptedEngine
 from tests.support import MODEL
 
 ENGINE = {"llm.model": MODEL, "llm.backend": "vllm", "llm.revision": "a" * 40}
@@ -27,20 +24,16 @@ def policy_from(source):
 
 
 @pytest.fixture
-def resume(unlabelled, truth, tmp_path):
-    """For a run that holds answers."""
-    settings = {"evidence.answers": {"id": list(truth)[:5], "label": ["red"] * 5, "by": [MODEL] * 5}, **ENGINE}
+def resume(unlabelled, tmp_path, monkeypatch):
+    """Gives `run` again on a run that holds answers from a policy of the user's."""
 
-    def start(changes=None, source=POLICY):
-        plan = plan_command(unlabelled[0], settings, changes or {})
-        return start_or_resume(Folder(tmp_path / "run"), replace(plan, policy=policy_from(source)))
+    def run(changes=None, source=POLICY):
+        monkeypatch.setitem(POLICIES, "mine", policy_from(source))
+        settings = ("policy.teacher=mine", "policy.budget=5", ENGINE, changes or {})
+        return gr.run(unlabelled[0], tmp_path / "run", *settings, engine=ScriptedEngine)
 
-    answered = gr.run(unlabelled[0], tmp_path / "answered", settings, "policy.budget=0")
-    run = start()
-    run.manifest.fingerprint = answered.manifest.fingerprint
-    run.save()
-    run.folder.copy_folder("annotations", answered.folder / "annotations")
-    return start
+    assert len(run().answers()) == 5
+    return run
 
 
 def test_another_teacher_is_refused_unless_it_is_allowed(resume):
@@ -55,7 +48,7 @@ def test_another_teacher_is_refused_unless_it_is_allowed(resume):
 
 
 def test_what_is_left_open_stays_as_it_began(resume):
-    llm = resumed(gr.Config().llm, earlier_teacher(resume().folder, gr.Config()).llm)
+    llm = resume(dict.fromkeys(ENGINE)).spec.config.llm
     assert [llm.model, llm.backend, llm.revision] == list(ENGINE.values())
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.pipeline.request import policy_of, read_request
 from graphreact_ray.run.settings import StoredSettings, compute_settings
 from graphreact_ray.storage import Folder
 from tests.reviewing import labels_of
@@ -92,7 +93,7 @@ def planned(unlabelled, begun):
     """For a run that has had a local model, and then a paid one."""
     by_model = {"small": {"llm.model": "small", "llm.concurrency": 16}, "strong": PAID}
     StoredSettings(last=PAID | {"policy.budget": 500}, model="strong", by_model=by_model).save(begun.folder)
-    return lambda *settings: plan_command(unlabelled[0], *settings, out=begun.folder).config
+    return lambda *settings: read_request(unlabelled[0], *settings, out=begun.folder).config
 
 
 def test_the_cap_the_prices_and_the_endpoint_stay(planned):
@@ -116,7 +117,7 @@ def test_an_earlier_model_gets_its_own_settings_back_and_a_key_stays_with_its_en
 
 def test_a_model_that_is_named_is_asked_after_a_command_that_asked_none(unlabelled, begun, tmp_path):
     for run in (begun, gr.run(unlabelled[0], tmp_path / "unasked", "policy.budget=0")):
-        assert plan_command(unlabelled[0], ENDPOINT, "llm.model=strong", out=run.folder).policy
+        assert policy_of(read_request(unlabelled[0], ENDPOINT, "llm.model=strong", out=run.folder).config.policy)
 
 
 def test_later_commands_go_to_the_runs_cluster_while_it_is_there(cluster, begun, monkeypatch):

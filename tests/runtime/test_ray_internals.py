@@ -11,6 +11,7 @@ import ray
 from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import RunError
 from graphreact_ray.runtime import ray_internals, streaming
+from graphreact_ray.runtime.tasks import map_tasks
 from tests.support import ROOT
 
 
@@ -58,6 +59,6 @@ def test_embedding_actors_that_stall_or_die_end_the_job(cluster):
     with pytest.raises(RunError, match="died"):
         list(streaming.map_on_actors(lambda: os._exit, 1, 1, 0, RunConfig(max_attempts=1)))
     with pytest.raises(RunError, match="died"):
-        list(streaming.map_numbers(os._exit, 1, RunConfig(max_attempts=1)))
+        list(map_tasks(os._exit, [(1,)], max_retries=1))
     with pytest.raises(RunError, match="no room"):
         list(streaming.map_on_actors(make, 1, 1, 1, RunConfig(resource_seconds=0.1)))

@@ -8,6 +8,7 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.errors import InputError
 from graphreact_ray.labels.space import LabelSpace
+from graphreact_ray.pipeline.request import read_request
 from graphreact_ray.run.class_list import read_class_list
 from graphreact_ray.run.setting_tables import read_descriptions
 from graphreact_ray.tables.class_table import check_classes, read_class_rows
@@ -168,7 +169,7 @@ def test_a_graphs_descriptions_reach_its_runs_unless_a_run_brings_its_own(tmp_pa
     assert graph.manifest.fingerprint == plain.manifest.fingerprint
 
     def descriptions(settings):
-        return plan_command(tmp_path / "graph", "policy.budget=0", settings).evidence.descriptions
+        return read_request(tmp_path / "graph", "policy.budget=0", settings).inputs.evidence.descriptions
 
     assert descriptions({}) == DESCRIBED
     assert descriptions({"evidence.descriptions": {"fruit": "Sweet"}}) == DESCRIBED | {"fruit": "Sweet"}

@@ -345,7 +345,7 @@ class SwayedEngine(ScriptedEngine):
 
 @pytest.mark.parametrize(("by_summary", "kept"), [(True, "alone"), (False, "in_group")])
 def test_the_prior_tells_whether_a_summary_helps_a_local_model(graph, tmp_path, monkeypatch, by_summary, kept):
-    monkeypatch.setattr("graphreact_ray.execution.defaults._default_group", lambda *_: 32)  # as on vLLM
+    monkeypatch.setattr("graphreact_ray.pipeline.planning._default_group", lambda *_: 32)  # as on vLLM
     engine = partial(SwayedEngine, by_summary=by_summary)
     finished = gr.run(graph, tmp_path, "policy.name=direct", "calibration.nodes=0", engine=engine)
     assert stop_reasons(finished)[kept] >= NODES - 100

@@ -10,6 +10,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import ConfigError, RunError, StorageError
+from graphreact_ray.pipeline.request import read_request
 from tests.provider import PRICES
 from tests.scripted import ScriptedActor
 from tests.support import background, colour_source, wait_until
@@ -60,7 +61,7 @@ def test_a_cap_needs_both_prices(colours, tmp_path, prices):
 
 
 def test_a_price_may_be_given_as_nothing_and_a_cap_alone_lifts_the_default_budget(colours):
-    policy = plan_command(colours, "policy.max_cost=5", "price.prompt=1", "price.generated=0").config.policy
+    policy = read_request(colours, "policy.max_cost=5", "price.prompt=1", "price.generated=0").config.policy
     assert policy.node_budget > 10**9
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import graphreact_ray as gr
 from graphreact_ray.errors import RunError
+from graphreact_ray.execution.budget import Budget
 from graphreact_ray.storage import Folder
 from tests.scripted import ScriptedActor
 
@@ -33,11 +34,11 @@ def test_the_cap_holds_at_every_moment_and_after_a_kill(seed, tmp_path):
     cap = rng.randint(300, 5000)
     billed = []
 
-    async def trajectory(purse, ticket):
-        if await purse.begin(ticket):
+    async def trajectory(budget, ticket):
+        if await budget.begin(ticket):
             used = 0
             for _ in range(rng.randint(1, 4)):
-                reserved = await purse.reserve(ticket, expected := np.array([1, 0.5]) * rng.randint(20, 60))
+                reserved = await budget.reserve(ticket, expected := np.array([1, 0.5]) * rng.randint(20, 60))
                 if reserved is None:
                     break
                 billed.append(cost := rng.randint(1, int(expected[0])))
@@ -48,15 +49,15 @@ def test_the_cap_holds_at_every_moment_and_after_a_kill(seed, tmp_path):
                 )
                 await asyncio.sleep(0)
                 if rng.random() < 0.02:  # Its worker dies, and the task's other calls come late.
-                    return await purse.close(ticket)
-                await purse.settle(ticket, expected, reserved, np.array([1, 0.5]) * cost)
+                    return await budget.close(ticket)
+                await budget.settle(ticket, expected, reserved, np.array([1, 0.5]) * cost)
                 used += cost
-            await purse.end(ticket, np.array([1, 0.5]) * (used + 60))
+            await budget.end(ticket, np.array([1, 0.5]) * (used + 60))
 
     async def job():
         noted = Folder(tmp_path).read_json("spent.json").values() if billed else (0, 0)
-        purse = Purse(Folder(tmp_path), (cap, np.inf) if seed % 2 else (np.inf, cap / 2), np.array([*noted]), 0)
-        await asyncio.wait_for(asyncio.gather(*(trajectory(purse, str(node // 4)) for node in range(80))), 60)
+        budget = Budget(Folder(tmp_path), (cap, np.inf) if seed % 2 else (np.inf, cap / 2), np.array([*noted]), 0)
+        await asyncio.wait_for(asyncio.gather(*(trajectory(budget, str(node // 4)) for node in range(80))), 60)
 
     for _ in range(2):  # The first is not closed.
         asyncio.run(job())
