@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from graphreact_ray.config.memory_tables import TAG_SEPARATOR
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.ids import NO_NODE, find_ids
@@ -27,18 +29,17 @@ _HOW_ANSWERED = {
 def explain(run: Location, node_id: str | int, graph: Location | None = None) -> str:
     """Return a text that says why a node got its label. Give `graph` if it has moved since the run."""
     opened = Run.open(run)
-    parts = list(opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]))
-    ids = [block for _, rows in parts for block in rows["node_id"].chunks]
-    (found,) = find_ids(lambda: ids, [node_id], are_typed=True)
-    for part, rows in parts if found != NO_NODE else ():
-        if found < len(rows):
-            node = rows["node_index"][found].as_py()
-            (explanation,) = explain_nodes(opened, opened.graph_if_there(graph), [(part, node)])
-            return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
-        found -= len(rows)
-    some = ids[0][:3].to_pylist() if ids else []
-    known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
-    raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
+    parts = dict(opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]))
+    ids = [block for rows in parts.values() for block in rows["node_id"].chunks]
+    (place,) = find_ids(lambda: ids, [node_id], are_typed=True)
+    if place == NO_NODE:
+        some = ids[0][:3].to_pylist() if ids else []
+        known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."
+        raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
+    part = np.repeat(list(parts), list(map(len, parts.values())))[place]
+    node = np.concatenate([rows["node_index"] for rows in parts.values()])[place]
+    (explanation,) = explain_nodes(opened, opened.graph_if_there(graph), [(int(part), int(node))])
+    return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
 
 
 def _lines(explanation: NodeExplanation) -> Iterator[str]:

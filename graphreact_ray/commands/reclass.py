@@ -54,7 +54,7 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
         logger.info("%s is finished already", folder)
         return Run.open(folder)
 
-    derivation = Derivation(earlier, labelled, change, old_graph=labelled)
+    derivation = Derivation(earlier, labelled, change)
     plan, strategy = _plan(derivation, config)
     history = plan.evidence.history
     with lease(folder), open_session(compute_settings(old, given)) as session:

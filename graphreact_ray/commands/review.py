@@ -82,16 +82,13 @@ def review(
     write_round(store, review_round)
     if is_table:
         write_table(output, review_round, choice, people, labelled)
+        how = "Fill in the column `label`, with (none) where no class fits, and (cannot judge) where you cannot tell."
+        if separator := opened.space.tag_separator:
+            how += f" Join several labels with {separator}."
+        logger.info(f"{how}\nThen: graphreact learn {opened.folder} {output} --by NAME")
     else:
         write_page(output, review_round, choice, people, labelled, opened)
-    instructions = (
-        "Fill in the column `label`, with (none) where no class fits, and (cannot judge) where you cannot tell."
-    )
-    if separator := opened.space.tag_separator:
-        instructions += f" Join several labels with {separator}."
-    instructions = (
-        instructions if is_table else f"Open it in a browser. It says what to do, and saves {review_round.name}.csv."
-    )
-    answers = output if is_table else f"{review_round.name}.csv"
-    logger.info(f"{instructions}\nThen: graphreact learn {opened.folder} {answers}" + " --by NAME" * is_table)
+        saved = f"{review_round.name}.csv"
+        how = f"Open it in a browser. It says what to do, and saves {saved}."
+        logger.info(f"{how}\nThen: graphreact learn {opened.folder} {saved}")
     return len(choice.nodes)

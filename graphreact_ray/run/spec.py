@@ -100,6 +100,10 @@ class RunSpec:
             if key not in self.unknown
         }
 
+    def as_stored(self) -> "RunSpec":
+        """Return the spec as a later command will read it. That is small, and holds no tables or credentials."""
+        return RunSpec.from_record(self.record())
+
     def differences_from(self, earlier: "RunSpec") -> list[Difference]:
         """Return the values that differ from the earlier spec's.
 

@@ -39,7 +39,7 @@ def start_or_resume(folder: Folder, plan: Plan, settings: Settings | None = None
     store.manifest.templates = built_in_templates() | store.manifest.templates
     llm_teacher = plan.teacher if plan.policy else None
     if llm_teacher:
-        store.manifest.teachers[llm_teacher] = plan.spec
+        store.manifest.teachers[llm_teacher] = store.spec
     record_inputs(store, plan)
     if settings:
         settings.record(folder, plan.config.llm.model if llm_teacher else None)
@@ -52,7 +52,7 @@ def new_run(folder: Folder, plan: Plan, strategy: str, origin: str | None = None
     """Return a new run, in memory only. Nothing is written until `record_inputs` is called."""
     manifest = RunManifest(
         fingerprint=fingerprint(plan.spec.record(), origin),
-        spec=plan.spec,
+        spec=plan.spec.as_stored(),
         strategy=strategy,
         origin=origin,
         graph=plan.graph.folder.public_address,
@@ -130,7 +130,7 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
         return None
     if changed:
         logger.info("Keeping the answers in %s, and going on with the new %s", folder, ", ".join(changed))
-    store.manifest.spec = plan.spec
+    store.manifest.spec = plan.spec.as_stored()
     # A resumed run is no longer only the output of `reclass`, so `reclass` must not overwrite it.
     store.manifest.origin = None
     if plan.policy and plan.teacher not in [entry.by for entry in store.ledger()[-1:]]:

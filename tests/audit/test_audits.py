@@ -1,4 +1,4 @@
-"""Ways in which an audit could be fooled by accident. `benchmarks.audits` repeats them on real predictions."""
+"""Ways in which an audit could be fooled by accident. The benchmark `audits` repeats them on real predictions."""
 
 import shutil
 

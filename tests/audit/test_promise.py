@@ -1,4 +1,4 @@
-"""The promise's mathematics, on simulated labels. `benchmarks.reviewing` checks it on real ones."""
+"""The promise's mathematics, on simulated labels. `python -m benchmarks reviewing` checks it on real ones."""
 
 import numpy as np
 import pytest

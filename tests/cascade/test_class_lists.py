@@ -1,4 +1,4 @@
-"""A run's own class list, and a proposed one. `benchmarks.class_lists` measures those on real graphs."""
+"""A run's own class list, and a proposed one. `python -m benchmarks class_lists` measures those on real graphs."""
 
 import re
 

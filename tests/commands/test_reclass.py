@@ -1,4 +1,4 @@
-"""`reclass`, on generated clusters. True labels stand in for the person. `benchmarks.class_lists` has a real one."""
+"""`reclass`, on generated clusters. True labels stand in for the person. The benchmark `class_lists` is real."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""`policy.other`, on generated clusters. How well it finds real classes is measured by `benchmarks.classes`."""
+"""`policy.other`, on generated clusters. The benchmark `classes` measures how well it finds real classes."""
 
 import re
 

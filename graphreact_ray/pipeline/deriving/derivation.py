@@ -7,6 +7,7 @@ says nothing of a class that was added since. `run` takes the annotations as evi
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -43,17 +44,23 @@ class Derivation:
     earlier: Run
     graph: Graph
     change: ClassChange
-    old_graph: Graph | None  # The graph that the earlier run labelled, if it can still be found.
+    moved_to: Location | None = None  # The new place of the earlier run's graph, if that has moved.
     warnings: list[str] = field(default_factory=list)  # The methods add warnings here, as when they leave labels out.
 
     @classmethod
     def onto(cls, earlier: Run, graph: Graph, space: LabelSpace, moved_to: Location | None = None) -> "Derivation":
-        """Derive onto a graph and a class list that includes the earlier run's classes.
+        """Derive onto a graph and a class list that includes the earlier run's classes."""
+        return cls(earlier, graph, ClassChange(earlier.space, space, {}), moved_to)
 
-        `moved_to` is the new location of the earlier run's graph, if that has moved.
-        """
-        old_graph = earlier.graph(moved_to) if moved_to else _earlier_graph(earlier, graph)
-        return cls(earlier, graph, ClassChange(earlier.space, space, {}), old_graph)
+    @cached_property
+    def old_graph(self) -> Graph | None:
+        """The graph that the earlier run labelled: a version of the new graph, or where that run left it."""
+        if self.moved_to:
+            return self.earlier.graph(self.moved_to)
+        wanted = self.earlier.spec.digests.graph
+        with suppress(StorageError):
+            return find_version(self.graph.folder, wanted) or find_version(Folder(self.earlier.manifest.graph), wanted)
+        return None
 
     def spec(self, config: Config, **digests: str | None) -> RunSpec:
         """Return the new run's spec.
@@ -145,11 +152,3 @@ class Derivation:
             f"so its {what} are used even where a node's text has changed."
         )
         return None
-
-
-def _earlier_graph(run: Run, later: Graph) -> Graph | None:
-    """Find the graph that a run labelled, among the versions of a later graph or at the run's recorded address."""
-    wanted = run.spec.digests.graph
-    with suppress(StorageError):
-        return find_version(later.folder, wanted) or find_version(Folder(run.manifest.graph), wanted)
-    return None
