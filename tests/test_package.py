@@ -1,12 +1,13 @@
 import importlib
-
-import pytest
+import inspect
+import pkgutil
 
 import graphreact_ray as gr
 
 
-@pytest.mark.parametrize("name", ["run", "review", "report", "student"])
-def test_a_folder_does_not_hide_the_command_of_its_name(name):
-    folder = importlib.import_module(f"graphreact_ray.{name}")
-    setattr(gr, name, folder)  # Python does this when it first imports the folder.
-    assert getattr(gr, name).__module__ == f"graphreact_ray.commands.{name}"
+def test_no_folder_hides_the_command_of_its_name():
+    shared = sorted({module.name for module in pkgutil.iter_modules(gr.__path__)} & set(gr.__all__))
+    assert "run" in shared
+    for name in shared:
+        importlib.import_module(f"graphreact_ray.{name}")
+        assert inspect.isfunction(getattr(gr, name)), name

@@ -31,7 +31,7 @@ def explain(run: Location, node_id: str | int, graph: Location | None = None) ->
     opened = Run.open(run)
     parts = dict(opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]))
     ids = [block for rows in parts.values() for block in rows["node_id"].chunks]
-    (place,) = find_ids(lambda: ids, [node_id], are_typed=True)
+    (place,) = find_ids(lambda: ids, [node_id])
     if place == NO_NODE:
         some = ids[0][:3].to_pylist() if ids else []
         known = f"Its ids start with {', '.join(map(repr, some))}." if some else "It has no predictions yet."

@@ -17,7 +17,7 @@ def random_change(space, rng, new):
     one, other = rng.choice(space.classes, 2, replace=False).tolist()
     rows = [[(one, new)], [(one, other)], [(one, one), (one, new)], [(one, other), (one, new)], [("", new)]]
     rows = rows[rng.integers(len(rows))]
-    return read_changes([{"old": old, "new": name} for old, name in rows], space, PolicyConfig(), Reader())[0]
+    return read_changes([{"old": old, "new": name} for old, name in rows], space, PolicyConfig(), Reader())
 
 
 @pytest.mark.parametrize("kind", [PERSON, MODEL])

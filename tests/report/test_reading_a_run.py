@@ -84,7 +84,7 @@ def test_diagnostics_and_comparison(runs):
 
 def test_a_report_without_its_graph_shows_no_accuracy(runs, tmp_path):
     moved = gr.Run.open(shutil.copytree(runs[0].folder.path(), tmp_path / "run"))
-    moved.folder.write_json("run.json", moved.manifest.model_dump() | {"graph": str(tmp_path / "gone")})
+    moved.folder.write_json("run.json", moved.folder.read_json("run.json") | {"graph": str(tmp_path / "gone")})
     gr.report(moved.folder, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "Accuracy is unknown" in page

@@ -64,7 +64,7 @@ def read_changes(source: Any, old: LabelSpace, policy: PolicyConfig, reader: Rea
             raise InputError(f"{place}: {quoted(after)} is a class already. To describe it, put it in `old` too.")
     classes += added
     _check_names(classes, old, name)
-    new = space_of(classes, policy.replace(other=other))
+    new = space_of(classes, policy.replace(other=other, multi_label=old.multi_label))
     return ClassChange(old, new, moves, dropped, described)
 
 
