@@ -12,9 +12,8 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	.venv/bin/pytest -n 2
 
-# These tests wait for clusters much of the time, so there are more processes than cores.
 test-slow: .venv/.installed-dev
-	.venv/bin/pytest -n 3 -m slow
+	.venv/bin/pytest -n 2 -m slow
 
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/pytest -n 2 -m vllm

@@ -34,10 +34,7 @@ os.environ.update(OMP_WAIT_POLICY="PASSIVE")
 
 # In the order in which they are handed out. `--durations=0` shows which take longest.
 LONGEST_GROUPS = [
-    "execution.test_faults",
-    "execution.test_rehearsal",
-    "execution.test_placement",
-    "execution.test_scaling",
+    "machines",
     "training.test_interrupted",
     "tests.test_refused_writes",
     "tests.test_python_api",
@@ -65,12 +62,16 @@ def pytest_collection_modifyitems(items):
     """Put the tests in groups, each of which goes to one process of `--dist loadgroup`.
 
     A file is a group, so that its fixtures are made once. The quick tests that need Ray are one group, so that only
-    one cluster starts. Long groups go first, and short ones then fill the gaps.
+    one cluster starts. So are the slow tests of `execution`: they start clusters of several machines, and two of those
+    at once starve each other. Long groups go first, and short ones then fill the gaps.
     """
     groups = {name: [] for name in LONGEST_GROUPS}
     for item in items:
-        on_ray = "cluster" in item.fixturenames and not item.get_closest_marker("slow")
-        name = "ray" if on_ray else f"{item.path.parent.name}.{item.path.stem}"
+        name = f"{item.path.parent.name}.{item.path.stem}"
+        if not item.get_closest_marker("slow"):
+            name = "ray" if "cluster" in item.fixturenames else name
+        elif item.path.parent.name == "execution":
+            name = "machines"
         item.add_marker(pytest.mark.xdist_group(name))
         groups.setdefault(name, []).append(item)
     items[:] = [item for group in groups.values() for item in group]
