@@ -57,6 +57,10 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Triton would otherwise report its objects as leaked.
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Put the tests in groups, each of which goes to one process of `--dist loadgroup`.
