@@ -33,7 +33,7 @@ def checkpoint(settings, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def encoded(checkpoint, colours, tmp_path_factory):
+def encoded(cluster, checkpoint, colours, tmp_path_factory):
     return encode(colours, checkpoint, tmp_path_factory.mktemp("encoded"))
 
 
