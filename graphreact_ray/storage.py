@@ -94,7 +94,7 @@ class Folder:
     """A path or URI. It pickles as its address, so each actor opens its own connection."""
 
     def __init__(self, location: "Location", below: str = "") -> None:
-        if isinstance(location, Stored):
+        if not isinstance(location, Folder | str) and isinstance(location, Stored):  # Checking a protocol is slow.
             location = location.folder
         if isinstance(location, Folder):
             below = location._below + below

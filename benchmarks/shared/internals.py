@@ -26,6 +26,7 @@ from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.pipeline.planning import plan_run
 from graphreact_ray.pipeline.request import open_inputs
 from graphreact_ray.report.scored_run import ScoredRun
+from graphreact_ray.run import starting
 from graphreact_ray.run.plan import Plan, select_nodes
 from graphreact_ray.storage import Folder
 from graphreact_ray.student.learning import open_learner
@@ -63,7 +64,7 @@ def selected_nodes(graph: gr.Graph, config: gr.Config) -> np.ndarray:
 
 def runs_in_one_part() -> AbstractContextManager[Any]:
     """Make each new run keep its predictions in one file, which is far quicker to copy and to rewrite."""
-    return mock.patch("graphreact_ray.run.starting._part_size", lambda plan, strategy: len(plan.nodes))
+    return mock.patch.object(starting, "_part_size", lambda plan, strategy: len(plan.nodes))
 
 
 def scored_nodes(run: gr.Run, graph: gr.Graph) -> np.ndarray:

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openvino
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from graphreact_ray.embedders.bert_files import BertFiles
-from graphreact_ray.embedders.bert_graph import BertGraph
+from graphreact_ray.embedders.bert_graph import BertGraph, openvino  # It turns off OpenVINO's telemetry first.
 
 _BATCH_TOKENS = 512  # so that a batch stays in the cache
 _TEXTS_AT_ONCE = 16_384
