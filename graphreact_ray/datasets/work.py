@@ -61,15 +61,15 @@ class Work:
             shared = Workers(True).shared(function)
             units = [(results, number, shared, *calls[number]) for number in missing]
             with Progress(stage, len(calls), len(found), "parts") as progress:
-                for number, result in map_tasks(
-                    _remembered, units, here=here, max_retries=self.config.run.max_attempts
-                ):
+                # In order, so that of several bad rows the error names the same one as it would in the driver.
+                stream = map_tasks(_remembered, units, True, here, max_retries=self.config.run.max_attempts)
+                for number, result in zip(missing, stream, strict=True):
                     found[number] = result
                     progress.update(len(found))
         return [found[number] for number in range(len(calls))]
 
 
-def _remembered(results: Folder, number: int, function: Callable[..., Any], *arguments: Any) -> tuple[int, Any]:
+def _remembered(results: Folder, number: int, function: Callable[..., Any], *arguments: Any) -> Any:
     result = function(*arguments)
     results.write_json(str(number), result)
-    return number, result
+    return result

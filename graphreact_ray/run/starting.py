@@ -27,6 +27,7 @@ from graphreact_ray.run.store import (
 )
 from graphreact_ray.storage import Folder, fingerprint
 
+_SMALLEST_PART = 16
 _PART_FOR_GROUPS = 1024
 
 
@@ -71,7 +72,7 @@ def _part_size(plan: Plan, strategy: str) -> int:
     Parts must be small enough to share a small run between engines, and large enough to keep a large run to a few
     thousand files. With groups they are larger: tasks do not follow the parts then, and fewer parts merge faster.
     """
-    least = _PART_FOR_GROUPS if plan.reads_groups else 16
+    least = _PART_FOR_GROUPS if plan.reads_groups else _SMALLEST_PART
     return int(np.clip(len(plan.nodes) // 64, least, 1024 if strategy == EVERY_NODE else 65_536))
 
 

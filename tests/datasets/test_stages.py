@@ -60,7 +60,7 @@ def test_pieces_and_shards_change_nothing(seed, tmp_path):
     assert again.manifest.fingerprint == graph.manifest.fingerprint
 
 
-def test_ray_data_stores_the_same_graph_names_the_same_row_and_resumes(cluster, tmp_path, monkeypatch):
+def test_rays_tasks_store_the_same_graph_name_the_same_row_and_resume(cluster, tmp_path, monkeypatch):
     messy_source(source := tmp_path / "source", 0)
     messages = []
     for settings in ([], [ON_RAY]):
