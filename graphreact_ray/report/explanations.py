@@ -1,7 +1,10 @@
 """Collecting all that is known of how some nodes got their labels, for `explain` and for the report."""
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -63,9 +66,11 @@ class NodeExplanation:
 
 
 def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int]]) -> list[NodeExplanation]:
-    """Explain the nodes in `places`. Each is a pair: the number of the stored part that holds it, and its index."""
+    """Explain the nodes in `places`. Each is the number of the part that holds it and its index, in ascending order."""
     reasons = Reasons(run, graph)
-    explanations = [_from_part(run.space, reasons, part, node) for part, node in places]
+    explanations: list[NodeExplanation] = []
+    for part, pairs in itertools.groupby(places, itemgetter(0)):
+        explanations += _from_part(run.space, reasons, part, np.array([node for _, node in pairs]))
     if reasons.explainer and explanations:
         _add_influences(reasons.explainer, explanations)
     if graph is not None and explanations:
@@ -73,21 +78,22 @@ def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int
     return explanations
 
 
-def _from_part(space: LabelSpace, reasons: Reasons, part: int, node: int) -> NodeExplanation:
-    rows = reasons.parts.table(PREDICTIONS, part).filter(among([node]))
-    answers, trace = reasons.answers(part, np.array([node]))
-    (row,) = rows.to_pylist()
-    steps = [step | {"retrieved": list(map(Mention, step["retrieved"]))} for step in trace.to_pylist()]
-    for step in steps:
-        if step["action"] == GROUP:
-            del step["retrieved"][_MEMBERS_SHOWN:]
-    ranked = sorted(zip(space.classes, row["probabilities"] or [], strict=False), key=lambda pair: -pair[1])
-    decided = [(level, *level.decide(space.matrix(rows))) for level in space.parents if ranked]
-    parents = [(level.classes[place], float(total)) for level, (place,), (total,) in decided]
-    (reason,) = reasons.of(rows, answers, trace)
-    answer = answers["label"][0].as_py()
-    overruled = answer if answer != space.labels_of(space.matrix(rows))[0].as_py() else None
-    return NodeExplanation(row, steps, ranked[:_CLASSES_SHOWN], parents, reason, overruled)
+def _from_part(space: LabelSpace, reasons: Reasons, part: int, nodes: np.ndarray) -> Iterator[NodeExplanation]:
+    """Explain some nodes of one part, whose files are read only once."""
+    rows = reasons.parts.table(PREDICTIONS, part).filter(among(nodes))
+    answers, traces = reasons.answers(part, nodes)
+    steps = defaultdict(list)
+    for step in traces.to_pylist():
+        shown = step["retrieved"][:_MEMBERS_SHOWN] if step["action"] == GROUP else step["retrieved"]
+        steps[step["node_index"]].append(step | {"retrieved": list(map(Mention, shown))})
+    probabilities = space.matrix(rows)
+    levels = [(level, *level.decide(probabilities)) for level in space.parents]
+    answered, final = answers["label"].to_pylist(), space.labels_of(probabilities).to_pylist()
+    for at, (row, reason) in enumerate(zip(rows.to_pylist(), reasons.of(rows, answers, traces), strict=True)):
+        ranked = sorted(zip(space.classes, row["probabilities"] or [], strict=False), key=lambda pair: -pair[1])
+        parents = [(level.classes[places[at]], float(totals[at])) for level, places, totals in levels if ranked]
+        overruled = answered[at] if answered[at] != final[at] else None
+        yield NodeExplanation(row, steps[row["node_index"]], ranked[:_CLASSES_SHOWN], parents, reason, overruled)
 
 
 def _add_influences(explainer: Explainer, explanations: list[NodeExplanation]) -> None:
