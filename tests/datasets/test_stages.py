@@ -1,4 +1,4 @@
-"""`prepare` in many pieces, in the driver and on Ray Data."""
+"""`prepare` in many pieces, in the driver and in Ray's tasks."""
 
 import subprocess
 import sys
