@@ -15,7 +15,6 @@ import ray
 import graphreact_ray as gr
 from graphreact_ray.config.schema import ENGLISH_EMBEDDER
 from graphreact_ray.embedders.embedder import Embedder
-from graphreact_ray.run import starting
 from tests.browser import browser, chromium  # noqa: F401 (fixtures)
 from tests.reviewing import prepare_graph
 from tests.s3_server import s3_server
@@ -94,14 +93,6 @@ def pytest_runtest_teardown(item):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["GRAPHREACT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def few_parts():
-    """A run of a test's graph then has 2 to 10 parts, and not 8 to 38. Most of a small run's time goes to its files."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(starting, "_SMALLEST_PART", 64)
-        yield
 
 
 @pytest.fixture(scope="session")

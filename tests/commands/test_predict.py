@@ -7,7 +7,6 @@ import pytest
 import graphreact_ray as gr
 from graphreact_ray.cli import main
 from graphreact_ray.errors import ConfigError, InputError
-from graphreact_ray.run import starting
 from tests.growing import KINDS, NODES, TRUTH, by_id, prepare
 from tests.reviewing import exported, read_rows
 from tests.scripted import ScriptedEngine
@@ -98,8 +97,7 @@ def test_other_classes_vectors_and_folders_are_refused(days, tmp_path):
         gr.predict(run, graph, run)
 
 
-def test_it_resumes_and_labels_a_list_of_nodes(days, tmp_path, monkeypatch):
-    monkeypatch.setattr(starting, "_SMALLEST_PART", 16)  # The few new nodes must fill more than one part.
+def test_it_resumes_and_labels_a_list_of_nodes(days, tmp_path):
     run, graph = days
     (tmp_path / "ids.csv").write_text("\n".join(["id", *NEW_IDS]))
     new = gr.predict(run, graph, tmp_path / "new", f"select.ids={tmp_path}/ids.csv")
