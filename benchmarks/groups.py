@@ -1,16 +1,13 @@
 """Whether groups cost accuracy."""
 
-import shutil
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 import graphreact_ray as gr
-from benchmarks.shared.endpoints import RepliesInFiles, endpoint
+from benchmarks.shared.endpoints import run_from_files
 from benchmarks.shared.figures import paired_test, print_row, share_right
 from benchmarks.shared.graphs import GROUP_SIZE, NO_LLM, ids_of_groups, is_right, labels_of, rows_of, truth_of
-from graphreact_ray.errors import RunError
 from graphreact_ray.run.store import spent_tokens
 
 GROUPS = 14
@@ -38,29 +35,13 @@ def groups(graph: gr.Graph, folder: Path, *settings: str) -> None:
         if has_model:  # The last two arms share a folder, so the second looks go on from the groups' answers.
             run = gr.run(graph, folder / f"group-{own['policy.group']}", common, *settings, own)
         else:
-            run = _run_from_files(graph, folder, arm, common, *settings, own)
+            run = run_from_files(graph, folder, arm, common, *settings, own)
         if arm == "alone":
             alone = run
         if run and alone:
             _print_comparison(arm, run, alone, prior, truth)
         if arm == "groups" and not run:
             break  # The second looks depend on the groups' replies.
-
-
-def _run_from_files(graph: gr.Graph, folder: Path, arm: str, *settings: Any) -> gr.Run | None:
-    """Return the arm's run if the files have every reply. Otherwise write the requests that lack one."""
-    replies = RepliesInFiles(folder)
-    shutil.rmtree(folder / arm, ignore_errors=True)
-    with endpoint(replies) as provider:
-        try:
-            run = gr.run(graph, folder / arm, provider.settings, "run.max_failure_rate=1", *settings)
-        except RunError:
-            if not replies.unanswered:
-                raise
-    if replies.unanswered:
-        replies.write_requests(folder / f"{arm}.requests.txt")
-        return None
-    return run
 
 
 def _print_comparison(arm: str, run: gr.Run, alone_run: gr.Run, prior: pd.Series, truth: pd.Series) -> None:

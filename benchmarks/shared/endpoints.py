@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ from typing import Any
 
 import pandas as pd
 
+import graphreact_ray as gr
 from benchmarks.shared.graphs import Source
+from graphreact_ray.errors import RunError
 from graphreact_ray.storage import fingerprint
 from tests.provider import Provider, is_about_a_group, items_of, serving
 
@@ -148,3 +151,19 @@ def endpoint(answers: RecordedAnswers | RepliesInFiles) -> Iterator[Provider]:
     with serving() as provider:
         provider.answer = answers.answer
         yield provider
+
+
+def run_from_files(graph: gr.Graph, folder: Path, arm: str, *settings: Any) -> gr.Run | None:
+    """Return the arm's run if the files have every reply. Otherwise write the requests that lack one."""
+    replies = RepliesInFiles(folder)
+    shutil.rmtree(folder / arm, ignore_errors=True)
+    with endpoint(replies) as provider:
+        try:
+            run = gr.run(graph, folder / arm, provider.settings, "run.max_failure_rate=1", *settings)
+        except RunError:
+            if not replies.unanswered:
+                raise
+    if replies.unanswered:
+        replies.write_requests(folder / f"{arm}.requests.txt")
+        return None
+    return run

@@ -16,20 +16,21 @@ from graphreact_ray.audit.sample import Audit
 from graphreact_ray.audit.statistics.precision import Design, deepest_level, promise
 from graphreact_ray.audit.statistics.recall import drawn, recall_promise
 from graphreact_ray.audit.statistics.tags import tag_promise
+from graphreact_ray.cascade.guide.writing import write_guide
 from graphreact_ray.commands.run import run_in_session
 from graphreact_ray.commands.sweep.command import baseline_classes
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.execution.served_graph import ShardPorts
-from graphreact_ray.execution.session import Session
+from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.pipeline.planning import plan_run
-from graphreact_ray.pipeline.request import open_inputs
+from graphreact_ray.pipeline.request import open_inputs, read_request
 from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.run import starting
 from graphreact_ray.run.plan import Plan, select_nodes
 from graphreact_ray.storage import Folder
-from graphreact_ray.student.learning import open_learner
+from graphreact_ray.student.learning import Learner, open_learner
 
 # Runs and sessions
 
@@ -37,6 +38,17 @@ from graphreact_ray.student.learning import open_learner
 def run_on(session: Session, graph: gr.Graph, config: gr.Config, out: Path) -> gr.Run:
     """Do what `gr.run` does, in a session whose engine stays loaded between runs."""
     return run_in_session(session, open_inputs(graph, config), Folder(out))
+
+
+def guide_alone(graph: gr.Graph, out: Path, *settings: Any) -> None:
+    """Do what `gr.run` does up to its first question: have the teacher write the guide, or revise it."""
+    folder = Folder(out)
+    request = read_request(graph, *settings, "policy.guide=true", out=folder)
+    with open_session(request.config, None, folder) as session:
+        plan = plan_run(request, session, folder)
+        session.open_pool(plan)
+        store = starting.start_or_resume(folder, plan, request.settings)
+        write_guide(session, plan, Learner(session.compute(graph), store, plan.nodes, store.people()))
 
 
 def ready_replica(session: Session, graph: gr.Graph, config: gr.Config, folder: Path) -> Any:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphreact_ray.cascade.outdated import Outdated
+from graphreact_ray.cascade.questions import in_steps
 from graphreact_ray.cascade.teachers.asking import Asker
 from graphreact_ray.cascade.teachers.groups import GroupTeacher
 from graphreact_ray.cascade.teachers.trajectories import TrajectoryTeacher, class_bias
@@ -19,19 +21,26 @@ from graphreact_ray.student.learning import Learner
 def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
     """Ask the LLM about every selected node that has no label or answer yet.
 
-    After `reclass`, the nodes whose answers no longer settle their class are asked about again.
+    Nodes are asked about again if `reclass` has left their class open, or if new instructions could change it.
     """
     unlabelled = np.setdiff1d(plan.nodes, list(learner.people.nodes(WAS_LABELLED_BEFORE_AUDIT)))
     again = learner.store.class_history().left_open.nodes
     nodes = asker.unasked(unlabelled, plan.config.run.retry_failed, again)
+
+    def outdated() -> np.ndarray:
+        found = Outdated.of(plan, learner.store, learner.prior_of).nodes
+        return found[np.isin(found, unlabelled)]
+
     # With groups, second looks may still be due after every node has been asked about.
-    if not len(unlabelled if plan.reads_groups else nodes):
+    if not len(unlabelled if plan.reads_groups else nodes) and not len(outdated()):
         return
     teacher = trajectories(session, plan, learner, "Labelling", len(nodes))
     teacher = replace(teacher, job=replace(teacher.job, predicts=True))
     asker.collect_submitted(teacher)
     teacher.ask(asker, asker.unasked(nodes, plan.config.run.retry_failed, again))
     with suppress(BudgetSpent):  # Every node has an answer by now, so reaching a cap is no error.
+        for step in in_steps(outdated(), plan.config.policy):
+            teacher.ask(asker, step)
         teacher.follow_up(asker, unlabelled)
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphreact_ray.cascade.outdated import Outdated
 from graphreact_ray.cascade.questions import (
     MOST_BATCHES,
     RANDOM_START,
@@ -68,7 +69,8 @@ ANSWER_COLUMNS += OPEN_COLUMNS
 def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
     """Ask the teachers in rounds until the budget is used.
 
-    No teacher is asked about a node twice, except for a second look, after a failure, or after the classes change.
+    No teacher is asked about a node twice, except for a second look, after a failure, or after the classes or
+    the instructions change.
     """
     rounds = _begin(session, plan, learner, asker)
     if not rounds:
@@ -129,7 +131,7 @@ class _State:
 
     asked: np.ndarray  # the nodes that have counted towards the budget, ascending
     fresh: np.ndarray  # the nodes that may be asked about next
-    is_urgent: bool  # whether `fresh` has the nodes that a change of the classes left unsettled
+    is_urgent: bool  # whether `fresh` has the nodes that a change of the classes or the instructions left unsettled
     wanted: int  # how many of `fresh` the budget has room for
 
 
@@ -219,10 +221,26 @@ class _Rounds:
 
     def _state(self) -> _State:
         asked = np.asarray(self.asker.asked(self.counted)["node_index"])
+        budget = self.plan.config.policy.node_budget
+        if len(outdated := self._still_outdated(budget)):
+            return _State(asked, outdated, True, len(outdated))
         urgent, repeats = self._left_open()
         fresh = urgent if len(urgent) else self.order[~np.isin(self.order, asked)]
-        wanted = max(0, min(self.plan.config.policy.node_budget - len(asked) - repeats, len(fresh)))
+        wanted = max(0, min(budget - len(asked) - repeats, len(fresh)))
         return _State(asked, fresh, bool(len(urgent)), wanted)
+
+    @cached_property
+    def _outdated(self) -> Outdated:
+        return Outdated.of(self.plan, self.learner.store, self.learner.prior_of)
+
+    def _still_outdated(self, budget: int) -> np.ndarray:
+        """Return the nodes to ask about again under new instructions. One change renews at most `budget` answers."""
+        outdated = self._outdated
+        if not len(outdated.nodes):
+            return outdated.nodes
+        wanted = outdated.nodes[np.isin(outdated.nodes, self.order)][: max(0, budget - outdated.renewed)]
+        done = self.asker.asked(self.counted & (pc.field("round") >= outdated.since))["node_index"]
+        return wanted[~np.isin(wanted, done)]
 
     def _costs(self, state: _State) -> tuple[np.ndarray, np.ndarray]:
         """Return the cost of each node asked about, and the total spent, which includes the second looks still due."""

@@ -36,6 +36,12 @@ def round_around(asked: int, in_batches: bool) -> tuple[int, int]:
     return begins, ends
 
 
+def in_steps(nodes: np.ndarray, policy: PolicyConfig) -> list[np.ndarray]:
+    """Divide nodes that are in order of priority into growing steps, so that a cap cuts off only the later ones."""
+    ends = [RANDOM_START * _GROWTH**step for step in range(len(nodes).bit_length() * policy.is_capped)]
+    return [step for step in np.split(nodes, ends) if len(step)]
+
+
 def trust_needed(asked: int) -> float:
     """Return the trust that a teacher needs to be asked about doubtful nodes and not random ones.
 

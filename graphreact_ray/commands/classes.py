@@ -75,6 +75,7 @@ def _config(given: Config) -> Config:
         name=CASCADE,
         teacher="direct",
         group=1,
+        guide=False,
         budget=budget,
         classes={"label": [*YES_OR_NO]},
         multi_label=False,

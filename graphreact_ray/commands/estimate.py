@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from graphreact_ray.cascade.guide.writing import write_guide
 from graphreact_ray.cascade.loop import expected_questions
 from graphreact_ray.cascade.questions import RANDOM_START, fitting
 from graphreact_ray.cascade.teachers.asking import Asker
@@ -25,6 +26,7 @@ from graphreact_ray.pipeline.planning import plan_run
 from graphreact_ray.pipeline.request import read_request
 from graphreact_ray.reasoning.policies import most_calls
 from graphreact_ray.run.folders import scratch_run
+from graphreact_ray.run.ledger import guide_costs, spent_on_tokens
 from graphreact_ray.run.plan import Plan
 from graphreact_ray.run.starting import start_or_resume
 from graphreact_ray.run.store import ANNOTATIONS, BILLED, CALIBRATION, COSTS, SIDE_PART, TRACES, Store, spent_tokens
@@ -45,7 +47,7 @@ class _Sample:
 
 
 def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = None) -> dict[str, Any]:
-    """Return what `run` would use with the same settings. The calibration and a sample are really run and paid for."""
+    """Return what `run` would use with the same settings. Its guide, calibration and sample are really paid for."""
     request = read_request(graph, *settings)
     price = request.config.price
     with scratch_run(request.inputs.graph, "estimate") as folder, open_session(request.config, engine) as session:
@@ -70,6 +72,7 @@ def estimate(graph: Location, *settings: Layer, engine: EngineFactory | None = N
             engines = session.pool.planned(llm_nodes, work_seconds)
             seconds += work_seconds / engines
         once = Counter(store.parts(CALIBRATION).costs(BILLED))
+        once.update(guide_costs(store.ledger()))
         once.update(sampler.checks(llm_nodes))
         total = {name: once[name] + sum(count * sample.each[name] for count, sample in stages) for name in BILLED}
         failed = store.parts().whole(ANNOTATIONS, ["label"])["label"].null_count
@@ -94,7 +97,8 @@ class _Sampler:
         self._store = store
         self._learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())
         self._asking = Asker(plan.graph, plan.space, store.parts(), plan.nodes)
-        self._spent = np.zeros(2)  # The tokens and money that the run would spend in the stages so far.
+        write_guide(session, plan, self._learner)
+        self._spent = spent_on_tokens(store)  # The tokens and money that the run would spend in the stages so far.
         self.seconds = 0.0  # The time that the samples took, counted from when an engine was ready.
 
     def stages(self) -> list[tuple[int, _Sample]]:

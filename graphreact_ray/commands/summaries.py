@@ -67,6 +67,8 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         if teacher["accuracy"] is not None:
             judged = f"{teacher['answers']:,} answers, about {teacher['accuracy']:.0%} right"
             fields[f"teacher {number}"] = f"{teacher['by']}: {judged}"
+    if revised := dict.fromkeys(each["label"] for each in metrics.get("guide", {}).get("revisions", [])):
+        fields["revised descriptions"] = ", ".join(revised)
     show_fields(fields | {"seconds": round(metrics["seconds"])})
 
 

@@ -12,7 +12,7 @@ class Role(Enum):
     SERVER = auto()  # It identifies a teacher too, but `run.allow_change` lets the user mix the answers.
     MANNER = auto()  # It must be free to change, since that may mend a failure. The run then warns of the change.
     REFIT = auto()  # A cascade may change it, and fits its student again. Any other policy must keep it.
-    RELABEL = auto()  # It may change. The answers are kept, and the labels are worked out again.
+    RELABEL = auto()  # It may change. The answers are kept, more may be asked for, and the labels are decided again.
     FREE = auto()  # It may change, and the run does not compare it. A file that it names counts by its content.
 
 

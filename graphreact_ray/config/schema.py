@@ -166,6 +166,7 @@ class PolicyConfig(Section):
     lead: float = Field(default=1.6, ge=1)
     glimpse_chars: PositiveInt = 80
     group: Annotated[PositiveInt | None, Role.MANNER] = None
+    guide: Annotated[bool | None, Role.RELABEL] = None
     deeper: Annotated[float, Role.RELABEL] = Field(default=0.2, ge=0, le=1)
     budget: Annotated[NonNegativeInt | Literal["all"] | None, Role.REFIT] = None
     token_budget: Annotated[NonNegativeInt | None, Role.RELABEL, Trait.SHARED] = None
@@ -277,7 +278,7 @@ class DomainConfig(Section):
     label: str = "topic"
     answer_start: str = "This text belongs to the field of"
     relation: str = "linked to it"
-    advice: str = ""
+    advice: Annotated[str, Role.RELABEL] = ""
     examples: list[str] = []
 
 

@@ -83,7 +83,8 @@ def _plan(nodes: Nodes, earlier: list[Manifest], work: Work) -> Manifest:
         nodes=len(nodes),
         edges=0,
         classes=nodes.classes,
-        descriptions=nodes.descriptions,
+        descriptions=nodes.class_table.descriptions,
+        examples=nodes.class_table.examples,
         multi_label=nodes.multi_label,
         labelled=0,
         splits={},
@@ -105,7 +106,7 @@ def _plan(nodes: Nodes, earlier: list[Manifest], work: Work) -> Manifest:
 def _name(manifest: Manifest, digests: dict[str, str], edge_digest: int, work: Work) -> None:
     """Labels and shard counts change no prediction, so they stay out of the fingerprint that runs compare.
 
-    So do the descriptions of the classes, which a run compares by themselves.
+    So do the descriptions and examples of the classes, which a run compares by themselves.
     """
     content = [digests[name] for name in ("id", "text_key", "split", "vector")]
     embedding = {name: value for name, value in manifest.embedding.items() if name != "revision"}
@@ -113,7 +114,7 @@ def _name(manifest: Manifest, digests: dict[str, str], edge_digest: int, work: W
     manifest.fingerprint = fingerprint(content, edge_digest, manifest.classes, embedding, index)
     asked = (work.config.graph.shards, work.config.index.shards)
     labels = digests["tag" if manifest.multi_label else "label"]
-    described = [manifest.descriptions] if manifest.descriptions else []
+    described = filter(None, [manifest.descriptions, manifest.examples])
     manifest.data = f"data-{fingerprint(manifest.fingerprint, asked, labels, *described)}"
 
 

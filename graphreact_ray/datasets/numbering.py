@@ -43,7 +43,7 @@ class Nodes:
     id_type: pa.DataType
     are_numbered: bool  # whether each node's id is its number
     classes: list[str]
-    descriptions: dict[str, str]
+    class_table: ClassTable  # the descriptions and examples that came with the classes
     multi_label: bool
     text_bytes: int
     sample: list[str]  # the starts of some texts
@@ -175,7 +175,7 @@ def _gathered(
     id_type = pa.int64() if all(each["integers"] for each in scans) else pa.string()
     are_numbered = [each["counts_from"] for each in scans] == starts[:-1]
     names, sample = [each["name"] for each in scans], [text for each in scans for text in each["sample"]]
-    facts = (id_type, are_numbered, classes, listed.descriptions if listed else {}, multi_label, text_bytes, sample)
+    facts = (id_type, are_numbered, classes, listed or ClassTable([], {}, {}), multi_label, text_bytes, sample)
     return Nodes(work.folder, ids, pieces, names, starts, file, width, *facts)
 
 

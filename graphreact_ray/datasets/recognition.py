@@ -30,7 +30,7 @@ def recognise(graph: Graph, edge_digest: int, earlier: list[Graph], work: Work) 
             asked = zip(
                 (work.config.graph.shards, work.config.index.shards), (theirs.shards, theirs.index_shards), strict=True
             )
-            has_same_labels = old.column("label") == graph.column("label") and not ours.descriptions
+            has_same_labels = old.column("label") == graph.column("label") and not (ours.descriptions or ours.examples)
             if has_same_labels and all(count in (None, has) for count, has in asked):
                 ours.data = theirs.data
                 return

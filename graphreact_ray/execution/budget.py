@@ -7,7 +7,7 @@ tokens and money.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -191,6 +191,18 @@ def spent_so_far(run: Folder) -> tuple[np.ndarray, float]:
     return spent_on_tokens(store), engine_cost(store.ledger())
 
 
+def fits_under_caps(requests: Sequence[Request], run: Folder, config: Config) -> bool:
+    """Whether what is left under the caps covers the most that all the requests could cost."""
+    on_requests, on_engines = spent_so_far(run)
+    most = sum(most_for(*_worst_case(request), config.price) for request in requests)
+    return bool((on_requests + most + (0, on_engines) <= config.policy.caps).all())
+
+
+def _worst_case(request: Request) -> tuple[int, int]:
+    """Return the most tokens that a request could take, and how many of those are its prompt's."""
+    return most_tokens(request), FRAME_TOKENS + len(request.prompt.text.encode())
+
+
 def note_exhausted(run: Folder, config: Config) -> None:
     run.write_json(SPENT, run.read_json(SPENT) | {"exhausted": _settings_key(config)})
 
@@ -274,7 +286,7 @@ class _PayingEngine:
 
     async def answer(self, request: Request) -> Reply:
         """Answer within the budget. An engine that needs more than was reserved raises first, and is asked again."""
-        expected = most_tokens(request), FRAME_TOKENS + len(request.prompt.text.encode())
+        expected = _worst_case(request)
         attempts = Reply()
         while True:
             try:

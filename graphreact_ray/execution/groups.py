@@ -43,13 +43,6 @@ class Groups:
         order = np.argsort(numbers, kind="stable")
         return np.split(nodes[order], np.flatnonzero(np.diff(numbers[order])) + 1) if len(nodes) else []
 
-    def shared(self, shortlists: Mapping[int, list[int]]) -> dict[int, list[int]]:
-        """Give every member of a group the union of its members' shortlists of classes."""
-        shared: dict[int, list[int]] = {}
-        for group in map(np.ndarray.tolist, self.split(self.nodes) if shortlists else ()):
-            shared |= dict.fromkeys(group, sorted({number for node in group for number in shortlists[node]}))
-        return shared
-
     def policy_for(self, members: Sequence[Trajectory]) -> Policy:
         if self.first_answers is None:
             return FirstReading(members, self.checked).answer

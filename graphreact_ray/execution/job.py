@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config.schema import RunConfig
+from graphreact_ray.config.schema import CASCADE, RunConfig
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.execution.groups import Groups
 from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Policy
+from graphreact_ray.reasoning.prompts import Prompts
+from graphreact_ray.run.evidence import Evidence
+from graphreact_ray.run.guide import Guide
+from graphreact_ray.run.instructions import descriptions_for_prompts
 from graphreact_ray.run.plan import Plan
 from graphreact_ray.run.store import Parts, Store
 from graphreact_ray.runtime.console import Progress
@@ -51,14 +55,21 @@ class Job:
     @classmethod
     def of(cls, title: str, plan: Plan, store: Store) -> "Job":
         """Return a job for the plan's policy, with a class bias of zero."""
-        evidence = plan.evidence
-        nothing = evidence.labels.schema.empty_table()  # Workers do not read the tables.
-        plan = replace(plan, evidence=replace(evidence, labels=nothing, answers=nothing))
+        nothing = plan.evidence.labels.schema.empty_table()  # Workers do not read the tables.
+        descriptions = descriptions_for_prompts(Guide.of(store), plan.config)
+        plan = replace(plan, evidence=Evidence(descriptions, nothing, nothing, []))
         assert plan.policy
         send_with_its_module(plan.policy)
         examples = Examples.of(store.people(), plan.config.policy.examples, plan.spec.chats, plan.config.llm.context)
         no_bias = np.zeros(len(plan.space))
         return cls(title, plan, plan.policy, store.folder, store.parts(), store.manifest.templates, examples, no_bias)
+
+    def prompts(self) -> Prompts:
+        plan = self.plan
+        # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
+        specific = plan.config.policy.name in (CASCADE, "graphreact") and not plan.checkpoint
+        described = plan.evidence.descriptions
+        return Prompts(self.templates, plan.config, plan.space.classes, described, specific, plan.spec.lists_nodes)
 
     @property
     def is_one_call_each(self) -> bool:

@@ -7,14 +7,12 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.config.schema import CASCADE
 from graphreact_ray.errors import ConfigError, EngineLost, InputError, OutOfTokens, RequestError, RunError, StorageError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.served_graph import ShardPorts
 from graphreact_ray.labels.annotations import ASKED, MODEL, answer_columns, classes_json, just_now, tabulate
 from graphreact_ray.llm.protocol import Engine
 from graphreact_ray.reasoning.ports import Answer, Node, Step
-from graphreact_ray.reasoning.prompts import Prompts
 from graphreact_ray.reasoning.trajectory import Trajectory, TrajectoryContext
 from graphreact_ray.run.store import ANNOTATIONS, TRACES
 
@@ -33,15 +31,10 @@ class NodeResult:
 async def context_of(job: Job, ports: ShardPorts, engine: Engine) -> TrajectoryContext:
     config = job.plan.config
     classes = tuple(job.plan.space.classes)
-    # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
-    specific = config.policy.name in (CASCADE, "graphreact") and not job.plan.checkpoint
-    prompts = Prompts(
-        job.templates, config, classes, job.plan.evidence.descriptions, specific, job.plan.spec.lists_nodes
-    )
     asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
     examples = (await ports.shared_examples(), job.examples.own)
     return TrajectoryContext(
-        ports, ports, engine, prompts, *asked, *examples, job.plan.spec.chats, job.plan.spec.lists_nodes
+        ports, ports, engine, job.prompts(), *asked, *examples, job.plan.spec.chats, job.plan.spec.lists_nodes
     )
 
 

@@ -30,6 +30,7 @@ class Manifest(BaseModel):
     edges: int
     classes: list[str]
     descriptions: dict[str, str] = {}  # of the classes, if their table had any
+    examples: dict[str, list[str]] = {}  # likewise
     multi_label: bool = False  # whether the source had the column `labels`
     labelled: int
     splits: dict[str, int]

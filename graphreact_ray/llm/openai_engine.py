@@ -55,6 +55,8 @@ class OpenAIEngine:
                 await self._choose_each(request, spent)
             elif isinstance(request, Choose):
                 await self._choose(request, spent)
+            elif request.multiline:
+                await self._generate_lines(request, spent)
             else:
                 await self._generate(request, spent)
         except GraphReActError as error:
@@ -79,6 +81,20 @@ class OpenAIEngine:
         completion = await self._complete(request, ask, max_tokens, options, is_finished, reply)
         line = without_thinking(completion.text).split("\n")[0].strip('"')[:chars]
         reply.text = " " + line.removeprefix(start).strip()
+
+    async def _generate_lines(self, request: Generate, reply: Reply) -> None:
+        """A last line that is cut short is dropped."""
+
+        def whole_lines(completion: Completion) -> str:
+            text = without_thinking(completion.text)
+            return text.rpartition("\n")[0] if completion.is_cut else text
+
+        def is_finished(completion: Completion, room: int) -> bool:
+            """Only a model whose reasoning took the room is asked again, since a longer reply is paid for anew."""
+            return not (completion.is_cut and completion.has_reasoned)
+
+        options = {"temperature": request.temperature, "seed": request.seed}
+        reply.text = whole_lines(await self._complete(request, "", request.max_tokens, options, is_finished, reply))
 
     async def _choose(self, request: Choose, reply: Reply) -> None:
         fields = {"answer": {"type": "string", "enum": list(request.choices)}, "confidence": {"type": "number"}}
@@ -194,7 +210,8 @@ class OpenAIEngine:
 
 
 def kind_of(request: Request) -> str:
-    return type(request).__name__
+    """Name the kind of request. The replies of one kind are about equally long."""
+    return "GenerateLines" if isinstance(request, Generate) and request.multiline else type(request).__name__
 
 
 def defuse(text: str) -> str:

@@ -72,6 +72,7 @@ class Generate(_Message):
     temperature: float = 0.0
     seed: int = 0
     allowance: int | None = None  # under a cap: the most tokens that it may cost
+    multiline: bool = False  # For an endpoint: whether the whole reply is wanted, and not only its first line.
 
 
 @dataclass(frozen=True, slots=True)

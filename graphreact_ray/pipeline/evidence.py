@@ -28,8 +28,9 @@ def class_list(graph: Graph, config: Config, store: Store | None, settings: Sett
     listed = None if config.policy.classes is None else read_class_list(config)
     has_stored_list = store and (store.spec.digests.classes or "policy.classes" in settings.gone)
     if store and has_stored_list and not settings.drops("policy.classes"):
-        descriptions = {} if settings.drops("evidence.descriptions") else store.descriptions()
-        stored = ClassList(store.manifest.classes, descriptions, store.class_history())
+        stored = ClassList(store.manifest.classes, store.descriptions(), store.class_history())
+        if settings.drops("evidence.descriptions"):
+            stored = ClassList(stored.names, {}, stored.history.without_texts())
         if listed is None:
             return stored
         if space_of(listed.names, config.policy).classes == stored.names and stored.history.is_reclassed:
@@ -49,14 +50,17 @@ def with_kept_evidence(evidence: Evidence, config: Config, store: Store | None, 
     if evidence.history.is_reclassed:  # The old file would have the old classes.
         kept |= {f"evidence.{name}" for name in ("labels", "answers") if not getattr(config.evidence, name)}
     if store and "evidence.descriptions" in kept:
-        evidence = replace(evidence, descriptions=store.descriptions())
+        evidence = replace(evidence, descriptions=store.descriptions(), history=store.class_history())
     return replace(evidence, kept=frozenset(kept & {"evidence.labels", "evidence.answers"}))
 
 
 def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.ndarray, listed: ClassList) -> Evidence:
     warnings: list[str] = []
     draw = None
-    descriptions = graph_descriptions(graph, space) | listed.descriptions | read_descriptions(config, space)
+    of_graph, given = graph_descriptions(graph, space), read_descriptions(config, space)
+    descriptions = of_graph.descriptions | listed.descriptions | given.descriptions
+    lacking = {name: texts for name, texts in of_graph.examples.items() if not listed.history.examples_of(name)}
+    history = listed.history.with_examples(lacking | given.examples)
     if earlier := _earlier_run(config.evidence.labels, space):
         earlier.check_finished("its labels may be incomplete")
         derivation = Derivation.onto(earlier, graph, space)
@@ -70,11 +74,12 @@ def read_evidence(graph: Graph, space: LabelSpace, config: Config, nodes: np.nda
         warnings += derivation.warnings
     else:
         answers, is_named = read_answers(config, graph, space)
-    evidence = Evidence(descriptions, labels, answers, warnings, is_named, draw, listed.history)
+    evidence = Evidence(descriptions, labels, answers, warnings, is_named, draw, history)
+    held = {"descriptions": descriptions or given.examples, "labels": labels, "answers": answers}
     warnings += [
         f"evidence.{setting} holds no {setting} for this graph, so it changes nothing. Fill it in, or leave it out."
         for setting, table in config.evidence
-        if table not in (None, "") and not getattr(evidence, setting)
+        if table not in (None, "") and not held[setting]
     ]
     return evidence
 

@@ -18,7 +18,8 @@ from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.labels.annotations import AUDIT
 from graphreact_ray.pipeline.fitting import Learned
-from graphreact_ray.run.ledger import bills, lost
+from graphreact_ray.run.guide import Written
+from graphreact_ray.run.ledger import bills, guide_costs, lost
 from graphreact_ray.run.scoring import score
 from graphreact_ray.run.store import CALIBRATION, COSTS, METRICS, Store
 from graphreact_ray.run.truth import truth_of
@@ -40,7 +41,7 @@ def write_metrics(
 ) -> None:
     """Score the run, write `metrics.json` and log its warnings.
 
-    The token counts include the calibration, whose share is also given separately.
+    The token counts include the calibration and the guide, whose shares are also given separately.
     """
     graph, workers = compute.graph, compute.workers
     rows = store.decisions(workers)
@@ -51,16 +52,19 @@ def write_metrics(
     truth = np.where(rows["by_person"], UNLABELLED, labels.against(rows["node"], predicted))
     labelling = store.parts().costs()
     calibration = store.parts(CALIBRATION).costs()
+    guide = guide_costs(store.ledger())
+    revisions = [each.model_dump(exclude={"given"}) for each in Written.read(store.folder).revisions]
     strategy_warnings = [warning for figures in strategy_metrics.values() for warning in figures.get("warnings", [])]
     lost_tokens, lost_money = lost(store).tolist()
     metrics = {
         "nodes": len(rows),
         "failed": int(rows["failed"].sum()),
         **score(truth, predicted),
-        **{name: labelling[name] + calibration[name] for name in COSTS},
+        **{name: labelling[name] + calibration[name] + guide[name] for name in COSTS},
         **_spending(store, lost_money),
         "seconds": round(store.manifest.seconds, 2),
         "calibration": calibration,
+        "guide": {name: guide[name] for name in COSTS} | {"revisions": revisions},
         "audit": audit.summary(people.space),
         **strategy_metrics,
         "warnings": [

@@ -47,6 +47,9 @@ def _spec_with_llm(request: RunRequest, session: Session, earlier: Config | None
     llm = warm.config.llm if warm else _engine_settings(request, session, earlier, in_driver)
     chats = _chats(llm, is_custom)
     policy = _with_teacher(request.config.policy, inputs, llm, earlier, is_custom, chats)
+    lists_nodes = llm.backend == "openai" and not is_custom
+    if policy.guide is None:
+        policy = policy.replace(guide=bool(earlier.policy.guide) if earlier else _guide_pays(policy, lists_nodes))
     config = request.config.replace(llm=llm, policy=policy)
     followed = POLICIES[policy.followed]
     placement = Placement(in_driver=True) if in_driver else Placement.of(config, followed)
@@ -55,7 +58,7 @@ def _spec_with_llm(request: RunRequest, session: Session, earlier: Config | None
         _digests(inputs, followed),
         warm.placement if warm else placement,
         chats=chats,
-        lists_nodes=llm.backend == "openai" and not is_custom,
+        lists_nodes=lists_nodes,
         checks_groups=request.config.policy.group is None,
     )
 
@@ -68,7 +71,8 @@ def _earlier_teacher(store: Store, config: Config) -> Config | None:
         return None
     began = next((each for each in known if each.policy.teacher == config.policy.teacher), known[0])
     is_same_policy = config.policy.teacher in (None, began.policy.teacher)
-    policy = PolicyConfig(teacher=began.policy.teacher, group=began.policy.group if is_same_policy else None)
+    group = began.policy.group if is_same_policy else None
+    policy = PolicyConfig(teacher=began.policy.teacher, group=group, guide=began.policy.guide)
     return Config(llm=began.llm, policy=policy)
 
 
@@ -116,6 +120,15 @@ def _with_teacher(
         policy = policy.replace(teacher=earlier.policy.followed if earlier else usual)
     can_group = POLICIES.find(policy.followed, "policy.teacher") in (direct, graphreact)
     return policy.replace(group=group if can_group else 1)
+
+
+def _guide_pays(policy: PolicyConfig, is_endpoint: bool) -> bool:
+    """Whether the teacher writes a guide by default.
+
+    Small local models write guides that do as much harm as good. And a guide mostly helps the student, which has
+    nothing to decide if every node is asked about.
+    """
+    return is_endpoint and policy.name == CASCADE and policy.budget != "all"
 
 
 def _default_group(inputs: Inputs, llm: LLMConfig, is_custom: bool) -> int:

@@ -44,6 +44,9 @@ class Node:
         return shown
 
 
+NO_TARGET = Node(0, "", "", "")  # It stands in for the node in a prompt that is about no single node.
+
+
 class GraphPort(Protocol):
     async def breadth_first(self, node: Node, count: int) -> list[Node]:
         """The first `count` other nodes of a breadth-first search."""

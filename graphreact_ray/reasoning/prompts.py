@@ -118,12 +118,12 @@ class Prompts:
         """
         passages = self._with_relations(notes)
         values: dict[str, Any] = {
-            "text": self._passage(node.start(self._limits.node_chars)),
+            "text": self.passage(node.start(self._limits.node_chars)),
             "notes": [passage for _, passage in passages],
             "notes_by_relation": _by_relation(passages),
-            "thought": self._passage(thought) if thought else "",
-            "group_summary": self._passage(group_summary) if group_summary else "",
-            "retrieved": [self._passage(n.glimpse(self._limits.retrieved_chars)) for n in retrieved],
+            "thought": self.passage(thought) if thought else "",
+            "group_summary": self.passage(group_summary) if group_summary else "",
+            "retrieved": [self.passage(n.glimpse(self._limits.retrieved_chars)) for n in retrieved],
             "graph_tokens": "" if node.encoding is None else _GRAPH,
             "reply": _REPLY,
         }
@@ -132,7 +132,7 @@ class Prompts:
             values["instructions"] = self._instructions({"classes": values["classes"]})
         offered = values.get("classes", self._shared["classes"])
         values["examples"] = [
-            (self._passage(other.start(self._limits.retrieved_chars)), other.known_label)
+            (self.passage(other.start(self._limits.retrieved_chars)), other.known_label)
             for other in examples
             if other.index != node.index and set(self._names_in(str(other.known_label))) <= set(offered)
         ]
@@ -152,7 +152,7 @@ class Prompts:
     ) -> Prompt:
         """One question about all the nodes, each with its own notes. `links` are between their numbers, from 1."""
         chars = self._limits.node_chars if any(notes) else self._limits.member_chars
-        texts = (self._passage(node.start(chars)) for node in nodes)
+        texts = (self.passage(node.start(chars)) for node in nodes)
         members = [(text, _by_relation(self._with_relations(own))) for text, own in zip(texts, notes, strict=True)]
         asked = {node.index for node in nodes}
         others = [example for example in examples if example.index not in asked]
@@ -163,14 +163,16 @@ class Prompts:
         node = Node(0, "", "title", "text")
         more: dict[str, Any] = {"action": "topological", "actions": ["answer"], "chosen": ["tag"]}
         more |= {"members": [("text", {"linked": ["note"]})], "links": {1: [2]}}
+        more |= {"names": "name", "wanted": [("name", "")], "listed": [("name", "description", True)]}
+        more |= {"cases": [dict.fromkeys(("text", "label", "answer", "note"), "words")]}
         for path in _BUILT_IN.glob("*.jinja"):
             self.build(path.stem, node, ["note"], "thought", [node], group_summary="summary", **more)
 
     def _instructions(self, values: dict[str, Any]) -> str:
         return self._without_item_numbers(self._render("instructions", values))
 
-    def _passage(self, text: str) -> str:
-        """The text on one line, so that it cannot begin another."""
+    def passage(self, text: str) -> str:
+        """Mark the text as one that may be trimmed, and put it on one line, so that it cannot begin another."""
         is_clean = text.isprintable() and "  " not in text  # Most is, and this test is far quicker than cleaning.
         line = text.strip() if is_clean else _MARKS.sub("", " ".join(text.split()))
         return _OPEN + self._without_item_numbers(line) + _CLOSE
@@ -180,7 +182,7 @@ class Prompts:
 
     def _with_relations(self, notes: Sequence[str]) -> list[tuple[str, str]]:
         """For each note how it is related to the node, and its passage."""
-        return [(getattr(note, "relation", ""), self._passage(note)) for note in notes if note]
+        return [(getattr(note, "relation", ""), self.passage(note)) for note in notes if note]
 
     def _names_in(self, label: str) -> list[str]:
         return TagSpace([]).names_in(label) if self._shared["multi_label"] else [label]

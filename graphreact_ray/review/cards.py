@@ -23,6 +23,7 @@ from graphreact_ray.reasoning.prompts import NO_FIT
 from graphreact_ray.review.choosing import Choice
 from graphreact_ray.review.reader import UNSURE, read_reviewed
 from graphreact_ray.review.refs import ref_of
+from graphreact_ray.run.guide import Guide
 from graphreact_ray.run.rounds import SUSPECTS, Round
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.tables.reader import Reader
@@ -76,7 +77,7 @@ def write_page(output: Output, review_round: Round, choice: Choice, people: Peop
         "file": f"{review_round.name}.csv",
         "unsure": UNSURE,
         "cards": list(map(asdict, cards)),
-        **_classes(run.space, run.store.descriptions()),
+        **_classes(run.space, Guide.of(run.store).descriptions),
     }
     run_name = str(run.folder).rsplit("/", 1)[-1]
     output.write_text(render(_TEMPLATES, "review", data=data, round=review_round, run=run_name))

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import fingerprint
+from graphreact_ray.tables.class_table import example_ids
 from graphreact_ray.tables.rows import respelled
 
 
@@ -15,6 +16,16 @@ class Wording(BaseModel):
     name: str
     description: str = ""
     examples: list[str] = []  # These are node ids.
+    written: list[str] = []  # All the examples, as the class table had them. Those that are nodes begin with their id.
+
+    @property
+    def texts(self) -> list[str]:
+        """The examples that are no nodes."""
+        return [example for example in self.written if not example_ids(example)]
+
+    def as_compared(self) -> dict[str, object]:
+        """Return what the prior depends on."""
+        return self.model_dump(exclude={"written"}) | ({"texts": self.texts} if self.texts else {})
 
 
 class LeftOpen(BaseModel):
@@ -42,8 +53,30 @@ class ClassHistory(BaseModel):
 
     def digest(self, descriptions: Mapping[str, str]) -> str | None:
         """Return a digest of the descriptions and wordings that the prior is given, or None if there are none."""
-        wordings = [self.model_dump()["senses"]] if self.senses else []
+        senses = {name: [wording.as_compared() for wording in wordings] for name, wordings in self.senses.items()}
+        wordings = [senses] if senses else []
         return fingerprint(descriptions, *wordings) if descriptions or wordings else None
+
+    def examples_of(self, name: str) -> list[str]:
+        """Return the examples of a class, as a class table would have them."""
+        wordings = self.senses.get(name, [])
+        return [example for each in wordings for example in each.written or [f"[{node}]" for node in each.examples]]
+
+    def without_texts(self) -> "ClassHistory":
+        """Return a copy without the examples that are no nodes."""
+        senses = {name: [each.model_copy(update={"written": []}) for each in old] for name, old in self.senses.items()}
+        kept = {name: wordings for name, wordings in senses.items() if wordings != [Wording(name=name)]}
+        return self.model_copy(update={"senses": kept})
+
+    def with_examples(self, examples: Mapping[str, list[str]]) -> "ClassHistory":
+        """Return a copy in which these classes have these examples. A merged class's go to its first wording."""
+        senses = dict(self.senses)
+        for name, written in examples.items():
+            if written and written != self.examples_of(name):
+                first, *others = senses.get(name, [Wording(name=name)])
+                ids = [node for example in written for node in example_ids(example)]
+                senses[name] = [first.model_copy(update={"examples": ids, "written": written}), *others]
+        return self.model_copy(update={"senses": senses})
 
     def classes_now(self, graph_classes: list[str], space: LabelSpace) -> dict[str, str | None]:
         """Return the run's name for each class of the graph, or None for a class that was split or dropped."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from graphreact_ray.config.schema import Config
-from graphreact_ray.run.class_history import ClassHistory, Wording
-from graphreact_ray.tables.class_table import check_classes, example_ids, read_class_rows
+from graphreact_ray.run.class_history import ClassHistory
+from graphreact_ray.tables.class_table import check_classes, read_class_rows
 from graphreact_ray.tables.reader import Reader
 
 
@@ -19,6 +19,4 @@ def read_class_list(config: Config) -> ClassList:
     assert config.policy.classes is not None
     reader = Reader(config=config.source)
     table = check_classes(read_class_rows(config.policy.classes, "policy.classes", reader), reader.problems)
-    nodes = {name: example_ids(cell) for name, cell in table.examples.items()}
-    wordings = {name: [Wording(name=name, examples=ids)] for name, ids in nodes.items() if ids}
-    return ClassList(table.names, table.descriptions, ClassHistory(senses=wordings))
+    return ClassList(table.names, table.descriptions, ClassHistory().with_examples(table.examples))

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.config.schema import PriceConfig
-from graphreact_ray.run.store import BILLED, CALIBRATION, SPENT, TRACES, Entry, Store, spent_tokens
+from graphreact_ray.run.store import ANNOTATIONS, BILLED, CALIBRATION, SPENT, TRACES, Entry, Parts, Store, spent_tokens
+from graphreact_ray.storage import fingerprint
 
 
 def open_account(store: Store, by: str, price: PriceConfig) -> None:
@@ -33,6 +34,25 @@ def add_engine_time(store: Store, seconds: float) -> list[Entry]:
     return entries
 
 
+def add_guide_cost(store: Store, side_job: Parts) -> None:
+    """Enter what a side job for the guide has cost, since its traces are not kept. A repeat changes nothing."""
+    entries = store.ledger()
+    key = fingerprint(side_job.whole(ANNOTATIONS, ["time"])["time"].cast(pa.int64()).to_pylist())
+    if not any(key in entry.guide for entry in entries):
+        entries[-1].guide[key] = side_job.costs(BILLED)
+        store.write_ledger(entries)
+
+
+def guide_costs(entries: list[Entry]) -> dict[str, int]:
+    """Return the calls and tokens that writing and revising the guide have taken."""
+    return {name: sum(counts[name] for entry in entries for counts in entry.guide.values()) for name in BILLED}
+
+
+def _spent_on_guide(entry: Entry) -> np.ndarray:
+    counts = guide_costs([entry])
+    return np.array([spent_tokens(counts), entry.price.of(**counts)], float)
+
+
 def engine_cost(entries: list[Entry]) -> float:
     return sum(entry.engine_seconds * entry.price.engine_hour / 3600 for entry in entries)
 
@@ -51,6 +71,8 @@ def _spent_by(store: Store) -> dict[str, np.ndarray]:
     """Return [tokens, money for those tokens] for each teacher. Calibration counts towards the first teacher."""
     entries = store.ledger()
     spent: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for entry in entries:
+        spent[entry.by] += _spent_on_guide(entry)
     for below, known in ((None, entries), (CALIBRATION, entries[:1])):
         for _, steps in store.parts(below).each(TRACES, [*BILLED, "round"]):
             places, amounts = _priced(steps, known)
@@ -94,7 +116,8 @@ def costs_by_node(store: Store, by: str, nodes: np.ndarray) -> tuple[np.ndarray,
     is_counted = np.array([entry.by == by for entry in entries])[places] & np.isin(steps["node_index"], nodes)
     costs = np.zeros((len(nodes), 2))
     np.add.at(costs, np.searchsorted(nodes, np.asarray(steps["node_index"])[is_counted]), amounts[is_counted])
-    return costs, np.maximum(amounts.sum(0), _spent_on_record(store)) + np.array([0, engine_cost(entries)])
+    total = sum(map(_spent_on_guide, entries), amounts.sum(0))
+    return costs, np.maximum(total, _spent_on_record(store)) + np.array([0, engine_cost(entries)])
 
 
 def costs_by_round(store: Store, rounds: np.ndarray) -> np.ndarray:

@@ -188,7 +188,7 @@ class Format1(Store):
             return super().descriptions()
         if self.folder.exists(_EVIDENCE):
             return dict(self.folder.read_json(_EVIDENCE)["descriptions"])
-        found = read_descriptions(self.config(), self.manifest.space)
+        found = read_descriptions(self.config(), self.manifest.space).descriptions
         if (fingerprint(found) if found else None) != self.spec.digests.descriptions:
             raise InputError(f"evidence.descriptions has changed since {self.folder} was made. Give `run` again first.")
         return found

@@ -16,7 +16,7 @@ from graphreact_ray.labels.annotations import KNOWN, MODEL, PERSON, annotate, an
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.storage import Folder, fingerprint
 from graphreact_ray.tables.class_layout import CLASS_COLUMNS
-from graphreact_ray.tables.class_table import read_class_rows
+from graphreact_ray.tables.class_table import ClassTable, examples_in, read_class_rows
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import TEXT, Rows, Wanted, class_positions, quoted, respelled
 from graphreact_ray.tables.spreadsheet import number_in
@@ -30,26 +30,33 @@ _WANTED = {
 }
 
 
-def read_descriptions(config: Config, space: LabelSpace) -> dict[str, str]:
+def read_descriptions(config: Config, space: LabelSpace) -> ClassTable:
     """Return `evidence.descriptions` by the run's class names.
 
-    If any row has a description, rows with none are ignored.
+    If any row has a description or examples, rows with neither are ignored.
     """
     if not (table := config.evidence.descriptions):
-        return {}
+        return ClassTable([], {}, {})
     rows = read_class_rows(table, "evidence.descriptions", Reader(config=config.source), space.classes)
-    is_described = np.asarray(pc.not_equal(rows.table["description"], ""), bool)
-    if is_described.any():
-        rows = Rows(rows.table.filter(is_described), rows.file, np.asarray(rows.numbers)[is_described])
-    described = zip(_class_names(rows, space.classes), rows.table["description"].to_pylist(), strict=True)
-    return {name: text for name, text in described if text}
+    is_filled = np.array([bool(description or examples) for _, description, examples in rows.texts()], bool)
+    if is_filled.any():
+        rows = Rows(rows.table.filter(is_filled), rows.file, np.asarray(rows.numbers)[is_filled])
+    names = _class_names(rows, space.classes)
+    descriptions, examples = (
+        {name: cell for name, cell in zip(names, rows.table[column].to_pylist(), strict=True) if cell}
+        for column in ("description", "examples")
+    )
+    return ClassTable(names, descriptions, {name: examples_in(cell) for name, cell in examples.items()})
 
 
-def graph_descriptions(graph: Graph, space: LabelSpace) -> dict[str, str]:
-    """Return the class descriptions that `prepare` was given, for the classes that the run has too."""
-    listed, described = graph.manifest.classes, graph.manifest.descriptions
-    spellings = zip(listed, respelled(listed, space.classes), strict=True)
-    return {ours: described[theirs] for theirs, ours in spellings if theirs in described and ours in space.classes}
+def graph_descriptions(graph: Graph, space: LabelSpace) -> ClassTable:
+    """Return the descriptions and examples that `prepare` was given, for the classes that the run has too."""
+    manifest = graph.manifest
+    spellings = zip(manifest.classes, respelled(manifest.classes, space.classes), strict=True)
+    ours = {theirs: name for theirs, name in spellings if name in space.classes}
+    descriptions = {ours[name]: text for name, text in manifest.descriptions.items() if name in ours}
+    examples = {ours[name]: texts for name, texts in manifest.examples.items() if name in ours}
+    return ClassTable(list(ours.values()), descriptions, examples)
 
 
 def read_known(config: Config, graph: Graph, space: LabelSpace) -> pa.Table:

@@ -18,6 +18,7 @@ from graphreact_ray.config.schema import APPLY, Config, PolicyConfig
 from graphreact_ray.errors import InputError, StorageError, logger
 from graphreact_ray.models import model_identity
 from graphreact_ray.reasoning.policies import POLICIES
+from graphreact_ray.run.guide import GUIDE_TABLE, is_edited
 from graphreact_ray.run.migrations import open_store, settings_from_config
 from graphreact_ray.run.setting_tables import without_unread_columns
 from graphreact_ray.run.store import MANIFEST, SETTINGS, Store
@@ -106,6 +107,8 @@ class Settings:
         store = open_store(folder)
         if store.manifest.strategy == APPLY:
             raise InputError(f"{folder} was made by `predict`. Give --out a new folder, and evidence.answers={folder}.")
+        if is_edited(folder):  # A guide that was edited where it lies has been given back.
+            given = {"evidence.descriptions": (folder / GUIDE_TABLE).address} | given
         stored = StoredSettings.of(store)
         has_paid = stored.model is not None and store.holds_answers()
         inherited = {key: value for key, value in stored.inherited(given, has_paid).items() if key not in given}

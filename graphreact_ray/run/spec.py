@@ -31,7 +31,7 @@ class Digests(Section):
     checkpoint: Annotated[str | None, Role.TEACHER, Field(alias="llm.checkpoint")] = None
     corpus: Annotated[str | None, Role.TEACHER, Field(alias="policy.corpus")] = None
     templates: Annotated[dict[str, str], Role.TEACHER] = {}  # The digest of each of the user's templates, by name.
-    descriptions: Annotated[str | None, Role.REFIT, Field(alias="evidence.descriptions")] = None
+    descriptions: Annotated[str | None, Role.RELABEL, Field(alias="evidence.descriptions")] = None
     labels: Annotated[str | None, Role.REFIT, Field(alias="evidence.labels")] = None
     answers: Annotated[str | None, Role.REFIT, Field(alias="evidence.answers")] = None
 

@@ -9,6 +9,8 @@ from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.run.evidence import with_evidence
+from graphreact_ray.run.guide import write_table
+from graphreact_ray.run.instructions import instructions_of, record_instructions
 from graphreact_ray.run.ledger import open_account
 from graphreact_ray.run.migrations import migrate, open_store
 from graphreact_ray.run.plan import Plan
@@ -29,6 +31,11 @@ from graphreact_ray.storage import Folder, fingerprint
 
 _SMALLEST_PART = 16
 _PART_FOR_GROUPS = 1024
+_IN_PROMPTS = {
+    "policy.group",
+    "domain.advice",
+    "evidence.descriptions",
+}  # These change prompts, and may change in a run.
 
 
 def start_or_resume(folder: Folder, plan: Plan, settings: Settings | None = None) -> Store:
@@ -86,6 +93,7 @@ def record_inputs(store: Store, plan: Plan) -> None:
         add_user(graph, store.folder)
     store.folder.write_text(CONFIG, dump_config(plan.config))
     store.write_classes(evidence.descriptions, evidence.history)
+    write_table(store, plan.config.evidence.descriptions)
     if evidence.draw and not store.people().draws:
         store.write_draw(evidence.draw)
     if "evidence.labels" not in evidence.kept:
@@ -120,9 +128,13 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
         _check_people_survive(store, differences)
     else:
         store.manifest.changes += _check_answers_survive(store, plan, differences)
-    # The oldest runs stored no descriptions, and `migrate` needs them.
-    folder.write_json(DESCRIPTIONS, plan.evidence.descriptions)
+    if not folder.exists(DESCRIPTIONS):  # The oldest runs stored no descriptions, and `migrate` needs them.
+        folder.write_json(DESCRIPTIONS, plan.evidence.descriptions)
     store = migrate(store, plan.graph, plan.nodes)
+    # The answers of a released or reclassed run have no record of their instructions, so the old ones are noted now.
+    for by, spec in paid_teachers(store).items():
+        if not instructions_of(store, by):
+            record_instructions(store, by, spec.config)
     if changed:
         folder.delete(METRICS)
     if starts_again:
@@ -152,7 +164,7 @@ def _check_is_same_work(store: Store, plan: Plan, changed: list[str]) -> None:
             "needs no LLM."
         )
     awaited = _awaited_teacher(folder)
-    if awaited and (awaited != plan.teacher or "policy.group" in changed):
+    if awaited and (awaited != plan.teacher or _IN_PROMPTS & set(changed)):
         raise InputError(f"{folder} awaits answers from {awaited}. First give the command that asked it again.")
     if "policy.classes" in changed and (store.holds_answers() or store.people().rows):
         raise InputError(

@@ -56,6 +56,7 @@ CONFIG = "config.yaml"
 SETTINGS = "settings.json"
 CALIBRATION = "calibration"
 PENDING = "pending"
+GUIDE_REQUESTS = "writing"  # It holds the replies for the guide until they have been read.
 STUDENT = "student"
 REVIEWS = "reviews"
 SIDE_PART = 16  # The number of nodes in one part of a side job, such as the calibration.
@@ -240,6 +241,7 @@ class Entry(BaseModel):
     round: int
     price: PriceConfig
     engine_seconds: float = 0.0
+    guide: dict[str, dict[str, int]] = {}  # The calls and tokens of each side job that wrote or revised the guide.
 
 
 def _as_spec(value: Any) -> RunSpec:
@@ -379,7 +381,7 @@ class Store:
         return RunSpec(self.config(), self.spec.digests).with_values_of(self.spec, ROLES).config
 
     def descriptions(self) -> dict[str, str]:
-        """Return the class descriptions. The run keeps them because `learn` may come after the user's file has gone."""
+        """Return the user's class descriptions. The run keeps them, since `learn` may come after the file has gone."""
         return dict(self.folder.read_json(DESCRIPTIONS))
 
     def class_history(self) -> ClassHistory:

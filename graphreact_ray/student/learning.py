@@ -41,6 +41,7 @@ from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.space import NO_ANSWER, likeliest, reordered
 from graphreact_ray.labels.verdicts import Verdict
 from graphreact_ray.run.class_history import Wording
+from graphreact_ray.run.guide import wordings_of
 from graphreact_ray.run.settings import compute_settings
 from graphreact_ray.run.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.tasks import send_with_its_module
@@ -81,7 +82,7 @@ class Learner:
 
     @cached_property
     def _wordings(self) -> list[list[Wording]]:
-        return self.store.class_history().wordings_of(self.space, self.store.descriptions())
+        return wordings_of(self.store)
 
     def in_task(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call `function` with this learner and the arguments. On a large graph it runs in a task, off the driver."""

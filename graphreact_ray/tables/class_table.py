@@ -16,15 +16,17 @@ from graphreact_ray.tables.rows import TEXT, Problems, Rows, quoted
 from graphreact_ray.tables.spreadsheet import as_typed
 
 MAX_CLASSES = 10_000
+EXAMPLE_SEPARATOR = f" {TAG_SEPARATOR} "
 _EMPTY = re.compile(r"(:?-{3,}:?)*")  # A table that was copied from a chat has dashes under its header.
-_EXAMPLE_ID = re.compile(r"(?:^|\|)\s*\[(.+?)\](?=\s|\||$)")
+_EXAMPLE_ID = re.compile(r"\[(.+?)\](?=\s|$)")
+_EXAMPLE = re.compile(r"\[[^\]]+\][^|]*|[^|\s][^|]*")  # An id may hold the separator.
 
 
 @dataclass(frozen=True)
 class ClassTable:
     names: list[str]
     descriptions: dict[str, str]  # of the classes that have one
-    examples: dict[str, str]  # likewise, each a cell as it was written
+    examples: dict[str, list[str]]  # likewise. An example that is a node begins with its id in brackets.
 
 
 def read_class_rows(given: str | Folder | Columns, setting: str, reader: Reader, known: Collection[str] = ()) -> Rows:
@@ -59,7 +61,7 @@ def _tidied(file: str, numbered: dict[int, tuple[str, ...]]) -> Rows:
     columns = {
         "label": [unicodedata.normalize("NFC", as_typed(label.strip())) for label, _, _ in numbered.values()],
         "description": [" ".join(as_typed(description).split()) for _, description, _ in numbered.values()],
-        "examples": [examples for _, _, examples in numbered.values()],
+        "examples": [as_typed(examples) for _, _, examples in numbered.values()],
     }
     return Rows(pa.table({name: pa.array(cells, TEXT) for name, cells in columns.items()}), file, list(numbered))
 
@@ -93,14 +95,19 @@ def check_classes(rows: Rows, problems: Problems) -> ClassTable:
     if len(firsts) < 2:
         raise InputError(f"{rows.file} needs at least two classes. Write one name on each line.")
     descriptions, examples = ({name: cells[row][at] for name, row in firsts.items() if cells[row][at]} for at in (1, 2))
-    return ClassTable(list(firsts), descriptions, examples)
+    return ClassTable(list(firsts), descriptions, {name: examples_in(cell) for name, cell in examples.items()})
+
+
+def examples_in(cell: str) -> list[str]:
+    return [" ".join(example.split()) for example in _EXAMPLE.findall(cell)]
 
 
 def examples_cell(examples: Iterable[tuple[object, str]]) -> str:
     """From ids and texts. A run finds the nodes by the ids."""
-    return f" {TAG_SEPARATOR} ".join(f"[{name}] {text.replace(TAG_SEPARATOR, '/')}" for name, text in examples)
+    return EXAMPLE_SEPARATOR.join(f"[{name}] {text.replace(TAG_SEPARATOR, '/')}" for name, text in examples)
 
 
-def example_ids(cell: str) -> list[str]:
-    """Of the examples that are nodes."""
-    return _EXAMPLE_ID.findall(cell)
+def example_ids(example: str) -> list[str]:
+    """Return the id of an example that is a node, or nothing for any other."""
+    found = _EXAMPLE_ID.match(example)
+    return [found[1]] if found else []

@@ -27,12 +27,12 @@ def denoised(own: np.ndarray, smoothed: np.ndarray) -> np.ndarray:
     return unit_rows(points @ np.linalg.eigh(points.T @ points).eigenvectors[:, -_COMPONENTS:])
 
 
-def k_means(points: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
+def k_means(points: np.ndarray, count: int, seed: int, tries: int = 5) -> list[np.ndarray]:
     """Return the row numbers of each cluster's points. There are fewer clusters if too few points differ."""
     from sklearn.cluster import KMeans
 
     count = min(count, len(np.unique(points.round(4), axis=0)))
-    return groups_of(KMeans(count, n_init=5, random_state=seed % 2**32).fit_predict(points))
+    return groups_of(KMeans(count, n_init=tries, random_state=seed % 2**32).fit_predict(points))
 
 
 def groups_of(numbers: np.ndarray) -> list[np.ndarray]:

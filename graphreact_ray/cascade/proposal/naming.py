@@ -1,24 +1,15 @@
-"""Asking the LLM about clusters: to name one, to describe it, and whether two are the same.
-
-Each question takes the place of a node's trajectory in a small run. So it has a run's backends and caps.
-"""
+"""Asking the LLM about clusters: to name one, to describe it, and whether two are the same."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
-import numpy as np
-import pyarrow.compute as pc
-
-from graphreact_ray.errors import BudgetSpent, RunError
+from graphreact_ray.cascade.aside import ask_aside
+from graphreact_ray.errors import RunError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
-from graphreact_ray.labels.annotations import HAS_LABEL, aligned
-from graphreact_ray.llm.protocol import Choose, Generate
-from graphreact_ray.reasoning.ports import Answer
-from graphreact_ray.reasoning.trajectory import Trajectory
-from graphreact_ray.run.store import ANNOTATIONS, TRACES
+from graphreact_ray.llm.protocol import Choose, Generate, Request
+from graphreact_ray.reasoning.ports import NO_TARGET
+from graphreact_ray.reasoning.prompts import Prompts
 
 YES_OR_NO = ["yes", "no"]
 _TOKENS = {"name_class": 10, "describe_class": 28}
@@ -29,6 +20,12 @@ class Question:
     template: str
     notes: list[str]
     words: str = ""
+
+    def request(self, prompts: Prompts) -> Request:
+        prompt = prompts.build(self.template, NO_TARGET, self.notes, self.words)
+        return (
+            Generate(prompt, _TOKENS[self.template]) if self.template in _TOKENS else Choose(prompt, tuple(YES_OR_NO))
+        )
 
 
 @dataclass(frozen=True)
@@ -59,28 +56,10 @@ class ClusterNamer:
 
     def _replies(self, title: str, questions: Sequence[Question]) -> list[Reply | None]:
         assert self.job
-        self.job = job = replace(self.job, title=title, round=self.job.round + 1, policy=partial(_answer, questions))
-        nodes = np.arange(len(questions))
-        with suppress(BudgetSpent):
-            self.session.execute(job, job.parts.split(nodes, np.arange(job.plan.graph.manifest.nodes)))
-        rows, steps = (job.parts.whole(kind).filter(pc.field("round") == job.round) for kind in (ANNOTATIONS, TRACES))
-        if rows and not rows.filter(HAS_LABEL):
-            raise RunError(
-                f"Every question failed, the first with: {rows['error'][0]}. Remove the cause, and try again."
-            )
-        found = zip(
-            aligned(steps, nodes)["output"].to_pylist(), aligned(rows, nodes)["probabilities"].to_pylist(), strict=True
-        )
-        return [odds and Reply(text, odds[0]) for text, odds in found]
-
-
-async def _answer(questions: Sequence[Question], trajectory: Trajectory) -> Answer:
-    question = questions[trajectory.node.index]
-    setting = trajectory.setting
-    prompt = setting.prompts.build(question.template, trajectory.node, question.notes, question.words)
-    if question.template in _TOKENS:
-        reply = await trajectory.ask(Generate(prompt, _TOKENS[question.template]))
-    else:
-        reply = await trajectory.ask(Choose(prompt, tuple(YES_OR_NO)))
-    trajectory.record(question.template, reply.text.strip(), reply=reply)
-    return Answer(np.full(2, 0.5) if reply.scores is None else np.exp(reply.scores))
+        self.job = replace(self.job, title=title, round=self.job.round + 1)
+        prompts = self.job.prompts()
+        outcomes = ask_aside(self.session, self.job, [question.request(prompts) for question in questions])
+        errors = [each.error for each in outcomes if each.error]
+        if errors and not any(each.probabilities for each in outcomes):
+            raise RunError(f"Every question failed, the first with: {errors[0]}. Remove the cause, and try again.")
+        return [Reply(each.text, each.probabilities[0]) if each.probabilities else None for each in outcomes]

@@ -19,11 +19,11 @@ from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.labels.annotations import HAS_LABEL, latest
 from graphreact_ray.reasoning.policies import direct
+from graphreact_ray.run.instructions import classes_that_fit
 from graphreact_ray.run.plan import Plan
 from graphreact_ray.run.store import ANNOTATIONS, CALIBRATION, Store
 
 _SHORTLIST = 10
-_MOST_LISTED = 100
 _FILE = "bias.json"
 _FEWEST_NODES = 8  # The mean of fewer nodes says more about those nodes than about the model's bias.
 
@@ -61,26 +61,33 @@ class TrajectoryTeacher(Teacher):
         self.session.execute(replace(job, shortlists=self._shortlists(questions)), questions.members)
         return ()
 
-    def _shortlists(self, questions: Questions) -> dict[int, list[int]]:
+    def _shortlists(self, questions: Questions, groups: Iterable[np.ndarray] | None = None) -> dict[int, list[int]]:
         """Return the classes to offer for each node, or nothing if all classes are offered.
 
-        Each shortlist is in the order of the classes, which hides the prior's ranking. A shortlist can miss the true
-        class, so by default a chat model, which can cache the list, sees all classes unless there are very many.
+        A shortlist can miss the true class. So by default a chat model, which can cache the list, sees as many classes
+        as its context has room for. The members of one of the `groups` share a list. Each list is in the order of the
+        classes, which hides the prior's ranking.
         """
-        config = self.job.plan.config
-        listed = len(questions.space) - (questions.space.other is not None)
-        size = config.policy.shortlist
-        if size is None:
-            has_no_cache = not (self.job.plan.spec.chats or self.session.has_custom_engine)
-            size = _SHORTLIST if has_no_cache or listed > _MOST_LISTED else 0
-        if not (self.prior and 0 < size < listed):
+        plan, other = self.job.plan, questions.space.other
+        size, most = plan.config.policy.shortlist, len(questions.space)
+        if size is None and (plan.spec.chats or self.session.has_custom_engine):
+            size = most = max(
+                _SHORTLIST, classes_that_fit(plan.space.classes, plan.evidence.descriptions, plan.config.llm.context)
+            )
+        elif size is None:
+            size = _SHORTLIST
+        if not (self.prior and 0 < size < len(questions.space) - (other is not None)):
             return {}
         odds = self.prior(questions.nodes)
-        if questions.space.other is not None:  # `policy.other` is always offered, on top of the shortlist.
-            odds[:, questions.space.other] = np.inf
+        if other is not None:  # `policy.other` is always offered, on top of the shortlist.
+            odds[:, other] = np.inf
             size += 1
-        offered = np.sort(np.argsort(-odds, axis=1, kind="stable")[:, :size])
-        return dict(zip(questions.nodes.tolist(), offered.tolist(), strict=True))
+        ranked = np.argsort(-odds, axis=1, kind="stable")[:, :size]
+        shortlists: dict[int, list[int]] = {}
+        for members in questions.nodes[:, None] if groups is None else groups:
+            in_turn = ranked[np.searchsorted(questions.nodes, members)].T.ravel().tolist()
+            shortlists |= dict.fromkeys(members.tolist(), sorted(list(dict.fromkeys(in_turn))[:most]))
+        return shortlists
 
 
 def calibration_nodes(plan: Plan) -> np.ndarray:

@@ -8,6 +8,7 @@ from graphreact_ray.labels.annotations import IS_OPEN, OPEN_COLUMNS
 from graphreact_ray.labels.change import ClassChange
 from graphreact_ray.labels.people import IS_LABELLED
 from graphreact_ray.run.class_history import ClassHistory, LeftOpen, Wording
+from graphreact_ray.run.guide import Guide, wordings_of
 from graphreact_ray.run.rounds import read_rounds
 from graphreact_ray.run.store import ANNOTATIONS, Store
 from graphreact_ray.runtime.workers import Workers
@@ -23,23 +24,25 @@ def descriptions_after(old: Store, change: ClassChange) -> dict[str, str]:
 
     A merged class joins those of the classes that went into it. A newly named part of a split class inherits none.
     """
-    before = old.descriptions()
+    before = Guide.of(old).descriptions
     texts = {new: [before[name] for name in change.sources(new) if name in before] for new in change.new.classes}
     return {name: "; ".join(inherited) for name, inherited in texts.items() if inherited} | change.described
 
 
 def history_after(old: Store, change: ClassChange, graph_classes: list[str]) -> ClassHistory:
     before = old.class_history()
-    known = dict(zip(change.old.classes, before.wordings_of(change.old, old.descriptions()), strict=True))
+    known = dict(zip(change.old.classes, wordings_of(old), strict=True))
     by_class = {}
     for name in change.new.classes:
         wordings = [wording for source in change.sources(name) for wording in known[source]]
         # A split or newly described class drops its old wording.
-        if name in change.unsettled or (len(wordings) == 1 and name in change.described):
-            wordings = [Wording(name=name, examples=[] if name in change.unsettled else wordings[0].examples)]
+        if name in change.unsettled:
+            wordings = [Wording(name=name)]
+        elif len(wordings) == 1 and name in change.described:
+            wordings = [wordings[0].model_copy(update={"name": name, "description": ""})]
         elif wordings and any(name in change.after([source]) for source in change.unsettled):
             wordings.append(Wording(name=name, description=change.described.get(name, "")))
-        if wordings and (len(wordings) > 1 or wordings[0].name != name or wordings[0].examples):
+        if wordings and (len(wordings) > 1 or wordings[0].name != name or wordings[0].examples or wordings[0].written):
             by_class[name] = wordings
     true_classes = {name: change.whole(now) for name, now in before.classes_now(graph_classes, change.old).items()}
     update = {"senses": by_class, "true_classes": true_classes, "is_reclassed": True}

@@ -21,6 +21,7 @@ from graphreact_ray.pipeline.deriving.derivation import Derivation
 from graphreact_ray.pipeline.fitting import StoredStudent
 from graphreact_ray.run.class_history import LeftOpen
 from graphreact_ray.run.evidence import Evidence
+from graphreact_ray.run.guide import Guide
 from graphreact_ray.run.migrations import stored_in
 from graphreact_ray.run.setting_tables import without_unread_columns
 from graphreact_ray.run.settings import compute_settings, with_stored
@@ -117,10 +118,11 @@ def evidence_to_predict(derivation: Derivation, student: StoredStudent, nodes: n
     """All of the earlier run's annotations that still hold on the new graph."""
     store = derivation.earlier.store
     labels = _with_students_labels(derivation.labels(), derivation, student)
-    descriptions = {}
+    descriptions, history = {}, store.class_history()
     with suppress(GraphReActError):  # Missing descriptions are no error, since only a review's page shows them.
-        descriptions = store.descriptions()
-    history = store.class_history().model_copy(update=_NOT_INHERITED)
+        guide = Guide.of(store)
+        descriptions, history = guide.descriptions, guide.history
+    history = history.model_copy(update=_NOT_INHERITED)
     answers = derivation.answers()
     return Evidence(descriptions, labels, answers, derivation.warnings, draw=derivation.draw(nodes), history=history)
 
