@@ -20,6 +20,15 @@ def is_about_a_group(body):
     return "a line for each" in body["messages"][0]["content"]
 
 
+def classes_to_write(body):
+    """The classes that a request for the guide asks about. Any other request has none."""
+    listed = re.search(
+        r"(?m)^(?:Describe these classes|These classes are yours to revise):\n((?:- .*\n)+)",
+        body["messages"][0]["content"],
+    )
+    return [line[2:].partition(": ")[0] for line in listed[1].splitlines()] if listed else []
+
+
 def colours_in(text):
     return [*re.findall(r"It is ([^.]+)", text), "red"][0].replace("plain", "none").split(" and ")
 
@@ -61,11 +70,20 @@ class Provider:
             content = json.dumps({"answer": answers[0], "confidence": self.confidence})
         elif is_about_a_group(body):
             content = "\n".join(self.lines(items, answers, prompt))
+        elif wanted := classes_to_write(body):
+            content = "\n".join(self.guide_line(name, "yours to revise" in prompt) for name in wanted)
         usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": 10}
         return 200, {"choices": [{"message": {"content": content}, "finish_reason": "stop"}], "usage": usage}
 
     def lines(self, items, answers, prompt):
         return [f"{number}: {answer} {self.confidence}" for number, answer in enumerate(answers, 1)]
+
+    def guide_line(self, name, is_revision):
+        return (
+            f"{name} | People mean more by {name}."
+            if is_revision
+            else f"{name} | Things that look {name}. | a {name} cap"
+        )
 
     def make_batch(self, file):
         requests = list(map(json.loads, self.files[file].splitlines()))
@@ -136,4 +154,6 @@ def serving():
 
     with http_server(Handler) as address:
         provider.settings = {"llm.backend": "openai", "llm.model": "any", "llm.base_url": f"{address}/v1"}
+        provider.with_guide = dict(provider.settings)
+        provider.settings["policy.guide"] = False  # Most tests count the requests about nodes.
         yield provider

@@ -18,7 +18,7 @@ import graphreact_ray as gr
 from benchmarks.shared.graphs import Source
 from graphreact_ray.errors import RunError
 from graphreact_ray.storage import fingerprint
-from tests.provider import Provider, is_about_a_group, items_of, serving
+from tests.provider import Provider, classes_to_write, is_about_a_group, items_of, serving
 
 PRICES = {"price.prompt": 2.5, "price.generated": 10}  # These are dollars for a million tokens.
 TOKENS_A_MINUTE = 30_000
@@ -44,13 +44,17 @@ def _key(text: str) -> str:
 
 
 class RecordedAnswers:
-    """Answers about each node from a source's strong.parquet, whatever the prompt says, and keeps the bill."""
+    """Answers about each node from a source's strong.parquet, whatever the prompt says, and keeps the bill.
+
+    A request for the guide gets the rows of the source's guide.csv.
+    """
 
     def __init__(self, source: Path) -> None:
         texts = Source.open(source).texts().rename("shown").reset_index()
         rows = texts.merge(pd.read_parquet(source / "strong.parquet").astype({"id": str}), on="id")
         self._answers = {_key(row.shown): row for row in rows.itertuples()}
         self._default = rows.iloc[0]
+        self._guide = pd.read_csv(source / "guide.csv").to_numpy().tolist()
         self.tokens = 0
         self.bill = 0.0
 
@@ -67,6 +71,8 @@ class RecordedAnswers:
         elif is_about_a_group(request):
             words = 3 if "your confidence" in prompt else 2
             reply = "\n".join(" ".join([f"{number}:", label, str(sure)][:words]) for number, label, sure in said)
+        elif classes_to_write(request):
+            reply = "\n".join(" | ".join(row) for row in self._guide if f"\n- {row[0]}\n" in prompt)
         else:
             reply = "It is a thing of the kind that its text and its neighbours describe."
         return reply, _usage(prompt + json.dumps(request.get("response_format", "")), reply)
@@ -150,6 +156,7 @@ def endpoint(answers: RecordedAnswers | RepliesInFiles) -> Iterator[Provider]:
     """Serve the answers. The provider's `settings` point a run at it."""
     with serving() as provider:
         provider.answer = answers.answer
+        provider.settings = provider.with_guide
         yield provider
 
 
