@@ -32,8 +32,8 @@ class Compute:
         manifest = self.graph.manifest
         embedder = Embedder(manifest.embedding, device="cpu")  # A GPU on this machine may be in use by an engine.
 
-        def embed(texts: list[str]) -> np.ndarray:
-            vectors = embedder.embed(texts, "query")
+        def embed(texts: list[str], kind: str = "query") -> np.ndarray:
+            vectors = embedder.embed(texts, kind)
             if vectors.shape[1] != manifest.width:
                 raise InputError(
                     f"{self.graph.folder} has vectors of width {manifest.width}, and {manifest.embedder} makes "

@@ -19,7 +19,7 @@ SHARED = "shared"
 TRAINED_FILE = f"{TEXT_STORE}/trained.npy"
 _IDS_AT_ONCE = 2**20
 UNLABELLED = -1  # in place of a true label
-Embed = Callable[[list[str]], np.ndarray]  # a unit vector for each text
+Embed = Callable[..., np.ndarray]  # It takes a list of texts, and returns a unit vector for each.
 
 
 class Manifest(BaseModel):

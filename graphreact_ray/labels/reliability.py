@@ -31,6 +31,10 @@ class Reliability(BaseModel):
         return np.array([self.odds.get(name, 0.0) for name in classes])
 
 
+def best_trust(teachers: Mapping[str, Reliability]) -> float:
+    return max((teacher.trust for teacher in teachers.values()), default=0.0)
+
+
 def with_answers(
     space: LabelSpace, nodes: np.ndarray, probabilities: np.ndarray, rows: pa.Table, teachers: Mapping[str, Reliability]
 ) -> np.ndarray:

@@ -11,7 +11,7 @@ from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import CANNOT_JUDGE
 from graphreact_ray.labels.people import IN_CONFLICT, IS_LABELLED, IS_SKIPPED, TEACHES, People
 from graphreact_ray.labels.space import NO_CLASS
-from graphreact_ray.review.informative import NodeFeatures, most_informative
+from graphreact_ray.student.informative import NodeFeatures, most_informative
 from graphreact_ray.run.store import PREDICTIONS, Store
 from graphreact_ray.student.learning import Learner, open_learner
 from graphreact_ray.student.saved import stored_student

@@ -10,28 +10,17 @@ class _Constants(BaseModel):
     model_config = ConfigDict(extra="ignore", frozen=True)
 
 
-class NameConstants(_Constants):
-    """Constants for turning class names into vectors."""
-
-    texts_counted: int = 5000  # This many texts are enough to rank a graph's commonest words.
-    common_words: int = 50  # The graph's typical words are chosen from this many, each of which is embedded.
-    # This many typical words are put beside a class name. They are few, so that the name dominates.
-    context_words: int = 2
-    context_weight: float = 0.5  # That wording weighs less than the name alone, since all classes share its words.
-
-
 class PriorConstants(_Constants):
     sample_nodes: int = 40_000  # The driver holds the vectors and texts of this many nodes.
     sample_scores: int = 20_000_000  # This limit on nodes times classes shrinks the sample where classes are many.
     text_chars: int = 600  # This much of a text is searched for a class's words. A prompt shows as much by default.
     centring: float = 0.6  # This share of a class's mean score is taken to be bias. The rest reflects its frequency.
     word_weight: float = 0.35  # Word matches weigh less than the cosine, since few texts hold a class's words.
+    example_weight: float = 1.5  # The mean of the examples weighs this much, beside 1 for the name and the description.
     ridge: float = 0.3  # The penalty is this times the mean variance, so that it suits any embedder's scale.
     inverse_temperature: float = 3.0  # Scores are scaled to this standard deviation to make pseudo-labels.
     self_training_rounds: int = 4  # The rounds are few, since each also repeats the mistakes of the one before.
-    class_pseudo_count: float = 3.0  # This shrinks the mean of a class with few pseudo-labels towards the graph's mean.
     discriminant_weight: float = 0.15  # This is small, so that clusters move a boundary but the names decide the class.
-    frequency_weight: float = 0.7  # A class's log-frequency weighs less than 1, since the frequencies are guesses too.
     # Self-training makes the prior overconfident, so the best class's median lead in log-odds is capped.
     max_median_margin: float = 1.8
     rarity_exponent: float = 0.25  # A rarely guessed class is more often wrong, but far less than in proportion.
@@ -43,7 +32,7 @@ class SmoothingConstants(_Constants):
     no_agreement: float = 0.05  # At or under this correlation, edges are no better than random ones.
     full_agreement: float = 0.3  # From this correlation on, neighbours get their full weight.
     hops: int = 6  # Each hop is a pass over every edge.
-    max_weight: float = 0.9  # A node keeps a tenth of its own vector, which is APPNP's usual teleport probability.
+    max_weight: float = 0.7  # With more, a well linked node loses what tells it from its neighbours.
 
 
 class StudentConstants(_Constants):
@@ -56,7 +45,7 @@ class StudentConstants(_Constants):
     swayed_slope: float = 3.5  # Those log-odds fall by this times the share of answers that the bias does decide.
     # With fewer answers a teacher never outweighs the prior, since their pattern may be chance.
     even_answers: float = 30.0
-    sharpening: float = 1.3  # Each answer is raised to this power, since removing the bias flattens it.
+    sharpening: float = 1.0  # Each answer is raised to this power, since removing the bias flattens it.
     exponent: float = 2.0  # This power undoes the flattening of a ridge regression's probabilities.
     floor: float = 0.5  # All classes share this much probability, so that a class with no answer stays possible.
     # Clusters are sought in this many principal components. With many more, any labelling looks like clusters.
@@ -64,6 +53,19 @@ class StudentConstants(_Constants):
     anchor: float = 1.5  # The weight of the mixture's log-probabilities against the clusters' log-likelihoods.
     cluster_rounds: int = 6  # More rounds of EM would drift away from the mixture that anchors the clusters.
     prior_inverse_temperature: float = 1.2  # This is above 1, since the prior alone is underconfident.
+    x_k: float = 0.5
+    x_k0: float = 0.5
+    x_own: float = 1.0
+    x_own0: float = 0.0
+    x_w: float = 0.9
+    x_cl: float = 1
+    x_bg: float = 1
+    x_sizes: float = 0
+    x_debias: float = 1
+    x_conf: float = 1
+    x_r2: float = 1
+    x_lam: float = 0
+    x_post: float = 0
     label_ridge: float = 0.5  # This penalty is lower than `ridge`, since a person's label has no noise to average out.
     # This many typical nodes count as needing no correction, so that one label cannot flip a whole class.
     label_inertia: float = 6.0
@@ -81,35 +83,17 @@ class StudentConstants(_Constants):
 class WeighingConstants(_Constants):
     """Constants for judging teachers. Evidence is measured in log-odds that a teacher knows better than the student."""
 
-    # Answers confirm a share of the correction that neighbours make to a prediction. This threshold lies between the
-    # share for weak teachers and the share for true labels.
-    confirmed: float = 0.72
-    # The threshold rises by this over the number of answers, since with few answers any teacher confirms more.
-    confirmed_excess: float = 8.0
-    confirmed_spread: float = 0.05  # The share varies by this much between graphs, however many answers there are.
-    most_evidence: float = 4.0  # Evidence from edges is capped, so that a few of people's labels can overturn it.
-    # The slope of tags on the prior, for a weak teacher and for true tags.
-    tag_slopes: tuple[float, float] = (0.25, 0.6)
-    # A teacher's confidence is believed in full once it has this correlation with whether the other answers predict its
-    # answer.
-    informative: float = 0.2
-    usual_confidence: float = 0.8  # Weak models reach this mean confidence too.
-    confidence_slope: float = 25.0  # The evidence rises at this rate with a mean confidence above the usual one.
-    swayed_slope: float = 35.0  # It falls at this rate with the share of answers that the class bias decides.
-    # The least slope of answers on their leave-one-out predictions that is not penalised. True labels give 0.87 or
-    # more, and noise gives 0.
-    regular: float = 0.8
-    # The evidence falls at this rate with a slope under `regular`. This is needed because edges seem to confirm noise,
-    # since smoothing averages it.
-    noise_slope: float = 25.0
-    # An answer's weight rises over this range of sharpness, which is how much rarer misses are among confident
-    # predictions than among all.
-    sharp: tuple[float, float] = (0.2, 0.5)
+    # A teacher starts with these log-odds, so its answers stand. Nearer to 0, the run cannot tell who is right.
+    presumed: float = 2.0
+    # The share of the neighbours' correction that a weak teacher's answers confirm, and that true labels do.
+    confirmed: tuple[float, float] = (0.8, 1.1)
+    tag_slopes: tuple[float, float] = (0.25, 0.6)  # The slope of tags on the prior, for the same two.
+    stated_doubt: float = 5.0  # This is added for a teacher that says which of its answers are doubtful.
+    swayed_slope: float = 35.0  # The evidence falls at this rate with the share of answers that the class bias decides.
+    least_effect: float = 0.3  # Real answers go with the nodes' vectors at least this strongly, and noise not at all.
     verdict: float = 0.8  # Each of people's labels adds this if it sides with the teacher, and subtracts it if not.
-    settled: float = 2.0  # Beyond these log-odds, either way, the run can tell who is right.
-    trusted: float = 0.92  # A good teacher is right this often where the student differs from it.
-    untrusted: float = 0.05  # A poor teacher's answer weighs only this, since the student has learned from it already.
-    least_weight: float = 0.1  # In training, a poor teacher's answers weigh at least this share of a good one's.
+    # An answer's weight against the student's probabilities, with no trust in its teacher and with full trust.
+    answer_weights: tuple[float, float] = (0.05, 0.92)
     sure: float = 0.7  # Above this probability, a regression on the teacher's answers stands in for the teacher.
     # A class may be an umbrella for others if it takes more than this share of the prior's confidence from them. True
     # labels take up to 0.12.
@@ -161,11 +145,6 @@ class OtherConstants(_Constants):
     # The smoothed vector gets this share of that variance, since a missing class shows in the links as much as in the
     # words.
     smoothed_share: float = 0.7
-    # A teacher that answers "no class fits" less often may be biased against that answer.
-    reluctant_share: float = 0.02
-    most_raise: float = 5.0  # Such a teacher's log-odds are raised by at most this. flan-t5-large needs 2 to 5.
-    # This many imagined answers of a good teacher steady the estimates of the real one's error rates.
-    rate_pseudo_count: float = 2.0
 
 
 class ExampleConstants(_Constants):
@@ -191,7 +170,6 @@ class TagConstants(_Constants):
 
 
 class CascadeConstants(_Constants):
-    names: NameConstants = NameConstants()
     prior: PriorConstants = PriorConstants()
     smoothing: SmoothingConstants = SmoothingConstants()
     student: StudentConstants = StudentConstants()

@@ -22,7 +22,7 @@ from graphreact_ray.student.prior import Prior, TextScores, edge_agreement, fit_
 
 _SUMMARY = "summary.json"
 _PRIOR = "prior.safetensors"
-_METHOD_VERSION = 1  # Raise this when the same constants would give another prior, so that stored ones are not reused.
+_METHOD_VERSION = 2  # Raise this when the same constants would give another prior, so that stored ones are not reused.
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def find_prior(
     `policy.other`.
     """
     flat = [wording for of_class in wordings for wording in of_class]
-    numbers = constants.model_dump(include={"names", "prior", "smoothing", "examples"})
-    key = fingerprint(_METHOD_VERSION, numbers, [wording.model_dump() for wording in flat])
+    numbers = constants.model_dump(include={"prior", "smoothing", "examples"})
+    key = fingerprint(_METHOD_VERSION, numbers, [wording.as_compared() for wording in flat])
     folder = derived_folder(compute.graph, f"prior-{key}", "policy cascade", run)
     if not folder.exists(_SUMMARY):
         prior, summary = _fit(compute, flat, constants, run)
@@ -120,18 +120,17 @@ def _score_texts(
     vectors = reader.vectors(sample)
     chars = constants.prior.text_chars
     texts = [full_text(title, text)[:chars] for _, title, text in reader.records(sample, chars)]
-    classes = [wording.name for wording in wordings]
-    descriptions = {wording.name: wording.description for wording in wordings if wording.description}
-    class_vectors = None
+    class_vectors = blank = None
     if compute.graph.manifest.embedder:  # Otherwise the vectors were supplied, and names cannot be embedded like them.
         embed = compute.embedder()
-        class_vectors = names.class_vectors(classes, descriptions, texts, vectors.mean(0), embed, constants.names)
+        class_vectors = names.class_vectors(wordings, embed, constants.prior.example_weight)
+        blank = None if compute.graph.manifest.supplied else embed([""], "document")[0]
     if (examples := _example_means(reader, wordings)).any():
         class_vectors = unit_rows(
             constants.examples.weight * examples + (0 if class_vectors is None else class_vectors)
         )
-    text = text_scores(vectors, class_vectors, names.word_matches(classes, descriptions, texts), constants.prior)
-    return text, _agreement(reader, sample, text, constants.smoothing)
+    text = text_scores(vectors, class_vectors, names.word_matches(wordings, texts), constants.prior)
+    return replace(text, blank=blank), _agreement(reader, sample, text, constants.smoothing)
 
 
 def _example_means(reader: GraphReader, wordings: list[Wording]) -> np.ndarray:

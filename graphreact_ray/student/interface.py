@@ -21,18 +21,18 @@ class Features:
     prior: np.ndarray  # the prior's probabilities
     own_guess: np.ndarray  # the class that the names suggest for the node's own text
     answers: np.ndarray | None = None  # If every node was asked about: the teacher's answer for each, or zeros.
+    is_blank: np.ndarray | None = None  # Whether the node has no text, and no neighbour that has one.
 
     @classmethod
     def of(cls, prior: Prior, own: np.ndarray, smoothed: np.ndarray) -> "Features":
         vectors = np.hstack([prior.directions(smoothed), prior.directions(own)]) / np.float32(np.sqrt(2))
-        return cls(vectors, prior.probabilities(smoothed), prior.own_guess(own))
+        return cls(vectors, prior.probabilities(smoothed), prior.own_guess(own), is_blank=prior.is_blank(smoothed))
 
     def __len__(self) -> int:
         return len(self.vectors)
 
     def take(self, rows: np.ndarray) -> "Features":
-        answers = None if self.answers is None else self.answers[rows]
-        return Features(self.vectors[rows], self.prior[rows], self.own_guess[rows], answers)
+        return Features(**{name: column[rows] for name, column in vars(self).items() if column is not None})
 
     @property
     def smoothed_directions(self) -> np.ndarray:

@@ -38,6 +38,7 @@ from graphreact_ray.labels.people import (
     People,
 )
 from graphreact_ray.labels.recalibration import Recalibration
+from graphreact_ray.labels.reliability import best_trust
 from graphreact_ray.labels.space import NO_ANSWER, likeliest, reordered
 from graphreact_ray.labels.verdicts import Verdict
 from graphreact_ray.run.class_history import Wording
@@ -187,7 +188,8 @@ class Learner:
             labels = self._labels(fitted.manifest.uses_own_answers) + examples_in(
                 training_set, fitted.prior, by_person=True
             )
-            fitted.student.refit(self._training_set(examples_in(training_set, fitted.prior, by_person=False), labels))
+            answers = examples_in(training_set, fitted.prior, by_person=False)
+            fitted.student.refit(self._training_set(answers, labels, best_trust(fitted.manifest.teachers)))
             fitted.manifest.recalibration = Recalibration()
         return fitted, self._with_people(training_set)
 

@@ -1,4 +1,4 @@
-"""Scoring texts against the class names alone, by meaning and by shared words."""
+"""Scoring texts against the classes' names, descriptions and examples, by meaning and by shared words."""
 
 import itertools
 import re
@@ -9,27 +9,26 @@ import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer, TfidfVectorizer
 
 from graphreact_ray.graph.format import Embed, unit_rows
-from graphreact_ray.student.constants import NameConstants
+from graphreact_ray.run.class_history import Wording
 
 
-def class_vectors(
-    classes: Sequence[str],
-    descriptions: Mapping[str, str],
-    texts: Sequence[str],
-    centre: np.ndarray,
-    embed: Embed,
-    constants: NameConstants,
-) -> np.ndarray:
+def class_vectors(wordings: Sequence[Wording], embed: Embed, example_weight: float) -> np.ndarray:
     """Return a unit vector for each class. It is the mean of several wordings, which is steadier than any one."""
-    plain = unit_rows(embed(list(classes)) + embed([f"This text is about {name}." for name in classes]))
-    total = unit_rows(plain + _distinctive_pieces(classes, embed))
-    typical = _typical_words(texts, centre, embed, constants)
-    if typical:  # "Theory" means little until it is set beside the words that are typical of the graph.
-        total = unit_rows(total + constants.context_weight * embed([f"{name} ({typical})" for name in classes]))
-    described = [at for at, name in enumerate(classes) if name in descriptions]
-    if described:
-        total[described] += embed([f"{classes[at]}: {descriptions[classes[at]]}" for at in described])
-    return unit_rows(total)
+    names = [wording.name for wording in wordings]
+    plain = unit_rows(embed(names) + embed([f"This text is about {name}." for name in names]))
+    total = unit_rows(plain + _distinctive_pieces(names, embed))
+    descriptions = [[f"{each.name}: {each.description}"] * bool(each.description) for each in wordings]
+    examples = [each.texts for each in wordings]
+    return unit_rows(total + _means(descriptions, embed) + example_weight * _means(examples, embed))
+
+
+def _means(groups: list[list[str]], embed: Embed) -> np.ndarray | float:
+    """Return the direction of each group's texts, or zeros for a group with none."""
+    if not any(groups):
+        return 0.0
+    vectors = embed(list(itertools.chain(*groups)))
+    ends = np.cumsum(list(map(len, groups)))
+    return unit_rows(np.array([part.sum(0) for part in np.split(vectors, ends[:-1])]))
 
 
 def _distinctive_pieces(classes: Sequence[str], embed: Embed) -> np.ndarray:
@@ -40,22 +39,12 @@ def _distinctive_pieces(classes: Sequence[str], embed: Embed) -> np.ndarray:
     return unit_rows(np.array([sum(vectors[piece] / shared[piece] for piece in name) for name in pieces]))
 
 
-def _typical_words(texts: Sequence[str], centre: np.ndarray, embed: Embed, constants: NameConstants) -> str:
-    """Return the few common words whose vectors are nearest to that of the mean text, joined by commas."""
-    counts = Counter(word for text in texts[: constants.texts_counted] for word in dict.fromkeys(words_in(text)))
-    common = [word for word, _ in counts.most_common(constants.common_words)]
-    if not common:
-        return ""
-    nearest = np.argsort(-embed(common) @ centre)[: constants.context_words]
-    return ", ".join(common[at] for at in nearest)
-
-
-def word_matches(classes: Sequence[str], descriptions: Mapping[str, str], texts: Sequence[str]) -> np.ndarray:
+def word_matches(wordings: Sequence[Wording], texts: Sequence[str]) -> np.ndarray:
     """Return a TF-IDF score for each text and class. A term counts for less the more classes have it."""
-    names = [f"{name} {descriptions.get(name, '')}" for name in classes]
+    names = [" ".join([each.name, each.description, *each.texts]) for each in wordings]
     terms = sorted({term for name in names for term in _terms(name)})
     if not terms:
-        return np.zeros((len(texts), len(classes)), np.float32)
+        return np.zeros((len(texts), len(names)), np.float32)
     weigher = TfidfVectorizer(analyzer=_terms, vocabulary=terms, sublinear_tf=True, norm=None, dtype=np.float32)
     found = weigher.fit_transform(texts)
     wanted = weigher.transform(names)

@@ -9,6 +9,7 @@ from graphreact_ray.graph.format import unit_rows
 from graphreact_ray.student.constants import PriorConstants, SmoothingConstants
 from graphreact_ray.student.regression import discriminants, solve_ridge
 
+_SAME_VECTOR = 0.995  # This cosine allows for rounding, and for another CPU.
 _NEVER = -1e4  # the score of a class that must never be predicted
 
 
@@ -23,6 +24,7 @@ class Prior:
     reliability: np.ndarray  # One value for each class, since a class that is rarely guessed is more often wrong.
     # After classes are merged, the weights stay with the old classes. This matrix sums those into the new ones.
     members: np.ndarray | None = None
+    blank: np.ndarray | None = None  # The vector of an empty text. It is None where the vectors were supplied.
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -44,6 +46,10 @@ class Prior:
         return (
             self.linear if self.members is None else self.linear @ (self.members / np.maximum(self.members.sum(0), 1))
         )
+
+    def is_blank(self, smoothed: np.ndarray) -> np.ndarray:
+        """Whether each smoothed vector is that of an empty text, with no neighbour's text mixed in."""
+        return np.zeros(len(smoothed), bool) if self.blank is None else smoothed @ self.blank > _SAME_VECTOR
 
     def directions(self, vectors: np.ndarray) -> np.ndarray:
         return unit_rows(vectors - self.centre)
@@ -68,7 +74,7 @@ class Prior:
         """Return a prior with one more class, at `column`, which it never predicts."""
         linear, angular = (np.insert(weights, column, 0, axis=1) for weights in (self.linear, self.angular))
         bias = np.insert(self.bias, column, _NEVER)
-        return Prior(self.centre, linear, angular, bias, np.insert(self.reliability, column, 1))
+        return replace(self, linear=linear, angular=angular, bias=bias, reliability=np.insert(self.reliability, column, 1))
 
     def merged(self, classes: np.ndarray) -> "Prior":
         """Return a prior whose classes are merged. `classes` gives the new class of each present one."""
@@ -83,6 +89,7 @@ class TextScores:
     centre: np.ndarray
     weights: np.ndarray
     bias: np.ndarray
+    blank: np.ndarray | None = None  # the vector of an empty text
 
 
 def text_scores(
@@ -129,7 +136,7 @@ def fit_prior(text: TextScores, smoothed: np.ndarray, constants: PriorConstants)
     unscaled = Prior(text.centre, text.weights, np.zeros_like(text.weights), text.bias, np.ones_like(text.bias))
     scale = constants.inverse_temperature / max(float(unscaled.scores(smoothed).std()), 1e-6)
     zero_shot = replace(unscaled, linear=scale * text.weights, bias=scale * text.bias)
-    return _tempered(_self_trained(zero_shot, smoothed, constants), smoothed, constants)
+    return replace(_tempered(_self_trained(zero_shot, smoothed, constants), smoothed, constants), blank=text.blank)
 
 
 def _self_trained(zero_shot: Prior, vectors: np.ndarray, constants: PriorConstants) -> Prior:
@@ -139,8 +146,8 @@ def _self_trained(zero_shot: Prior, vectors: np.ndarray, constants: PriorConstan
     for _ in range(constants.self_training_rounds):
         pseudo_labels = model.probabilities(vectors)
         sizes = pseudo_labels.sum(0) + 1e-3
-        found = discriminants(directions, pseudo_labels, constants.ridge, constants.class_pseudo_count)
-        bias = zero_shot.bias + constants.discriminant_weight * found.bias + constants.frequency_weight * np.log(sizes)
+        found = discriminants(directions, pseudo_labels, constants.ridge)
+        bias = zero_shot.bias + constants.discriminant_weight * found.bias + np.log(sizes)
         model = replace(zero_shot, angular=constants.discriminant_weight * found.weights, bias=bias)
     return model
 

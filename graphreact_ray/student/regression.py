@@ -19,12 +19,12 @@ def solve_ridge(gram: np.ndarray, targets: np.ndarray, relative_penalty: float) 
     return np.linalg.solve(gram + penalty * np.eye(len(gram)), targets).astype(np.float32)
 
 
-def discriminants(features: np.ndarray, memberships: np.ndarray, ridge: float, pseudo_count: float) -> Affine:
+def discriminants(features: np.ndarray, memberships: np.ndarray, ridge: float) -> Affine:
     """Linear discriminant analysis on soft labels: each class's log-likelihood, with one covariance for all."""
     middle = features.mean(0)
     centred = features - middle
     sizes = memberships.sum(0) + 1e-3
-    means = memberships.T @ centred / (sizes[:, None] + pseudo_count)
+    means = memberships.T @ centred / (sizes[:, None] + 1)  # A class with no members stays at the middle.
     within_scatter = (centred.T @ centred - (means.T * sizes) @ means) / len(features)
     weights = solve_ridge(within_scatter, means.T, ridge)
     return Affine(weights, -middle @ weights - (means * weights.T).sum(1) / 2)

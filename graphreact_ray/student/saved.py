@@ -21,9 +21,11 @@ from graphreact_ray.student.linear.student import LinearStudent
 from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.tags import TagStudent
 
+FORMAT = 3
 STUDENT_FILE = "student.json"
 STUDENTS: Registry[type[Student]] = Registry({"growing": GrowingStudent, "linear": LinearStudent, "tags": TagStudent})
 WEIGHTS_FILE = "student.safetensors"
+_FAINT = 1e-3  # A node with nothing to go by keeps this share of its probabilities, so that it still has a label.
 
 
 def register_student(student: type[Student]) -> type[Student]:
@@ -42,7 +44,7 @@ def student_name(asked: str, space: LabelSpace) -> str:
 
 
 class StudentManifest(BaseModel):
-    format: int = 2
+    format: int = FORMAT
     student: str | None = "linear"  # None where there is only the prior
     classes: list[str]
     multi_label: bool = False
@@ -83,6 +85,9 @@ class Fitted:
             (abs(found - 0.5) <= 0.51).all() if self.manifest.multi_label else np.allclose(found.sum(1), 1, atol=0.01)
         ):
             raise ConfigError(f"Student {self.manifest.student} must give a probability for each node and class.")
+        if nodes.is_blank is not None and nodes.answers is None:
+            even = 0 if self.manifest.multi_label else (1 - _FAINT) / found.shape[1]
+            found = np.where(nodes.is_blank[:, None], _FAINT * found + even, found)
         return reordered(found, self.manifest.classes, classes)
 
     def save(self, folder: Folder) -> None:
@@ -126,14 +131,15 @@ def stored_student(store: Store) -> Fitted | None:
 
 
 def stored_constants(store: Store) -> CascadeConstants:
-    """Return the constants of the run's student, or the defaults if it has none.
+    """Return the constants of the run's student, or the defaults if it has none that today's method fitted.
 
     The weights are not read, since a run that was stopped may have replaced them and not yet the manifest.
     """
     folder = store.student()
     if not folder.exists(STUDENT_FILE):
         return CascadeConstants()
-    return folder.read_manifest(STUDENT_FILE, StudentManifest, "student").constants
+    manifest = folder.read_manifest(STUDENT_FILE, StudentManifest, "student")
+    return manifest.constants if manifest.format == FORMAT else CascadeConstants()
 
 
 def student_digest(folder: Folder) -> str:

@@ -11,7 +11,8 @@ from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.run.class_history import Wording
 from graphreact_ray.student.prior import Prior
-from graphreact_ray.student.weighing import FEWEST_ANSWERS, NEARLY_ALWAYS
+from graphreact_ray.student.trust import FEWEST_ANSWERS
+from graphreact_ray.student.weighing import NEARLY_ALWAYS
 
 _FEWEST_LABELS = 20  # This is about one round of review.
 _IGNORED_WEIGHT = 0.25  # Under this the teacher changes almost no label.
@@ -24,7 +25,7 @@ def prior_warnings(prior: Prior, wordings: list[Wording]) -> list[str]:
     letters = {re.sub(r"[\W\d_]+", "", wording.name + wording.description).lower() for wording in wordings}
     if not prior.linear.any():
         cause = "no text holds a word of a class name, and no embedder could compare their meanings"
-    elif any(wording.examples for wording in wordings):
+    elif any(wording.examples or wording.texts for wording in wordings):
         return []
     elif len(letters) == 1 or all(len(words) < 2 and words.isascii() for words in letters):
         cause = "the class names are codes, with no meaning to compare"

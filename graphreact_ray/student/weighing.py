@@ -1,8 +1,6 @@
-"""Judging teachers without true labels. `docs/method.md` gives the formulas.
+"""How much each teacher's answers weigh. `docs/method.md` gives the formulas.
 
-An answer is not right just because the student can predict it: a real teacher's errors are systematic, and the student
-learns them too. So a teacher is judged by evidence that it did not make: the edges, the class names, and people's
-labels.
+An answer stands until there is evidence against it. `trust.py` has the evidence that needs no person.
 """
 
 from dataclasses import dataclass
@@ -11,9 +9,10 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
-from graphreact_ray.labels.reliability import Reliability, TeacherAnswers, mixed, pooled
+from graphreact_ray.labels.reliability import Reliability, TeacherAnswers, best_trust, mixed, pooled
 from graphreact_ray.labels.space import LabelSpace, likeliest
-from graphreact_ray.student.bias import background_rates, swayed_share
+from graphreact_ray.student.bias import swayed_share
+from graphreact_ray.student.trust import FEWEST_ANSWERS, from_edges, from_names, from_regularity, from_stated_doubt
 from graphreact_ray.student.constants import WeighingConstants
 from graphreact_ray.student.doubt import imitation
 from graphreact_ray.student.interface import Examples, Features, some_of
@@ -21,7 +20,6 @@ from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.regression import CentredRidge, normalised
 from graphreact_ray.student.weights import label_weights
 
-FEWEST_ANSWERS = 10  # Fewer answers show no pattern.
 NEARLY_ALWAYS = 0.9  # A teacher that names one class this often is uninformative, and the student ignores it.
 
 
@@ -50,7 +48,7 @@ class WeighedAnswers:
 
     @property
     def trust(self) -> float:
-        return max((teacher.trust for teacher in self.teachers.values()), default=0.0)
+        return best_trust(self.teachers)
 
 
 @dataclass
@@ -76,7 +74,7 @@ class AnsweredNodes:
             votes.append((answers.places, corrected, np.full(len(corrected), max(odds.max(), 1e-3))))
         probabilities, odds = pooled(self.nodes.prior.shape, votes)
         right = odds / (1 + odds)
-        weights = label_weights(right / right.max(initial=1e-6), least=self.constants.least_weight)
+        weights = label_weights(right / right.max(initial=1e-6), least=2 * self.constants.answer_weights[0])
         return WeighedAnswers(teachers, Examples(self.nodes, probabilities, weights=weights))
 
     def unweighed(self) -> WeighedAnswers:
@@ -132,22 +130,20 @@ class AnsweredNodes:
         """Return one teacher's reliability, and its answers as the student should learn them."""
         constants = self.constants
         sample = answers.sample
-        named = sample.named
-        expected = both[sample.places]
-        slope, sharpness = _regularity(named, expected)
+        named, expected, prior = sample.named, both[sample.places], self.nodes.prior[sample.places]
         # The teacher is also compared with itself, so that another teacher's errors are not held against it.
-        if len(self.answers) > 1 and len(named) >= FEWEST_ANSWERS:
-            alone = _predict_left_out(self.nodes.vectors[sample.places], named)
-            slope, sharpness = np.maximum((slope, sharpness), _regularity(named, alone))
-        stated = _from_confidence(sample.probabilities.max(1), _agrees(named, expected), constants)
+        has_rivals = len(self.answers) > 1 and len(named) >= FEWEST_ANSWERS
+        alone = _predict_left_out(self.nodes.vectors[sample.places], named) if has_rivals else expected
+        stated = from_stated_doubt(sample.probabilities, _agrees(named, alone), constants)
         if self.space.multi_label:
-            evidence = stated + _from_names(named, self.nodes.prior[sample.places], constants)
+            evidence = stated + from_names(named, prior, constants)
         else:
-            evidence = stated + _from_edges(named, own[sample.places], smoothed[sample.places], constants)
+            evidence = stated + from_edges(named, own[sample.places], smoothed[sample.places], constants)
         evidence -= constants.swayed_slope * swayed_share(sample.probabilities, named)
-        evidence -= constants.noise_slope * max(0, constants.regular - slope) * min(1, len(named) / 50)
-        trust = float(expit(evidence + self._from_people(answers, likeliest(both[answers.places]))))
-        return self._by_class(answers, expected, trust, sharpness, stated)
+        # Edges seem to confirm random answers, since smoothing averages them. So nothing makes up for that finding.
+        evidence = min(evidence, from_regularity(named, [expected, alone, prior], constants))
+        evidence += self._from_people(answers, likeliest(both[answers.places]))
+        return self._by_class(answers, expected, float(expit(constants.presumed + evidence)), stated)
 
     def _from_people(self, answers: Answers, rivals: np.ndarray) -> float:
         """Return log-odds from people's labels, on the nodes where the teacher's answer differs from its rival.
@@ -158,18 +154,14 @@ class AnsweredNodes:
         return self.constants.verdict * float(verdicts.sum())
 
     def _by_class(
-        self, answers: Answers, expected: np.ndarray, trust: float, sharpness: float, stated: float
+        self, answers: Answers, expected: np.ndarray, trust: float, stated: float
     ) -> tuple[Reliability, np.ndarray]:
         """Turn the trust in a teacher into a weight for each class that it names, and correct its umbrella classes."""
         constants = self.constants
         sample = answers.sample
         named = sample.named
-        background = background_rates(named, expected) * (len(named) >= FEWEST_ANSWERS)
-        purity = np.clip(1 - background / (named.mean(0) + 1 / len(named)), 0, 1)
-        right = (constants.untrusted + trust * (constants.trusted - constants.untrusted)) * purity
-        right *= np.interp(sharpness, constants.sharp, (constants.untrusted, 1))
         imitated = self._imitated(sample, named)
-        right *= self._unrefuted_share(named, expected, imitated)
+        right = np.interp(trust, (0, 1), constants.answer_weights) * self._unrefuted_share(named, expected, imitated)
         corrected, disputed = answers.probabilities, []
         for umbrella in [] if self.space.multi_label else self._umbrellas(sample, expected):
             kept = float(
@@ -177,9 +169,9 @@ class AnsweredNodes:
             )
             corrected = self._reassigned(answers, corrected, umbrella, kept)
             right[umbrella] *= kept
-            disputed += [self.space.classes[umbrella]] * bool(abs(logit(kept)) < constants.settled)
+            disputed += [self.space.classes[umbrella]] * bool(abs(logit(kept)) < constants.presumed)
         odds = dict(zip(self.space.classes, (right / (1 - right)).tolist(), strict=True))
-        is_settled = abs(logit(trust)) >= constants.settled
+        is_settled = abs(logit(trust)) >= constants.presumed - 1e-6
         return Reliability(trust=trust, odds=odds, disputed=disputed, is_settled=is_settled), corrected
 
     def _umbrellas(self, answers: Answers, expected: np.ndarray) -> list[int]:
@@ -249,59 +241,3 @@ def _agrees(named: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def _predict_left_out(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.asarray(CentredRidge(vectors, 1.0).left_out(targets - targets.mean(0)) + targets.mean(0))
-
-
-def _regularity(named: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
-    """Return two signs that errors are not random. Both are near 1 for true labels, and 0 for noise.
-
-    The first is the slope of the answers on their leave-one-out predictions. The second is how much rarer the misses
-    are among the most confident quarter of those predictions than among all.
-    """
-    if len(named) < FEWEST_ANSWERS:
-        return 1.0, 1.0
-    departures = expected - named.mean(0)
-    slope = ((named - named.mean(0)) * departures).sum() / ((departures**2).sum() + 1e-3)
-    misses = ~_agrees(named, expected)[np.argsort(-expected.max(1))]
-    sure_misses = max(0, misses[: len(misses) // 4].sum() - 1)  # One miss may be chance.
-    return float(slope), float(1 - 4 * sure_misses / (misses.sum() + 1))
-
-
-def _from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, constants: WeighingConstants) -> float:
-    """Return log-odds from the share of the neighbours' correction that the answers confirm.
-
-    The correction is how a prediction changes when the smoothed vector replaces the node's own. Edges follow the true
-    classes, so true labels confirm about all of it. A teacher that is swayed by wording confirms half.
-    """
-    correction = smoothed - own
-    size = float((correction**2).sum())
-    if size < 1e-6:
-        return 0.0
-    confirmed = float(((named - own) * correction).sum()) / size
-    error = float((((named - own - confirmed * correction) * correction).sum(1) ** 2).sum()) ** 0.5 / size
-    evidence = (
-        1.7
-        * (confirmed - constants.confirmed - constants.confirmed_excess / len(named))
-        / np.hypot(error, constants.confirmed_spread)
-    )
-    # With few answers, the standard error is itself uncertain.
-    most = constants.most_evidence * min(1, len(named) / 100)
-    return float(np.clip(evidence, -most, most))
-
-
-def _from_names(named: np.ndarray, prior: np.ndarray, constants: WeighingConstants) -> float:
-    """Return log-odds from the slope of a teacher's tags on the prior.
-
-    This replaces `_from_edges` for tags, since edges do not tell true tags from a weak teacher's.
-    """
-    departures = prior - prior.mean(0)
-    size = float((departures**2).sum())
-    most = constants.most_evidence * min(1, len(named) / 100, size)
-    return float(np.interp((departures * named).sum() / max(size, 1e-6), constants.tag_slopes, (-most, most)))
-
-
-def _from_confidence(confidence: np.ndarray, is_predicted: np.ndarray, constants: WeighingConstants) -> float:
-    """Return log-odds from the teacher's mean confidence, as far as its confidence tells good answers from bad."""
-    if len(confidence) < FEWEST_ANSWERS or np.ptp(confidence) < 0.01 or is_predicted.all() or not is_predicted.any():
-        return 0.0
-    informs = np.clip(np.corrcoef(confidence, is_predicted)[0, 1] / constants.informative, 0, 1)
-    return float(informs * constants.confidence_slope * max(0, confidence.mean() - constants.usual_confidence))

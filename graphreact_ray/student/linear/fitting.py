@@ -30,24 +30,40 @@ def imitating(
     """
     if not len(answers.nodes):
         return untaught
+    c = constants.student
+    trust = float(expit(logit(trust) - 2 * constants.weighing.presumed))
     swayed = swayed_share(answers.probabilities)
-    answers = unbiased(answers)
-    ridge = CentredRidge(answers.nodes.vectors, constants.student.ridge, answers.weights)
-    weight = _teacher_weight(ridge, answers, constants.student.prior_odds)
-    weight = float(expit(logit(weight) + constants.student.unswayed_odds - constants.student.swayed_slope * swayed))
-    weight = min(weight, len(answers.nodes) / (len(answers.nodes) + constants.student.even_answers))
+    answers = unbiased(answers) if c.x_debias else answers
+    ridge = CentredRidge(answers.nodes.vectors, c.ridge, answers.weights)
+    weight = _teacher_weight(ridge, answers, c.prior_odds) if c.x_r2 else 0.65
+    weight = float(expit(logit(weight) + c.unswayed_odds - c.swayed_slope * swayed))
+    weight += trust * c.x_w * (1 - weight)
+    weight = min(weight, len(answers.nodes) / (len(answers.nodes) + c.even_answers))
     if not weight:
         return untaught
-    # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
     class_sizes = sample.prior.sum(0) + 1
-    targets = normalised(answers.probabilities**constants.student.sharpening * class_sizes ** (1 - weight))
-    scale = np.repeat([1, trust], answers.nodes.vectors.shape[1] // 2).astype(np.float32)
-    scale /= np.sqrt((scale**2).mean())
-    ridge = CentredRidge(answers.nodes.vectors * scale, constants.student.ridge, answers.weights)
-    imitation, left_out = _imitate(ridge, targets, answers.weights)
-    imitation = replace(imitation, weights=scale[:, None] * imitation.weights)
-    taught = replace(untaught, teacher_weight=weight, imitation=imitation)
-    taught = replace(taught, clusters=_clusters(taught, sample, constants))
+    targets = normalised(answers.probabilities**c.sharpening * class_sizes ** (c.x_sizes * (1 - weight)))
+    mix = c.x_own * trust - c.x_own0 * (1 - trust)
+    inputs = answers.nodes.smoothed_directions + min(mix, 0) * answers.nodes.own_directions
+    if mix > 0:
+        inputs = np.hstack([inputs, mix * answers.nodes.own_directions])
+    norm = np.sqrt((inputs**2).sum(1).mean())
+    ridge = CentredRidge(inputs / norm, c.ridge, answers.weights)
+    if c.x_post:
+        targets = normalised(targets * answers.nodes.prior ** (c.x_post * (1 - trust)) + 1e-9)
+    k = c.x_k0 + (c.x_k - c.x_k0) * trust
+    errors = targets - k * answers.nodes.prior
+    shares = np.average(errors, 0, answers.weights)
+    weights = ridge.weights(errors - shares)
+    left_out = ridge.left_out(errors - shares)
+    shares = shares - c.x_bg * background_rates(targets, left_out + k * answers.nodes.prior)
+    left_out += shares
+    half = len(weights) // 2
+    full = np.vstack([weights[:half], mix * weights[half:]]) if mix > 0 else np.vstack([weights, mix * weights])
+    imitation = Affine(full * np.float32(np.sqrt(2) / norm), shares - ridge.middle @ weights)
+    taught = replace(untaught, teacher_weight=weight, imitation=imitation, prior_share=k)
+    if c.cluster_rounds:
+        taught = replace(taught, clusters=_clusters(taught, sample, constants, weight * (1 - c.x_cl * trust)))
 
     # Confidence rises above the prior's as far as left-out answers can be predicted, and not with their number.
     predicted_share = (taught.mixture(left_out, answers.nodes.prior).argmax(1) == answers.classes).mean()
@@ -81,7 +97,7 @@ def _imitate(ridge: CentredRidge, answers: np.ndarray, counts: np.ndarray) -> tu
     return Affine(weights, informed - ridge.middle @ weights), informed + left_out
 
 
-def _clusters(taught: Taught, sample: Features, constants: CascadeConstants) -> Affine:
+def _clusters(taught: Taught, sample: Features, constants: CascadeConstants, weight: float) -> Affine:
     """Run EM for a Gaussian mixture on the principal components, anchored to `taught` and held to its class shares.
 
     A teacher's confusions cut across clusters, so moving each boundary into a gap undoes some of them.
@@ -92,9 +108,8 @@ def _clusters(taught: Taught, sample: Features, constants: CascadeConstants) -> 
     anchored = constants.student.anchor * taught.scores(sample)
     counts = np.bincount(anchored.argmax(1), minlength=anchored.shape[1]) + 1
     memberships = softmax(anchored, axis=1)
-    weight = taught.teacher_weight
     for _ in range(constants.student.cluster_rounds):
-        found = discriminants(components, memberships, constants.prior.ridge, constants.prior.class_pseudo_count)
+        found = discriminants(components, memberships, constants.prior.ridge)
         memberships, shift = _with_shares(anchored + weight * found(components), counts / counts.sum())
     return Affine(weight * axes @ found.weights, weight * found.bias + shift)
 

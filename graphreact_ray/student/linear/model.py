@@ -22,12 +22,13 @@ class Taught:
     constants: StudentConstants
     inverse_temperature: float
     teacher_weight: float = 0.0
-    imitation: Affine | None = None  # predicts the teacher's answer, less its background rates
+    imitation: Affine | None = None  # With `prior_share` times the prior, it predicts the teacher's answer.
+    prior_share: float = 0.0
     clusters: Affine | None = None
 
     def mixture(self, imitated: np.ndarray, prior: np.ndarray) -> np.ndarray:
         floor = self.constants.floor / prior.shape[1]
-        teacher = normalised((np.maximum(imitated, 0) + floor) ** self.constants.exponent)
+        teacher = normalised((np.maximum(imitated + self.prior_share * prior, 0) + floor) ** self.constants.exponent)
         return np.asarray(self.teacher_weight * teacher + (1 - self.teacher_weight) * prior)
 
     def scores(self, nodes: Features) -> np.ndarray:

@@ -1,8 +1,7 @@
 """Learning which nodes fit no class, and so get the label `policy.other`.
 
-Before any evidence, the nodes that lie far from every class name are suspected. People's labels are taken as true. The
-teacher's answers are weighed by its hit rate and false-alarm rate, which are estimated from predictions that did not
-see the answer.
+Before any evidence, the nodes that lie far from every class name are suspected. People's labels are taken as true. A
+trusted teacher is believed too, also if it never gives that answer, until people's labels show that it misses such nodes.
 """
 
 from dataclasses import replace
@@ -16,11 +15,9 @@ from graphreact_ray.student.linear.model import OtherDetector
 from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.regression import Affine
 
-_GOOD_TEACHER = np.array([0.8, 0.05])  # the hit rate and false-alarm rate that a good teacher is assumed to have
+_GOOD_TEACHER = np.array([0.9, 0.01])  # the hit rate and false-alarm rate that a good teacher is assumed to have
 _CERTAIN = np.array([1 - 1e-4, 1e-4])
-_FOLDS = 4
-_RAISES = 25  # how many values up to `most_raise` are tried
-_RATE_ROUNDS = 3
+_IMAGINED_ANSWERS = 2  # This many answers of a good teacher steady the estimates of the real one's rates.
 _RATE_STEPS = 50
 
 
@@ -32,42 +29,18 @@ def untaught_detector(prior: Prior, sample: Features, column: int, constants: Ot
 
 
 def fit_detector(
-    detector: OtherDetector, answers: Examples, known: Examples, constants: OtherConstants
+    detector: OtherDetector, answers: Examples, known: Examples, trust: float, constants: OtherConstants
 ) -> OtherDetector:
-    asked = detector.inputs(answers.nodes)
-    labelled = detector.inputs(known.nodes)
-    answered_other = _other_probabilities(answers, detector.column, constants)
-    truth = known.probabilities[:, detector.column]
-
-    def fitted(used: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """Fit the weights to people's labels and to the answers that `used` selects."""
-        all_rates = np.repeat([_CERTAIN, rates], [len(truth), used.sum()], axis=0)
-        return _weights(
-            np.vstack([labelled, asked[used]]), np.append(truth, answered_other[used]), all_rates, constants
-        )
-
-    folds = np.arange(len(answered_other)) % _FOLDS
-    unseen = expit(asked @ fitted(np.zeros(len(answered_other), bool), _GOOD_TEACHER))
-    rates = _error_rates(unseen, answered_other, constants)
-    for _ in range(_RATE_ROUNDS):
-        for fold in np.unique(folds):
-            unseen[folds == fold] = expit(asked[folds == fold] @ fitted(folds != fold, rates))
-        rates = _error_rates(unseen, answered_other, constants)
-    weights = fitted(np.ones(len(answered_other), bool), rates)
+    asked, labelled = detector.inputs(answers.nodes), detector.inputs(known.nodes)
+    answered_other, truth = (each.probabilities[:, detector.column] for each in (answers, known))
+    certain = np.tile(_CERTAIN, (len(truth), 1))
+    rates = _GOOD_TEACHER
+    if truth.any():
+        rates = _error_rates(expit(asked @ _weights(labelled, truth, certain, constants)), answered_other)
+    rates = trust * rates + (1 - trust) * 0.5  # Two equal rates mean that an answer says nothing.
+    all_rates = np.vstack([certain, np.tile(rates, (len(asked), 1))])
+    weights = _weights(np.vstack([labelled, asked]), np.append(truth, answered_other), all_rates, constants)
     return replace(detector, weights=weights, hit_rate=float(rates[0]), false_rate=float(rates[1]))
-
-
-def _other_probabilities(answers: Examples, column: int, constants: OtherConstants) -> np.ndarray:
-    """Return the teacher's probability, for each answered node, that no class fits.
-
-    A small model hardly ever puts that answer first, though it ranks the nodes well. Its odds are then raised towards
-    the typical ones. The factor is bounded, so that a teacher which is sure that classes fit still counts.
-    """
-    answered_other = answers.probabilities[:, column]
-    if not len(answered_other) or (answers.classes == column).mean() >= constants.reluctant_share:
-        return answered_other
-    raised = expit(logit(answered_other) + np.linspace(0, constants.most_raise, _RAISES)[:, None])
-    return np.asarray(raised[np.abs(raised.mean(1) - expit(constants.typical_odds)).argmin()])
 
 
 def _start(width: int, constants: OtherConstants) -> np.ndarray:
@@ -105,13 +78,12 @@ def _weights(
     return np.asarray(start + scales * steps, dtype=np.float32)
 
 
-def _error_rates(other: np.ndarray, answered_other: np.ndarray, constants: OtherConstants) -> np.ndarray:
+def _error_rates(other: np.ndarray, answered_other: np.ndarray) -> np.ndarray:
     """Estimate the teacher's hit and false-alarm rates by EM, from each node's probability of fitting no class."""
     states = np.column_stack([other, 1 - other]).astype(float)
     rates = _GOOD_TEACHER
     for _ in range(_RATE_STEPS):
         if_other = answered_other[:, None] * states * rates / (states @ rates)[:, None]
         if_not = (1 - answered_other[:, None]) * states * (1 - rates) / (states @ (1 - rates))[:, None]
-        pseudo_count = constants.rate_pseudo_count
-        rates = (if_other.sum(0) + pseudo_count * _GOOD_TEACHER) / (if_other.sum(0) + if_not.sum(0) + pseudo_count)
+        rates = (if_other.sum(0) + _IMAGINED_ANSWERS * _GOOD_TEACHER) / ((if_other + if_not).sum(0) + _IMAGINED_ANSWERS)
     return np.array([max(rates), rates[1]])  # A teacher is never read as meaning the opposite.

@@ -40,7 +40,7 @@ class LinearStudent(Student):
             blend = corrected(blend, data.read_sample(), answers, labels, self._constants.student)
         if detector:
             answers = data.answers.take(some_of(len(data.answers.nodes)))
-            blend = replace(blend, other=fit_detector(detector, answers, data.labels, self._constants.other))
+            blend = replace(blend, other=fit_detector(detector, answers, data.labels, data.trust, self._constants.other))
         self.blend = blend
         self.trust = blend.teacher_weight
 

@@ -3,7 +3,7 @@ import pytest
 
 from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.space import LabelSpace
-from graphreact_ray.review.informative import _Process, most_informative
+from graphreact_ray.student.informative import _Process, most_informative
 from tests.student.worlds import World
 
 seeds = pytest.mark.parametrize("seed", range(3))
