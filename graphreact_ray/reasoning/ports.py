@@ -1,5 +1,6 @@
 """What a policy works with: nodes, steps, answers, the graph and the index. The LLM is `llm.protocol.Engine`."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -7,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from graphreact_ray.labels.space import likeliest
-from graphreact_ray.llm.protocol import cut_at_word
+from graphreact_ray.llm.protocol import Prompt, cut_at_word
 
 LINKED = "linked"
 INDIRECT = "indirect"  # linked through other nodes
@@ -16,6 +17,11 @@ SIMILAR = "similar"
 
 def full_text(title: str, text: str) -> str:
     return f"{title}. {text}" if title and text else title or text
+
+
+def checksum(prompt: Prompt) -> int:
+    """A trace keeps this in place of the prompt, so that a prompt which is rebuilt later can be checked."""
+    return zlib.crc32((prompt.text + prompt.reply_start).encode(errors="replace"))
 
 
 class Glimpse(str):
@@ -86,6 +92,8 @@ class Step:
     generated_tokens: int = 0
     seconds: float = 0.0
     cache_write_tokens: int = 0
+    confidence: float | None = None  # of a step that predicts: the probability of the class in its output
+    prompt_checksum: int | None = None  # of a step that asked the LLM
 
 
 @dataclass(frozen=True, slots=True)

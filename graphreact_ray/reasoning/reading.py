@@ -15,7 +15,7 @@ from graphreact_ray.errors import RequestError
 from graphreact_ray.labels.annotations import ALONE, CHECKED_ALONE, FLIPPED, IN_GROUP, MENDED, SECOND_LOOK
 from graphreact_ray.llm.protocol import ChooseEach, Generate, Reply, Request
 from graphreact_ray.reasoning.policies import glimpses, reconsider
-from graphreact_ray.reasoning.ports import Answer, Node
+from graphreact_ray.reasoning.ports import Answer, Node, checksum
 from graphreact_ray.reasoning.trajectory import Trajectory
 
 GROUP = "group"  # the action of the step that names a node's group
@@ -31,6 +31,7 @@ class _Reading:
         self._nodes = [member.node for member in members]
         self._setting = members[0].setting
         self._work: asyncio.Task[Any] | None = None
+        self._checksum: int | None = None  # of the prompt that the members share
 
     def _once(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Awaitable[Any]:
         self._work = self._work or asyncio.create_task(work())
@@ -38,6 +39,7 @@ class _Reading:
 
     async def _ask(self, request: Request) -> Reply:
         """A failure is an empty reply, which keeps its cost. The members are then asked alone."""
+        self._checksum = checksum(request.prompt)
         try:
             return await self._setting.llm.answer(request)
         except RequestError as error:
@@ -56,9 +58,9 @@ class _Reading:
         commonest = dict(Counter(node.index for node in found).most_common(setting.own_examples))
         return [*setting.shared_examples, *{node.index: node for node in found if node.index in commonest}.values()]
 
-    def _share(self, reply: Reply, place: int) -> tuple[Reply, int]:
-        """A member's part of the reply's tokens, and of its one call."""
-        return reply.share(place, len(self._nodes)), int(place == 0 and reply.prompt_tokens > 0)
+    def _share(self, reply: Reply, place: int) -> tuple[Reply, int, int | None]:
+        """A member's part of the reply's tokens and of its one call, and the prompt's checksum."""
+        return reply.share(place, len(self._nodes)), int(place == 0 and reply.prompt_tokens > 0), self._checksum
 
     def _answer_in(self, reply: Reply, member: Trajectory) -> Answer | None:
         scores = None if reply.scores is None else reply.scores[self._members.index(member)]

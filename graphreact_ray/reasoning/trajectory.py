@@ -11,9 +11,10 @@ from scipy.special import softmax
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.errors import ConfigError, RequestError
 from graphreact_ray.llm.protocol import Choose, Engine, Generate, Prompt, Reply, Request
-from graphreact_ray.reasoning.ports import Answer, GraphPort, IndexPort, Node, Step
+from graphreact_ray.reasoning.ports import Answer, GraphPort, IndexPort, Node, Step, checksum
 from graphreact_ray.reasoning.prompts import Prompts
 
+NEXT_STEP = "Next step: "  # begins the thought that records a choice of action
 _ACTION_WORDS = {"topological": "neighbours", "semantic": "similar"}
 _MOST_TAGS = 8
 _LEAST_FOR_ANOTHER = 0.5  # the probability of a further tag, for the asking to go on
@@ -47,6 +48,7 @@ class Trajectory:
         self.shortlist = setting.shortlists.get(node.index)
         self._examples: list[Node] = []
         self._clock = time.monotonic()
+        self._answered: Prompt | None = None  # the prompt of the latest reply
 
     @property
     def offered(self) -> tuple[str, ...]:
@@ -64,7 +66,7 @@ class Trajectory:
             answers.append(answer)
         answer = Answer.mean(answers).because(answer.stop_reason)
         if not self.steps:
-            self.record("predict", self.setting.classes[answer.label])
+            self.record("predict", self.setting.classes[answer.label], confidence=answer.confidence)
         return answer
 
     async def think(self, notes: Sequence[str] = (), thought: str = "") -> str:
@@ -102,7 +104,7 @@ class Trajectory:
         prompt = self._prompt("decide", notes=notes, actions=names)
         reply = await self.ask(Choose(prompt, names))
         assert reply.scores is not None
-        self.record("think", f"Next step: {names[reply.scores.argmax()]}", reply=reply)
+        self.record("think", NEXT_STEP + names[reply.scores.argmax()], reply=reply)
         return actions[int(reply.scores.argmax())]
 
     async def refine(self, notes: Sequence[str], thought: str) -> str:
@@ -125,7 +127,7 @@ class Trajectory:
         scores[slice(None) if self.shortlist is None else list(self.shortlist)] = offered_scores
         scores -= self.setting.bias
         answer = Answer(np.exp(scores - np.logaddexp.reduce(scores)))
-        self.record("predict", self.setting.classes[answer.label], reply=reply)
+        self.record("predict", self.setting.classes[answer.label], reply=reply, confidence=answer.confidence)
         return answer
 
     async def _tags(self, notes: Sequence[str], thought: str) -> Answer:
@@ -149,7 +151,8 @@ class Trajectory:
             turns[-1][left] = goes_on * softmax(reply.scores[:-1] - self.setting.bias[left])
             best = int(turns[-1].argmax())
             is_last = reply.scores.argmax() == len(left) or (bool(chosen) and turns[-1][best] < _LEAST_FOR_ANOTHER)
-            self.record("another" if chosen else "predict", offered[-1] if is_last else classes[best], reply=reply)
+            said, confidence = (offered[-1], None) if is_last else (classes[best], float(turns[-1][best]))
+            self.record("another" if chosen else "predict", said, reply=reply, confidence=confidence)
             if is_last:
                 break
             chosen.append(best)
@@ -175,16 +178,29 @@ class Trajectory:
         return line
 
     def record(
-        self, action: str, output: str, retrieved: Sequence[Node] = (), reply: Reply | None = None, calls: int = 1
+        self,
+        action: str,
+        output: str,
+        retrieved: Sequence[Node] = (),
+        reply: Reply | None = None,
+        calls: int = 1,
+        prompt_checksum: int | None = None,
+        confidence: float | None = None,
     ) -> None:
-        """Add a step to the trace. Its time is the time since the step before. `calls` are those behind the reply."""
+        """Add a step to the trace. Its time is the time since the step before. `calls` are those behind the reply.
+
+        A reply that did not come from `ask` needs its `prompt_checksum`.
+        """
+        if reply and prompt_checksum is None and self._answered:
+            prompt_checksum = checksum(self._answered)
         started = self._clock
         self._clock = time.monotonic()
         cost = (calls, reply.prompt_tokens, reply.cached_tokens, reply.generated_tokens) if reply else (0, 0, 0, 0)
         nodes = [node.id for node in retrieved]
         nodes, documents = ([], list(map(str, nodes))) if action == "search" else (nodes, [])
         written = reply.cache_write_tokens if reply else 0
-        self.steps.append(Step(action, output, nodes, documents, *cost, self._clock - started, written))
+        seconds = self._clock - started
+        self.steps.append(Step(action, output, nodes, documents, *cost, seconds, written, confidence, prompt_checksum))
 
     def _prompt(self, template: str, **values: Any) -> Prompt:
         examples = [*self.setting.shared_examples, *reversed(self._examples)]  # The nearest is next to the node.
@@ -193,11 +209,13 @@ class Trajectory:
     async def ask(self, request: Request) -> Reply:
         """The caller records the reply. What a failure has cost is recorded here."""
         try:
-            return await self.setting.llm.answer(request)
+            reply = await self.setting.llm.answer(request)
         except RequestError as error:
             if error.spent and error.spent.prompt_tokens:
-                self.record("failed", str(error), reply=error.spent)
+                self.record("failed", str(error), reply=error.spent, prompt_checksum=checksum(request.prompt))
             raise
+        self._answered = request.prompt
+        return reply
 
     async def _summarise(self, action: str, retrieval: Awaitable[list[Node]]) -> str:
         nodes = await retrieval

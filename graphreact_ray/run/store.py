@@ -85,7 +85,9 @@ def trace_schema(id_type: pa.DataType) -> pa.Schema:
     step = {"node_id": id_type, "step": pa.int32(), "action": pa.string(), "retrieved": pa.list_(id_type)}
     step |= {"documents": pa.list_(pa.string()), "output": pa.string(), **dict.fromkeys(COSTS, pa.int64())}
     step |= {"seconds": pa.float32(), "node_index": pa.int64(), "round": pa.int32()}
-    return pa.schema(step | {"cache_write_tokens": pa.int64()})
+    # A part that an earlier release wrote may lack these.
+    optional = {"cache_write_tokens": pa.int64(), "confidence": pa.float32(), "prompt_checksum": pa.uint32()}
+    return pa.schema(step | optional)
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class Parts:
         if self._folder(kind).exists(_name(number)):
             table = self._folder(kind).read_table(_name(number), columns)
             if (table.schema.metadata or {}).get(_STAMP) == self.stamp.encode():
-                if kind == TRACES:  # A part may lack `cache_write_tokens`, which are then null.
+                if kind == TRACES:  # The columns that a part lacks are null.
                     return pa.concat_tables([self._empty(kind, columns), table], promote_options="permissive")
                 return table.cast(self._empty(kind, table.column_names).schema)
         return self._empty(kind, columns)
