@@ -26,7 +26,7 @@ def test_each_function_takes_what_another_returns_inside_an_event_loop(cluster, 
         assert gr.estimate(graph, config, engine=ScriptedActor)["llm_calls"] == 4
         run = gr.run(graph, tmp_path / "run", config, engine=ScriptedActor)
         assert gr.run(graph, run, config).predictions() == gr.Run.open(run).predictions()
-        assert "the prior said" in gr.explain(run, "n3", graph)
+        assert "from its text alone" in gr.explain(run, "n3", graph)
         assert gr.export(run, tmp_path / "labels.csv") == 30
         known = gr.run(graph, tmp_path / "known", "policy.budget=0", {"evidence.labels": run.to_pandas().head(5)})
         assert known.metrics["scored"] == 25

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphreact_ray.config.memory_tables import TAG_SEPARATOR
 from graphreact_ray.errors import InputError
+from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import NO_NODE, find_ids
 from graphreact_ray.labels.annotations import ALONE, CHECKED_ALONE, FLIPPED, IN_GROUP, MENDED, SAME_TEXT, SECOND_LOOK
 from graphreact_ray.labels.resolve import BY_PERSON, BY_STUDENT
@@ -26,8 +27,11 @@ _HOW_ANSWERED = {
 }
 
 
-def explain(run: Location, node_id: str | int, graph: Location | None = None) -> str:
-    """Return a text that says why a node got its label. Give `graph` if it has moved since the run."""
+def explain(run: Location, node_id: str | int, graph: Location | None = None, prompt: bool = False) -> str:
+    """Return a text that says why a node got its label. Give `graph` if it has moved since the run.
+
+    With `prompt`, the text ends with what the LLM was asked.
+    """
     opened = Run.open(run)
     parts = dict(opened.store.parts().each(PREDICTIONS, ["node_id", "node_index"]))
     ids = [block for rows in parts.values() for block in rows["node_id"].chunks]
@@ -38,8 +42,12 @@ def explain(run: Location, node_id: str | int, graph: Location | None = None) ->
         raise InputError(f"{opened.folder} has no node {str(node_id)!r}. Give the id of a selected node. {known}")
     part = np.repeat(list(parts), list(map(len, parts.values())))[place]
     node = np.concatenate([rows["node_index"] for rows in parts.values()])[place]
-    (explanation,) = explain_nodes(opened, opened.graph_if_there(graph), [(int(part), int(node))])
-    return "\n".join(line.replace("\n", " ") for line in _lines(explanation))
+    labelled = opened.graph_if_there(graph)
+    (explanation,) = explain_nodes(opened, labelled, [(int(part), int(node))])
+    lines = [line.replace("\n", " ") for line in _lines(explanation)]
+    if prompt:
+        lines += _prompt_lines(opened, labelled, int(part), explanation)
+    return "\n".join(lines)
 
 
 def _lines(explanation: NodeExplanation) -> Iterator[str]:
@@ -51,7 +59,8 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
     yield from filter(None, [explanation.text, row["error"] and f"Error: {row['error']}"])
     yield ""
     for number, step in enumerate(explanation.steps, 1):
-        yield f"{number:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}"
+        confidence = "" if step["confidence"] is None else f" ({step['confidence']:.0%})"
+        yield f"{number:>3}. {step['action']:<12} {step['output'] or '(nothing found)'}{confidence}"
         yield from (_INDENT + _mention(other) for other in step["retrieved"])
         yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
     if explanation.overruled:
@@ -62,10 +71,12 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
     elif row["stop_reason"] not in (BY_PERSON, BY_STUDENT, "completed"):
         yield f"Stopped: {row['stop_reason'].replace('_', ' ')}"
     elif row["stop_reason"] == BY_STUDENT:
-        yield "The label was spread: it is the student's, and no teacher answered for this node."
+        yield "No LLM answered for this node. The classifier chose its label."
     yield f"Reason: {explanation.reason}"
-    if explanation.prior and row["stop_reason"] != BY_PERSON:
-        yield "From the class names alone, the prior said {} ({:.0%}).".format(*explanation.prior)
+    if explanation.standings:
+        yield f"Confidence in {row['label']}:"
+        for stage, share, rival in explanation.standings:
+            yield f"{share:>7.0%}  {stage}" + (", behind {} ({:.0%})".format(*rival) if rival else "")
         agrees = any(
             row["label"] in (other.answer, *other.answer.split(TAG_SEPARATOR)) for other in explanation.similar_answers
         )
@@ -83,5 +94,19 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
 
 
 def _mention(other: Mention) -> str:
-    answer = f" -> {other.answer}" if other.answer else ""
-    return f"[{other.id}] {other.title}{answer}" + (" (from a person)" if other.by_person else "")
+    return f"[{other.id}] {other.title}" + (f" -> {other.answer} (from {other.by})" if other.answer else "")
+
+
+def _prompt_lines(run: Run, graph: Graph | None, part: int, explanation: NodeExplanation) -> Iterator[str]:
+    from graphreact_ray.report.prompts import rebuild_prompts  # It imports Ray, which takes a second.
+
+    shown = [(step["round"], step["step"]) for step in explanation.steps]
+    if not shown:
+        yield from ["", "There is no prompt to show: this run has no record of a question about this node."]
+    for round_number in dict.fromkeys(round_number for round_number, _ in shown):
+        prompts, notes = rebuild_prompts(run, graph, part, explanation.node, round_number)
+        for step, text, note in prompts:
+            yield from ["", f"Prompt of step {shown.index((round_number, step)) + 1}. {note}"]
+            yield from (f"  | {line}" for line in text.split("\n"))
+        for note in notes:
+            yield from ["", note]

@@ -69,19 +69,39 @@ class GraphShard:
         rows = [np.isin(others, self.csr[1][at : at + degree]) for at, degree in zip(*self._ranges(nodes), strict=True)]
         return np.array(rows, dtype=bool).reshape(len(nodes), len(others))
 
-    def alike(self, nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """A row for each node: how many of its neighbours have its entry in `labels`, and how many it has."""
+    def tally(self, nodes: np.ndarray, labels: np.ndarray, classes: int, shown: int) -> np.ndarray:
+        """Count each node's neighbours by their entry in `labels`, which is negative for a node with no class.
+
+        A node gets three rows: for all its neighbours, for those with its own class, and for those with the commonest
+        other class. Each has the count and then the first `shown` of them, padded with `NO_NODE`.
+        """
         first, degree = self._ranges(nodes)
         owners = np.repeat(np.arange(len(nodes)), degree)
         positions = np.arange(len(owners)) + (first - np.cumsum(degree) + degree)[owners]
-        is_same = labels[self.csr[1][positions]] == labels[nodes][owners]
-        return np.column_stack([np.bincount(owners[is_same], minlength=len(nodes)), degree])
+        neighbours = self.csr[1][positions]
+        theirs = labels[neighbours]
+        is_same = (theirs >= 0) & (theirs == labels[nodes][owners])
+        is_other = (theirs >= 0) & ~is_same
+        votes = np.bincount(owners[is_other] * classes + theirs[is_other], minlength=len(nodes) * classes)
+        is_rival = is_other & (theirs == votes.reshape(-1, classes).argmax(1)[owners])
+        rows = np.full((len(nodes), 3, 1 + shown), NO_NODE, np.int32)
+        for row, chosen in enumerate((slice(None), is_same, is_rival)):
+            counts = rows[:, row, 0] = np.bincount(owners[chosen], minlength=len(nodes))
+            is_there = np.arange(shown) < counts[:, None]
+            places = (np.cumsum(counts) - counts)[:, None] + np.arange(shown)
+            rows[:, row, 1:][is_there] = neighbours[chosen][places[is_there]]
+        return rows
 
     def records(self, nodes: np.ndarray, chars: int) -> np.ndarray:
         """A row for each node: the user's id, the title and the text, each text cut to `chars`."""
         table = self._table.take(nodes - self._start)
         texts = [pc.utf8_slice_codeunits(table[name], 0, chars) for name in ("title", "text")]
         return np.array([column.to_pylist() for column in (table["id"], *texts)], dtype=object).T
+
+    def has_text(self, nodes: np.ndarray) -> np.ndarray:
+        table = self._table.take(nodes - self._start)
+        title, text = (np.asarray(pc.match_substring_regex(table[name], r"\S")) for name in ("title", "text"))
+        return np.asarray(title | text, bool)
 
     def vectors(self, nodes: np.ndarray, store: VectorStore) -> np.ndarray:
         """A run of nodes at the end of a task's range does not make its machine fetch this whole shard."""

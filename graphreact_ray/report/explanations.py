@@ -5,23 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import (
-    among,
-)
+from graphreact_ray.labels.annotations import among
+from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.reasoning.reading import GROUP
 from graphreact_ray.report.reasons import Reasons
 from graphreact_ray.run.store import PREDICTIONS
 from graphreact_ray.run.stored_run import Run
-from graphreact_ray.student.explanation import Explainer
+from graphreact_ray.student.explanation import Explainer, Stage
 
 _NEIGHBOURS_SHOWN = 6
 _MEMBERS_SHOWN = 8
@@ -29,6 +28,12 @@ _ANSWERS_SHOWN = 3
 _TEXT_CHARS = 600
 _TITLE_CHARS = 100
 _CLASSES_SHOWN = 5
+_STAGES = {
+    Stage.TEXT: "from its text alone",
+    Stage.NEIGHBOURS: "with its neighbours",
+    Stage.LEARNED: "after learning from answers and labels",
+    Stage.FINAL: "in the end",
+}
 
 
 @dataclass
@@ -38,8 +43,16 @@ class Mention:
     id: str | int
     index: int = NO_NODE
     answer: str = ""  # The label that a teacher or a person gave it, if the student learned from that.
-    by_person: bool = False
+    by: str = ""  # Who gave that label, in words.
     title: str = ""
+
+
+class Standing(NamedTuple):
+    """How a node's label stood at one of the student's stages."""
+
+    stage: str
+    confidence: float
+    rival: tuple[str, float] | None  # The likeliest class and its probability, if that is not the label.
 
 
 @dataclass
@@ -51,7 +64,7 @@ class NodeExplanation:
     reason: str
     overruled: str | None  # The teacher's answer, if the final label differs from it.
     text: str = ""
-    prior: tuple[str, float] | None = None  # The class and confidence that the class names alone would give.
+    standings: list[Standing] = field(default_factory=list)
     neighbours: list[Mention] = field(default_factory=list)  # Some nodes whose vectors were mixed into this one's.
     similar_answers: list[Mention] = field(default_factory=list)
 
@@ -71,7 +84,7 @@ def explain_nodes(run: Run, graph: Graph | None, places: Sequence[tuple[int, int
     explanations: list[NodeExplanation] = []
     for part, pairs in itertools.groupby(places, itemgetter(0)):
         explanations += _from_part(run.space, reasons, part, np.array([node for _, node in pairs]))
-    if reasons.explainer and explanations:
+    if reasons.explainer:
         _add_influences(reasons.explainer, explanations)
     if graph is not None and explanations:
         _add_texts(graph, explanations)
@@ -97,13 +110,30 @@ def _from_part(space: LabelSpace, reasons: Reasons, part: int, nodes: np.ndarray
 
 
 def _add_influences(explainer: Explainer, explanations: list[NodeExplanation]) -> None:
+    """Add the student's view of each node, except where a person decided."""
+    explanations = [each for each in explanations if each.row["label"] and each.row["stop_reason"] != BY_PERSON]
+    if not explanations:
+        return
     nodes = np.array([explanation.node for explanation in explanations])
     neighbours = explainer.features.reader.gather("neighbours", nodes, _NEIGHBOURS_SHOWN * explainer.uses_neighbours)
-    guesses = explainer.guesses(nodes, _ANSWERS_SHOWN)
-    for explanation, linked, guess, confidence, nearest in zip(explanations, neighbours, *guesses, strict=True):
-        explanation.prior = (explainer.run.space.classes[guess], float(confidence))
+    stages, cosines = explainer.stages(nodes, np.array([each.row["probabilities"] for each in explanations]))
+    similar = explainer.nearest(nodes, cosines, _ANSWERS_SHOWN)
+    for explanation, linked, odds, nearest in zip(
+        explanations, neighbours, stages.swapaxes(0, 1), similar, strict=True
+    ):
         explanation.neighbours = [Mention("", other) for other in linked[linked != NO_NODE].tolist()]
         explanation.similar_answers = [Mention(*other) for other in nearest]
+        explanation.standings = list(_standings(explainer, odds, bool(explanation.neighbours)))
+
+
+def _standings(explainer: Explainer, odds: np.ndarray, is_linked: bool) -> Iterator[Standing]:
+    """Yield the stages that one node went through. `odds` has its probabilities at each."""
+    label = odds[Stage.FINAL].argmax()
+    is_skipped = {Stage.NEIGHBOURS: not is_linked, Stage.LEARNED: not (explainer.has_student and explainer.has_learned)}
+    for stage, row in zip(Stage, odds, strict=True):
+        if not is_skipped.get(stage):
+            rival = (explainer.run.space.classes[row.argmax()], float(row.max())) if row.max() > row[label] else None
+            yield Standing(_STAGES[stage], float(row[label]), rival)
 
 
 def _add_texts(graph: Graph, explanations: list[NodeExplanation]) -> None:

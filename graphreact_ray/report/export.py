@@ -37,8 +37,7 @@ class Exporter:
 
         It returns the number of rows, of accepted rows, and of accepted rows that fell back to a parent class.
         """
-        if self.reasons.explainer:
-            self.reasons.explainer = self.reasons.explainer.for_tasks(workers)
+        self.reasons.prepare_for_tasks(workers)
         totals = np.zeros(3, int)
         with self._writer(path) as write:
             for content, counts in self.reasons.parts.mapped(PREDICTIONS, self._part, workers):

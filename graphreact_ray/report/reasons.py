@@ -1,6 +1,7 @@
-"""Why a node got its label, in one sentence. It is worked out from the run, never by an LLM."""
+"""Why a node got its label, and what speaks against it. It is worked out from the run, never by an LLM."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,26 +13,36 @@ from graphreact_ray.labels.annotations import ALONE, FLIPPED, HAS_LABEL, SAME_TE
 from graphreact_ray.labels.people import IN_CONFLICT
 from graphreact_ray.labels.resolve import BY_PERSON
 from graphreact_ray.reasoning.reading import GROUP
+from graphreact_ray.report.grounds import Grounds, GroundsFinder, listed
 from graphreact_ray.run.store import ANNOTATIONS, TRACES
 from graphreact_ray.run.stored_run import Run
-from graphreact_ray.student.explanation import Explainer
+from graphreact_ray.runtime.workers import Workers
+from graphreact_ray.student.explanation import Explainer, Stage, teacher_in_words
 
-_NODES_AT_ONCE = 2048
 _READ = {"topological": "its neighbours", "semantic": "similar nodes", "examples": "labelled examples"}
 _READ |= {GROUP: "its group of related nodes"}
 
 
 class Reasons:
     def __init__(self, run: Run, graph: Graph | None) -> None:
+        self._run = run
         self._space = run.space
         self.parts = run.store.parts()
         people = run.store.people()
         self._conflicts = {
-            node: _listed([f"{vote.by} says {vote.label}" for vote in votes])
+            node: listed(f"{vote.by} says {vote.label}" for vote in votes)
             for node, votes in people.votes_on(IN_CONFLICT).items()
         }
         self._open = {vote.node_index: vote.label for vote in people.open_labels if vote.node_index not in people.votes}
-        self.explainer = Explainer.of(run, graph) if graph else None
+        self._finder = GroundsFinder(run, graph) if graph else None
+
+    @property
+    def explainer(self) -> Explainer | None:
+        return self._finder.explainer if self._finder else None
+
+    def prepare_for_tasks(self, workers: Workers) -> None:
+        if self._finder:
+            self._finder.prepare_for_tasks(workers)
 
     def answers(self, part: int, nodes: np.ndarray) -> tuple[pa.Table, pa.Table]:
         """Return each node's last answer, or else its failure, and the trace steps that led to those.
@@ -45,7 +56,7 @@ class Reasons:
         return answers, steps.filter(is_in(steps, shown.drop_null()))
 
     def of(self, rows: pa.Table, answers: pa.Table, steps: pa.Table) -> Iterator[str]:
-        """Yield a sentence for each prediction in `rows`. `answers` and `steps` come from the method `answers`."""
+        """Yield a reason for each prediction in `rows`. `answers` and `steps` come from the method `answers`."""
         has_read: dict[int, dict[str, None]] = {}  # What the LLM read, for each node that it answered.
         asked = steps.filter(pc.field("action") != RECORDED)
         counts = {name: pc.list_value_length(asked[name]) for name in ("retrieved", "documents")}
@@ -56,45 +67,51 @@ class Reasons:
                 read[_READ.get(step["action"], otherwise)] = None
         columns = [rows[name].to_pylist() for name in ("node_index", "label", "confidence", "stop_reason", "error")]
         columns[1] = self._space.labels_of(self._space.matrix(rows)).to_pylist()
-        columns += [answers.to_pylist(), self._supports(rows)]
-        for node, label, confidence, stop_reason, error, answer, support in zip(*columns, strict=True):
-            teacher = "The LLM answered" if node in has_read else f"{answer['by']} answered"
-            teacher = "A recorded answer says" if answer["purpose"] == RECORDED else teacher
+        columns += [answers.to_pylist(), self._grounds(rows, np.asarray(answers["label"].is_valid(), bool))]
+        for node, label, confidence, stop_reason, error, answer, grounds in zip(*columns, strict=True):
             if stop_reason == BY_PERSON and node in self._conflicts:
                 yield f"Reviewers disagree: {self._conflicts[node]}."
             elif node in self._open:
-                rest = "" if stop_reason == BY_PERSON else f", and {support}"
+                rest = "" if stop_reason == BY_PERSON or not grounds.support else f", and {grounds.support}"
                 yield f"A person said {self._open[node]} before the classes changed{rest}."
             elif stop_reason == BY_PERSON and label and (confidence or 0) < 1:
                 yield "A person gave this label, but the labels of similar nodes put it in doubt."
             elif stop_reason == BY_PERSON:
-                yield "A person gave this label." if label else "A person found that no class fits."
+                decided = "a person gave this label" if label else "a person found that no class fits"
+                yield _sentences(decided, [self._said(answer)] if answer["label"] not in (None, label) else [])
             elif label is None:
                 yield f"It has no label, since its trajectory failed: {' '.join(error.split()).rstrip('.')}."
-            elif answer["label"] is None and confidence is None:
-                yield "No tag is likely enough."
-            elif answer["label"] is None:
-                yield f"{support[0].upper()}{support[1:]}."
-            elif answer["label"] != label:
-                yield f"{teacher} {answer['label']}, but {support}."
-            elif answer["stop_reason"] == SAME_TEXT:
-                yield f"{teacher} {label} for another node with the same text."
-            elif node in has_read:
-                is_alone = answer["stop_reason"] in (ALONE, FLIPPED)
-                sources = [source for source in has_read[node] if not (is_alone and source == _READ[GROUP])]
-                yield f"{teacher} {label} after reading {_listed(sources)}."
             else:
-                yield f"{teacher} {label}."
+                yield _sentences(self._decided(label, answer, grounds, has_read.get(node, ())), grounds.objections)
 
-    def _supports(self, rows: pa.Table) -> Iterator[str]:
-        """Return, for each row, a clause that says why the student favours its label."""
-        labels = self._space.numbers(rows["label"])
-        if self.explainer:
-            nodes = np.asarray(rows["node_index"])
-            blocks = (slice(at, at + _NODES_AT_ONCE) for at in range(0, len(nodes), _NODES_AT_ONCE))
-            return (clause for block in blocks for clause in self.explainer.clauses(nodes[block], labels[block]))
-        return (f"the student, a classifier over all nodes, ranks {self._space.classes[c]} first" for c in labels)
+    def _decided(self, label: str, answer: dict[str, Any], grounds: Grounds, has_read: Iterable[str]) -> str:
+        """Say what decided a label that no person gave."""
+        support = grounds.support or "no tag is likely enough"
+        if answer["label"] is None:
+            return support
+        said = self._said(answer)
+        if answer["label"] != label:
+            return f"{said}, but {support}"
+        if answer["stop_reason"] == SAME_TEXT:
+            said += " for another node with the same text"
+        elif has_read:
+            is_alone = answer["stop_reason"] in (ALONE, FLIPPED)
+            said += f" after reading {listed(each for each in has_read if not (is_alone and each == _READ[GROUP]))}"
+        # The student learned from this answer too, so only the stages before any learning are causes apart from it.
+        return f"{said}; {support}" if grounds.cause in (Stage.TEXT, Stage.NEIGHBOURS) else said
+
+    def _said(self, answer: dict[str, Any]) -> str:
+        verb = "says" if answer["purpose"] == RECORDED else "answered"
+        return f"{teacher_in_words(self._run, answer['by'], answer['purpose'])} {verb} {answer['label']}"
+
+    def _grounds(self, rows: pa.Table, is_answered: np.ndarray) -> Iterator[Grounds]:
+        found = self._finder.of(rows, is_answered) if self._finder else (Grounds() for _ in range(len(rows)))
+        for grounds, name in zip(found, rows["label"].to_pylist(), strict=True):
+            if name and not grounds.support:
+                grounds.support = f"the classifier ranks {name} first"
+            yield grounds
 
 
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def _sentences(decided: str, objections: list[str]) -> str:
+    against = f" Against that, {'; '.join(objections)}." if objections else ""
+    return f"{decided[0].upper()}{decided[1:]}.{against}"

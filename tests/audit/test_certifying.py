@@ -83,8 +83,8 @@ def test_every_reason_is_true(unlabelled, truth, tmp_path):
         assert row.reason.startswith(f"A recorded answer says {said}") == bool(said)
         assert (", but " in row.reason) == bool(said and said != row.label)
         assert row.label in row.reason
-        for other, who in re.findall(r"resembles node (.+), which (.+) called", row.reason):
-            assert (truth if who == "a person" else answers)[other] == row.label
+        for others, who in re.findall(r"from nodes such as (.+), which (.+?) called", row.reason):
+            assert {(truth if who == "a person" else answers)[other] for other in others.split(" and ")} == {row.label}
             resembling += 1
     assert resembling > 10
     assert f"differs from the teacher's answer, {answers['n200']}" in gr.explain(run, "n200")

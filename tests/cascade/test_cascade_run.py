@@ -42,7 +42,7 @@ def test_a_spread_label_is_explained(cascade):
     run = cascade[0]
     node = next(row["node_id"] for row in run.predictions().to_pylist() if row["stop_reason"] == "spread")
     text = gr.explain(run.folder, node)
-    assert all(words in text for words in ("was spread", "the prior said", "] Thing n", " -> "))
+    assert all(words in text for words in ("The classifier chose", "from its text alone", "] Thing n", " -> "))
 
 
 def test_a_resume_asks_nothing_again_and_a_retry_asks_only_what_failed(cascade, colours):

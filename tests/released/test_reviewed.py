@@ -27,6 +27,8 @@ def run(tmp_path, monkeypatch):
 
 def test_it_reads_as_it_did_and_its_audit_counts_the_missing_rows(run, tmp_path):
     before = read_rows(tmp_path / "stored/labels.csv")
+    for row in before:
+        del row["reason"]  # Reasons are worded anew by each release.
     gr.export(run, tmp_path / "again.csv", 0.7, "graph")
     after = read_rows(tmp_path / "again.csv")
     assert [{name: row[name] for name in before[0]} for row in after] == before

@@ -45,7 +45,7 @@ def test_preparing_the_same_source_changes_nothing_and_another_keeps_the_embedde
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_finished_run_is_explained_exported_and_reported(stored, policy):
     text = re.sub(r"The most similar nodes.*\n(  \[.*\n)+", "", (stored / f"{policy}.txt").read_text())
-    text = text.replace("Before any LLM answer,", "From the class names alone,")
+    text = re.sub(r"Before any LLM answer, the prior said \w+ \((\d+%)\)\.", r"    \1  with its neighbours", text)
     lines = iter(gr.explain(policy, "008", "graph").splitlines())
     assert all(line in lines for line in text.splitlines())  # In order, among lines that are new.
     assert gr.export(policy, "again.csv") == NODES

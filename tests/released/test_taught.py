@@ -107,7 +107,7 @@ def test_a_finished_run_has_its_metrics_and_is_explained_and_reported(name, grap
 def test_exports_and_promises_are_the_same(file, options):
     name = file.split(".")[0]
     gr.export(name, file, graph=FINISHED[name], **options)
-    before = read_table(f"read/{file}")
+    before = read_table(f"read/{file}").drop(columns="reason")  # Reasons are worded anew by each release.
     pd.testing.assert_frame_equal(read_table(file)[before.columns], before)
 
 
