@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.config.schema import CASCADE
+from graphreact_ray.config.schema import CASCADE, Config
 from graphreact_ray.errors import ConfigError, EngineLost, InputError, OutOfTokens, RequestError, RunError, StorageError
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.served_graph import ShardPorts
@@ -30,13 +30,29 @@ class NodeResult:
     error: str | None = None
 
 
+def prompts_of(
+    templates: Mapping[str, str],
+    config: Config,
+    classes: Sequence[str],
+    descriptions: Mapping[str, str],
+    has_checkpoint: bool,
+    lists_nodes: bool,
+) -> Prompts:
+    # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
+    specific = config.policy.name in (CASCADE, "graphreact") and not has_checkpoint
+    return Prompts(templates, config, classes, descriptions, specific, lists_nodes)
+
+
 async def context_of(job: Job, ports: ShardPorts, engine: Engine) -> TrajectoryContext:
     config = job.plan.config
     classes = tuple(job.plan.space.classes)
-    # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
-    specific = config.policy.name in (CASCADE, "graphreact") and not job.plan.checkpoint
-    prompts = Prompts(
-        job.templates, config, classes, job.plan.evidence.descriptions, specific, job.plan.spec.lists_nodes
+    prompts = prompts_of(
+        job.templates,
+        config,
+        classes,
+        job.plan.evidence.descriptions,
+        bool(job.plan.checkpoint),
+        job.plan.spec.lists_nodes,
     )
     asked = (config.policy, classes, job.bias, job.shortlists, job.measures_bias)
     examples = (await ports.shared_examples(), job.examples.own)
