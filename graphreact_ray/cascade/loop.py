@@ -20,7 +20,6 @@ from graphreact_ray.cascade.questions import (
     question_order,
     reopened,
     round_around,
-    trust_needed,
 )
 from graphreact_ray.cascade.summary import check_failures
 from graphreact_ray.cascade.teachers.asking import Asker
@@ -47,7 +46,7 @@ from graphreact_ray.reasoning.policies import graphreact, most_calls
 from graphreact_ray.run.ledger import costs_by_node
 from graphreact_ray.run.plan import Plan
 from graphreact_ray.run.store import ANNOTATIONS, METRICS
-from graphreact_ray.student.labeller import by_doubt
+from graphreact_ray.student.asking_order import by_doubt, spread_out
 from graphreact_ray.student.learning import Learner
 from graphreact_ray.student.saved import Fitted
 
@@ -64,6 +63,7 @@ ANSWER_COLUMNS = [
     "status",
 ]
 ANSWER_COLUMNS += OPEN_COLUMNS
+_TRIAL = 4 * RANDOM_START
 
 
 def ask(session: Session, plan: Plan, learner: Learner, asker: Asker) -> None:
@@ -271,7 +271,7 @@ class _Rounds:
         """Return the nodes in the order in which one round asks about them, from what was known when it began.
 
         The nodes that the student doubts most come first. But a teacher that knows no better than the student is most
-        often wrong about just those, so its questions stay random.
+        often wrong about just those. So until a teacher has proved itself, it gets typical nodes.
         """
         learner = self.learner
         rows = self.asker.parts.whole(ANNOTATIONS, ANSWER_COLUMNS).sort_by(
@@ -279,19 +279,24 @@ class _Rounds:
         )
         earlier = np.asarray(rows.filter(self.counted)["node_index"].unique())[:begins]
         rows = rows.filter(HAS_LABEL & (~self.counted | among(earlier)))
-        if begins + len(rows.filter(~self.counted)) < RANDOM_START or not rows:
-            return self.order
-        fitted = learner.in_task(_student_if_trusted, rows, [each.name for each in self.teachers], begins)
-        if not fitted:
+        if not rows:
             return self.order
         pool, rest = np.split(self.order[~np.isin(self.order, earlier)], [pool_size(ends)])
-        return np.concatenate([by_doubt(learner, fitted, pool, rows), rest])
+        fitted = learner.in_task(_student_if_proven, rows, [each.name for each in self.teachers], begins)
+        if fitted:
+            pool = by_doubt(learner, fitted, pool, rows)
+        return np.concatenate([learner.in_task(spread_out, pool, rows, ends - begins, fitted), rest])
 
 
-def _student_if_trusted(learner: Learner, rows: pa.Table, teachers: list[str], asked: int) -> Fitted | None:
+def _student_if_proven(learner: Learner, rows: pa.Table, teachers: list[str], asked: int) -> Fitted | None:
+    """Return the student, unless the teachers have yet to prove themselves.
+
+    A teacher that follows another was brought in for the hard nodes, so its first questions need no proof.
+    """
     weighed = learner.answered_nodes(rows).weighed
-    trusts = [weighed.teachers[name].trust for name in teachers if name in weighed.teachers]
-    return None if asked and max(trusts, default=0) <= trust_needed(asked) else learner.student(weighed)
+    follows_another = any(name not in teachers for name in weighed.teachers) and asked < _TRIAL
+    is_proven = any(learner.is_proven(weighed.teachers[name]) for name in teachers if name in weighed.teachers)
+    return learner.student(weighed) if follows_another or is_proven else None
 
 
 def trajectories(session: Session, plan: Plan, learner: Learner, title: str) -> TrajectoryTeacher:

@@ -8,7 +8,7 @@ import numpy as np
 from graphreact_ray.config.schema import PolicyConfig
 from graphreact_ray.run.class_history import LeftOpen
 
-RANDOM_START = 100  # This many first questions are random, since doubt would never find the prior's confident mistakes.
+RANDOM_START = 50  # This many first questions are random, since doubt would never find the prior's confident mistakes.
 _GROWTH = 2  # Each round multiplies the number of questions by this.
 _BATCH_GROWTH = 8  # Rounds grow faster with the Batch API, since a batch may take a day.
 MOST_BATCHES = 4  # One command waits for at most this many batches in a row.
@@ -42,14 +42,6 @@ def in_steps(nodes: np.ndarray, policy: PolicyConfig) -> list[np.ndarray]:
     return [step for step in np.split(nodes, ends) if len(step)]
 
 
-def trust_needed(asked: int) -> float:
-    """Return the trust that a teacher needs to be asked about doubtful nodes and not random ones.
-
-    It is high early on, since one more random round then costs little.
-    """
-    return max(0.5, 1 - asked / 1000)
-
-
 def pool_size(ends: int) -> int:
     """Return how many of the shuffled nodes a round chooses from, if it ends at `ends` questions."""
     return max(_LEAST_POOL, _POOL_FOR_EACH * ends)
@@ -60,7 +52,7 @@ def reopened(left_open: LeftOpen, settled: Collection[int]) -> np.ndarray:
 
     They are the nodes whose annotations no longer settle their class, and a few others that the change may affect.
     """
-    nodes = np.array([*left_open.annotated, *left_open.others[:RANDOM_START]], np.int64)
+    nodes = np.array([*left_open.annotated, *left_open.others[: 2 * RANDOM_START]], np.int64)
     return nodes[~np.isin(nodes, list(settled))]
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from graphreact_ray.config.schema import CASCADE, RunConfig
+from graphreact_ray.config.schema import RunConfig
 from graphreact_ray.errors import GraphReActError, RunError
 from graphreact_ray.execution.groups import Groups
 from graphreact_ray.reasoning.examples import Examples
 from graphreact_ray.reasoning.policies import Policy
-from graphreact_ray.reasoning.prompts import Prompts
+from graphreact_ray.reasoning.prompts import Prompts, prompts_of
 from graphreact_ray.run.evidence import Evidence
 from graphreact_ray.run.guide import Guide
 from graphreact_ray.run.instructions import descriptions_for_prompts
@@ -66,10 +66,10 @@ class Job:
 
     def prompts(self) -> Prompts:
         plan = self.plan
-        # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
-        specific = plan.config.policy.name in (CASCADE, "graphreact") and not plan.checkpoint
-        described = plan.evidence.descriptions
-        return Prompts(self.templates, plan.config, plan.space.classes, described, specific, plan.spec.lists_nodes)
+        described, has_checkpoint = plan.evidence.descriptions, bool(plan.checkpoint)
+        return prompts_of(
+            self.templates, plan.config, plan.space.classes, described, has_checkpoint, plan.spec.lists_nodes
+        )
 
     @property
     def is_one_call_each(self) -> bool:

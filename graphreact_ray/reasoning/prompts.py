@@ -197,3 +197,16 @@ class Prompts:
             known = ", ".join(sorted(self._shared | values))
             place = f"{getattr(error, 'name', None) or name}.jinja{line}"
             raise ConfigError(f"Template {place}: {error}. Correct it; it can use: {known}.") from error
+
+
+def prompts_of(
+    templates: Mapping[str, str],
+    config: Config,
+    classes: Sequence[str],
+    descriptions: Mapping[str, str],
+    has_checkpoint: bool,
+    lists_nodes: bool,
+) -> Prompts:
+    # The paper's policy and its baselines keep their wording, and so does a checkpoint, which was tuned on it.
+    specific = config.policy.name in (CASCADE, "graphreact") and not has_checkpoint
+    return Prompts(templates, config, classes, descriptions, specific, lists_nodes)

@@ -56,7 +56,7 @@ class StudentConstants(_Constants):
     x_k: float = 0.5
     x_k0: float = 0.5
     x_own: float = 1.0
-    x_own0: float = 0.0
+    x_own0: float = 0.6
     x_w: float = 0.9
     x_cl: float = 1
     x_bg: float = 1
@@ -85,10 +85,11 @@ class WeighingConstants(_Constants):
 
     # A teacher starts with these log-odds, so its answers stand. Nearer to 0, the run cannot tell who is right.
     presumed: float = 2.0
+    proven: float = 5.5  # From these log-odds on, it gets the doubtful nodes, and the student follows it closely.
     # The share of the neighbours' correction that a weak teacher's answers confirm, and that true labels do.
     confirmed: tuple[float, float] = (0.8, 1.1)
     tag_slopes: tuple[float, float] = (0.25, 0.6)  # The slope of tags on the prior, for the same two.
-    stated_doubt: float = 5.0  # This is added for a teacher that says which of its answers are doubtful.
+    stated_doubt: float = 7.0  # This is added for a teacher that says which of its answers are doubtful.
     swayed_slope: float = 35.0  # The evidence falls at this rate with the share of answers that the class bias decides.
     least_effect: float = 0.3  # Real answers go with the nodes' vectors at least this strongly, and noise not at all.
     verdict: float = 0.8  # Each of people's labels adds this if it sides with the teacher, and subtracts it if not.

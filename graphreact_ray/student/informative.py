@@ -1,4 +1,4 @@
-"""Finding the nodes that would teach the student most if a person labelled them.
+"""Finding the nodes that would teach the student most if a person or a teacher labelled them.
 
 Under a Gaussian process on the student's errors, the variance that a label would remove is known before the label is.
 Nodes are taken one by one for the variance that they remove from the uncertain nodes (Cohn et al., 1996).
@@ -7,6 +7,8 @@ Nodes are taken one by one for the variance that they remove from the uncertain 
 from typing import Protocol
 
 import numpy as np
+
+from graphreact_ray.student.clusters import centres_of, k_means
 
 _RIDGE = 0.5  # `_RIDGE` and `_INERTIA` define the Gaussian process with which the linear student corrects its errors.
 _INERTIA = 6.0
@@ -49,6 +51,17 @@ def most_informative(pool: NodeFeatures, margins: np.ndarray, seen: NodeFeatures
         is_remaining[best] = False
         is_twin |= texts @ texts[best] > _TWIN_COSINE
     return np.array(chosen)
+
+
+def most_typical(pool: NodeFeatures, seen: NodeFeatures, count: int) -> np.ndarray:
+    """Return up to `count` indices into `pool`: the central nodes of the largest clusters in which none has been `seen`.
+
+    A weak teacher is more often right about such a node than about a random one, and its answer holds for more others.
+    """
+    vectors = np.vstack([pool.vectors, seen.vectors])
+    clusters = k_means(vectors, count + len(seen.vectors), seed=0, tries=1)
+    unseen = sorted((rows for rows in clusters if rows.max() < len(pool.vectors)), key=len, reverse=True)
+    return centres_of(vectors, unseen[:count])
 
 
 class _Process:

@@ -7,18 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.labels.annotations import IS_MODEL, aligned, among, tabulate
+from graphreact_ray.labels.annotations import IS_MODEL, aligned, tabulate
 from graphreact_ray.labels.change import are_open, filled_in_probabilities
 from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.resolve import resolve
 from graphreact_ray.labels.space import LabelSpace, as_matrix
 from graphreact_ray.run.store import ANNOTATIONS, PREDICTIONS, Members, Parts
-from graphreact_ray.runtime.tasks import send_with_its_module
 from graphreact_ray.student.features import FeatureReader
-from graphreact_ray.student.learning import Learner
 from graphreact_ray.student.saved import Fitted
 
-_NODES_IN_MEMORY = 16_384
 _NODES_IN_CACHE = 1024
 
 
@@ -50,8 +47,11 @@ class Labeller:
         return fitted.probabilities(features, self.space.classes)
 
     def margins(self, nodes: np.ndarray, annotations: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes, and how clear each one's label is. A blank node counts as clear: no answer would help."""
+        assert self.features
         found = pa.chunked_array([self.predict(nodes, annotations)["probabilities"]])
-        return nodes, self.space.margins(as_matrix(found, len(self.space)))
+        is_blank = self.features.prior.is_blank(self.features.reader.vectors(nodes, self.features.smoothed))
+        return nodes, np.where(is_blank, 1, self.space.margins(as_matrix(found, len(self.space))))
 
     def commit(self, members: Members, labels: pa.Table) -> int:
         def of_part(number: int) -> int:
@@ -62,15 +62,3 @@ class Labeller:
             return len(nodes)
 
         return sum(self.parts.folder.map(of_part, list(members)))
-
-
-def by_doubt(learner: Learner, fitted: Fitted, nodes: np.ndarray, answers: pa.Table) -> np.ndarray:
-    """Sort the nodes by the margin between their two likeliest classes, smallest first. Ties keep their order."""
-    features = learner.features.here()
-    labeller = Labeller(features.reader, learner.space, learner.store.parts(), fitted, features)
-    send_with_its_module(type(fitted.student))
-    blocks = np.array_split(np.sort(nodes), max(learner.compute.workers.machines, 1 + len(nodes) // _NODES_IN_MEMORY))
-    calls = ((labeller, block, answers.filter(among(block))) for block in blocks if len(block))
-    scored, found = map(np.concatenate, zip(*learner.compute.workers.map(Labeller.margins, calls), strict=True))
-    order = np.argsort(scored)
-    return nodes[np.argsort(found[order][np.searchsorted(scored[order], nodes)], kind="stable")]

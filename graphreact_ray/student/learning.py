@@ -38,7 +38,7 @@ from graphreact_ray.labels.people import (
     People,
 )
 from graphreact_ray.labels.recalibration import Recalibration
-from graphreact_ray.labels.reliability import best_trust
+from graphreact_ray.labels.reliability import Reliability, best_trust
 from graphreact_ray.labels.space import NO_ANSWER, likeliest, reordered
 from graphreact_ray.labels.verdicts import Verdict
 from graphreact_ray.run.class_history import Wording
@@ -53,6 +53,7 @@ from graphreact_ray.student.linear.student import LinearStudent
 from graphreact_ray.student.saved import STUDENTS, Fitted, StudentManifest, stored_constants, student_name
 from graphreact_ray.student.tags import TagStudent
 from graphreact_ray.student.training_set import examples_in, peoples_nodes, training_rows
+from graphreact_ray.student.trust import proof_of
 from graphreact_ray.student.warnings import dispute_warnings, other_warnings, prior_warnings, teacher_warnings
 from graphreact_ray.student.weighing import AnsweredNodes, Answers, WeighedAnswers
 from graphreact_ray.student.weights import UNJUDGED_ANSWER, label_weights
@@ -91,6 +92,9 @@ class Learner:
         send_with_its_module(type(self.start.student) if self.start else self._student_class)
         result, self.summary = self.compute.workers.call(lambda: (function(self, *arguments), self.summary))
         return cast(Result, result)
+
+    def is_proven(self, teacher: Reliability) -> bool:
+        return proof_of(teacher.trust, self._constants.weighing) > 0.5
 
     def prior_of(self, nodes: np.ndarray) -> np.ndarray:
         return self.features.read(nodes).prior

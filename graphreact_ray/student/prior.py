@@ -74,7 +74,9 @@ class Prior:
         """Return a prior with one more class, at `column`, which it never predicts."""
         linear, angular = (np.insert(weights, column, 0, axis=1) for weights in (self.linear, self.angular))
         bias = np.insert(self.bias, column, _NEVER)
-        return replace(self, linear=linear, angular=angular, bias=bias, reliability=np.insert(self.reliability, column, 1))
+        return replace(
+            self, linear=linear, angular=angular, bias=bias, reliability=np.insert(self.reliability, column, 1)
+        )
 
     def merged(self, classes: np.ndarray) -> "Prior":
         """Return a prior whose classes are merged. `classes` gives the new class of each present one."""

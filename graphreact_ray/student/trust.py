@@ -5,11 +5,21 @@ learns them too. Nor is it wrong just because the student cannot. So every test 
 """
 
 import numpy as np
+from scipy.special import expit, logit
 
 from graphreact_ray.student.constants import WeighingConstants
 
 FEWEST_ANSWERS = 10  # Fewer answers show no pattern.
 _SPREAD = 0.2  # Between graphs, a statistic varies by this share of the gap between weak and good teachers.
+
+
+def proof_of(trust: float, constants: WeighingConstants) -> float:
+    """Return the probability that a teacher is good, for somebody who starts by doubting it.
+
+    An answer stands for its own node unless there is evidence against it. But before the student bends to a teacher's
+    every answer, or brings it the hardest nodes, there must be evidence for it.
+    """
+    return float(expit(logit(trust) - constants.proven))
 
 
 def from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, constants: WeighingConstants) -> float:
@@ -26,7 +36,9 @@ def from_names(named: np.ndarray, prior: np.ndarray, constants: WeighingConstant
     return _from_slope(named - named.mean(0), prior - prior.mean(0), constants.tag_slopes, constants)
 
 
-def _from_slope(targets: np.ndarray, inputs: np.ndarray, usual: tuple[float, float], constants: WeighingConstants) -> float:
+def _from_slope(
+    targets: np.ndarray, inputs: np.ndarray, usual: tuple[float, float], constants: WeighingConstants
+) -> float:
     """Return the log-likelihood ratio of a slope, if weak and good teachers have the two `usual` ones.
 
     It is capped for a good teacher, so that this alone never outweighs other evidence against one.

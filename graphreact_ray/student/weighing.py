@@ -12,12 +12,12 @@ from scipy.special import expit, logit
 from graphreact_ray.labels.reliability import Reliability, TeacherAnswers, best_trust, mixed, pooled
 from graphreact_ray.labels.space import LabelSpace, likeliest
 from graphreact_ray.student.bias import swayed_share
-from graphreact_ray.student.trust import FEWEST_ANSWERS, from_edges, from_names, from_regularity, from_stated_doubt
 from graphreact_ray.student.constants import WeighingConstants
 from graphreact_ray.student.doubt import imitation
 from graphreact_ray.student.interface import Examples, Features, some_of
 from graphreact_ray.student.prior import Prior
 from graphreact_ray.student.regression import CentredRidge, normalised
+from graphreact_ray.student.trust import FEWEST_ANSWERS, from_edges, from_names, from_regularity, from_stated_doubt
 from graphreact_ray.student.weights import label_weights
 
 NEARLY_ALWAYS = 0.9  # A teacher that names one class this often is uninformative, and the student ignores it.

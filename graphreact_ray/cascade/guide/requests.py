@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphreact_ray.cascade.guide.corrections import Case
-from graphreact_ray.cascade.proposal.clusters import k_means
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.execution.job import Job
 from graphreact_ray.llm.protocol import Generate
 from graphreact_ray.reasoning.ports import NO_TARGET, Node
 from graphreact_ray.run.guide import Guide
+from graphreact_ray.student.clusters import centres_of, k_means
 
 _TOKENS_A_CLASS = 220  # This is enough for a description and six examples.
 _CLASSES_A_REQUEST = 16  # The reply then stays under the 4,096 tokens that some providers allow.
@@ -31,7 +31,7 @@ def typical_nodes(compute: Compute) -> np.ndarray:
     sample = np.random.default_rng(0).permutation(compute.graph.manifest.nodes)[:_NODES_CLUSTERED]
     vectors = compute.reader.vectors(sample)
     clusters = sorted(k_means(vectors, _NODES_SHOWN, seed=0, tries=1), key=len, reverse=True)
-    return np.array([sample[rows[(vectors[rows] @ vectors[rows].mean(0)).argmax()]] for rows in clusters])
+    return np.asarray(sample[centres_of(vectors, clusters)])
 
 
 def to_describe(job: Job, compute: Compute, guide: Guide, classes: list[str]) -> list[GuideRequest]:

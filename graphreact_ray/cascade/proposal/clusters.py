@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphreact_ray.graph.format import unit_rows
+from graphreact_ray.student.clusters import groups_of
 
 _NEAREST = 15
 _SHIFTS = 2
@@ -25,18 +26,6 @@ def denoised(own: np.ndarray, smoothed: np.ndarray) -> np.ndarray:
         points = unit_rows(np.vstack([points[block].sum(1) for block in np.array_split(nearest, 16)]))
     points -= points.mean(0)
     return unit_rows(points @ np.linalg.eigh(points.T @ points).eigenvectors[:, -_COMPONENTS:])
-
-
-def k_means(points: np.ndarray, count: int, seed: int, tries: int = 5) -> list[np.ndarray]:
-    """Return the row numbers of each cluster's points. There are fewer clusters if too few points differ."""
-    from sklearn.cluster import KMeans
-
-    count = min(count, len(np.unique(points.round(4), axis=0)))
-    return groups_of(KMeans(count, n_init=tries, random_state=seed % 2**32).fit_predict(points))
-
-
-def groups_of(numbers: np.ndarray) -> list[np.ndarray]:
-    return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
 
 
 def distances(points: np.ndarray, clusters: list[np.ndarray]) -> np.ndarray:

@@ -13,6 +13,7 @@ from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import Embed
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.storage import Folder
+from graphreact_ray.student.clusters import k_means
 from graphreact_ray.student.features import smoothed_for_clusters
 from graphreact_ray.tables.class_table import examples_cell
 
@@ -71,7 +72,7 @@ def propose(sample: Sample, count: int | None, naming: ClusterNamer, seed: int) 
     With no `count`, similar classes that get the same name are merged.
     """
     wanted = count or int(np.clip(len(sample.ids) // _NODES_A_CLASS, 2, USUAL_COUNT))
-    members = sorted(clusters.k_means(sample.points, 2 * wanted, seed), key=len, reverse=True)
+    members = sorted(k_means(sample.points, 2 * wanted, seed), key=len, reverse=True)
     if len(members) < 2:
         return []
     wanted = min(wanted, len(members))

@@ -14,6 +14,7 @@ from graphreact_ray.student.constants import CascadeConstants, StudentConstants
 from graphreact_ray.student.interface import Examples, Features
 from graphreact_ray.student.linear.model import Blend, Taught, sharpened
 from graphreact_ray.student.regression import Affine, CentredRidge, Ridge, discriminants, normalised
+from graphreact_ray.student.trust import proof_of
 
 _SINKHORN_STEPS = 10
 _INVERSE_TEMPERATURES = np.geomspace(0.2, 10, 41).tolist()
@@ -31,7 +32,7 @@ def imitating(
     if not len(answers.nodes):
         return untaught
     c = constants.student
-    trust = float(expit(logit(trust) - 2 * constants.weighing.presumed))
+    trust = proof_of(trust, constants.weighing)
     swayed = swayed_share(answers.probabilities)
     answers = unbiased(answers) if c.x_debias else answers
     ridge = CentredRidge(answers.nodes.vectors, c.ridge, answers.weights)

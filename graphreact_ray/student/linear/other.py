@@ -7,7 +7,7 @@ trusted teacher is believed too, also if it never gives that answer, until peopl
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from graphreact_ray.student.constants import OtherConstants
 from graphreact_ray.student.interface import Examples, Features
