@@ -9,7 +9,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
-from graphreact_ray.config.schema import Config
+from graphreact_ray.config.schema import CASCADE, Config
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.labels.tag_space import TagSpace
 from graphreact_ray.llm.protocol import GraphTokens, Passage, Prompt, PromptPiece
