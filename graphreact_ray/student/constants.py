@@ -1,6 +1,7 @@
 """The tuned constants of the prior, the students and the teachers' weights. A run stores them and resumes with them.
 
-Each comment says what a number is for. docs/results.md says how the values were chosen.
+Each comment says what a number is for. docs/results.md says how the values were chosen. Limits on time and memory, such as
+the sizes of samples, are beside the code that they limit.
 """
 
 from pydantic import BaseModel, ConfigDict
@@ -11,9 +12,6 @@ class _Constants(BaseModel):
 
 
 class PriorConstants(_Constants):
-    sample_nodes: int = 40_000  # The driver holds the vectors and texts of this many nodes.
-    sample_scores: int = 20_000_000  # This limit on nodes times classes shrinks the sample where classes are many.
-    text_chars: int = 600  # This much of a text is searched for a class's words. A prompt shows as much by default.
     centring: float = 0.6  # This share of a class's mean score is taken to be bias. The rest reflects its frequency.
     word_weight: float = 0.35  # Word matches weigh less than the cosine, since few texts hold a class's words.
     example_weight: float = 1.5  # The mean of the examples weighs this much, beside 1 for the name and the description.
@@ -27,8 +25,6 @@ class PriorConstants(_Constants):
 
 
 class SmoothingConstants(_Constants):
-    sample_nodes: int = 4000  # Agreement along edges is measured on this many nodes.
-    sample_neighbours: int = 10  # Only this many neighbours are read, so that a hub costs no more than another node.
     no_agreement: float = 0.05  # At or under this correlation, edges are no better than random ones.
     full_agreement: float = 0.3  # From this correlation on, neighbours get their full weight.
     hops: int = 6  # Each hop is a pass over every edge.
@@ -40,35 +36,24 @@ class StudentConstants(_Constants):
     ridge: float = 1.0
     # The prior's odds against a teacher that is as predictable as a guess from the class names. They are under 1, so
     # that a tie favours the teacher.
-    prior_odds: float = 0.55
-    unswayed_odds: float = 0.3  # This is added to the log-odds of a teacher whose class bias decides no answer.
-    swayed_slope: float = 3.5  # Those log-odds fall by this times the share of answers that the bias does decide.
+    prior_odds: float = 0.45
+    described_odds: float = 2.0  # Descriptions make a far better prior, so they add these log-odds against a poor teacher.
+    prior_share: float = 0.5  # A proven teacher's answers are learned as departures from this share of the prior.
     # With fewer answers a teacher never outweighs the prior, since their pattern may be chance.
     even_answers: float = 30.0
-    sharpening: float = 1.0  # Each answer is raised to this power, since removing the bias flattens it.
-    exponent: float = 2.0  # This power undoes the flattening of a ridge regression's probabilities.
+    exponent: float = 2.5  # This power undoes the flattening of a ridge regression's probabilities.
     floor: float = 0.5  # All classes share this much probability, so that a class with no answer stays possible.
     # Clusters are sought in this many principal components. With many more, any labelling looks like clusters.
     components: int = 24
     anchor: float = 1.5  # The weight of the mixture's log-probabilities against the clusters' log-likelihoods.
     cluster_rounds: int = 6  # More rounds of EM would drift away from the mixture that anchors the clusters.
-    prior_inverse_temperature: float = 1.2  # This is above 1, since the prior alone is underconfident.
-    x_k: float = 0.5
-    x_k0: float = 0.5
-    x_own: float = 1.0
-    x_own0: float = 0.6
-    x_w: float = 0.9
-    x_cl: float = 1
+    # The prior alone is underconfident, with the class names and more so with descriptions.
+    prior_inverse_temperatures: tuple[float, float] = (1.1, 1.7)
     x_bg: float = 1
-    x_sizes: float = 0
+    x_sizes: float = 1
     x_debias: float = 1
-    x_conf: float = 1
     x_r2: float = 1
-    x_lam: float = 0
-    x_post: float = 0
-    label_ridge: float = 0.5  # This penalty is lower than `ridge`, since a person's label has no noise to average out.
-    # This many typical nodes count as needing no correction, so that one label cannot flip a whole class.
-    label_inertia: float = 6.0
+    x_sway: float = 0
     # A label's target is this instead of 1, so that it can overturn a confident mistake nearby.
     label_target: float = 1.6
     # Labels look like corrections if they agree with the student less than this times as often as its confidence
@@ -90,7 +75,7 @@ class WeighingConstants(_Constants):
     confirmed: tuple[float, float] = (0.8, 1.1)
     tag_slopes: tuple[float, float] = (0.25, 0.6)  # The slope of tags on the prior, for the same two.
     stated_doubt: float = 7.0  # This is added for a teacher that says which of its answers are doubtful.
-    swayed_slope: float = 35.0  # The evidence falls at this rate with the share of answers that the class bias decides.
+    swayed_slope: float = 70.0  # The evidence falls at this rate with the share of answers that the class bias decides.
     least_effect: float = 0.3  # Real answers go with the nodes' vectors at least this strongly, and noise not at all.
     verdict: float = 0.8  # Each of people's labels adds this if it sides with the teacher, and subtracts it if not.
     # An answer's weight against the student's probabilities, with no trust in its teacher and with full trust.
@@ -108,7 +93,6 @@ class DoubtConstants(_Constants):
     """Constants for judging people's labels."""
 
     fewest: int = 30  # Fewer labels cannot show each other to be wrong.
-    most_fitted: int = 5000  # The score features' weights and the error rates are fitted on at most this many nodes.
     floor: float = 0.02  # This is added to a regression's estimate of a probability, which is unreliable near 0.
     usual_errors: float = 0.05  # This error rate is assumed, as if it had been seen on `usual_labels` labels.
     usual_labels: float = 20.0
@@ -120,15 +104,11 @@ class DoubtConstants(_Constants):
 
 class NetworkConstants(_Constants):
     fewest: int = 150  # With fewer annotations a network is no better, and too few are held out to tell.
-    least_trust: float = 0.5
-    most_held_out: int = 2000
     hidden: int = 256
     input_scale: float = 10.0  # This brings a unit vector's entries near the size that the initial weights suit.
     dropout: float = 0.4
     batch: int = 256
     epochs: int = 20
-    fewest_steps: int = 100
-    most_steps: int = 2000  # This many steps take about ten seconds on one core.
     learning_rate: float = 0.005
 
 

@@ -20,6 +20,7 @@ from graphreact_ray.student.weights import label_weights
 _ROUNDS = 2  # In the second round, the score features learn less from the labels that the first round doubted.
 _COSINE_SCALE = 5.0  # This brings a cosine near the size of a log-probability.
 _WEIGHT_PENALTY = 0.01
+_MOST_FITTED = 5000  # The score features' weights and the error rates are fitted on at most this many nodes.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def assess(people: People, features: Features, others: list[np.ndarray], constan
     votes = _Votes(*np.array(vote_rows).T)
     named = people.space.one_hot(labels)
     fixed = [np.log(probabilities + 1e-4) for probabilities in others]
-    sample = np.sort(np.random.default_rng(0).permutation(len(nodes))[: constants.most_fitted])
+    sample = np.sort(np.random.default_rng(0).permutation(len(nodes))[: _MOST_FITTED])
     right = np.ones(len(nodes), np.float32)
     for _ in range(_ROUNDS):
         score_features = np.array(

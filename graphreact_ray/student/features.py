@@ -20,6 +20,11 @@ from graphreact_ray.student.constants import CascadeConstants, PriorConstants, S
 from graphreact_ray.student.interface import Features
 from graphreact_ray.student.prior import Prior, TextScores, edge_agreement, fit_prior, smoothing_for, text_scores
 
+_SAMPLE_NODES = 40_000  # The driver holds the vectors and texts of this many nodes.
+_SAMPLE_SCORES = 20_000_000  # This limit on nodes times classes shrinks the sample where classes are many.
+_TEXT_CHARS = 600  # This much of a text is searched for a class's words. A prompt shows as much by default.
+_AGREEMENT_NODES = 4000  # Agreement along edges is measured on this many nodes.
+_AGREEMENT_NEIGHBOURS = 10  # Only this many neighbours are read, so that a hub costs no more than another node.
 _SUMMARY = "summary.json"
 _PRIOR = "prior.safetensors"
 _METHOD_VERSION = 2  # Raise this when the same constants would give another prior, so that stored ones are not reused.
@@ -68,9 +73,9 @@ def find_prior(
     return prior, folder.read_json(_SUMMARY)
 
 
-def sample_nodes(graph: Graph, classes: int, constants: PriorConstants) -> np.ndarray:
+def sample_nodes(graph: Graph, classes: int) -> np.ndarray:
     """Return a fixed random sample of the graph's nodes, in random order."""
-    size = min(constants.sample_nodes, constants.sample_scores // classes)
+    size = min(_SAMPLE_NODES, _SAMPLE_SCORES // classes)
     return np.random.default_rng(0).permutation(graph.manifest.nodes)[:size].copy()
 
 
@@ -89,7 +94,7 @@ def smoothed_store(compute: Compute, weight: float, hops: int, run: Folder) -> V
 def smoothed_for_clusters(compute: Compute, sample: np.ndarray, run: Folder) -> VectorStore:
     """Return smoothed vectors for clustering. There are no classes yet, so edge agreement is measured on vectors."""
     constants = CascadeConstants()
-    weight = smoothing_for(_agreement(compute.reader, sample, None, constants.smoothing), constants.smoothing)
+    weight = smoothing_for(_agreement(compute.reader, sample, None), constants.smoothing)
     return smoothed_store(compute, weight, constants.smoothing.hops, run)
 
 
@@ -100,14 +105,15 @@ def smoothed_name(weight: float, hops: int) -> str:
 def _fit(
     compute: Compute, wordings: list[Wording], constants: CascadeConstants, run: Folder
 ) -> tuple[Prior, dict[str, Any]]:
-    sample = sample_nodes(compute.graph, len(wordings), constants.prior)
+    sample = sample_nodes(compute.graph, len(wordings))
     text, agreement = compute.workers.call(_score_texts, compute, sample, wordings, constants)
     weight = smoothing_for(agreement, constants.smoothing)
     if any(wording.examples for wording in wordings):
         weight = min(weight, constants.examples.smoothing)
     smoothed = smoothed_store(compute, weight, constants.smoothing.hops, run)
     prior = compute.workers.call(lambda: fit_prior(text, compute.reader.vectors(sample, smoothed), constants.prior))
-    return prior, {"edge_agreement": agreement, "smoothing": weight}
+    described = np.mean([bool(wording.description or wording.texts) for wording in wordings], keepdims=True)
+    return replace(prior, described=described), {"edge_agreement": agreement, "smoothing": weight}
 
 
 def _score_texts(
@@ -118,8 +124,7 @@ def _score_texts(
 
     reader = compute.reader
     vectors = reader.vectors(sample)
-    chars = constants.prior.text_chars
-    texts = [full_text(title, text)[:chars] for _, title, text in reader.records(sample, chars)]
+    texts = [full_text(title, text)[:_TEXT_CHARS] for _, title, text in reader.records(sample, _TEXT_CHARS)]
     class_vectors = blank = None
     if compute.graph.manifest.embedder:  # Otherwise the vectors were supplied, and names cannot be embedded like them.
         embed = compute.embedder()
@@ -130,7 +135,7 @@ def _score_texts(
             constants.examples.weight * examples + (0 if class_vectors is None else class_vectors)
         )
     text = text_scores(vectors, class_vectors, names.word_matches(wordings, texts), constants.prior)
-    return replace(text, blank=blank), _agreement(reader, sample, text, constants.smoothing)
+    return replace(text, blank=blank), _agreement(reader, sample, text)
 
 
 def _example_means(reader: GraphReader, wordings: list[Wording]) -> np.ndarray:
@@ -143,11 +148,9 @@ def _example_means(reader: GraphReader, wordings: list[Wording]) -> np.ndarray:
     return unit_rows(sums)
 
 
-def _agreement(
-    reader: GraphReader, sample: np.ndarray, text: TextScores | None, constants: SmoothingConstants
-) -> float:
-    few = sample[: constants.sample_nodes]
-    linked, neighbours = _neighbour_means(reader, few, constants.sample_neighbours)
+def _agreement(reader: GraphReader, sample: np.ndarray, text: TextScores | None) -> float:
+    few = sample[:_AGREEMENT_NODES]
+    linked, neighbours = _neighbour_means(reader, few, _AGREEMENT_NEIGHBOURS)
     return edge_agreement(text, reader.vectors(few)[linked], neighbours)
 
 

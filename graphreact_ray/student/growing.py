@@ -12,6 +12,7 @@ from graphreact_ray.student.linear.student import LinearStudent, with_a_class
 from graphreact_ray.student.network import Network, trained
 from graphreact_ray.student.regression import Affine
 
+_MOST_HELD_OUT = 2000
 _SHARES = np.linspace(0, 1, 11).tolist()
 _INVERSE_TEMPERATURES = np.geomspace(0.3, 1.5, 12).tolist()
 
@@ -27,7 +28,7 @@ class GrowingStudent(LinearStudent):
         answers, labels = (with_a_class(examples, data.other) for examples in (data.answers, data.labels))
         has_labels = len(labels.nodes) >= constants.fewest and self._are_fair(labels, data)
         trust = data.trust if len(answers.nodes) >= constants.fewest else 0.0
-        has_answers = trust >= constants.least_trust
+        has_answers = trust > 0.5
         if not (has_labels or has_answers):
             return
         if not has_answers:
@@ -57,7 +58,7 @@ class GrowingStudent(LinearStudent):
         """
         count = len(examples.nodes)
         order = np.random.default_rng(0).permutation(count)
-        held, seen = np.split(order, [min(count // 4, self._constants.network.most_held_out)])
+        held, seen = np.split(order, [min(count // 4, _MOST_HELD_OUT)])
         linear = LinearStudent(self._prior, self._constants)
         by_person = seen >= count - label_count
         linear.fit(

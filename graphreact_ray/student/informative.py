@@ -10,7 +10,7 @@ import numpy as np
 
 from graphreact_ray.student.clusters import centres_of, k_means
 
-_RIDGE = 0.5  # `_RIDGE` and `_INERTIA` define the Gaussian process with which the linear student corrects its errors.
+_RIDGE = 0.5  # `_RIDGE` and `_INERTIA` are the prior precision of the process, and the typical nodes that it has seen.
 _INERTIA = 6.0
 _TWIN_COSINE = 0.85  # Above this cosine between two texts' centred vectors, a reviewer would see the same thing twice.
 _LEAST_DOUBT = 1e-3  # This floor gives the nodes an order even if the run is sure of all of them.

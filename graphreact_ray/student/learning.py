@@ -101,7 +101,7 @@ class Learner:
 
     def sample(self) -> Features:
         if self._sample is None:
-            self._sample = self.features.read(sample_nodes(self.compute.graph, len(self.space), self._constants.prior))
+            self._sample = self.features.read(sample_nodes(self.compute.graph, len(self.space)))
         return self._sample
 
     @cached_property

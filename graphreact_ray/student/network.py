@@ -10,6 +10,7 @@ from graphreact_ray.student.constants import NetworkConstants
 from graphreact_ray.student.interface import Features
 from graphreact_ray.student.regression import Affine
 
+_STEPS = (100, 2000)  # The fewest and the most. The most take about ten seconds on one core.
 _DECAYS = (0.9, 0.99)  # the decay rates of Adam's two moments
 
 
@@ -30,7 +31,7 @@ def trained(nodes: Features, targets: np.ndarray, constants: NetworkConstants) -
     shapes = [(width, constants.hidden), (constants.hidden,), (constants.hidden, targets.shape[1]), targets.shape[1:]]
     values = [(len(shape) - 1) * rng.standard_normal(shape, np.float32) / math.sqrt(shape[0]) for shape in shapes]
     moments = [[np.zeros_like(value), np.zeros_like(value)] for value in values]
-    steps = int(np.clip(constants.epochs * count / constants.batch, constants.fewest_steps, constants.most_steps))
+    steps = int(np.clip(constants.epochs * count / constants.batch, *_STEPS))
     kept = np.float32(1 - constants.dropout)
     for step in range(1, steps + 1):
         rows = rng.integers(count, size=constants.batch)

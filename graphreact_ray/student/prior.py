@@ -24,6 +24,7 @@ class Prior:
     reliability: np.ndarray  # One value for each class, since a class that is rarely guessed is more often wrong.
     # After classes are merged, the weights stay with the old classes. This matrix sums those into the new ones.
     members: np.ndarray | None = None
+    described: np.ndarray | None = None  # One number: the share of the classes that are more than a name.
     blank: np.ndarray | None = None  # The vector of an empty text. It is None where the vectors were supplied.
 
     @property
@@ -34,6 +35,10 @@ class Prior:
     def width(self) -> int:
         """The number of classes."""
         return len(self.reliability)
+
+    @property
+    def described_share(self) -> float:
+        return 0.0 if self.described is None else float(self.described[0])
 
     def own_guess(self, vectors: np.ndarray) -> np.ndarray:
         """Return, for each vector, the class that the names alone suggest."""

@@ -50,7 +50,7 @@ def _from_slope(
     variance = float((((targets - slope * inputs) * inputs).sum(1) ** 2).sum()) / size**2
     weak, good = usual
     variance += (_SPREAD * (good - weak)) ** 2
-    return min((good - weak) * (slope - (weak + good) / 2) / variance, constants.stated_doubt)
+    return min((good - weak) * (slope - (weak + good) / 2) / variance, constants.proven)
 
 
 def from_stated_doubt(probabilities: np.ndarray, is_predicted: np.ndarray, constants: WeighingConstants) -> float:

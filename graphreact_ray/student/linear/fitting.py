@@ -7,7 +7,7 @@ has passed over the others. Those nodes must not move, so such labels count for 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import softmax
 
 from graphreact_ray.student.bias import background_rates, remove_class_bias, swayed_share
 from graphreact_ray.student.constants import CascadeConstants, StudentConstants
@@ -17,6 +17,7 @@ from graphreact_ray.student.regression import Affine, CentredRidge, Ridge, discr
 from graphreact_ray.student.trust import proof_of
 
 _SINKHORN_STEPS = 10
+_NO_PULL = 0.02  # Clusters that pull less than this are not worth finding.
 _INVERSE_TEMPERATURES = np.geomspace(0.2, 10, 41).tolist()
 _CALIBRATION_NODES = 2000
 _EXPONENTS = (1.0, 1.25, 1.5, 2.0)
@@ -31,40 +32,21 @@ def imitating(
     """
     if not len(answers.nodes):
         return untaught
-    c = constants.student
-    trust = proof_of(trust, constants.weighing)
+    student, proof = constants.student, proof_of(trust, constants.weighing)
     swayed = swayed_share(answers.probabilities)
-    answers = unbiased(answers) if c.x_debias else answers
-    ridge = CentredRidge(answers.nodes.vectors, c.ridge, answers.weights)
-    weight = _teacher_weight(ridge, answers, c.prior_odds) if c.x_r2 else 0.65
-    weight = float(expit(logit(weight) + c.unswayed_odds - c.swayed_slope * swayed))
-    weight += trust * c.x_w * (1 - weight)
-    weight = min(weight, len(answers.nodes) / (len(answers.nodes) + c.even_answers))
+    answers = unbiased(answers) if student.x_debias else answers
+    odds = student.prior_odds * np.exp(student.described_odds * untaught.prior.described_share * (1 - trust) + student.x_sway * swayed)
+    weight = _teacher_weight(answers, odds, student.ridge) if student.x_r2 else 1 / (1 + odds)
+    weight = min(weight + proof * (1 - weight), len(answers.nodes) / (len(answers.nodes) + student.even_answers))
     if not weight:
         return untaught
     class_sizes = sample.prior.sum(0) + 1
-    targets = normalised(answers.probabilities**c.sharpening * class_sizes ** (c.x_sizes * (1 - weight)))
-    mix = c.x_own * trust - c.x_own0 * (1 - trust)
-    inputs = answers.nodes.smoothed_directions + min(mix, 0) * answers.nodes.own_directions
-    if mix > 0:
-        inputs = np.hstack([inputs, mix * answers.nodes.own_directions])
-    norm = np.sqrt((inputs**2).sum(1).mean())
-    ridge = CentredRidge(inputs / norm, c.ridge, answers.weights)
-    if c.x_post:
-        targets = normalised(targets * answers.nodes.prior ** (c.x_post * (1 - trust)) + 1e-9)
-    k = c.x_k0 + (c.x_k - c.x_k0) * trust
-    errors = targets - k * answers.nodes.prior
-    shares = np.average(errors, 0, answers.weights)
-    weights = ridge.weights(errors - shares)
-    left_out = ridge.left_out(errors - shares)
-    shares = shares - c.x_bg * background_rates(targets, left_out + k * answers.nodes.prior)
-    left_out += shares
-    half = len(weights) // 2
-    full = np.vstack([weights[:half], mix * weights[half:]]) if mix > 0 else np.vstack([weights, mix * weights])
-    imitation = Affine(full * np.float32(np.sqrt(2) / norm), shares - ridge.middle @ weights)
-    taught = replace(untaught, teacher_weight=weight, imitation=imitation, prior_share=k)
-    if c.cluster_rounds:
-        taught = replace(taught, clusters=_clusters(taught, sample, constants, weight * (1 - c.x_cl * trust)))
+    answers = replace(answers, probabilities=normalised(answers.probabilities * class_sizes ** (student.x_sizes * (1 - weight))))
+    prior_share = proof * student.prior_share
+    imitation, left_out = _imitate(answers, prior_share, proof, student.ridge, student.x_bg)
+    taught = replace(untaught, teacher_weight=weight, imitation=imitation, prior_share=prior_share)
+    if student.cluster_rounds and (pull := weight * (1 - proof)) > _NO_PULL:
+        taught = replace(taught, clusters=_clusters(taught, sample, constants, pull))
 
     # Confidence rises above the prior's as far as left-out answers can be predicted, and not with their number.
     predicted_share = (taught.mixture(left_out, answers.nodes.prior).argmax(1) == answers.classes).mean()
@@ -76,26 +58,29 @@ def unbiased(answers: Examples) -> Examples:
     return replace(answers, probabilities=remove_class_bias(answers.probabilities))
 
 
-def _teacher_weight(ridge: CentredRidge, answers: Examples, prior_odds: float) -> float:
+def _teacher_weight(answers: Examples, prior_odds: float, penalty: float) -> float:
     """Return the teacher's share of the mixture, from how predictable its answers are from the nodes' vectors.
 
     The baseline is the guess from the class names. Like the teacher, and unlike the prior, that guess was not fitted to
     the clusters, and does not see the neighbours.
     """
+    ridge = CentredRidge(answers.nodes.vectors, penalty, answers.weights)
     teacher = predictability(ridge, answers.classes)
     names = predictability(ridge, answers.nodes.own_guess)
     chance = 1 / len(answers.nodes)
-    return teacher / (teacher + prior_odds * names + chance)
+    return float(teacher / (teacher + prior_odds * names + chance))
 
 
-def _imitate(ridge: CentredRidge, answers: np.ndarray, counts: np.ndarray) -> tuple[Affine, np.ndarray]:
-    """Fit a model of the answers. Also return what it would have predicted for each without having seen it."""
-    shares = np.average(answers, 0, counts)
-    departures = answers - shares
-    weights = ridge.weights(departures)
-    left_out = ridge.left_out(departures)
-    informed = shares - background_rates(answers, left_out)
-    return Affine(weights, informed - ridge.middle @ weights), informed + left_out
+def _imitate(answers: Examples, prior_share: float, own_scale: float, penalty: float, bg: float) -> tuple[Affine, np.ndarray]:
+    """Fit a model of the answers, less a share of the prior. Also return what it would predict for each unseen."""
+    scale = np.repeat([1, own_scale], answers.nodes.vectors.shape[1] // 2).astype(np.float32)
+    scale /= np.sqrt((scale**2).mean())
+    ridge = CentredRidge(answers.nodes.vectors * scale, penalty, answers.weights)
+    targets = answers.probabilities - prior_share * answers.nodes.prior
+    means = np.average(targets, 0, answers.weights)
+    weights, left_out = ridge.weights(targets - means), ridge.left_out(targets - means)
+    means = means - bg * background_rates(answers.probabilities, left_out + prior_share * answers.nodes.prior)
+    return Affine(scale[:, None] * weights, means - ridge.middle @ weights), means + left_out
 
 
 def _clusters(taught: Taught, sample: Features, constants: CascadeConstants, weight: float) -> Affine:
@@ -183,12 +168,12 @@ class _ErrorProcess:
     @classmethod
     def of(cls, student: Blend, sample: Features, known: Examples, constants: StudentConstants) -> "_ErrorProcess":
         selectiveness = selectiveness_of(student, sample, known, constants)
-        unmoved = constants.label_inertia + selectiveness * constants.correction_inertia * len(known.nodes)
+        unmoved = selectiveness * constants.correction_inertia * len(known.nodes)
         inertia = unmoved * sample.vectors.T @ sample.vectors / len(sample)
         targets = (
             constants.label_target * known.probabilities - (constants.label_target - 1) / known.probabilities.shape[1]
         )
-        ridge = Ridge(known.nodes.vectors, constants.label_ridge, inertia, known.weights)
+        ridge = Ridge(known.nodes.vectors, constants.ridge, inertia, known.weights)
         return cls(known.nodes, targets, ridge, selectiveness, known.weights[:, None])
 
     def share_kept(self, start: Blend, other: Blend, typical: Features) -> float:

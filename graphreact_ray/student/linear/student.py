@@ -18,7 +18,8 @@ class LinearStudent(Student):
 
     def fit(self, data: TrainingSet) -> None:
         constants = self._constants
-        untaught = Taught(self._prior, constants.student, constants.student.prior_inverse_temperature)
+        sharpness = np.interp(self._prior.described_share, (0, 1), constants.student.prior_inverse_temperatures)
+        untaught = Taught(self._prior, constants.student, float(sharpness))
         self.blend = Blend(untaught, untaught)
         if len(data.answers.nodes):
             taught = imitating(
