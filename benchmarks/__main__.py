@@ -25,6 +25,7 @@ class Benchmark(NamedTuple):
 
 
 BENCHMARKS = {
+    "ablation": Benchmark("ablation.ablation", "what each part of the student is worth", "The student's parts"),
     "accuracy": Benchmark("accuracy.default_cascade", "the default cascade's accuracy", "Cascade"),
     "audits": Benchmark("audits.false_promises", "how often a promise of precision is false", "Audits"),
     "calibration": Benchmark("policies.calibration", "ways to remove an LLM's class bias", "Calibration"),

@@ -3,12 +3,14 @@
 They are gathered here so that a change to those parts of the product needs only this file to follow it.
 """
 
+import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 
 import graphreact_ray as gr
 from graphreact_ray.audit.recall import ClassAudit
@@ -29,7 +31,10 @@ from graphreact_ray.pipeline.request import open_inputs, read_request
 from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.run import starting
 from graphreact_ray.run.plan import Plan, select_nodes
+from graphreact_ray.run.store import ANNOTATIONS
 from graphreact_ray.storage import Folder
+from graphreact_ray.student.constants import CascadeConstants
+from graphreact_ray.student.labeller import Labeller
 from graphreact_ray.student.learning import Learner, open_learner
 
 # Runs and sessions
@@ -96,6 +101,21 @@ def most_similar_classes(graph: gr.Graph) -> np.ndarray:
 def student_vectors(run: gr.Run, graph: gr.Graph) -> np.ndarray:
     with open_learner(run.store, graph, run.store.people()) as learner:
         return learner.features.read(np.arange(graph.manifest.nodes)).vectors
+
+
+def refitted_accuracy(run: gr.Run, graph: gr.Graph, constants: dict[str, Any], most_nodes: int = 12_000) -> float:
+    """Fit a cascade's student again, with some constants changed, and score it on evenly spaced nodes."""
+    store, truth = run.store, graph.true_labels()
+    nodes = np.flatnonzero(truth != UNLABELLED)[:: 1 + len(truth) // (most_nodes + 1000)]
+    answers = store.parts().whole(ANNOTATIONS).sort_by("round")
+    with mock.patch.object(
+        sys.modules[Learner.__module__], "stored_constants", lambda store: CascadeConstants(**constants)
+    ):
+        learner = Learner(Compute(graph), store, store.selected(), store.people())
+    fitted = learner.student(learner.answered_nodes(answers).weighed)
+    labeller = Labeller(learner.features.reader, run.space, store.parts(), fitted, learner.features)
+    labels = pa.chunked_array([labeller.predict(nodes, answers)["label"]])
+    return float((run.space.numbers(labels) == truth[nodes]).mean())
 
 
 def prior_class_shares(run: gr.Run, graph: gr.Graph) -> np.ndarray:

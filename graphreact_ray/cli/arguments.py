@@ -26,7 +26,8 @@ _MAIN_SETTINGS = f"""{_SETTINGS}
   policy.teacher=NAME         the policy that a cascade asks with, by default graphreact or direct; or recorded
   policy.classes=FILE         the run's own class list; policy.multi_label=true gives a node several
   policy.other=NAME           a label for the nodes that fit no class
-  evidence.descriptions=FILE  a table with label and description
+  evidence.descriptions=FILE  a table with label, description and examples, such as an earlier RUN/guide.csv
+  policy.guide=true           the LLM writes what that table lacks; the default at an endpoint
   evidence.labels=FILE        a table with id and label, or an earlier run
   evidence.answers=FILE       a model's earlier answers, likewise
   llm.model=NAME              a model on the hub, in a folder or at an endpoint

@@ -37,7 +37,9 @@ class StudentConstants(_Constants):
     # The prior's odds against a teacher that is as predictable as a guess from the class names. They are under 1, so
     # that a tie favours the teacher.
     prior_odds: float = 0.45
-    described_odds: float = 2.0  # Descriptions make a far better prior, so they add these log-odds against a poor teacher.
+    described_odds: float = (
+        2.0  # Descriptions make a far better prior, so they add these log-odds against a poor teacher.
+    )
     prior_share: float = 0.5  # A proven teacher's answers are learned as departures from this share of the prior.
     # With fewer answers a teacher never outweighs the prior, since their pattern may be chance.
     even_answers: float = 30.0

@@ -71,7 +71,7 @@ def assess(people: People, features: Features, others: list[np.ndarray], constan
     votes = _Votes(*np.array(vote_rows).T)
     named = people.space.one_hot(labels)
     fixed = [np.log(probabilities + 1e-4) for probabilities in others]
-    sample = np.sort(np.random.default_rng(0).permutation(len(nodes))[: _MOST_FITTED])
+    sample = np.sort(np.random.default_rng(0).permutation(len(nodes))[:_MOST_FITTED])
     right = np.ones(len(nodes), np.float32)
     for _ in range(_ROUNDS):
         score_features = np.array(

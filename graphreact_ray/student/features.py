@@ -16,7 +16,7 @@ from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.run.class_history import Wording
 from graphreact_ray.storage import Folder, fingerprint
-from graphreact_ray.student.constants import CascadeConstants, PriorConstants, SmoothingConstants
+from graphreact_ray.student.constants import CascadeConstants
 from graphreact_ray.student.interface import Features
 from graphreact_ray.student.prior import Prior, TextScores, edge_agreement, fit_prior, smoothing_for, text_scores
 

@@ -155,7 +155,7 @@ class Learner:
                 None if weighed.trust > 0.5 else student.trust,
             ),
             *dispute_warnings(manifest.teachers, len(self.nodes)),
-            *other_warnings(self.space, len(self._training_labels)),
+            *other_warnings(self.space, len(self._training_labels) + len(answered.numbers) * (weighed.trust > 0.5)),
         ]
         sample = some_of(len(answered.numbers))
         training_set = training_rows(

@@ -81,7 +81,7 @@ def dispute_warnings(teachers: Mapping[str, Reliability], nodes: int) -> list[st
 
 
 def other_warnings(space: LabelSpace, known: int) -> list[str]:
-    """Warn that `policy.other` is a rough guess while `known`, the number of people's training labels, is small."""
+    """Warn that `policy.other` is a rough guess while `known`, the number of labels and trusted answers, is small."""
     if space.other is None or known >= _FEWEST_LABELS:
         return []
     return [

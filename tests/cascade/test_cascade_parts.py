@@ -20,12 +20,13 @@ def test_edges_are_trusted_only_where_neighbours_agree():
         neighbours = [vectors[rng.choice(np.flatnonzero(truth == c), 3)].mean(0) for c in classes]
         return smoothing_for(edge_agreement(text, vectors, np.array(neighbours)), CONSTANTS.smoothing)
 
-    assert (weight(truth), weight(rng.permutation(truth)), weight((truth + 1) % CLASSES)) == (0.9, 0, 0)
+    assert (weight(truth), weight(rng.permutation(truth)), weight((truth + 1) % CLASSES)) == (0.7, 0, 0)
 
 
-def test_descriptions_add_words_to_a_class():
-    matches = word_matches(["A1", "B2"], {"B2": "routing of packets"}, ["a packet", "nothing"])
-    assert (matches > 0).tolist() == [[False, True], [False, False]]
+def test_descriptions_and_examples_add_words_to_a_class():
+    wordings = [Wording(name="A1", written=["[n1] packet", "a cable"]), Wording(name="B2", description="of packets")]
+    matches = word_matches(wordings, ["a packet", "cables", "nothing"])
+    assert (matches > 0).tolist() == [[False, True], [True, False], [False, False]]
 
 
 @pytest.mark.parametrize("seed", range(20))

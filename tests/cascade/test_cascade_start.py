@@ -72,7 +72,7 @@ def test_a_run_stores_its_constants_and_resumes_with_them(colours, tmp_path):
     stored = json.loads(file.read_text())
     assert stored["constants"] == CascadeConstants().model_dump(mode="json")
 
-    stored["constants"]["student"]["label_ridge"] = 30
+    stored["constants"]["student"]["ridge"] = 30
     file.write_text(json.dumps(stored))
     (tmp_path / "metrics.json").unlink()
     assert gr.run(colours, tmp_path, *settings).predictions() != before

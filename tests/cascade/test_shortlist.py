@@ -18,11 +18,26 @@ def graphs(tmp_path_factory):
     return {count: prepare(count) for count in (10, 1000)}
 
 
-@pytest.mark.slow
-def test_a_question_costs_the_same_with_a_thousand_classes_as_with_ten(graphs, tmp_path):
-    few, many = (gr.run(g, tmp_path / str(n), "policy.budget=20", engine=ScriptedEngine) for n, g in graphs.items())
+def offered(run):
+    return set(np.count_nonzero(run.answers()["probabilities"].to_pylist(), axis=1))
+
+
+def test_a_chat_model_is_offered_as_many_classes_as_its_context_holds(graphs, tmp_path):
+    def run(name, *settings):
+        return gr.run(graphs[1000], tmp_path / name, "policy.budget=4", *settings, engine=ScriptedEngine)
+
+    assert offered(run("all")) == {1000}
+    assert (
+        offered(run("small", "llm.context=1000"))
+        == offered(run("groups", "llm.context=1000", "policy.group=4"))
+        == {200}
+    )
+
+
+def test_with_a_shortlist_a_question_costs_the_same_with_a_thousand_classes_as_with_ten(graphs, tmp_path):
+    settings = "policy.budget=20", "policy.shortlist=10"
+    few, many = (gr.run(g, tmp_path / str(n), *settings, engine=ScriptedEngine) for n, g in graphs.items())
     assert few.metrics["prompt_tokens"] == many.metrics["prompt_tokens"]
-    assert many.metrics["accuracy"] == 1
-    assert (np.count_nonzero(many.answers()["probabilities"].to_pylist(), axis=1) == 10).all()
+    assert (many.metrics["accuracy"], offered(many)) == (1, {10})
     guess = gr.estimate(graphs[1000], "policy.budget=20", "policy.shortlist=3", engine=ScriptedEngine)
     assert guess["prompt_tokens"] < few.metrics["prompt_tokens"]

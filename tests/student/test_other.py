@@ -56,6 +56,14 @@ def test_a_teacher_is_offered_it_beside_a_shortlist_and_teaches_it(graph, tmp_pa
         gr.run(graph, tmp_path / "without", {"evidence.answers": run})
 
 
+def test_it_takes_no_nodes_where_a_good_teacher_finds_the_list_complete(tmp_path):
+    graph = prepare(tmp_path / "graph")
+    settings = {"policy.teacher": "recorded", "policy.other": "other", "evidence.answers": TRUTH[:80]}
+    run = gr.run(graph, tmp_path / "run", settings)
+    assert "other" not in set(by_id(run))
+    assert run.metrics["warnings"] == []
+
+
 def test_a_reviewer_overrules_a_teacher_that_never_says_so(graph, tmp_path):
     settings = {"policy.teacher": "recorded", "policy.other": "other", "evidence.labels": OTHER[:30]}
     run = gr.run(graph, tmp_path, settings, {"evidence.answers": TRUTH.replace("grey", "red")})

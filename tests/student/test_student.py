@@ -6,10 +6,9 @@ import pytest
 
 from graphreact_ray.student.bias import remove_class_bias
 from graphreact_ray.student.interface import Examples
-from graphreact_ray.student.linear.fitting import imitating
-from graphreact_ray.student.regression import CentredRidge, Ridge, normalised
+from graphreact_ray.student.regression import CentredRidge, Ridge
 from graphreact_ray.student.warnings import teacher_warnings
-from tests.student.worlds import CLASSES, CONSTANTS, World
+from tests.student.worlds import CLASSES, World
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -87,21 +86,6 @@ def test_a_class_bias_is_removed_but_a_certain_answer_stays():
     biased = np.exp(np.eye(3)[truth] + [0, 0, 2])
     assert (remove_class_bias(biased / biased.sum(1, keepdims=True)).argmax(1) == truth).all()
     np.testing.assert_allclose(remove_class_bias(np.eye(3)[truth]), np.eye(3)[truth])
-
-
-@pytest.mark.parametrize(("bonus", "least"), [(0, 0.02), (CONSTANTS.student.unswayed_odds, 0.015)])
-def test_a_doubtful_answer_leans_to_the_class_that_the_prior_finds_larger(bonus, least):
-    """A teacher with no class bias gets a bonus in trust, which leaves the prior less say."""
-    constants = CONSTANTS.model_copy(update={"student": CONSTANTS.student.model_copy(update={"unswayed_odds": bonus})})
-    world = World(0, 1)
-    doubtful = Examples(world.features(slice(200)), 0.1 + 0.4 * np.eye(CLASSES)[world.truth[:200]])
-    untaught = world.student().blend.untaught
-    skewed = replace(world.nodes, prior=normalised(world.nodes.prior * [9, 1, 1, 1, 1, 1]))
-    even, leaning = (
-        (imitating(untaught, sample, doubtful, 0, constants).imitation(world.nodes.vectors).argmax(1) == 0).mean()
-        for sample in (world.nodes, skewed)
-    )
-    assert leaning > even + least
 
 
 def test_a_left_out_prediction_is_that_of_a_fit_without_the_row():

@@ -35,13 +35,17 @@ def imitating(
     student, proof = constants.student, proof_of(trust, constants.weighing)
     swayed = swayed_share(answers.probabilities)
     answers = unbiased(answers) if student.x_debias else answers
-    odds = student.prior_odds * np.exp(student.described_odds * untaught.prior.described_share * (1 - trust) + student.x_sway * swayed)
+    odds = student.prior_odds * np.exp(
+        student.described_odds * untaught.prior.described_share * (1 - trust) + student.x_sway * swayed
+    )
     weight = _teacher_weight(answers, odds, student.ridge) if student.x_r2 else 1 / (1 + odds)
     weight = min(weight + proof * (1 - weight), len(answers.nodes) / (len(answers.nodes) + student.even_answers))
     if not weight:
         return untaught
     class_sizes = sample.prior.sum(0) + 1
-    answers = replace(answers, probabilities=normalised(answers.probabilities * class_sizes ** (student.x_sizes * (1 - weight))))
+    answers = replace(
+        answers, probabilities=normalised(answers.probabilities * class_sizes ** (student.x_sizes * (1 - weight)))
+    )
     prior_share = proof * student.prior_share
     imitation, left_out = _imitate(answers, prior_share, proof, student.ridge, student.x_bg)
     taught = replace(untaught, teacher_weight=weight, imitation=imitation, prior_share=prior_share)
@@ -71,7 +75,9 @@ def _teacher_weight(answers: Examples, prior_odds: float, penalty: float) -> flo
     return float(teacher / (teacher + prior_odds * names + chance))
 
 
-def _imitate(answers: Examples, prior_share: float, own_scale: float, penalty: float, bg: float) -> tuple[Affine, np.ndarray]:
+def _imitate(
+    answers: Examples, prior_share: float, own_scale: float, penalty: float, bg: float
+) -> tuple[Affine, np.ndarray]:
     """Fit a model of the answers, less a share of the prior. Also return what it would predict for each unseen."""
     scale = np.repeat([1, own_scale], answers.nodes.vectors.shape[1] // 2).astype(np.float32)
     scale /= np.sqrt((scale**2).mean())
