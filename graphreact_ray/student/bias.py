@@ -25,12 +25,3 @@ def swayed_share(probabilities: np.ndarray, named: np.ndarray | None = None) -> 
     unbiased = remove_class_bias(probabilities).argmax(1)
     is_swayed = unbiased != probabilities.argmax(1) if named is None else named[np.arange(len(named)), unbiased] == 0
     return float(is_swayed.mean())
-
-
-def background_rates(answers: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Return how often the teacher names each class among the half of the nodes that look least like that class.
-
-    A teacher in doubt falls back on a few classes. `expected` must come from a model that did not see the answer.
-    """
-    unlike = expected <= np.median(expected, axis=0)
-    return np.asarray((answers * unlike).sum(0) / unlike.sum(0))

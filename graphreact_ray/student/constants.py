@@ -1,7 +1,7 @@
 """The tuned constants of the prior, the students and the teachers' weights. A run stores them and resumes with them.
 
-Each comment says what a number is for. docs/results.md says how the values were chosen. Limits on time and memory, such as
-the sizes of samples, are beside the code that they limit.
+Each comment says what a number is for. docs/results.md says how the values were chosen. Limits on time and
+memory, such as the sizes of samples, are beside the code that they limit.
 """
 
 from pydantic import BaseModel, ConfigDict
@@ -36,9 +36,10 @@ class StudentConstants(_Constants):
     ridge: float = 1.0
     # The prior's odds against a teacher that is as predictable as a guess from the class names. They are under 1, so
     # that a tie favours the teacher.
-    prior_odds: float = 0.45
-    described_odds: float = (
-        2.0  # Descriptions make a far better prior, so they add these log-odds against a poor teacher.
+    prior_odds: float = 0.42
+    described_odds: float = 2.0  # Descriptions add these log-odds to the prior, against a teacher that is not trusted.
+    swayed_odds: float = (
+        3.5  # The prior's log-odds rise by this times the share of answers that the class bias decides.
     )
     prior_share: float = 0.5  # A proven teacher's answers are learned as departures from this share of the prior.
     # With fewer answers a teacher never outweighs the prior, since their pattern may be chance.
@@ -51,11 +52,6 @@ class StudentConstants(_Constants):
     cluster_rounds: int = 6  # More rounds of EM would drift away from the mixture that anchors the clusters.
     # The prior alone is underconfident, with the class names and more so with descriptions.
     prior_inverse_temperatures: tuple[float, float] = (1.1, 1.7)
-    x_bg: float = 1
-    x_sizes: float = 1
-    x_debias: float = 1
-    x_r2: float = 1
-    x_sway: float = 0
     # A label's target is this instead of 1, so that it can overturn a confident mistake nearby.
     label_target: float = 1.6
     # Labels look like corrections if they agree with the student less than this times as often as its confidence

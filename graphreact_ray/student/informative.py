@@ -54,7 +54,7 @@ def most_informative(pool: NodeFeatures, margins: np.ndarray, seen: NodeFeatures
 
 
 def most_typical(pool: NodeFeatures, seen: NodeFeatures, count: int) -> np.ndarray:
-    """Return up to `count` indices into `pool`: the central nodes of the largest clusters in which none has been `seen`.
+    """Return up to `count` indices into `pool`: the centres of the largest clusters in which no node has been `seen`.
 
     A weak teacher is more often right about such a node than about a random one, and its answer holds for more others.
     """

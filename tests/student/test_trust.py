@@ -1,4 +1,4 @@
-"""An answer stands until there is evidence against it. Accuracy is judged on real answers, which the slow tests replay."""
+"""An answer stands until there is evidence against it. Accuracy is judged only on real answers."""
 
 import numpy as np
 import pandas as pd

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from graphreact_ray.student.bias import background_rates, remove_class_bias, swayed_share
+from graphreact_ray.student.bias import remove_class_bias, swayed_share
 from graphreact_ray.student.constants import CascadeConstants, StudentConstants
 from graphreact_ray.student.interface import Examples, Features
 from graphreact_ray.student.linear.model import Blend, Taught, sharpened
@@ -28,26 +28,25 @@ def imitating(
 ) -> Taught:
     """Mix an imitation of the teacher into the prior. `sample` is a sample of the whole graph, in random order.
 
-    A node's own vector counts only as far as the teacher is trusted, since a poor teacher is misled by the wording.
+    As far as the teacher is proven, the student follows it. Otherwise it guards against the teacher's errors: it keeps
+    more of the prior, ignores a node's own wording, which misleads a poor teacher, and moves the boundaries into the
+    gaps between clusters.
     """
     if not len(answers.nodes):
         return untaught
     student, proof = constants.student, proof_of(trust, constants.weighing)
-    swayed = swayed_share(answers.probabilities)
-    answers = unbiased(answers) if student.x_debias else answers
-    odds = student.prior_odds * np.exp(
-        student.described_odds * untaught.prior.described_share * (1 - trust) + student.x_sway * swayed
-    )
-    weight = _teacher_weight(answers, odds, student.ridge) if student.x_r2 else 1 / (1 + odds)
+    for_prior = student.swayed_odds * swayed_share(answers.probabilities)
+    for_prior += student.described_odds * untaught.prior.described_share * (1 - trust)
+    answers = unbiased(answers)
+    weight = _teacher_weight(answers, student.prior_odds * np.exp(for_prior), student.ridge)
     weight = min(weight + proof * (1 - weight), len(answers.nodes) / (len(answers.nodes) + student.even_answers))
     if not weight:
         return untaught
+    # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
     class_sizes = sample.prior.sum(0) + 1
-    answers = replace(
-        answers, probabilities=normalised(answers.probabilities * class_sizes ** (student.x_sizes * (1 - weight)))
-    )
+    answers = replace(answers, probabilities=normalised(answers.probabilities * class_sizes ** (1 - weight)))
     prior_share = proof * student.prior_share
-    imitation, left_out = _imitate(answers, prior_share, proof, student.ridge, student.x_bg)
+    imitation, left_out = _imitate(answers, prior_share, proof, student.ridge)
     taught = replace(untaught, teacher_weight=weight, imitation=imitation, prior_share=prior_share)
     if student.cluster_rounds and (pull := weight * (1 - proof)) > _NO_PULL:
         taught = replace(taught, clusters=_clusters(taught, sample, constants, pull))
@@ -75,17 +74,14 @@ def _teacher_weight(answers: Examples, prior_odds: float, penalty: float) -> flo
     return float(teacher / (teacher + prior_odds * names + chance))
 
 
-def _imitate(
-    answers: Examples, prior_share: float, own_scale: float, penalty: float, bg: float
-) -> tuple[Affine, np.ndarray]:
-    """Fit a model of the answers, less a share of the prior. Also return what it would predict for each unseen."""
+def _imitate(answers: Examples, prior_share: float, own_scale: float, penalty: float) -> tuple[Affine, np.ndarray]:
+    """Fit a model of the answers less a share of the prior. Also return its prediction of each from the others."""
     scale = np.repeat([1, own_scale], answers.nodes.vectors.shape[1] // 2).astype(np.float32)
     scale /= np.sqrt((scale**2).mean())
     ridge = CentredRidge(answers.nodes.vectors * scale, penalty, answers.weights)
     targets = answers.probabilities - prior_share * answers.nodes.prior
     means = np.average(targets, 0, answers.weights)
     weights, left_out = ridge.weights(targets - means), ridge.left_out(targets - means)
-    means = means - bg * background_rates(answers.probabilities, left_out + prior_share * answers.nodes.prior)
     return Affine(scale[:, None] * weights, means - ridge.middle @ weights), means + left_out
 
 

@@ -1,7 +1,7 @@
 """Learning which nodes fit no class, and so get the label `policy.other`.
 
 Before any evidence, the nodes that lie far from every class name are suspected. People's labels are taken as true. A
-trusted teacher is believed too, also if it never gives that answer, until people's labels show that it misses such nodes.
+trusted teacher is believed too, also if it never gives that answer, until people's labels show it to miss such nodes.
 """
 
 from dataclasses import replace
