@@ -16,18 +16,23 @@ from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.run.store import spent_tokens
 
 SEEDS = range(3)
+IN_DRIVER = "run.driver_nodes=200000"
 KNOWN_LABELS = (30, 100)
+GUIDED = "strong, with a guide"
 # Each curve of `spend` has a graph, a teacher and the budgets.
 CURVES = [
-    ("debian", "strong", (0, 100, 200, 600, 1000, 2000)),
-    ("products_sample", "strong", (0, 100, 200, 288, 500, 959)),
-    ("wordnet", "true labels", (0, 200, 1000, 2000, 20_000)),
-    ("wordnet", "strong", (1000, 2000)),
+    ("debian", "strong", (0, 100, 200, 600, 2000)),
+    ("debian", GUIDED, (0, 200)),
+    ("products_sample", "strong", (0, 96, 200, 288, 959)),
+    ("debian_ja", "strong", (0, 243, 730, 2434)),
+    ("beauty", "strong", (0, 200, 1000, 3000)),
+    ("beauty", GUIDED, (0, 200, 1000)),
+    ("wordnet", "true labels", (0, 200, 2000, 20_000)),
     ("wikispeedia", "strong", (0, 500)),
     ("arxiv2023", "strong", (0, 1000)),
 ]
 # These graphs have the answers of older models, which are replayed at these budgets.
-OLDER_MODELS = {"cora": (200, 2000), "citeseer": (20, 50, 200, 3000)}
+OLDER_MODELS = {"cora": (200, 2000), "citeseer": (50, 200, 3000)}
 
 
 def default_cascade(folder: Path, *graphs: gr.Graph) -> None:
@@ -62,7 +67,7 @@ def teacher_accuracy(run: gr.Run, graph: gr.Graph) -> float:
 def replayed_run(graph: gr.Graph, out: Path, answers: Any, budget: int, seed: int = 0, labels: Any = None) -> gr.Run:
     """Run a cascade whose teacher gives recorded answers. Even the largest real graph then needs no Ray."""
     settings = {"evidence.answers": answers, "evidence.labels": labels, "policy.budget": budget, "select.seed": seed}
-    return gr.run(graph, out, "policy.teacher=recorded", "run.driver_nodes=200000", settings)
+    return gr.run(graph, out, "policy.teacher=recorded", IN_DRIVER, settings)
 
 
 def replay(graph: gr.Graph, answers: Any, budget: int = 200, seed: int = 0, labels: Any = None) -> tuple[float, float]:
@@ -103,14 +108,14 @@ def _with_known_labels(graph: gr.Graph, answers: str, count: int) -> str:
 def spend(data: Path, graphs: Path, *names: str) -> None:
     """Measure accuracy against the number of questions, with real teachers' recorded answers. No LLM is loaded.
 
-    DATA has each graph's source, with strong.parquet or answers.parquet. GRAPHS has the prepared graphs, and NAMES
+    DATA has each graph's source, with guide.csv, and strong.parquet or answers.parquet. GRAPHS has the prepared graphs, and NAMES
     chooses among them. Each curve is one run, whose budget is raised step by step.
     """
     for name, teacher, budgets in CURVES:
         if not names or name in names:
             graph = gr.Graph.open(graphs / name)
-            answers = pd.read_parquet(data / name / "strong.parquet") if teacher == "strong" else truth_of(graph)
-            _curve(graph, teacher, answers, budgets)
+            answers = pd.read_parquet(data / name / "strong.parquet") if "strong" in teacher else truth_of(graph)
+            _curve(graph, teacher, answers, budgets, str(data / name / "guide.csv") if teacher == GUIDED else None)
     for name in OLDER_MODELS:
         if not names or name in names:
             graph = gr.Graph.open(graphs / name)
@@ -119,8 +124,9 @@ def spend(data: Path, graphs: Path, *names: str) -> None:
                 print_row(f"`{name}`", f"`{model}`", *np.mean(figures, 0))
 
 
-def _curve(graph: gr.Graph, teacher: str, answers: Any, budgets: tuple[int, ...]) -> None:
+def _curve(graph: gr.Graph, teacher: str, answers: Any, budgets: tuple[int, ...], guide: str | None) -> None:
     with scratch_folder() as folder:
+        gr.run(graph, folder, NO_LLM, IN_DRIVER, {"evidence.descriptions": guide})
         for budget in budgets:
             run = replayed_run(graph, folder, answers, budget)
             cells = [f"`{name_of(graph)}`", teacher, f"{budget:,}", accuracy_of(run), calibration_error(run, graph)]

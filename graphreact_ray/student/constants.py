@@ -38,9 +38,7 @@ class StudentConstants(_Constants):
     # that a tie favours the teacher.
     prior_odds: float = 0.42
     described_odds: float = 2.0  # Descriptions add these log-odds to the prior, against a teacher that is not trusted.
-    swayed_odds: float = (
-        3.5  # The prior's log-odds rise by this times the share of answers that the class bias decides.
-    )
+    swayed_odds: float = 3.5  # They rise too, by this times the share of answers that the class bias decides.
     prior_share: float = 0.5  # A proven teacher's answers are learned as departures from this share of the prior.
     # With fewer answers a teacher never outweighs the prior, since their pattern may be chance.
     even_answers: float = 30.0
@@ -72,7 +70,7 @@ class WeighingConstants(_Constants):
     # The share of the neighbours' correction that a weak teacher's answers confirm, and that true labels do.
     confirmed: tuple[float, float] = (0.8, 1.1)
     tag_slopes: tuple[float, float] = (0.25, 0.6)  # The slope of tags on the prior, for the same two.
-    stated_doubt: float = 7.0  # This is added for a teacher that says which of its answers are doubtful.
+    stated_doubt: float = 9.0  # This is added for a teacher that says which of its answers are doubtful.
     swayed_slope: float = 70.0  # The evidence falls at this rate with the share of answers that the class bias decides.
     least_effect: float = 0.3  # Real answers go with the nodes' vectors at least this strongly, and noise not at all.
     verdict: float = 0.8  # Each of people's labels adds this if it sides with the teacher, and subtracts it if not.
@@ -101,7 +99,7 @@ class DoubtConstants(_Constants):
 
 
 class NetworkConstants(_Constants):
-    fewest: int = 150  # With fewer annotations a network is no better, and too few are held out to tell.
+    fewest: int = 500  # With fewer annotations a network can do harm, and too few are held out to tell.
     hidden: int = 256
     input_scale: float = 10.0  # This brings a unit vector's entries near the size that the initial weights suit.
     dropout: float = 0.4

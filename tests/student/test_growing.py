@@ -20,7 +20,7 @@ def test_a_network_needs_many_answers_from_a_trusted_teacher_and_is_saved():
     world = World(0, 1)
     signs = np.sign(world.vectors[:, :2] - world.vectors[:, :2].mean(0))
     curved = (signs.prod(1) > 0).astype(int)  # No line parts these two classes.
-    assert not fitted(world, curved[:100], 1).blend.network
+    assert not fitted(world, curved[:400], 1).blend.network
     assert not fitted(world, curved[:1500], 0.1).blend.network
     student = fitted(world, curved[:1500], 1)
     unseen = student.probabilities(world.nodes)[1500:].argmax(1) == curved[1500:]

@@ -51,10 +51,15 @@ def imitating(
     if student.cluster_rounds and (pull := weight * (1 - proof)) > _NO_PULL:
         taught = replace(taught, clusters=_clusters(taught, sample, constants, pull))
 
-    # Confidence rises above the prior's as far as left-out answers can be predicted, and not with their number.
-    predicted_share = (taught.mixture(left_out, answers.nodes.prior).argmax(1) == answers.classes).mean()
+    # Confidence rises above the prior's as far as left-out answers can be predicted, and not with their number. A proven
+    # teacher was asked about the hardest nodes, so its answers can calibrate only those, and not the whole sample.
+    unseen = taught.mixture(left_out, answers.nodes.prior)
+    predicted_share = (unseen.argmax(1) == answers.classes).mean()
     prior_confidence = untaught.probabilities(sample).max(1).mean()
-    return _with_confidence(taught, sample, prior_confidence + weight * max(0, predicted_share - prior_confidence))
+    mean_confidence = prior_confidence + weight * max(0, predicted_share - prior_confidence)
+    cautious = _inverse_temperature(taught, taught.scores(sample), mean_confidence)
+    trusting = _inverse_temperature(taught, np.log(unseen + 1e-30), predicted_share)
+    return replace(taught, inverse_temperature=cautious ** (1 - proof) * trusting**proof)
 
 
 def unbiased(answers: Examples) -> Examples:
@@ -116,10 +121,14 @@ def _with_shares(scores: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np
     return probabilities, shift
 
 
-def _with_confidence(taught: Taught, sample: Features, mean_confidence: float) -> Taught:
-    scores = taught.scores(sample)[:_CALIBRATION_NODES]
-    options = [replace(taught, inverse_temperature=value) for value in _INVERSE_TEMPERATURES]
-    return min(options, key=lambda option: abs(option.from_scores(scores).max(1).mean() - mean_confidence))
+def _inverse_temperature(taught: Taught, scores: np.ndarray, mean_confidence: float) -> float:
+    """Return the inverse temperature at which these scores have this mean confidence."""
+
+    def miss(value: float) -> float:
+        found = replace(taught, inverse_temperature=value).from_scores(scores[:_CALIBRATION_NODES])
+        return float(abs(found.max(1).mean() - mean_confidence))
+
+    return float(min(_INVERSE_TEMPERATURES, key=miss))
 
 
 def predictability(ridge: CentredRidge, classes: np.ndarray) -> float:
