@@ -38,7 +38,7 @@ class StudentConstants(_Constants):
     # that a tie favours the teacher.
     prior_odds: float = 0.42
     described_odds: float = 2.0  # Descriptions add these log-odds to the prior, against a teacher that is not trusted.
-    swayed_odds: float = 3.5  # They rise too, by this times the share of answers that the class bias decides.
+    swayed_odds: float = 5.0  # They rise too, by this times the share of answers that the class bias decides.
     prior_share: float = 0.5  # A proven teacher's answers are learned as departures from this share of the prior.
     # With fewer answers a teacher never outweighs the prior, since their pattern may be chance.
     even_answers: float = 30.0
