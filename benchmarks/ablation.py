@@ -22,7 +22,7 @@ OF_THE_PRIOR: dict[str, dict[str, Any]] = {
 OF_THE_ANSWERS: dict[str, dict[str, Any]] = {
     "answers stand": {"weighing": {"answer_weights": (0.05, 0.05)}},
     "a poor teacher's do not": {"weighing": {"answer_weights": (0.92, 0.92)}},
-    "evidence from edges": {"weighing": {"confirmed": (1, 1.0001)}},
+    "evidence from edges": {"weighing": {"confirmed_shares": (1, 1.0001)}},
     "stated doubt": {"weighing": {"stated_doubt": 0}},
     "evidence from class bias": {"weighing": {"swayed_slope": 0}},
     "umbrella classes": {"weighing": {"umbrella": 1}},

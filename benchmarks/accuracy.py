@@ -108,8 +108,8 @@ def _with_known_labels(graph: gr.Graph, answers: str, count: int) -> str:
 def spend(data: Path, graphs: Path, *names: str) -> None:
     """Measure accuracy against the number of questions, with real teachers' recorded answers. No LLM is loaded.
 
-    DATA has each graph's source, with guide.csv, and strong.parquet or answers.parquet. GRAPHS has the prepared graphs, and NAMES
-    chooses among them. Each curve is one run, whose budget is raised step by step.
+    DATA has each graph's source, with guide.csv, and strong.parquet or answers.parquet. GRAPHS has the prepared
+    graphs, and NAMES chooses among them. Each curve is one run, whose budget is raised step by step.
     """
     for name, teacher, budgets in CURVES:
         if not names or name in names:

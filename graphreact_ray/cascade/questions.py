@@ -30,7 +30,7 @@ def round_around(asked: int, in_batches: bool) -> tuple[int, int]:
 
     Neither depends on the budget. So a run that was interrupted or extended asks what a new run would.
     """
-    begins, ends = 0, RANDOM_START
+    begins, ends = 0, RANDOM_START * (_GROWTH if in_batches else 1)  # A small batch takes as long as a large one.
     while ends <= asked:
         begins, ends = ends, ends * (_BATCH_GROWTH if in_batches else _GROWTH)
     return begins, ends

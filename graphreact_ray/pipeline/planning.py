@@ -48,8 +48,8 @@ def _spec_with_llm(request: RunRequest, session: Session, earlier: Config | None
     chats = _chats(llm, is_custom)
     policy = _with_teacher(request.config.policy, inputs, llm, earlier, is_custom, chats)
     lists_nodes = llm.backend == "openai" and not is_custom
-    if policy.guide is None:
-        policy = policy.replace(guide=bool(earlier.policy.guide) if earlier else _guide_pays(policy, lists_nodes))
+    if policy.guide is None and (earlier.policy.guide if earlier else _guide_pays(policy, lists_nodes)):
+        policy = policy.replace(guide=True)
     config = request.config.replace(llm=llm, policy=policy)
     followed = POLICIES[policy.followed]
     placement = Placement(in_driver=True) if in_driver else Placement.of(config, followed)

@@ -1,5 +1,7 @@
 """Starting a run in a folder, or resuming the one that is there."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from graphreact_ray.config.loading import dump_config
@@ -9,7 +11,7 @@ from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.versions import add_user
 from graphreact_ray.reasoning.prompts import built_in_templates
 from graphreact_ray.run.evidence import with_evidence
-from graphreact_ray.run.guide import write_table
+from graphreact_ray.run.guide import Guide, write_table
 from graphreact_ray.run.instructions import instructions_of, record_instructions
 from graphreact_ray.run.ledger import open_account
 from graphreact_ray.run.migrations import migrate, open_store
@@ -31,11 +33,6 @@ from graphreact_ray.storage import Folder, fingerprint
 
 _SMALLEST_PART = 16
 _PART_FOR_GROUPS = 1024
-_IN_PROMPTS = {
-    "policy.group",
-    "domain.advice",
-    "evidence.descriptions",
-}  # These change prompts, and may change in a run.
 
 
 def start_or_resume(folder: Folder, plan: Plan, settings: Settings | None = None) -> Store:
@@ -164,13 +161,24 @@ def _check_is_same_work(store: Store, plan: Plan, changed: list[str]) -> None:
             "needs no LLM."
         )
     awaited = _awaited_teacher(folder)
-    if awaited and (awaited != plan.teacher or _IN_PROMPTS & set(changed)):
+    if awaited and (awaited != plan.teacher or "policy.group" in changed):
         raise InputError(f"{folder} awaits answers from {awaited}. First give the command that asked it again.")
+    if awaited and _changes_instructions(store, plan, changed):
+        raise InputError(
+            f"{folder} awaits answers from {awaited}. First collect them with the descriptions and the domain.advice "
+            "that they were asked with, and then change those."
+        )
     if "policy.classes" in changed and (store.holds_answers() or store.people().rows):
         raise InputError(
             f"{folder} holds annotations that were made with other classes than those of policy.classes. Give the "
             "list that it began with, or change the classes with `graphreact reclass`, which keeps them."
         )
+
+
+def _changes_instructions(store: Store, plan: Plan, changed: list[str]) -> bool:
+    guide = Guide.of(store)
+    is_reworded = replace(guide, given=plan.evidence.descriptions).descriptions != guide.descriptions
+    return bool(plan.policy) and (is_reworded or "domain.advice" in changed)
 
 
 def _check_people_survive(store: Store, differences: list[Difference]) -> None:

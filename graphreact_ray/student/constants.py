@@ -68,7 +68,7 @@ class WeighingConstants(_Constants):
     presumed: float = 2.0
     proven: float = 5.5  # From these log-odds on, it gets the doubtful nodes, and the student follows it closely.
     # The share of the neighbours' correction that a weak teacher's answers confirm, and that true labels do.
-    confirmed: tuple[float, float] = (0.8, 1.1)
+    confirmed_shares: tuple[float, float] = (0.8, 1.1)
     tag_slopes: tuple[float, float] = (0.25, 0.6)  # The slope of tags on the prior, for the same two.
     stated_doubt: float = 9.0  # This is added for a teacher that says which of its answers are doubtful.
     swayed_slope: float = 70.0  # The evidence falls at this rate with the share of answers that the class bias decides.

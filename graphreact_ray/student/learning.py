@@ -174,7 +174,7 @@ class Learner:
             teacher_answers[by] = Answers(np.searchsorted(nodes, rows["node_index"]), found, self.space.shares(found))
         teaching = self._training_labels
         truth = self.space.named(teaching.get(node, NO_ANSWER) for node in nodes.tolist())
-        judges = (self._labels(False), truth, self._constants.weighing)
+        judges = (self._labels(False), truth, self._constants.weighing, lambda: self.sample().prior.mean(0))
         return AnsweredNodes(
             self.space, self.features.prior, nodes, self.features.read(nodes), teacher_answers, *judges
         )

@@ -28,7 +28,7 @@ def from_edges(named: np.ndarray, own: np.ndarray, smoothed: np.ndarray, constan
     The correction is how a leave-one-out prediction changes when the smoothed vector replaces the node's own. Edges
     follow the true classes, so true labels confirm all of it. A teacher that is swayed by wording confirms less.
     """
-    return _from_slope(named - own, smoothed - own, constants.confirmed, constants)
+    return _from_slope(named - own, smoothed - own, constants.confirmed_shares, constants)
 
 
 def from_names(named: np.ndarray, prior: np.ndarray, constants: WeighingConstants) -> float:
@@ -67,17 +67,21 @@ def from_stated_doubt(probabilities: np.ndarray, is_predicted: np.ndarray, const
     return constants.stated_doubt * float((confidence - confidence.mean()) @ is_predicted >= -1e-6)
 
 
-def from_regularity(named: np.ndarray, predictions: list[np.ndarray], constants: WeighingConstants) -> float:
+def from_regularity(
+    named: np.ndarray, predictions: list[np.ndarray], usual: np.ndarray, constants: WeighingConstants
+) -> float:
     """Weigh whether the answers have anything to do with the nodes, as random or constant ones have not.
 
-    It is enough that any of the `predictions` is correlated with them. An answer that is the only one for its class
-    could not be predicted from the others, and is left out.
+    It is enough that any of the `predictions` is correlated with them. The last is the prior, and `usual` is its mean
+    over the graph: by that, answers for the nodes of a single class differ from a constant answer. An answer that is
+    the only one for its class could not be predicted from the others, and is left out.
     """
     rows = (named * (named > 0).sum(0)).sum(1) > 1.001
     if rows.sum() < FEWEST_ANSWERS:
         return np.inf
-    departures = named[rows] - named[rows].mean(0)
-    products = [(departures * (each[rows] - each[rows].mean(0))).sum(1) for each in predictions]
-    effect = max(float(each.mean() / (np.sqrt((each**2).mean()) + 1e-9)) for each in products)
+    named, predictions = named[rows], [each[rows] for each in predictions]
+    products = [(named - named.mean(0)) * (each - each.mean(0)) for each in predictions]
+    products.append((named - usual) * (predictions[-1] - usual))
+    effect = max(float(each.sum(1).mean() / (np.sqrt((each.sum(1) ** 2).mean()) + 1e-9)) for each in products)
     least = constants.least_effect
-    return float(rows.sum() * least * (effect - least / 2))
+    return float(len(named) * least * (effect - least / 2))

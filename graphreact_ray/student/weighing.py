@@ -3,6 +3,7 @@
 An answer stands until there is evidence against it. `trust.py` has the evidence that needs no person.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,6 +64,7 @@ class AnsweredNodes:
     labels: Examples  # people's labels, also of nodes that no teacher answered for
     truth: np.ndarray  # for each answered node, ones for the classes that a person gave it
     constants: WeighingConstants
+    usual_prior: Callable[[], np.ndarray]  # returns the mean of the prior over the whole graph
 
     @cached_property
     def weighed(self) -> WeighedAnswers:
@@ -141,7 +143,7 @@ class AnsweredNodes:
             evidence = stated + from_edges(named, own[sample.places], smoothed[sample.places], constants)
         evidence -= constants.swayed_slope * swayed_share(sample.probabilities, named)
         # Edges seem to confirm random answers, since smoothing averages them. So nothing makes up for that finding.
-        evidence = min(evidence, from_regularity(named, [expected, alone, prior], constants))
+        evidence = min(evidence, from_regularity(named, [expected, alone, prior], self.usual_prior(), constants))
         evidence += self._from_people(answers, likeliest(both[answers.places]))
         return self._by_class(answers, expected, float(expit(constants.presumed + evidence)), stated)
 

@@ -4,6 +4,7 @@ import logging
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import graphreact_ray as gr
@@ -72,7 +73,14 @@ def test_accepted_labels_keep_the_promise(fresh_run, truth, tmp_path, caplog):
 
 def test_every_reason_is_true(unlabelled, truth, tmp_path):
     answers = dict(list(truth.items())[:120]) | {"n200": CLASSES[CLASSES.index(truth["n200"]) - 1]}
-    settings = {"policy.teacher": "recorded", "evidence.answers": answers, "evidence.labels": {"n300": truth["n300"]}}
+    table = [
+        {"id": node, "label": label, "confidence": 0.02 if node == "n200" else 1} for node, label in answers.items()
+    ]
+    settings = {
+        "policy.teacher": "recorded",
+        "evidence.answers": pd.DataFrame(table),
+        "evidence.labels": {"n300": truth["n300"]},
+    }
     run = gr.run(unlabelled[0], tmp_path / "run", settings)
     rows = exported(run, tmp_path)
     assert rows.loc["n300", "reason"] == "A person gave this label."

@@ -25,7 +25,8 @@ def paid(colours, tmp_path_factory):
 
 def test_a_run_keeps_its_answers_through_new_evidence(paid, colours, tmp_path):
     folder = shutil.copytree(paid.folder.path(), tmp_path / "run")
-    evidence = {"evidence.labels": {"n1": "red", "n2": "red"}, "evidence.descriptions": {"red": "thing n7"}}
+    examples = {"label": ["red"], "description": [""], "examples": ["thing n7"]}
+    evidence = {"evidence.labels": {"n1": "red", "n2": "red"}, "evidence.descriptions": examples}
     run = gr.run(colours, folder, "policy.budget=40", evidence, engine=partial(ScriptedEngine, log=tmp_path / "log"))
     assert (read_log(tmp_path / "log"), run.answers(), run.metrics["scored"]) == ([], paid.answers(), 118)
     assert run.predictions()["probabilities"] != paid.predictions()["probabilities"]
@@ -90,7 +91,7 @@ def test_a_recorded_teacher_needs_answers(colours, tmp_path):
 
 
 def test_warnings_reach_the_console_the_metrics_and_the_report(colours, tmp_path, capsys):
-    (tmp_path / "a.csv").write_text("id,label\n" + "".join(f"n{node},red\n" for node in range(30)))
+    (tmp_path / "a.csv").write_text("id,label\n" + "".join(f"n{node},red\n" for node in range(120)))
     run = tmp_path / "run"
     assert main(["run", str(colours.folder), "--out", str(run), RECORDED, f"evidence.answers={tmp_path}/a.csv"]) == 0
     gr.report(run, tmp_path / "report.html")

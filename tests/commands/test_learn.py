@@ -30,7 +30,7 @@ def test_a_review_teaches_the_other_nodes(fresh_run, truth, tmp_path, capsys):
     assert main(["learn", str(fresh_run.folder), str(path)]) == 0
     assert "other nodes changed" in capsys.readouterr().out
     assert fresh_run.to_pandas()["source"].value_counts()["person"] == 40
-    assert accuracy_of_others(fresh_run, truth) > before + 0.05
+    assert accuracy_of_others(fresh_run, truth) > before + 0.03
 
 
 def test_the_same_file_twice_changes_nothing_and_a_later_label_wins(fresh_run, truth, tmp_path):

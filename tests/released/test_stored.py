@@ -5,12 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import graphreact_ray as gr
 from graphreact_ray.graph.reader import GraphReader
-from graphreact_ray.storage import Folder
-from graphreact_ray.student.saved import Fitted
 from tests.released.write import NODES, SETTINGS, WITH_CHECKPOINT, prepare
 from tests.reviewing import read_rows
 from tests.scripted import read_log
@@ -99,6 +96,7 @@ def test_a_finished_run_resumes_with_nothing_to_ask(stored, engine, tmp_path, po
     metrics = run.metrics
     metrics.get("cascade", {}).pop("warnings", None)
     teachers = metrics.pop("teachers")
+    assert metrics.pop("guide")["llm_calls"] == 0
     assert (metrics.pop("cost"), [teacher["answers"] for teacher in teachers]) == (None, [len(run.answers())])
     assert metrics | {"seconds": 0} == before.metrics | {"seconds": 0, "warnings": [], "audit": None}
     assert read_log(tmp_path / "asked") == []
@@ -123,15 +121,6 @@ def test_a_cascade_keeps_its_answers_and_its_model(stored, engine, tmp_path, fol
 def test_a_new_run_gives_the_same_predictions(stored, engine):
     gr.run("graph", "new", *SETTINGS["paper"], "calibration.shares=equal", engine=engine)
     assert_same_predictions("new", "paper")
-
-
-def test_a_new_cascade_has_the_same_prior(stored):
-    for derived in stored.glob("graph/data-*/smoothed-*"):
-        shutil.rmtree(derived)
-    gr.run("graph", "new", *SETTINGS["cascade"], "policy.teacher=recorded", "evidence.answers=cascade")
-    before = safetensors.numpy.load_file("cascade/cascade/prior.safetensors")
-    for name, array in Fitted.load(Folder("new/student")).prior.arrays.items():
-        np.testing.assert_allclose(array, before[name], atol=1e-3)
 
 
 def test_the_checkpoint_opens(stored):

@@ -128,10 +128,19 @@ def test_later_labels_do_not_enter_an_old_prompt(recorded, tmp_path):
     assert "- red\n" in text and "NOT exactly" in note  # Its examples now have the new name.
 
 
+def test_each_prompt_has_the_instructions_of_its_own_round(recorded):
+    recorded("policy.budget=12", "policy.group=1", "domain.advice=Be brief.")
+    run, _ = recorded({"evidence.descriptions": {"red": "like blood"}})
+    shown = [prompts_in(run, node)[-1] for node in answered(run)]
+    assert all("NOT" not in note and "Be brief." in text for note, text in shown)
+    assert {"like blood" in text for _, text in shown} == {True, False}
+
+
 def test_a_prompt_that_differs_or_cannot_be_checked_says_so(recorded):
     run, requests = recorded("policy.name=graphreact", "policy.group=1", "policy.sure=1")
     node = answered(run)[0]
     sent = [as_shown(request) for request in requests if f"Thing {node}." in own_text(request)]
+    run.folder.delete("instructions.json")  # A released run has no record of them.
     run.folder.write_json("descriptions.json", {"red": "like blood"})
     assert [("NOT exactly" in note, "like blood" in text) for note, text in prompts_in(run, node)] == [(True, True)] * 4
 

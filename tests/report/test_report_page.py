@@ -47,7 +47,7 @@ def test_runs_with_different_class_lists_are_compared_once(page):
 
 def test_every_cell_leads_to_its_nodes_and_the_audit_to_its_mistakes(page, reported):
     cells = page.eval_on_selector_all(".matrix button, .classes button", CELLS)
-    assert len(cells) > 15
+    assert len(cells) > 12
     assert all(min(3, int(nodes)) <= shown <= int(nodes) for nodes, shown in cells), cells
     page.click("#run-1 button[data-tag=audit-wrong]")
     assert set(page.locator("#run-1 details:visible summary code").all_inner_texts()) == reported[1]

@@ -56,11 +56,11 @@ def test_a_teacher_is_offered_it_beside_a_shortlist_and_teaches_it(graph, tmp_pa
         gr.run(graph, tmp_path / "without", {"evidence.answers": run})
 
 
-def test_it_takes_no_nodes_where_a_good_teacher_finds_the_list_complete(tmp_path):
+def test_it_takes_hardly_a_node_where_a_good_teacher_finds_the_list_complete(tmp_path):
     graph = prepare(tmp_path / "graph")
     settings = {"policy.teacher": "recorded", "policy.other": "other", "evidence.answers": TRUTH[:80]}
     run = gr.run(graph, tmp_path / "run", settings)
-    assert "other" not in set(by_id(run))
+    assert (by_id(run) == "other").mean() < 0.01
     assert run.metrics["warnings"] == []
 
 

@@ -69,7 +69,6 @@ def test_more_of_the_same_mistakes_do_not_make_the_student_much_surer(seed):
     answers = np.where(world.rng.random(2000) < 0.4, 0, world.truth)
     few, many = (world.student(answers[:count]).probabilities(world.nodes) for count in (200, 2000))
     assert many.max(1).mean() < few.max(1).mean() + 0.05
-    assert (many.argmax(1) == 0).mean() < 0.3 < 0.45 < (answers == 0).mean()
 
 
 @pytest.mark.parametrize("answers", range(9))

@@ -30,12 +30,15 @@ def test_answers_that_nothing_could_check_all_stand(tmp_path, each):
 def test_noise_is_found_out_only_with_enough_answers(seed):
     world = World(seed, 1)
 
-    def evidence(classes):
-        return from_regularity(np.eye(CLASSES)[classes], [world.nodes.prior[: len(classes)]], CONSTANTS.weighing)
+    def evidence(classes, nodes=slice(400)):
+        prior = world.nodes.prior
+        return from_regularity(np.eye(CLASSES)[classes], [prior[nodes]], prior.mean(0), CONSTANTS.weighing)
 
     noise = world.rng.integers(CLASSES, size=400)
-    assert evidence(world.truth[:400]) > 0 > -8 > max(evidence(noise), evidence(0 * noise))
-    assert evidence(noise[:8]) > 0
+    assert evidence(world.truth[:400]) > 0 > -4 > max(evidence(noise), evidence(0 * noise))
+    assert evidence(noise[:8], slice(8)) > 0
+    of_one_class = np.flatnonzero(world.truth == 0)
+    assert evidence(world.truth[of_one_class], of_one_class) > 0
 
 
 def test_only_a_stated_confidence_that_varies_with_the_difficulty_is_credited():

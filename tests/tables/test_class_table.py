@@ -56,7 +56,7 @@ def test_every_setting_takes_every_form(tmp_path, form):
     config = gr.load_config({"policy.classes": given, "evidence.descriptions": given})
     listed = read_class_list(config)
     assert (listed.names, listed.descriptions) == (NAMES, described)
-    assert read_descriptions(config, LabelSpace(NAMES)) == described
+    assert read_descriptions(config, LabelSpace(NAMES)).descriptions == described
 
 
 @pytest.mark.parametrize("name", ["classes.txt", "classes.csv"])
@@ -150,14 +150,17 @@ def test_what_is_unclear_is_a_question(tmp_path, text, row, answers):
 def test_the_runs_classes_tell_whether_a_described_total_is_one(tmp_path):
     (tmp_path / "described.csv").write_text(f"label,description\n{ROWS}Total,All of it\n")
     config = gr.load_config({"evidence.descriptions": tmp_path / "described.csv"})
-    assert read_descriptions(config, LabelSpace(NAMES)) == DESCRIBED
-    assert read_descriptions(config, LabelSpace([*NAMES, "total"])) == DESCRIBED | {"total": "All of it"}
+    assert read_descriptions(config, LabelSpace(NAMES)).descriptions == DESCRIBED
+    assert read_descriptions(config, LabelSpace([*NAMES, "total"])).descriptions == DESCRIBED | {"total": "All of it"}
 
 
 def test_an_example_is_any_text_and_a_node_if_an_id_comes_first():
     table = FRAME.assign(examples=["[7] An apple | A pear [ripe] | [n 8] A plum", "Wool | Glue"])
     senses = read_class_list(gr.load_config({"policy.classes": table})).history.senses
-    assert {name: sense.examples for name, (sense,) in senses.items()} == {"fruit": ["7", "n 8"]}
+    assert [(each.examples, each.texts) for (each,) in senses.values()] == [
+        (["7", "n 8"], ["A pear [ripe]"]),
+        ([], ["Wool", "Glue"]),
+    ]
 
 
 def test_a_graphs_descriptions_reach_its_runs_unless_a_run_brings_its_own(tmp_path):

@@ -51,8 +51,8 @@ def imitating(
     if student.cluster_rounds and (pull := weight * (1 - proof)) > _NO_PULL:
         taught = replace(taught, clusters=_clusters(taught, sample, constants, pull))
 
-    # Confidence rises above the prior's as far as left-out answers can be predicted, and not with their number. A proven
-    # teacher was asked about the hardest nodes, so its answers can calibrate only those, and not the whole sample.
+    # Confidence rises above the prior's as far as left-out answers can be predicted, and not with their number.
+    # A proven teacher was asked about the hardest nodes, so its answers calibrate only those, and not the whole sample.
     unseen = taught.mixture(left_out, answers.nodes.prior)
     predicted_share = (unseen.argmax(1) == answers.classes).mean()
     prior_confidence = untaught.probabilities(sample).max(1).mean()

@@ -59,6 +59,8 @@ def test_a_killed_job_collects_its_batch_even_at_the_cap(cluster, colours, provi
     with background([*command, f"ray.address={cluster.address}"], stderr=subprocess.DEVNULL):
         wait_until(lambda: provider.batches)
     provider.is_slow = False
+    with pytest.raises(gr.GraphReActError, match="First collect them"):
+        gr.run(colours, tmp_path, settings, "domain.advice=Look twice.")
     run = gr.run(colours, tmp_path, settings, {"policy.max_cost": provider.bill})
     assert (run.metrics["failed"], len(provider.prompts), len(provider.batches)) == (0, 20, 1)
 

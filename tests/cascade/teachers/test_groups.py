@@ -172,7 +172,7 @@ def test_a_model_that_cannot_read_groups_is_asked_alone(run, provider, fault, ba
     provider.lines = lambda items, *_: shifted[: len(items)] if fault == "confused" else ["Gladly!"]
     finished = run("policy.budget=300", {"llm.batch": batch})
     assert set(stop_reasons(finished)) <= {"alone", "flipped"}
-    assert sum(map(is_about_a_group, provider.billed)) == 4
+    assert sum(map(is_about_a_group, provider.billed)) == (4 if batch or fault == "mute" else 2)
     assert finished.metrics["accuracy"] == 1
 
 
