@@ -132,7 +132,8 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
     for by, spec in paid_teachers(store).items():
         if not instructions_of(store, by):
             record_instructions(store, by, spec.config)
-    if changed:
+    # How a teacher is reached or asked changes no label, until it gives a new answer.
+    if starts_again or any(each.role not in (Role.SERVER, Role.MANNER) for each in differences):
         folder.delete(METRICS)
     if starts_again:
         logger.info("%s holds no answers, so it starts again with the new %s", folder, ", ".join(changed))

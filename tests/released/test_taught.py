@@ -128,8 +128,8 @@ def test_a_finished_cascade_asks_neither_teacher_again_and_a_larger_budget_asks_
     with endpoint() as (served, asked):
         gr.run("graph", "cascade", served, LARGE, "run.allow_change=llm.base_url")
         assert asked == []
-        assert_same_predictions("cascade", is_fitted_again=True)  # The new address counts as a change.
-        assert_same_metrics("cascade", but=["seconds", "warnings", "cascade", "teachers"])
+        assert_same_predictions("cascade")
+        assert_same_metrics("cascade", but=["seconds", "warnings"])  # One more tells of the new address.
         before = gr.Run.open("cascade").metrics
         run = gr.run("graph", "cascade", served, "policy.budget=10", "run.allow_change=llm.base_url")
     small, large = run.metrics["teachers"]
