@@ -71,7 +71,8 @@ def _cost(source: Path, graph: gr.Graph) -> None:
         bills[form] = answers.bill
     half_the_bill = f"policy.max_cost={math.floor(bills['json'] * 500) / 1000}"
     capped = [[half_the_bill, f"select.seed={seed}"] for seed in range(REPEATS)]
-    for settings in [["policy.name=direct"], ["policy.budget=all"], *capped, [], ["policy.group=1"], [NO_LLM]]:
+    unguided = [["policy.guide=false", more] for more in ("policy.budget=200", "policy.budget=600")]
+    for settings in [["policy.name=direct"], ["policy.budget=all"], *capped, [], *unguided, [NO_LLM]]:
         with _fresh_endpoint(source) as (provider, answers, folder):
             run = gr.run(graph, folder, provider.settings, PRICES, *settings)
             show(" ".join(settings) or "the default", len(run.answers()), labels_of(run), provider, answers)

@@ -48,7 +48,8 @@ def _spec_with_llm(request: RunRequest, session: Session, earlier: Config | None
     chats = _chats(llm, is_custom)
     policy = _with_teacher(request.config.policy, inputs, llm, earlier, is_custom, chats)
     lists_nodes = llm.backend == "openai" and not is_custom
-    if policy.guide is None and (earlier.policy.guide if earlier else _guide_pays(policy, lists_nodes)):
+    # Small local models write guides that do as much harm as good, so only an endpoint gets one by default.
+    if policy.guide is None and (earlier.policy.guide if earlier else lists_nodes and policy.name == CASCADE):
         policy = policy.replace(guide=True)
     config = request.config.replace(llm=llm, policy=policy)
     followed = POLICIES[policy.followed]
@@ -60,6 +61,7 @@ def _spec_with_llm(request: RunRequest, session: Session, earlier: Config | None
         chats=chats,
         lists_nodes=lists_nodes,
         checks_groups=request.config.policy.group is None,
+        drafts_guide=bool(request.config.policy.guide) or _first_draft_pays(policy),
     )
 
 
@@ -122,13 +124,13 @@ def _with_teacher(
     return policy.replace(group=group if can_group else 1)
 
 
-def _guide_pays(policy: PolicyConfig, is_endpoint: bool) -> bool:
-    """Whether the teacher writes a guide by default.
+def _first_draft_pays(policy: PolicyConfig) -> bool:
+    """Whether describing the classes is worth it before anybody has corrected the teacher.
 
-    Small local models write guides that do as much harm as good. And a guide mostly helps the student, which has
-    nothing to decide if every node is asked about.
+    It mostly helps the student, which has nothing to decide if every node is asked about. And where a cap alone limits
+    the questions, the same tokens buy more as answers.
     """
-    return is_endpoint and policy.name == CASCADE and policy.budget != "all"
+    return isinstance(policy.budget, int) or not (policy.budget == "all" or policy.is_capped)
 
 
 def _default_group(inputs: Inputs, llm: LLMConfig, is_custom: bool) -> int:

@@ -84,6 +84,7 @@ class RunSpec:
     lists_nodes: bool = False  # Whether one request can ask about a list of nodes, as at an endpoint.
     # Whether `policy.group` was left at its default, so that groups are given up if they mislead the model.
     checks_groups: bool = False
+    drafts_guide: bool = False  # With `policy.guide`: whether the teacher also writes what is lacking, or only revises.
     unknown: frozenset[str] = frozenset()  # Keys that the release which stored the spec did not have.
 
     @classmethod

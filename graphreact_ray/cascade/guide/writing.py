@@ -33,7 +33,8 @@ def write_guide(session: Session, plan: Plan, learner: Learner) -> None:
     if not (plan.policy and plan.config.policy.guide) or learner.store.folder.exists(TICKET):
         return
     writer = _Writer(session, plan, learner)
-    writer.complete()
+    if plan.spec.drafts_guide:
+        writer.complete()
     writer.revise()
 
 

@@ -98,7 +98,7 @@ def test_an_unusable_reply_leaves_the_names_alone_and_is_not_bought_again(colour
 
 @pytest.mark.parametrize(("cap", "is_written"), [(2000, False), (6000, True)])
 def test_it_counts_against_the_cap(colours, provider, tmp_path, cap, is_written):
-    run = gr.run(colours, tmp_path / "run", provider.with_guide, f"policy.token_budget={cap}")
+    run = gr.run(colours, tmp_path / "run", provider.with_guide, "policy.guide=true", f"policy.token_budget={cap}")
     assert len(guide_prompts(provider)) == is_written
     assert run.metrics["teachers"][0]["tokens"] == sum(len(text) // 4 + 10 for text in provider.prompts) <= cap
     assert run.metrics["teachers"][0]["answers"]
@@ -137,7 +137,7 @@ def test_a_thousand_classes_are_all_described_and_all_offered(provider, tmp_path
     ]
 
 
-def test_it_is_off_by_default_for_a_local_model_and_where_every_node_is_asked_about(colours, provider, tmp_path):
+def test_it_is_off_by_default_for_a_local_model_and_where_answers_buy_more(colours, provider, tmp_path):
     class Writer(ScriptedEngine):
         async def answer(self, request):
             reply = await super().answer(request)
@@ -145,7 +145,10 @@ def test_it_is_off_by_default_for_a_local_model_and_where_every_node_is_asked_ab
             return reply
 
     gr.run(colours, tmp_path / "all", provider.with_guide, "policy.budget=all", "select.limit=10")
+    capped = gr.run(colours, tmp_path / "capped", provider.with_guide, "policy.token_budget=50000")
     assert not guide_prompts(provider)
+    gr.learn(capped, dict.fromkeys(["n1", "n2", "n3", "n4"], "red"))
+    assert gr.run(colours, capped.folder).metrics["guide"]["revisions"]
     assert gr.run(colours, tmp_path / "local", FEW, engine=Writer).metrics["guide"]["llm_calls"] == 0
     run = gr.run(colours, tmp_path / "local", "policy.guide=true", engine=Writer)
     assert set(guide_of(tmp_path / "local").values()) == {("Some things.", "a thing")}

@@ -46,6 +46,14 @@ def test_a_second_teacher_is_asked_about_what_is_in_doubt(unlabelled, truth, tmp
     assert (predicted.metrics["teachers"], labels_of(predicted)) == (run.metrics["teachers"], labels_of(run))
 
 
+def test_a_second_teacher_gets_the_doubtful_nodes_however_few_the_first_answered(unlabelled, truth, tmp_path):
+    first = dict(list(truth.items())[:30])
+    before = gr.run(unlabelled[0], tmp_path, RECORDED, {"evidence.answers": first}).to_pandas().set_index("node_id")
+    run = gr.run(unlabelled[0], tmp_path, {"evidence.answers": table(truth, by="second")}, "policy.budget=40")
+    asked = run.annotations().to_pandas().query("by == 'second'")["node_id"]
+    assert before["confidence"][asked].median() < before["confidence"].quantile(0.35)
+
+
 def test_each_name_in_by_is_a_teacher(unlabelled, truth, tmp_path):
     noise = dict(zip(truth, np.random.default_rng(7).choice(CLASSES, len(truth)), strict=True))
     answers = pd.concat([table(truth, by="<b>good"), table(noise, by="noise")])
