@@ -57,11 +57,11 @@ def from_stated_doubt(probabilities: np.ndarray, is_predicted: np.ndarray, const
     """Credit a teacher that states a confidence, if its less confident answers are also the less predictable ones.
 
     Token probabilities do not count, since even the weakest model has those. They rank the other classes too, and a
-    stated confidence leaves them all alike.
+    stated confidence leaves them all alike. With two classes the two kinds cannot be told apart.
     """
-    confidence = probabilities.max(1)
-    others = np.sort(probabilities, axis=1)[:, -3:-1]
-    is_stated = np.isclose(others[:, 0], others[:, -1]).mean() > 0.5
+    second, confidence = np.sort(probabilities, axis=1)[:, -2:].T
+    least = np.where(probabilities > 0, probabilities, 1).min(1)  # A class that was not offered has 0.
+    is_stated = probabilities.shape[1] > 2 and np.mean(second <= least * 1.001) > 0.5
     if not is_stated or len(confidence) < FEWEST_ANSWERS or np.ptp(confidence) < 0.01:
         return 0.0
     return constants.stated_doubt * float((confidence - confidence.mean()) @ is_predicted >= -1e-6)
