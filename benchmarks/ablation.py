@@ -29,6 +29,7 @@ OF_THE_ANSWERS: dict[str, dict[str, Any]] = {
     "following a proven teacher": {"weighing": {"proven": 1000}},
     "more weight for descriptions": {"student": {"described_odds": 0}},
     "clusters": {"student": {"cluster_rounds": 0}},
+    "the network's stretch": {"network": {"stretch": 0}},
     "the network": {"network": {"fewest": 10**9}},
 }
 

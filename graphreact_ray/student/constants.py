@@ -100,6 +100,7 @@ class DoubtConstants(_Constants):
 
 class NetworkConstants(_Constants):
     fewest: int = 500  # With fewer annotations a network can do harm, and too few are held out to tell.
+    stretch: float = 2.0  # With this many annotations, it pays to count the neighbours for more than the prior does.
     hidden: int = 256
     input_scale: float = 10.0  # This brings a unit vector's entries near the size that the initial weights suit.
     dropout: float = 0.4

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from graphreact_ray.student.constants import NetworkConstants
 from graphreact_ray.student.interface import Features
-from graphreact_ray.student.regression import Affine
+from graphreact_ray.student.regression import Affine, stretched, unstretched
 
 _STEPS = (100, 2000)  # The fewest and the most. The most take about ten seconds on one core.
 _DECAYS = (0.9, 0.99)  # the decay rates of Adam's two moments
@@ -26,7 +26,8 @@ class Network:
 def trained(nodes: Features, targets: np.ndarray, constants: NetworkConstants) -> Network:
     """Train a network by Adam on the cross-entropy, with dropout. A row of `targets` sums to that node's weight."""
     rng = np.random.default_rng(0)
-    count, width = nodes.vectors.shape
+    vectors = stretched(nodes.vectors, constants.stretch)
+    count, width = vectors.shape
     scale = np.float32(constants.input_scale)
     shapes = [(width, constants.hidden), (constants.hidden,), (constants.hidden, targets.shape[1]), targets.shape[1:]]
     values = [(len(shape) - 1) * rng.standard_normal(shape, np.float32) / math.sqrt(shape[0]) for shape in shapes]
@@ -35,7 +36,7 @@ def trained(nodes: Features, targets: np.ndarray, constants: NetworkConstants) -
     kept = np.float32(1 - constants.dropout)
     for step in range(1, steps + 1):
         rows = rng.integers(count, size=constants.batch)
-        inputs = nodes.vectors[rows] * (rng.random((len(rows), width), np.float32) < kept) * (scale / kept)
+        inputs = vectors[rows] * (rng.random((len(rows), width), np.float32) < kept) * (scale / kept)
         hidden = inputs @ values[0] + values[1]
         is_active = (hidden > 0) * (rng.random(hidden.shape, np.float32) < kept) / kept
         hidden *= is_active
@@ -48,4 +49,4 @@ def trained(nodes: Features, targets: np.ndarray, constants: NetworkConstants) -
             mean += (1 - _DECAYS[0]) * (gradient - mean)
             square += (1 - _DECAYS[1]) * (gradient**2 - square)
             value -= rate * mean / (np.sqrt(square / (1 - _DECAYS[1] ** step)) + 1e-8)
-    return Network(Affine(scale * values[0], values[1]), Affine(values[2], values[3]))
+    return Network(Affine(unstretched(scale * values[0], constants.stretch), values[1]), Affine(values[2], values[3]))

@@ -63,5 +63,20 @@ class CentredRidge(Ridge):
         self._leverage += 1 / len(features) if weights is None else weights[:, None] / weights.sum()
 
 
+def stretched(vectors: np.ndarray, stretch: float) -> np.ndarray:
+    """Return a student's vectors with the neighbours' effect on the smoothed half multiplied by `1 + stretch`.
+
+    The same nodes can be told apart afterwards, but a fit with few labels then relies more on the neighbours.
+    """
+    smoothed, own = np.hsplit(vectors, 2)
+    return np.hstack([smoothed + np.float32(stretch) * (smoothed - own), own])
+
+
+def unstretched(weights: np.ndarray, stretch: float) -> np.ndarray:
+    """Turn weights on `stretched` vectors into weights that give the same scores on the plain ones."""
+    smoothed, own = np.vsplit(weights, 2)
+    return np.vstack([np.float32(1 + stretch) * smoothed, own - np.float32(stretch) * smoothed])
+
+
 def normalised(rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows / rows.sum(1, keepdims=True))
