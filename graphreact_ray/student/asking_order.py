@@ -34,7 +34,8 @@ def spread_out(learner: Learner, pool: np.ndarray, answers: pa.Table, count: int
     With a student, the pool is in order of doubt, and the most informative nodes go first. Without one it is in random
     order, and the most typical go first.
     """
-    count = min(count, _MOST_SPREAD)
+    if not (count := min(count, _MOST_SPREAD)):
+        return pool
     answered = np.unique(answers["node_index"])
     candidates = pool[: _CANDIDATES_EACH * (count if fitted else min(count + len(answered), _MOST_SPREAD))]
     features, seen = learner.features.read(candidates), learner.features.read(answered[some_of(len(answered))])

@@ -21,7 +21,7 @@ from graphreact_ray.student.regression import CentredRidge, normalised
 from graphreact_ray.student.trust import FEWEST_ANSWERS, from_edges, from_names, from_regularity, from_stated_doubt
 from graphreact_ray.student.weights import label_weights
 
-NEARLY_ALWAYS = 0.9  # A teacher that names one class this often is uninformative, and the student ignores it.
+NEARLY_ALWAYS = 0.9  # A teacher that names one class this often is warned of, and that class is no umbrella.
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,8 @@ class AnsweredNodes:
             evidence = stated + from_edges(named, own[sample.places], smoothed[sample.places], constants)
         evidence -= constants.swayed_slope * swayed_share(sample.probabilities, named)
         # Edges seem to confirm random answers, since smoothing averages them. So nothing makes up for that finding.
-        evidence = min(evidence, from_regularity(named, [expected, alone, prior], self.usual_prior(), constants))
+        regularity = from_regularity(named, [expected, alone, prior], self.usual_prior(), constants)
+        evidence = min(evidence, regularity, constants.stated_doubt)  # The cap lets people's labels overturn it.
         evidence += self._from_people(answers, likeliest(both[answers.places]))
         return self._by_class(answers, expected, float(expit(constants.presumed + evidence)), stated)
 

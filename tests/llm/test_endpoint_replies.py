@@ -43,7 +43,7 @@ def running():
             send_json(self, *state.script(body))
 
     with http_server(Handler) as address:
-        state.settings = ["llm.backend=openai", "llm.model=any", f"llm.base_url={address}/v1"]
+        state.settings = ["policy.guide=false", "llm.backend=openai", "llm.model=any", f"llm.base_url={address}/v1"]
         yield state
 
 

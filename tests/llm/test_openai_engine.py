@@ -36,7 +36,7 @@ def server():
             send_json(self, status, reply, {"Retry-After": "1.5"})
 
     with http_server(Handler) as address:
-        state.settings = ["llm.backend=openai", "llm.model=any", f"llm.base_url={address}/v1"]
+        state.settings = ["llm.backend=openai", "llm.model=any", f"llm.base_url={address}/v1", "policy.guide=false"]
         yield state
 
 
