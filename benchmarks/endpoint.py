@@ -70,9 +70,8 @@ def _cost(source: Path, graph: gr.Graph) -> None:
         show(f"the script, {form}", len(labels), labels, provider, answers)
         bills[form] = answers.bill
     half_the_bill = f"policy.max_cost={math.floor(bills['json'] * 500) / 1000}"
-    capped = [[half_the_bill, f"select.seed={seed}"] for seed in range(REPEATS)]
-    unguided = [["policy.guide=false", more] for more in ("policy.budget=200", "policy.budget=600")]
-    for settings in [["policy.name=direct"], ["policy.budget=all"], *capped, [], *unguided, [NO_LLM]]:
+    capped = [[half_the_bill], [half_the_bill, "policy.guide=true"]]
+    for settings in [["policy.name=direct"], ["policy.budget=all"], *capped, [], ["policy.guide=false"], [NO_LLM]]:
         with _fresh_endpoint(source) as (provider, answers, folder):
             run = gr.run(graph, folder, provider.settings, PRICES, *settings)
             show(" ".join(settings) or "the default", len(run.answers()), labels_of(run), provider, answers)
@@ -98,7 +97,7 @@ def wall_time(data: Path, graphs: Path, *names: str) -> None:
 def _timed_commands(source: Path, graph: gr.Graph, provider: Provider, folder: Path) -> Iterator[tuple[str, int, list]]:
     """Yield each arm's name, the seconds that the endpoint takes for a request, and the command."""
     yield "the script", 2, _script_command(source, provider, folder / "labels.parquet", "json")
-    settings = [f"{key}={value}" for key, value in (provider.settings | PRICES).items()]
+    settings = [f"{key}={value}" for key, value in (provider.settings | PRICES | {"policy.guide": False}).items()]
     arms = [
         ("policy.name=direct", 2, ["first"]),
         ("policy.budget=all", 2, ["first", "again"]),

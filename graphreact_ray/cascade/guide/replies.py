@@ -23,7 +23,9 @@ def read_drafts(reply: str, classes: Sequence[str], wanted: Collection[str]) -> 
         description, *examples = map(_cleaned, rest.split("|"))
         if name in wanted and name not in drafts and _says_something(description, name):
             # Square brackets at the start of an example would make it a node's id.
-            distinct = dict.fromkeys(example.replace("[", "(").replace("]", ")") for example in examples if example)
+            distinct = dict.fromkeys(
+                example.replace("[", "(").replace("]", ")") for example in examples if example not in ("", description)
+            )
             drafts[name] = Draft(
                 description=cut_at_word(description, _DESCRIPTION_CHARS),
                 examples=[cut_at_word(example, _EXAMPLE_CHARS) for example in distinct][:_MOST_EXAMPLES],

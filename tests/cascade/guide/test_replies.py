@@ -15,7 +15,7 @@ DRAFT = Draft(description="Things for it.", examples=["one", "two"])
     "form",
     [
         "{} | Things for it. | one | two",
-        "{}: Things for it. | one | two | one |",
+        "{}: Things for it. | one | two | one | Things for it. |",
         "Here you are:\n```\n{}|Things  for it.|one|two\r\n```",
     ],
 )
