@@ -51,7 +51,7 @@ class Ridge:
 
     def left_out(self, targets: np.ndarray) -> np.ndarray:
         """Return what a fit on all the other rows would predict for each row."""
-        return np.asarray(targets - self.residuals(targets) / (1 - self._leverage))
+        return np.asarray(targets - self.residuals(targets) / np.maximum(1 - self._leverage, 1e-6))
 
 
 class CentredRidge(Ridge):
