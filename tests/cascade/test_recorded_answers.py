@@ -121,10 +121,11 @@ def test_a_right_teacher_wins_over_an_english_embedder_on_german_texts(embed, tm
 
 
 @pytest.mark.slow
-def test_more_real_answers_give_better_and_honest_labels(tmp_path):
+def test_a_middling_real_teacher_gives_better_and_honest_labels_than_none(tmp_path):
+    """Its answers stand, so 2,000 of them are no better than 200: the teacher is less accurate than the student."""
     source = real_source("cora")
     graph = gr.prepare(source, tmp_path)
     answers = pd.read_parquet(source / "answers.parquet").query("model == 'gpt-4o'")
     accuracies, errors = np.array([replay(graph, answers, budget) for budget in (0, 200, 2000)]).T
-    assert accuracies[0] + 0.02 < accuracies[1] < accuracies[2] + 0.01
+    assert accuracies[0] + 0.02 < accuracies[1:].min()
     assert errors.max() < 0.1
