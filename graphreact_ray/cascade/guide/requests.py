@@ -8,7 +8,7 @@ import numpy as np
 from graphreact_ray.cascade.guide.corrections import Case
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.execution.job import Job
-from graphreact_ray.llm.protocol import Generate
+from graphreact_ray.llm.protocol import Generate, Prompt
 from graphreact_ray.reasoning.ports import NO_TARGET, Node
 from graphreact_ray.run.guide import Guide
 from graphreact_ray.student.clusters import centres_of, k_means
@@ -44,7 +44,7 @@ def to_describe(job: Job, compute: Compute, guide: Guide, classes: list[str]) ->
         names = prompts.passage("; ".join(guide.classes[first : first + _NAMES_SHOWN]))
         wanted = [(name, prompts.passage(described[name]) if name in described else "") for name in batch]
         prompt = prompts.build("write_guide", NO_TARGET, texts, names=names, wanted=wanted)
-        requests.append(GuideRequest(batch, Generate(prompt, _TOKENS_A_CLASS * len(batch), multiline=_lists(job))))
+        requests.append(_request(job, batch, prompt))
     return requests
 
 
@@ -68,18 +68,18 @@ def to_revise(job: Job, compute: Compute, guide: Guide, cases: list[Case]) -> li
     requests = []
     for batch in _batches(job, confused):
         prompt = prompts.build("revise_guide", NO_TARGET, listed=listed, cases=shown, wanted=[(n, "") for n in batch])
-        requests.append(GuideRequest(batch, Generate(prompt, _TOKENS_A_CLASS * len(batch), multiline=_lists(job))))
+        requests.append(_request(job, batch, prompt))
     return requests
 
 
-def _lists(job: Job) -> bool:
-    return job.plan.spec.lists_nodes
+def _request(job: Job, classes: list[str], prompt: Prompt) -> GuideRequest:
+    return GuideRequest(classes, Generate(prompt, _TOKENS_A_CLASS * len(classes), multiline=job.plan.spec.lists_nodes))
 
 
 def _batches(job: Job, classes: Sequence[str]) -> Iterator[list[str]]:
     """Divide the classes evenly among requests. A local model gets one at a time, since it writes one line."""
     fitting = job.plan.config.llm.context // (4 * _TOKENS_A_CLASS)
-    size = int(np.clip(fitting, 1, _CLASSES_A_REQUEST)) if _lists(job) else 1
+    size = int(np.clip(fitting, 1, _CLASSES_A_REQUEST)) if job.plan.spec.lists_nodes else 1
     for places in np.array_split(np.arange(len(classes)), -(-len(classes) // size)):
         yield [classes[place] for place in places]
 

@@ -105,7 +105,7 @@ class GroupTeacher(TrajectoryTeacher):
             copy_to_twins(questions, twins, TeacherHistory(questions.parts, self.name), predicted_in)
 
         with afterwards(keep_answers):
-            shortlists = self._shortlists(questions, groups.split(groups.nodes))
+            shortlists = self._shortlists(questions, groups)
             self.session.execute(replace(job, groups=groups, shortlists=shortlists), members)
         if not self._check.has_failed(earlier) and self._check.has_failed(self._history.answers()):
             logger.warning(

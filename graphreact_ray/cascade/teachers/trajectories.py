@@ -15,6 +15,7 @@ import pyarrow as pa
 from graphreact_ray.cascade.teachers.asking import Asker
 from graphreact_ray.cascade.teachers.interface import Questions, Teacher
 from graphreact_ray.errors import RunError
+from graphreact_ray.execution.groups import Groups
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
 from graphreact_ray.labels.annotations import HAS_LABEL, latest
@@ -61,7 +62,7 @@ class TrajectoryTeacher(Teacher):
         self.session.execute(replace(job, shortlists=self._shortlists(questions)), questions.members)
         return ()
 
-    def _shortlists(self, questions: Questions, groups: Iterable[np.ndarray] | None = None) -> dict[int, list[int]]:
+    def _shortlists(self, questions: Questions, groups: Groups | None = None) -> dict[int, list[int]]:
         """Return the classes to offer for each node, or nothing if all classes are offered.
 
         A shortlist can miss the true class. So by default a chat model, which can cache the list, sees as many classes
@@ -84,7 +85,7 @@ class TrajectoryTeacher(Teacher):
             size += 1
         ranked = np.argsort(-odds, axis=1, kind="stable")[:, :size]
         shortlists: dict[int, list[int]] = {}
-        for members in questions.nodes[:, None] if groups is None else groups:
+        for members in questions.nodes[:, None] if groups is None else groups.split(groups.nodes):
             in_turn = ranked[np.searchsorted(questions.nodes, members)].T.ravel().tolist()
             shortlists |= dict.fromkeys(members.tolist(), sorted(list(dict.fromkeys(in_turn))[:most]))
         return shortlists
