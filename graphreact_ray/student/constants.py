@@ -39,10 +39,10 @@ class StudentConstants(_Constants):
     prior_odds: float = 0.42
     described_odds: float = 2.0  # Descriptions add these log-odds to the prior, against a teacher that is not trusted.
     swayed_odds: float = 5.0  # They rise too, by this times the share of answers that the class bias decides.
-    prior_share: float = 0.5  # A proven teacher's answers are learned as departures from this share of the prior.
+    prior_share: float = 0.5  # A teacher's answers are learned as departures from this share of the prior.
     # With fewer answers a teacher never outweighs the prior, since their pattern may be chance.
     even_answers: float = 30.0
-    exponent: float = 2.5  # This power undoes the flattening of a ridge regression's probabilities.
+    exponent: float = 3.5  # This power undoes the flattening of a ridge regression's probabilities.
     floor: float = 0.5  # All classes share this much probability, so that a class with no answer stays possible.
     # Clusters are sought in this many principal components. With many more, any labelling looks like clusters.
     components: int = 24

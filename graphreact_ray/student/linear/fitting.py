@@ -45,9 +45,8 @@ def imitating(
     # Removing the class bias evened out the classes' sizes. The prior restores them, as far as it is trusted.
     class_sizes = sample.prior.sum(0) + 1
     answers = replace(answers, probabilities=normalised(answers.probabilities * class_sizes ** (1 - weight)))
-    prior_share = proof * student.prior_share
-    imitation, left_out = _imitate(answers, prior_share, proof, student.ridge)
-    taught = replace(untaught, teacher_weight=weight, imitation=imitation, prior_share=prior_share)
+    imitation, left_out = _imitate(answers, student.prior_share, proof, student.ridge)
+    taught = replace(untaught, teacher_weight=weight, imitation=imitation, prior_share=student.prior_share)
     if student.cluster_rounds and (pull := weight * (1 - proof)) > _NO_PULL:
         taught = replace(taught, clusters=_clusters(taught, sample, constants, pull))
 
