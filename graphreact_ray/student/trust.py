@@ -72,16 +72,17 @@ def from_regularity(
 ) -> float:
     """Weigh whether the answers have anything to do with the nodes, as random or constant ones have not.
 
-    It is enough that any of the `predictions` is correlated with them. The last is the prior, and `usual` is its mean
-    over the graph: by that, answers for the nodes of a single class differ from a constant answer. An answer that is
-    the only one for its class could not be predicted from the others, and is left out.
+    It is enough that any of the `predictions` is correlated with them. Answers for the nodes of a single class are
+    correlated with nothing. They differ from a constant answer in how far the prior, which is the last prediction,
+    moves towards them from its mean over the graph, `usual`. An answer that is the only one for its class could not be
+    predicted from the others, and is left out.
     """
     rows = (named * (named > 0).sum(0)).sum(1) > 1.001
     if rows.sum() < FEWEST_ANSWERS:
         return np.inf
     named, predictions = named[rows], [each[rows] for each in predictions]
     products = [(named - named.mean(0)) * (each - each.mean(0)) for each in predictions]
-    products.append((named - usual) * (predictions[-1] - usual))
     effect = max(float(each.sum(1).mean() / (np.sqrt((each.sum(1) ** 2).mean()) + 1e-9)) for each in products)
+    moved = float(((named - usual) * (predictions[-1] - usual)).sum() / (((named - usual) ** 2).sum() + 1e-9))
     least = constants.least_effect
-    return float(len(named) * least * (effect - least / 2))
+    return len(named) * least * (max(effect, moved) - least / 2)

@@ -39,6 +39,9 @@ def test_noise_is_found_out_only_with_enough_answers(seed):
     assert evidence(noise[:8], slice(8)) > 0
     of_one_class = np.flatnonzero(world.truth == 0)
     assert evidence(world.truth[of_one_class], of_one_class) > 0
+    # Typical nodes are no fair sample, so a constant answer may name a class that has more than its share of them.
+    leaning = np.append(np.arange(180), of_one_class[-20:])
+    assert evidence(np.zeros(200, int), leaning) < -2
 
 
 def test_only_a_stated_confidence_that_varies_with_the_difficulty_is_credited():
