@@ -65,6 +65,8 @@ BENCHMARKS = {
     "large products": Benchmark("large.products", "time and memory on 2.4 million nodes", "Scale"),
     "large tenfold": Benchmark("large.tenfold", "how time and memory grow with the graph", "Scale"),
     "many_classes": Benchmark("many_classes.layered", "the requests that scoring 1,000 classes takes", "Many classes"),
+    "memberships accuracy": Benchmark("memberships.accuracy", "accuracy from orders and noise", "Orders and kinds"),
+    "memberships speed": Benchmark("memberships.speed", "linking the nodes of sets, beside DuckDB", "Orders and kinds"),
     "plot": Benchmark("plot.plot", "nothing: it draws the manual's two plots", "Accuracy against spend; Policies"),
     "policies": Benchmark("policies.policies", "each policy's accuracy and tokens", "Policies"),
     "products_job load": Benchmark("products_job.load", "the nodes a second that a job can carry", "The products job"),

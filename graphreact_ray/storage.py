@@ -342,9 +342,9 @@ class Folder:
             np.save(path, array, allow_pickle=False)
 
     def write_rows(
-        self, name: str, shape: tuple[int, int], blocks: Iterable[np.ndarray], kind: DTypeLike = "<f4"
+        self, name: str, shape: tuple[int, ...], blocks: Iterable[np.ndarray], kind: DTypeLike = "<f4"
     ) -> None:
-        """Store a matrix without holding it in memory."""
+        """Store an array without holding it in one piece."""
         header = {"descr": np.dtype(kind).str, "fortran_order": False, "shape": shape}
         with self.writing(name, cached=True) as path, path.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)

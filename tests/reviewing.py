@@ -22,7 +22,7 @@ def prepare_graph(folder, count=400, classes=CLASSES, seed=0):
     pairs = rng.integers(count, size=(count * 4, 2))
     edges = [(ids[a], ids[b]) for a, b in pairs if truth[a] == truth[b] or rng.random() < 0.1]
     vectors = np.eye(4, 16)[truth] + rng.normal(0, 0.4, (count, 16))
-    graph = gr.prepare(nodes, folder, edges=edges, classes=classes, embeddings=vectors)
+    graph = gr.prepare(nodes, folder, "source.keep_boilerplate=true", edges=edges, classes=classes, embeddings=vectors)
     return graph, {node_id: classes[number] for node_id, number in zip(ids, truth, strict=True)}
 
 

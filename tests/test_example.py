@@ -1,7 +1,10 @@
 import importlib.util
 import re
+import shlex
+import shutil
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,3 +121,18 @@ def test_a_policy_is_loaded_from_a_file_on_the_command_line(colours, tmp_path, c
     (tmp_path / "mine.py").write_text(f"{POLICY}\n1 / 0")
     assert main([*words, "--import", str(tmp_path / "mine.py")]) == 1
     assert "mine.py, line 10: division by zero" in capsys.readouterr().err
+
+
+def test_the_shop_goes_from_its_tables_to_a_labelled_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/shop", tmp_path / "shop"))
+    commands, program = re.findall(r"```\w+\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
+    assert [main(shlex.split(line)[1:]) for line in commands.splitlines()] == [0, 0, 0]
+    names = {}
+    exec(program, names)
+    labelled = names["labelled"].set_index("title_x")
+    assert labelled["title_y"].tolist() == names["shop"]["title"].tolist()
+    assert labelled.loc[["Little Pup", "Hickory sticks", "Balloon whisk"], "label"].tolist() == [
+        "Camping",
+        "Music",
+        "Cooking",
+    ]

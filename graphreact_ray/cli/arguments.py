@@ -87,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     flag(
         "--recall", type=float, metavar="R", help="mark a set of nodes that an audit can promise to hold R of the class"
     )
+    flag("--title", action="store_true", help="add a column with each node's title")
     flag("--partial", action="store_true", help="export a run that is unfinished")
     add("reclass RUN CHANGES", "rename, merge, split, add or drop classes, with no LLM", "NEW_RUN", reading)
     add("student RUN", "save a run's student, to label texts from Python", "FOLDER")

@@ -4,6 +4,7 @@ from graphreact_ray.audit.kinds import promise_of
 from graphreact_ray.audit.promise import Terms
 from graphreact_ray.errors import ConfigError, InputError, logger
 from graphreact_ray.execution.session import open_session
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.outputs import Output
 from graphreact_ray.report.export import Exporter
 from graphreact_ray.report.reasons import Reasons
@@ -23,13 +24,14 @@ def export(
     *,
     class_name: str | None = None,
     recall: float | None = None,
+    title: bool = False,
 ) -> int:
     """Write the predictions to a `.csv` or `.parquet` file, under the user's own ids, and return their number.
 
     With `precision`, the column `accepted` marks a set of labels of which at least that share is promised to be right.
     With `policy.levels`, an accepted label may be a parent class, and the last columns give the likeliest class at each
     level. With `class_name` and `recall`, `accepted` marks a set of nodes that holds that share of the class. An
-    unfinished run is exported only with `partial`.
+    unfinished run is exported only with `partial`. With `title`, the last column has each node's title.
     """
     terms = Terms(precision, class_name=class_name, recall=recall)
     terms.check_for_export()
@@ -45,7 +47,9 @@ def export(
         opened.check_finished("it is exported only with --partial")
     output.check()
     promise = promise_of(opened, terms)
-    exporter = Exporter(opened.space, Reasons(opened, opened.graph_if_there(graph)), promise, output.has_ending(".csv"))
+    labelled = opened.graph(graph) if title else opened.graph_if_there(graph)
+    titles = GraphReader(labelled) if title and labelled else None
+    exporter = Exporter(opened.space, Reasons(opened, labelled), promise, output.has_ending(".csv"), titles)
     if explainer := exporter.reasons.explainer:
         send_with_its_module(type(explainer.fitted.student))
     with open_session(compute_settings(opened.store)) as session, output.writing() as path:

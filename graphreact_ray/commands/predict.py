@@ -12,6 +12,7 @@ from graphreact_ray.pipeline.deriving.predicting import (
     check_is_same_prediction,
     check_same_vectors,
     evidence_to_predict,
+    layout_warnings,
     prediction_origin,
     same_classes_on,
     settings_to_predict,
@@ -49,6 +50,7 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
     nodes = select_nodes(opened, config.select, listed_nodes(opened, config))
     student = student_of(earlier, derivation.old_graph)
     check_same_vectors(earlier, opened, student.fitted.manifest)
+    derivation.warnings.extend(layout_warnings(earlier, opened, student.fitted.manifest))
     spec = derivation.spec(config, ids=fingerprint(nodes.tolist()) if config.select.ids else None)
     origin = prediction_origin(earlier)
 

@@ -42,6 +42,7 @@ class SourceConfig(Section):
 
     nodes: str | None = None
     edges: str | None = None
+    memberships: str | None = None
     classes: str | Columns | None = None
     id: str | None = None
     title: str | None = None
@@ -52,6 +53,10 @@ class SourceConfig(Section):
     embedding: str | None = None
     src: str | None = None
     dst: str | None = None
+    weight: str | None = None
+    type: str | None = None
+    set: str | None = None
+    member: str | None = None
     encoding: str | None = None
     delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
     quotes: bool | None = None
@@ -63,6 +68,7 @@ class SourceConfig(Section):
     class_total: bool | None = None
     tag_separator: Literal["bar", "comma", "semicolon"] | None = None
     drop_bad_rows: bool = False
+    keep_boilerplate: bool = False
     corpus: bool = False
     folder: str | None = None
     mirror: str | None = None

@@ -19,6 +19,7 @@ from graphreact_ray.tables.rows import (
     class_positions,
     distinct_labels,
     quoted,
+    simplified,
     tags_in,
 )
 
@@ -52,6 +53,23 @@ def check_nodes(
         "repeated ids", rows, is_repeat, lambda at: f"the id {quoted(table['id'][at])} is repeated. {_OWN_ID}"
     )
     return table.append_column("labels", labels).append_column("bytes", pa.array(size)), bad | is_empty | is_repeat
+
+
+def first_old_category(rows: Rows, classes: list[str] | None) -> str | None:
+    """A warning, if a column that is merely called `category` does not match the classes."""
+    column = rows.header.get("label", "")
+    if not classes or simplified(column) != "category":
+        return None
+    cells = pc.utf8_normalize(as_text(rows, ["label"])["label"].combine_chunks(), "NFC")
+    values = cells.unique()
+    outside = values.filter((class_positions(values, classes) < 0) & np.asarray(pc.not_equal(values, "")))
+    if not len(outside):
+        return None
+    return (
+        f"{rows.place(cells.index(outside[0]).as_py())}: {quoted(outside[0])} is not one of the classes, so the column "
+        f"{quoted(column)} is taken for old categories, and not for true labels. It is added to each node's text as a "
+        f"hint. If it does hold true labels, set source.label={column}. To leave it out, set source.label=-."
+    )
 
 
 def has_tags(rows: Rows) -> bool:

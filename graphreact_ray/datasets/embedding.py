@@ -76,7 +76,7 @@ def _text_lookup(graph: Graph, work: Work) -> Lookup:
 
 
 def _text_keys(graph: Graph, shard: int) -> np.ndarray:
-    return np.ascontiguousarray(GraphReader(graph).shard_keys(shard)[:, 1])
+    return np.ascontiguousarray(GraphReader(graph).shard_keys(shard)[:, -1])
 
 
 def _write_text_keys(graph: Graph, shard: int, folder: Folder) -> None:

@@ -1,7 +1,7 @@
 """Checking and numbering a source's nodes. Each piece is scanned for its facts, and its texts stay where they are."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,23 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from graphreact_ray.datasets.checks import as_text, check_nodes, classes_of, has_tags, warn_of_twins
+from graphreact_ray.datasets.checks import check_nodes, classes_of, first_old_category, has_tags, warn_of_twins
 from graphreact_ray.datasets.pieces import Piece, cut, is_everywhere
 from graphreact_ray.datasets.source import Source
 from graphreact_ray.datasets.supplied import SuppliedVectors, VectorFile
+from graphreact_ray.datasets.texts import choose_layout, sampled_cells, sampled_prose, shown_texts, text_columns
 from graphreact_ray.datasets.work import Work
-from graphreact_ray.errors import InputError
+from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.keys import DIGEST, KEY, id_keys, text_keys
 from graphreact_ray.graph.lookup import Lookup, write_keys
-from graphreact_ray.reasoning.ports import full_text
+from graphreact_ray.graph.text_layout import TextLayout
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.class_table import MAX_CLASSES, ClassTable, check_classes
-from graphreact_ray.tables.rows import Problems, Rows, distinct_labels, forgiving
+from graphreact_ray.tables.rows import Problems, Rows, distinct_labels, forgiving, listed
 
 PIECE_ROWS = 65_536
 _SAMPLE = 400
-_SAMPLE_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ class Nodes:
     multi_label: bool
     text_bytes: int
     sample: list[str]  # the starts of some texts
+    layout: TextLayout
+    has_hint: bool  # whether the column of labels holds old categories, which are then part of the text
+    id_column: str
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -58,7 +61,7 @@ class Nodes:
     def texts(self, start: int, end: int) -> Iterator[pa.Table]:
         for piece, facts in self._overlaps(start, end):
             for rows, kept in self._batches(piece, facts):
-                yield as_text(rows, ("id", "title", "text")).take(kept)
+                yield shown_texts(rows, self.layout, self.has_hint).take(kept)
 
     def vectors(self, start: int, end: int) -> Iterator[np.ndarray]:
         for piece, facts in self._overlaps(start, end):
@@ -100,10 +103,12 @@ def keys_in(facts: pa.Table, name: str) -> np.ndarray:
     return np.frombuffer(keys.buffers()[1] or b"", KEY, len(keys), keys.offset * KEY.itemsize)
 
 
-def number_nodes(source: Source, work: Work) -> Nodes:
+def number_nodes(source: Source, work: Work, boilerplate: Sequence[str]) -> Nodes:
+    """`boilerplate` is that of the graph's last version."""
     corpus = work.config.source.corpus
-    listed = None if source.classes is None or corpus else check_classes(source.classes, work.problems)
-    classes = listed.names if listed else None
+    class_table = None if source.classes is None or corpus else check_classes(source.classes, work.problems)
+    classes = class_table.names if class_table else None
+    may_be_hint = work.config.source.label is None
     separator = "bar" if corpus else work.config.source.tag_separator  # A corpus has no labels to ask about.
     pieces = cut(source.nodes, PIECE_ROWS, "Reading nodes", work)
     firsts = np.cumsum([0, *(piece.rows for piece in pieces)]).tolist()
@@ -118,7 +123,8 @@ def number_nodes(source: Source, work: Work) -> Nodes:
         calls = []
         for number, nodes in repeats.items():
             vectors = SuppliedVectors(file, firsts[number], width)
-            scanner = _Scanner(pieces[number], vectors, classes, separator, work.problems.blank(), work.folder)
+            checks = (classes, separator, may_be_hint, work.problems.blank())
+            scanner = _Scanner(pieces[number], vectors, *checks, work.folder)
             earlier = scans[number]["name"] if nodes else None
             calls.append((scanner, f"{stage}-{number}".replace(" ", "-"), earlier, nodes, firsts[-1]))
         scans.update(zip(repeats, work.each(stage, _Scanner.scan, calls), strict=True))
@@ -130,7 +136,7 @@ def number_nodes(source: Source, work: Work) -> Nodes:
     if repeats:
         scan("Checking repeats", repeats, width)  # It names the row, or drops it.
         ids, _ = _build_ids("Renumbering nodes", scans, work)
-    return _gathered(ids, pieces, list(scans.values()), file, width, listed, work)
+    return _gathered(ids, pieces, list(scans.values()), file, width, class_table, boilerplate, work)
 
 
 def _starts(scans: list[dict[str, Any]]) -> list[int]:
@@ -154,7 +160,8 @@ def _gathered(
     scans: list[dict[str, Any]],
     file: VectorFile | None,
     width: int,
-    listed: ClassTable | None,
+    class_table: ClassTable | None,
+    boilerplate: Sequence[str],
     work: Work,
 ) -> Nodes:
     for each in scans:
@@ -167,16 +174,36 @@ def _gathered(
     if not text_bytes:
         raise InputError(f"{name} has no text for any node. Call that column text, or name it with source.text=COLUMN.")
     labels = distinct_labels([label for each in scans for label in each["labels"]])
-    classes = [] if work.config.source.corpus else listed.names if listed else classes_of(labels)
+    classes = [] if work.config.source.corpus else class_table.names if class_table else classes_of(labels)
     warn_of_twins(classes, work.problems)
     if not (classes or work.config.source.corpus):
         work.problems.warn("There is no class list. `graphreact classes` proposes one, for a run's policy.classes.")
     multi_label = any(each["has_tags"] for each in scans)
     id_type = pa.int64() if all(each["integers"] for each in scans) else pa.string()
     are_numbered = [each["counts_from"] for each in scans] == starts[:-1]
-    names, sample = [each["name"] for each in scans], [text for each in scans for text in each["sample"]]
-    facts = (id_type, are_numbered, classes, listed or ClassTable([], {}, {}), multi_label, text_bytes, sample)
-    return Nodes(work.folder, ids, pieces, names, starts, file, width, *facts)
+    old_category = next((each["old_category"] for each in scans if each["old_category"]), None)
+    layout, sample = _layout(scans, old_category, boilerplate, work)
+    names = [each["name"] for each in scans]
+    facts = (id_type, are_numbered, classes, class_table or ClassTable([], {}, {}), multi_label, text_bytes)
+    about_texts = (sample, layout, bool(old_category), scans[0]["id_column"])
+    return Nodes(work.folder, ids, pieces, names, starts, file, width, *facts, *about_texts)
+
+
+def _layout(
+    scans: list[dict[str, Any]], old_category: str | None, boilerplate: Sequence[str], work: Work
+) -> tuple[TextLayout, list[str]]:
+    """Also returns the starts of some texts."""
+    config = work.config.source
+    fields = max((each["fields"] for each in scans), key=len)
+    if old_category:
+        work.problems.warn(old_category)
+    if (unread := scans[0]["unread"]) and not config.text:
+        logger.info("Columns that are not read: %s. To add some to the text, name all in source.text.", listed(unread))
+    shown = [scans[0]["label_column"]] * bool(old_category) + fields
+    sample = [cells for each in scans for cells in each["sample"]]
+    known = None if config.keep_boilerplate else boilerplate
+    layout = choose_layout(shown if len(shown) > 1 else [], sample, known, work.problems)
+    return layout, sampled_prose(sample, layout)
 
 
 @dataclass(frozen=True)
@@ -185,6 +212,7 @@ class _Scanner:
     vectors: SuppliedVectors
     classes: list[str] | None
     tag_separator: str | None
+    may_be_hint: bool  # whether no setting says that a column holds true labels
     problems: Problems
     folder: Folder
 
@@ -195,7 +223,9 @@ class _Scanner:
             is_repeat[(self.folder / "facts").read_arrow(earlier)["row"].take(repeats)] = True
         rng = np.random.default_rng(0)
         tables: list[pa.Table] = []
-        sample: list[str] = []
+        sample: list[dict[str, str]] = []
+        fields: list[str] = []
+        old_category = None
         integers = True
         is_tagged = False
         at = 0
@@ -203,11 +233,14 @@ class _Scanner:
             count = len(rows.table)
             integers = integers and pa.types.is_signed_integer(rows.table["id"].type)
             is_tagged = is_tagged or has_tags(rows)
-            table, bad = check_nodes(rows, self.classes, self.tag_separator, is_repeat[at : at + count], self.problems)
+            mismatch = first_old_category(rows, self.classes) if self.may_be_hint else None
+            old_category = old_category or mismatch
+            classes = None if mismatch else self.classes
+            table, bad = check_nodes(rows, classes, self.tag_separator, is_repeat[at : at + count], self.problems)
             vectors, is_unusable = self.vectors.read(rows, self.problems)
             tables.append(_facts(table, vectors, at).filter(~(bad | is_unusable)))
-            some = table.take(rng.permutation(count)[: -(-_SAMPLE * count // total)]).to_pylist()
-            sample += [full_text(row["title"], row["text"])[:_SAMPLE_CHARS] for row in some]
+            sample += sampled_cells(rows, rng.permutation(count)[: -(-_SAMPLE * count // total)].tolist())
+            fields = max(fields, list(text_columns(rows, False)), key=len)
             at += count
         facts = pa.concat_tables(tables)
         (self.folder / "facts").write_arrow(name, facts, "zstd")
@@ -216,6 +249,8 @@ class _Scanner:
         del labels[MAX_CLASSES + 1 :]
         found = {"name": name, "nodes": len(facts), "bytes": int(np.sum(facts["bytes"].to_numpy())), "labels": labels}
         found |= {"integers": integers, "width": self.vectors.width, "sample": sample, "has_tags": is_tagged}
+        found |= {"fields": fields, "old_category": old_category, "unread": list(rows.unread)}
+        found |= {f"{column}_column": rows.header.get(column, column) for column in ("id", "label")}
         ids = np.asarray(facts["id"].cast(pa.int64())) if integers and len(facts) else np.array([NO_NODE])
         found["counts_from"] = int(ids[0]) if (np.diff(ids) == 1).all() else None
         return found | {"problems": self.problems.summary()}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from graphreact_ray.config.loading import load_config
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.datasets import published
 from graphreact_ray.datasets.download import unpack
-from graphreact_ray.datasets.plain import read_classes, read_folder
+from graphreact_ray.datasets.plain import membership_tables, read_classes, read_folder
 from graphreact_ray.datasets.pyg import load_fields, read_data
-from graphreact_ray.datasets.source import Blocks, Source, Table, edge_columns, node_columns
+from graphreact_ray.datasets.source import Blocks, Source, Table, edge_columns, membership_columns, node_columns
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.reader import Reader
@@ -55,7 +56,17 @@ def open_source(source: Any, config: SourceConfig, reader: Reader, scratch: Path
         opened = read_networkx(source, config)
     else:
         opened = read_tables(source, config)
-    return replace(opened, classes=listed or opened.classes)
+    return _with_memberships(replace(opened, classes=listed or opened.classes), config)
+
+
+def _with_memberships(opened: Source, config: SourceConfig) -> Source:
+    """For a source that is no folder of tables, `source.memberships` is a file's address."""
+    if config.memberships in (None, "-"):
+        return opened
+    folder, name = Folder.of_file(str(config.memberships))
+    if not folder.exists(name):
+        raise InputError(f"source.memberships={config.memberships} is not there. Give the table's path.")
+    return replace(opened, memberships=partial(membership_tables, folder, [name], config))
 
 
 def _open_location(place: Folder, config: SourceConfig, reader: Reader, scratch: Path) -> Source:
@@ -69,7 +80,7 @@ def _open_location(place: Folder, config: SourceConfig, reader: Reader, scratch:
     folder, name = Folder.of_file(place)
     if name.endswith((".pt", ".pth")):
         listed = read_classes(folder, config, reader) if config.classes else None
-        return read_data(load_fields(folder.fetch(name), str(place)), str(place), listed)
+        return _with_memberships(read_data(load_fields(folder.fetch(name), str(place)), str(place), listed), config)
     if name.endswith((".zip", ".tar.gz", ".tgz", ".tar")) and not name.endswith(_ZIPPED_TABLES):
         return read_folder(Folder(unpack(folder.fetch(name), scratch / "unpacked")), config, reader)
     return read_folder(folder, config.replace(nodes=name), reader, is_source=False)
@@ -94,12 +105,22 @@ def read_edges(edges: Any, config: SourceConfig) -> Callable[[NodeIds], list[Tab
     return lambda _: [table]
 
 
+def read_memberships(memberships: Any, config: SourceConfig) -> Callable[[NodeIds], list[Table]]:
+    return lambda ids: [_rows(memberships, "memberships", "the memberships", membership_columns(config, ids))]
+
+
 def read_networkx(network: Any, config: SourceConfig) -> Source:
-    """A node's attributes are its columns, and its key is its id."""
-    names = dict.fromkeys(name for _, attributes in network.nodes(data=True) for name in attributes)
-    columns = {str(name): [value for _, value in network.nodes(data=name)] for name in names}
-    nodes = read_tables(columns | {"id": list(network)}, config.replace(id="id")).nodes
-    return Source(nodes, read_edges(list(network.edges()), config), None)
+    """The attributes of a node or an edge are its columns, and a node's key is its id."""
+    nodes = _attribute_columns(network.nodes(data=True)) | {"id": list(network)}
+    ends = {name: [edge[at] for edge in network.edges()] for at, name in enumerate(("src", "dst"))}
+    edges = read_edges(_attribute_columns(network.edges(data=True)) | ends, config.replace(src="src", dst="dst"))
+    return Source(read_tables(nodes, config.replace(id="id")).nodes, edges, None)
+
+
+def _attribute_columns(items: Any) -> dict[str, list[Any]]:
+    """Each item ends with a dict of its attributes."""
+    names = dict.fromkeys(name for *_, attributes in items for name in attributes)
+    return {str(name): [attributes.get(name) for *_, attributes in items] for name in names}
 
 
 def _rows(data: Any, argument: str, name: str, wanted: Wanted) -> Table:

@@ -40,6 +40,9 @@ class Piece:
     rows: int
     file: str
 
+    def first_rows(self) -> Rows:
+        return next(iter(self.read(Problems(True, is_quiet=True))))
+
 
 def is_everywhere(folder: Folder, work: Work) -> bool:
     """A path may be on this machine alone."""
@@ -129,9 +132,8 @@ def _spool(batches: Iterable[Rows], size: int, spool: Folder) -> list[Note]:
         while group := list(_first(alike, size)):
             numbers = np.concatenate([rows.numbers for rows in group]).astype(np.int64)
             table = pa.concat_tables(rows.table for rows in group).append_column(_NUMBER, pa.array(numbers))
-            notes.append(
-                {"name": _unique(), "rows": len(table), "file": group[0].file, "header": dict(group[0].header)}
-            )
+            about = {"file": group[0].file, "header": dict(group[0].header), "unread": list(group[0].unread)}
+            notes.append({"name": _unique(), "rows": len(table), **about})
             spool.write_arrow(notes[-1]["name"], table, "lz4")
     return [note for note in notes if note["rows"]]
 
@@ -152,7 +154,8 @@ def _spooled(spool: Folder, note: Note, before: int = 0) -> Piece:
 
 def _read_spooled(spool: Folder, note: Note, before: int, problems: Problems) -> Iterator[Rows]:
     table = spool.read_arrow(note["name"])
-    yield Rows(table.drop_columns(_NUMBER), note["file"], np.asarray(table[_NUMBER]) + before, note["header"])
+    numbers = np.asarray(table[_NUMBER]) + before
+    yield Rows(table.drop_columns(_NUMBER), note["file"], numbers, note["header"], note["unread"])
 
 
 def _unique() -> str:

@@ -1,4 +1,4 @@
-"""A plain source: a folder with `nodes.*`, `edges.*`, `classes.txt` and `embeddings.npy`, or one table of nodes."""
+"""A plain source: a table of nodes, with any of `edges.*`, `memberships.*`, `classes.txt` and `embeddings.npy`."""
 
 import fnmatch
 import re
@@ -8,15 +8,16 @@ from functools import partial
 import numpy as np
 
 from graphreact_ray.config.schema import SourceConfig
-from graphreact_ray.datasets.source import Files, Source, Table, edge_columns, node_columns
+from graphreact_ray.datasets.source import Files, Source, Table, edge_columns, membership_columns, node_columns
 from graphreact_ray.datasets.supplied import EMBEDDINGS
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.class_table import read_class_rows
+from graphreact_ray.tables.membership_layout import is_named_for_sets
 from graphreact_ray.tables.reader import ENDINGS, GRAPHML_NAME, PARQUET_NAME, Reader
 from graphreact_ray.tables.rows import NodeIds, Problems, Rows, Wanted
 
-_NO_EDGES = "-"
+_NO_FILE = "-"
 _EDGE_WORDS = re.compile(r"(?<![a-z])(edge|link|relation|rels|cites|citation|adj)|\.(graphml|gml|gexf|mtx)", re.I)
 _FILES_OPENED = 20
 _LARGEST_OPENED = 100_000_000  # bytes; a larger file is judged by its name
@@ -30,9 +31,10 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source:
             f"{folder} has no table of nodes. Call it nodes.csv, nodes.tsv, nodes.jsonl, nodes.xlsx or nodes.parquet, "
             "or name it with source.nodes=FILE."
         )
-    edges = [] if config.edges == _NO_EDGES else _find(folder, "edges", config.edges)
+    memberships = _find(folder, "memberships", config.memberships)
+    edges = [name for name in _find(folder, "edges", config.edges) if name not in memberships]
     classes = config.classes if isinstance(config.classes, str) else "classes.txt"
-    read = {name.split("/")[0].lower() for name in (*nodes, *edges, classes)}
+    read = {name.split("/")[0].lower() for name in (*nodes, *edges, *memberships, classes)}
     unread = [name for name in folder.names() if name.lower() not in read]
 
     def edge_tables(ids: NodeIds) -> list[Table]:
@@ -42,16 +44,24 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source:
         return [*_tables(folder, edges, wanted, config), *beside_nodes]
 
     def check_edges(ids: NodeIds, rows: int) -> None:
-        has_edges = bool(edges or rows)
+        has_edges = bool(edges or memberships or rows)
         if config.edges or config.corpus or (has_edges and not is_source):
             return
         check_for_stray_edges(folder, unread, ids, reader.problems, is_source and not has_edges)
         if not has_edges:
-            reader.problems.warn(f"{folder} has no edges file, so the graph has no edges. Name one in source.edges.")
+            reader.problems.warn(
+                f"{folder} has no edges file, so the graph has no edges. Name one in source.edges, or a table such as "
+                "orders in source.memberships."
+            )
 
     tables = _tables(folder, nodes, node_columns(config), config)
     vectors = folder if folder.exists(EMBEDDINGS) else None
-    return Source(tables, edge_tables, read_classes(folder, config, reader), vectors, check_edges)
+    sets = partial(membership_tables, folder, memberships, config)
+    return Source(tables, edge_tables, read_classes(folder, config, reader), vectors, check_edges, sets)
+
+
+def membership_tables(folder: Folder, names: list[str], config: SourceConfig, ids: NodeIds) -> list[Table]:
+    return _tables(folder, names, membership_columns(config, ids), config)
 
 
 def _tables(folder: Folder, names: list[str], wanted: Wanted, config: SourceConfig) -> list[Table]:
@@ -66,7 +76,7 @@ def _rows(
     for batch in Reader(problems, config).rows(folder, name, wanted):
         is_empty = False
         yield batch
-    if is_empty and is_only and not wanted.is_edges:
+    if is_empty and is_only and "id" in wanted.required:
         raise InputError(f"{folder}/{name} has no nodes. Give a header, then one node on each row.")
     if is_empty:
         problems.warn(f"{folder}/{name} has no rows.")
@@ -97,6 +107,8 @@ def read_classes(folder: Folder | None, config: SourceConfig, reader: Reader) ->
 
 def _find(folder: Folder, kind: str, pattern: str | None) -> list[str]:
     """`nodes.csv`, or `nodes-1.csv` and so on, or every table in a folder called `nodes` or `nodes.parquet`."""
+    if pattern == _NO_FILE:
+        return []
     if pattern is not None:
         inner, _, last = pattern.rpartition("/")
         names = (folder / inner if inner else folder).names()
@@ -133,12 +145,14 @@ def check_for_stray_edges(
         is_named_so = bool(_EDGE_WORDS.search(name))
         header = headers.get(name)
         remedy = f"To read it, set source.edges={name}."
-        if must_choose and header is not None and (header or is_named_so):
+        if name in tables and is_named_for_sets(name) and not is_named_so:
+            problems.warn(f"{folder}/{name} is not read. To link the nodes of each set, add source.memberships={name}.")
+        elif must_choose and header is not None and (header or is_named_so):
             raise InputError(
                 f"{folder}/{name} looks like edges, under another name than `edges`. {remedy} "
                 "For a graph with no edges, set source.edges=-."
             )
-        if header is not None or is_named_so:
+        elif header is not None or is_named_so:
             remedy = remedy if name in tables else "To read it, save it as edges.csv."
             problems.warn(f"{folder}/{name} looks like edges, and is not read. {remedy}")
 
@@ -152,6 +166,6 @@ def _header_if_edges(folder: Folder, name: str, ids: NodeIds) -> list[str] | Non
         rows = next(reader.rows(folder, name, edge_columns(reader.config, ids)), None)
     except InputError:
         return None
-    if rows is None or np.mean([ids.positions(column) >= 0 for column in rows.table.columns]) <= 0.5:
+    if rows is None or np.mean([ids.positions(column) >= 0 for column in rows.table.columns[:2]]) <= 0.5:
         return None
     return list(rows.header.values())

@@ -14,7 +14,7 @@ from graphreact_ray import __version__
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import Config
 from graphreact_ray.datasets import building
-from graphreact_ray.datasets.opening import benchmark_name, open_source, read_edges
+from graphreact_ray.datasets.opening import benchmark_name, open_source, read_edges, read_memberships
 from graphreact_ray.datasets.pieces import stamp
 from graphreact_ray.datasets.source import Files, Source, Table
 from graphreact_ray.datasets.supplied import EMBEDDINGS
@@ -35,17 +35,18 @@ def prepare(
     edges: Any = None,
     classes: Any = None,
     embeddings: ArrayLike | None = None,
+    memberships: Any = None,
 ) -> Graph:
     """Turn a source into a graph that `run` can label. The same call again resumes.
 
     `source` is a path, a benchmark's name, a pandas or Arrow table of nodes, a Ray Dataset, a networkx graph or a PyG
-    `Data`. `edges` (a table, a Dataset or pairs of ids), `classes` (as for `source.classes`) and `embeddings` replace
-    the source's own.
+    `Data`. `edges` (a table, a Dataset or pairs of ids), `memberships` (a table or a Dataset), `classes` (as for
+    `source.classes`) and `embeddings` replace the source's own.
 
     A graph that is already in `out` lends its vectors to the texts that are unchanged. It stays whole as an earlier
     version, for the runs that rest on it.
     """
-    return _prepare(source, Folder(out), load_config(*settings), edges, classes, embeddings)
+    return _prepare(source, Folder(out), load_config(*settings), edges, classes, embeddings, memberships)
 
 
 def prepare_if_missing(source: str, out: Location, *settings: Layer, once_read: Callable[[], object] = bool) -> Graph:
@@ -63,6 +64,7 @@ def _prepare(
     edges: Any = None,
     classes: Any = None,
     embeddings: ArrayLike | None = None,
+    memberships: Any = None,
     once_read: Callable[[], object] = bool,
 ) -> Graph:
     earlier = list(versions_in(folder))
@@ -73,13 +75,16 @@ def _prepare(
         opened = open_source(source, config.source, reader, Path(scratch), classes)
         if edges is not None:
             opened = replace(opened, edges=read_edges(edges, config.source), check_edges=Source.check_edges)
+        if memberships is not None:
+            sets = read_memberships(memberships, config.source)
+            opened = replace(opened, memberships=sets, check_edges=Source.check_edges)
         if embeddings is not None:
             opened = replace(opened, vectors=np.asarray(embeddings))
         name = f"work-{_source_stamp(opened, config)}"
         was_there = folder.exists()
         work = Work(folder / name, config, reader.problems, cleanup)
         try:
-            graph = building.store_content(opened, folder, earlier, work)
+            graph = building.store_content(opened, folder, earlier, work, once_read)
         except InputError:  # The source must change, so nothing of this can be resumed.
             folder.delete(name)
             if not was_there and folder.is_local:
@@ -89,7 +94,6 @@ def _prepare(
         if same := next((version for version in earlier if version.manifest.data == graph.manifest.data), None):
             return _taken_up(same)
         graph.manifest.benchmark = benchmark_name(source, config.source)
-        once_read()
         building.finish(graph, earlier, work)
     _check_whole(graph)
     _make_current(graph)

@@ -45,7 +45,11 @@ def read_data(fields: Mapping[str, Any], name: str, classes: Rows | None) -> Sou
     ends = np.empty((2, 0), np.int64) if edge_index is None else _numbers(edge_index, "edge_index", name)
     if ends.ndim != 2 or len(ends) != 2:
         raise InputError(f"{name}: edge_index has shape {ends.shape}. Give it two rows, and a column for each edge.")
-    edges = in_batches({"src": ends[0].astype(np.int64), "dst": ends[1].astype(np.int64)}, f"{name} (edge_index)")
+    links: dict[str, object] = {"src": ends[0].astype(np.int64), "dst": ends[1].astype(np.int64)}
+    for column in ("weight", "type"):
+        if (values := fields.get(f"edge_{column}")) is not None:
+            links[column] = _one_each(values, ends.shape[1], f"edge_{column}", name, of="edge")
+    edges = in_batches(links, f"{name} (edge_index)")
     return Source([in_batches(columns, name)], lambda _: [edges], classes or class_rows(names, f"{name} (class names)"))
 
 
@@ -124,11 +128,11 @@ def _numbers(value: Any, key: str, name: str) -> np.ndarray:
     return array
 
 
-def _one_each(value: Any, count: int, key: str, name: str, first_of_many: bool = False) -> np.ndarray:
+def _one_each(value: Any, count: int, key: str, name: str, first_of_many: bool = False, of: str = "text") -> np.ndarray:
     """Some graphs come with several splits, as the columns of a mask or as a list of masks."""
     array = _numbers(value, key, name)
     if array.ndim == 2 and (first_of_many or array.shape[1] == 1):
         array = array[:, 0] if len(array) == count else array[0]
     if array.shape != (count,):
-        raise InputError(f"{name}: {key} has shape {array.shape}, for {count:,} texts. Give one value a node.")
+        raise InputError(f"{name}: {key} has shape {array.shape}, for {count:,} {of}s. Give one value for each.")
     return array

@@ -10,7 +10,7 @@ from graphreact_ray.graph.format import Graph, embedding_differences
 from graphreact_ray.graph.keys import mixed
 from graphreact_ray.graph.reader import GraphReader, GraphShard
 
-_SAME = {"nodes", "edges", "classes", "index_kind", "index_lists", "supplied", "embedder_precision"}
+_SAME = {"nodes", "edges", "classes", "index_kind", "index_lists", "supplied", "embedder_precision", "text_layout"}
 _BLOCK = 65_536
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from xxhash import xxh3_128
 
 from graphreact_ray.datasets.numbering import Nodes, keys_in
 from graphreact_ray.graph.format import UNLABELLED, shard_file, unit_rows, vectors_file
-from graphreact_ray.graph.keys import KEY, id_keys
+from graphreact_ray.graph.keys import KEY, id_keys, text_keys
 from graphreact_ray.graph.versions import shared_name
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.rows import TEXT, class_positions
@@ -34,10 +35,12 @@ def write_nodes(nodes: Nodes, shard: int, start: int, end: int, embedding: objec
             keys_in(facts, "text_key"),
             facts["vector"],
         )
+    if not nodes.layout.is_plain:  # Annotations keep to the source's text, and vectors to the one that is stored.
+        keys = np.column_stack([keys, np.concatenate([keys[:0, 1], *map(text_keys, nodes.texts(start, end))])])
     content: dict[str, list[object]] = {
         shard_file(shard, "keys.npy"): [keys],
         shard_file(shard, "nodes.arrow"): [keys, str(nodes.id_type)],
-        vectors_file(shard): [digests, nodes.width] if nodes.width else [keys[:, 1], embedding],
+        vectors_file(shard): [digests, nodes.width] if nodes.width else [keys[:, -1], embedding],
     }
     files = {file: shared_name(file, *parts) for file, parts in content.items()}
     keys_name, table_name, vectors_name = files.values()
@@ -57,7 +60,7 @@ def write_columns(nodes: Nodes, shared: Folder) -> dict[str, Any]:
     """The ids, true labels and splits of all nodes. Returns their names, digests and counts."""
     types = {"id": nodes.id_type, "label": pa.int32(), "split": TEXT}
     types |= {"tag": pa.list_(pa.int32())} if nodes.multi_label else {}
-    digests = {name: xxh3_128() for name in (*_DIGESTED, "label", "split", "tag")}
+    digests = {name: xxh3_128() for name in (*_DIGESTED, "label", "split", "tag", "hint")}
     labels = []
     splits: Counter[str] = Counter()
     counts = np.zeros(len(nodes.classes), int)
@@ -75,6 +78,8 @@ def write_columns(nodes: Nodes, shared: Folder) -> dict[str, Any]:
         values["tag"] = np.insert(
             np.asarray(tags.flatten()), np.asarray(tags.offsets)[:-1], -1 - np.asarray(tags.is_null())
         )
+        if nodes.has_hint:
+            values["hint"] = id_keys(pc.binary_join(facts["labels"].cast(pa.large_list(TEXT)), pa.scalar("", TEXT)))
         for name, array in values.items():
             digests[name].update(array.tobytes())
     found = {name: digest.hexdigest() for name, digest in digests.items()}
@@ -103,7 +108,8 @@ def _column(facts: pa.Table, name: str, nodes: Nodes) -> Any:
     """A node has a `label` if it has exactly one `tag`."""
     if name not in ("label", "tag"):
         return facts[name]
-    names = facts["labels"].combine_chunks() if nodes.classes else pa.nulls(len(facts), pa.list_(TEXT))
+    has_labels = nodes.classes and not nodes.has_hint
+    names = facts["labels"].combine_chunks() if has_labels else pa.nulls(len(facts), pa.list_(TEXT))
     sizes = np.asarray(names.value_lengths().fill_null(0))
     labels = names.flatten().dictionary_encode()
     numbers = pa.array(class_positions(labels.dictionary, nodes.classes), pa.int32()).take(labels.indices)

@@ -9,6 +9,7 @@ import numpy as np
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
 from graphreact_ray.storage import Folder
+from graphreact_ray.tables.membership_layout import MembershipColumns
 from graphreact_ray.tables.rows import NodeIds, Problems, Rows, Wanted
 
 _NODE_COLUMNS = ("title", "text", "label", "labels", "split", "embedding")
@@ -39,10 +40,11 @@ Table = Files | Blocks | Iterable[Rows]  # The last is in this process's memory.
 @dataclass(frozen=True)
 class Source:
     nodes: Sequence[Table]  # `id`, and any of `title`, `text`, `label`, `labels`, `split` and `embedding`
-    edges: Callable[[NodeIds], Sequence[Table]]  # `src` and `dst`
+    edges: Callable[[NodeIds], Sequence[Table]]  # `src` and `dst`, and perhaps `weight` and `type`
     classes: Rows | None  # as from `read_class_rows`; without it, the classes are the labels that occur
     vectors: np.ndarray | Folder | None = None  # a row for each node, in their order; or a folder with `embeddings.npy`
     check_edges: Callable[[NodeIds, int], None] = lambda ids, rows: None  # once their rows have been counted
+    memberships: Callable[[NodeIds], Sequence[Table]] = lambda ids: []  # `set` and `member`, and perhaps `type`
 
 
 def check_unchanged(folder: Folder, name: str, stamp: str) -> None:
@@ -57,7 +59,12 @@ def node_columns(config: SourceConfig) -> Wanted:
 
 def edge_columns(config: SourceConfig, ids: NodeIds | None = None) -> Wanted:
     """With the nodes' ids, the columns can be found in a file that does not name them."""
-    return Wanted(("src", "dst"), (), _named(config, ("src", "dst")), ids)
+    return Wanted(("src", "dst"), ("weight", "type"), _named(config, ("src", "dst", "weight", "type")), ids)
+
+
+def membership_columns(config: SourceConfig, ids: NodeIds) -> Wanted:
+    named = _named(config, ("set", "member", "type"))
+    return MembershipColumns(("set", "member"), ("type",), named, id_column=ids.id_column)
 
 
 def _named(config: SourceConfig, names: Sequence[str]) -> dict[str, list[str]]:

@@ -11,12 +11,14 @@ from numpy.typing import DTypeLike
 from pydantic import BaseModel
 
 from graphreact_ray.graph.ids import find_ids
+from graphreact_ray.graph.text_layout import TextLayout
 from graphreact_ray.storage import Folder, Location
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "graph.json"
 TEXT_STORE = "text"
 SHARED = "shared"
+WEIGHTS = "weights.npy"
 TRAINED_FILE = f"{TEXT_STORE}/trained.npy"
 _IDS_AT_ONCE = 2**20
 UNLABELLED = -1  # in place of a true label
@@ -48,6 +50,7 @@ class Manifest(BaseModel):
     embedder_precision: str = "float32"
     supplied: bool = False  # whether the vectors came with the source, even if `embedder` is said to have made them
     width: int
+    text_layout: TextLayout = TextLayout()
     benchmark: str | None = None
     statistics: dict[str, Any] = {}
     # Format 1 has none of these. Its shards are even, and its files are in its data folder.

@@ -9,18 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from graphreact_ray.graph.format import Graph, VectorStore, shard_file
+from graphreact_ray.graph.format import WEIGHTS, Graph, VectorStore, shard_file
 from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.keys import as_digests, id_keys, text_keys
 from graphreact_ray.storage import Folder
 
 _WINDOW = 16_384  # nodes whose pages are mapped at a time
+_WEAK = 0.1  # of a node's strongest link
 
 
 def shard_bytes(graph: Graph, shard: int) -> int:
     """What a shard holds in memory once all its edges and text have been read."""
-    places = (graph.locate(shard_file(shard, name)) for name in ("indptr.npy", "indices.npy", "nodes.arrow"))
-    return sum(folder.size(name) for folder, name in places)
+    names = ["indptr.npy", "indices.npy", "nodes.arrow", *[WEIGHTS] * _has_weights(graph, shard)]
+    return sum(folder.size(name) for folder, name in (graph.locate(shard_file(shard, name)) for name in names))
+
+
+def _has_weights(graph: Graph, shard: int) -> bool:
+    return shard_file(shard, WEIGHTS) in graph.manifest.files
 
 
 class GraphShard:
@@ -38,6 +43,11 @@ class GraphShard:
         return self._own("indptr.npy"), self._own("indices.npy")
 
     @property
+    def weights(self) -> np.ndarray | None:
+        """Each link's weight, as a share of its node's strongest. None if all are 1."""
+        return self._own(WEIGHTS) if _has_weights(self._graph, self._shard) else None
+
+    @property
     def _table(self) -> pa.Table:
         return self._own("nodes.arrow")
 
@@ -50,14 +60,14 @@ class GraphShard:
         return min(len(self.csr[0]), int(self._table.num_rows))
 
     def neighbours(self, nodes: np.ndarray, limit: int) -> np.ndarray:
-        """A row for each node: its `limit` lowest-numbered neighbours, padded with `NO_NODE`."""
+        """A row for each node: its `limit` strongest links, padded with `NO_NODE`. Equal ones go by their numbers."""
         first, degree = self._ranges(nodes)
         offsets = np.arange(limit)
         return self._gather(first[:, None] + offsets, offsets < degree[:, None])
 
     def sample(self, nodes: np.ndarray, limit: int, seed: int) -> np.ndarray:
-        """Like `neighbours`, but evenly spaced through each list, from a start set by the node and the seed alone."""
-        first, degree = self._ranges(nodes)
+        """Like `neighbours`, but evenly spaced through the links that are not weak. The seed sets the start."""
+        first, degree = self._strong_ranges(nodes)
         offsets = np.arange(limit)
         degree = degree[:, None]
         start = (nodes[:, None] + 1) * 2654435761 % 2**31 * (2 * seed + 1) % 2147483629
@@ -124,7 +134,7 @@ class GraphShard:
         return as_digests(self.keys(nodes)[:, 1])
 
     def keys(self, nodes: np.ndarray) -> np.ndarray:
-        """A row for each node: the keys of its id and of its text."""
+        """A row for each node: the keys of its id, of its source's text, and of its stored text if that differs."""
         if self._graph.manifest.files:
             return np.asarray(self._own("keys.npy")[nodes - self._start])
         table = self._table.take(nodes - self._start)
@@ -136,7 +146,8 @@ class GraphShard:
 
         indptr, indices = self.csr
         shape = (len(indptr) - 1, self._graph.manifest.nodes)
-        return scipy.sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), shape)
+        weights = np.ones(len(indices), np.float32) if self.weights is None else self.weights.astype(np.float32)
+        return scipy.sparse.csr_array((weights, indices, indptr), shape)
 
     def _own(self, name: str) -> Any:
         return self._map(*self._graph.locate(shard_file(self._shard, name)))
@@ -156,9 +167,21 @@ class GraphShard:
         rows = nodes - self._start
         return indptr[rows], indptr[rows + 1] - indptr[rows]
 
-    def _edges(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each edge of the nodes: the place of its node among them, and the neighbour."""
+    def _strong_ranges(self, nodes: np.ndarray) -> tuple[Any, Any]:
+        """Weak links come last in a node's list, so bisection finds the first of them."""
         first, degree = self._ranges(nodes)
+        if (weights := self.weights) is None:
+            return first, degree
+        low, high = np.zeros_like(degree), degree.copy()
+        while len(left := np.flatnonzero(low < high)):
+            middle = (low[left] + high[left]) // 2
+            is_strong = weights[first[left] + middle] >= _WEAK
+            low[left], high[left] = np.where(is_strong, middle + 1, low[left]), np.where(is_strong, high[left], middle)
+        return first, low
+
+    def _edges(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each edge of the nodes that is not weak: the place of its node among them, and the neighbour."""
+        first, degree = self._strong_ranges(nodes)
         owners = np.repeat(np.arange(len(nodes)), degree)
         return owners, self.csr[1][np.arange(len(owners)) + (first - np.cumsum(degree) + degree)[owners]]
 
@@ -187,7 +210,7 @@ class GraphReader:
         return self.gather("digests", nodes)
 
     def shard_keys(self, shard: int) -> np.ndarray:
-        """A row for each of its nodes: the keys of its id and of its text."""
+        """A row for each of its nodes, as from `GraphShard.keys`."""
         return self.gather("keys", np.arange(*self.graph.bounds[shard : shard + 2]))
 
     def vectors(self, nodes: ArrayLike, store: VectorStore | None = None) -> np.ndarray:
@@ -233,7 +256,7 @@ class GraphClient:
     async def breadth_first(self, targets: Sequence[int], count: int) -> list[dict[int, int]]:
         """For each target, the first `count` other nodes of a search, each with its distance in links.
 
-        A search takes neighbours in ascending order. It knows at most `count` nodes until it ends, so `count`
+        A search takes the strongest links first. It knows at most `count` nodes until it ends, so `count`
         neighbours of any node are enough to end it. A hub therefore costs no more than any other node.
         """
         seen = [{target: 0} for target in targets]

@@ -42,6 +42,8 @@ class _Rows(NamedTuple):
     first: int
     indptr: np.ndarray
     indices: np.ndarray
+    weights: np.ndarray | None
+    totals: np.ndarray  # of each node's weights
 
 
 def smooth(graph: Graph, weight: float, hops: int, out: VectorStore, scratch: Folder, workers: Workers) -> None:
@@ -145,9 +147,17 @@ class _Slabs:
 
 
 def _rows_of(graph: Graph, shard: int) -> list[_Rows]:
-    indptr, indices = GraphShard(graph, shard).csr
-    starts = range(0, len(indptr) - 1, _BLOCK)
-    return [_Rows(int(graph.bounds[shard]) + at, indptr[at : at + _BLOCK + 1], indices) for at in starts]
+    own = GraphShard(graph, shard)
+    (indptr, indices), weights = own.csr, own.weights
+    blocks = []
+    for start in range(0, len(indptr) - 1, _BLOCK):
+        offsets = indptr[start : start + _BLOCK + 1]
+        sums = offsets
+        if weights is not None:
+            sums = np.append(0, weights[offsets[0] : offsets[-1]].cumsum(dtype=float))[offsets - offsets[0]]
+        totals = np.diff(sums).astype(np.float32)
+        blocks.append(_Rows(int(graph.bounds[shard]) + start, offsets, indices, weights, totals))
+    return blocks
 
 
 def _hop(own: "Tensor", before: "Tensor", after: "Tensor", weight: float, rows: _Rows) -> None:
@@ -156,8 +166,10 @@ def _hop(own: "Tensor", before: "Tensor", after: "Tensor", weight: float, rows: 
 
     nodes = slice(rows.first, rows.first + len(rows.indptr) - 1)
     offsets = torch.from_numpy((rows.indptr - rows.indptr[0]).astype(np.int32))
-    indices = torch.tensor(rows.indices[rows.indptr[0] : rows.indptr[-1]])
-    sums = torch.nn.functional.embedding_bag(indices, before, offsets[:-1], mode="sum").float()
-    sums += before[nodes]  # A node counts among its own neighbours.
-    sums *= weight / (offsets.diff()[:, None] + 1)
+    links = slice(rows.indptr[0], rows.indptr[-1])
+    indices = torch.tensor(rows.indices[links])
+    weights = None if rows.weights is None else torch.tensor(rows.weights[links]).to(before.dtype)
+    sums = torch.nn.functional.embedding_bag(indices, before, offsets[:-1], mode="sum", per_sample_weights=weights)
+    sums = sums.float().add_(before[nodes])  # A node counts as much as its strongest neighbour.
+    sums *= weight / (torch.from_numpy(rows.totals)[:, None] + 1)
     after[nodes] = sums.add_(own[nodes], alpha=1 - weight)

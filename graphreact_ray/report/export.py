@@ -14,7 +14,9 @@ import pyarrow.parquet as pq
 
 from graphreact_ray.audit.promise import Promise
 from graphreact_ray.config.memory_tables import TAG_SEPARATOR
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.space import NO_ANSWER, LabelSpace
+from graphreact_ray.llm.protocol import cut_at_word
 from graphreact_ray.report.reasons import Reasons
 from graphreact_ray.review.refs import export_ref
 from graphreact_ray.run.store import PREDICTIONS
@@ -23,6 +25,8 @@ from graphreact_ray.tables.spreadsheet import CSV_ENCODING, as_csv
 
 _CSV_COLUMNS = ("node_id", "label", "confidence", "source", "status", "error", "answer")
 _TAG_COLUMNS = ("labels", "unsure_labels")
+_TITLE_CHARS = 32_000  # A spreadsheet's cell holds little more.
+_START_CHARS = 80  # of the text, which stands in for a missing title
 
 
 @dataclass
@@ -31,6 +35,7 @@ class Exporter:
     reasons: Reasons
     promise: Promise | None
     is_csv: bool
+    titles: GraphReader | None = None  # of the graph, if the export carries titles
 
     def write(self, path: Path, workers: Workers) -> list[int]:
         """Write the file, from parts that any machine may prepare.
@@ -55,7 +60,7 @@ class Exporter:
         added |= {"accepted": pa.bool_()} if self.promise else {}
         for number in range(1, len(self._levels) + 1):
             added |= {f"level_{number}": pa.string(), f"level_{number}_confidence": pa.float32()}
-        return added
+        return added | ({"title": pa.string()} if self.titles else {})
 
     @property
     def _csv_columns(self) -> list[str]:
@@ -81,6 +86,9 @@ class Exporter:
         for level in self._levels:
             class_numbers, sums = level.decide(probabilities)
             columns += [level.names(class_numbers), pa.array(sums, mask=class_numbers == NO_ANSWER)]
+        if self.titles:
+            records = self.titles.records(rows["node_index"], _TITLE_CHARS)
+            columns.append([title or cut_at_word(text, _START_CHARS) for _, title, text in records])
         refs = list(map(export_ref, rows["node_id"].to_pylist(), rows[space.label_column].to_pylist()))
         table = pa.table([*rows.columns, refs, *columns], schema=self._schema)
         if not self.is_csv:

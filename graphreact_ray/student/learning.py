@@ -127,6 +127,7 @@ class Learner:
             multi_label=self.space.multi_label,
             embedding=graph.embedding,
             width=graph.width,
+            text_layout=graph.text_layout,
             smoothing=self.summary["smoothing"],
             uses_own_answers=uses_own_answers,
             constants=self._constants,

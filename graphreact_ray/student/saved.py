@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, field_validator
 
 from graphreact_ray.errors import ConfigError, InputError
+from graphreact_ray.graph.text_layout import TextLayout
 from graphreact_ray.labels.recalibration import Recalibration
 from graphreact_ray.labels.reliability import Reliability
 from graphreact_ray.labels.space import LabelSpace, reordered
@@ -50,6 +51,7 @@ class StudentManifest(BaseModel):
     multi_label: bool = False
     embedding: dict[str, Any]  # as in the graph's manifest
     width: int
+    text_layout: TextLayout = TextLayout()  # likewise
     smoothing: float  # the neighbours' weight
     uses_own_answers: bool  # whether the teacher's answer for a node is one of the student's inputs
     constants: CascadeConstants = CascadeConstants()

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from graphreact_ray.embedders.embedder import Embedder
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import unit_rows
+from graphreact_ray.graph.text_layout import TextLayout
 from graphreact_ray.labels.space import LabelSpace, likeliest
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.storage import Folder, Location
 from graphreact_ray.student.interface import Features
 from graphreact_ray.student.saved import Fitted
+from graphreact_ray.tables.rows import TEXT
 
 
 class SavedStudent:
@@ -60,7 +63,7 @@ class SavedStudent:
         """Add `label` and `confidence` to a batch with `text`, `title` or `embedding`, and optionally `neighbours`.
 
         The batch is a dict of columns, a data frame or an Arrow table. The result is a dict of columns. A student of
-        several labels a node adds `labels` too.
+        several labels a node adds `labels` too. If the graph's texts had several fields, give those columns.
         """
         columns = {name: batch[name] for name in getattr(batch, "column_names", batch)}
         probabilities = self.probabilities(self._texts_in(columns), _cells(columns, "neighbours"))
@@ -74,15 +77,20 @@ class SavedStudent:
         return list(space.lists(probabilities, space.chosen(probabilities)).to_pylist())
 
     def _texts_in(self, columns: Mapping[str, Any]) -> Sequence[Any]:
-        has_embedder = bool(self._fitted.manifest.embedding["model"])
-        names = [name for name in (("title", "text") if has_embedder else ("embedding",)) if name in columns]
+        manifest = self._fitted.manifest
+        layout = manifest.text_layout
+        fields = [name for name in layout.fields if name in columns]
+        wanted = ("text", "title", *fields) if manifest.embedding["model"] else ("embedding",)
+        names = [name for name in wanted if name in columns]
         if not names:
-            wanted = "text" if has_embedder else "embedding"
-            raise InputError(f"The batch has no column `{wanted}` among {', '.join(map(str, columns))}. Rename one.")
-        cells = [_cells(columns, name) for name in names]
-        if len(cells) == 1:
-            return list(cells[0])
-        return [full_text(_text(title), _text(text)) for title, text in zip(*cells, strict=True)]
+            raise InputError(f"The batch has no column `{wanted[0]}` among {', '.join(map(str, columns))}. Rename one.")
+        if len(names) == 1:
+            return list(_cells(columns, names[0]))
+        cells = {name: pa.array(map(_text, _cells(columns, name)), TEXT) for name in names}
+        title = cells.get("title", pa.array([""] * len(cells[names[0]]), TEXT))
+        layout = TextLayout(fields=fields, boilerplate=layout.boilerplate)
+        shown = layout.apply(title, {name: cells[name] for name in fields or ["text"]})
+        return list(map(full_text, *(column.to_pylist() for column in shown)))
 
     def _smoothed(self, own: np.ndarray, neighbours: list[list[Any]]) -> np.ndarray:
         """Apply one hop of the graph's smoothing. A text with no neighbours is treated like an isolated node."""
@@ -102,7 +110,7 @@ class SavedStudent:
             return unit_rows(np.array(items))
         if not manifest.embedding["model"]:
             raise InputError(f"{self.folder} learned from supplied vectors. Give vectors of width {manifest.width}.")
-        texts = list(map(_text, items))
+        texts = manifest.text_layout.stripped(pa.array(map(_text, items), TEXT)).to_pylist()
         distinct = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         return np.asarray(self._embedder.embed(list(distinct))[[distinct[text] for text in texts]])
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import IO
@@ -67,7 +67,10 @@ def _edges_without_header(table: "_Table", above: list[str], below: list[str]) -
     table.problems.skip("lines above the data", sum(bool(line.strip()) for line in above))
     table.problems.skip("headers with unknown names", layout.has_header)
     found = {"src": [layout.columns[0]], "dst": [layout.columns[1]]}
-    table = replace(table, dialect=replace(dialect, skipped=dialect.skipped + layout.has_header), found=found)
+    names = sample[0] if layout.has_header and len(sample[0]) > max(layout.columns) else []
+    found |= replace(table.wanted, required=()).match(names, table.name)
+    dialect = replace(dialect, skipped=dialect.skipped + layout.has_header)
+    table = replace(table, dialect=dialect, found=found, unknown_header=names)
     return {ADJACENCY: table.adjacency, TWO_ROWS: table.two_rows}.get(layout.kind, table.rows)()
 
 
@@ -90,6 +93,7 @@ class _Table:
     found: dict[str, list[int]]
     config: SourceConfig
     problems: Problems
+    unknown_header: Sequence[str] = ()  # of edges whose ends were found by their values
 
     def doubts(self) -> Doubts:
         return Doubts(self.dialect, self.wanted, self.found, self.config)
@@ -108,7 +112,7 @@ class _Table:
                 size = max(1, len(rows.table)) if self.wanted.is_edges else BATCH_ROWS
                 for start in range(0, len(rows.table), size):
                     batch = Rows(rows.table.slice(start, size), self.name, rows.numbers[start : start + size])
-                    yield named_rows(batch, self.found, self.dialect.header or (), self.problems)
+                    yield named_rows(batch, self.found, self.dialect.header or self.unknown_header, self.problems)
 
     def adjacency(self) -> Iterator[Rows]:
         for numbers, lists in self._lists():
@@ -139,8 +143,9 @@ class _Table:
                     f"{self.name}, row {number}: a matrix needs a row and a column of numbers for each of the "
                     f"{len(ids):,} nodes. Correct it, or set another source.edge_layout."
                 )
-            linked = [column for column, cell in zip(columns, cells, strict=True) if float(cell or 0)]
-            edges = {"src": [names[0] if names else columns[at]] * len(linked), "dst": linked}
+            linked = {column: cell for column, cell in zip(columns, cells, strict=True) if float(cell or 0)}
+            edges = {"src": [names[0] if names else columns[at]] * len(linked), "dst": list(linked)}
+            edges |= {} if (self.wanted.named or {}).get("weight") == [] else {"weight": list(linked.values())}
             if linked:
                 table = pa.table({name: pa.array(ends, TEXT) for name, ends in edges.items()})
                 yield Rows(table, self.name, [number] * len(linked))

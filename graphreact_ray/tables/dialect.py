@@ -72,7 +72,7 @@ def find_dialect(lines: Sequence[str], wanted: Wanted, delimiter: str | None) ->
         return None
     delimiter = max(delimiters, key=lambda option: sum(len(split(line, option)) > 1 for _, line in data))
     first, line = next((pair for pair in data if sum(map(bool, split(pair[1], delimiter))) > 1), data[0])
-    if wanted.is_edges and not wanted.named:
+    if wanted.is_edges and not wanted.names_an_end:
         return Dialect(delimiter, None, first)
     return Dialect(delimiter, split(line, delimiter) or [line], first + 1)  # `Wanted.match` says what it lacks.
 
@@ -157,7 +157,7 @@ class Doubts:
 
     @cached_property
     def _width(self) -> int:
-        return len(self.dialect.header or self.found)
+        return len(self.dialect.header or self.wanted.required)
 
     @cached_property
     def _key(self) -> int:

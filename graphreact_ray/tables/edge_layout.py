@@ -8,7 +8,7 @@ import numpy as np
 
 from graphreact_ray.config.schema import SourceConfig
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.rows import Wanted, is_index, quoted
+from graphreact_ray.tables.rows import IF_MEMBERSHIPS, Wanted, is_index, quoted
 
 PAIRS = "pairs"
 INDEXED = "indexed"
@@ -102,7 +102,8 @@ def _columns(cells: np.ndarray, is_node: np.ndarray, name: str) -> tuple[int, in
         return 0, 1  # No other reading is possible, and each unknown id will be named.
     raise InputError(
         f"{name} does not say which columns hold the node ids, and they are not clear from rows such as "
-        f"{quoted(' | '.join(cells[0]))}. Give it a header that calls them src and dst, and check source.delimiter."
+        f"{quoted(' | '.join(cells[0]))}. Give it a header that calls them src and dst, and check source.delimiter. "
+        + IF_MEMBERSHIPS
     )
 
 
@@ -136,7 +137,10 @@ def is_number(cell: str) -> bool:
 
 
 def _open_question(name: str, *kinds: str) -> InputError:
-    return InputError(f"{name} has node ids in more than two columns, and no header that names two. {_options(*kinds)}")
+    return InputError(
+        f"{name} has node ids in more than two columns, and no header that names two. {_options(*kinds)} "
+        + IF_MEMBERSHIPS
+    )
 
 
 def _options(*kinds: str) -> str:

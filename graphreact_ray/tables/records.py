@@ -10,7 +10,18 @@ import pyarrow.compute as pc
 
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME, TAG_COLUMNS, TAG_SEPARATOR, joined
 from graphreact_ray.errors import InputError
-from graphreact_ray.tables.rows import BATCH_CHARS, BATCH_ROWS, TEXT, Problems, Rows, Wanted, is_index, simplified
+from graphreact_ray.tables.rows import (
+    BATCH_CHARS,
+    BATCH_ROWS,
+    FIELD,
+    TEXT,
+    Problems,
+    Rows,
+    Wanted,
+    is_index,
+    property_name,
+    simplified,
+)
 
 
 def in_batches(columns: dict[str, object], file: str, first: int = 1) -> list[Rows]:
@@ -29,16 +40,19 @@ def rows_in_memory(table: pa.Table, name: str, wanted: Wanted, first: int = 1) -
 
 def named_rows(rows: Rows, found: dict[str, list[int]], header: Sequence[str], problems: Problems) -> Rows:
     """The columns of `rows` are named by their positions. A column that is optional and absent is null."""
-    columns = {}
+    columns: dict[str, pa.ChunkedArray] = {}
     for name, positions in found.items():
         pieces = [_plain(rows.table[str(at)], name, rows.file) for at in positions] or [pa.nulls(len(rows.table))]
         if len(pieces) > 1:
+            columns |= {FIELD + property_name(header[at]): piece for at, piece in zip(positions, pieces, strict=True)}
             pieces = [pc.binary_join_element_wise(*(p.cast(TEXT).fill_null("") for p in pieces), pa.scalar("\n", TEXT))]
         columns[name] = pieces[0]
     own_names = {name: header[positions[0]] for name, positions in found.items() if positions and header}
     if is_index(own_names.get("id", "id")):
         problems.warn(f"{rows.file} has no column called id, so its index gives the ids. Or set source.id.")
-    return Rows(pa.table(columns), rows.file, rows.numbers, own_names)
+    used = {at for positions in found.values() for at in positions}
+    unread = [column for at, column in enumerate(header) if at not in used and not is_index(column)]
+    return Rows(pa.table(columns), rows.file, rows.numbers, own_names, unread)
 
 
 def column_of(values: Sequence[Any], are_tags: bool = False) -> pa.Array:
@@ -67,6 +81,8 @@ def _plain(column: pa.ChunkedArray, name: str, file: str) -> pa.ChunkedArray:
                 column = pc.replace_substring_regex(column, r"^[^|]*[,;][^|]*$", rf"\0{TAG_SEPARATOR}")
         if pa.types.is_nested(column.type):
             column = pc.binary_join(column.cast(pa.large_list(TEXT)), pa.scalar(" ", TEXT))
+        if pa.types.is_floating(column.type) and name == "weight":
+            return column.cast(pa.float64())
         if pa.types.is_integer(column.type) and column.type != pa.uint64():
             return column.cast(pa.int64())
         if pa.types.is_dictionary(column.type):  # Its values may not fit 32-bit offsets once they are repeated.
@@ -115,21 +131,20 @@ def graphml_records(file: IO[bytes], name: str, edges: bool) -> Iterator[Record]
     """A record's number counts the nodes, or the edges."""
     columns: dict[str | None, str] = {}
     defaults: dict[str, str | None] = {}
+    wanted = "edge" if edges else "node"
     number = 0
     for tag, element in _elements(file, name):
-        if tag == "key" and element.get("for", "all") in ("node", "all") and "attr.name" in element.attrib:
+        if tag == "key" and element.get("for", "all") in (wanted, "all") and "attr.name" in element.attrib:
             column = columns[element.get("id")] = element.attrib["attr.name"]
             defaults[column] = element.findtext("{*}default")
         elif tag == "hyperedge":
             raise InputError(f"{name} has hyperedges. Export it with an edge for each pair of nodes.")
-        elif tag == "edge" and edges:
-            number += 1
-            yield Record(number, {"src": element.get("source"), "dst": element.get("target")})
-        elif tag == "node" and not edges:
+        elif tag == wanted:
             number += 1
             given = {data.get("key"): data.text or "" for data in element.iterfind("{*}data")}
             fields = {columns[key]: text for key, text in given.items() if key in columns}
-            yield Record(number, defaults | fields | {"id": element.get("id")}, sum(map(len, fields.values())))
+            ids = {"src": element.get("source"), "dst": element.get("target")} if edges else {"id": element.get("id")}
+            yield Record(number, defaults | fields | ids, sum(map(len, fields.values())))
         if tag in ("node", "edge"):
             element.clear()
 

@@ -16,6 +16,8 @@ from graphreact_ray.errors import InputError, logger
 BATCH_ROWS = 65_536
 BATCH_CHARS = 2**26
 TEXT = pa.large_string()
+FIELD = "field:"  # Where several columns make up `text`, each is also kept under this and its own name.
+IF_MEMBERSHIPS = "If each row puts a node in a set, such as an order, give the file as source.memberships instead."
 _LISTED = 10
 _LAYOUT = " Most rows are like this one, so check the header, the separator and the `source` settings for columns."
 # The usual names of each column, without case, spaces or punctuation.
@@ -29,6 +31,8 @@ _USUAL = {
     "embedding": "embedding embeddings vector",
     "src": "src source from srcid sourceid fromid fromnodeid sourcenode startid node1 u head citing",
     "dst": "dst target to dstid targetid toid tonodeid targetnode endid node2 v tail cited dest destination",
+    "weight": "weight weights edgeweight strength",
+    "type": "type kind relation relationship edgetype linktype relationtype",
     "description": "description text descriptions desc definition meaning",
     "examples": "examples example",
     "old": "old",
@@ -63,6 +67,7 @@ class Rows:
     file: str
     numbers: Sequence[int] | np.ndarray  # each row's number in the file, from 1, as a spreadsheet counts
     header: Mapping[str, str] = field(default_factory=dict)  # what the file calls each column, if it has a header
+    unread: Sequence[str] = ()  # the file's other columns
 
     def place(self, row: int) -> str:
         return f"{self.file}, row {self.numbers[row]}"
@@ -148,6 +153,10 @@ def simplified(name: str) -> str:
 
 
 class NodeIds(Protocol):
+    @property
+    def id_column(self) -> str:
+        """What the table of nodes calls its ids."""
+
     def __len__(self) -> int: ...
 
     def positions(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -176,17 +185,23 @@ class Wanted:
     def is_edges(self) -> bool:
         return self.required == ("src", "dst")
 
+    @property
+    def sheets(self) -> tuple[str, ...]:
+        """What a workbook's sheet with this table is usually called."""
+        return ("edges", "links", "relationships") if self.is_edges else ("nodes",)
+
+    @property
+    def names_an_end(self) -> bool:
+        """Whether a setting says where an edge's ids are."""
+        return any(name in (self.named or {}) for name in ("src", "dst"))
+
     def fit(self, header: Sequence[str]) -> int:
-        """How many of the columns a line would name, if it were the header."""
-        return sum(bool(self._candidates(name, header)) for name in self.names)
+        """How many of the columns a line would name, if it were the header. Of edges, only the ends count."""
+        return sum(bool(self._candidates(name, header)) for name in (self.required if self.is_edges else self.names))
 
     def match(self, header: Sequence[str], file: str) -> dict[str, list[int]]:
         """The positions of each wanted column. Only `text` can have several, which are joined."""
-        found = {name: self._candidates(name, header) for name in self.names}
-        if self.is_edges and not self.named and [name for name in header if not is_index(name)] == _PANDAS_PAIR:
-            return {"src": [header.index("0")], "dst": [header.index("1")]}
-        if self.named is not None and found.get("id") == []:
-            found["id"] = [at for at, column in enumerate(header) if is_index(column)][:1]
+        found = self._find(header)
         listed = ", ".join(map(quoted, header[:20]))
         for name, places in found.items():
             setting = f", or name it with source.{name}=COLUMN" if self.named is not None else ""
@@ -194,10 +209,21 @@ class Wanted:
                 if not any(_is_called(column, asked) for column in header):
                     raise InputError(f"{file} has no column {asked!r} for source.{name}. Its columns are: {listed}.")
             if not places and name in self.required:
-                raise InputError(f"{file} has no column for `{name}` among {listed}. Call that column {name}{setting}.")
+                hint = f" {IF_MEMBERSHIPS}" if self.is_edges else ""
+                raise InputError(
+                    f"{file} has no column for `{name}` among {listed}. Call that column {name}{setting}.{hint}"
+                )
             if len(places) > 1 and name != "text":
                 rivals = " and ".join(quoted(header[position]) for position in places)
                 raise InputError(f"{file}: {rivals} could each be `{name}`. Call only the right one {name}{setting}.")
+        return found
+
+    def _find(self, header: Sequence[str]) -> dict[str, list[int]]:
+        found = {name: self._candidates(name, header) for name in self.names}
+        if self.is_edges and not self.names_an_end and [name for name in header if not is_index(name)] == _PANDAS_PAIR:
+            found |= {"src": [header.index("0")], "dst": [header.index("1")]}
+        if self.named is not None and found.get("id") == []:
+            found["id"] = [at for at, column in enumerate(header) if is_index(column)][:1]
         return found
 
     def _candidates(self, name: str, header: Sequence[str]) -> list[int]:
@@ -206,7 +232,10 @@ class Wanted:
             return [at for asked in named[name] for at, column in enumerate(header) if _is_called(column, asked)]
         taken = [asked for columns in named.values() for asked in columns]
         free = [at for at, column in enumerate(header) if not any(_is_called(column, asked) for asked in taken)]
-        meanings = {at: _meaning(header[at]) for at in free}
+        return self._recognised(name, header, {at: _meaning(header[at]) for at in free})
+
+    def _recognised(self, name: str, header: Sequence[str], meanings: dict[int, str]) -> list[int]:
+        """`meanings` has the simplified name of each column that no setting has taken."""
         usual = [at for at, meaning in meanings.items() if meaning in _USUAL[name].split()]
         usual = [at for at in usual if header[at] != NEO4J_LABEL] or usual  # That one is often a node's type.
         usual = usual or [at for at, meaning in meanings.items() if meaning in self.rarer_names.get(name, "").split()]
@@ -227,6 +256,11 @@ def _neo4j(column: str) -> tuple[str, str]:
 def _meaning(column: str) -> str:
     name, role = _neo4j(column)
     return simplified(role or name)
+
+
+def property_name(column: str) -> str:
+    """A column's name, less the type that Neo4j adds."""
+    return _neo4j(column)[0] or column
 
 
 def _is_called(column: str, asked: str) -> bool:

@@ -11,7 +11,6 @@ from graphreact_ray.errors import InputError
 from graphreact_ray.tables.files import DAMAGE, check_document_length, check_zip_inflation, damaged
 from graphreact_ray.tables.rows import Problems, Wanted, quoted, simplified
 
-_EDGE_SHEETS = ("edges", "links", "relationships")
 _ROWS_TO_SEARCH = 100
 
 
@@ -45,7 +44,7 @@ def sheet_as_csv(path: Path, name: str, wanted: Wanted, problems: Problems, is_b
 
 def _choose(sheets: dict[str, Any], name: str, wanted: Wanted, problems: Problems, is_beside_nodes: bool) -> str:
     """The sheet that is named for the table, or else the one whose header fits best."""
-    titles = _EDGE_SHEETS if wanted.is_edges else ("nodes",)
+    titles = wanted.sheets
     for sheet in sheets:
         if simplified(sheet) in titles:
             return sheet

@@ -6,12 +6,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from scipy.sparse import vstack
 
 from graphreact_ray.config.loading import load_config
 from graphreact_ray.datasets.building import store_content
 from graphreact_ray.datasets.opening import open_source
 from graphreact_ray.datasets.work import Work
-from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.graph.reader import GraphReader, GraphShard
 from graphreact_ray.storage import Folder
 from graphreact_ray.tables.reader import Reader
 from graphreact_ray.tables.rows import Problems
@@ -60,3 +61,13 @@ def write(folder, **files):
     for name, content in files.items():
         (folder / name.replace("_", ".")).write_bytes(content.encode() if isinstance(content, str) else content)
     return folder
+
+
+def weights_of(graph, nodes=None):
+    """The stored weight of each link of the nodes, by its two ends, in the stored order."""
+    matrix = vstack([GraphShard(graph, shard).adjacency() for shard in range(graph.manifest.shards)], "csr")
+    return {
+        (node, int(matrix.indices[at])): float(matrix.data[at])
+        for node in nodes or range(graph.manifest.nodes)
+        for at in range(*matrix.indptr[node : node + 2])
+    }

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import graphreact_ray as gr
+from graphreact_ray.datasets import building, numbering
 from graphreact_ray.datasets import edges as edge_stage
-from graphreact_ray.datasets import numbering
 from graphreact_ray.errors import InputError
 from graphreact_ray.graph.format import unit_rows
 from tests.datasets.reading import content
@@ -23,7 +23,7 @@ ON_RAY = "run.driver_nodes=0"
 def small_pieces(monkeypatch):
     monkeypatch.setattr(numbering, "PIECE_ROWS", 16)
     monkeypatch.setattr(edge_stage, "PIECE_ROWS", 64)
-    monkeypatch.setattr(edge_stage, "_ENDS_AT_ONCE", 50)
+    monkeypatch.setattr(edge_stage, "ENDS_AT_ONCE", 50)
 
 
 def messy_source(folder, seed):
@@ -69,7 +69,7 @@ def test_rays_tasks_store_the_same_graph_name_the_same_row_and_resume(cluster, t
         messages.append(str(raised.value))
     assert messages[0] == messages[1]
     with monkeypatch.context() as interrupted:
-        interrupted.setattr(edge_stage, "describe", lambda _: 1 / 0)
+        interrupted.setattr(building, "describe", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             gr.prepare(source, tmp_path / "ray", DROP, ON_RAY)
     monkeypatch.setattr("graphreact_ray.datasets.work.map_tasks", None)  # Every unit is done.
@@ -83,7 +83,7 @@ def test_a_source_that_changes_between_two_readings_is_refused(tmp_path, monkeyp
     messy_source(source := tmp_path / "source", 0)
     join = edge_stage.join_edges
     monkeypatch.setattr("graphreact_ray.datasets.pieces.is_on_its_own", lambda _: True)
-    monkeypatch.setattr(edge_stage, "join_edges", lambda *given: (source / "nodes-1.parquet").touch() or join(*given))
+    monkeypatch.setattr(building, "join_edges", lambda *given: (source / "nodes-1.parquet").touch() or join(*given))
     with pytest.raises(InputError, match=r"nodes-1\.parquet changed while"):
         gr.prepare(source, tmp_path / "graph", DROP)
 

@@ -34,7 +34,7 @@ def test_preparing_the_same_source_changes_nothing_and_another_keeps_the_embedde
     ids, titles, texts = GraphReader(old).records(range(NODES), 10**6).T.tolist()
     nodes = {"id": [*ids, "new"], "title": [*titles, ""], "text": [*texts, "A blue kite"]}
     grown = gr.prepare(nodes, "graph", classes=old.manifest.classes)
-    assert (grown.manifest.format, grown.manifest.embedder_precision) == (2, "float32")
+    assert (grown.manifest.format, grown.manifest.embedder_precision) == (3, "float32")
     assert np.array_equal(*(GraphReader(graph).vectors(range(NODES)) for graph in (old, grown)))
     assert "Reason: " in gr.explain("cascade", "008", "graph")
 

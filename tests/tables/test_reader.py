@@ -98,7 +98,7 @@ def test_edge_lists(edges, tmp_path):
 def test_settings_name_columns_and_text_columns_are_joined(tmp_path):
     write(tmp_path, items_tsv='SKU\tbrand\tblurb\tcategory\n1\tAcme\t"Best" 5" nail\tx', classes_txt="p\nq")
     graph = read(tmp_path / "items.tsv", "source.id=sku", "source.text=blurb,brand", "source.label=-")
-    assert (graph.ids, graph.texts, graph.labels) == (["1"], ['"Best" 5" nail\nAcme'], [None])
+    assert (graph.ids, graph.texts, graph.labels) == (["1"], ['blurb: "Best" 5" nail; brand: Acme'], [None])
 
 
 @pytest.mark.parametrize(

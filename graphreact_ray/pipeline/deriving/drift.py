@@ -81,7 +81,7 @@ def _unshared_shards(graph: Graph, other: Graph) -> list[int]:
 
 def _keys(graph: Graph, shard: int) -> np.ndarray:
     """Return a key for each node of a shard, which stands for its id together with its text."""
-    ids, texts = GraphReader(graph).shard_keys(shard).T
+    ids, texts = GraphReader(graph).shard_keys(shard)[:, :2].T
     for field in ("high", "low"):
         ids[field] ^= texts[field]
     return np.asarray(ids)

@@ -86,6 +86,17 @@ def check_same_vectors(earlier: Run, graph: Graph, learned: StudentManifest) -> 
         )
 
 
+def layout_warnings(earlier: Run, graph: Graph, learned: StudentManifest) -> list[str]:
+    if learned.text_layout == graph.manifest.text_layout or graph.manifest.supplied:
+        return []
+    return [
+        f"The texts of {graph.folder} have other fields, or other boilerplate left out, than those that "
+        f"{earlier.folder} learned from, so its labels may be worse. To learn again from the same answers, at no "
+        f"cost: graphreact run {graph.folder} --out NEW_RUN policy.teacher=recorded evidence.answers={earlier.folder} "
+        f"evidence.labels={earlier.folder}"
+    ]
+
+
 def prediction_origin(earlier: Run) -> str:
     """Return a digest of the earlier run's state. It changes whenever that run learns more."""
     learned = student_digest(earlier.store.student()) or earlier.metrics["llm_calls"]
