@@ -45,7 +45,7 @@ def read_folder(folder: Folder, config: SourceConfig, reader: Reader, is_source:
 
     def check_edges(ids: NodeIds, rows: int) -> None:
         has_edges = bool(edges or memberships or rows)
-        if config.edges or config.corpus or (has_edges and not is_source):
+        if config.edges or config.memberships == _NO_FILE or config.corpus or (has_edges and not is_source):
             return
         check_for_stray_edges(folder, unread, ids, reader.problems, is_source and not has_edges)
         if not has_edges:
