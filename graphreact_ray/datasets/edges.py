@@ -1,7 +1,7 @@
 """Joining a source's edges to their nodes' numbers, as sorted runs that any shard can read its part of."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,14 +89,22 @@ def join_edges(tables: Sequence[Table], nodes: Nodes, work: Work) -> tuple[Edges
     work.expect(read / ROWS_A_NODE)
     folder = work.folder / "edge-runs"
     calls = [(piece, nodes, folder, number, work.problems.blank()) for number, piece in enumerate(pieces)]
+    runs, rows = merge_joined(pieces, work.each("Joining edges", _join, calls), work.problems)
+    return Edges(folder, runs, rows, own), read
+
+
+def merge_joined(
+    pieces: Sequence[Piece], results: Iterable[dict[str, Any]], problems: Problems
+) -> tuple[dict[str, list[str]], Counter[str]]:
+    """Add up what joining each piece gave: the runs with their kinds, and the rows of each kind."""
     runs: dict[str, list[str]] = {}
     rows: Counter[str] = Counter()
-    for piece, joined in zip(pieces, work.each("Joining edges", _join, calls), strict=True):
-        work.problems.add(joined["problems"])
+    for piece, joined in zip(pieces, results, strict=True):
+        problems.add(joined["problems"])
         runs |= joined["runs"]
         rows.update(joined["rows"])
         check_kind_count(len(rows), piece.file)
-    return Edges(folder, runs, rows, own), read
+    return runs, rows
 
 
 def _join(piece: Piece, nodes: Nodes, folder: Folder, number: int, problems: Problems) -> dict[str, Any]:

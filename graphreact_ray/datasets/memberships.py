@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphreact_ray.datasets.edges import NODE_BITS, PIECE_ROWS, ROWS_A_NODE
-from graphreact_ray.datasets.link_kinds import KindNumbers, Link, Strengths, check_kind_count, is_sampled
+from graphreact_ray.datasets.edges import NODE_BITS, PIECE_ROWS, ROWS_A_NODE, merge_joined
+from graphreact_ray.datasets.link_kinds import KindNumbers, Link, Strengths, is_sampled
 from graphreact_ray.datasets.numbering import Nodes
 from graphreact_ray.datasets.pieces import Piece, cut, stamp
 from graphreact_ray.datasets.source import Table
@@ -116,13 +116,7 @@ def gather_sets(tables: Sequence[Table], nodes: Nodes, work: Work) -> Sets:
     swapped = {file: not is_named and holds_sets_second(piece.first_rows(), nodes) for file, piece in firsts.items()}
     folder = work.folder / "sets"
     calls = [(each, swapped[each.file], nodes, folder, at, work.problems.blank()) for at, each in enumerate(pieces)]
-    runs: dict[str, list[str]] = {}
-    read: Counter[str] = Counter()
-    for piece, joined in zip(pieces, work.each("Joining memberships", _join, calls), strict=True):
-        work.problems.add(joined["problems"])
-        runs |= joined["runs"]
-        read.update(joined["rows"])
-        check_kind_count(len(read), piece.file)
+    runs, read = merge_joined(pieces, work.each("Joining memberships", _join, calls), work.problems)
     types, blocks = sorted(read), math.ceil(read.total() / _ROWS_A_BLOCK)
     found = work.each("Forming sets", _write_block, [(folder, runs, types, at, blocks) for at in range(blocks)])
     kinds = [name for kind in types for name in (kind, f"{kind} in sets of over {LARGEST_PART}")]
