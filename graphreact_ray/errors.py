@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -77,3 +78,18 @@ def nearest(word: str, known: Iterable[str]) -> str:
     options = list(known)
     same_ending = [option for option in options if option.split(".")[-1] == word.split(".")[-1]]
     return difflib.get_close_matches(word, same_ending or options, n=1, cutoff=0)[0]
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """Spell a number of things, as in `1 node` and `2,000 nodes`."""
+    return f"{count:,.0f} {noun if round(count) == 1 else plural or noun + 's'}"
+
+
+def money(amount: float) -> str:
+    """Spell a cost. One of a few cents keeps more of its digits."""
+    return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
+
+
+def command(*words: object) -> str:
+    """Spell a `graphreact` command so that it can be pasted into a shell."""
+    return shlex.join(["graphreact", *map(str, words)])

@@ -1,8 +1,11 @@
-"""A real Chromium, for the review page and the report."""
+"""A real Chromium and a real Firefox, for the review page and the report."""
 
 import shutil
+from contextlib import contextmanager
 
 import pytest
+
+SCREENS = {"laptop": {"width": 1280, "height": 720}, "phone": {"width": 390, "height": 750}}
 
 
 def program(name):
@@ -25,3 +28,19 @@ def browser(chromium):
             page.on(kind, lambda event: events.append(getattr(event, "url", event)))
         page.on("dialog", lambda dialog: dialog.accept())
         yield page, events
+
+
+@contextmanager
+def firefox_in(folder):
+    """A Firefox that downloads to the folder, and reaches no other machine. Playwright cannot drive a stock one."""
+    driver = pytest.importorskip("marionette_driver")
+    proxy = {"type": 1, "socks": "127.0.0.1", "socks_port": 9, "failover_direct": False, "allow_bypass": False}
+    prefs = {f"network.proxy.{name}": value for name, value in proxy.items()}
+    prefs |= {"browser.download.folderList": 2, "browser.download.dir": str(folder)}
+    options = {"bin": program("firefox-esr"), "prefs": prefs, "gecko_log": str(folder / "gecko.log")}
+    firefox = driver.marionette.Marionette(port=0, headless=True, workspace=str(folder), **options)
+    try:
+        firefox.start_session()
+        yield firefox
+    finally:
+        firefox.cleanup()

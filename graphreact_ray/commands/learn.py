@@ -40,7 +40,7 @@ def learn(run: Location, *files: Any, graph: Location | None = None, by: str | N
         store = opened.store
         store.settle_draft()
         before = store.people()
-        rows, draws = read_reviews(sources, by, store, before, labelled, reader)
+        rows, draws, tally = read_reviews(sources, by, store, before, labelled, reader)
         nodes, old = store.selected(), _labels(opened)
         after = before
         if rows:
@@ -57,7 +57,7 @@ def learn(run: Location, *files: Any, graph: Location | None = None, by: str | N
                 write_metrics(draft, learner.compute, strategy_figures(learned, draft))
             store.settle_draft()
         changes = what_changed(before, after, nodes, old, _labels(opened))
-    return changes | {"audit": opened.metrics.get("audit")}
+    return {"rows": dict(tally.most_common())} | changes | {"audit": opened.metrics.get("audit")}
 
 
 def _is_setting(source: Any) -> bool:

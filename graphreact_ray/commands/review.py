@@ -5,7 +5,7 @@ import numpy as np
 from graphreact_ray.audit.kinds import next_to_audit
 from graphreact_ray.audit.promise import Terms
 from graphreact_ray.audit.statistics.precision import LARGEST_AUDIT
-from graphreact_ray.errors import ConfigError, InputError, logger
+from graphreact_ray.errors import ConfigError, InputError, command, counted, logger
 from graphreact_ray.labels.annotations import AUDIT, REVIEW
 from graphreact_ray.outputs import Output
 from graphreact_ray.review.cards import release_if_learned, write_page, write_table
@@ -13,8 +13,6 @@ from graphreact_ray.review.choosing import Choice, choose
 from graphreact_ray.run.rounds import SUSPECTS, next_round, read_rounds, write_round
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.storage import Location
-
-_USUAL_REVIEW = 25
 
 
 def review(
@@ -58,18 +56,20 @@ def review(
     output.check()
 
     if not audit:
-        draw, choice = None, choose(store, labelled, people, count or _USUAL_REVIEW, seed, suspects)
+        draw, choice = None, choose(store, labelled, people, count, seed, suspects)
     elif drawn := next_to_audit(opened, labelled, terms, count, seed):
         draw, nodes = drawn
         choice = Choice(nodes, np.zeros((len(nodes), len(opened.space))))
     else:
         return 0
     if not len(choice.nodes):
-        cause = "it has no label from a person that could be wrong and has not had a second look"
-        cause = cause if suspects else "each has a person's label, or awaits an audit"
-        raise InputError(f"{opened.folder} has no node left to review: {cause}.")
+        cause = "Each has a person's label, or has been drawn for an audit."
+        if suspects:
+            cause = "No reviewers disagree, and no label looks wrong."
+            cause += "" if count else " To see the least certain labels anyway, add --count 25."
+        raise InputError(f"{opened.folder} has no node left to review. {cause}")
     if len(choice.nodes) < (count or 0):
-        logger.info("Only %s nodes are left to review", f"{len(choice.nodes):,}")
+        logger.info(f"The run has only {counted(len(choice.nodes), 'node')} left to review")
 
     kind = AUDIT if audit else SUSPECTS if suspects else REVIEW
     review_round = next_round(
@@ -82,13 +82,13 @@ def review(
     write_round(store, review_round)
     if is_table:
         write_table(output, review_round, choice, people, labelled)
-        how = "Fill in the column `label`, with (none) where no class fits, and (cannot judge) where you cannot tell."
+        how = "Fill in the column `label`. Write (none) if no category fits, and (cannot judge) if you cannot tell."
         if separator := opened.space.tag_separator:
             how += f" Join several labels with {separator}."
-        logger.info(f"{how}\nThen: graphreact learn {opened.folder} {output} --by NAME")
+        logger.info(f"{how}\nThen: {command('learn', opened.folder, output, '--by', 'NAME')}")
     else:
         write_page(output, review_round, choice, people, labelled, opened)
         saved = f"{review_round.name}.csv"
         how = f"Open it in a browser. It says what to do, and saves {saved}."
-        logger.info(f"{how}\nThen: graphreact learn {opened.folder} {saved}")
+        logger.info(f"{how}\nThen, in the folder of that file: {command('learn', opened.folder, saved)}")
     return len(choice.nodes)

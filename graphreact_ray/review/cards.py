@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ from graphreact_ray.labels.space import LabelSpace
 from graphreact_ray.outputs import Output
 from graphreact_ray.pages.rendering import render
 from graphreact_ray.reasoning.ports import full_text
-from graphreact_ray.reasoning.prompts import NO_FIT
 from graphreact_ray.review.choosing import Choice
 from graphreact_ray.review.reader import UNSURE, read_reviewed
 from graphreact_ray.review.refs import ref_of
@@ -46,6 +46,7 @@ class _Card:
     text: str
     likeliest: list[tuple[int, float]] = field(default_factory=list)  # Pairs of a class and its probability.
     given: list[dict[str, Any]] = field(default_factory=list)  # The earlier labels, in a review of suspects.
+    learned: list[int] = field(default_factory=list)  # The times of the answers that `learn` has had for this node.
     twins: list["_Card"] = field(default_factory=list)
     neighbours: list[dict[str, Any]] = field(default_factory=list)
 
@@ -72,8 +73,12 @@ def write_page(output: Output, review_round: Round, choice: Choice, people: Peop
         cards[at].neighbours.append({"id": str(node_id), "text": full_text(title, text)[:_NEIGHBOUR_CHARS]})
     for card, twins in zip(cards, choice.twins.values(), strict=False):
         card.twins = _plain_cards(reader, twins, review_round) if twins else []
+    card_of = dict(zip(choice.nodes.tolist(), cards, strict=True))
+    for row in (row for row in people.learned if row.node_index in card_of):
+        card_of[row.node_index].learned.append(row.time)
     data = {
         "key": review_round.key,
+        "round": review_round.number,
         "file": f"{review_round.name}.csv",
         "unsure": UNSURE,
         "cards": list(map(asdict, cards)),
@@ -86,7 +91,7 @@ def write_page(output: Output, review_round: Round, choice: Choice, people: Peop
 def _classes(space: LabelSpace, descriptions: dict[str, str]) -> dict[str, Any]:
     names = space.classes if space.other is not None else [*space.classes, NO_CLASS_NAME]
     no_fit = names[-1 if space.other is None else space.other]
-    descriptions = {no_fit: NO_FIT} | descriptions
+    descriptions = {no_fit: "None of the other categories fits"} | descriptions
     classes = [{"name": name, "cell": cell(name), "description": descriptions.get(name, "")} for name in names]
     return {"classes": classes, "noFit": no_fit, "separator": space.tag_separator}
 
@@ -115,7 +120,7 @@ def release_if_learned(output: Output, run: Run, people: People, graph: Graph) -
     It raises `InputError` if the table holds labels that the run has not learned.
     """
     try:
-        rows = read_reviewed(output.folder / output.name, run.store, graph, Reader())
+        rows = read_reviewed(output.folder / output.name, run.store, graph, Reader(), Counter())
     except InputError:
         return
     if not rows or not all(row.has_ref for row in rows):

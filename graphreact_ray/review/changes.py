@@ -1,16 +1,19 @@
 """Deciding who wrote each row of a returned table, and whether it is newer than that reviewer's earlier answer."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from graphreact_ray.errors import InputError, logger
-from graphreact_ray.labels.annotations import SKIPPED, WITHDRAWN
+from graphreact_ray.labels.annotations import CANNOT_JUDGE, SKIPPED, WITHDRAWN
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.votes import Label, votes_in
-from graphreact_ray.review.reader import IN_MEMORY, ReviewedRow
+from graphreact_ray.review.reader import EMPTY, IN_MEMORY, ReviewedRow
 from graphreact_ray.tables.rows import quoted
 
 _SHOWN = 5
+_OUTCOMES = {None: "learned", CANNOT_JUDGE: "marked (cannot judge)", WITHDRAWN: "cleared", SKIPPED: EMPTY}
+_KNOWN = "known already"
+_OUTDATED = "older than the reviewer's last answer"
 
 
 def with_names(tables: list[list[ReviewedRow]], by: str | None, people: People) -> list[ReviewedRow]:
@@ -47,14 +50,30 @@ def _name_of_file(table: list[ReviewedRow], earlier: list[Label]) -> str:
     return next(used, None) or next((name for name in endings if name not in contradicted), path)
 
 
-def new_rows(rows: list[ReviewedRow], people: People) -> list[ReviewedRow]:
-    """Return the rows to store. Those that repeat an earlier answer, or that a later one has replaced, are left out."""
+def under_former_names(rows: list[ReviewedRow], people: People) -> list[ReviewedRow]:
+    """Return withdrawals of what the reviewers said under names that they have since corrected."""
+    spellings = {row.by.casefold(): row.by for row in reversed([*people.history, *rows])}
+    return [
+        replace(
+            row, by=spellings.get(name.casefold(), name), label=None, status=WITHDRAWN, second_label=None, note=None
+        )
+        for row in rows
+        for name in row.formerly
+        if row.has_time and name.casefold() != row.by.casefold()
+    ]
+
+
+def new_rows(rows: list[ReviewedRow], people: People, tally: Counter[str]) -> list[ReviewedRow]:
+    """Return the rows to store. Those that repeat an earlier answer, or that a later one has replaced, are left out.
+
+    Each row is counted in `tally`, by what became of it.
+    """
     _check_one_each(rows)
     histories = defaultdict(list)
     for earlier in people.history:
         histories[earlier.node_index].append(earlier)
     new = []
-    outdated = emptied = 0
+    emptied = 0
     for row in sorted(rows, key=lambda row: row.time):
         history = histories[row.node_index]
         reviewer_history = [earlier for earlier in history if earlier.by == row.by and earlier.is_answer]
@@ -68,6 +87,7 @@ def new_rows(rows: list[ReviewedRow], people: People) -> list[ReviewedRow]:
         ):
             row = replace(row, status=WITHDRAWN)  # The cell has been cleared.
         emptied += _leaves_a_label(row, history, reviewer_history)
+        outcome = _KNOWN
         if not row.is_answer:
             is_new = row.note not in [earlier.note for earlier in history] if row.note else not history
         elif row.status == WITHDRAWN and not (reviewer_history or row.has_time):
@@ -79,12 +99,13 @@ def new_rows(rows: list[ReviewedRow], people: People) -> list[ReviewedRow]:
             is_new = row.has_time and row.time > last.time
         else:
             is_new = not (_is_older(row, last, reviewer_history) if last else _is_outdated_copy(row, history))
-            outdated += not is_new
+            outcome = _OUTDATED
+        tally[_OUTCOMES[row.status] if not row.is_answer or is_new else outcome] += 1
         if is_new:
             row = _as_withdrawal(row, last) if row.status == WITHDRAWN else _dated(row, history) if not last else row
             history.append(row)
             new.append(row)
-    if outdated:
+    if outdated := tally[_OUTDATED]:
         logger.warning(
             f"Rows that are older than what their reviewer said last: {outdated:,}. The newer answers stand. "
             "To take one back, give the label in a new file."

@@ -1,13 +1,15 @@
 """Choosing the nodes for a review: those that would teach the student most, or those whose labels look wrong."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphreact_ray.errors import logger
+from graphreact_ray.errors import counted, logger
 from graphreact_ray.graph.format import Graph
+from graphreact_ray.graph.reader import GraphReader
 from graphreact_ray.labels.annotations import CANNOT_JUDGE
 from graphreact_ray.labels.people import IN_CONFLICT, IS_LABELLED, IS_SKIPPED, TEACHES, People
 from graphreact_ray.labels.space import NO_CLASS
@@ -16,6 +18,7 @@ from graphreact_ray.student.informative import NodeFeatures, most_informative
 from graphreact_ray.student.learning import Learner, open_learner
 from graphreact_ray.student.saved import stored_student
 
+_USUAL_COUNT = 25
 _POOL = 10_000  # On a large graph, the nodes are chosen from a random sample of this size.
 # This number keeps the review's random stream apart from those of `select.limit` and of a teacher's questions.
 _REVIEW_STREAM = 3
@@ -23,6 +26,7 @@ _SETTLING = 0.3  # This share of a review goes to nodes that show whether a teac
 # Above this cosine, a near-duplicate (twin) is shown beside a node, so that one answer can label both.
 _CONFIRMED_COSINE = 0.9
 _MOST_TWINS = 8
+_SHOWS_TEXT = 10  # So many characters are read to see whether a node has a text.
 _LEAST_REOPENED = 25
 _REOPENED_A_CLASS = 10
 _TRUST_AFTER_CHANGE = 0.5
@@ -38,33 +42,52 @@ class Choice:
     twins: dict[int, list[int]] = field(default_factory=dict)
 
 
-def choose(store: Store, graph: Graph, people: People, count: int, seed: int | None, suspects: bool) -> Choice:
+def choose(store: Store, graph: Graph, people: People, count: int | None, seed: int | None, suspects: bool) -> Choice:
     """Choose the nodes that would teach most, or with `suspects`, those whose labels are disputed or look wrong."""
     with open_learner(store, graph, people) as learner:
         learner = replace(learner, start=stored_student(store))
         if suspects:
             return _suspects(learner, count)
         seed = store.spec.config.select.seed if seed is None else seed
-        twins = for_review(store, people, learner.features.read, count, seed, learner.contested())
+        twins = for_review(store, people, learner.features.read, count or _USUAL_COUNT, seed, learner.contested())
     nodes = np.array(list(twins), np.int64)
-    return Choice(nodes, people.space.matrix(store.parts().rows_of(PREDICTIONS, nodes, learner.nodes)), twins)
+    probabilities = people.space.matrix(store.parts().rows_of(PREDICTIONS, nodes, learner.nodes))
+    return Choice(nodes, probabilities, _with_text(twins, graph))
 
 
-def _suspects(learner: Learner, count: int) -> Choice:
-    """Choose the suspect labels. An audited node gets no suggestion, since its label must stay a fair measure."""
+def _with_text(twins: dict[int, list[int]], graph: Graph) -> dict[int, list[int]]:
+    """Nodes with no text have the same vector, but they are no near-duplicates."""
+    nodes = [*twins, *itertools.chain(*twins.values())]
+    records = GraphReader(graph).records(nodes, _SHOWS_TEXT)
+    readable = {node for node, (_, title, text) in zip(nodes, records, strict=True) if (title + text).strip()}
+    return {node: [each for each in others if {node, each} <= readable] for node, others in twins.items()}
+
+
+def _suspects(learner: Learner, count: int | None) -> Choice:
+    """Choose the conflicts and the doubted labels. With no `count`, those are only as many as seem to be wrong.
+
+    A conflict gets no suggestion, since the reviewers know better. Nor does an audited node, which must stay a fair
+    measure.
+    """
     people = learner.people
+    conflicts = people.nodes(IN_CONFLICT)
     doubts = learner.in_task(Learner.doubts, True) if people.nodes(TEACHES) else None
-    by_doubt = doubts.nodes[np.argsort(doubts.right, kind="stable")] if doubts else np.zeros(0, np.int64)
-    nodes = suspects_first(people, by_doubt, learner.nodes)[:count]
-    probabilities = np.zeros((len(nodes), len(people.space)))
-    if doubts:
-        is_judged = np.isin(
-            nodes, np.setdiff1d(doubts.nodes, [row.node_index for row in people.learned if row.audit is not None])
+    if not doubts:
+        nodes = suspects_first(people, np.zeros(0, np.int64), learner.nodes)[: count or _USUAL_COUNT]
+        return Choice(nodes, np.zeros((len(nodes), len(people.space))))
+    by_doubt = doubts.nodes[np.argsort(doubts.right, kind="stable")]
+    wrong = _USUAL_COUNT
+    if not people.space.multi_label:  # The doubts about tags give only an order.
+        wrong = round(float((1 - doubts.right)[~np.isin(doubts.nodes, list(conflicts))].sum()))
+        logger.info(
+            f"Reviewers disagree on {counted(len(conflicts), 'node')}. Of the other labels, about {wrong:,} may be "
+            "wrong, or more if one mistake was often repeated."
         )
-        probabilities[is_judged] = doubts.expected[np.searchsorted(doubts.nodes, nodes[is_judged])]
-        wrong = f"about {(1 - doubts.right).sum():,.0f}, and more if one mistake is often repeated"
-        estimate = "" if people.space.multi_label else f" Labels that look wrong: {wrong}."
-        logger.info(f"Conflicts: {len(people.nodes(IN_CONFLICT)):,}.{estimate}")
+    nodes = suspects_first(people, by_doubt, learner.nodes)[: count or min(_USUAL_COUNT, len(conflicts) + wrong)]
+    audited = [row.node_index for row in people.learned if row.audit is not None]
+    is_suggested = np.isin(nodes, np.setdiff1d(doubts.nodes, [*audited, *conflicts]))
+    probabilities = np.zeros((len(nodes), len(people.space)))
+    probabilities[is_suggested] = doubts.expected[np.searchsorted(doubts.nodes, nodes[is_suggested])]
     return Choice(nodes, probabilities)
 
 
@@ -138,10 +161,10 @@ def _left_open(
 def suspects_first(people: People, by_doubt: np.ndarray, selected: np.ndarray) -> np.ndarray:
     """Order the suspects: conflicts first, then the nodes of `by_doubt`, and last those that nobody could judge.
 
-    Unless they are in conflict, an audit's nodes and labels that a review of suspects has settled are left out.
+    Unless they are in conflict, an audit's nodes are left out, and so are labels that a second person has confirmed.
     """
     drawn = {node for draw in people.draws.values() for node in draw.nodes}
-    confirmed = {node for node, votes in people.votes.items() if any(vote.settles for vote in votes)}
+    confirmed = {node for node, votes in people.votes.items() if len(votes) > 1 or votes[0].settles}
     conflicts = sorted(people.nodes(IN_CONFLICT))
     doubted = by_doubt[~np.isin(by_doubt, list(drawn.union(confirmed, conflicts)))]
     order = np.append(conflicts, doubted).astype(np.int64)

@@ -3,19 +3,22 @@
 A row that the run did not ask for is `given`, whatever its `ref` says.
 """
 
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from graphreact_ray.audit.recognising import claimed_draw, continues_audit, nearest_draw
-from graphreact_ray.errors import InputError
+from graphreact_ray.errors import InputError, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import AUDIT, GIVEN, PERSON, REVIEW, annotate
 from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.votes import STORED
-from graphreact_ray.review.changes import new_rows, with_names
+from graphreact_ray.review.changes import new_rows, under_former_names, with_names
+from graphreact_ray.review.downloads import later_downloads
 from graphreact_ray.review.reader import ReviewedRow, read_reviewed
 from graphreact_ray.run.rounds import SUSPECTS, Round, read_rounds
 from graphreact_ray.run.store import Store
@@ -28,16 +31,32 @@ _NEARLY_ALL = 0.9
 
 def read_reviews(
     sources: list[Any], by: str | None, store: Store, people: People, graph: Graph, reader: Reader
-) -> tuple[pa.Table, list[Draw]]:
-    """Return the annotations that the tables add, and the audit draws that they answer, with the longest draw last."""
+) -> tuple[pa.Table, list[Draw], Counter[str]]:
+    """Return the annotations that the tables add, the audit draws that they answer, and what became of their rows.
+
+    The longest draw comes last.
+    """
     rounds = read_rounds(store)
-    tables = [_with_purposes(read_reviewed(source, store, graph, reader), rounds, store, people) for source in sources]
-    rows = new_rows(with_names([table for table, _ in tables], by, people), people)
+    tally: Counter[str] = Counter()
+
+    def read(source: Any, counts: Counter[str]) -> tuple[list[ReviewedRow], Draw | None]:
+        return _with_purposes(read_reviewed(source, store, graph, reader, counts), rounds, store, people)
+
+    tables = [read(source, tally) for source in sources]
+    for copy in later_downloads(sources):
+        with suppress(InputError):  # It is then no download from this run's page.
+            table, draw = read(copy, Counter())
+            if any(row.has_time for row in table) and all(row.purpose != GIVEN for row in table):
+                logger.info(f"Also reading {copy}, which a browser saved later from this run's page")
+                tables.append((table, draw))
+    said = with_names([table for table, _ in tables], by, people)
+    rows = new_rows(said, people, tally)
+    rows += new_rows(under_former_names(said, people), people, Counter())
     columns = {name: [getattr(row, name) for row in rows] for name in STORED}
     columns["kind"] = [AUDIT if row.purpose == AUDIT else PERSON for row in rows]
     columns["confidence"] = [1.0 if row.label else None for row in rows]
     draws = sorted((draw for _, draw in tables if draw), key=lambda draw: len(draw.nodes))
-    return annotate(graph, people.space, columns["node_index"], **columns), draws
+    return annotate(graph, people.space, columns["node_index"], **columns), draws, +tally
 
 
 def _with_purposes(

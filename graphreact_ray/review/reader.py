@@ -3,6 +3,7 @@
 import datetime
 import os
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -36,8 +37,10 @@ IN_MEMORY = "the table"  # This stands in for the file name of a table that was 
 UNSURE = "(cannot judge)"
 _NO_LABELS = {UNSURE: CANNOT_JUDGE, "(withdrawn)": WITHDRAWN}
 _WANTED = Wanted(
-    ("id", "label"), ("ref", "source", "confidence", "by", "second_label", "note", "answered_at", "labels")
+    ("id", "label"), ("ref", "source", "confidence", "by", "formerly", "second_label", "note", "answered_at", "labels")
 )
+_UNCHANGED = "with the run's own label"
+EMPTY = "left empty"
 _SOURCES = (PERSON, "llm", BY_STUDENT)
 _ROUNDING = 1e-5  # An exported confidence may differ from the stored one by this much.
 
@@ -50,6 +53,7 @@ class ReviewedRow(Label):
     where: str
     has_ref: bool
     has_time: bool  # The review page records the time of each answer. Otherwise `time` is the file's.
+    formerly: tuple[str, ...]  # The names under which its reviewer saved the page, before they corrected their name.
 
 
 @dataclass
@@ -61,6 +65,7 @@ class _Row:
     source: str
     confidence: str
     by: str
+    formerly: str
     second_label: str
     note: str
     answered_at: str
@@ -72,8 +77,11 @@ class _Row:
         return self.ref.purpose == EXPORT or self.source in _SOURCES
 
 
-def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> list[ReviewedRow]:
-    """Read a file or a table in memory. Rows that hold the run's predictions count only if a person changed them."""
+def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader, tally: Counter[str]) -> list[ReviewedRow]:
+    """Read a file or a table in memory. Rows that hold the run's predictions count only if a person changed them.
+
+    The rows that it leaves out are counted in `tally`, by the reason.
+    """
     name, batches, written = _open(source, reader)
     space = store.manifest.space
     names = list(space.number_of)
@@ -83,13 +91,17 @@ def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> li
         if space.tag_separator:
             row.label = _all_tags(row, names)
         says_something |= bool(row.label or row.answered_at)
-        if not _is_as_exported(row, space, names):
+        if _is_as_exported(row, space, names):
+            tally[_UNCHANGED] += 1
+        else:
             rows.append(row)
     if not says_something and (name == IN_MEMORY or name not in store.people().rows["file"].unique().to_pylist()):
         raise InputError(f"{name} has no label in any row. Fill in its column `label`, and save it.")
     _restore_ids(graph, rows)
     found = [(row, node, _label(row, space, names)) for row, node in zip(rows, _find(graph, rows), strict=True)]
-    found = _without_predictions([entry for entry in found if entry[1] != NO_NODE], store)
+    of_nodes = [entry for entry in found if entry[1] != NO_NODE]
+    found = _without_predictions(of_nodes, store)
+    tally.update({EMPTY: len(rows) - len(of_nodes), _UNCHANGED: len(of_nodes) - len(found)})
     if not found:
         logger.warning("%s holds the run's own predictions, and none has been changed.", name)
     digest = fingerprint(sorted((node, label) for _, node, label in found if label))
@@ -112,6 +124,7 @@ def read_reviewed(source: Any, store: Store, graph: Graph, reader: Reader) -> li
             where=row.place,
             has_ref=row.ref.purpose in (REVIEW, AUDIT),
             has_time=bool(row.answered_at),
+            formerly=tuple(tags_in(spreadsheet.as_typed(row.formerly))),
         )
         for row, node, label in found
     ]
@@ -232,8 +245,8 @@ def _class_name(row: _Row, text: str, names: list[str]) -> str | None:
     name = spreadsheet.meant_name(text, names)
     if text and name is None:
         raise InputError(
-            f"{row.place}: {quoted(text)} is not a class of the run. Did you mean {nearest(text, names)!r}? "
-            f"If no class fits, write {NO_CLASS_NAME}, and if you cannot tell, {UNSURE}. Nothing was learned."
+            f"{row.place}: {quoted(text)} is not a category of the run. Did you mean {nearest(text, names)!r}? "
+            f"If none fits, write {NO_CLASS_NAME}, and if you cannot tell, {UNSURE}. Nothing was learned."
         )
     return name
 

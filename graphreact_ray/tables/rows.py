@@ -38,6 +38,7 @@ _USUAL = {
     "old": "old",
     "new": "new",
     "by": "by",
+    "formerly": "formerly",
     "second_label": "secondlabel",
     "note": "note",
     "answered_at": "answeredat",

@@ -1,21 +1,34 @@
 """A person at the review page."""
 
+import pytest
+
 import graphreact_ray as gr
 from graphreact_ray.review.refs import parse_ref
+from tests.browser import SCREENS
 from tests.reviewing import read_rows
+
+on_both_screens = pytest.mark.parametrize("person", SCREENS, indirect=True)
 
 
 class Reviewer:
     def __init__(self, page, folder):
         self.page, self.folder = page, folder
 
-    def open(self, run, name="review.html", **options):
-        gr.review(run, self.folder / name, **options)
-        self.page.goto((self.folder / name).as_uri())
-        if self.page.is_visible("#intro"):
-            self.page.fill("#name", "Reviewer A")
-            self.press("Enter")
+    def open(self, run, file="review.html", name="Reviewer A", **options):
+        gr.review(run, self.folder / file, **options)
+        self.page.goto("about:blank")
+        self.page.goto((self.folder / file).as_uri())
+        return self.sign_in(name)
+
+    def sign_in(self, name):
+        self.page.fill("#name", name)
+        self.press("Enter")
         return self
+
+    def reload(self):
+        """Under the tests' clock the page cannot tell a reload, so it asks for the name again."""
+        self.page.reload()
+        self.sign_in("Reviewer A")
 
     @property
     def node(self):
@@ -40,13 +53,19 @@ class Reviewer:
         self.press(key)
         return node
 
-    def label(self, truth, count):
-        return {node: truth[node] for node in [self.choose(truth[self.node]) for _ in range(count)]}
+    def answer(self, label):
+        """Choose, and go on."""
+        node = self.choose(label)
+        self.press("Enter")
+        return node
 
-    def save(self, folder=None):
+    def label(self, truth, count):
+        return {node: truth[node] for node in [self.answer(truth[self.node]) for _ in range(count)]}
+
+    def save(self, folder=None, name=None):
         with self.page.expect_download() as download:
             self.press("Control+s")
-        path = (folder or self.folder) / download.value.suggested_filename
+        path = (folder or self.folder) / (name or download.value.suggested_filename)
         download.value.save_as(path)
         return path
 

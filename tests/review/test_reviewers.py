@@ -107,5 +107,5 @@ def test_wrong_labels_are_suspected_lose_their_certainty_and_teach_less(unlabell
 
 
 def test_a_run_with_no_labels_has_no_suspects(fresh_run, tmp_path):
-    with pytest.raises(gr.GraphReActError, match="no label from a person"):
+    with pytest.raises(gr.GraphReActError, match="no label looks wrong"):
         gr.review(fresh_run, tmp_path / "suspects.csv", suspects=True)
