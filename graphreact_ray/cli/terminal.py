@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import graphreact_ray as api
-from graphreact_ray.commands.summaries import show_learned, show_metrics, show_versions
-from graphreact_ray.errors import GraphReActError, logger
-from graphreact_ray.runtime.console import plain, show, show_fields
+from graphreact_ray.commands.summaries import show_estimate, show_info, show_learned, show_run, show_versions
+from graphreact_ray.errors import GraphReActError, counted, logger
+from graphreact_ray.runtime.console import plain, show
 from graphreact_ray.storage import Folder
 
 
@@ -41,16 +41,18 @@ def show_result(command: str, result: Any, inputs: list[Any]) -> None:
     out = inputs[-1]
     match command:
         case "prepare":
-            show(f"Prepared {result.folder}: {result.manifest.nodes:,} nodes, {result.manifest.edges:,} edges")
-        case "info" | "estimate":
-            show_fields(result)
+            sizes = f"{counted(result.manifest.nodes, 'node')}, {counted(result.manifest.edges, 'edge')}"
+            show(f"Prepared {result.folder}: {sizes}")
+        case "info":
+            show_info(result)
+        case "estimate":
+            show_estimate(result)
         case "classes":
             for row in result:
                 show(f"{row['nodes']:>10,}  {row['label']}")
             show(f"Wrote {Folder(out)}. Edit it as you like, and give it to `run` as policy.classes={Folder(out)}")
         case "run" | "predict" | "reclass":
-            show_metrics(result.metrics)
-            show(f"Predictions are in {result.folder}/predictions")
+            show_run(result)
         case "doctor":
             show("Every check passed")
         case "train":
@@ -64,15 +66,12 @@ def show_result(command: str, result: Any, inputs: list[Any]) -> None:
         case "report":
             show(f"Wrote {Folder(out)}")
         case "review":
-            show(
-                f"Wrote {result:,} nodes to {Folder(out)}"
-                if result
-                else "Nothing more to label, so nothing was written"
-            )
+            written = f"Wrote {counted(result, 'node')} to {Folder(out)}"
+            show(written if result else "Nothing more to label, so nothing was written")
         case "learn":
-            show_learned(result, api.Run.open(inputs[0]).metrics)
+            show_learned(result, api.Run.open(inputs[0]))
         case "export":
-            show(f"Wrote {result:,} predictions to {Folder(out)}")
+            show(f"Wrote {counted(result, 'prediction')} to {Folder(out)}")
         case "student":
             show(f"Wrote {result.folder}. In Python: graphreact_ray.SavedStudent(FOLDER).label(TEXTS)")
         case "prune":

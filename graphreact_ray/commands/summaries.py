@@ -3,9 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphreact_ray.errors import counted, money
+from graphreact_ray.report.advice import next_steps
+from graphreact_ray.run.stored_run import Run
 from graphreact_ray.runtime.console import show, show_fields
 
-_UNKNOWN = "unknown; to find out, label the sample from `graphreact review RUN --audit`, and give it to `learn`"
+_UNKNOWN = "unknown, until a person checks a random sample"
+_LEARNED = {
+    "rows": "rows in the files",
+    "teaching_labels": "labels that the classifier learns from",
+    "corrected": "nodes that they corrected",
+    "others_changed": "other nodes that changed",
+    "largest_moves": "their commonest changes",
+}
+_ESTIMATED = {"llm_nodes": "nodes that the LLM will see", "sampled": "nodes that were tried", "llm_calls": "LLM calls"}
 _BY_STATE = {
     "deleted": "Freed {}.",
     "unused": "Add --delete to free {}.",
@@ -36,14 +47,36 @@ def _accuracies(metrics: Mapping[str, Any]) -> dict[str, str]:
 
 def _with_interval(figures: Mapping[str, Any], nodes: int) -> str:
     low, high = figures["accuracy_ci"]
-    return f"{figures['accuracy']:.3f} (95% interval {low:.3f} to {high:.3f}, {nodes:,} nodes)"
+    return f"{figures['accuracy']:.3f} (95% interval {low:.3f} to {high:.3f}, {counted(nodes, 'node')})"
 
 
-def show_learned(changes: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
-    names = {"teaching_labels": "labels that teach", "corrected": "nodes that they corrected"}
-    names["others_changed"] = "other nodes changed"
-    fields = {names.get(key, key): value for key, value in changes.items() if key != "audit"}
-    show_fields(fields | _accuracies(metrics))
+def show_info(facts: Mapping[str, Any]) -> None:
+    fields = {name: value for name, value in facts.items() if name != "link_kinds"}
+    show_fields(fields | {f"links of the kind {kind}": each for kind, each in facts.get("link_kinds", {}).items()})
+
+
+def show_estimate(figures: Mapping[str, Any]) -> None:
+    cost = "unknown; add price.prompt and price.generated" if figures["cost"] is None else money(figures["cost"])
+    show_fields({_ESTIMATED.get(name, name): value for name, value in figures.items()} | {"cost": cost})
+
+
+def show_learned(changes: Mapping[str, Any], run: Run) -> None:
+    rows = ", ".join(f"{count:,} {outcome}" for outcome, count in changes["rows"].items())
+    shown = {name: value for name, value in changes.items() if name == "new_labels" or (value and name != "audit")}
+    fields = {_LEARNED.get(name, name): value for name, value in (shown | {"rows": rows or "none"}).items()}
+    show_fields(fields | _accuracies(run.metrics))
+    _show_next_steps(run)
+
+
+def show_run(run: Run) -> None:
+    show_metrics(run.metrics)
+    show(f"Predictions are in {run.folder}/predictions")
+    _show_next_steps(run)
+
+
+def _show_next_steps(run: Run) -> None:
+    for opening, step in zip(("\nNext", "Also"), next_steps(run), strict=False):
+        show(f"{opening}: {step.advice}\n  {step.command}")
 
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
@@ -59,14 +92,15 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         fields["failed questions"] = f"{cascade['asked'] - cascade['answered']:,} of {cascade['asked']:,}"
     cached = metrics["cached_tokens"] / max(1, metrics["prompt_tokens"])
     fields["LLM calls"] = metrics["llm_calls"]
-    fields["prompt tokens"] = f"{metrics['prompt_tokens']:,} ({cached:.0%} from the cache)"
-    fields["generated tokens"] = metrics["generated_tokens"]
+    if metrics["llm_calls"]:
+        fields["prompt tokens"] = f"{metrics['prompt_tokens']:,} ({cached:.0%} from the cache)"
+        fields["generated tokens"] = metrics["generated_tokens"]
     if metrics.get("cost"):
-        fields["cost"] = f"{metrics['cost']:,.4f}"
-    for number, teacher in enumerate(metrics.get("teachers", []), 1):
+        fields["cost"] = money(metrics["cost"])
+    for teacher in metrics.get("teachers", []):
         if teacher["accuracy"] is not None:
-            judged = f"{teacher['answers']:,} answers, about {teacher['accuracy']:.0%} right"
-            fields[f"teacher {number}"] = f"{teacher['by']}: {judged}"
+            judged = f"{counted(teacher['answers'], 'answer')}, probably {teacher['accuracy']:.0%} right"
+            fields["answers from"] = [*fields.get("answers from", []), f"{teacher['by']}: {judged}"]
     if revised := dict.fromkeys(each["label"] for each in metrics.get("guide", {}).get("revisions", [])):
         fields["revised descriptions"] = ", ".join(revised)
     show_fields(fields | {"seconds": round(metrics["seconds"])})

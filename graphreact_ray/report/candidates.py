@@ -23,7 +23,7 @@ class Candidate:
     nodes: int  # The cluster's size, which is estimated from a sample if many nodes fit no class.
     confidence: float | None  # The mean confidence of its predictions, without the labels that people gave.
     words: list[str]
-    examples: list[tuple[object, str]]  # Ids and texts, with the most typical first.
+    examples: list[tuple[int, object, str]]  # Nodes with their ids and texts, with the most typical first.
 
 
 def candidates(scored_run: ScoredRun) -> list[Candidate]:
@@ -46,7 +46,7 @@ def candidates(scored_run: ScoredRun) -> list[Candidate]:
     found = []
     for positions, words in zip(members, distinctive_words(texts, members, _WORDS), strict=True):
         typical = positions[np.argsort(-vectors[positions] @ vectors[positions].mean(0))[:_EXAMPLES]]
-        examples = [(records[at, 0], texts[at][:_EXAMPLE_CHARS]) for at in typical]
+        examples = [(int(nodes[at]), records[at, 0], texts[at][:_EXAMPLE_CHARS]) for at in typical]
         size = round(len(positions) * is_other.sum() / len(others))
         confidence = others["confidence"][positions][~others["by_person"][positions]]
         found.append(Candidate(size, float(confidence.mean()) if len(confidence) else None, words, examples))

@@ -1,15 +1,22 @@
 """The paired comparison of two runs."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.compute as pc
 
 from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.labels.people import TEACHES
 from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS, LabelSpace
 from graphreact_ray.report.scored_run import ScoredRun
-from graphreact_ray.run.scoring import paired_p_value
+from graphreact_ray.run.guide import Guide
+from graphreact_ray.run.settings import StoredSettings, spell_setting
 from graphreact_ray.tables.rows import respelled
+
+_Z = 1.96
+_UNSET = "the default"
+_CHANGE_NO_LABEL = ("run.", "ray.", "price.", "source.", "embedding.", "graph.", "estimate.", "sweep.", "train.")
 
 
 @dataclass(frozen=True)
@@ -23,8 +30,35 @@ class Comparison:
     on_audit: bool  # Whether the runs are judged by an audit, rather than by the graph's true labels.
 
     @property
-    def p_value(self) -> float:
-        return paired_p_value(self.only_first, self.only_second)
+    def gap(self) -> tuple[float, float, float]:
+        """The first run's lead in accuracy, and the ends of its 95% interval (Agresti and Min, 2005)."""
+        first, second, total = self.only_first + 0.5, self.only_second + 0.5, self.scored + 2
+        centre = (first - second) / total
+        reach = _Z * math.sqrt(first + second - (first - second) ** 2 / total) / total
+        return (self.only_first - self.only_second) / self.scored, max(-1, centre - reach), min(1, centre + reach)
+
+
+def differences(first: ScoredRun, second: ScoredRun) -> dict[str, tuple[str, str]]:
+    """Return what each of two runs had to go on, where that differs. Their settings come last."""
+    one, other = _inputs(first), _inputs(second)
+    return {
+        name: pair for name in one | other if (pair := (one.get(name, _UNSET), other.get(name, _UNSET)))[0] != pair[1]
+    }
+
+
+def _inputs(scored_run: ScoredRun) -> dict[str, str]:
+    run = scored_run.run
+    answers, people = run.store.answer_counts(), scored_run.people
+    inputs = {
+        "answers": ", ".join(f"{count:,} from {by}" for by, count in answers.items()) or "none",
+        "labels from people": f"{len(people.nodes(TEACHES)):,}",
+        "the number of categories": f"{len(run.space):,}",
+        "categories with a description": f"{len(Guide.of(run.store).descriptions):,}",
+        "the graph's version": run.spec.digests.graph,
+    }
+    given = StoredSettings.of(run.store).last
+    shown = (key for key in given if not key.startswith(_CHANGE_NO_LABEL))
+    return inputs | {f"`{key}`": spell_setting(given[key]) for key in shown}
 
 
 def compare(first: ScoredRun, second: ScoredRun, on_audit: bool = False) -> Comparison | None:

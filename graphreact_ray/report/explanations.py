@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphreact_ray.errors import counted
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
@@ -28,6 +29,7 @@ _ANSWERS_SHOWN = 3
 _TEXT_CHARS = 600
 _TITLE_CHARS = 100
 _CLASSES_SHOWN = 5
+_RETRIEVALS = ("topological", "semantic", "examples")
 _STAGES = {
     Stage.TEXT: "from its text alone",
     Stage.NEIGHBOURS: "with its neighbours",
@@ -98,6 +100,8 @@ def _from_part(space: LabelSpace, reasons: Reasons, part: int, nodes: np.ndarray
     steps = defaultdict(list)
     for step in traces.to_pylist():
         shown = step["retrieved"][:_MEMBERS_SHOWN] if step["action"] == GROUP else step["retrieved"]
+        if shown and step["action"] in _RETRIEVALS and not step["llm_calls"]:
+            step["output"] = counted(len(shown), "node")  # Its output only repeats the starts of their texts.
         steps[step["node_index"]].append(step | {"retrieved": list(map(Mention, shown))})
     probabilities = space.matrix(rows)
     levels = [(level, *level.decide(probabilities)) for level in space.parents]

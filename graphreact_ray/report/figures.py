@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphreact_ray.audit.answers import UNANSWERED
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.labels.space import NO_CLASS
 from graphreact_ray.labels.tag_scores import tag_scores
@@ -14,7 +15,9 @@ from graphreact_ray.run.scoring import score
 from graphreact_ray.run.store import PREDICTIONS
 from graphreact_ray.run.truth import TagTruth
 
-_MATRIX_CLASSES = 24
+_MOST_PAIRS = 100
+_WEAKEST = 3
+_FEWEST_NODES = 5
 _BINS = 10
 _SCORES = ("precision", "recall", "f1")
 
@@ -80,26 +83,61 @@ def _probabilities_without_audit(scored_run: ScoredRun) -> Iterator[tuple[np.nda
         yield scored_run.run.space.matrix(table)[kept], scored_run.rows["by_person"][inside][kept]
 
 
+def weakest(classes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the classes that do worst, by F1 if they have been judged and by confidence if not.
+
+    A class is left out if it has too few nodes to tell, or does no worse than the typical one.
+    """
+    is_judged = any(each["true"] for each in classes)
+
+    def merit(figures: dict[str, Any]) -> float:
+        if not is_judged:
+            return float(figures["confidence"])
+        precision, recall = figures["precision"] or 0, figures["recall"] or 0
+        return float(2 * precision * recall / (precision + recall or 1))
+
+    size = "true" if is_judged else "given"
+    known = [each for each in classes if each[size] >= _FEWEST_NODES and (is_judged or each["confidence"])]
+    typical = np.median([merit(each) for each in known] or [0])
+    return sorted((each for each in known if merit(each) < typical), key=merit)[:_WEAKEST]
+
+
+def audited_by_class(scored_run: ScoredRun) -> list[dict[str, Any]]:
+    """Return the figures of `by_class`, with the precision and the recall that the audit found."""
+    classes = scored_run.run.space.classes
+    rows = scored_run.own.copy()
+    rows["truth"] = UNLABELLED
+    places, audit = scored_run.under_audit
+    is_uniform = np.isin(audit.nodes, scored_run.audit.uniform.nodes) & (audit.truth != UNANSWERED)
+    rows["truth"][places[is_uniform]] = audit.truth[is_uniform]
+    return by_class(rows, classes)
+
+
 @dataclass(frozen=True, eq=False)
-class Confusion:
-    """A confusion matrix: true classes by row, predicted ones by column. The last of each holds all other outcomes."""
+class Mistakes:
+    """Which class was taken for which, by an audit or by the true labels."""
 
     name: str
-    names: list[str]
-    counts: np.ndarray
-    cells: np.ndarray  # Each node's index in the flattened `counts`, or -1 if it is not scored.
+    count: int
+    pairs: list[tuple[str, str, int]]  # The right class, the run's, and the number of nodes. The commonest come first.
+    places: np.ndarray  # Each node's index in `pairs`, or -1.
 
     @classmethod
-    def of(cls, name: str, rows: np.ndarray, classes: list[str]) -> "Confusion":
-        is_scored = rows["truth"] != UNLABELLED
-        shown = by_class(rows[is_scored], classes)[:_MATRIX_CLASSES]
-        # The array has extra entries at its end for the negative codes, such as `NO_CLASS`, to index.
-        positions = np.full(len(classes) - NO_CLASS, len(shown))
-        positions[[entry["number"] for entry in shown]] = np.arange(len(shown))
-        width = len(shown) + 1
-        cells = np.where(is_scored, positions[rows["truth"]] * width + positions[rows["predicted"]], -1)
-        counts = np.bincount(cells[is_scored], minlength=width**2).reshape(width, width)
-        return cls(name, [*(entry["name"] for entry in shown), "another class, or none"], counts, cells)
+    def of(cls, name: str, rows: np.ndarray, classes: list[str]) -> "Mistakes":
+        wrong = np.flatnonzero((rows["truth"] != UNLABELLED) & (rows["truth"] != rows["predicted"]))
+        width = len(classes) - NO_CLASS
+        keys = (rows["truth"][wrong] - NO_CLASS).astype(np.int64) * width + rows["predicted"][wrong] - NO_CLASS
+        found, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        order = np.argsort(-counts, kind="stable")
+        ranks = np.argsort(order)[which]
+        places = np.full(len(rows), -1)
+        places[wrong] = np.where(ranks < _MOST_PAIRS, ranks, -1)
+
+        def named(shifted: int) -> str:
+            return classes[shifted + NO_CLASS] if shifted + NO_CLASS >= 0 else "no category"
+
+        pairs = [(named(found[at] // width), named(found[at] % width), counts[at]) for at in order[:_MOST_PAIRS]]
+        return cls(name, len(wrong), pairs, places)
 
 
 def _scored(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

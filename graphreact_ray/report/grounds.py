@@ -105,7 +105,7 @@ class GroundsFinder:
                 if agreeing[at].size:
                     grounds.support += f", and {self._have(_Neighbours(agreeing[at].size, []), linked[at])}"
             elif cause == Stage.TEXT:
-                lack = "its text suggests no class" if has_text[at] else "it has no text"
+                lack = "its text suggests no category" if has_text[at] else "it has no text"
                 grounds.support = f"{lack}, so the classifier only guesses {name}"
             elif cause == Stage.NEIGHBOURS and agreeing[at].size:
                 grounds.support = f"the nodes around it suggest {name}, and {self._have(agreeing[at], linked[at])}"
@@ -127,7 +127,7 @@ class GroundsFinder:
             ids = [other.id for other in agreeing if other.by == who][:_NAMED]
             return f"the classifier learned this from nodes such as {listed(ids)}, which {who} called {name}"
         if label == self._space.other:
-            return f"it resembles no class enough, so it is {name}"
+            return f"it resembles no category enough, so it is {name}"
         if self._run.manifest.strategy == APPLY:
             return f"what the classifier learned on the earlier graph makes it {name}"
         if explainer.has_learned:

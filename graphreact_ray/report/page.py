@@ -5,40 +5,58 @@ from typing import Any
 
 from graphreact_ray.errors import InputError
 from graphreact_ray.pages.rendering import render
-from graphreact_ray.report.comparing import Comparison, compare
+from graphreact_ray.report.comparing import Comparison, compare, differences
 from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.report.sections import SECTIONS, ReportedRun
+from graphreact_ray.run.scoring import wilson_interval
 from graphreact_ray.run.stored_run import Run
 from graphreact_ray.storage import Location
 from graphreact_ray.tables.rows import respelled
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_ALL_PAIRS = 4  # With more runs than this, each is compared only with the first.
 
 
 def report_page(runs: list[Run], graph: Location | None = None) -> str:
     """Return the HTML of a page about one or more runs. Give `graph` if their graph has moved."""
     reported = [ReportedRun(run, run.graph_if_there(graph)) for run in runs]
-    values = [_values(each) | {"title": title} for each, title in zip(reported, _titles(runs), strict=True)]
+    titled = zip(reported, _titles(runs), strict=True)
+    values = [_values(each) | {"title": title, "lent_audit": None} for each, title in titled]
     pairs = [
-        (values[first], values[second], comparison)
+        _pair(reported[first], reported[second], values[first], values[second])
         for second in range(len(runs))
-        for first in range(second if len(runs) <= 4 else min(second, 1))
-        for comparison in _comparisons(reported[first], reported[second])
+        for first in range(second if len(runs) <= _ALL_PAIRS else min(second, 1))
     ]
-    lists = [run.space.classes for run in runs]
-    shared_classes = {name for classes in lists for name in _in_all(classes, lists)}
     sections = [section.__name__ for section in SECTIONS]
-    return render(_TEMPLATES, "report", runs=values, sections=sections, pairs=pairs, shared_classes=shared_classes)
+    return render(_TEMPLATES, "report", runs=values, sections=sections, pairs=pairs)
+
+
+def _pair(first: ScoredRun, second: ScoredRun, *values: dict[str, Any]) -> dict[str, Any]:
+    """Compare two runs. One that has no audit of its own is lent the other's measurement of it."""
+    comparisons = _comparisons(first, second)
+    for comparison in (each for each in comparisons if each.on_audit and each.accuracies):
+        for own, other, accuracy in zip(values, values[::-1], comparison.accuracies or (), strict=True):
+            interval = wilson_interval(round(accuracy * comparison.scored), comparison.scored)
+            figures = {"accuracy": accuracy, "accuracy_ci": interval, "nodes": comparison.scored}
+            own["lent_audit"] = own["lent_audit"] or figures | {"of": other["title"]}
+    lists = [first.run.space.classes, second.run.space.classes]
+    own_classes = [
+        [name for name in own if name not in known]
+        for own, other in (lists, lists[::-1])
+        for known in [set(respelled(other, own))]
+    ]
+    return {
+        "runs": values,
+        "comparisons": comparisons,
+        "differences": differences(first, second),
+        "own_classes": own_classes,
+    }
 
 
 def _values(reported: ReportedRun) -> dict[str, Any]:
     if not len(reported.rows):
         raise InputError(f"{reported.run.folder} has no predictions yet. Let it run for longer.")
     return {name: value for section in SECTIONS for name, value in section(reported).items()}
-
-
-def _in_all(classes: list[str], lists: list[list[str]]) -> set[str]:
-    return set(classes).intersection(*(respelled(other, classes) for other in lists))
 
 
 def _comparisons(first: ScoredRun, second: ScoredRun) -> list[Comparison]:

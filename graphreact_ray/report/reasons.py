@@ -73,14 +73,14 @@ class Reasons:
                 yield f"Reviewers disagree: {self._conflicts[node]}."
             elif node in self._open:
                 rest = "" if stop_reason == BY_PERSON or not grounds.support else f", and {grounds.support}"
-                yield f"A person said {self._open[node]} before the classes changed{rest}."
+                yield f"A person said {self._open[node]} before the categories changed{rest}."
             elif stop_reason == BY_PERSON and label and (confidence or 0) < 1:
                 yield "A person gave this label, but the labels of similar nodes put it in doubt."
             elif stop_reason == BY_PERSON:
-                decided = "a person gave this label" if label else "a person found that no class fits"
+                decided = "a person gave this label" if label else "a person found that no category fits"
                 yield _sentences(decided, [self._said(answer)] if answer["label"] not in (None, label) else [])
             elif label is None:
-                yield f"It has no label, since its trajectory failed: {' '.join(error.split()).rstrip('.')}."
+                yield f"It has no label, since asking the LLM failed: {' '.join(error.split()).rstrip('.')}."
             else:
                 yield _sentences(self._decided(label, answer, grounds, has_read.get(node, ())), grounds.objections)
 

@@ -2,11 +2,19 @@
 
 import itertools
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphreact_ray.labels.annotations import CANNOT_JUDGE, WITHDRAWN
 from graphreact_ray.labels.people import IN_CONFLICT, People
 from graphreact_ray.labels.votes import Label
+
+_REMARKS = 50
+
+
+class Remark(NamedTuple):
+    node: int
+    id: object
+    said: list[Label]
 
 
 def reviewer_counts(people: People) -> list[dict[str, Any]]:
@@ -18,6 +26,7 @@ def reviewer_counts(people: People) -> list[dict[str, Any]]:
     return [
         {"by": by, **{name: tally[name] for name in ("labels", CANNOT_JUDGE, WITHDRAWN)}, "conflicts": disputed[by]}
         for by, tally in counts.items()
+        if set(tally) != {WITHDRAWN}  # That is all that is left under a name that was corrected.
     ]
 
 
@@ -40,15 +49,35 @@ def agreement(people: People) -> list[dict[str, Any]]:
     return sorted(found, key=lambda pair: -pair["nodes"])
 
 
-def remarks(people: People) -> dict[str, list[tuple[object, list[Label]]]]:
-    """Return the conflicts and the notes, each as a list of node ids with the reviewers' annotations."""
-    last = {(row.node_index, row.by): row for row in people.history}.values()
-    found = {"Conflicts": list(people.votes_on(IN_CONFLICT).values()), "Notes": [[row] for row in last if row.note]}
+def remarks(people: People) -> dict[str, list[Remark]]:
+    """Return the open conflicts, the settled ones and the notes. Each list ends with the latest."""
+    said = answers_by_node(people)
+    conflicts = people.nodes(IN_CONFLICT)
+    found = {
+        "Disagreements that nobody has settled": sorted(conflicts),
+        "Labels that were looked at again": [
+            node for node, rows in said.items() if node not in conflicts and any(row.settles for row in rows)
+        ],
+        "Notes": [node for node, rows in said.items() if any(row.note for row in rows)],
+    }
     ids = people.rows["node_id"]
     return {
-        title: [(ids[annotations[0].place].as_py(), annotations) for annotations in nodes]
+        title + f", the last {_REMARKS} of {len(nodes):,}" * (len(nodes) > _REMARKS): [
+            Remark(node, ids[said[node][0].place].as_py(), said[node]) for node in nodes[-_REMARKS:]
+        ]
         for title, nodes in found.items()
+        if nodes
     }
+
+
+def answers_by_node(people: People) -> dict[int, list[Label]]:
+    """Return what each person last said of each node, and what they had said before it was looked at again."""
+    last = {(row.node_index, row.by, bool(row.settles)): row for row in people.history if row.is_answer or row.note}
+    said = defaultdict(list)
+    for row in sorted(last.values(), key=lambda row: row.place):
+        if row.status != WITHDRAWN or row.note:
+            said[row.node_index].append(row)
+    return dict(said)
 
 
 def _kappa(labels: list[tuple[int, int]]) -> dict[str, Any]:

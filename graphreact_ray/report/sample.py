@@ -1,4 +1,4 @@
-"""The nodes that a report lists: some with their explanation, and a few more for each cell of its tables."""
+"""The nodes that a report lists: some with their explanation, and every other that the page names."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,99 +6,114 @@ from typing import Any
 import numpy as np
 
 from graphreact_ray.config.memory_tables import NO_CLASS_NAME
+from graphreact_ray.graph.format import UNLABELLED
+from graphreact_ray.graph.ids import NO_NODE
 from graphreact_ray.graph.reader import GraphReader
+from graphreact_ray.labels.people import IN_CONFLICT
 from graphreact_ray.labels.space import NO_ANSWER, NO_CLASS
 from graphreact_ray.labels.votes import Label
 from graphreact_ray.reasoning.ports import full_text
 from graphreact_ray.report.drawing import draw
 from graphreact_ray.report.explanations import explain_nodes
-from graphreact_ray.report.figures import Confusion
+from graphreact_ray.report.figures import Mistakes
+from graphreact_ray.report.reviewers import answers_by_node
 from graphreact_ray.report.scored_run import ScoredRun
 
 _RANDOM = 100
 _FROM_LLM = 50
 _LEAST_CERTAIN = 25
 _FAILED = 10
-_A_CELL = 3
-_MISTAKES = 300  # At most this many of the mistakes that an audit found are listed.
+_A_ROW = 3  # nodes for each class, and for each kind of mistake
+_FROM_PEOPLE = 2000  # At most this many of the nodes that people labelled are listed, the audit's mistakes first.
 _TEXT_CHARS = 300
 
 
 @dataclass
 class Item:
-    record: np.void  # The node's record in `ScoredRun.rows`.
-    label: str | None
-    truth: str | None
-    tags: list[str]  # Keywords by which the page filters, such as the node's cells in the confusion matrices.
+    node: int
+    id: object
+    text: str
+    record: np.void | None = None  # The node's record in `ScoredRun.rows`, if the run labelled it.
+    label: str | None = None
+    truth: str | None = None
+    tags: list[str] = field(default_factory=list)  # Keywords by which the page filters.
     labels: list[str] = field(default_factory=list)  # All the node's labels, if a node can have several.
-    id: object = None
-    text: str = ""
-    said: list[Label] = field(default_factory=list)  # The auditors' answers.
+    said: list[Label] = field(default_factory=list)  # People's answers.
     details: dict[str, Any] | None = None  # The node's explanation and drawing, if it has them.
 
 
-def listed_items(scored_run: ScoredRun, tables: list[Confusion]) -> list[Item]:
-    """Return the nodes to list, the least certain first. The audit's entries show the run's label, not the person's."""
-    rows = scored_run.rows
+def listed_items(scored_run: ScoredRun, tables: list[Mistakes], named: list[int]) -> list[Item]:
+    """Return the nodes to list, the least certain first. They include the `named` ones, and all that the others name.
+
+    An audited node is shown with the run's own label, and the auditor's as the truth.
+    """
+    is_audited = scored_run.audited["truth"] != UNLABELLED
+    rows = np.where(is_audited, scored_run.audited, scored_run.rows)
     shuffled = np.random.default_rng(0).permutation(len(rows))
+    shuffled_own = shuffled[~scored_run.rows["by_person"][shuffled]]
     by_doubt = np.argsort(rows["confidence"] + 2 * (rows["predicted"] == NO_ANSWER), kind="stable")
-    unsure = by_doubt[: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
-    failed, by_llm = (shuffled[kind[shuffled]] for kind in (rows["failed"], rows["by_llm"]))
-    explained = np.unique(np.concatenate([unsure, failed[:_FAILED], by_llm[:_FROM_LLM], shuffled[:_RANDOM]]))
-    truth_tables = [table for table in tables if table.name != "audit"]
+    unsure = by_doubt[~scored_run.rows["by_person"][by_doubt]][: min(_LEAST_CERTAIN, len(rows) // 4 + 1)]
+    failed, by_llm = (shuffled_own[rows[kind][shuffled_own]] for kind in ("failed", "by_llm"))
+    explained = np.unique(np.concatenate([unsure, failed[:_FAILED], by_llm[:_FROM_LLM], shuffled_own[:_RANDOM]]))
+    details = dict(zip(rows["node"][explained].tolist(), _details(scored_run, rows[explained]), strict=True))
     chosen = [
         explained,
-        _some_of_each(rows["predicted"], shuffled),
-        *(_some_of_each(t.cells, shuffled) for t in truth_tables),
+        *(_some_of_each(groups, shuffled) for groups in (rows["predicted"], *(t.places for t in tables))),
     ]
     if (tags := scored_run.tags) is not None:
         tag_rows, numbers = tags.nonzero()
         chosen.append(tag_rows[_some_of_each(numbers, np.random.default_rng(0).permutation(len(numbers)))])
-    positions = np.unique(np.concatenate(chosen))
-    items = _items(scored_run, rows, positions, truth_tables)
-    details = dict(zip(explained.tolist(), _details(scored_run, rows[explained]), strict=True))
-    for at, item in zip(positions.tolist(), items, strict=True):
-        item.details = details.get(at)
-        given = [item.record["predicted"]] if tags is None else tags[[at]].indices.tolist()
-        item.labels = [scored_run.run.space.classes[number] for number in given] if tags is not None else []
-        item.tags += [*(f"class:{number}" for number in given), *["unsure"] * (at in unsure)]
-        if item.details:
-            row = item.details["explanation"].row
-            item.tags += ["explained", row["source"], row["status"]]
-    for table in (table for table in tables if table not in truth_tables):
-        items += _audited(scored_run, table, shuffled)
-    return sorted(items, key=lambda item: item.record["confidence"] + 2 * (item.record["by_person"] and not item.label))
+    said = answers_by_node(scored_run.people)
+    from_people = list(dict.fromkeys([*rows["node"][scored_run.mistakes].tolist(), *reversed(said)]))[:_FROM_PEOPLE]
+    mentioned = [other.index for each in details.values() for other in each["explanation"].mentions]
+    nodes = np.unique([*rows["node"][np.concatenate(chosen)], *from_people, *named, *mentioned]).astype(np.int64)
+    places = np.searchsorted(np.ascontiguousarray(rows["node"]), nodes).clip(max=len(rows) - 1)
+    is_labelled = rows["node"][places] == nodes
+    kept = (nodes != NO_NODE) & (is_labelled | (scored_run.graph is not None))
+    items = _items(scored_run, nodes[kept], places[kept])
+    conflicts, least_certain = scored_run.people.nodes(IN_CONFLICT), set(unsure.tolist())
+    for item, at, has_row in zip(items, places[kept].tolist(), is_labelled[kept], strict=True):
+        item.details, item.said = details.get(item.node), said.get(item.node, [])
+        kinds = {"explained": item.details, "person": item.said, "conflict": item.node in conflicts}
+        if has_row:
+            _add_labels(item, scored_run, rows[at], at)
+            item.tags += [f"{table.name}:{table.places[at]}" for table in tables if table.places[at] >= 0]
+            kinds |= {"unsure": at in least_certain, "llm": rows["by_llm"][at], "failed": rows["failed"][at]}
+            kinds["audit-wrong"] = is_audited[at] and item.truth != item.label
+            kinds["wrong"] = not is_audited[at] and item.truth not in (None, item.label)
+        item.tags += [kind for kind, holds in kinds.items() if holds]
+    return sorted(items, key=lambda item: 2 if item.record is None or not item.label else item.record["confidence"])
 
 
-def _audited(scored_run: ScoredRun, table: Confusion, shuffled: np.ndarray) -> list[Item]:
-    positions = np.union1d(scored_run.mistakes[:_MISTAKES], _some_of_each(table.cells, shuffled))
-    items = _items(scored_run, scored_run.audited, positions, [table])
-    for item in items:
-        item.tags = [f"audit-{tag}" if tag in ("right", "wrong") else tag for tag in item.tags]
-        item.said = scored_run.people.votes.get(int(item.record["node"]), [])
-    return items
+def _add_labels(item: Item, scored_run: ScoredRun, record: np.void, at: int) -> None:
+    classes = scored_run.run.space.classes
+    item.record = record
+    item.label, item.truth = (
+        classes[code] if code >= 0 else NO_CLASS_NAME if code == NO_CLASS else None
+        for code in (record["predicted"], record["truth"])
+    )
+    given = [record["predicted"]] if scored_run.tags is None else scored_run.tags[[at]].indices.tolist()
+    item.tags += [f"class:{number}" for number in given]
+    item.labels = [] if scored_run.tags is None else [classes[number] for number in given]
 
 
 def _some_of_each(groups: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
     """Return a few random indices into `groups` for each group number that is not negative."""
     order = shuffled[np.argsort(groups[shuffled], kind="stable")]
     numbers = groups[order]
-    return np.asarray(order[(numbers >= 0) & (np.arange(len(order)) - np.searchsorted(numbers, numbers) < _A_CELL)])
+    return np.asarray(order[(numbers >= 0) & (np.arange(len(order)) - np.searchsorted(numbers, numbers) < _A_ROW)])
 
 
-def _items(scored_run: ScoredRun, rows: np.ndarray, positions: np.ndarray, tables: list[Confusion]) -> list[Item]:
-    names = dict(enumerate(scored_run.run.space.classes)) | {NO_CLASS: NO_CLASS_NAME}
+def _items(scored_run: ScoredRun, nodes: np.ndarray, places: np.ndarray) -> list[Item]:
+    """Without the graph there are no texts, and the ids come from the nodes' `places` among the predictions."""
     if scored_run.graph:
-        records = GraphReader(scored_run.graph).records(rows["node"][positions], _TEXT_CHARS).tolist()
+        records = GraphReader(scored_run.graph).records(nodes, _TEXT_CHARS).tolist()
     else:
-        records = [(node_id, "", "") for node_id in scored_run.ids.take(positions).to_pylist()]
-    items = []
-    for at, (node_id, title, text) in zip(positions, records, strict=True):
-        label, truth = (names.get(rows[name][at]) for name in ("predicted", "truth"))
-        tags = [f"{table.name}:{table.cells[at]}" for table in tables]
-        tags += [] if truth is None else ["right" if truth == label else "wrong"]
-        items.append(Item(rows[at], label, truth, tags, id=node_id, text=full_text(title, text)))
-    return items
+        records = [(node_id, "", "") for node_id in scored_run.ids.take(places).to_pylist()]
+    return [
+        Item(node, node_id, full_text(title, text) + "…" * (len(text) == _TEXT_CHARS))
+        for node, (node_id, title, text) in zip(nodes.tolist(), records, strict=True)
+    ]
 
 
 def _details(scored_run: ScoredRun, rows: np.ndarray) -> list[dict[str, Any]]:

@@ -36,12 +36,10 @@ class ScoredRun:
         self.run = run
         self.graph = graph
         self.truth = truth_of(graph, run.store) if graph else None
-        self.stop_reasons: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
         pieces = [np.empty(0, _ROW)]
         for number, table in run.store.parts().each(PREDICTIONS, _COLUMNS):
             pieces.append(self._records(number, table))
-            self.stop_reasons.update(table["stop_reason"].to_pylist())
             self.errors.update(error[:200] for error in table["error"].drop_null().to_pylist())
         self.rows = np.concatenate(pieces)
 

@@ -1,22 +1,25 @@
 """The sections of a run's report. Each is a function here, and a template of the same name in `templates/`."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from graphreact_ray.audit.levels import score_levels
-from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.report import figures
-from graphreact_ray.report.candidates import candidates
+from graphreact_ray.report.advice import next_steps
+from graphreact_ray.report.candidates import Candidate, candidates
 from graphreact_ray.report.diagnostics import costs_by_action, diagnose
-from graphreact_ray.report.figures import Confusion
-from graphreact_ray.report.reviewers import agreement, remarks, reviewer_counts
+from graphreact_ray.report.figures import Mistakes
+from graphreact_ray.report.reviewers import Remark, agreement, remarks, reviewer_counts
 from graphreact_ray.report.sample import listed_items
 from graphreact_ray.report.scored_run import ScoredRun
+from graphreact_ray.run.guide import Guide
 from graphreact_ray.run.scoring import score
 from graphreact_ray.run.store import CALIBRATION, COSTS, spent_tokens
 
 Values = dict[str, Any]
+Section = Callable[["ReportedRun"], Values]
 _ERRORS = 10
 
 
@@ -36,17 +39,31 @@ class ReportedRun(ScoredRun):
         return self.run.store.parts(CALIBRATION).costs()
 
     @cached_property
-    def confusions(self) -> list[Confusion]:
-        """The confusion matrices. A run with tags has none for the true labels, since a node may have several."""
+    def mistake_tables(self) -> list[Mistakes]:
+        """A run with tags has none for the true labels, since a node may have several."""
         judged = {"audit": self.audited} | ({"truth": self.rows} if self.tags is None else {})
-        scored = {name: rows for name, rows in judged.items() if (rows["truth"] != UNLABELLED).any()}
-        return [Confusion.of(name, rows, self.run.space.classes) for name, rows in scored.items()]
+        tables = (Mistakes.of(name, rows, self.run.space.classes) for name, rows in judged.items())
+        return [table for table in tables if table.count]
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        return [] if self.run.space.other is None else candidates(self)
+
+    @cached_property
+    def remarks(self) -> dict[str, list[Remark]]:
+        return remarks(self.people)
 
 
 def summary(reported: ReportedRun) -> Values:
     run, rows, has_tags = reported.run, reported.rows, reported.tags is not None
     total = {name: reported.calibration[name] + sum(cost[name] for cost in reported.actions.values()) for name in COSTS}
+    total |= {name: reported.metrics[name] for name in COSTS if name in reported.metrics}  # These count the guide too.
     audit = reported.audit.summary(run.space)
+    scores = score(rows["truth"], rows["predicted"])
+    if has_tags:
+        scores |= figures.by_tag(reported)
+    else:
+        scores["classes"] = figures.audited_by_class(reported) if audit else figures.by_class(rows, run.space.classes)
     return {
         "manifest": run.manifest,
         "config": run.spec.config,
@@ -54,32 +71,51 @@ def summary(reported: ReportedRun) -> Values:
         "predicted": reported.metrics.get("predicted"),
         "nodes": len(rows),
         **{name: int(rows[name].sum()) for name in ("failed", "by_llm", "by_person")},
-        **score(rows["truth"], rows["predicted"]),
+        **scores,
+        "weakest": figures.weakest(scores["classes"]),
         "audit": audit,
-        "audit_bins": figures.audit_by_confidence(reported) if audit else None,
-        "bins": figures.by_confidence(reported.own),
         "total": total,
         "tokens": spent_tokens(total),
+        "cost": reported.metrics.get("cost"),
         "has_tags": has_tags,
-        **(figures.by_tag(reported) if has_tags else {"classes": figures.by_class(reported.own, run.space.classes)}),
-        "confusions": reported.confusions,
-        "mistakes": len(reported.mistakes),
+        "steps": next_steps(run),
     }
 
 
+def accuracy(reported: ReportedRun) -> Values:
+    is_audited = len(reported.audit.uniform) > 0
+    bins = figures.audit_by_confidence(reported) if is_audited else figures.by_confidence(reported.own)
+    return {"bins": bins, "mistake_tables": reported.mistake_tables}
+
+
+def guide(reported: ReportedRun) -> Values:
+    found = Guide.of(reported.run.store)
+    described, history = found.descriptions, found.history
+    rows = [(name, described.get(name, ""), history.examples_of(name)) for name in found.classes]
+    return {
+        "guide": [(name, text, list(map(_without_id, examples))) for name, text, examples in rows if text or examples],
+        "written_by_llm": [name for name in described if name not in found.given],
+        "revisions": found.revisions,
+    }
+
+
+def _without_id(example: str) -> str:
+    return re.sub(r"^\[.*?\] +(?=\S)", "", example)
+
+
 def teachers(reported: ReportedRun) -> Values:
-    return {"teachers": reported.metrics.get("teachers", []), "next": reported.metrics.get("cascade", {}).get("next")}
+    return {"teachers": reported.metrics.get("teachers", [])}
 
 
 def reviewers(reported: ReportedRun) -> Values:
     people = reported.people
-    return {"reviewers": reviewer_counts(people), "agreement": agreement(people), "remarks": remarks(people)}
+    return {"reviewers": reviewer_counts(people), "agreement": agreement(people), "remarks": reported.remarks}
 
 
 def classes(reported: ReportedRun) -> Values:
     return {
         "levels": score_levels(reported.run.store, reported.truth, reported.audit),
-        "candidates": [] if reported.run.space.other is None else candidates(reported),
+        "candidates": reported.candidates,
     }
 
 
@@ -87,7 +123,7 @@ def actions(reported: ReportedRun) -> Values:
     return {
         "actions": reported.actions,
         "calibration": reported.calibration,
-        "stop_reasons": reported.stop_reasons.most_common(),
+        "guide_costs": reported.metrics.get("guide", {}),
         "errors": reported.errors.most_common(_ERRORS),
         "diagnostics": diagnose(reported),
         "has_true_labels": bool(reported.graph and reported.graph.manifest.labelled),
@@ -95,8 +131,19 @@ def actions(reported: ReportedRun) -> Values:
 
 
 def sample(reported: ReportedRun) -> Values:
-    return {"sample": listed_items(reported, reported.confusions)}
+    named = [node for group in reported.candidates for node, _, _ in group.examples]
+    named += [remark.node for remarks in reported.remarks.values() for remark in remarks]
+    return {"sample": listed_items(reported, reported.mistake_tables, named)}
 
 
 # The sections are in the order of the page. Each template finds the values of every section in its variable `run`.
-SECTIONS: list[Callable[[ReportedRun], Values]] = [summary, teachers, reviewers, classes, actions, sample]
+SECTIONS: list[Section] = [
+    summary,
+    accuracy,
+    classes,
+    guide,
+    teachers,
+    reviewers,
+    sample,
+    actions,
+]

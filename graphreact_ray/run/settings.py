@@ -150,9 +150,10 @@ class Settings:
             return
         changed = [key for key in before.last | values if before.last.get(key) != values.get(key)]
         if kept := [key for key in values if key in self.inherited and key not in changed]:
-            logger.info("Kept from the run: %s", ", ".join(f"{key}={_shown(values[key])}" for key in kept))
+            logger.info("Kept from the run: %s", ", ".join(f"{key}={spell_setting(values[key])}" for key in kept))
         for key in changed:
-            logger.info("Changed: %s=%s, which was %s", key, _shown(values.get(key)), _shown(before.last.get(key)))
+            now, was = (spell_setting(each.get(key)) for each in (values, before.last))
+            logger.info("Changed: %s=%s, which was %s", key, now, was)
 
 
 def with_stored(store: Store, sections: tuple[str, ...], *layers: Layer) -> Config:
@@ -204,7 +205,7 @@ def _without(values: Mapping[str, Any], starts: tuple[str, ...]) -> Values:
     return {key: value for key, value in values.items() if not key.startswith(starts)}
 
 
-def _shown(value: Any) -> str:
+def spell_setting(value: Any) -> str:
     if isinstance(value, dict):
         return "(a table)"
     text = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

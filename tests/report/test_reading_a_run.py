@@ -88,8 +88,8 @@ def test_a_report_without_its_graph_shows_no_accuracy(runs, tmp_path):
     gr.report(moved.folder, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "Accuracy is unknown" in page
-    assert "--audit" in page
-    assert "Confusion" not in page
+    assert "run.retry_failed=true" in page
+    assert "by the true labels" not in page
 
 
 def test_the_report_in_a_browser(runs, tmp_path, browser):
@@ -97,7 +97,7 @@ def test_the_report_in_a_browser(runs, tmp_path, browser):
     path = tmp_path / "report.html"
     assert main(["report", *(str(run.folder) for run in runs[:2]), "--out", str(path)]) == 0
     page.goto(path.as_uri())
-    assert "within noise" in page.inner_text("#comparison")
+    assert "could be chance" in page.inner_text("#comparison")
     run = page.locator("#run-1")
     shown = run.locator("details:visible")
     assert shown.count() == 30
@@ -107,7 +107,7 @@ def test_the_report_in_a_browser(runs, tmp_path, browser):
     target.locator("summary").click()
     assert SCRIPT in target.locator(".explanation").inner_text()
     assert target.locator(".drawing circle").count() > 4
-    run.locator(".matrix .miss button[title$='labelled red']").click()
+    run.locator(".mistakes button[data-about$='labelled red']").click()
     assert shown.count() == 1
     assert "zebra" in shown.inner_text()
     run.locator(".clear").click()
