@@ -29,11 +29,12 @@ def test_demo_runs_from_a_wheel(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert all(action in done.stdout for action in ("think", "topological", "semantic", "refine", "predict"))
+    assert all(part in done.stdout for part in ("== The guide", "Pans, knives", "reads a neighbourhood once"))
     metrics = json.loads((tmp_path / "graphreact-demo" / "run" / "metrics.json").read_text())
     assert (metrics["nodes"], metrics["failed"]) == (6, 0)
     assert metrics["accuracy"] >= 0.5
     assert metrics["cached_tokens"] > 0
-    assert "Sample of nodes" in (tmp_path / "graphreact-demo" / "report.html").read_text()
+    assert "What to do next" in (tmp_path / "graphreact-demo" / "report.html").read_text()
 
 
 @pytest.mark.slow

@@ -114,4 +114,4 @@ def test_the_demo_takes_its_flags(cluster, stored, capsys):
         main(["demo", "--out", "demo", "-c", "laptop", "--config=products", "policy.name=cascade", "policy.budget=0"])
         == 0
     )
-    assert "Node tent: Camping" in capsys.readouterr().out
+    assert ": Camping (" in capsys.readouterr().out
