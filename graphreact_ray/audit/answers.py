@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from graphreact_ray.errors import counted
 from graphreact_ray.labels.annotations import CANNOT_JUDGE
 from graphreact_ray.labels.draw import Draw
 from graphreact_ray.labels.people import (
@@ -65,13 +66,13 @@ def changed_since(people: People, draw: Draw) -> set[int]:
 def uncovered_warnings(people: People) -> list[str]:
     """Return warnings about the labels that no promise can accept: disputed ones, and those left out of the draw."""
     unseen = set(people.audit.outside) - people.nodes(IS_CHECKED | IN_CONFLICT) if people.audit else set()
-    counted = {
-        "Nodes on which reviewers disagree: {:,}. Their labels are not certain, and no promise accepts them, until "
-        "somebody settles them with `review --suspects`.": len(people.nodes(IN_CONFLICT)),
-        "The audit does not speak for the nodes that were out for review when it was drawn ({:,}). Review them, or "
-        "draw a fresh audit with --seed.": len(unseen),
+    sentences = {
+        "Reviewers disagree on {}, which no promise can accept. Have one person decide, with "
+        "`graphreact review RUN --suspects --out suspects.html`.": len(people.nodes(IN_CONFLICT)),
+        "The audit's result does not cover the {} that a review had open when the audit was drawn. Finish that review, "
+        "or draw a fresh audit with a new --seed.": len(unseen),
     }
-    return [sentence.format(count) for sentence, count in counted.items() if count]
+    return [sentence.format(counted(count, "node")) for sentence, count in sentences.items() if count]
 
 
 def prefix_length(order: list[int], nodes: Collection[int]) -> int:

@@ -41,7 +41,10 @@ def kept_audit(run: Run, old: Graph, graph: Graph, space: LabelSpace, nodes: np.
     others = rng.permutation(np.setdiff1d(selected, audit.asked.nodes))[:_COMPARED]
     changed_share = np.isin(_same_nodes(others, old, graph), nodes, invert=True).sum() / max(1, len(others))
     if _are_singled_out(~is_kept[~audit.is_waiting], ~audit.asked.is_right, changed_share):
-        logger.info("The audit is not kept: the errors that it found have been changed, so the rest would flatter.")
+        logger.info(
+            "The audit is not kept: the nodes that it found wrong have been edited, so it would now overstate the "
+            "accuracy. Draw a new one with `graphreact review RUN --audit --out audit.html`."
+        )
         return None
     outside = _same_nodes(np.array(draw.outside, np.int64), old, graph)
     order = rng.permutation(np.setdiff1d(nodes, outside))[: round((1 + _MOST_NEW_PER_KEPT) * is_kept.sum())]

@@ -11,7 +11,7 @@ from graphreact_ray.audit.drawing import draw_for_seed, extend_draw, unlabelled_
 from graphreact_ray.audit.promise import Marked, Promise, Terms
 from graphreact_ray.audit.sample import Audit
 from graphreact_ray.audit.statistics.precision import RISK, Design, Goal, Outcome, promise, usual_size, weak_classes
-from graphreact_ray.errors import logger
+from graphreact_ray.errors import command, counted, logger
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import tabulate
 from graphreact_ray.labels.draw import Draw
@@ -98,7 +98,7 @@ class PrecisionPromise(Promise):
     def _is_settled(self, share: float, skipped: int) -> bool:
         """Return whether the promise holds for `share` of the nodes or is out of reach, and log which is the case."""
         wanted = f"{100 * self._precision:g}% precision for {100 * share:g}% of the {self.unit}"
-        export = f"graphreact export {self._run.folder} --out labels.csv --precision {self._precision:g}"
+        export = command("export", self._run.folder, "--out", "labels.csv", "--precision", f"{self._precision:g}")
         if self.outcome.more_labels == 0 or self.share >= share:
             logger.info(f"The audit is complete: it promises {wanted}. Now: {export}")
             return True
@@ -112,7 +112,10 @@ class PrecisionPromise(Promise):
                 f"audit with --seed and a smaller --share.{about_skipped if skipped else ''}"
             )
             return True
-        logger.info(f"It is still open whether the run has {wanted}. Learn these, and give this command again.")
+        logger.info(
+            f"The audit needs more labels before it can promise {wanted}. Label these nodes, give them to "
+            "`graphreact learn`, and then give this command again."
+        )
         return False
 
     def _count(self, audit: Audit) -> int:
@@ -179,9 +182,10 @@ class PrecisionPromise(Promise):
             logger.warning("%s", warning)
         if late := self._changed - self._people.nodes(IN_CONFLICT):
             seed = max(seed for seed, draw in self._people.draws.items() if not draw.of_class) + 1
+            fresh = command("review", self._run.folder, "--audit", "--seed", seed, "--out", "audit.html")
             logger.warning(
-                f"Labels that were given after the audit was drawn are not accepted: {len(late):,}. A fresh "
-                f"audit would cover them: graphreact review {self._run.folder} --audit --seed {seed} --out audit.html"
+                f"The promise leaves out {counted(len(late), 'label')} that came after the audit was drawn. A fresh "
+                f"audit would cover those: {fresh}"
             )
         if self.outcome.threshold is None and self.left:
             only = "only reviewed and audited labels are accepted"
@@ -192,13 +196,13 @@ class PrecisionPromise(Promise):
             f"at least {wanted} of them are right{', people having checked some' if self._goal else ''}."
         )
         if at_parents:
-            logger.info("Of those, %s name a parent, since their own class is too unsure.", f"{at_parents:,}")
+            logger.info("Of those, %s name a parent category, since their own is too unsure.", f"{at_parents:,}")
         if waiting := len(self._waiting(self.outcome.threshold or 0)):
-            logger.info(f"The audit lacks labels for {waiting:,} of those nodes, and may then promise more.")
+            logger.info(f"The audit is waiting for labels for {waiting:,} nodes. With those it may promise more.")
         classes = self._run.manifest.classes
         if weak := weak_classes(*self._audited(self.audit.asked, self.outcome.threshold or 0), self._precision):
             listed = "; ".join(f"{classes[number]} ({hits} of {count} right)" for number, hits, count in weak)
-            logger.warning("The promise is for all accepted labels together. These classes look worse: %s.", listed)
+            logger.warning("The promise is for all accepted labels together. These categories look worse: %s.", listed)
 
     def _counted(self, accepted: int, nodes: int) -> str:
         return f"{accepted:,} of {nodes:,} labels ({accepted / nodes:.0%})"
@@ -215,11 +219,11 @@ class PrecisionPromise(Promise):
         """Return advice on what to do when nothing can be promised."""
         audited = len(self.audit.asked)
         more = self.outcome.more_labels
-        command = f"graphreact review {self._run.folder} --audit --out audit.html"
+        audit = command("review", self._run.folder, "--audit", "--out", "audit.html")
         if skipped := len(self.audit.unanswered):
-            return f"First label the nodes that were skipped: {command} --count {skipped}"
+            return f"First label the nodes that were skipped: {audit} --count {skipped}"
         if len(self._waiting(self.outcome.floor)):
-            return f"First label the nodes that the audit is waiting for: {command}"
+            return f"First label the nodes that the audit is waiting for: {audit}"
         if more is None:
             return (
                 f"Among the {audited:,} audited nodes even the most confident labels are too often wrong, so a larger "
@@ -227,5 +231,5 @@ class PrecisionPromise(Promise):
             )
         state = f"The audit has {audited:,} nodes, and needs" if audited else "There is no audit. It needs"
         if more >= self.left:
-            return f"{state} a label for each of the {self.left:,} nodes that are left: {command} --count {self.left}"
-        return f"{state} about {more:,} more labels, or more still if they show errors: {command} --count {more}"
+            return f"{state} a label for each of the {self.left:,} nodes that are left: {audit} --count {self.left}"
+        return f"{state} about {more:,} more labels, or more still if they show errors: {audit} --count {more}"

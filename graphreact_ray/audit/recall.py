@@ -16,7 +16,7 @@ from graphreact_ray.audit.answers import answered_seeds, audit_number, prefix_le
 from graphreact_ray.audit.promise import Marked, Promise, Terms
 from graphreact_ray.audit.statistics.precision import LARGEST_AUDIT, RISK, USUAL_AUDIT, Design
 from graphreact_ray.audit.statistics.recall import RecallOutcome, drawn, recall_promise
-from graphreact_ray.errors import ConfigError, logger, nearest
+from graphreact_ray.errors import ConfigError, command, logger, nearest
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.annotations import CANNOT_JUDGE
 from graphreact_ray.labels.draw import Draw
@@ -112,14 +112,14 @@ class ClassAudit:
         """Return a message that says how many more labels the promise needs, and how to get them."""
         name, audited = self.draw.of_class, len(self.answers)
         more = min(max(promise.labels - audited, math.ceil(audited / 2)), len(self.scored) - audited)
-        command = f"graphreact review {self.run.folder} --audit --class {name!r} --out audit.html --count"
+        audit = command("review", self.run.folder, "--audit", "--class", name, "--out", "audit.html", "--count")
         if skipped := int(np.isnan(self.answers).sum()):
-            return f"First label the audit's {skipped:,} skipped nodes, which count against it: {command} {skipped}"
+            return f"First label the audit's {skipped:,} skipped nodes, which count against it: {audit} {skipped}"
         state = f"It has {audited:,}, and needs about {more:,} more" if audited else "There is none yet"
         return (
             f"The class has about {promise.members:,.0f} of {self.run.manifest.nodes:,} nodes, so an audit for a "
             f"recall of {100 * recall:g}% takes about {audited + more:,} labels. "
-            f"{state}: {command} {min(more, LARGEST_AUDIT)}"
+            f"{state}: {audit} {min(more, LARGEST_AUDIT)}"
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphreact_ray.audit.answers import UNANSWERED, WAITING, answers_to
+from graphreact_ray.errors import counted
 from graphreact_ray.labels.annotations import aligned
 from graphreact_ray.labels.people import People
 from graphreact_ray.labels.space import NO_CLASS, LabelSpace, as_lists
@@ -122,7 +123,7 @@ class Audit:
         if not len(self.unanswered):
             return []
         return [
-            f"Of the {len(self.asked):,} nodes in the audit, {len(self.unanswered):,} were skipped, could not be "
-            "judged or are disputed. Each counts as an error until it has a label. The next `review --audit` offers "
-            "them first, and `review --suspects` the disputed ones."
+            f"The audit has no clear answer for {len(self.unanswered):,} of its {counted(len(self.asked), 'node')}, "
+            "and counts each of those as an error. `graphreact review RUN --audit` asks again about the skipped ones, "
+            "and `--suspects` about those on which auditors disagree."
         ]

@@ -36,7 +36,7 @@ class Outcome:
 def ask_aside(session: Session, job: Job, requests: Sequence[Request]) -> list[Outcome]:
     """Send the requests as the job's round. There must be no more of them than the graph has nodes."""
     plan = job.plan.for_side_job("policy", samples=1)
-    job = replace(job, plan=plan, policy=partial(_send, requests), examples=Examples())
+    job = replace(job, plan=plan, policy=partial(_send, requests), examples=Examples(), unit="requests")
     nodes = np.arange(len(requests))
     with suppress(BudgetSpent):
         session.execute(job, job.parts.split(nodes, np.arange(plan.graph.manifest.nodes)))

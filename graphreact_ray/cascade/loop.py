@@ -159,7 +159,7 @@ class _Rounds:
             while self._ask_round(ranking) or self._follow_up() or self._finish_rounds():
                 pass
         if self._state().wanted:
-            logger.info(f"{self.plan.config.policy.named_caps} has room for no more questions.")
+            logger.info(f"{self.plan.config.policy.named_caps} has room for no more questions. Raise it to ask more.")
 
     def _ask_round(self, ranking: Callable[[int, int], np.ndarray]) -> bool:
         """Choose the next questions and ask them. Return whether there may be more."""

@@ -24,7 +24,7 @@ def cascade_summary(store: Store, of_student: dict[str, Any], teachers: Mapping[
     rows = store.parts().whole(ANNOTATIONS, ["node_index", "error", "purpose", "by"])
     asked = pa.concat_tables([rows[:0], *latest_of_each(rows).values()])
     failed, questions, first = _failures(asked)
-    warning = f"{failed:,} of {questions:,} questions failed, and taught nothing. The first error: {first} {_RETRY}"
+    warning = f"{failed:,} of {questions:,} questions failed. The first error: {first} {_RETRY}"
     counts: dict[str, Any] = {"asked": len(asked), "answered": len(asked) - failed}
     counts["warnings"] = [warning] * bool(failed) + of_student["warnings"]
     return of_student | counts | {"next": next_questions(store, teachers)}
@@ -34,7 +34,7 @@ def check_failures(asked: pa.Table, limits: RunConfig) -> None:
     """Raise if too many questions failed. Their nodes still get the student's labels, so nothing else would show it."""
     failed, questions, first = _failures(asked)
     if failed == len(asked) > 1:
-        raise RunError(f"Every trajectory failed, the first with: {first} {_RETRY}")
+        raise RunError(f"Every question failed. The first error: {first} {_RETRY}")
     if failed > max(1, limits.max_failure_rate * questions):
         raise RunError(
             f"{failed:,} of {questions:,} questions failed, above run.max_failure_rate={limits.max_failure_rate:g}. "

@@ -7,7 +7,7 @@ from graphreact_ray.cascade.proposal.naming import YES_OR_NO, ClusterNamer
 from graphreact_ray.cascade.proposal.proposing import MOST_CLASSES, Sample, propose
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import CASCADE, Config, EvidenceConfig, PolicyConfig, SelectConfig
-from graphreact_ray.errors import ConfigError, InputError, logger
+from graphreact_ray.errors import ConfigError, InputError, counted, logger, money
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
@@ -50,12 +50,13 @@ def classes(
         rows = propose(sample, count, naming, given.select.seed)
         session.done_asking(folder)
         for by, (tokens, cost) in bills(store).items():
-            logger.info(f"{by} used {tokens:,} tokens" + (f", at a cost of {cost:,.4f}" if cost else ""))
+            logger.info(f"{by} used {tokens:,} tokens" + (f", for {money(cost)}" if cost else ""))
     if len(rows) < 2:
         raise InputError(f"The nodes of {opened.folder} are all alike, so they show no classes. Check their texts.")
     if naming.unanswered and job:
         logger.warning(
-            f"{naming.unanswered:,} questions failed or were over the budget. Typical words stand in for them."
+            f"{counted(naming.unanswered, 'question')} to the LLM failed or exceeded the budget, so some categories "
+            "are named by their typical words. Edit those names, or raise policy.budget."
         )
     output.write_text(as_csv([list(rows[0]), *(row.values() for row in rows)]), CSV_ENCODING)
     return rows

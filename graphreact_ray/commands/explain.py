@@ -52,7 +52,7 @@ def explain(run: Location, node_id: str | int, graph: Location | None = None, pr
 
 def _lines(explanation: NodeExplanation) -> Iterator[str]:
     row = explanation.row
-    no_label = "no class" if row["status"] == "ok" else "failed"
+    no_label = "no category" if row["status"] == "ok" else "failed"
     yield f"Node {row['node_id']}: " + (f"{row['label']} ({row['confidence']:.0%})" if row["label"] else no_label)
     if row.get("labels"):
         yield f"Tags: {', '.join(row['labels'])}"
@@ -65,7 +65,7 @@ def _lines(explanation: NodeExplanation) -> Iterator[str]:
         yield from (f"{_INDENT}[corpus: {document}]" for document in step["documents"])
     if explanation.overruled:
         final = ", ".join(row.get("labels", [])) or row["label"] or no_label
-        yield f"The final label, {final}, differs from the teacher's answer, {explanation.overruled}."
+        yield f"The final label, {final}, differs from the LLM's answer, {explanation.overruled}."
     if row["stop_reason"] in _HOW_ANSWERED:
         yield _HOW_ANSWERED[row["stop_reason"]]
     elif row["stop_reason"] not in (BY_PERSON, BY_STUDENT, "completed"):

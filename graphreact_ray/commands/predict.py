@@ -2,7 +2,7 @@
 
 from graphreact_ray.config.loading import Layer, given_settings, load_config
 from graphreact_ray.config.schema import APPLY
-from graphreact_ray.errors import logger
+from graphreact_ray.errors import command, counted, logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.graph.format import Graph
 from graphreact_ray.labels.people import IS_LABELLED
@@ -73,8 +73,7 @@ def predict(run: Location, graph: Location, out: Location, *settings: Layer, old
         write_metrics(store, learner.compute, {"predicted": {"run": str(earlier.folder)} | kept | growth})
 
     if evidence.draw and evidence.draw.waiting:
-        logger.info(
-            f"The audit is kept, and lacks labels for {len(evidence.draw.waiting):,} nodes: "
-            f"graphreact review {folder} --audit --out audit.html"
-        )
+        audit = command("review", folder, "--audit", "--out", "audit.html")
+        waiting = counted(len(evidence.draw.waiting), "node")
+        logger.info(f"The earlier audit is kept. To cover what is new, it needs labels for {waiting}: {audit}")
     return Run.open(folder)

@@ -1,4 +1,8 @@
-"""`prune`: see and free the versions of a graph that no run needs."""
+"""`prune`: see and free the versions of a graph that no run needs.
+
+Only this command deletes a version, since `prepare` cannot see a run that is about to start, or one that cannot write
+to the graph.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -4,7 +4,7 @@ from typing import Any
 
 from graphreact_ray.config.loading import Layer, load_config
 from graphreact_ray.config.schema import APPLY, CASCADE, Config, EvidenceConfig
-from graphreact_ray.errors import ConfigError, InputError, logger
+from graphreact_ray.errors import ConfigError, InputError, counted, logger
 from graphreact_ray.execution.session import open_session
 from graphreact_ray.labels.annotations import annotation_schema
 from graphreact_ray.pipeline.deriving.changes_table import read_changes
@@ -69,10 +69,10 @@ def reclass(run: Location, changes: Any, out: Location, *settings: Layer, graph:
         write_metrics(store, compute, strategy_figures(learned, store))
 
     if not change.keeps_meanings:
-        audit = " The audit does not hold for the new classes, so its labels now teach." * bool(old.people().draws)
+        audit = " The audit no longer holds, so the classifier learns from its labels." * bool(old.people().draws)
         logger.info(
-            f"The change leaves {len(history.left_open.nodes):,} nodes open. The next review, or the next `run` with a "
-            f"larger budget, goes to them first.{audit}"
+            f"The change puts the earlier answers for {counted(len(history.left_open.nodes), 'node')} in doubt. "
+            f"`graphreact review`, or `graphreact run` with a larger policy.budget, goes to those first.{audit}"
         )
     return Run.open(folder)
 

@@ -2,7 +2,7 @@
 
 from graphreact_ray.config.loading import Layer
 from graphreact_ray.config.schema import CASCADE
-from graphreact_ray.errors import RunError, logger
+from graphreact_ray.errors import RunError, counted, logger
 from graphreact_ray.execution.session import Session, open_session
 from graphreact_ray.llm.backends import EngineFactory
 from graphreact_ray.pipeline.fitting import fit_or_load
@@ -38,8 +38,8 @@ def run_in_session(session: Session, request: RunRequest, folder: Folder) -> Run
     session.open_pool(plan)
     with lease(folder) as session.guard:
         store = start_or_resume(folder, plan, request.settings)
-        llm = f"{plan.config.llm.model} on {plan.config.llm.backend}" if plan.policy else "no LLM"
-        logger.info("Policy %s, with %s", plan.config.policy.name, llm)
+        llm = f"{plan.config.llm.model} (llm.backend={plan.config.llm.backend})" if plan.policy else "no LLM"
+        logger.info(f"Labelling {counted(len(plan.nodes), 'node')} with {llm}")
 
         with store.timed():
             learner = Learner(session.compute(plan.graph), store, plan.nodes, store.people())

@@ -90,7 +90,8 @@ def _weigh_kinds(
     kinds = measure_kinds(rows, links, reader, nodes.folder.map_array("labels.npy"))
     for kind in (kind for kind, facts in kinds.items() if not facts["strength"]):
         work.problems.warn(
-            f"Links of the kind {quoted(kind)} are left out: the texts that they link are no more alike than any two."
+            f"Links of the kind {quoted(kind)} are left out: the texts that they link are no more alike than any two. "
+            "To keep every link, give them all in one table, with source.type=-."
         )
     return kinds
 

@@ -1,4 +1,8 @@
-"""The tasks that wait for an engine. A task is one worker's piece of a job."""
+"""The tasks that wait for an engine. A task is one worker's piece of a job.
+
+Nodes that were present at two deaths of an engine or a worker are split into groups, each of which gets an engine to
+itself, and so on until one node stands alone. Only a node that dies alone is failed.
+"""
 
 import uuid
 from collections import deque

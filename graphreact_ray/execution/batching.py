@@ -2,6 +2,8 @@
 
 Each reply is stored in a journal, under its node and its position among that node's replies. After a kill the
 trajectories start again, and reuse the stored replies instead of paying for new ones.
+
+Batches wait for hours and compute nothing, which is why they need no workers.
 """
 
 import asyncio

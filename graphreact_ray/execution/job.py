@@ -34,6 +34,7 @@ class Job:
     examples: Examples
     bias: np.ndarray
     round: int = 0
+    unit: str = "nodes"  # what its progress counts
     answered: int = 0  # how many nodes the teacher had answered for when the command began
     upcoming: int = 0  # how many nodes later rounds will have, so that their engines start now and stay warm
     weight: float = 1.0  # the work for one of its nodes, in first answers. It is more for a second look.

@@ -54,7 +54,7 @@ class RunProgress(Progress):
         self._engines = 0
         self._shown_at = time.monotonic()
         self._seconds_left = math.inf
-        super().__init__(job.title, job.answered + job.upcoming, job.answered)
+        super().__init__(job.title, job.answered + job.upcoming, job.answered, job.unit)
         self.__enter__()
 
     def show(self, backlog: Backlog, engines: int, concurrency: int) -> None:
@@ -110,9 +110,9 @@ class RunProgress(Progress):
         words.append(_of_cap(figures["spent_tokens"], figures["token_budget"], 0) + " tokens")
         if self._config.price:
             places = 2 if np.nan_to_num(figures["max_cost"], posinf=figures["cost"]) >= 1 else 4
-            words.append("cost " + _of_cap(figures["cost"], figures["max_cost"], places))
+            words.append(_of_cap(figures["cost"], figures["max_cost"], places, "$"))
         return words
 
 
-def _of_cap(spent: float, cap: float, places: int) -> str:
-    return f"{spent:,.{places}f}" + (f" of {cap:,.{places}f}" if math.isfinite(cap) else "")
+def _of_cap(spent: float, cap: float, places: int, unit: str = "") -> str:
+    return " of ".join(f"{unit}{amount:,.{places}f}" for amount in (spent, cap) if math.isfinite(amount))

@@ -171,7 +171,7 @@ class Session:
             note_exhausted(job.run, config)
         return BudgetSpent(
             f"{job.title} stopped at {config.policy.named_caps}, with {left:,} of {total:,} nodes left. "
-            "The answers are kept: raise the budget to go on, or use a cascade, which labels every node."
+            "The answers are kept: raise that cap to go on. With policy.name=cascade, a classifier labels the rest."
         )
 
     def _open_dispatcher(self, job: Job, nodes: int) -> Dispatcher:

@@ -2,6 +2,9 @@
 
 METIS cuts a graph that has the nodes' own edges, and an edge from each to the few whose texts are most like its own.
 All arithmetic is on whole numbers, so that every machine forms the same groups.
+
+The nodes are chosen first and grouped afterwards, so a random sample stays random. A large round is cut in blocks of
+consecutive nodes, and edges between two blocks are not used.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,9 @@
-"""The record of which nodes an audit drew. It shows which of people's labels the student must not learn from."""
+"""The record of which nodes an audit drew. It shows which of people's labels the student must not learn from.
+
+An audit is the start of one random order. A node that is too unsure for a promise, or that joined the graph later,
+keeps its place and waits. Each tested set reads the order up to its first waiting node, so its sample is uniform
+however the audit was put together.
+"""
 
 from pydantic import BaseModel
 

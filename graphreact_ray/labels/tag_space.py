@@ -1,4 +1,7 @@
-"""The label space of a multi-label run, in which a node has any number of tags and not exactly one class."""
+"""The label space of a multi-label run, in which a node has any number of tags and not exactly one class.
+
+A person's tags are one label: votes, conflicts and audits compare whole sets, and so need no code of their own.
+"""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,8 @@
-"""Which of people's labels for a node still count, after corrections and withdrawals. Those are its votes."""
+"""Which of people's labels for a node still count, after corrections and withdrawals. Those are its votes.
+
+Nothing that people said is deleted. The student is often wrong where it contradicts a person, so it may lower a label's
+confidence, and only a person changes the label.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""Reading a reply that has a line for each numbered item, as in `3: Camping 0.9`."""
+"""Reading a reply that has a line for each numbered item, as in `3: Camping 0.9`.
+
+The reply is plain lines, since a schema would send the class list a second time, and JSON would double the reply.
+Whatever cannot be read is asked again alone, with a schema.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,9 @@
-"""The laptop engine: continuous batching and prefix reuse over a transformers model."""
+"""The laptop engine: continuous batching and prefix reuse over a transformers model.
+
+Prompts and decoding steps share one unpadded row, and each sequence attends to its own stored keys and values. That
+gives token-level prefix reuse with graph tokens, which `generate` does not. Models with linear attention, attention
+sinks or logit soft-capping are refused, and vLLM runs those.
+"""
 
 import asyncio
 from collections import deque

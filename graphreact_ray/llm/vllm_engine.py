@@ -1,4 +1,8 @@
-"""The main engine: vLLM's `AsyncLLM`, with continuous batching and prefix caching."""
+"""The main engine: vLLM's `AsyncLLM`, with continuous batching and prefix caching.
+
+Tensor parallelism stays on one machine: the actor asks for all its GPUs, and uses vLLM's `mp` executor. That is one
+plain demand for the autoscaler, and leaves no placement group to clean up.
+"""
 
 import asyncio
 import dataclasses

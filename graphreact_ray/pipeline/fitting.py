@@ -66,7 +66,7 @@ def student_of(run: Run, graph: Location | None = None) -> StoredStudent:
     if store.student().exists(TRAINING_SET):
         return StoredStudent.load(store.student())
     labelled = run.graph(graph)
-    logger.info("Fitting a student to the answers in %s", run.folder)
+    logger.info("Fitting a classifier to the answers in %s", run.folder)
     with open_learner(store, labelled, store.people()) as learner:
         return StoredStudent(*_fit(learner))
 

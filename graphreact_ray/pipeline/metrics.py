@@ -13,7 +13,7 @@ from graphreact_ray.audit.levels import score_levels
 from graphreact_ray.audit.sample import Audit
 from graphreact_ray.cascade.summary import cascade_summary
 from graphreact_ray.config.schema import APPLY, CASCADE
-from graphreact_ray.errors import logger
+from graphreact_ray.errors import logger, money
 from graphreact_ray.execution.compute import Compute
 from graphreact_ray.graph.format import UNLABELLED
 from graphreact_ray.labels.annotations import AUDIT
@@ -76,10 +76,10 @@ def write_metrics(
         ],
     }
     if lost_tokens:
-        money = f", at a cost of {lost_money:,.4f}" * bool(lost_money)
+        cost = f" ({money(lost_money)})" * bool(lost_money)
         metrics["warnings"].append(
-            f"Requests of about {lost_tokens:,.0f} tokens{money} left no answer, as they were under way when a command "
-            "stopped. They count in the run's cost and under its caps."
+            f"A command was stopped while requests of about {lost_tokens:,.0f} tokens{cost} were under way. They left "
+            "no answer, and may have been billed, so they count in the run's cost and under its caps."
         )
     metrics |= labels.tag_scores(rows, workers)
     if levels := score_levels(store, labels, audit):
@@ -87,8 +87,10 @@ def write_metrics(
     if graph.manifest.benchmark in ("ogbn-arxiv", "ogbn-products"):
         splits = graph.column("split").take(np.ascontiguousarray(rows["node"]))
         metrics["ogb"] = _ogb_accuracy(graph.manifest.benchmark, truth, predicted, splits)
+    # `learn` writes to a draft, and is given round after round. It repeats no warning that still holds.
+    known = store.folder.read_json(METRICS).get("warnings", []) if store.is_draft else []
     store.current.write_json(METRICS, metrics)
-    for warning in metrics["warnings"]:
+    for warning in (each for each in metrics["warnings"] if each not in known):
         logger.warning("%s", warning)
 
 

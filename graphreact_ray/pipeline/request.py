@@ -111,7 +111,10 @@ def policy_of(config: PolicyConfig) -> Policy | None:
 def _check_answers(config: Config, evidence: Evidence) -> None:
     source = config.evidence.answers
     if config.policy.name != CASCADE and source:
-        logger.warning("Policy %s asks about every node. Only a cascade uses evidence.answers.", config.policy.name)
+        logger.warning(
+            f"policy.name={config.policy.name} asks the LLM about every node, and ignores evidence.answers. To use "
+            "those answers, set policy.name=cascade."
+        )
     if config.policy.followed == RECORDED and not (evidence.answers or "evidence.answers" in evidence.kept):
         if not source:
             raise ConfigError("policy.teacher=recorded needs evidence.answers: a table with id and label, or a run.")

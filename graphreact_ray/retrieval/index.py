@@ -1,4 +1,9 @@
-"""The FAISS index: building its shards, searching one, and merging what all of them find."""
+"""The FAISS index: building its shards, searching one, and merging what all of them find.
+
+A search does not depend on shards or batches. Ties go to the lower node number, and exact search recomputes cosines in
+float64, because FAISS rounds differently for different batch sizes. Among more than 2,048 equal vectors in one shard,
+FAISS chooses which come back.
+"""
 
 import asyncio
 import os

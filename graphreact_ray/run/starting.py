@@ -137,7 +137,7 @@ def _resumed(store: Store, plan: Plan) -> Store | None:
     if starts_again or any(each.role not in (Role.SERVER, Role.MANNER) for each in differences):
         folder.delete(METRICS)
     if starts_again:
-        logger.info("%s holds no answers, so it starts again with the new %s", folder, ", ".join(changed))
+        logger.info("%s holds no answers yet, so it takes the new settings", folder)
         store.clear()
         return None
     if changed:

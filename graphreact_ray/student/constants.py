@@ -1,6 +1,6 @@
 """The tuned constants of the prior, the students and the teachers' weights. A run stores them and resumes with them.
 
-Each comment says what a number is for. docs/results.md says how the values were chosen. Limits on time and
+Each comment says what a number is for. The values were chosen on the graphs of docs/results.md. Limits on time and
 memory, such as the sizes of samples, are beside the code that they limit.
 """
 

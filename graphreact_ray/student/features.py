@@ -86,7 +86,7 @@ def smoothed_store(compute: Compute, weight: float, hops: int, run: Folder) -> V
         return graph.text_space
     out = VectorStore(derived_folder(graph, smoothed_name(weight, hops), "policy cascade", run), graph.manifest)
     if not out.has_vectors():
-        logger.info("Smoothing the vectors over the edges, with weight %g", weight)
+        logger.info("Mixing each node's vector with its neighbours', which get a weight of %g", weight)
         smooth(graph, weight, hops, out, run / "smoothing", compute.workers)
     return out
 

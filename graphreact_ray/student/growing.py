@@ -1,4 +1,8 @@
-"""The default student: the linear one, blended with a neural network as far as held-out data shows that this helps."""
+"""The default student: the linear one, blended with a neural network as far as held-out data shows that this helps.
+
+Held-out answers favour whichever student copies the teacher best, errors and all, so only a trusted teacher's count.
+The network sees smoothed vectors and no edges, as in SIGN, so it labels any node from one row, also in a saved student.
+"""
 
 from dataclasses import replace
 

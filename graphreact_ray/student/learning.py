@@ -145,7 +145,7 @@ class Learner:
         answered = self.answered_nodes(answers)
         weighed = answered.unweighed() if uses_own_answers else answered.weighed
         fitted = self.student(weighed, uses_own_answers)
-        graph, manifest, student = self.compute.graph.manifest, fitted.manifest, fitted.student
+        manifest, student = fitted.manifest, fitted.student
         if weighed.teachers:
             manifest.teachers = answered.assessed(fitted.probabilities(answered.nodes, self.space.classes))
             for by, teacher in manifest.teachers.items():
@@ -156,11 +156,7 @@ class Learner:
             *prior_warnings(fitted.prior, [wording for of_class in self._wordings for wording in of_class]),
             # The answers of a trusted teacher count by themselves, whatever its weight in the student.
             *teacher_warnings(
-                graph,
-                self.space.classes,
-                teacher_classes,
-                prior_classes,
-                None if weighed.trust > 0.5 else student.trust,
+                self.space.classes, teacher_classes, prior_classes, None if weighed.trust > 0.5 else student.trust
             ),
             *dispute_warnings(manifest.teachers, len(self.nodes)),
             *other_warnings(self.space, len(self._training_labels) + len(answered.numbers) * (weighed.trust > 0.5)),

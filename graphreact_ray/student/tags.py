@@ -1,4 +1,4 @@
-"""The student for several labels a node. `docs/method.md` gives the formulas.
+"""The student for several labels a node. `docs/method.md` gives the idea.
 
 Most tags have too few labelled nodes for a classifier of their own. So a few score features each score every pair of a
 node and a tag, and one logistic regression over all the pairs weighs them. Every score feature is linear, and so is

@@ -2,6 +2,10 @@
 
 An answer is not right just because the student can predict it: a real teacher's errors are systematic, and the student
 learns them too. Nor is it wrong just because the student cannot. So every test gives 0 where it can tell nothing.
+
+The test of the edges takes leave-one-out predictions of the answers a, fX from a node's own vector and fH from its
+smoothed one. True classes make the edges, so they confirm all of the neighbours' correction, and a teacher that is
+swayed by wording confirms less. The share that is confirmed is <a - fX, fH - fX> / |fH - fX|^2.
 """
 
 import numpy as np

@@ -1,6 +1,10 @@
-"""How much each teacher's answers weigh. `docs/method.md` gives the formulas.
+"""How much each teacher's answers weigh. `docs/method.md` gives the idea.
 
 An answer stands until there is evidence against it. `trust.py` has the evidence that needs no person.
+
+Keeping an answer risks one node, and bending the student to a teacher risks many. So the second takes proof, which is
+stronger evidence than trust. Models make the same mistakes, so several answers for one node share the weight of the
+best.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""The data-parallel loop that both stages share. It needs torch alone, so it also runs without Ray."""
+"""The data-parallel loop that both stages share. It needs torch alone, so it also runs without Ray.
+
+It sums the gradients itself. Few weights train, so one all-reduce a step is enough, and the update is the same for any
+number of workers.
+"""
 
 import math
 from collections.abc import Iterator

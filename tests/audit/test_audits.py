@@ -28,7 +28,7 @@ def test_hard_nodes_count_until_they_are_answered(fresh_run, truth, tmp_path, wa
         rows = [{"id": id_of(row), "label": row["label"]} for row in rows]
     biased = gr.learn(fresh_run, write_rows(tmp_path / "easy.csv", rows[::-1]))["audit"]
     assert (biased["nodes"], biased["unanswered"]) == (150, len(hard))
-    assert "counts as an error" in fresh_run.metrics["warnings"][-1]
+    assert "counts each of those as an error" in fresh_run.metrics["warnings"][-1]
     assert precision_of(exported(fresh_run, tmp_path, 0.95), truth) >= 0.95
 
     fresh = gr.Run.open(shutil.copytree(tmp_path / "run", tmp_path / "fresh"))
@@ -98,7 +98,7 @@ def test_no_class_fits_is_the_runs_error_unless_it_has_a_label_for_that(unlabell
         rows = exported(run, tmp_path, 0.5).loc[no_fit]
         assert (rows["label"].isna() & ~rows["accepted"] & (rows["source"] == "person")).all()
         assert run.metrics["failed"] == 0
-    assert "A person found that no class fits" in gr.explain(fresh_run, no_fit[0])
+    assert "A person found that no category fits" in gr.explain(fresh_run, no_fit[0])
     gr.report([fresh_run, predicted], tmp_path / "report.html")
 
     other = gr.run(

@@ -30,7 +30,7 @@ def test_an_audit_measures_and_recalibrates_but_never_teaches(fresh_run, truth, 
     assert audit["accuracy_ci"][0] < accuracy < audit["accuracy_ci"][1]
     assert rows["confidence"].drop(audited).mean() == pytest.approx(audit["accuracy"], abs=0.04)
     page = report_of(tmp_path, fresh_run)
-    assert f"<span>Audited accuracy</span><b>{audit['accuracy']:.1%}" in page
+    assert f"<b>{audit['accuracy']:.1%}</b> are right" in page
     assert "Accuracy is unknown" not in page
 
     gr.learn(fresh_run, filled_review(fresh_run, tmp_path / "review.csv", truth, count=40))
@@ -44,8 +44,8 @@ def test_one_audit_judges_two_runs(unlabelled, fresh_run, truth, tmp_path):
     untaught = gr.learn(fresh_run, audit)["audit"]
     gr.learn(fresh_run, filled_review(fresh_run, tmp_path / "review.csv", truth, count=40))
     page = report_of(tmp_path, other, fresh_run)
-    assert "200 audited nodes" in page
-    assert "B is better" in page
+    assert "on 200 nodes of an audit" in page
+    assert "<b>run</b> is better than <b>other</b>" in page
     assert gr.learn(other, audit)["audit"] == untaught
 
 
@@ -95,4 +95,4 @@ def test_every_reason_is_true(unlabelled, truth, tmp_path):
             assert {(truth if who == "a person" else answers)[other] for other in others.split(" and ")} == {row.label}
             resembling += 1
     assert resembling > 10
-    assert f"differs from the teacher's answer, {answers['n200']}" in gr.explain(run, "n200")
+    assert f"differs from the LLM's answer, {answers['n200']}" in gr.explain(run, "n200")

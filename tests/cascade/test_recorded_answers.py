@@ -39,7 +39,7 @@ def test_a_run_keeps_its_answers_through_new_evidence(paid, colours, tmp_path):
 
 @pytest.mark.slow
 def test_a_run_with_no_answers_takes_any_correction(paid, colours, tmp_path):
-    with pytest.raises(RunError, match="Every trajectory failed"):
+    with pytest.raises(RunError, match="Every question failed"):
         gr.run(colours, tmp_path, "policy.budget=3", "llm.model=typo", engine=partial(ScriptedEngine, fails_on="It"))
     assert gr.run(colours, tmp_path, "policy.budget=0", "select.limit=9").metrics["nodes"] == 9
     corrected = ("policy.budget=40", "llm.model=null", "select.limit=null")
@@ -98,7 +98,7 @@ def test_warnings_reach_the_console_the_metrics_and_the_report(colours, tmp_path
     metrics = " ".join(gr.Run.open(run).metrics["warnings"])
     for text in (capsys.readouterr().err, metrics, (tmp_path / "report.html").read_text()):
         assert "all but ignored" in text
-        assert "nearly always names one class" in text
+        assert "Nearly all answers name one category" in text
 
 
 def test_a_right_teacher_wins_over_an_english_embedder_on_german_texts(embed, tmp_path):

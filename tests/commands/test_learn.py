@@ -28,7 +28,7 @@ def test_a_review_teaches_the_other_nodes(fresh_run, truth, tmp_path, capsys):
     before = accuracy_of_others(fresh_run, truth)
     path = filled_review(fresh_run, tmp_path / "a.b=c.csv", truth, count=40)
     assert main(["learn", str(fresh_run.folder), str(path)]) == 0
-    assert "other nodes changed" in capsys.readouterr().out
+    assert "other nodes that changed" in capsys.readouterr().out
     assert fresh_run.to_pandas()["source"].value_counts()["person"] == 40
     assert accuracy_of_others(fresh_run, truth) > before + 0.03
 
@@ -87,7 +87,7 @@ def test_labels_of_one_class_do_not_swell_it(fresh_run, truth):
     ("text", "words"),
     [
         ("id,label\nn1,red\nnobody,red\n", r"bad\.csv.* 3: no node has the id 'nobody'"),
-        ("id,label\nn1,red\nn2,gren\n", r"bad\.csv.* 3: 'gren' is not a class.*'green'"),
+        ("id,label\nn1,red\nn2,gren\n", r"bad\.csv.* 3: 'gren' is not a category.*'green'"),
         ("id,label\nn1,red\nn1,blue\n", r"'n1' is 'red' in .*bad\.csv, row 2, and 'blue' in .*bad\.csv, row 3"),
         ('id,note,label\nn1,"big,red\nn2,a 12",blue\n', r"bad\.csv, row 2: quotes enclose.*source\.quotes"),
         ("id,label\nn1,none\n", r"write \(none\)"),

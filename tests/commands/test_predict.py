@@ -44,7 +44,7 @@ def test_new_nodes_get_labels_and_people_keep_theirs(days, tmp_path, capsys):
     assert set(new.answers()["node_id"].to_pylist()) == set(TRUTH[10:90].index) - {"n20"}
     assert "Reason: " in gr.explain(new, "n299")
     gr.report([run, new], tmp_path / "report.html")
-    assert "Predicted with the student of" in (tmp_path / "report.html").read_text()
+    assert "Labelled with what" in (tmp_path / "report.html").read_text()
     assert exported(new, tmp_path, 0.9)["accepted"].sum() == len(people_of(run)) - len(PEOPLE)
 
 

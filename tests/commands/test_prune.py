@@ -62,7 +62,7 @@ def test_new_true_labels_score_an_earlier_run_and_change_no_explanation(tmp_path
     prepare(tmp_path / "graph", NODES.assign(label=TRUTH.to_numpy()))
     assert gr.explain(run, "n3") == explained
     gr.report(run, tmp_path / "report.html")
-    assert "on 300 nodes" in (tmp_path / "report.html").read_text()
+    assert "true labels, for 300 nodes" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.slow

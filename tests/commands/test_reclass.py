@@ -64,7 +64,7 @@ def test_an_old_label_does_not_rule_out_a_new_class_and_the_next_review_settles_
     assert new.metrics["audit"] is None and len(new.annotations()) == len(paid.annotations())
     said_red = by_id(paid, "source").eq("person") & COARSE.eq("red")
     assert not exported(new, tmp_path, 0.9)["accepted"][said_red].any()
-    assert "before the classes changed" in gr.explain(new, said_red.idxmax())
+    assert "before the categories changed" in gr.explain(new, said_red.idxmax())
     asked = reviewed(new, tmp_path / "review.csv", TRUTH)
     assert COARSE[asked].eq("red").mean() > 0.8
     assert (by_id(new) == TRUTH).mean() > 0.95 and (by_id(new) == TRUTH)[said_red].mean() > 0.9

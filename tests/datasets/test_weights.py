@@ -94,4 +94,4 @@ def test_a_kind_that_says_nothing_leaves_the_graph_as_it_was(given_as, tmp_path,
     assert (kinds["edges"]["strength"], kinds["edges"]["homophily"], kinds["viewed"]["strength"]) == (1, 1, 0)
     assert kinds["edges"]["agreement"] > 0.1 > 0.02 > abs(kinds["viewed"]["agreement"])
     assert main(["info", str(noisy.folder)]) == 0
-    assert "viewed: rows" in capsys.readouterr().out
+    assert "viewed  rows" in capsys.readouterr().out

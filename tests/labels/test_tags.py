@@ -66,7 +66,7 @@ def test_an_audit_promises_tags_and_is_reported(run, tmp_path):
     accepted = rows.query("accepted").explode("labels")["labels"]
     assert len(accepted) > len(rows) / 2 and np.mean([tag in TRUTH[node] for node, tag in accepted.items()]) >= 0.85
     gr.report(run, tmp_path / "report.html")
-    assert f"Audited micro F1</span><b>{run.metrics['audit']['micro_f1']:.3f}" in (tmp_path / "report.html").read_text()
+    assert f"micro F1 {run.metrics['audit']['micro_f1']:.3f}" in (tmp_path / "report.html").read_text()
 
 
 def test_of_an_export_only_the_corrected_tags_are_learned(run, tmp_path):

@@ -41,7 +41,7 @@ def test_a_reviewer_teaches_it_and_the_report_describes_it(graph, tmp_path):
     assert run.metrics["warnings"] == []
     np.testing.assert_allclose(np.stack(by_id(run, "probabilities")).sum(1), 1, atol=1e-5)
     gr.report(run, tmp_path / "report.html")
-    assert re.search(r"Candidates for new classes.*?<b>grey", (tmp_path / "report.html").read_text(), re.DOTALL)
+    assert re.search(r"Candidates for new categories.*?<b>grey", (tmp_path / "report.html").read_text(), re.DOTALL)
     with pytest.raises(InputError, match=r"policy\.other was 'other'"):
         gr.run(graph, run, "policy.other=null")
 

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,13 +102,12 @@ def test_a_left_out_prediction_is_that_of_a_fit_without_the_row():
         ([0, 1, 2] * 9, 0.7, []),
         ([], 0, []),
         ([1, 2], 0, ["ignored"]),
-        ([1] * 27, 0, ["ignored", "one class: 'b', in 100%"]),
-        ([1, 2, 0] * 9, 0.7, ["disagree on 100%"]),
+        ([1] * 27, 0, ["ignored", "one category: 100% say 'b'"]),
+        ([1, 2, 0] * 9, 0.7, ["For 100% of the nodes"]),
     ],
 )
 def test_warnings(said, weight, expected):
-    graph = SimpleNamespace(embedder=None)
-    warnings = teacher_warnings(graph, ["a", "b", "c"], np.array(said, int), np.arange(len(said)) % 3, weight)
+    warnings = teacher_warnings(["a", "b", "c"], np.array(said, int), np.arange(len(said)) % 3, weight)
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
 
 

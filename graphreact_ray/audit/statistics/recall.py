@@ -1,4 +1,4 @@
-"""The test for a set of nodes that holds a promised share of one class. `docs/method.md` gives the formulas.
+"""The test for a set of nodes that holds a promised share of one class. `docs/method.md` gives the idea.
 
 Each candidate set is the top of a ranking. It falls short if `recall * missed - (1 - recall) * found` is above 0. Each
 audited node gives an unbiased estimate of that sum, by importance sampling without replacement, and the test in

@@ -8,7 +8,7 @@ from graphreact_ray.cascade.aside import Outcome, ask_aside
 from graphreact_ray.cascade.guide.corrections import cases_of, remarks_of
 from graphreact_ray.cascade.guide.replies import read_drafts
 from graphreact_ray.cascade.guide.requests import GuideRequest, to_describe, to_revise
-from graphreact_ray.errors import logger
+from graphreact_ray.errors import counted, logger
 from graphreact_ray.execution.budget import fits_under_caps
 from graphreact_ray.execution.job import Job
 from graphreact_ray.execution.session import Session
@@ -61,11 +61,12 @@ class _Writer:
         guide.written.asked[self._model] = [*asked, *settled]
         self._save(guide)
         if drafts:
-            logger.info(f"The teacher has described {len(drafts):,} classes, in {self._store.folder / GUIDE_TABLE}")
+            described = counted(len(drafts), "category", "categories")
+            logger.info(f"The LLM has described {described}, in {self._store.folder / GUIDE_TABLE}")
         if left := len(settled) - len(drafts):
             logger.warning(
-                f"{self._model} wrote no usable description for {left:,} of {len(wanted):,} classes, so those are left "
-                f"as they were. You can describe them in {self._store.folder / GUIDE_TABLE}."
+                f"{self._model} wrote no usable description for {left:,} of {len(wanted):,} categories, so those are "
+                f"left as they were. You can describe them in {self._store.folder / GUIDE_TABLE}."
             )
 
     def revise(self) -> None:
@@ -97,7 +98,7 @@ class _Writer:
             after = given + _ADDITION * bool(given and added) + added
             if after != before:
                 revisions.append(Revision(by=self._model, label=name, before=before, after=after, given=given))
-                logger.info(f"The teacher has revised {name!r} from {before!r} to {after!r}")
+                logger.info(f"The LLM has revised {name!r} from {before!r} to {after!r}")
         return revisions
 
     def _job(self, title: str) -> Job:
@@ -127,7 +128,7 @@ class _Writer:
             drafts |= read_drafts(reply, store.manifest.classes, each.classes)
             settled += [] if outcome.may_be_repeated else each.classes
         if error := next((outcome.error for outcome in outcomes if outcome.error), None):
-            logger.warning(f"{job.title} failed for some classes: {error}")
+            logger.warning(f"{job.title} failed for some categories: {error} To ask again, add run.retry_failed=true.")
         if not settled:
             store.folder.delete(GUIDE_REQUESTS)
         return drafts, settled

@@ -61,5 +61,5 @@ class ClusterNamer:
         outcomes = ask_aside(self.session, self.job, [question.request(prompts) for question in questions])
         errors = [each.error for each in outcomes if each.error]
         if errors and not any(each.probabilities for each in outcomes):
-            raise RunError(f"Every question failed, the first with: {errors[0]}. Remove the cause, and try again.")
+            raise RunError(f"Every question failed. The first error: {errors[0]}. Remove the cause, and try again.")
         return [Reply(each.text, each.probabilities[0]) if each.probabilities else None for each in outcomes]

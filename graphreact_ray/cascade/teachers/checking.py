@@ -1,4 +1,9 @@
-"""Checking that a model answers in a group as it does for each node alone, by asking about a few nodes both ways."""
+"""Checking that a model answers in a group as it does for each node alone, by asking about a few nodes both ways.
+
+A strong model hardly ever changes a sure answer, so at an endpoint two such changes fail it. A summary changes many of
+a small model's answers, for better or for worse, so there the prior is the referee. That rule was chosen on three
+graphs, with one model of 2B parameters.
+"""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -47,7 +47,7 @@ def settings_to_predict(earlier: Run, folder: Folder, settings: Sequence[Layer])
     if given.evidence != EvidenceConfig():
         raise ConfigError("`predict` takes no evidence. Give labels to `learn` later, and the rest to a new `run`.")
     if given.policy.replace(levels=None) != Config().policy:
-        logger.warning(f"`predict` keeps the policy of {earlier.folder}. Of its settings, only policy.levels applies.")
+        logger.warning("`predict` asks no LLM, so it ignores every policy.* setting but policy.levels.")
     before = earlier.store.decided_config()
     policy = before.policy.replace(levels=given.policy.levels or before.policy.levels)
     sections = {name: getattr(given, name) for name in _COMMAND_SECTIONS}

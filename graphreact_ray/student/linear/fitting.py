@@ -2,6 +2,15 @@
 
 A person who sends corrections alone has passed over the nodes that were right, and one who sends a few classes alone
 has passed over the others. Those nodes must not move, so such labels count for less.
+
+Each answer q is divided by the mean answer, and the prior's class sizes are put back as far as the prior is trusted.
+Ridge regression f is fitted to what that adds to half of the prior p0. With the teacher's proof rho, its n answers and
+the prior's odds o, the teacher's weight is
+
+    w = rho + (1 - rho) * R2_teacher / (R2_teacher + o * R2_names + 1 / n)
+
+where each R2 comes from leave-one-out predictions. Sharpened, f + p0 / 2 gets the weight w, and the prior the rest. A
+poor teacher's confusions cut across the graph's clusters, so a Gaussian mixture then moves the boundaries.
 """
 
 from dataclasses import dataclass, replace

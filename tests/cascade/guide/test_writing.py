@@ -89,7 +89,7 @@ def test_an_edit_in_place_is_given_back_and_is_never_lost(colours, provider, tmp
 def test_an_unusable_reply_leaves_the_names_alone_and_is_not_bought_again(colours, provider, tmp_path, caplog):
     provider.guide_line = lambda name, is_revision: f"{name}: I would rather not say."
     run = gr.run(colours, tmp_path / "run", provider.with_guide, FEW)
-    assert "no usable description for 3 of 3 classes" in caplog.text
+    assert "no usable description for 3 of 3 categories" in caplog.text
     assert set(guide_of(tmp_path / "run").values()) == {("", "")}
     assert run.predictions() == gr.run(colours, tmp_path / "plain", provider.settings, FEW).predictions()
     gr.run(colours, run.folder, "policy.budget=14")

@@ -159,7 +159,7 @@ def test_second_looks_take_a_fifth_and_go_to_the_least_sure(run, provider, name,
         "predict",
     ]
     gr.report(finished.folder, tmp_path / "report.html")
-    assert "second look" in (tmp_path / "report.html").read_text()
+    assert "Second look" in (tmp_path / "report.html").read_text()
     requests = len(provider.requests)
     run()
     assert len(provider.requests) == requests

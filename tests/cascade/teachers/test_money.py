@@ -103,7 +103,7 @@ def test_a_kill_leaves_most_of_the_cap_and_the_run_says_what_it_took(cluster, pr
     is_killed.set()
     metrics = gr.run(graph, tmp_path / "run").metrics
     assert 0.8 * 12 < provider.bill <= metrics["cost"] <= 12
-    assert "were under way when a command stopped" in metrics["warnings"][-1]
+    assert "were under way" in metrics["warnings"][-1]
 
 
 @pytest.mark.slow

@@ -79,7 +79,7 @@ def test_the_log_counts_towards_one_total_and_shows_the_spending(graph, tmp_path
     prices = {"price.prompt": 1, "price.generated": 2, "policy.max_cost": 5, "policy.budget": 300}
     with caplog.at_level(logging.INFO, "graphreact_ray"):
         run = gr.run(graph, tmp_path / "run", SETTINGS, prices, engine=ScriptedEngine)
-    lines = re.findall(r"Asking: (\d+)/(\d+) nodes.*cost ([\d.]+) of 5.00", caplog.text)
+    lines = re.findall(r"Asking: (\d+)/(\d+) nodes.*\$([\d.]+) of \$5.00", caplog.text)
     done, totals, costs = np.array(lines, float).T
     assert (np.diff(done) >= 0).all() and done[-1] == 300
     assert set(totals[done > 50]) == {300}

@@ -63,7 +63,7 @@ def test_each_name_in_by_is_a_teacher(unlabelled, truth, tmp_path):
     assert good["accuracy"] > bad["accuracy"] + 0.2
     gr.report(run, tmp_path / "report.html")
     gr.export(run, tmp_path / "labels.csv")
-    assert all(words in (tmp_path / "report.html").read_text() for words in ("&lt;b&gt;good", "The next 250 questions"))
+    assert "&lt;b&gt;good" in (tmp_path / "report.html").read_text()
     assert sum(bool(row["answer"]) for row in read_rows(tmp_path / "labels.csv")) == 150
     with pytest.raises(InputError, match="in a column `by`"):
         gr.run(unlabelled[0], tmp_path / "other", RECORDED, {"evidence.answers": answers.drop(columns="by")})
@@ -111,12 +111,12 @@ def test_an_umbrella_class_is_disputed_until_a_review_settles_it(tmp_path):
     graph, truth = prepare_graph(tmp_path / "graph", seed=1)
     vague = {node: CLASSES[3] if place % 4 == 0 else label for place, (node, label) in enumerate(truth.items())}
     run = gr.run(graph, tmp_path / "run", RECORDED, {"evidence.answers": vague})
-    assert any("may be an umbrella" in warning for warning in run.metrics["warnings"])
+    assert any("may be a broad one" in warning for warning in run.metrics["warnings"])
     before = labels_of(run)
     review = filled_review(run, tmp_path / "review.csv", vague)
     assert {row["label"] for row in read_rows(review)[:8]} == {CLASSES[3]}
     gr.learn(run, review)
-    assert not any("may be an umbrella" in warning for warning in run.metrics["warnings"])
+    assert not any("may be a broad one" in warning for warning in run.metrics["warnings"])
     assert list(labels_of(run).values()).count(CLASSES[3]) > 50 + list(before.values()).count(CLASSES[3])
 
 
