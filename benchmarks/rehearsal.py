@@ -30,7 +30,7 @@ STAGES = {
     "sort into shards": r"Joining edges: (\d+)/\1 ",
     "embed": r"Storing edges: (\d+)/\1 ",
     "index": "Building the index",
-    "prior and smoothing": "Policy cascade",
+    "prior and smoothing": "nodes with no LLM",
     "fit and label": r"Smoothing: (\d+)/\1 ",
 }
 

@@ -13,32 +13,19 @@ import graphreact_ray as api
 from graphreact_ray.cli.terminal import run_command, show_result
 from graphreact_ray.config.keys import FIELDS
 from graphreact_ray.config.loading import is_override
+from graphreact_ray.config.reference import main_settings
 from graphreact_ray.errors import ConfigError
 
 _NO_SETTINGS = ("explain", "learn")  # An id or a file's name may look like a setting.
 _NO_IMPORT = ("demo", "prepare", "info", "classes", "review", "prune", "train")
-_SETTINGS = "Add key=value to change a setting, such as select.limit=100. docs/configuration.md has them all."
-_MAIN_SETTINGS = f"""{_SETTINGS}
-
-  policy.budget=200           nodes that the LLM is asked about; 0 for none; with a cap, as many as it holds
-  policy.token_budget=N       a cap on the LLM's tokens; policy.max_cost=X caps money, at the price.* rates
-  policy.name=cascade         or graphreact, paper, adaptive, cot, glimpse or direct, which ask about every node
-  policy.teacher=NAME         the policy that a cascade asks with, by default graphreact or direct; or recorded
-  policy.classes=FILE         the run's own class list; policy.multi_label=true gives a node several
-  policy.other=NAME           a label for the nodes that fit no class
-  evidence.descriptions=FILE  a table with label, description and examples, such as an earlier RUN/guide.csv
-  policy.guide=true           the LLM writes what that table lacks; the default at an endpoint
-  evidence.labels=FILE        a table with id and label, or an earlier run
-  evidence.answers=FILE       a model's earlier answers, likewise
-  llm.model=NAME              a model on the hub, in a folder or at an endpoint
-  llm.backend=auto            or vllm, transformers, or openai with llm.base_url=URL
-  select.limit=N              label a random sample; also select.split=NAME and select.ids=FILE"""
+_SETTINGS = "Add key=value to change a setting, such as select.limit=100. docs/settings.md has them all."
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="graphreact", description="Label the nodes of a graph with an LLM.")
     parser.add_argument("--version", action="version", version=api.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    main_help = f"{_SETTINGS}\n\n{main_settings()}"
 
     def add(usage: str, purpose: str, out: str = "", epilog: str | None = None) -> Callable[..., Any]:
         """Inputs follow the name in `usage`. A command with an `epilog` takes settings. Returns a way to add flags."""
@@ -63,15 +50,15 @@ def _parser() -> argparse.ArgumentParser:
     add("info GRAPH|RUN", "describe a prepared graph, or a run")("--json", action="store_true")
     flag = add("classes GRAPH", "propose a list of classes, with the LLM", "FILE.csv", _SETTINGS)
     flag("--count", type=int, metavar="N", help="how many; by default up to 24")
-    add("estimate GRAPH", "tokens, time and money for a run", epilog=_MAIN_SETTINGS)("--json", action="store_true")
-    flag = add("run GRAPH", "label a graph; a later command keeps its settings, and resumes", "RUN", _MAIN_SETTINGS)
+    add("estimate GRAPH", "tokens, time and money for a run", epilog=main_help)("--json", action="store_true")
+    flag = add("run GRAPH", "label a graph; a later command keeps its settings, and resumes", "RUN", main_help)
     flag("--prepare", metavar="SOURCE", help="prepare GRAPH from this source first, if it is not there")
     flag = add("explain RUN NODE_ID", "show how a node got its label")
     flag("--prompt", action="store_true", help="also show what the LLM was asked")
     add("report RUN...", "write an HTML page about one or more runs", "FILE.html")
     flag = add("review RUN", "choose nodes for a person to label", "FILE.csv|FILE.html")
     flag("--count", type=int, metavar="N", help="how many; 25, or 300 for an audit")
-    flag("--audit", action="store_true", help="a random sample, which measures and never teaches")
+    flag("--audit", action="store_true", help="a random sample, to measure accuracy")
     flag("--seed", type=int, help="start a fresh audit; by default the last one goes on")
     flag("--precision", type=float, metavar="P", help="audit in small batches, until a promise of P is settled")
     flag("--share", type=float, metavar="S", help="of the nodes that this promise is wanted for; 0.9")
@@ -79,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     flag("--recall", type=float, metavar="R", help="size that audit for a promise of R")
     flag("--suspects", action="store_true", help="reviewers' conflicts, and labels that look wrong")
     reading = "Add source.encoding=NAME, or another setting for reading files, if a message asks for it."
-    flag = add("learn RUN FILE...", "take people's labels, and refit with no LLM", epilog=reading)
+    flag = add("learn RUN FILE...", "take people's labels, and improve the others with no LLM", epilog=reading)
     flag("--by", metavar="NAME", help="who labelled the rows that do not say; by default the file's name")
     flag = add("export RUN", "write the predictions as one CSV or Parquet file", "FILE")
     flag("--precision", type=float, metavar="P", help="mark the labels that an audit can promise at P")
@@ -90,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     flag("--title", action="store_true", help="add a column with each node's title")
     flag("--partial", action="store_true", help="export a run that is unfinished")
     add("reclass RUN CHANGES", "rename, merge, split, add or drop classes, with no LLM", "NEW_RUN", reading)
-    add("student RUN", "save a run's student, to label texts from Python", "FOLDER")
+    add("student RUN", "save a run's classifier, to label texts from Python", "FOLDER")
     flag = add("predict RUN GRAPH", "label a grown graph with what a run learned, and no LLM", "NEW_RUN", _SETTINGS)
     flag("--old-graph", metavar="GRAPH", help="the graph that RUN labelled, if it has moved")
     flag = add("prune GRAPH", "list a graph's versions, and the runs that need each")

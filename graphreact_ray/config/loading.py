@@ -1,4 +1,8 @@
-"""Building a `Config` from layers of settings, and storing one without its credentials."""
+"""Building a `Config` from layers of settings, and storing one without its credentials.
+
+Settings are plain values until pydantic gives them their types. OmegaConf's YAML and interpolation would change a
+user's text, so it only unpacks what Hydra hands over.
+"""
 
 import os
 import re

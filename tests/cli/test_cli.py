@@ -49,7 +49,7 @@ def test_info_describes_a_run_and_help_shows_settings_that_exist(fresh_run, caps
     assert (facts["finished"], facts["nodes"], facts["annotations"]) == (True, 400, {"the table (person)": 1})
     with pytest.raises(SystemExit):
         main(["run", "--help"])
-    shown = set(re.findall(r"(\w+\.\w+)=", capsys.readouterr().out))
+    shown = set(re.findall(r"(?m)^  (\w+\.\w+)", capsys.readouterr().out))
     assert {"policy.budget", "llm.model", "evidence.labels"} < shown < FIELDS.keys()
 
 

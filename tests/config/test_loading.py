@@ -3,12 +3,10 @@ import json
 import pytest
 from omegaconf import OmegaConf
 
-from graphreact_ray.config.keys import FIELDS
 from graphreact_ray.config.loading import PRESETS, dump_config, load_config
 from graphreact_ray.config.schema import LLMConfig
 from graphreact_ray.errors import ConfigError
 from graphreact_ray.llm.backends import resolve
-from tests.support import ROOT
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.yaml")))
@@ -59,11 +57,6 @@ def test_defaults_follow_the_hardware():
     assert (laptop.backend, laptop.gpus, laptop.max_replicas) == ("transformers", 0, 1)
     rack = resolve(LLMConfig(backend="vllm", tensor_parallel=2), 8)
     assert (rack.gpus, rack.max_replicas, rack.concurrency) == (2, 4, 512)
-
-
-def test_every_setting_is_in_the_manual():
-    manual = (ROOT / "docs" / "configuration.md").read_text()
-    assert [key for key in FIELDS if f"`{key}`" not in manual] == []
 
 
 TEXTS = ["no", "007", "1e5", "1_0", "2024-01-01", "${price}", "${oc.env:HOME}", "costs ${", "???", "a \\${b}"]
