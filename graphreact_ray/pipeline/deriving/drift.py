@@ -49,8 +49,9 @@ def describe_growth(run: Run, compute: Compute, nodes: np.ndarray, old: Graph | 
     if drift and drift.is_unlike:
         warnings.append(
             f"The {len(new):,} new nodes look unlike the old ones, so their confidence may be too high: "
-            f"{drift.far_share:.0%} are far from every old node, where 5% would be usual. Label some with "
-            "`graphreact review RUN`, and measure the accuracy with `--audit`."
+            f"{drift.far_share:.0%} are far from every old node, where 5% would be usual, and a classifier tells new "
+            f"from old {drift.separation:.0%} of the time. Label some with `graphreact review RUN`, and measure the "
+            "accuracy with `--audit`."
         )
     return {"new_nodes": len(new), "drift": drift and vars(drift), "warnings": warnings}
 
