@@ -97,10 +97,11 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         fields["generated tokens"] = metrics["generated_tokens"]
     if metrics.get("cost"):
         fields["cost"] = money(metrics["cost"])
-    for teacher in metrics.get("teachers", []):
-        if teacher["accuracy"] is not None:
-            judged = f"{counted(teacher['answers'], 'answer')}, probably {teacher['accuracy']:.0%} right"
-            fields["answers from"] = [*fields.get("answers from", []), f"{teacher['by']}: {judged}"]
+    if judged := [teacher for teacher in metrics.get("teachers", []) if teacher["accuracy"] is not None]:
+        fields["answers from"] = [
+            f"{each['by']}: {counted(each['answers'], 'answer')}, probably {each['accuracy']:.0%} right"
+            for each in judged
+        ]
     if revised := dict.fromkeys(each["label"] for each in metrics.get("guide", {}).get("revisions", [])):
         fields["revised descriptions"] = ", ".join(revised)
     show_fields(fields | {"seconds": round(metrics["seconds"])})

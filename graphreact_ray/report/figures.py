@@ -19,7 +19,7 @@ _MOST_PAIRS = 100
 _WEAKEST = 3
 _FEWEST_NODES = 5
 _BINS = 10
-_SCORES = ("precision", "recall", "f1")
+_SCORES = ("precision", "recall")
 
 
 def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
@@ -32,7 +32,7 @@ def by_class(rows: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
     confidence, counted = (
         np.bincount(by_model["predicted"], each, len(classes)) for each in (by_model["confidence"], None)
     )
-    *scores, true = precision_recall_fscore_support(*_scored(rows), labels=range(len(classes)), zero_division=np.nan)
+    *scores, _, true = precision_recall_fscore_support(*_scored(rows), labels=range(len(classes)), zero_division=np.nan)
     return [
         {"number": int(c), "name": classes[c], "given": given[c], "share": given[c] / len(rows), "true": int(true[c])}
         | {"confidence": confidence[c] / counted[c] if counted[c] else None}

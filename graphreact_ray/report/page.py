@@ -34,23 +34,25 @@ def report_page(runs: list[Run], graph: Location | None = None) -> str:
 def _pair(first: ScoredRun, second: ScoredRun, *values: dict[str, Any]) -> dict[str, Any]:
     """Compare two runs. One that has no audit of its own is lent the other's measurement of it."""
     comparisons = _comparisons(first, second)
-    for comparison in (each for each in comparisons if each.on_audit and each.accuracies):
-        for own, other, accuracy in zip(values, values[::-1], comparison.accuracies or (), strict=True):
-            interval = wilson_interval(round(accuracy * comparison.scored), comparison.scored)
-            figures = {"accuracy": accuracy, "accuracy_ci": interval, "nodes": comparison.scored}
-            own["lent_audit"] = own["lent_audit"] or figures | {"of": other["title"]}
-    lists = [first.run.space.classes, second.run.space.classes]
-    own_classes = [
-        [name for name in own if name not in known]
-        for own, other in (lists, lists[::-1])
-        for known in [set(respelled(other, own))]
-    ]
+    for comparison in comparisons:
+        if comparison.on_audit and comparison.accuracies:
+            for own, other, accuracy in zip(values, values[::-1], comparison.accuracies, strict=True):
+                interval = wilson_interval(round(accuracy * comparison.scored), comparison.scored)
+                figures = {"accuracy": accuracy, "accuracy_ci": interval, "nodes": comparison.scored}
+                own["lent_audit"] = own["lent_audit"] or figures | {"of": other["title"]}
     return {
         "runs": values,
         "comparisons": comparisons,
         "differences": differences(first, second),
-        "own_classes": own_classes,
+        "own_classes": [_only_in(first, second), _only_in(second, first)],
     }
+
+
+def _only_in(one: ScoredRun, other: ScoredRun) -> list[str]:
+    """Return the classes of one run that the other lacks."""
+    own = one.run.space.classes
+    shared = set(respelled(other.run.space.classes, own))
+    return [name for name in own if name not in shared]
 
 
 def _values(reported: ReportedRun) -> dict[str, Any]:

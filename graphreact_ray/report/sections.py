@@ -1,6 +1,5 @@
 """The sections of a run's report. Each is a function here, and a template of the same name in `templates/`."""
 
-import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -17,9 +16,9 @@ from graphreact_ray.report.scored_run import ScoredRun
 from graphreact_ray.run.guide import Guide
 from graphreact_ray.run.scoring import score
 from graphreact_ray.run.store import CALIBRATION, COSTS, spent_tokens
+from graphreact_ray.tables.class_table import example_text
 
 Values = dict[str, Any]
-Section = Callable[["ReportedRun"], Values]
 _ERRORS = 10
 
 
@@ -93,14 +92,10 @@ def guide(reported: ReportedRun) -> Values:
     described, history = found.descriptions, found.history
     rows = [(name, described.get(name, ""), history.examples_of(name)) for name in found.classes]
     return {
-        "guide": [(name, text, list(map(_without_id, examples))) for name, text, examples in rows if text or examples],
+        "guide": [(name, text, list(map(example_text, examples))) for name, text, examples in rows if text or examples],
         "written_by_llm": [name for name in described if name not in found.given],
         "revisions": found.revisions,
     }
-
-
-def _without_id(example: str) -> str:
-    return re.sub(r"^\[.*?\] +(?=\S)", "", example)
 
 
 def teachers(reported: ReportedRun) -> Values:
@@ -137,7 +132,7 @@ def sample(reported: ReportedRun) -> Values:
 
 
 # The sections are in the order of the page. Each template finds the values of every section in its variable `run`.
-SECTIONS: list[Section] = [
+SECTIONS: list[Callable[[ReportedRun], Values]] = [
     summary,
     accuracy,
     classes,

@@ -1,6 +1,7 @@
 """Deciding who wrote each row of a returned table, and whether it is newer than that reviewer's earlier answer."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from graphreact_ray.errors import InputError, logger
@@ -21,7 +22,7 @@ def with_names(tables: list[list[ReviewedRow]], by: str | None, people: People) 
 
     Names that differ only in case are the same reviewer.
     """
-    spellings = {row.by.casefold(): row.by for row in reversed(people.history)}
+    spellings = _spellings(people.history)
     rows: list[ReviewedRow] = []
     for table in filter(None, tables):
         default_name = " ".join((by or "").split()) or _name_of_file(table, [*people.learned, *rows])
@@ -29,6 +30,11 @@ def with_names(tables: list[list[ReviewedRow]], by: str | None, people: People) 
             replace(row, by=spellings.setdefault((name := row.by or default_name).casefold(), name)) for row in table
         ]
     return rows
+
+
+def _spellings(rows: Sequence[Label]) -> dict[str, str]:
+    """Map each reviewer's name, without its case, to the way that it was first spelled."""
+    return {row.by.casefold(): row.by for row in reversed(rows)}
 
 
 def _name_of_file(table: list[ReviewedRow], earlier: list[Label]) -> str:
@@ -52,7 +58,7 @@ def _name_of_file(table: list[ReviewedRow], earlier: list[Label]) -> str:
 
 def under_former_names(rows: list[ReviewedRow], people: People) -> list[ReviewedRow]:
     """Return withdrawals of what the reviewers said under names that they have since corrected."""
-    spellings = {row.by.casefold(): row.by for row in reversed([*people.history, *rows])}
+    spellings = _spellings([*people.history, *rows])
     return [
         replace(
             row, by=spellings.get(name.casefold(), name), label=None, status=WITHDRAWN, second_label=None, note=None

@@ -111,3 +111,9 @@ def example_ids(example: str) -> list[str]:
     """Return the id of an example that is a node, or nothing for any other."""
     found = _EXAMPLE_ID.match(example)
     return [found[1]] if found else []
+
+
+def example_text(example: str) -> str:
+    """Return an example without its node's id, unless the id is all that it has."""
+    found = _EXAMPLE_ID.match(example)
+    return (example[found.end() :].strip() if found else "") or example
